@@ -1355,3 +1355,1405 @@ def just_changed(path: str) -> bool:
         return abs(time.time() - os.lstat(path).st_mtime) < 0.02
     except OSError:
         return False
+
+
+# ======================================================================================================================
+# Store: memories, their index, the event log, the one write path
+# ======================================================================================================================
+
+ACTIVE, PENDING, ARCHIVED = "active", "pending_review", "archived"
+FOLDERS = word_pairs(  # each type's folder, in the order in which recall presents them
+    "prohibition:prohibitions convention:conventions documentation:documentation pattern:patterns "
+    "teaching_case:teaching-cases gene_case:gene-map episode:episodes skill:skills"
+)
+TYPES = list(FOLDERS)
+TYPE_ALIASES = "experience:convention rule:convention decision:documentation fact:documentation lesson:teaching_case"
+RULES = ("prohibition", "convention")
+LESSONS = ("teaching_case", "gene_case")
+GUARD_FIELDS = ("deny_command", "deny_path", "deny_text")
+LIST_FIELDS = ("tags", "roles", "terms", "paths", "cites", "refs", "supersedes", *GUARD_FIELDS)
+SKILL_FILES = ("SKILL.md", "skill.yaml")
+MAX_TITLE, MAX_CONTENT, MAX_FIELDS = 120, 20_000, 100_000  # characters
+MAX_MEMORIES = 1_000_000
+ARCHIVE_AFTER = 90 * DAY
+
+
+@record
+class Memory:
+    """One file. `fields` is the rest of its front matter, and `path` is relative to .rsi/."""
+
+    id: str
+    type: str
+    status: str
+    title: str
+    content: str
+    fields: Json = {}
+    path: str = ""
+
+    def text(self, name: str) -> str:
+        return as_text(self.fields.get(name))
+
+    def texts(self, name: str) -> list[str]:
+        return as_texts(self.fields.get(name))
+
+    def changed(self, **fields: object) -> Memory:
+        return replace(self, fields={**self.fields, **fields})
+
+    @property
+    def personal(self) -> bool:
+        return bool(as_flag(self.fields.get("personal")))
+
+    @property
+    def guards(self) -> dict[str, list[str]]:
+        return {name: self.texts(name) for name in GUARD_FIELDS if self.fields.get(name)}
+
+    @property
+    def titled(self) -> bool:
+        """Whether the title says more than the content's opening does."""
+        return not essence(self.content[:400]).startswith(essence(self.title.rstrip("…")))
+
+    @property
+    def statement(self) -> str:
+        return f"{self.title}: {self.content}".removesuffix(": ") if self.titled else self.content
+
+    @property
+    def hazard(self) -> str:
+        return blocked(f"{self.title}. {self.content}. {as_text(list(self.fields.values()))}")
+
+    @property
+    def skill_name(self) -> str:
+        name = re.sub(r"[^a-z0-9]+", "-", (self.text("name") or self.title).lower())[:55].strip("-")
+        return name or f"skill-{slug(self.id[:8])}"
+
+
+def memory_type(name: str) -> str:
+    name = re.sub(r"[- ]", "_", name.strip().lower())
+    singular = name.removesuffix("s")
+    return singular if singular in FOLDERS else word_pairs(TYPE_ALIASES).get(singular, "")
+
+
+def title_from(content: str) -> str:
+    first = next(iter(sentences(content[:600])), "")
+    return one_line(first.lstrip("# ").replace("**", "").rstrip(".。;；:："), 80)
+
+
+def tidy_fields(fields: Json) -> Json:
+    for name in fields.keys() & LIST_FIELDS:
+        value = fields[name]
+        split = isinstance(value, str) and name != "deny_text" and "{" not in value
+        fields[name] = unique(map(str.strip, as_texts(re.split("[,，]", value) if split else value)))
+    return present(fields)
+
+
+def parse_memory(path: str, text: str) -> Memory:
+    """A Markdown memory, or one of rsi-boot's YAML files. The folder decides the status."""
+    name, parts = f".rsi/{path}", path.split("/")[1:]
+    if conflict := ">>>>>>>" in text and re.search(r"(?m)^<{7}(?: |$)", text):
+        message = "{}:{}: merge conflict markers; resolve them ¦ {}:{}：存在合并冲突标记，请先解决"
+        raise Error(message, name, text.count("\n", 0, conflict.start()) + 1)
+    front, body = split_front_matter(text)
+    if front is None and path.endswith(".yaml"):
+        fields, body = parse_yaml_map(text, name), ""
+    elif front is None and re.match(r"\s{0,9}---\s{1,9}[\w-]{1,30}:", text):
+        raise Error("{}:1: the front matter has no closing --- ¦ {}:1：文件头缺少结尾的 ---", name)
+    else:
+        fields = parse_yaml_map(front or "", name, 2)
+    for key in list(fields):
+        if (usual := re.sub(r"[- ]", "_", key.lower())) != key and usual in (*LIST_FIELDS, "id", "type", "title"):
+            fields[usual] = fields.pop(key)
+    if parts[-1] == "SKILL.md":
+        fields = {**as_dict(fields.pop("metadata", None)), **fields}
+    if parts[0] == "local":
+        parts.pop(0)
+    status = {"pending": PENDING, "archive": ARCHIVED}.get(parts[0], ACTIVE)
+    if status == ACTIVE:
+        fields["personal"] = path.startswith("memory/local/") or None
+    else:
+        parts.pop(0)
+    by_folder = next((kind for kind in TYPES if FOLDERS[kind] == parts[0].lower()), "documentation")
+    kind = memory_type(as_text(fields.pop("type", ""))) or by_folder
+    content = body.strip("\n").rstrip() or as_text(fields.pop("content", "") or fields.pop("body", ""))
+    title = as_text(fields.pop("title", "") or fields.get("name"))
+    if not title and content.startswith("# "):
+        title, _, content = (part.strip() for part in content[2:].partition("\n"))
+    if not (title or content.strip()) or "\0" in text:
+        raise Error("{}: empty, or not text; fill or remove it ¦ {}：内容为空或不是文本，请补全或删除", name)
+    identity = as_text(fields.pop("id", "")).strip().lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}", identity):
+        identity = derived_id(identity or "/".join(parts))
+    fields.update(status=None, path=None)
+    return Memory(identity, kind, status, title or title_from(content), content, tidy_fields(fields), path)
+
+
+def render_memory(memory: Memory) -> str:
+    front: Json = {"id": memory.id, "type": memory.type, "title": memory.title, **memory.fields}
+    if memory.type == "skill":  # the Agent Skills format allows other keys only under "metadata"
+        description = front.pop("description", memory.title)
+        front.pop("name", None)
+        front = {"name": memory.skill_name, "description": description, "metadata": front}
+    return f"---\n{dump_yaml(front)}---\n{memory.content}\n"
+
+
+def memory_path(memory: Memory) -> str:
+    """Where a memory belongs. What a person never shared stays out of tracked folders."""
+    folder = FOLDERS[memory.type]
+    place = {PENDING: f"pending/{folder}", ARCHIVED: "archive"}.get(memory.status, folder)
+    unshared = memory.status == ARCHIVED and memory.fields.get("review")
+    place = f"memory/local/{place}" if unshared or (memory.personal and memory.status != PENDING) else f"memory/{place}"
+    if memory.type == "skill":
+        return f"{place}/{memory.skill_name}{'' if memory.status == ACTIVE else '--' + slug(memory.id[:8])}/SKILL.md"
+    return f"{place}/{slug(memory.title)}--{slug(memory.id[:8])}.md"
+
+
+def cue_line(kind: str, title: str, path: str) -> str:
+    label = re.sub(r"([\[\]<>\\])", r"\\\1", title)
+    return f"- [{label}](<{path}>) ({kind})"
+
+
+# ---- The index: a cache of what the files say ------------------------------------------------------------------------
+
+GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)  # what an indexed file is now
+INDEX_VERSION = 1  # raise it when terms or columns change
+SWEEP = 300  # files whose signature each refresh checks; a store of this size is checked whole
+PLACES = 1 << 24  # positions in one source
+OLD_SCAN_TAGS = "signal:docs signal:doc-index signal:code signal:config signal:git signal:correlation"  # rsi-boot's
+
+
+class Postings:
+    """For each term, the documents that hold it, as `document << 8 | count`. What was saved stays packed."""
+
+    def __init__(self, terms: bytes = b"", ends: bytes = b"", entries: bytes = b"") -> None:
+        self.saved_terms, self.ends, self.entries = terms, array("I", ends), array("I", entries)
+        self.added: dict[str, array[int]] = {}
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return self.saved_terms.decode().split()
+
+    @cached_property
+    def saved_words(self) -> str:
+        return "\n".join(["", *self.terms[: bisect_left(self.terms, "\x80")], ""])
+
+    def add(self, document: int, counts: Counter[str]) -> None:
+        for term, count in counts.items():
+            if term not in self.added:
+                self.added[term] = array("I")
+            self.added[term].append(document << 8 | min(count, 255))
+
+    def get(self, term: str) -> array[int]:
+        at, entries = bisect_left(self.terms, term), self.added.get(term, array("I"))
+        saved = self.terms[at : at + 1] == [term]
+        return self.entries[self.ends[at - 1] if at else 0 : self.ends[at]] + entries if saved else entries
+
+    def vocabulary(self) -> str:
+        """Every Latin term, a line each, for searches by spelling."""
+        return self.saved_words + "\n".join([*filter(str.isascii, self.added), ""])
+
+    def pack(self) -> list[bytes]:
+        terms, ends, entries = sorted({*self.terms, *self.added}), array("I"), array("I")
+        for term in terms:
+            entries += self.get(term)
+            ends.append(len(entries))
+        return [encode("\n".join(terms)), ends.tobytes(), entries.tobytes()]
+
+
+class Index:
+    """Columns with one entry for each version of a file that was read. A changed file gets a new document number."""
+
+    def __init__(self, data: bytes = b"", owner: str = "") -> None:
+        """Empty, unless `data` is an undamaged index that `owner` saved."""
+        line, _, body = data.partition(b"\n")
+        sound = line == b"%d" % crc32(body, crc32(encode(owner)))
+        line, _, body = body.partition(b"\n") if sound else (b"{}", b"", b"")
+        head, blobs, start = as_dict(parse_json(line)), [], 0
+        for size in head.get("sizes", [0] * 13):
+            blobs.append(body[start : (start := start + size)])
+        self.paths, self.ids, self.titles = (blob.decode().split("\0")[:-1] for blob in blobs[:3])
+        self.signatures, self.prints, self.places, self.days, self.lengths = (array("q", blob) for blob in blobs[3:8])
+        self.states, self.kinds = map(bytearray, blobs[8:10])
+        self.postings = Postings(*blobs[10:])
+        self.notes: dict[int, Json] = dict(head.get("notes", ()))  # guards, edges, problems: few documents have any
+        self.folders: dict[str, int] = head.get("folders", {})  # each folder's signature when it was listed
+        self.total_length: int = head.get("total_length", 0)  # of the live documents
+        self.memo: dict[object, Any] = {}  # whatever was derived since the last change
+        self.unsaved = 0
+
+    def pack(self, owner: str) -> bytes:
+        numbers = (self.signatures, self.prints, self.places, self.days, self.lengths, self.states, self.kinds)
+        blobs = [encode("\0".join([*column, ""])) for column in (self.paths, self.ids, self.titles)]
+        blobs += [*map(bytes, numbers), *self.postings.pack()]
+        head = {"notes": list(self.notes.items()), "folders": self.folders, "total_length": self.total_length}
+        body = b"".join([json.dumps({**head, "sizes": list(map(len, blobs))}).encode(), b"\n", *blobs])
+        return b"%d\n" % crc32(body, crc32(encode(owner))) + body
+
+    @cached_property
+    def by_path(self) -> dict[str, int]:
+        return {path: number for number, path in enumerate(self.paths) if self.states[number]}
+
+    @cached_property
+    def by_place(self) -> dict[int, int]:
+        return {place: number for number, place in enumerate(self.places) if self.states[number] == LIVE}
+
+    def put(self, path: str, mark: int, memory: Memory | None, problem: str = "") -> None:
+        """Index a file. One that could not be read, or that the blocklist stops, is kept only as a problem."""
+        self.drop(path)
+        number, memory = len(self.paths), memory or Memory("", "documentation", ACTIVE, "", "")
+        if hazard := memory.status != ARCHIVED and memory.hazard:
+            problem = f".rsi/{path}: withheld from agents ({hazard}); reword or delete it"
+        tags = set(memory.texts("tags"))
+        bulk = tags & word_set(OLD_SCAN_TAGS) and "signal:distilled" not in tags
+        state = {PENDING: WAITING, ARCHIVED: RETIRED}.get(memory.status, WITHHELD if problem or bulk else LIVE)
+        source, position = memory.text("source"), as_number(memory.fields.get("position"))
+        place = 0 if position is None else (crc32(encode(source)) + 1) * PLACES + int(position) % PLACES
+        counts = Counter(terms_of(searchable(memory)))
+        length = sum(count for term, count in counts.items() if term not in word_set(STOP_WORDS))
+        self.postings.add(number, counts)
+        self.by_path[path] = number
+        self.paths.append(path)
+        self.ids.append(memory.id)
+        self.titles.append(one_line(memory.title, MAX_TITLE))
+        self.signatures.append(mark)
+        self.prints.append(fingerprint(memory.content or memory.title))
+        self.places.append(place)
+        self.days.append(int(re.sub(r"\D", "", memory.text("created_at")[:10]) or 0))
+        self.lengths.append(length)
+        self.states.append(state)
+        self.kinds.append(TYPES.index(memory.type))
+        if state == LIVE:
+            self.by_place[place] = number
+            self.total_length += length
+        note = {name: memory.texts(name) for name in ("paths", "roles", "supersedes") if state == LIVE}
+        binding = memory.status == ACTIVE and memory.type == "prohibition"
+        if note := present({**note, **(memory.guards if binding else {}), "problem": problem}):
+            self.notes[number] = note
+
+    def drop(self, path: str) -> None:
+        self.memo.clear()
+        self.unsaved += 1
+        if (number := self.by_path.pop(path, None)) is not None:
+            self.total_length -= self.lengths[number] if self.states[number] == LIVE else 0
+            self.states[number] = GONE
+            self.notes.pop(number, None)
+
+    def having(self, column: Sequence[object], value: object) -> list[int]:
+        """The present documents with this value in one of the columns, active ones first."""
+        found = [-1]
+        with suppress(ValueError):
+            while True:
+                found.append(column.index(value, found[-1] + 1))
+        present = (number for number in found[1:] if self.states[number])
+        return sorted(present, key=lambda number: (self.states[number], self.kinds[number], self.paths[number]))
+
+    def superseded(self) -> set[str]:
+        return {
+            old for number, note in self.notes.items() for old in note.get("supersedes", ()) if old != self.ids[number]
+        }
+
+    def problems(self) -> list[str]:
+        return sorted(note["problem"] for note in self.notes.values() if "problem" in note)
+
+
+def searchable(memory: Memory) -> str:
+    """The text by which a memory is found. `terms` were written for this purpose, so they count twice."""
+    heading = memory.text("source").partition("#")[2]
+    labels = [tag for tag in memory.texts("tags") if ":" not in tag] + memory.texts("terms") * 2
+    labels += [memory.text(name) for name in ("description", "domain", "trigger_condition", "deny_command")]
+    return "\n".join([memory.statement[:MAX_CONTENT], heading * (heading != memory.title), error_of(memory), *labels])
+
+
+def error_of(memory: Memory) -> str:
+    """The error that a lesson is about. rsi-boot keeps it in the payload."""
+    payload = memory.fields.get("payload")
+    old = dig(payload, "error_signature") or dig(payload, "trigger", "error_signature")
+    return memory.text("error_signature") or as_text(old)
+
+
+class Watch:
+    """Linux's inotify. An edit in place changes no folder, so in a large store only this finds one at once."""
+
+    def __init__(self) -> None:
+        self.folders: dict[int, str] = {}
+        self.stream = None
+        if sys.platform == "linux":
+            with suppress(ImportError, OSError, ValueError, AttributeError):
+                import ctypes
+
+                self.libc = ctypes.CDLL(None)
+                self.stream = os.fdopen(self.libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "rb", 0)
+
+    def __del__(self) -> None:
+        if self.stream:
+            self.stream.close()
+
+    def add(self, folder: str, path: str) -> None:
+        if self.stream:
+            self.folders[self.libc.inotify_add_watch(self.stream.fileno(), os.fsencode(path), 2)] = folder  # IN_MODIFY
+
+    def edited(self) -> Iterator[str]:
+        while self.stream and (events := self.stream.read(1 << 16)):
+            at = 0
+            while at < len(events):
+                watch, _, _, size = array("i", events[at : at + 16])
+                name = events[at + 16 : (at := at + 16 + size)].rstrip(b"\0")
+                yield f"{self.folders.get(watch)}/{os.fsdecode(name)}"
+
+
+class Catalog:
+    """Reads memories, and keeps the index true to their files at a cost that does not grow with the store."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.cache_name = f"cache/index-{crc32(os.fsencode(workspace.shared)):08x}"
+        self.watch: Watch | None = None
+        self.refreshes, self.scanned = 0, time.monotonic()
+        self.deadline = math.inf  # a hook sets one; what is unread by then waits for the next process
+
+    def locate(self, path: str) -> str:
+        """Quicker than `Workspace.path`, for paths that `scan` has vetted."""
+        return f"{self.workspace.base(path)}/{path}"
+
+    def owner(self) -> str:
+        """What a saved index is tied to. No clone can know it, so a committed cache is never believed."""
+        folder = self.workspace.shared
+        return (
+            f"{INDEX_VERSION} {__version__} {sys.byteorder} {folder} {os.path.isdir(folder) and os.stat(folder).st_ino}"
+        )
+
+    @cached_property
+    def index(self) -> Index:
+        with suppress(Error, OSError):
+            return Index(read_bytes(self.workspace.path(self.cache_name), MAX_STATE * 5), self.owner())
+        return Index()
+
+    def refresh(self, thorough: bool = False) -> Index:
+        """Folders tell of new and removed files; edits are found by the watch, a rolling sweep, or a thorough scan."""
+        self.refreshes += 1
+        if self.index.states.count(GONE) > len(self.index.paths) // 2 + SWEEP:
+            self.index = Index()
+        index = self.index
+        large = len(index.paths) > SWEEP
+        if large and self.refreshes > 2 and not self.watch:
+            self.watch, thorough = Watch(), True
+        unwatched = self.watch and not self.watch.stream and time.monotonic() - self.scanned > len(index.paths) / 5000
+        moved = any(signature(self.locate(folder)) != mark for folder, mark in index.folders.items())
+        if thorough or moved or unwatched or not index.folders:
+            self.scan()
+        else:
+            start = int(time.monotonic() * 1e6) % len(index.paths) if large else 0
+            for number in [*range(start, min(start + SWEEP // (3 if large else 1), len(index.paths))), *index.notes]:
+                if index.states[number]:
+                    self.verify(index.paths[number], number)
+            for path in index.by_path.keys() & set(self.watch.edited()) if self.watch else ():
+                self.verify(path, index.by_path[path])
+        if index.unsaved > (0 if self.refreshes == 1 else 20 + len(index.paths) // 5) and self.workspace.exists:
+            self.save_index()
+        return index
+
+    def save_index(self) -> None:
+        with suppress(Error, OSError):
+            self.workspace.start()
+            write_file(self.workspace.path(self.cache_name), self.index.pack(self.owner()), durable=False)
+        self.index.unsaved = 0
+
+    def verify(self, path: str, number: int | None) -> None:
+        mark = signature(self.locate(path))
+        if number is not None and mark == self.index.signatures[number]:
+            return
+        if not mark:
+            self.index.drop(path)
+            return
+        mark = 1 if just_changed(self.locate(path)) else mark
+        try:
+            self.index.put(path, mark, self.read(path))
+        except (Error, OSError) as error:
+            self.index.put(path, mark, None, str(error))
+
+    def scan(self) -> None:
+        folders: dict[str, int] = {}
+        found = unique(path for top in ("memory", "memory/pending", "memory/local") for path in self.walk(top, folders))
+        if len(found) > MAX_MEMORIES:
+            raise Error("more than {:,} files in .rsi/memory ¦ .rsi/memory 中的文件超过 {:,} 个", MAX_MEMORIES)
+        index = self.index
+        for path in index.by_path.keys() - set(found):
+            index.drop(path)
+        for path in sorted(found, key=lambda path: "/prohibitions/" not in path):
+            if time.monotonic() > self.deadline and "/prohibitions/" not in path:
+                folders.clear()
+                break
+            self.verify(path, index.by_path.get(path))
+        index.unsaved += self.refreshes == 1 and folders != index.folders
+        index.folders, self.scanned = folders, time.monotonic()
+
+    def walk(self, folder: str, seen: dict[str, int]) -> Iterator[str]:
+        """The memory files below a folder. A link is listed as a file, so that reading it reports it."""
+        place = self.locate(folder)
+        if folder in seen or folder.count("/") > MAX_DEPTH:
+            return
+        seen[folder] = 1 if just_changed(place) else signature(place)
+        if os.path.realpath(place) != os.path.normpath(place):
+            yield folder
+        elif os.path.isdir(place):
+            if self.watch:
+                self.watch.add(folder, place)
+            entries = {entry.name: entry for entry in os.scandir(place) if entry.name[0] != "."}
+            for name in [name for name in SKILL_FILES if name in entries] or sorted(entries):
+                if entries[name].is_dir():
+                    yield from self.walk(f"{folder}/{name}", seen)
+                elif name.lower().endswith((".md", ".markdown", ".yaml")) and name.lower() != "readme.md":
+                    yield f"{folder}/{name}"
+
+    def read(self, path: str) -> Memory:
+        place = self.locate(path)
+        if os.path.islink(place):
+            raise Error(".rsi/{} is a link; it is not followed ¦ .rsi/{} 是链接，不会被读取", path)
+        return parse_memory(path, read_text(place))
+
+    def readable(self, numbers: Iterable[int]) -> Iterator[Memory]:
+        for number in numbers:
+            with suppress(Error, OSError):
+                yield self.read(self.index.paths[number])
+
+    def all(self, *states: int, types: Container[str] = FOLDERS) -> list[Memory]:
+        index = self.refresh(thorough=True)
+        wanted = states or (LIVE, WAITING, RETIRED, WITHHELD)
+        numbers = (number for _, number in sorted(index.by_path.items()) if index.states[number] in wanted)
+        return list(self.readable(number for number in numbers if TYPES[index.kinds[number]] in types))
+
+    def copies(self, identity: str) -> list[Memory]:
+        """The files with this id, or with one that begins so. rsi-boot writes a lesson as two."""
+        index, identity = self.refresh(), identity.strip().lower()
+        identity = identity.replace("-", "") if len(identity) == 36 else identity
+        numbers = index.having(index.ids, identity) if identity else []
+        if not numbers and len(identity) >= 6:
+            numbers = [number for number in index.by_path.values() if index.ids[number].startswith(identity)]
+        if len({index.ids[number] for number in numbers}) > 1:
+            raise Error("more than one id begins with {}; give more of it ¦ 多个 id 以 {} 开头，请写全", identity)
+        return list(self.readable(numbers))
+
+    def find(self, identity: str) -> Memory | None:
+        return next(iter(self.copies(identity)), None)
+
+    def get(self, identity: str) -> Memory:
+        if memory := self.find(identity):
+            return memory
+        raise Error("no memory has the id {!r} ¦ 没有 id 为 {!r} 的记忆", identity, code="not_found")
+
+    def same_as(self, content: str) -> Memory | None:
+        """A memory of any status that says just this."""
+        index = self.refresh()
+        return next(self.readable(index.having(index.prints, fingerprint(content))), None)
+
+
+# ---- The event log ---------------------------------------------------------------------------------------------------
+
+
+def event_time(row: bytes) -> str:
+    found = re.search(rb'"ts": ?"(\d{4}-\d\d-\d\dT[\d:]{8})', row[:200]) or re.search(rb'"ts": ?"([\d-]{10}T)', row)
+    return found[1].decode() if found else ""
+
+
+class EventLog:
+    """logs/events.jsonl, and archive/YYYYMM.jsonl for what is over 90 days old."""
+
+    def __init__(self, workspace: Workspace, clock: Callable[[], float]) -> None:
+        self.workspace, self.clock = workspace, clock
+        self.wait = LOCK_WAIT
+
+    @property
+    def path(self) -> str:
+        return self.workspace.path("logs/events.jsonl")
+
+    def append(self, kind: str, **fields: object) -> None:
+        self.extend([{"id": new_id(), "ts": stamp(self.clock()), "kind": kind, **present(fields)}])
+
+    def extend(self, events: Iterable[Json]) -> None:
+        """`token` is the one field that looks like a secret and is not."""
+        scrub = self.workspace.scrub
+        lines = [to_json({key: value if key == "token" else scrub(value) for key, value in e.items()}) for e in events]
+        self.workspace.start()
+        with locked(self.workspace.path("state/log.lock"), self.wait):
+            append_line(self.path, "\n".join(lines))
+
+    def note(self, kind: str, **fields: object) -> None:
+        """Append if that is possible. For events that are not worth failing a read for, or starting a store."""
+        if self.workspace.exists:
+            with suppress(Error, OSError):
+                self.append(kind, **fields)
+
+    def files(self, folder: str) -> list[str]:
+        names = list_folder(self.workspace.path(folder))
+        return [self.workspace.path(f"{folder}/{n}") for n in names if re.fullmatch(r"(events-?)?\d*\.jsonl", n)]
+
+    def events(self, since: float = 0, kinds: Container[str] = ()) -> list[Json]:
+        """Oldest first, archived ones too, each once. A damaged line is passed over."""
+        first, found = stamp(max(since, 0))[:19], dict[object, "Json"]()
+        months = [path for path in self.files("archive") if os.path.basename(path) >= first[:4] + first[5:7]]
+        for path in months + self.files("logs"):
+            with open(path, "rb") as file:
+                for row in file:
+                    event = as_dict(parse_json(row)) if event_time(row) >= first else {}
+                    if isinstance(event.get("kind"), str) and (not kinds or event["kind"] in kinds):
+                        found[as_text(event.get("id")) or len(found)] = {**event, "ts": as_text(event.get("ts"))}
+        return sorted(found.values(), key=lambda event: event["ts"][:19])
+
+    def latest(self, kind: str, needle: str, limit: int = 1 << 62) -> Json:
+        """The newest event of a kind whose line holds `needle`, among the last `limit` bytes."""
+        import mmap
+
+        for path in filter(file_size, reversed(self.files("archive") + self.files("logs"))):
+            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                end = len(data)
+                while (at := data.rfind(encode(needle), max(len(data) - limit, 0), end)) >= 0:
+                    data.seek(end := data.rfind(b"\n", 0, at) + 1)
+                    if (event := as_dict(parse_json(data.readline()))).get("kind") == kind:
+                        return event
+                limit = max(limit - len(data), 0)
+        return {}
+
+    def archive(self) -> int:
+        """Move old events. The archive is written first and takes no line twice, so a kill at any point is harmless."""
+        cutoff, moved = stamp(self.clock() - ARCHIVE_AFTER), 0
+        for path in self.files("logs"):
+            rows, offset = read_rows(path, 0, file_size(path) + 1)
+            months: dict[str, list[bytes]] = {}
+            for row in rows:
+                when = event_time(row)
+                months.setdefault(when[:4] + when[5:7] if "" < when < cutoff else "", []).append(row + b"\n")
+            young = months.pop("", [])
+            for month, old in months.items():
+                target = self.workspace.path(f"archive/{month}.jsonl")
+                held = [row + b"\n" for row in read_bytes(target, 1 << 62).splitlines()]
+                write_file(target, b"".join([*held, *(Counter(old) - Counter(held)).elements()]))
+                moved += len(old)
+            if months:
+                with locked(self.workspace.path("state/log.lock"), self.wait):
+                    write_file(path, b"".join(young) + read_bytes(path, 1 << 62)[offset:])
+        return moved
+
+
+# ---- The one write path ----------------------------------------------------------------------------------------------
+
+
+class Store(Catalog):
+    """Redact, validate, lock, write atomically, log. Nothing else writes a memory."""
+
+    def __init__(self, workspace: Workspace, clock: Callable[[], float] = time.time) -> None:
+        super().__init__(workspace)
+        self.clock, self.log = clock, EventLog(workspace, clock)
+        self.holding = self.cues_stale = False
+        self.journal = ""  # while set, the state file that gets what is needed to undo each write
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        if self.holding:
+            yield
+            return
+        self.workspace.start()
+        with locked(self.workspace.path("state/lock"), self.log.wait):
+            self.holding = True
+            try:
+                self.refresh()
+                yield
+                if self.cues_stale:
+                    self.write_cues()
+            finally:
+                self.holding = False
+
+    def add(self, kind: str, status: str, title: str, content: str, by: str, /, **fields: Any) -> Memory:
+        if not memory_type(kind):
+            raise Error("unknown type {!r}; use one of {} ¦ 未知类型 {!r}，可选：{}", kind, ", ".join(TYPES))
+        identity = as_text(fields.pop("id", "")) or new_id()
+        fields.setdefault("created_at", stamp(self.clock()))
+        memory = Memory(identity, memory_type(kind), status, title, content, fields)
+        return self.write(self.with_citations(memory), "add", by)
+
+    def write(self, memory: Memory, action: str, by: str) -> Memory:
+        """Save a new or changed memory where it belongs. It is rewritten in place and then renamed: one file, always."""
+        old, memory = memory.path, self.prepared(memory)
+        with self.writing():
+            before = read_text(self.workspace.path(old)) if old else ""
+            path, text = self.destination(memory), render_memory(memory)
+            saved = parse_memory(path, text)
+            if self.journal:
+                entry = {"from": old, "before": before, "to": path, "after": text}
+                append_line(self.workspace.path(self.journal), to_json(entry))
+            if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"backup/rsi-boot/{old}")):
+                write_file(backup, self.workspace.scrub(before))
+            self.place(old, path, text)
+            self.log.note("write", action=action, memory=saved.id, title=saved.title, status=saved.status, by=by)
+        return saved
+
+    def prepared(self, memory: Memory) -> Memory:
+        limits = (("content", memory.content, MAX_CONTENT), ("title", memory.title, MAX_CONTENT))
+        for name, value, limit in limits if not memory.path else ():
+            if not isinstance(value, str) or len(value) > limit:
+                raise Error(
+                    "{} must be text of at most {:,} characters ¦ {} 必须是不超过 {:,} 个字符的文本", name, limit
+                )
+        title, content, fields = self.workspace.scrub((memory.title, memory.content, memory.fields))
+        if len(to_json(fields)) > MAX_FIELDS:
+            raise Error("the fields are longer than {:,} characters ¦ 字段总长超过 {:,} 个字符", MAX_FIELDS)
+        content = unix_lines(content).replace("\0", "").strip("\n").rstrip()
+        fields = tidy_fields({key: fields[key] for key in fields if key not in ("id", "type", "title", "status")})
+        memory = replace(
+            memory, title=one_line(title, MAX_TITLE) or title_from(content), content=content, fields=fields
+        )
+        if not memory.title:
+            raise Error("a memory needs a title or content ¦ 记忆需要标题或内容")
+        if memory.guards and memory.type != "prohibition" and not memory.path:
+            raise Error("only a prohibition can carry a guard ¦ 只有禁止项可以带守卫")
+        return memory
+
+    def destination(self, memory: Memory) -> str:
+        """A file keeps its name, and its subfolder, for as long as it is in the right folder."""
+        path = memory_path(memory)
+        home = path.rsplit("/", 2 if memory.type == "skill" else 1)[0] + "/"
+        if memory.path.startswith(home) and memory.path.endswith("/SKILL.md" if memory.type == "skill" else ".md"):
+            return memory.path
+        while os.path.lexists(self.workspace.path(path)):
+            path = re.sub(r"(?=(?:/SKILL)?\.md$)", f"-{new_id()[:4]}", path, count=1)
+        return path
+
+    def place(self, old: str, path: str, text: str) -> None:
+        source, target = self.workspace.path(old or path), self.workspace.path(path)
+        write_file(source, text)
+        if source != target:
+            folder, name = os.path.split(source)
+            for extra in set(list_folder(folder)) - {name} if name in SKILL_FILES else ():
+                move_file(os.path.join(folder, extra), os.path.join(os.path.dirname(target), extra))
+            move_file(source, target)
+            if name in SKILL_FILES:
+                os.rmdir(folder)
+        memory = parse_memory(path, text)
+        self.index.drop(old)
+        self.index.put(path, signature(target), memory)
+        for folder in {os.path.dirname(name) for name in (old, path)} & self.index.folders.keys():
+            with suppress(OSError):  # a time finer than the file system's own, so that the very next change shows
+                os.utime(self.locate(folder), ns=(time.time_ns(),) * 2)
+                self.index.folders[folder] = signature(self.locate(folder))
+        cues = self.workspace.path("MEMORY.md")
+        self.cues_stale |= bool(old) or not os.path.exists(cues)
+        if not self.cues_stale and self.index.states[-1] == LIVE:
+            append_line(cues, cue_line(memory.type, memory.title, path))
+
+    def move(self, memory: Memory, status: str, action: str, by: str) -> Memory:
+        """Approve, reject or retire. What an approved memory supersedes is retired first, to make room for it."""
+        with self.writing():
+            for old in filter(None, map(self.find, memory.texts("supersedes") if status == ACTIVE else ())):
+                if old.status == ACTIVE and old.id != memory.id:
+                    self.move(old, ARCHIVED, "supersede", by)
+            verdict = action if status == ARCHIVED and memory.status == PENDING else None
+            moved = self.write(replace(memory.changed(review=verdict), status=status), action, by)
+            for twin in self.copies(memory.id) if memory.type in LESSONS else ():
+                if twin.status == memory.status != status:
+                    self.write(replace(twin, status=status), action, by)
+        return moved
+
+    def with_citations(self, memory: Memory) -> Memory:
+        """Record which files and which passage a memory rests on, so that their going can be noticed."""
+        named = unique(
+            re.findall(r"(?<![\w./-])[\w.-]{1,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b", str(memory.content)[:2000])
+        )
+        cites = [name for name in named[:9] if ".." not in name and os.path.isfile(f"{self.workspace.root}/{name}")]
+        memory = memory.changed(cites=cites) if cites else memory
+        if memory.fields.get("passage") or not (blocks := self.source_passages(memory)):
+            return memory
+        ours = key_terms(memory.statement)
+        shared, mark = max((len(ours & key_terms(text)), mark) for mark, text in blocks.items())
+        return memory.changed(passage=mark) if shared * 2 >= len(ours) else memory
+
+    def source_passages(self, memory: Memory) -> dict[str, str] | None:
+        """The passages of the repository file that a memory came from, by fingerprint. None if there is no such file."""
+        with suppress(Error, OSError):
+            if (name := source_file(memory)) and os.path.isfile(path := self.workspace.file(name)):
+
+                def read() -> dict[str, str]:
+                    text = read_text(path)
+                    prose = re.search(r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$", name)
+                    blocks = [passage.text for passage in passages(text)] if prose else text.split("\n")
+                    return {f"p{fingerprint(block):x}": block for block in blocks}
+
+                return self.workspace.cached(f"passages {name}", [path], read)
+        return None
+
+    def cues(self) -> list[int]:
+        """The live documents by type, newest first."""
+        index, hidden = self.index, self.index.superseded()
+        live = (n for n, state in enumerate(index.states) if state == LIVE and index.ids[n] not in hidden)
+        return sorted(live, key=lambda n: (index.kinds[n], -index.days[n], index.places[n], index.paths[n]))
+
+    def write_cues(self) -> None:
+        index = self.index
+        lines = [cue_line(TYPES[index.kinds[n]], index.titles[n], index.paths[n]) + "\n" for n in self.cues()]
+        heading = self.workspace.say("# Memory (generated; edit the files) ¦ # 记忆（自动生成，请直接编辑各文件）")
+        write_file(self.workspace.path("MEMORY.md"), "".join([heading, "\n\n", *lines]), durable=False)
+        self.cues_stale = False
+
+    def wipe(self) -> str:
+        """Move what was learned to a backup, and say where. `state` goes file by file, because its locks are in use."""
+        backup = f"backup/wipe-{stamp(self.clock()).replace(':', '')}-{new_id()[:4]}"
+        with self.writing():
+            state = [f"state/{name}" for name in list_folder(self.workspace.path("state")) if not name.endswith("lock")]
+            databases = [name for name in list_folder(self.workspace.shared) if name.startswith("rsi.db")]
+            learned = "memory memory/pending memory/local logs cache audit sources manifest.json MEMORY.md"
+            for name in [*learned.split(), *state, *databases]:
+                if os.path.lexists(self.locate(name)):
+                    move_file(self.workspace.path(name), self.workspace.path(f"{backup}/{name}"))
+            self.index = Index()
+        return self.workspace.path(backup)
+
+
+def source_file(memory: Memory) -> str:
+    """The repository file that a memory cites as its source; "" for a trace, a URL, a commit or a label."""
+    source = (memory.text("source") or as_text(dig(memory.fields, "extra", "source_url"))).partition("#")[0]
+    traced = source.startswith((".rsi/", "/", "~")) or ":" in source or ".." in source
+    return source if not traced and (re.search(r"\.[A-Za-z]\w{0,11}$", source) or "passage" in memory.fields) else ""
+
+
+# ======================================================================================================================
+# Recall: the ranker, embeddings, the floor and the budget
+# ======================================================================================================================
+
+K1, B = 0.8, 0.5  # BM25: how fast repeats saturate, and how much length counts
+CHARACTER = 0.4  # weight of a lone Chinese character beside the pairs
+COMMON = 0.6  # weight of a word that most tasks hold, which a small store's own statistics cannot show
+SPELLING = 0.5  # weight of a word that is spelled much like the query's
+NEIGHBOURS = ((-2, 0.25), (-1, 0.45), (1, 0.3), (2, 0.15))  # what a memory borrows, by distance in its source
+SOURCE = 0.3  # lift for a source that matches as a whole
+TITLE = 0.1  # lift for a title that the query covers
+DATE = 0.4  # lift for a memory from the month that the query names
+POOL = 50  # best matches that the second stage looks at, with their neighbours
+FLOOR = 1.3  # evidence that the best match needs in a large store, where 1 is one word that no other memory has
+TAIL = 0.35  # share of the best score below which a match is not worth its tokens
+VOTE, VOTE_HALF_LIFE = 0.1, 30 * DAY  # the most that feedback moves a score, and how it fades
+ROW_TOKENS = 45  # the ids and keys that come with each hit
+MAX_QUERY = 8192  # characters
+CONDITIONS = {"trigger_condition": "when:", "expiry_condition": "until:"}
+NO_STORE_TOKEN = "0" * 32  # a recall starts no store, so this one is in no log, and feedback on it is taken on trust
+MAX_FACETS = 64  # words of a long task that count: the rarest
+
+COMMON_WORDS = """use add make get set new need want like work run code file thing way change fix try see look check show
+tell help let go know think give take put keep start continue next now still first last also one two time project repo
+write read create update good right wrong sure done again always never instead something anything everything
+使用 添加 增加 新增 修改 代码 文件 项目 问题 需要 现在 继续 进行 这里 时候 没有 不要 一些 看看 已经 应该 必须 所有 然后 还是"""
+MONTHS = "january february march april may june july august september october november december"
+
+# Developer concepts in both languages, between semicolons. A word finds the others of its group at a lower weight.
+CONCEPTS = """test spec unittest pytest jest vitest 测试 单测 用例; mock stub fake patch 模拟 打桩; assert expect 断言;
+flaky intermittent unstable 偶发 不稳定; coverage 覆盖率; bug defect issue 缺陷 故障; fix repair resolve 修复;
+error exception failure 错误 异常 报错; fail crash break 失败 崩溃; throw raise 抛出 抛异常; catch except 捕获;
+log logging logger 日志; print output display show 打印 输出 显示; debug troubleshoot diagnose 调试 排查; warning warn 警告 告警;
+delete remove drop erase 删除 移除 去掉 删掉; add insert append 添加 新增 插入 追加; create make generate construct 创建 生成 新建;
+get fetch retrieve obtain 获取 拿到; find search lookup locate 查找 搜索; query select 查询; update modify change edit 更新 修改;
+replace substitute swap 替换; rename 重命名 改名; name naming identifier 命名 名称 名字 起名; copy clone duplicate 复制 拷贝;
+move relocate 移动; convert transform cast 转换 转成; parse 解析; serialize marshal dump 序列化; encode encoding charset 编码 字符集 乱码;
+decode 解码; check verify validate 检查 校验 验证; compare comparison equal 比较 相等 判断; sort order 排序; filter 过滤 筛选;
+merge combine join concatenate 合并 拼接; split divide separate chunk 拆分 分割; iterate loop traverse foreach 遍历 循环;
+count 计数 统计; size length 大小 长度; sum total 求和 总和; average mean 平均; maximum max largest highest 最大;
+minimum min smallest lowest 最小; unique distinct duplicate dedupe 唯一 去重 重复; empty blank 为空; null none nil npe 空指针 判空;
+string str text 字符串 文本; character char letter 字符; integer int 整数 整型; number numeric digit 数字 数值;
+float double decimal 浮点 小数; boolean bool 布尔; list array sequence 列表 数组; dictionary dict map hashmap mapping 字典 映射;
+collection 集合; object instance 对象 实例; attribute property field member 属性 字段 成员; function method func 函数 方法;
+argument parameter param arg 参数 入参; variable var 变量; constant const 常量; enum enumeration 枚举; type typing annotation 类型 注解;
+interface protocol 接口; inherit subclass extend 继承 子类; override 重写 覆写; return 返回; import 导入 引入; export 导出;
+module package 模块; dependency dep library package 依赖; install 安装; upgrade bump 升级; version 版本;
+npm pnpm yarn bun; pip uv poetry pipenv conda; build compile bundle 构建 编译 打包; deploy release publish ship 部署 发布 上线;
+rollback revert undo 回滚 撤销; commit 提交; branch 分支; push 推送; rebase 变基; review 评审 审查; pr mr pullrequest;
+repository repo 仓库; ci pipeline workflow 流水线; lint linter eslint ruff; format formatter prettier 格式 格式化;
+indent indentation tab 缩进; space whitespace 空格; newline linebreak 换行; quote 引号; comment 注释; style convention guideline 规范 约定 风格;
+documentation doc docs readme docstring 文档; changelog 变更; example sample demo 示例 例子; refactor cleanup restructure 重构;
+deprecate obsolete legacy 废弃 过时; compatible compatibility breaking 兼容; config configuration setting option 配置 设置;
+environment env 环境; default 默认; flag switch toggle 开关; directory folder dir 目录 文件夹; path 路径; file 文件; extension suffix 后缀 扩展名;
+prefix 前缀; read load 读取 加载; write save store persist 写入 保存 存储; open 打开; close release 关闭 释放; upload 上传; download 下载;
+database db sql mysql postgres sqlite 数据库; table 建表 表结构; column 字段 列名; row record 记录; index 索引; migration migrate schema 迁移;
+transaction 事务; pagination paginate paging 分页; cache caching memoize redis 缓存; queue 队列; batch bulk 批量;
+api endpoint route 接口 路由; request 请求; response reply 响应; url link uri 链接 网址; server backend 服务器 后端 服务端;
+client frontend browser 客户端 前端 浏览器; network socket connection 网络 连接; port 端口; proxy 代理; header 请求头;
+timeout deadline 超时; retry backoff 重试; stream streaming 流式; message 消息; event 事件; callback hook handler listener 回调 钩子;
+auth authentication login signin 认证 登录 鉴权; permission authorization access role 权限 授权; user account 用户 账号;
+password passwd 密码; secret credential token apikey 密钥 凭证 令牌; encrypt encryption crypto 加密; hash digest checksum 哈希;
+security vulnerability injection 安全 漏洞 注入; sensitive redact mask 敏感 脱敏; sanitize escape 转义;
+thread concurrent concurrency parallel 线程 并发 并行; async asynchronous await coroutine 异步 协程; sync synchronous blocking 同步 阻塞;
+lock mutex 加锁 死锁; process subprocess 进程; schedule cron timer 定时 调度; sleep wait delay 等待 延迟 休眠;
+performance slow fast speed optimize latency 性能 优化 很慢; memory leak oom 内存 泄漏; limit cap quota 限制 上限;
+date datetime time timestamp 日期 时间; timezone utc 时区; money amount price currency 金额 价格 货币; payment billing invoice 支付 账单 发票;
+random shuffle 随机; regex regexp pattern 正则; image picture photo img 图片 图像; color colour 颜色; plot chart graph figure 图表 绘图;
+component widget 组件; page view screen 页面 界面; button 按钮; form 表单; css stylesheet 样式; template 模板; layout 布局;
+translate translation i18n locale 翻译 国际化; language 语言; chinese 中文; english 英文; email mail 邮件; notification notify alert 通知;
+container docker 容器 镜像; command cli shell terminal console 命令 终端; script 脚本; run execute invoke call 运行 执行 调用;
+start begin launch 启动 开始; stop terminate kill exit quit 停止 退出; initialize init setup 初始化; reset clear 重置 清空;
+enable activate 启用 开启; disable deactivate 禁用; production prod 生产 线上; staging 预发; monitor metric telemetry tracing 监控 指标;
+backup 备份; compress zip gzip 压缩; temporary temp tmp 临时; private internal 私有 内部; public expose 公开 对外;
+contain include 包含; exist present 存在; strip trim; uppercase upper capitalize 大写; lowercase lower 小写; camelcase 驼峰;
+underscore snakecase 下划线; reverse invert 反转; calculate compute 计算; matrix 矩阵; send post 发送; input prompt 输入; feature 功能 特性"""
+
+HARNESS_FILES = {
+    "prompt_template": "prompt_template.md",
+    "strategy": "strategy.yaml",
+    "intent_rule": "intent_rule.yaml",
+}
+TEMPLATE = (
+    "Memory of this repository. Follow it where it applies:\n{memories} ¦ 本仓库的记忆，适用时请遵守：\n{memories}"
+)
+STRATEGY = {  # each tunable number: least, default, most
+    "top_n": (1, 5, 20),
+    "token_budget": (100, 2000, 20_000),
+    "floor": (0, 1, 10),  # times FLOOR
+    "weights.synonym": (0, 0.6, 1),
+    "weights.neighbour": (0, 1, 3),
+    "weights.vote": (0, 1, 3),
+    **{f"weights.{kind}": (0, 1, 3) for kind in TYPES},
+}
+INTENTS = """intents.debug.words: error exception traceback fail crash bug broken debug 报错 异常 失败 崩溃 排查
+intents.debug.favours: teaching_case gene_case episode
+intents.code_review.words: review audit 评审 审查
+intents.code_review.favours: prohibition convention
+intents.explain.words: explain describe overview 解释 介绍 原理
+intents.explain.favours: documentation
+intents.code_gen.words: add write implement create refactor rename 添加 新增 实现 编写 重构"""
+FAVOUR = 1.15  # lift for the types that an intent favours
+
+
+@record
+class Hit:
+    """A match. `why` is what each word or signal gave; `cue` says that only a cue was sent; `doubts` are warnings."""
+
+    memory: Memory
+    score: float
+    why: dict[str, float] = {}
+    cue: bool = False
+    doubts: list[str] = []
+
+
+@record
+class Recall:
+    """What a task gets: the hits, prohibitions first, and the text that an agent reads. `omitted` did not fit."""
+
+    hits: list[Hit]
+    text: str
+    feedback_token: str = ""
+    omitted: int = 0
+    intent: str = ""
+
+
+def read_slot(workspace: Workspace, slot: str) -> Json:
+    """One of the harness's files, as dotted keys."""
+    path = workspace.path(f"harness/{HARNESS_FILES[slot]}")
+    text = read_text(path)
+    return present({"text": text.strip()} if slot == "prompt_template" else flatten(parse_yaml_map(text, path)))
+
+
+def read_tuning(workspace: Workspace) -> Json:
+    """Everything that steers recall, as dotted keys: the defaults, then the configuration, then the harness."""
+
+    def slots() -> Json:
+        values = flatten(
+            {"synonyms": parse_yaml_map(read_text(workspace.path("state/terms.yaml")), "terms.yaml").get("synonyms")}
+        )
+        for slot in HARNESS_FILES:
+            with suppress(Error):  # doctor reports it; recall goes on with the defaults
+                values.update(read_slot(workspace, slot))
+        return values
+
+    files = [f"{workspace.shared}/harness/{name}" for name in HARNESS_FILES.values()]
+    config = workspace.config
+    configured = {key: config[f"retrieval.{key}"] for key in ("top_n", "token_budget")}
+    forced = {key: configured[key] for key in configured if os.environ.get(f"RSI_{key.upper()}")}
+    return {**default_intents(), **configured, **workspace.cached("harness", files, slots), **forced}
+
+
+@cache
+def default_intents() -> Json:
+    return {key: value.split() for key, value in parse_yaml_map(INTENTS, "INTENTS").items()}
+
+
+def tuned(tuning: Json, key: str) -> float:
+    least, default, most = STRATEGY[key]
+    value = as_number(tuning.get(key))
+    return default if value is None else max(least, min(value, most))
+
+
+def intent_of(task: str, tuning: Json) -> str:
+    """The intent with the most of its words in the task."""
+    terms, best, most = key_terms(task), "general_assist", 0
+    for key, words in tuning.items():
+        if (
+            key.startswith("intents.")
+            and key.endswith(".words")
+            and (shared := len(terms & key_terms(as_text(words)))) > most
+        ):
+            best, most = key[8:-6], shared
+    return best
+
+
+def faded(vote: object, now: float) -> float:
+    """A saved [sum, time] of votes, as it stands now."""
+    total, when = (as_number(part) or 0 for part in (vote if isinstance(vote, list) and len(vote) == 2 else (0, 0)))
+    return total * math.pow(0.5, max(now - when, 0) / VOTE_HALF_LIFE)
+
+
+# ---- The ranker ------------------------------------------------------------------------------------------------------
+
+
+@cache
+def concept_groups() -> dict[str, list[list[str]]]:
+    """The groups by the first two letters of their words, so that a query stems only the few that it could match."""
+    groups: dict[str, list[list[str]]] = {}
+    for group in map(str.split, CONCEPTS.split(";")):
+        for opening in {word[:2] if word.isascii() else word[-2:] for word in group}:
+            groups.setdefault(opening, []).append(group)
+    return groups
+
+
+def names_word(term: str, word: str, query: str) -> bool:
+    """Whether a term of the query stands for this word of a table. A Chinese word is known by its last pair."""
+    return word[:2] == term[:2] and stem(word) == term if word.isascii() else word[-2:] == term and word in query
+
+
+class Ranker:
+    """BM25 over facets. A facet is a word of the query with its synonyms and spellings, of which the best counts."""
+
+    def __init__(self, index: Index, tuning: Json, states: tuple[int, ...] = (LIVE,)) -> None:
+        self.index, self.tuning, self.states = index, tuning, states
+        self.count = max(sum(map(index.states.count, states)), 1)
+        self.evidence = self.coverage = 0.0  # of the last query's best match
+
+    def remembered(self, key: object, compute: Callable[[], T]) -> T:
+        memo = self.index.memo
+        if key not in memo:
+            if len(memo) > 600:  # bounds the memory of a long-lived server
+                memo.clear()
+            memo[key] = compute()
+        result: T = memo[key]
+        return result
+
+    def rarity(self, documents: int) -> float:
+        """Inverse document frequency, where 1 is a word that occurs once. A tiny store counts as one of 20."""
+        count = max(self.count, 20)
+        return math.log((count + 1) / (documents + 0.5)) / math.log((count + 1) / 1.5)
+
+    def matches(self, term: str) -> dict[int, float]:
+        def compute() -> dict[int, float]:
+            states, lengths, wanted = self.index.states, self.index.lengths, self.states
+            entries = [entry for entry in self.index.postings.get(term) if states[entry >> 8] in wanted]
+            top, base = self.rarity(len(entries)) * (K1 + 1), K1 * (1 - B)
+            slope = K1 * B / (self.index.total_length / max(states.count(LIVE), 1) or 20)
+            return {e >> 8: top / (1 + (base + slope * lengths[e >> 8]) / (e & 255)) for e in entries}
+
+        return self.remembered((term, self.states), compute)
+
+    def spellings(self, term: str) -> list[str]:
+        """Terms that hold this one or begin it and, if the store lacks it, those that are one slip away."""
+        vocabulary = self.remembered(("vocabulary",), self.index.postings.vocabulary)
+        found = {term[:size] for size in range(max(4, len(term) // 2), len(term))}
+        at = 0
+        while (at := vocabulary.find(term, at + 1)) > 0:
+            found.add(vocabulary[vocabulary.rfind("\n", 0, at) + 1 : vocabulary.find("\n", at)])
+        if len(term) > 4 and not self.matches(term):
+            found.update(term[size:] for size in range(3, len(term) - 3))
+            letters, cuts = ["", *"abcdefghijklmnopqrstuvwxyz"], range(1, len(term))
+            slips = {term[:n] + letter + term[n + skip :] for n in cuts for letter in letters for skip in (0, 1)}
+            slips.update(term[: n - 1] + term[n] + term[n - 1] + term[n + 1 :] for n in cuts)
+            found.update(slips.intersection(re.findall(rf"\n({term[0]}\w+)", vocabulary)))
+        return list(filter(self.matches, sorted(found - {term}, key=lambda word: (len(word), word))[:30]))[:8]
+
+    def synonyms(self, term: str, query: str) -> Iterator[tuple[str, float]]:
+        own = [
+            [key[9:].replace("_", " "), *as_texts(words)]
+            for key, words in self.tuning.items()
+            if key[:9] == "synonyms."
+        ]
+        for groups, weight in ((concept_groups().get(term[:2], ()), tuned(self.tuning, "weights.synonym")), (own, 1)):
+            for group in groups:
+                if any(names_word(term, word.lower(), query) for word in group):
+                    for parts in filter(None, map(terms_of, group)):
+                        foreign = parts[-1].isascii() != term.isascii()  # a translation loses less than a synonym
+                        yield parts[-1], min(weight * (1.4 if foreign else 1), 1)
+
+    def facet(self, term: str, weight: float, query: str) -> dict[int, float]:
+        exact = self.matches(term)
+        others = list(self.synonyms(term, query))
+        if len(term) > 3 and term.isalpha() and term.isascii():
+            others += [(word, SPELLING) for word in self.remembered((term,), lambda: self.spellings(term))]
+        scores = dict(exact) if weight == 1 else {document: score * weight for document, score in exact.items()}
+        for other, share in others:
+            found = self.matches(other)
+            share *= weight * min(1, self.rarity(len(exact) or len(found)) / self.rarity(len(found)))
+            for document, score in found.items():
+                if score * share > scores.get(document, 0):
+                    scores[document] = score * share
+        return scores
+
+    def weighted_terms(self, query: str) -> dict[str, float]:
+        stop, common = word_set(STOP_WORDS), common_terms()
+        terms = unique(terms_of(query))
+        weights = {
+            term: CHARACTER
+            if len(term) == 1
+            else COMMON
+            if term in common or stop.intersection(term) - set("ai")
+            else 1
+            for term in terms
+            if term not in stop
+        }
+        if len(weights) > MAX_FACETS:
+            rarest = sorted(weights, key=lambda term: len(self.matches(term)) or math.inf)
+            return {term: weights[term] for term in rarest[:MAX_FACETS]}
+        return weights or dict.fromkeys(terms, 0.1)
+
+    def rank(self, query: str) -> dict[int, dict[str, float]]:
+        """The best documents, each with what every facet and lift gave it."""
+        weights = self.weighted_terms(query)
+        facets = {term: self.facet(term, weight, query) for term, weight in weights.items()}
+        words = [
+            word.lower() for word in words_of(query)[:MAX_FACETS] if word.isascii() and word not in word_set(STOP_WORDS)
+        ]
+        for joined in map(str.__add__, words, words[1:]):  # "data frame" finds DataFrame
+            facets.setdefault(joined, {n: score * SPELLING for n, score in self.matches(stem(joined)).items()})
+        totals: dict[int, float] = {}
+        for scores in facets.values():
+            known = totals.get
+            totals.update({document: known(document, 0) + score for document, score in scores.items()})
+        if not totals:
+            return {}
+        ordered = sorted(totals.values(), reverse=True)
+        cut, ids = ordered[:POOL][-1], self.index.ids
+        pool = sorted((n for n, total in totals.items() if total >= cut), key=lambda n: (-totals[n], ids[n]))[
+            : POOL * 2
+        ]
+        telling = [term for term, weight in weights.items() if weight == 1]
+        self.evidence = ordered[0] if any(facets[term] for term in telling) else ordered[0] / 2
+        self.coverage = max(sum(n in facets[term] for term in telling) for n in pool[:5]) / max(len(telling), 1)
+        return self.in_context(pool, {term: scores for term, scores in facets.items() if scores}, query)
+
+    def in_context(
+        self, pool: list[int], facets: dict[str, dict[int, float]], query: str
+    ) -> dict[int, dict[str, float]]:
+        """The second stage: words borrowed from neighbours, and lifts for the source, the title and the date."""
+        index, lend = self.index, tuned(self.tuning, "weights.neighbour")
+
+        def neighbours(document: int) -> list[tuple[int, float]]:
+            place = index.places[document]
+            near = ((index.by_place.get(place + step), share) for step, share in NEIGHBOURS if place and lend)
+            return [(other, share * lend) for other, share in near if other is not None and index.states[other] == LIVE]
+
+        wider = unique([*pool, *(other for document in pool[: POOL // 3] for other, _ in neighbours(document))])
+        own = {n: {term: scores[n] for term, scores in facets.items() if n in scores} for n in wider}
+        sources: dict[int, dict[str, float]] = {}
+        for document, why in own.items():
+            best = sources.setdefault(index.places[document] // PLACES or -document, {})
+            best.update({term: score for term, score in why.items() if score > best.get(term, 0)})
+        dates, ranked = dates_in(query), {}
+        for document in wider:
+            why, borrowed = own[document], dict[str, float]()
+            for other, share in neighbours(document):
+                for term, score in own.get(other, {}).items():
+                    borrowed[term] = max(borrowed.get(term, 0), score * share - why.get(term, 0))
+            total = sum(why.values()) + sum(borrowed.values())
+            title = title_terms(index.titles[document])
+            lifts = {
+                "(neighbours)": sum(borrowed.values()),
+                "(source)": SOURCE * lend * sum(sources[index.places[document] // PLACES or -document].values()),
+                "(title)": TITLE * total * len(title.intersection(why)) / (len(title) or 1),
+                "(date)": DATE * total * bool(dates and re.match(dates, str(index.days[document]))),
+            }
+            ranked[document] = {**why, **lifts}
+        return ranked
+
+    def relevant(self) -> bool:
+        """Whether the last query's best match is more than chance. Chance matches grow with the store, so the floor does."""
+        floor = tuned(self.tuning, "floor")
+        needed = floor * FLOOR * min(0.3 + 0.14 * math.log(self.count), 1.2)
+        return self.evidence >= needed or (self.coverage >= 0.6 * floor and self.evidence >= 0.1 * floor)
+
+
+title_terms = lru_cache(20_000)(key_terms)
+
+
+@cache
+def common_terms() -> frozenset[str]:
+    return key_terms(COMMON_WORDS)
+
+
+def dates_in(query: str) -> str:
+    """A pattern for the days, as YYYYMMDD, of the month that a query names; "" if it names none."""
+    year = re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", query)
+    named = [number for number, month in enumerate(MONTHS.split(), 1) if month.title() in query[1:]]
+    months = [*named, *map(int, re.findall(r"(?:(?<=\d{4}-)\d\d|\d\d?(?= ?月))", query))]
+    return f"{year[0] if year else '....'}{months[0]:02}" if months else ""
+
+
+# ---- Optional embeddings ---------------------------------------------------------------------------------------------
+
+EMBEDDING_BATCH, EMBEDDING_CHARS = 64, 2000  # texts in one request, and the length of each
+EMBEDDING_WAIT, EMBEDDING_PAUSE = 2.0, 60  # seconds that a recall waits, and that a failed endpoint is left alone
+MEANING = 1.0  # weight of the best cosine against the best keyword score
+CLOSE = 0.5  # a cosine that passes the relevance floor by itself
+
+
+class Embeddings:
+    """Vectors from an OpenAI-compatible endpoint, cached by content and model. Any fault means keywords alone."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, config = store, store.workspace.config
+        self.url = config["embedding.endpoint"].rstrip("/").removesuffix("/embeddings") + "/embeddings"
+        self.model, self.key = config["embedding.model"], config["embedding.api_key"]
+        if variable := re.fullmatch(r"env:(\w+)|\$\{(\w+)\}", self.key):
+            self.key = os.environ.get(variable[1] or variable[2], "")
+        self.path = store.workspace.path(f"cache/vectors-{derived_id(self.url, self.model, store.owner())[:16]}")
+
+    def request(self, texts: list[str], wait: float) -> list[array[float]]:
+        """Unit vectors. The request has a thread of its own, because a socket's timeout does not bound a trickle."""
+        import threading
+        import urllib.request
+
+        texts = self.store.workspace.scrub(texts)
+        body = encode(to_json({"model": self.model, "input": [text[:EMBEDDING_CHARS] for text in texts]}))
+        outcome: list[object] = []
+
+        def post() -> None:
+            try:
+                request = urllib.request.Request(self.url, body, {"Content-Type": "application/json"})
+                if self.key:
+                    request.add_unredirected_header("Authorization", f"Bearer {self.key}")
+                with urllib.request.urlopen(request, timeout=wait) as reply:
+                    outcome.append(parse_json(reply.read(MAX_MESSAGE)))
+            except Exception as error:
+                outcome.append(error)
+
+        thread = threading.Thread(target=post, daemon=True)
+        thread.start()
+        thread.join(wait)
+        if not outcome or isinstance(outcome[0], Exception):
+            raise ValueError(outcome[0] if outcome else f"no answer within {wait:.1f} s")
+        rows = sorted(as_dicts(dig(outcome[0], "data")), key=lambda row: as_number(row.get("index")) or 0)
+        vectors = [array("f", row.get("embedding") or ()) for row in rows]
+        sizes = [math.hypot(*vector) for vector in vectors]
+        if len(vectors) != len(texts) or len(set(map(len, vectors))) > 1 or not all(0 < size < 1e30 for size in sizes):
+            raise ValueError("the reply is not one vector for each text")
+        return [array("f", [part / size for part in vector]) for vector, size in zip(vectors, sizes, strict=True)]
+
+    def load(self) -> dict[int, array[float]]:
+        """The cache has a line for each text: its key, a checksum and the vector in hexadecimal."""
+        vectors = {}
+        for line in read_bytes(self.path, MAX_STATE * 10).split(b"\n"):
+            with suppress(ValueError):
+                key, check, digits = line.split()
+                if crc32(digits) == int(check):
+                    vectors[int(key)] = array("f", bytes.fromhex(digits.decode()))
+        return vectors
+
+    def cosines(self, query: str, wait: float) -> dict[int, float]:
+        """Each live document's likeness to the query; nothing until every one of them has its vector."""
+        store, workspace, index = self.store, self.store.workspace, self.store.index
+        failure = workspace.peek("state/embedding.json")
+        if (
+            failure.get("url") == self.url
+            and 0 <= store.clock() - (as_number(failure.get("at")) or 0) < EMBEDDING_PAUSE
+        ):
+            return {}
+        deadline = time.monotonic() + wait
+        vectors = workspace.cached("vectors", [self.path], self.load)
+        keys = {
+            n: index.prints[n] ^ crc32(encode(index.titles[n])) for n, state in enumerate(index.states) if state == LIVE
+        }
+        try:
+            (wanted,) = self.request([query], min(wait, EMBEDDING_WAIT))
+            missing = [n for n, key in keys.items() if len(vectors.get(key, ())) != len(wanted)]
+            for start in range(0, len(missing), EMBEDDING_BATCH):
+                if (left := deadline - time.monotonic()) < EMBEDDING_WAIT / 4:
+                    return {}
+                batch = missing[start : start + EMBEDDING_BATCH]
+                texts = [store.read(index.paths[n]).statement for n in batch]
+                for number, vector in zip(batch, self.request(texts, min(left, 30)), strict=True):
+                    vectors[keys[number]], digits = vector, vector.tobytes().hex()
+                    append_line(self.path, f"{keys[number]} {crc32(digits.encode())} {digits}")
+            near, target = math.dist, tuple(wanted)
+            cosines = {n: 1 - near(target, vectors[key]) ** 2 / 2 for n, key in keys.items()}
+        except (ValueError, TypeError, OverflowError, OSError, Error) as error:
+            cosines, failure = {}, {"url": self.url, "at": store.clock(), "error": str(error)}
+        if failure and workspace.exists:
+            with suppress(Error, OSError):
+                workspace.save("state/embedding.json", {} if cosines else workspace.scrub(failure))
+        return cosines
+
+
+def fuse(ranked: dict[int, dict[str, float]], cosines: dict[int, float]) -> None:
+    """Add likeness in meaning to the keyword scores, scaled so that the best of each kind weigh alike."""
+    nearest = sorted(cosines, key=cosines.__getitem__, reverse=True)[: POOL * 2]
+    low, high = cosines[nearest[-1]], cosines[nearest[0]]
+    top = max((sum(why.values()) for why in ranked.values()), default=1)
+    for document in nearest:
+        ranked.setdefault(document, {})["(meaning)"] = MEANING * top * (cosines[document] - low) / (high - low or 1)
+
+
+# ---- Search and recall -----------------------------------------------------------------------------------------------
+
+
+def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: float = 0) -> list[tuple[float, int, Json]]:
+    """Score, document and reasons, best first. With `wait`, that many seconds may go to the embedding endpoint."""
+    index, tuning, query = store.index, ranker.tuning, query[:MAX_QUERY]
+    ranked = ranker.rank(query)
+    if wait and store.workspace.config["embedding.endpoint"] and (cosines := Embeddings(store).cosines(query, wait)):
+        fuse(ranked, cosines)
+        ranker.evidence = math.inf if max(cosines.values()) > CLOSE and ranker.coverage else ranker.evidence
+    votes, now, hidden = store.workspace.peek("state/votes.json"), store.clock(), index.superseded()
+    favoured = as_text(tuning.get(f"intents.{intent_of(query, tuning)}.favours"))
+    weights = [tuned(tuning, f"weights.{kind}") * (FAVOUR if kind in favoured else 1) for kind in TYPES]
+    results = []
+    for document, why in ranked.items():
+        identity, roles = index.ids[document], index.notes.get(document, {}).get("roles")
+        if identity not in hidden and not (role and roles and role not in roles):
+            total = sum(why.values())
+            why["(type)"] = total * (weights[index.kinds[document]] - 1)
+            if identity in votes:
+                why["(votes)"] = (
+                    total * VOTE * tuned(tuning, "weights.vote") * math.tanh(faded(votes[identity], now) / 3)
+                )
+            results.append((round(sum(why.values()), 6), document, why))
+    results.sort(key=lambda row: (-row[0], index.kinds[row[1]], index.places[row[1]], index.ids[row[1]]))
+    first = {index.ids[row[1]]: row for row in reversed(results)}
+    return [row for row in results if row[0] > 0 and first[index.ids[row[1]]] is row]
+
+
+def load_hits(store: Store, rows: list[tuple[float, int, Json]]) -> list[Hit] | None:
+    """The hits as their files stand. None if one had changed: the index knows it now, and the caller ranks again."""
+    for _, document, _ in rows:
+        if store.index.signatures[document] != 1:  # 1 marks a file that the refresh has just read
+            store.verify(store.index.paths[document], document)
+    memories = list(store.readable(document for _, document, _ in rows if store.index.states[document]))
+    if len(memories) < len(rows):
+        return None
+    return [
+        Hit(memory, score, {name: round(part, 3) for name, part in why.items() if abs(part) > 0.001})
+        for memory, (score, _, why) in zip(memories, rows, strict=True)
+    ]
+
+
+def search(
+    store: Store, query: str, top_k: int, role: str = "", states: tuple[int, ...] = (LIVE,), wait: float = 0
+) -> list[Hit]:
+    for attempt in range(3):
+        ranker = Ranker(store.refresh(thorough=attempt > 0), read_tuning(store.workspace), states)
+        if (hits := load_hits(store, ranking(store, ranker, query, role, wait)[:top_k])) is not None:
+            return hits
+    return []
+
+
+def similar(store: Store, text: str, least: float, *states: int) -> list[tuple[Memory, float]]:
+    """The memories that share at least this much of their wording with a text, the most alike first."""
+    terms = key_terms(text)
+    found = [hit.memory for hit in search(store, text[:600], 8, states=states or (LIVE, WAITING))]
+    alike = [(m, max(overlap(terms, key_terms(m.statement)), overlap(terms, key_terms(m.content)))) for m in found]
+    return sorted((pair for pair in alike if pair[1] >= least), key=lambda pair: -pair[1])
+
+
+def select(
+    store: Store, tuning: Json, task: str, role: str = "", wait: float = 0
+) -> tuple[list[tuple[float, int, Json]], int]:
+    """The rows that clear the floor and the count, and how many more came close. Strong prohibitions come on top."""
+    ranker = Ranker(store.index, tuning)
+    rows = ranking(store, ranker, task, role, wait)
+    if not rows or not ranker.relevant():
+        return [], 0
+    count, best = int(tuned(tuning, "top_n")), rows[0][0]
+    rows = [row for row in rows if row[0] >= TAIL * best]
+    strong = [row for row in rows[count:] if row[0] >= 0.6 * best]
+    chosen = rows[:count] + [row for row in strong if not store.index.kinds[row[1]] and row[0] >= 0.8 * best]
+    return chosen, len(rows[:count]) + len(strong) - len(chosen)
+
+
+def staleness(store: Store, memory: Memory) -> str:
+    """What is wrong with a memory's citations, or ""."""
+    source, blocks = source_file(memory), store.source_passages(memory)
+    for name in filter(None, [source, *memory.texts("cites")]):
+        with suppress(Error):
+            if not os.path.exists(store.workspace.file(name)):
+                return store.workspace.say("{} is gone ¦ {} 已不存在", name)
+    if blocks is not None and memory.fields.get("passage") and memory.text("passage") not in blocks:
+        return store.workspace.say("the cited passage of {} has changed ¦ {} 中被引用的段落已改动", source)
+    return ""
+
+
+def doubts_about(store: Store, memory: Memory) -> list[str]:
+    workspace, doubts = store.workspace, []
+    kept = (
+        dig(workspace.peek("state/health.json"), derived_id(memory.id, "stale_source"), "resolution")
+        if (reason := staleness(store, memory))
+        else ""
+    )
+    if reason and kept != "keep":
+        age = max(store.clock() - (moment(memory.text("updated_at") or memory.text("created_at")) or store.clock()), 0)
+        doubts.append(
+            workspace.say("stale: {}; written {} days ago ¦ 可能过时：{}；写于 {} 天前", reason, int(age // DAY))
+        )
+    for name in ("conflicts", "health"):
+        flags = workspace.peek(f"state/{name}.json").get("flags")
+        doubts += [workspace.say(flag) for flag in as_texts(dig(flags, memory.id)) if not blocked(flag)]
+    return doubts
+
+
+def hit_text(hit: Hit) -> str:
+    memory = hit.memory
+    summary = f"{memory.title}: {memory.text('description')}" if memory.text("description") else memory.statement
+    text = f"{one_line(summary, 110)} (.rsi/{memory.path})" if hit.cue else memory.statement.replace("\n", "\n  ")
+    conditions = [f"{label} {memory.text(name)}" for name, label in CONDITIONS.items() if memory.text(name)]
+    notes = "".join(f" [{one_line(note)}]" for note in conditions + hit.doubts)
+    return f"- [{memory.type} {memory.id[:8]}] {text}{notes}".replace("</rsi-memory", "<\\/rsi-memory")
+
+
+def present_hits(store: Store, tuning: Json, hits: list[Hit], omitted: int = 0) -> Recall:
+    """Fit hits, best first, into the budget: rules and the best matches in full, the rest as cues."""
+    template = as_text(tuning.get("text"))
+    if "{memories}" not in template or blocked(template) or len(template) > 2000:
+        template = store.workspace.say(TEMPLATE)
+    left, kept = tuned(tuning, "token_budget") - estimate_tokens(template) - 40, list[Hit]()
+    for hit in sorted(hits, key=lambda hit: hit.memory.type != "prohibition"):
+        memory, hit.doubts = hit.memory, doubts_about(store, hit.memory)
+        minor = memory.type != "prohibition" and hit.score < 0.7 * hits[0].score and len(memory.statement) > 240
+        hit.cue = minor or memory.type == "skill" or estimate_tokens(hit_text(hit)) + ROW_TOKENS > left
+        if (cost := estimate_tokens(hit_text(hit)) + ROW_TOKENS * bool(kept)) <= left and not memory.hazard:
+            left -= cost + ROW_TOKENS * (not kept)
+            kept.append(hit)
+    kept.sort(key=lambda hit: TYPES.index(hit.memory.type))
+    lines, omitted = list(map(hit_text, kept)), omitted + len(hits) - len(kept)
+    if omitted:
+        lines.append(
+            store.workspace.say("({} more: rsi_knowledge_search) ¦ （另有 {} 条：rsi_knowledge_search）", omitted)
+        )
+    return Recall(kept, template.replace("{memories}", "\n".join(lines)) if kept else "", omitted=omitted)
+
+
+def recall(
+    store: Store,
+    task: str,
+    role: str = "",
+    skip: Callable[[Memory], bool] | None = None,
+    via: str = "tool",
+    **settings: int,
+) -> Recall:
+    """What an agent should know for a task. `skip` names what it has already; `settings` override the strategy."""
+    started, tuning = time.perf_counter(), {**read_tuning(store.workspace), **present(settings)}
+    for attempt in range(3):
+        store.refresh(thorough=attempt > 0)
+        rows, omitted = select(store, tuning, task, role, EMBEDDING_WAIT)
+        if (hits := load_hits(store, rows)) is not None:
+            break
+    result = present_hits(store, tuning, [hit for hit in hits or [] if not (skip and skip(hit.memory))], omitted)
+    result.intent = intent_of(task[:MAX_QUERY], tuning)
+    result.feedback_token = new_id() if store.workspace.exists else NO_STORE_TOKEN
+    if result.hits or via == "tool":  # a prompt that drew nothing is not worth keeping
+        store.log.note(
+            "recall",
+            task=store.workspace.scrub(task[:MAX_QUERY])[:1000],
+            retrieved=[hit.memory.id for hit in result.hits],
+            cues=[hit.memory.id for hit in result.hits if hit.cue],
+            token=result.feedback_token,
+            intent=result.intent,
+            role=role,
+            via=via,
+            chars=len(result.text),
+            est_tokens=estimate_tokens(result.text),
+            latency_ms=round((time.perf_counter() - started) * 1000, 1),
+        )
+    return result
