@@ -1515,6 +1515,7 @@ def cue_line(kind: str, title: str, path: str) -> str:
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)  # what an indexed file is now
 INDEX_VERSION = 1  # raise it when terms or columns change
 SWEEP = 300  # files whose signature each refresh checks; a store of this size is checked whole
+UNSETTLED = 1  # in place of the signature of a file that is too new for it to be trusted
 PLACES = 1 << 24  # positions in one source
 OLD_SCAN_TAGS = "signal:docs signal:doc-index signal:code signal:config signal:git signal:correlation"  # rsi-boot's
 
@@ -1755,14 +1756,14 @@ class Catalog:
             write_file(self.workspace.path(self.cache_name), self.index.pack(self.owner()), durable=False)
         self.index.unsaved = 0
 
-    def verify(self, path: str, number: int | None) -> None:
+    def verify(self, path: str, number: int | None, ours: bool = False) -> None:
         mark = signature(self.locate(path))
         if number is not None and mark == self.index.signatures[number]:
             return
         if not mark:
             self.index.drop(path)
             return
-        mark = 1 if just_changed(self.locate(path)) else mark
+        mark = UNSETTLED if not ours and just_changed(self.locate(path)) else mark
         try:
             self.index.put(path, mark, self.read(path))
         except (Error, OSError) as error:
@@ -1789,7 +1790,7 @@ class Catalog:
         place = self.locate(folder)
         if folder in seen or folder.count("/") > MAX_DEPTH:
             return
-        seen[folder] = 1 if just_changed(place) else signature(place)
+        seen[folder] = UNSETTLED if just_changed(place) else signature(place)
         if os.path.realpath(place) != os.path.normpath(place):
             yield folder
         elif os.path.isdir(place):
@@ -1839,9 +1840,10 @@ class Catalog:
         raise Error("no memory has the id {!r} ¦ 没有 id 为 {!r} 的记忆", identity, code="not_found")
 
     def same_as(self, content: str) -> Memory | None:
-        """A memory of any status that says just this."""
+        """A memory of any status that says just this. One that lapsed without a verdict does not count."""
         index = self.refresh()
-        return next(self.readable(index.having(index.prints, fingerprint(content))), None)
+        alike = self.readable(index.having(index.prints, fingerprint(content)))
+        return next((memory for memory in alike if memory.text("retired") not in ("expire", "relearn")), None)
 
 
 # ---- The event log ---------------------------------------------------------------------------------------------------
@@ -1940,7 +1942,7 @@ class Store(Catalog):
     def __init__(self, workspace: Workspace, clock: Callable[[], float] = time.time) -> None:
         super().__init__(workspace)
         self.clock, self.log = clock, EventLog(workspace, clock)
-        self.holding = self.cues_stale = False
+        self.holding = self.cues_stale = self.rules_changed = False
         self.journal = ""  # while set, the state file that gets what is needed to undo each write
 
     @contextmanager
@@ -1980,6 +1982,7 @@ class Store(Catalog):
             if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"backup/rsi-boot/{old}")):
                 write_file(backup, self.workspace.scrub(before))
             self.place(old, path, text)
+            self.rules_changed |= saved.type in ("prohibition", "skill") and (bool(old) or saved.status == ACTIVE)
             self.log.note("write", action=action, memory=saved.id, title=saved.title, status=saved.status, by=by)
         return saved
 
@@ -2024,9 +2027,8 @@ class Store(Catalog):
             move_file(source, target)
             if name in SKILL_FILES:
                 os.rmdir(folder)
-        memory = parse_memory(path, text)
         self.index.drop(old)
-        self.index.put(path, signature(target), memory)
+        self.verify(path, None, ours=True)
         for folder in {os.path.dirname(name) for name in (old, path)} & self.index.folders.keys():
             with suppress(OSError):  # a time finer than the file system's own, so that the very next change shows
                 os.utime(self.locate(folder), ns=(time.time_ns(),) * 2)
@@ -2034,7 +2036,7 @@ class Store(Catalog):
         cues = self.workspace.path("MEMORY.md")
         self.cues_stale |= bool(old) or not os.path.exists(cues)
         if not self.cues_stale and self.index.states[-1] == LIVE:
-            append_line(cues, cue_line(memory.type, memory.title, path))
+            append_line(cues, cue_line(TYPES[self.index.kinds[-1]], self.index.titles[-1], path))
 
     def move(self, memory: Memory, status: str, action: str, by: str) -> Memory:
         """Approve, reject or retire. What an approved memory supersedes is retired first, to make room for it."""
@@ -2042,8 +2044,9 @@ class Store(Catalog):
             for old in filter(None, map(self.find, memory.texts("supersedes") if status == ACTIVE else ())):
                 if old.status == ACTIVE and old.id != memory.id:
                     self.move(old, ARCHIVED, "supersede", by)
-            verdict = action if status == ARCHIVED and memory.status == PENDING else None
-            moved = self.write(replace(memory.changed(review=verdict), status=status), action, by)
+            verdict = "rejected" if status == ARCHIVED and memory.status == PENDING else None
+            reason = action if status == ARCHIVED else None
+            moved = self.write(replace(memory.changed(review=verdict, retired=reason), status=status), action, by)
             for twin in self.copies(memory.id) if memory.type in LESSONS else ():
                 if twin.status == memory.status != status:
                     self.write(replace(twin, status=status), action, by)
@@ -2128,7 +2131,7 @@ TAIL = 0.35  # share of the best score below which a match is not worth its toke
 VOTE, VOTE_HALF_LIFE = 0.1, 30 * DAY  # the most that feedback moves a score, and how it fades
 ROW_TOKENS = 45  # the ids and keys that come with each hit
 MAX_QUERY = 8192  # characters
-CONDITIONS = {"trigger_condition": "when:", "expiry_condition": "until:"}
+CONDITIONS = {"trigger_condition": "when:", "expiry_condition": "until:", "skill": "see the skill"}
 NO_STORE_TOKEN = "0" * 32  # a recall starts no store, so this one is in no log, and feedback on it is taken on trust
 MAX_FACETS = 64  # words of a long task that count: the rarest
 
@@ -2619,7 +2622,7 @@ def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: floa
 def load_hits(store: Store, rows: list[tuple[float, int, Json]]) -> list[Hit] | None:
     """The hits as their files stand. None if one had changed: the index knows it now, and the caller ranks again."""
     for _, document, _ in rows:
-        if store.index.signatures[document] != 1:  # 1 marks a file that the refresh has just read
+        if store.index.signatures[document] != UNSETTLED:  # the refresh has just read those
             store.verify(store.index.paths[document], document)
     memories = list(store.readable(document for _, document, _ in rows if store.index.states[document]))
     if len(memories) < len(rows):
@@ -2757,3 +2760,1632 @@ def recall(
             latency_ms=round((time.perf_counter() - started) * 1000, 1),
         )
     return result
+
+
+# ======================================================================================================================
+# Guards: does this command, path or text break a prohibition
+# ======================================================================================================================
+
+MAX_COMMAND = 2_000_000  # characters of a shell line
+SHELL_TOKEN = r"""\\[\s\S]|\$?'[^']*'?|[$<>]\(|\d?<<<|\d?<<-?|[\d&]?>[>|&]?|\d?<&?|[ \t\r]+|\$\{[^}\s(`]{0,200}\}|[^\s\\'"`$()<>;&|]+|[\s\S]"""
+QUOTED_TOKEN = r"""\\[$`"\\\n]|\$\(|[^\\"`$]+|[\s\S]"""
+NEGATION = (
+    r"(?i)\b(?:never|don['’]?t|not|no|cannot|can['’]t|(?:must|should)n['’]?t|avoid|stop|forbid\w*|prohibit\w*|ban(?:ned)?)\b"
+    r"|不要|不得|不能|不许|不准|不可|不用|不允许|不应|不再|不使用|禁止|严禁|禁用|切勿|请勿|避免|(?<![分区特级类识性个告差])别(?![的人名])"
+)
+OPERATOR = "\0"  # marks a redirection among a command's words
+SHELLS = "sh bash zsh dash ksh fish ash su pwsh powershell cmd"
+# Words that run the command after them, with the options of each that take a value.
+WRAPPERS = """sudo:ugCDhpRTU doas:uC env:uC nice:n ionice:cn timeout:sk xargs:InPLdsEa time:fo stdbuf:ioe watch:n exec:a
+command: builtin: nohup: setsid: corepack: if: then: elif: else: do: while: until: !: {:"""
+WRITERS = "tee:all rm:all mv:all touch:all truncate:all cp:last install:last ln:last sed:in-place perl:in-place"
+GENERATED = (
+    r"\.rsi/|\.cursor/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI)\.md$|rsi\.py$"  # where rules may quote what they forbid
+)
+
+
+@record
+class Change:
+    """What a tool would do to one file: `new` replaces `old`. An `old` of None is the whole file."""
+
+    path: str
+    new: str = ""
+    old: str | None = ""
+    line: int = 0
+
+
+@record
+class Breach:
+    memory: Memory
+    what: str
+    change: Change | None = None
+
+
+def scan_shell(text: str, at: int, closer: str, depth: int, found: list[list[str]]) -> int:
+    """Add the simple commands up to `closer` to `found`. A closer of "<<" reads the body of a here-document."""
+    if depth > MAX_DEPTH or len(text) > MAX_COMMAND:
+        raise Error(
+            "this command is too long or too deeply nested to check ¦ 命令过长或嵌套过深，无法检查", code="limit"
+        )
+    patterns, quoted = (re.compile(SHELL_TOKEN), re.compile(QUOTED_TOKEN)), closer == "<<"
+    words: list[str] = []
+    word: list[str] = []
+    documents: list[tuple[str, bool, list[str]]] = []
+    while True:
+        token = match[0] if (match := patterns[quoted].match(text, at)) else ""
+        at += len(token)
+        ends = not token or (token == closer and not quoted)
+        if not ends and (token in ("$(", "`") or (token in ("(", "<(", ">(") and not quoted)):
+            at = scan_shell(text, at, "`" if token == "`" else ")", depth + 1, found)
+            word += ["$"] * (token != "(")
+        elif token == '"' and closer != "<<":
+            quoted = not quoted
+            word.append("")
+        elif token[:1] == "#" and not (word or quoted):
+            at = end if (end := text.find("\n", at)) >= 0 else len(text)
+        elif not ends and (quoted or not re.match(r"[\s;&|)]|\d?[<>]", token)):
+            literal = token.lstrip("$").strip("'") if not quoted and token[:2].lstrip("$")[:1] == "'" else token
+            word += ["", literal[1:].strip("\n")] * (token != "\\\n") if token[0] == "\\" and token[1:] else [literal]
+        else:
+            if word and words[-1:] in ([OPERATOR + "<<"], [OPERATOR + "<<-"]):
+                documents.append(("".join(word), len(word) > 1 or text[at - len(token) - 1] == "'", words))
+            words += ["".join(word).replace(OPERATOR, "")] if word else []
+            word = []
+            if re.search("[<>]", token):
+                words.append(OPERATOR + token.lstrip("0123456789&"))
+            elif ends or token in ";&|)\n":
+                found += [words] * bool(words and closer != "<<")
+                words = []
+            while token == "\n" and documents:
+                at = skip_document(text, at, *documents.pop(0), depth, found)
+            if ends:
+                return at
+
+
+def skip_document(
+    text: str, at: int, mark: str, literal: bool, reader: list[str], depth: int, found: list[list[str]]
+) -> int:
+    """Pass a here-document. It is only text, unless a shell reads it or it holds a substitution."""
+    end = at
+    while end < len(text) and text[end : (stop := text.find("\n", end) + 1 or len(text))].strip() != mark:
+        end = stop
+    if program(unwrapped(reader)[0]) in word_set(SHELLS):
+        scan_shell(text[at:end], 0, "", depth + 1, found)
+    elif not literal:
+        scan_shell(text[at:end], 0, "<<", depth + 1, found)
+    return text.find("\n", end) + 1 or len(text)
+
+
+def program(words: list[str]) -> str:
+    return re.sub(r"\.(?:exe|cmd|bat)$", "", re.split(r"[/\\]", words[0])[-1].lower()) if words else ""
+
+
+def unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
+    """A command without its redirections, variables and wrappers; and the files that its redirections write."""
+    pairs = list(zip(["", *words], words, strict=False))
+    written = [word for before, word in pairs if before[:2] == OPERATOR + ">" and before[-1] != "&"]
+    words = [word for before, word in pairs if OPERATOR not in (before[:1], word[:1])]
+    at, valued = 0, None
+    while at < len(words):
+        word = words[at]
+        if (name := program([word])) in word_pairs(WRAPPERS) and words[at + 1 : at + 2] not in (["-v"], ["-V"]):
+            valued = word_pairs(WRAPPERS)[name]
+        elif valued is not None and re.match(r"-|[\d.]+[smh]?$", word):
+            at += (len(word) == 2 and word[0] == "-" and word[1] in valued) or word in ("--user", "--group", "--chdir")
+        elif not re.match(r"\w+=", word):
+            break
+        at += 1
+    return words[at:], written
+
+
+def simple_commands(line: str, depth: int = 0) -> list[list[str]]:
+    """Every command that a shell line runs, as written, also inside substitutions, `bash -c` and `eval`."""
+    found: list[list[str]] = []
+    scan_shell(line, 0, "", depth, found)
+    for written in list(found):
+        words = unwrapped(written)[0]
+        name, cut = (
+            program(words),
+            next((n for n, w in enumerate(words) if re.fullmatch(r"(?i)-[a-z]{0,3}c|/c|-command|-exec", w)), 0),
+        )
+        if name in word_set(SHELLS) and OPERATOR + "<<<" in written[:-1]:
+            found += simple_commands(written[written.index(OPERATOR + "<<<") + 1], depth + 1)
+        elif name == "eval" or (cut and name in word_set(SHELLS)):
+            found += simple_commands(" ".join(words[1:] if name == "eval" else words[cut + 1 :]), depth + 4)
+        elif (cut and name == "find") or (name.startswith("python") and words[1:2] == ["-m"]):
+            found.append(words[(cut if name == "find" else 1) + 1 :])
+    return found
+
+
+def begins_with(words: list[str], rule: list[str]) -> bool:
+    """Whether a command is the rule's. Options may stand anywhere: `git -C web push origin -f` is `git push -f`."""
+
+    def options(items: list[str]) -> set[str]:
+        flags = [item for item in items if item[:1] == "-"]
+        short = [flag for flag in flags if re.fullmatch(r"-[A-Za-z]{1,3}", flag)]
+        return {*"".join(short), *(set(flags) - set(short))}
+
+    given = options(words[1:]) | {word.partition("=")[0] for word in words if word[:2] == "--"}
+    if not rule or program(words) != program(rule) or not options(rule[1:]) <= given:
+        return False
+    wanted = [word.rstrip("/") for word in rule[1:] if word[:1] != "-"]
+    for before, word in zip(words, words[1:], strict=False):
+        if wanted and word.rstrip("/") == wanted[0]:
+            wanted.pop(0)
+        elif wanted and word[:1] != "-" and (before[:1] != "-" or "=" in before):
+            return False
+    return not wanted
+
+
+def glob_matches(pattern: str, path: str) -> bool:
+    """As in .gitignore: a bare name matches at any depth, and a folder matches all that it holds."""
+    from fnmatch import fnmatchcase
+
+    if pattern.count("{") < 4 and (choice := re.search(r"\{([^{}]{1,200})\}", pattern)):
+        return any(glob_matches(pattern.replace(choice[0], one, 1), path) for one in choice[1].split(","))
+    pattern = pattern.replace("\\", "/").rstrip("/").casefold()
+    parts, reached = path.casefold().split("/"), {0}
+    for step in filter(None, (pattern.removeprefix("./") if "/" in pattern else f"**/{pattern}").split("/")):
+        matching = {n + 1 for n in reached if n < len(parts) and fnmatchcase(parts[n], step)}
+        reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1)) if step == "**" else matching
+    return bool(reached and path)
+
+
+def any_glob(patterns: Iterable[str], path: str) -> bool:
+    return any(glob_matches(pattern, path) for pattern in patterns)
+
+
+def shell_changes(commands: list[list[str]]) -> Iterator[Change]:
+    """The files that a shell line plainly writes."""
+    folder = ""
+    for words, written in map(unwrapped, commands):
+        names, writes = [word for word in words[1:] if word[:1] != "-"], word_pairs(WRITERS).get(program(words))
+        if writes == "in-place":
+            written += names[1:] if any(re.match(r"-[a-zE]?i|--in-place", word) for word in words) else []
+        elif writes:
+            written += names if writes == "all" else names[-1:]
+        yield from (Change(os.path.join(folder, name)) for name in written)
+        folder = os.path.join(folder, names[0])[:4096] if program(words) == "cd" and names else folder
+
+
+def patch_changes(patch: str) -> list[Change]:
+    """The changes of an `apply_patch` envelope."""
+    pieces = re.split(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*)$", unix_lines(patch))
+    return [
+        Change(path.strip(), "\n".join(re.findall(r"(?m)^\+(.*)", body)), "\n".join(re.findall(r"(?m)^-(.*)", body)))
+        for path, body in zip(pieces[1::2], pieces[2::2], strict=True)
+    ]
+
+
+def breaches(store: Store, command: str = "", changes: Iterable[Change] = (), cwd: str = "") -> Iterator[Breach]:
+    """The guards that a command or these changes break."""
+    index, workspace = store.refresh(), store.workspace
+    guarded = {number: note for number, note in index.notes.items() if note.keys() & GUARD_FIELDS}
+    commands = simple_commands(command) if guarded else []
+    forms = commands + [unwrapped(words)[0] for words in commands]
+    names = set(map(program, forms))
+    located = [replace(c, path=workspace.relative(c.path, cwd)) for c in [*changes, *shell_changes(commands)]]
+    for number, note in guarded.items():
+        broken: list[tuple[str, Change | None]] = []
+        for rule in note.get("deny_command", ()):
+            if any(name in rule.lower() for name in names):
+                words = next(iter(simple_commands(rule.rstrip(" *"))), [])
+                broken += [(rule, None)] * any(begins_with(form, words) for form in forms)
+        for change in located:
+            broken += [(change.path, change)] * any_glob(note.get("deny_path", ()), change.path)
+            broken += [(text, change) for text in note.get("deny_text", ()) if adds_text(workspace, change, text, note)]
+        for memory in store.readable([number] * bool(broken)):
+            yield from (Breach(memory, what, change) for what, change in broken)
+
+
+def adds_text(workspace: Workspace, change: Change, text: str, note: Json) -> bool:
+    if (
+        text not in change.new
+        or re.match(GENERATED, change.path)
+        or not any_glob(note.get("paths", ["**"]), change.path)
+    ):
+        return False
+    old = read_text(workspace.file(change.path), MAX_STATE) if change.old is None else change.old
+    return change.new.count(text) > old.count(text)
+
+
+def refusal(workspace: Workspace, breach: Breach) -> str:
+    memory = breach.memory
+    message = "Refused: `{}` breaks a rule of this repository. {} (.rsi/{}) Do as the rule says, or ask the user. ¦ 已拒绝：`{}` 违反了本仓库的规则。{}（.rsi/{}）请按规则操作，或询问用户。"
+    return workspace.say(message, breach.what, "" if memory.hazard else one_line(memory.statement, 1500), memory.path)
+
+
+def suggested_guard(memory: Memory) -> Json:
+    """The guard that a prohibition's own words name. Only its negative clauses count: the others name the way out."""
+    tools = "npm npx pnpm yarn bun pip pip3 poetry conda git rm docker kubectl terraform make cargo sudo curl mvn gradle brew"
+    found: dict[str, list[str]] = {"deny_command": [], "deny_path": []}
+    for positive, clause in clauses(memory) if memory.type == "prohibition" and not memory.guards else ():
+        bare = re.findall(
+            rf"(?a)(?:use|run|用|运行|执行) ?((?:{tools.replace(' ', '|')})\b(?: (?:install|add|push|reset|-[\w-]+|/[\w/-]*))*)",
+            clause,
+        )
+        edits = re.search(r"(?i)edit|modif|chang|touch|writ|updat|改|动|编辑", clause)
+        for name in (
+            []
+            if positive
+            else re.findall(r"`([^`]{2,80})`", clause) or bare or re.findall(r"(?a)[\w.*/-]{0,80}[\w*/]", clause)
+        ):
+            if name.partition(" ")[0] in word_set(tools) and (bare or "`" in clause):
+                found["deny_command"].append(name)
+            elif edits and re.fullmatch(r"[\w.*-]*(?:/[\w.*/-]*|\.[a-z]{2,5})", name):
+                found["deny_path"].append(name)
+    return present({name: unique(values) for name, values in found.items()})
+
+
+def split_clauses(text: str) -> list[tuple[bool, str]]:
+    """Each clause, and whether it speaks for its subject or against it."""
+    text = re.sub(r"(?i)\b(?:instead of|rather than)\b", ", not", re.sub("而不是|而非", "，不要", text[:2000]))
+    parts = (
+        part
+        for sentence in sentences(text)
+        for part in re.split(r"[,:] |[，：]| [—–-] | (?:but|and(?= (?:never|don|do not|use)))\b", sentence)
+    )
+    return [(not re.search(NEGATION, part), part.strip()) for part in parts if part.strip()]
+
+
+def clauses(memory: Memory) -> list[tuple[bool, str]]:
+    """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
+    text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " if memory.titled else ""
+    found = split_clauses(text + memory.content)
+    if (
+        memory.type == "prohibition"
+        and found
+        and not re.search(r"(?i)\b(?:use|always|must|prefer)\b|必须|使用|一律", found[0][1])
+    ):
+        found[0] = False, found[0][1]
+    return found
+
+
+def check_diff(store: Store, staged: bool = False, base: str = "") -> list[Json]:
+    """What a diff breaks. Without `staged` or `base`: all that is not committed, new files too."""
+    workspace, git = store.workspace, store.workspace.git
+    start = (git("merge-base", base, "HEAD") or base).strip() if base and base[0] != "-" else "HEAD"
+    born = git("rev-parse", "--verify", "-q", start)
+    options = [
+        "diff",
+        "--relative",
+        "--no-color",
+        "--no-ext-diff",
+        "--no-renames",
+        *(["--cached"] if staged or not born else [start]),
+    ]
+    if (names := git(*options, "--name-only", "-z")) is None or (base and not born):
+        raise Error("git cannot compare with {} here ¦ git 无法在此与 {} 比较", base or "HEAD")
+    changes = [Change(name, line=1) for name in names.split("\0")[:-1]]
+    diff = git(*options, "-U0", "--src-prefix=a/", "--dst-prefix=b/") or ""
+    for section in re.split(r"(?m)^diff --git .*\n", diff):
+        header, *hunks = re.split(r"(?m)^@@ \S+ \+(\d+).*\n", section)
+        name = yaml_unquote(f'"{named[1]}"') if (named := re.search(r'(?m)^\+\+\+ "?b/(.*?)"?\t?$', header)) else ""
+        for first, hunk in zip(hunks[::2], hunks[1::2], strict=True):
+            changes += [
+                Change(name, text, line=n) for n, text in enumerate(re.findall(r"(?m)^\+(.*)", hunk), int(first))
+            ]
+    for name in [] if staged or base else (git("ls-files", "-oz", "--exclude-standard") or "").split("\0")[:-1]:
+        changes.append(Change(name, line=1))
+        with suppress(Error):
+            changes += [
+                Change(name, text, line=n) for n, text in enumerate(read_text(workspace.file(name)).split("\n"), 1)
+            ]
+    texts = [text for note in store.refresh(thorough=True).notes.values() for text in note.get("deny_text", ())]
+    found = breaches(store, changes=[c for c in changes if not c.new or any(text in c.new for text in texts)])
+    rows = {
+        (b.change.path, b.change.line, b.memory.id): b.memory.title
+        for b in found
+        if b.change and (b.what in b.change.new or (b.change.line == 1 and not b.change.new))
+    }
+    return [
+        {"file": file, "line": line, "id": identity, "rule": rule}
+        for (file, line, identity), rule in sorted(rows.items())
+    ]
+
+
+# ======================================================================================================================
+# Learning: extraction, lessons, skills, bootstrap, conflicts, health, imports, dream
+# ======================================================================================================================
+
+# ---- Extraction: what a person said that will still hold next week ---------------------------------------------------
+
+MAX_SAID = 4000  # characters of a message that are read; the rest of a long one is pasted material
+MACHINE_TAGS = r"rsi-memory|hook_context|hook_prompt|system[-_]\w+|task-notification|(?:local-)?command-\w+|bash-\w+|\w+_context|ide_\w+|user_shell_command"
+REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"
+
+# The signals, each a kind of evidence and none a topic of any one project.
+SIGNALS = {
+    "question": r"[?？]\W{0,3}$|^(?:why|how|what|where|which|who|is|are|does|did|can|could|would|should) (?!not\b)|[吗呢么]\W{0,3}$|为什么|怎么|是不是|能不能|是否|要不要",
+    "passing": r"\b(?:for now|right now|yet|this time|today|just|for this|this (?:one|task|change|pr|step|bug|error)|never ?mind|until)\b|暂时|先不|先别|这次|本次|刚才|今天|目前先",
+    "report": r"\b(?:i|it|that|this|they) (?:\w+ )?(?:don'?t|doesn'?t|didn'?t|can'?t|never|always|keeps?)\b(?! (?:want|like|use|prefer))|\b(?:is|are|was|were|has|have|still) (?:not|never|always)\b|\b(?:never|always) \w+(?:ed|[^s]s)\b|\berror:|报错|还是|总是[不没会]",
+    "product": r"\b(?:users?|buttons?|screens?|pages?|click\w*|display\w*|show\w*|visible|modal|icons?|colou?rs?|widgets?|ui|layout|scroll\w*|players?|menu|tab bar)\b|用户|按钮|页面|点击|显示|界面|弹窗|图标|颜色|布局|样式",
+    "lasting": r"\b(?:from now on|going forward|in (?:the )?future|as a rule|(?:every|each) time|whenever|from here on|any ?more|no longer|in this (?:repo|project|codebase)\w*|remember)\b|^(?!.*[完好了]以后).{0,6}(?:以后|今后|往后)|从现在|每次|记住|记得|本项目|本仓库|这个项目|不再",
+    "absolute": r"(?:^|[,:;] |\b(?:please|and|but|also|you|we|should|must|to) )(?:always|never)\b|\bdon'?t ever\b|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准",
+    "directive": r"(?:^|[,:;] |\b(?:please|and|but|also|you|we) )(?:do not|don'?t|stop \w+ing|avoid|use|prefer|only|make sure|must|should|keep)\b|\b(?:instead of|rather than|i prefer|i (?:don't|do not) (?:want|like))\b|不要|不用|不得|不能|必须|别用|请用|改用|换成|采用|使用|要用|只用|优先",
+    "statement": r"\b(?:we(?:'re| are)? (?:\w+ )?(?:use|using|decided|switched|moved|chose|going with|don'?t|have|keep|run|deploy)|i(?:'m| am)? (?:use|using|on|running)|our \w+ (?:is|are|uses?)|(?:project|repo|app|codebase) (?:is|uses)|(?:lives?|located|stored|deployed|hosted|runs?) (?:in|on|at)|goes (?:in|into))\b|我们(?:用|使用|采用|的)|我用|用的是|部署在|放在|位于|决定",
+    "workflow": r"\b(?:commit\w*|push\w*|branch\w*|git|merge|rebase|prs?|pull requests?|tests?|testing|lint\w*|format\w*|build|deploy\w*|release|install\w*|dependenc\w+|packages?|librar\w+|npm|pnpm|yarn|bun|pip|uv|poetry|conda|venv|docker|scripts?|commands?|run|comments?|docs?|documentation|readme|changelog|migrations?|imports?|naming|indent\w*|tabs|types?|typescript|python|env|secrets?|logs?|logging|folder|directory|ask|reply|respond|answer|emojis?|english|chinese|code|production|database|mocks?|hard-?cod\w+)\b|提交|推送|分支|测试|构建|编译|部署|发布|安装|依赖|脚本|命令|注释|文档|命名|缩进|环境|目录|日志|中文|英文|回答|回复|代码|数据库|框架|接口|迁移",
+}  # fmt: skip
+
+
+@record
+class Candidate:
+    """Words that may deserve to be a memory. A `sure` one is kept for review; the others are left to the host's model."""
+
+    type: str
+    text: str
+    sure: bool
+
+
+@record
+class Step:
+    """One thing that happened in a conversation. Kinds: said (by a person), ran, failed, edited."""
+
+    kind: str = ""
+    text: str = ""
+    output: str = ""
+
+
+def own_words(message: str) -> str:
+    """A user-role message without what hosts, and we, put into it."""
+    if typed := re.search(r"(?s)<user_query>(.*?)(?:</user_query>|\Z)", message):
+        message = typed[1]
+    text = re.sub(rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)", " ", message).strip()
+    machine = re.match(
+        r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+(?:\s|$)", text
+    )
+    return "" if machine else text
+
+
+def extract(message: str) -> list[Candidate]:
+    """The clauses of a person's message that may be standing rules, decisions or facts."""
+    text = own_words(message)[:MAX_SAID].replace("’", "'")
+    if told := re.match(REMEMBER, text):
+        return [Candidate(rule_type(told[1]), told[1].strip(), True)] if told[1].strip() else []
+    prose = re.sub(r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*", "", text)
+    found = []
+    for sentence in sentences(prose):
+        clause = re.sub(
+            rf"(?i)^(?:{LIST_MARK}|(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*)+",
+            "",
+            sentence,
+        )
+        signs = {name for name, pattern in SIGNALS.items() if re.search(pattern, clause[:400].lower())}
+        if signs & {"question", "passing"} or not 2 <= len(key_terms(clause)) <= 45:
+            continue
+        standing = len(signs & {"lasting", "absolute"})
+        weight = (
+            2 * standing + len(signs & {"directive", "statement"}) + ("workflow" in signs) + (signs >= {"statement"})
+        )
+        weight -= 2 * len(signs & {"product", "report"})
+        if weight >= 2:
+            kind = rule_type(clause) if signs & {"absolute", "directive", "lasting"} else "fact"
+            decided = re.search(r"(?i)decided|switch|moved to|going with|决定|改用|换成|不再", clause)
+            found.append(
+                Candidate(
+                    "decision" if decided and not standing else kind, clause, weight >= 3 and "product" not in signs
+                )
+            )
+    return found
+
+
+def rule_type(text: str) -> str:
+    opening = re.sub(r"(?i)don'?t forget|别忘|不要忘", "", text)
+    return (
+        "convention"
+        if all(
+            positive for positive, _ in split_clauses(opening)[: 1 + bool(re.search(SIGNALS["lasting"], text.lower()))]
+        )
+        else "prohibition"
+    )
+
+
+def nominate(
+    store: Store, kind: str, title: str, content: str, trace: str = "", status: str = PENDING, **fields: Any
+) -> Memory | None:
+    """Keep a candidate, unless it is known. A repeat strengthens the one that waits; a rejected one stays rejected."""
+    title, content, trace = store.workspace.scrub((title, content, trace))
+    fields["nominated_at"] = stamp(store.clock()) if "created_at" in fields else None  # expiry counts from now
+    with store.writing():
+        alike = similar(store, content, 0.7, LIVE, WAITING, RETIRED) if trace else []
+        ours = stances(split_clauses(content)) if alike else []
+        known = store.same_as(content) or next((m for m, _ in alike if not clash(ours, stances(clauses(m)))), None)
+        if known and status == ACTIVE and known.status != ACTIVE:
+            return store.move(known, ACTIVE, "approve", "person")
+        if known and not (known.status == ARCHIVED and known.text("retired") in ("expire", "relearn")):
+            if known.status == PENDING and trace:
+                keep_trace(store, known.id, known.text("source"), trace)
+                seen = int(as_number(known.fields.get("seen")) or 1) + 1
+                store.write(known.changed(seen=seen, nominated_at=stamp(store.clock())), "repeat", "rsi")
+            return None
+        identity = fields.pop("id", "") or new_id()
+        if trace:
+            fields["source"] = keep_trace(store, identity, "", trace)
+        return store.add(kind, status, title, content, "person" if status == ACTIVE else "rsi", id=identity, **fields)
+
+
+def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
+    """Add a cited passage to a memory's trace, and give the citation."""
+    name = source[5:] if source.startswith(".rsi/sources/") else f"sources/{slug(identity)}.md"
+    quoted = "\n".join(f"> {line}" for line in text[:MAX_SAID].split("\n"))
+    append_line(store.workspace.path(name), f"## {stamp(store.clock())}\n\n{quoted}\n")
+    return f".rsi/{name}"
+
+
+def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: list[Step]) -> list[Memory]:
+    """All that a turn teaches. `earlier` steps are there because a fix may come a turn after its failure."""
+    learned: list[Memory | None] = []
+    for said in unique(step.text for step in steps if step.kind == "said"):
+        for candidate in extract(said):
+            if candidate.sure:
+                learned.append(nominate(store, candidate.type, "", candidate.text, f"User: {candidate.text}"))
+    whole = earlier + steps
+    for at in range(len(earlier), len(whole)):
+        if repair := find_repair(whole[max(at - 12, 0) : at], whole[at]):
+            learned.append(nominate_lesson(store, *repair))
+    starts = [at for at, step in enumerate(steps) if step.kind == "said"]
+    for start, end in zip(starts, [*starts[1:], len(steps)], strict=False):
+        learned.append(learn_routine(store, conversation, steps[start].text, steps[start + 1 : end]))
+    return list(filter(None, learned))
+
+
+# ---- Lessons: a command that failed and was then really fixed --------------------------------------------------------
+
+LOOKING = """ls cat head tail grep rg find pwd cd echo which wc tree less stat file du df ps sleep true test [ sort uniq
+awk sed diff printf date whoami type env jq git_status git_diff git_log git_show git_branch git_grep git_blame"""
+EVASION = r"\|\| ?(?:true|:|echo)|\| ?(?:head|tail|grep|tee|cat)|; ?(?:true|echo)|--(?:help|version|no-verify|dry-run|deselect|ignore|skip|force|collect-only)| -[hk]\b"
+
+
+def step_shape(words: list[str]) -> str:
+    """What a command does, without its arguments: the program and its subcommand or script."""
+    size = 3 if words[1:2] in (["run"], ["-m"], ["compose"], ["exec"]) else 2
+    named = [
+        word
+        for word in words[1:size]
+        if re.fullmatch(r"[a-z][a-z:-]*|-m", word) or re.match(r"python|node|bash|sh$", program(words))
+    ]
+    return "_".join([program(words), *named])
+
+
+def doings(line: str) -> list[list[str]]:
+    """The commands of a line that do something, as against looking around."""
+    commands: list[list[str]] = []
+    with suppress(Error):
+        scan_shell(line[:2000], 0, "", 0, commands)
+    bare = [words for words, _ in map(unwrapped, commands) if words]
+    return [words for words in bare if not word_set(LOOKING) & {program(words), step_shape(words)}]
+
+
+def error_signature(output: str) -> str:
+    """The line of a failure's output that best names it."""
+    noise = r"(?i)exit code|traceback|process group|</?untrusted|\(?command exited|exited with|[\W\d]*$"
+    lines = [line.strip().removeprefix("Output: ") for line in re.sub(r"\x1b\[[\d;]*m", "", output[-4000:]).split("\n")]
+    lines = [line for line in lines if not re.match(noise, line)]
+    telling = [
+        line
+        for line in lines
+        if re.search(r"(?i)error\b|not found|no such|denied|fatal|cannot|missing|unknown|错误|失败", line)
+    ]
+    return one_line(
+        (telling[-1:] if "Traceback" in output else telling[:1] or lines[-1:] or [""])[0] if telling or lines else "",
+        160,
+    )
+
+
+def find_repair(before: list[Step], step: Step) -> tuple[Step, str] | None:
+    """The failure that this step mends, and the fix. After an edit it was the code that changed, which is no lesson."""
+    between: list[str] = []
+    for failure in reversed(before) if step.kind == "ran" and doings(step.text) else ():
+        if failure.kind == "edited" or (failure.kind == "ran" and failure.text == step.text):
+            break
+        if failure.kind == "ran" and doings(failure.text):
+            between.insert(0, failure.text)
+        elif failure.kind == "failed" and doings(failure.text) and (error := error_signature(failure.output)):
+            if failure.text == step.text and 0 < len(between) <= 2:
+                return failure, " && ".join([*between, step.text])
+            if corrects(failure.text, step.text, error) and not any(corrects(failure.text, b, error) for b in between):
+                return failure, step.text
+    return None
+
+
+def corrects(wrong: str, right: str, error: str) -> bool:
+    """Whether `right` does the same job another way, and does not merely do less or hide the failure."""
+    old, new = wrong.split(), right.split()
+    dropped, added = [word for word in old if word not in new], [word for word in new if word not in old]
+    if (
+        len(re.findall(EVASION, right)) > len(re.findall(EVASION, wrong))
+        or len(right) > 300
+        or len(dropped) * 2 > len(old)
+    ):
+        return False
+    if re.search(r"(?i)assert|\d+ (?:tests? )?fail|FAILED", error) and old[0] == new[0]:
+        return False
+    if dropped:
+        return all(word == old[0] or (word in error and (added or word[0] == "-")) for word in dropped)
+    return bool(added) and (
+        old[0] != new[0] or added[0][0] == "-" or bool(re.search("(?i)missing|required|usage", error))
+    )
+
+
+def nominate_lesson(store: Store, failure: Step, fix: str) -> Memory | None:
+    error, say = error_signature(failure.output), store.workspace.say
+    content = say("`{}` failed with: {}\nWhat worked: `{}` ¦ `{}` 失败：{}\n有效的做法：`{}`", failure.text, error, fix)
+    title = say("Run `{}`, not `{}` ¦ 用 `{}`，不要用 `{}`", one_line(fix, 50), one_line(failure.text, 50))
+    trace = f"$ {failure.text}\n{failure.output[-600:]}\n$ {fix}"
+    return nominate(
+        store, "teaching_case", title, content, trace, error_signature=error, wrong_action=failure.text, correct_fix=fix
+    )
+
+
+def lessons_for(store: Store, output: str) -> list[Memory]:
+    """The lessons whose error is in this output, whatever its numbers."""
+    index, seen = store.refresh(), key_terms(output[-4000:])
+    rows = ranking(store, Ranker(index, {}), error_signature(output) or output[-300:])
+    found = []
+    for memory in store.readable(row[1] for row in rows[:30] if TYPES[index.kinds[row[1]]] in (*LESSONS, "pattern")):
+        wanted = {term for term in key_terms(error_of(memory)) if not term.isdigit()}
+        if wanted and len(wanted & seen) >= 0.8 * len(wanted):
+            found.append(memory)
+    return found[:2]
+
+
+# ---- Skills: steps that worked in three conversations ----------------------------------------------------------------
+
+MAX_ROUTINES = 300  # recent turns that are compared
+
+
+def aligned(shapes: Sequence[str], commands: list[list[str]]) -> list[list[str]]:
+    """The commands that have these shapes, in order; fewer than the shapes if some are missing."""
+    rest = iter(commands)
+    return [words for shape in shapes if (words := next((w for w in rest if step_shape(w) == shape), None))]
+
+
+def learn_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Memory | None:
+    ran = [step for step in steps if step.kind in ("ran", "failed") and doings(step.text)]
+    done = [words for step in ran if step.kind == "ran" for words in doings(store.workspace.scrub(step.text))]
+    commands = [list(group)[-1] for _, group in groupby(done, step_shape)]
+    if not 2 <= len(commands) <= 20 or ran[-1].kind == "failed":
+        return None
+    task = one_line(store.workspace.scrub(task), 120)
+    with store.writing():
+        routines = as_dicts(store.workspace.load("state/routines.json").get("routines"))[-MAX_ROUTINES:]
+        routines.append({"conversation": conversation, "task": task, "commands": commands})
+        store.workspace.save("state/routines.json", {"routines": routines})
+    terms, shapes = key_terms(task) - common_terms(), list(map(step_shape, commands))
+    peers = [
+        r
+        for r in routines
+        if overlap(terms, key_terms(as_text(r.get("task"))) - common_terms()) >= 0.1 and r.get("commands")
+    ]
+    shared = {tuple(shape for shape in shapes if shape in map(step_shape, peer["commands"])) for peer in peers}
+    for common in sorted(shared, key=lambda steps: (-len(steps), steps)):
+        runs = {p.get("conversation"): p for p in peers if len(aligned(common, p["commands"])) == len(common) > 1}
+        if len(runs) >= 3:
+            return nominate_skill(store, common, list(runs.values())[-5:])
+    return None
+
+
+def with_parameters(runs: list[list[list[str]]]) -> list[str]:
+    """The steps as commands. What varies between runs is a parameter, with one name wherever it varies alike."""
+    from shlex import quote
+
+    names: dict[tuple[str, ...], str] = {}
+    lines = []
+    for versions in zip(*runs, strict=True):
+        words: list[str] = []
+        for values in zip(*versions, strict=False):
+            name = (
+                "version"
+                if re.match(r"v?\d+\.\d", values[0])
+                else "path"
+                if re.search(r"/|\.\w+$", values[0])
+                else "value"
+            )
+            name = words[-1][2:] if words and re.fullmatch(r"--\w+", words[-1]) else name
+            name += str(len(names) + 1) * (name in names.values())
+            words.append(quote(values[0]) if len(set(values)) == 1 else f"<{names.setdefault(values, name)}>")
+        lines.append(" ".join(words + ["<options>"] * (len(set(map(len, versions))) > 1)))
+    return lines
+
+
+def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Json]) -> Memory | None:
+    """A new skill, or a revision of the one that these steps extend."""
+    say, lines = store.workspace.say, with_parameters([aligned(shapes, run["commands"]) for run in runs])
+    tasks = [run["task"] for run in runs]
+    shared = [
+        w.lower() for w in words_of(tasks[0]) if key_terms(w) and all(key_terms(w) <= key_terms(t) for t in tasks)
+    ]
+    name = slug(" ".join(unique([word for word in shared if word.isascii() and not word.isdigit()] or shapes)[:4]))
+    steps = "\n".join(f"{number}. `{line}`" for number, line in enumerate(lines, 1))
+    content = say("## Steps\n\n{} ¦ ## 步骤\n\n{}", steps)
+    kin = [m for m in store.all(types=["skill"]) if overlap(frozenset(m.texts("routine")), frozenset(shapes)) >= 0.6]
+    if any(m.status == ACTIVE and set(m.texts("routine")) > set(shapes) for m in kin) or store.same_as(content):
+        return None
+    current = next((m for m in kin if m.status == ACTIVE), None)
+    for waiting in (m for m in kin if m.status == PENDING):
+        store.move(waiting, ARCHIVED, "expire", "rsi")
+    phrases = [shape.replace("_", " ") for shape in shapes]
+    replaced = [
+        m.id for m, _ in similar(store, steps, 0.2, LIVE) if m.type != "skill" and all(p in m.content for p in phrases)
+    ]
+    trace = "\n".join(f"{run['task']}: {'; '.join(map(' '.join, run['commands']))}" for run in runs)
+    identity, name = new_id(), current.skill_name if current else name
+    description = say("Use for tasks such as: {} ¦ 适用于这类任务：{}", "; ".join(unique(tasks)[:3]))
+    fields = {
+        "routine": list(shapes),
+        "supersedes": current and current.id,
+        "replaces": replaced,
+        "conversations": len(runs),
+    }
+    source = keep_trace(store, identity, "", trace)
+    return nominate(
+        store, "skill", name, content, id=identity, description=description, source=source, **present(fields)
+    )
+
+
+def approve(store: Store, memory: Memory, by: str) -> Memory:
+    """Make a memory active. A skill is validated first, and the memories that it replaces then point to it."""
+    if memory.hazard:
+        raise Error(
+            "{} holds blocked text ({}); reword it first ¦ {} 含有被拦截的内容（{}），请先改写",
+            memory.id[:8],
+            memory.hazard,
+        )
+    if memory.type == "skill" and (not memory.content or len(memory.text("description")) > 1024):
+        raise Error(
+            "a skill needs steps, and a description of at most 1,024 characters ¦ 技能需要步骤，且描述不超过 1,024 个字符"
+        )
+    with store.writing():
+        memory = store.move(memory, ACTIVE, "approve", by)
+        for old in filter(
+            None, map(store.find, memory.texts("replaces") + memory.texts("supersedes") * (memory.type == "skill"))
+        ):
+            store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=memory.skill_name), "point", by)
+    return memory
+
+
+# ---- Conflicts: the same subject, the opposite polarity --------------------------------------------------------------
+
+RULE_FILES = r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
+DIRECTIVE = r"(?i)\b(?:use[sd]?|using|always|must|should|prefer\w*|only|instead|please|allowed|with)\b|一律|统一|必须|应该|总是|始终|可以|允许|[使采改]?用(?![户例于])|[请要]"
+RIVALS = """npm pnpm yarn bun; pip poetry uv pipenv conda; tab space 空格; pytest unittest; jest vitest mocha; maven gradle;
+camelcase snakecase kebabcase 驼峰; mysql postgresql sqlite mongodb; react vue angular svelte; rebase merge; single double;
+单引 双引; 中文 英文; english chinese; webpack vite; requests httpx; prettier biome; black yapf"""
+COMPARED = 40  # texts that share a rare term with one text and are compared with it; keeps a scan linear
+
+
+@record
+class Stance:
+    positive: bool
+    subject: frozenset[str]
+    implied: bool = False  # "use pnpm" implies "not npm"
+
+
+@cache
+def rivals() -> dict[str, frozenset[str]]:
+    families = [frozenset(map(stem, family.split())) for family in RIVALS.split(";")]
+    return {member: family for family in families for member in family}
+
+
+def stances(parts: list[tuple[bool, str]]) -> list[Stance]:
+    found, everything = [], key_terms(" ".join(clause for positive, clause in parts if positive))
+    for positive, clause in parts[:8]:
+        bare = re.sub(
+            r"(?i)\b(?:here|ever|repo\w*|project)\b|本项目|本仓库",
+            " ",
+            re.sub(DIRECTIVE, " ", re.sub(NEGATION, " ", clause)),
+        )
+        subject, directs = key_terms(re.sub(r"(?i)(?<=[a-z])[_ -]?case\b", "case", bare)), re.search(DIRECTIVE, clause)
+        if len(subject) > 1 or (subject and (directs or not positive)):
+            found.append(Stance(positive, subject))
+        for chosen in subject & rivals().keys() if positive and directs else ():
+            found += [
+                Stance(False, subject - {chosen} | {other}, True) for other in rivals()[chosen] - everything - {chosen}
+            ]
+    return found
+
+
+def opposed(against: Stance, favour: Stance) -> bool:
+    if against.positive or not favour.positive:
+        return False
+    named = against.subject & rivals().keys()
+    if named - favour.subject:
+        return False
+    covers = against.subject <= favour.subject and len(favour.subject) <= len(against.subject) + 3
+    return (covers and (len(against.subject) > 1 or bool(named))) or overlap(against.subject, favour.subject) >= (
+        0.5 if named else 0.7
+    )
+
+
+def clash(first: list[Stance], second: list[Stance]) -> bool:
+    return any(opposed(one, other) or opposed(other, one) for one in first for other in second)
+
+
+def likely_pairs(probes: list[frozenset[str]], texts: list[frozenset[str]]) -> Iterator[tuple[int, int]]:
+    """For each probe, the texts that hold one of its two rarest terms."""
+    holders: dict[str, list[int]] = {}
+    for number, terms in enumerate(texts):
+        for term in terms:
+            holders.setdefault(term, []).append(number)
+    for number, terms in enumerate(probes):
+        rarest = sorted(
+            (len(held), term)
+            for term in terms
+            if (held := holders.get(term)) and (held != [number] or probes is not texts)
+        )
+        for other in {other for _, term in rarest[:2] for other in holders[term][:COMPARED]}:
+            yield number, other
+
+
+def repository_files(workspace: Workspace, include: Sequence[str] = ()) -> list[str]:
+    """The repository's own files: not ignored, vendored or built, unless they are in a folder named in `include`."""
+    skipped = word_set(
+        ".git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea .next .nuxt .turbo .worktrees fixtures testdata"
+    )
+
+    def walk(top: str, ignored: list[str]) -> Iterator[str]:
+        for folder, folders, names in os.walk(top):
+            folders[:] = set(folders) - skipped
+            paths = (os.path.relpath(f"{folder}/{name}", workspace.root).replace(os.sep, "/") for name in names)
+            yield from (path for path in paths if not any_glob(ignored, path))
+
+    if (listed := workspace.git("ls-files", "-coz", "--exclude-standard")) is None:
+        listed = "\0".join(
+            walk(workspace.root, re.findall(r"(?m)^[^#!\s]\S*", read_text(workspace.file(".gitignore"))))
+        )
+    own = {path for path in listed.split("\0") if path and skipped.isdisjoint(path.split("/")[:-1])}
+    return sorted(
+        own.union(*(walk(workspace.file(folder), []) for folder in include)), key=lambda path: (path.count("/"), path)
+    )
+
+
+def rule_file_passages(workspace: Workspace) -> Iterator[Memory]:
+    """The rules in the user's own rule files, each as a memory without an id."""
+    for path in repository_files(workspace):
+        with suppress(Error, OSError):
+            for passage in passages(read_text(workspace.file(path))) if re.search(RULE_FILES, path) else ():
+                yield Memory("", "convention", ACTIVE, "", passage.text, path=path)
+
+
+def find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str, Json]:
+    """Conflicts among the memories, and between them and the others."""
+    everyone = [*memories, *others]
+    held = [(number, stance) for number, memory in enumerate(everyone) for stance in stances(clauses(memory))]
+    against, favour = ([pair for pair in held if pair[1].positive == side] for side in (False, True))
+    found = {}
+    for one, other in likely_pairs([stance.subject for _, stance in against], [stance.subject for _, stance in favour]):
+        first, second = sorted((against[one][0], favour[other][0]))
+        item, peer = everyone[first], everyone[second]
+        if first < len(memories) and item.id != peer.id and opposed(against[one][1], favour[other][1]):
+            related = item.id in peer.texts("supersedes") or peer.id in item.texts("supersedes")
+            scopes = item.texts("paths"), peer.texts("paths")
+            if not (
+                related or essence(peer.content) in essence(item.content) or (all(scopes) and scopes[0] != scopes[1])
+            ):
+                if peer.id and (peer.text("created_at"), peer.id) > (item.text("created_at"), item.id):
+                    item, peer = peer, item  # the item is the newer
+                found[derived_id(*sorted(map(essence, (item.statement, peer.statement))))] = {
+                    "item_id": item.id,
+                    "item_title": item.title,
+                    "item_source": item.text("source"),
+                    "peer_id": peer.id,
+                    "user_rule_path": "" if peer.id else peer.path,
+                    "user_rule_excerpt": one_line(peer.statement, 300),
+                    "conflict_type": "incoherent" if peer.id else "contradiction",
+                }
+    return found
+
+
+def findings(store: Store, name: str) -> dict[str, Json]:
+    """The saved "conflicts" or "health" findings, by id."""
+    saved = store.workspace.load(f"state/{name}.json")
+    return {
+        key: row for key, row in saved.items() if isinstance(row, dict) and row.get("id") == key and "status" in row
+    }
+
+
+def save_findings(store: Store, name: str, rows: dict[str, Json]) -> None:
+    """Save them with the warning that recall shows beside each memory that has an open one."""
+    flags: dict[str, list[str]] = {}
+    for key, row in rows.items():
+        flag = f"in conflict: rsi_conflicts explain {key[:8]} ¦ 存在冲突：rsi_conflicts explain {key[:8]}"
+        if row.get("kind") == "incorrect":
+            flag = f"disputed by feedback: rsi_memory_health explain {key[:8]} ¦ 被反馈质疑：rsi_memory_health explain {key[:8]}"
+        if row["status"] in ("open", "awaiting_edit") and row.get("kind") != "stale_source":
+            for identity in as_texts([row.get("item_id"), row.get("peer_id"), row.get("memory_id")]):
+                flags[identity] = [*flags.get(identity, [])[-2:], flag]
+    if rows or os.path.exists(store.workspace.path(f"state/{name}.json")):
+        store.workspace.save(f"state/{name}.json", {**store.workspace.scrub(rows), "flags": flags})
+
+
+def update_findings(store: Store, name: str, found: dict[str, Json], whole: bool = True) -> Json:
+    """Open what is new and, after a `whole` scan, close what is gone. A person's decision on the same evidence stands."""
+    with store.writing():
+        rows, now, opened, closed = findings(store, name), stamp(store.clock()), [], 0
+        for key, row in found.items():
+            old = rows.get(key, {"status": "closed"})
+            woken = old["status"] == "snoozed" and as_text(old.get("snooze_until")) <= now
+            grown = old["status"] == "resolved" and len(row.get("evidence", ())) > len(as_dicts(old.get("evidence")))
+            if old["status"] == "closed" or old.get("resolution") == "gone" or woken or grown:
+                old = {"id": key, "status": "open", "detected_at": now}
+                opened.append(key)
+            rows[key] = {**old, **row}
+        for key, row in rows.items():
+            if whole and key not in found and row["status"] in ("open", "awaiting_edit", "snoozed", "memory_wins"):
+                row.update(status="closed" if name == "conflicts" else "resolved", resolution="gone", resolved_at=now)
+                closed += 1
+        save_findings(store, name, rows)
+    return {"opened": len(opened), "refreshed": len(found) - len(opened), "closed": closed, "finding_ids": opened}
+
+
+def scan_conflicts(store: Store) -> Json:
+    memories, rules = store.all(LIVE, types=(*RULES, "documentation")), list(rule_file_passages(store.workspace))
+    hidden = store.index.superseded()
+    found = find_conflicts([memory for memory in memories if memory.id not in hidden], rules)
+    counts = update_findings(store, "conflicts", found)
+    between = sum(bool(found[key]["peer_id"]) for key in counts["finding_ids"])
+    return {
+        "scanned": len({rule.path for rule in rules}),
+        "detected": counts["opened"],
+        "closed": counts["closed"],
+        "version_detected": between,
+    }
+
+
+def conflicts_with(store: Store, memory: Memory) -> list[Json]:
+    """The active memories that one memory contradicts. If it is active too, the conflicts are opened."""
+    subjects = " ".join(
+        term for stance in stances(clauses(memory)) if stance.implied for term in sorted(stance.subject)
+    )
+    peers = [hit.memory for query in (memory.statement[:600], subjects) for hit in search(store, query, 8)]
+    found = find_conflicts([memory], peers) if memory.type in (*RULES, "documentation") else {}
+    if found and memory.status == ACTIVE:
+        update_findings(store, "conflicts", found, whole=False)
+    ids = {row[side] for row in found.values() for side in ("item_id", "peer_id")} - {memory.id}
+    return list({peer.id: {"id": peer.id, "title": peer.title} for peer in peers if peer.id in ids}.values())
+
+
+# ---- Health: memories that feedback disputes, or whose source has gone -----------------------------------------------
+
+POSITIVE = ("accepted", "applied", "copied", "referenced")
+DISPUTE_WINDOW = 14 * DAY
+
+
+def verdict(event: Json) -> int:
+    """Feedback as 1 (for), -1 (against) or 0."""
+    rating = as_number(event.get("rating")) or 3
+    return (
+        -1
+        if event.get("action") in ("rejected", "modified") or rating <= 2
+        else int(event.get("action") in POSITIVE or rating >= 4)
+    )
+
+
+def feedback_since(store: Store, since: float) -> list[Json]:
+    """The last feedback on each recall, joined to that recall. rsi-boot's oldest logs hold both on one line."""
+    recalls: dict[str, Json] = {}
+    joined = {}
+    for event in store.log.events(since - DAY, ("recall", "feedback")):
+        token = as_text(event.get("token"))
+        if event["kind"] == "recall":
+            recalls[token] = event
+        if event.get("action") and event["ts"] >= stamp(max(since, 0))[:19]:
+            joined[token] = event
+    return [{**recalls.get(token, {}), **event} for token, event in joined.items()]
+
+
+def scan_health(store: Store) -> Json:
+    memories, found = {memory.id: memory for memory in store.all(LIVE)}, {}
+    disputes: dict[str, list[Json]] = {}
+    for event in feedback_since(store, store.clock() - DISPUTE_WINDOW):
+        comment, named = as_text(event.get("comment")), as_texts(event.get("ids"))
+        said = stances(split_clauses(comment))
+        for memory in (
+            filter(None, map(memories.get, named or as_texts(event.get("retrieved"))))
+            if comment and verdict(event) < 0
+            else ()
+        ):
+            held = stances(clauses(memory))
+            agrees = any(a.positive == b.positive and overlap(a.subject, b.subject) >= 0.5 for a in said for b in held)
+            about = (
+                named or key_terms(comment) & key_terms(memory.statement) or len(as_texts(event.get("retrieved"))) == 1
+            )
+            if event["ts"] >= memory.text("updated_at") and ((opposite := clash(said, held)) or (about and not agrees)):
+                evidence = {
+                    "polarity": "opposite" if opposite else "neutral",
+                    "comment_excerpt": one_line(comment, 200),
+                    "ts": event["ts"],
+                }
+                disputes.setdefault(memory.id, []).append(evidence)
+    for identity, memory in memories.items():
+        against = sum(row["polarity"] == "opposite" for row in disputes.get(identity, ()))
+        cases = {"incorrect": disputes[identity]} if against or len(disputes.get(identity, ())) >= 3 else {}
+        if reason := staleness(store, memory):
+            cases["stale_source"] = [{"reason": reason}]
+        for kind, rows in cases.items():
+            advice = "archive" if kind == "incorrect" and against > 1 else "revise"
+            found[derived_id(identity, kind)] = {
+                "memory_id": identity,
+                "title": memory.title,
+                "kind": kind,
+                "recommended": advice,
+                "evidence": rows,
+                "evidence_count": len(rows),
+            }
+    return update_findings(store, "health", found)
+
+
+# ---- Bootstrap: what the repository already says ---------------------------------------------------------------------
+
+SCOPES = ("docs", "code", "git", "conversation", "config")
+NORMATIVE = r"(?i)\b(?:must|never|always|should|do not|don't|make sure|be sure|ensure|avoid|prefer|required|please (?:run|use|add|include|keep|follow|write|update)|we (?:use|follow|require))\b|^(?:use|run|keep|write|follow|add)\b|必须|禁止|不要|不得|严禁|应当|务必|一律|统一|请确保"
+ETIQUETTE = r"(?i)\b(?:issues?|bug reports?|questions?|discord|slack|stack overflow|forum|mailing|conduct|licen[sc]e\w*|copyright|fork|clone|thank\w*|welcome|hesitate|feel free|maintainers?|volunteers?|community|worry|vulnerabilit\w+|sign\w*|cla)\b"
+GUIDES = r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding|conventions|code[-_]?style)[^/]*(?:\.(?:md|rst|txt)|(?<=ing))$"
+PACK_CHARS, EXCERPT_CHARS, MAX_PACKS = 12_000, 3000, 8  # of one pack, of one source in it, and packs in a lane
+
+# Each row: a file, a pattern that it must hold (none: it need only exist), and what then is certain.
+FACTS = r"""pnpm-lock.yaml @@ Use pnpm to install and add JavaScript dependencies. ¦ JavaScript 依赖用 pnpm 安装和添加。
+yarn.lock @@ Use yarn to install and add JavaScript dependencies. ¦ JavaScript 依赖用 yarn 安装和添加。
+bun.lock @@ Use bun to install and add JavaScript dependencies. ¦ JavaScript 依赖用 bun 安装和添加。
+package-lock.json @@ Use npm to install and add JavaScript dependencies. ¦ JavaScript 依赖用 npm 安装和添加。
+uv.lock @@ Use uv to install and add Python dependencies. ¦ Python 依赖用 uv 安装和添加。
+poetry.lock @@ Use poetry to install and add Python dependencies. ¦ Python 依赖用 poetry 安装和添加。
+Pipfile.lock @@ Use pipenv to install and add Python dependencies. ¦ Python 依赖用 pipenv 安装和添加。
+pyproject.toml @^\[tool\.pytest@ Run the tests with `pytest`. ¦ 用 `pytest` 运行测试。
+pytest.ini @@ Run the tests with `pytest`. ¦ 用 `pytest` 运行测试。
+setup.cfg @^\[tool:pytest@ Run the tests with `pytest`. ¦ 用 `pytest` 运行测试。
+pyproject.toml @^\[tool\.ruff@ Lint Python code with `ruff check`. ¦ 用 `ruff check` 检查 Python 代码。
+ruff.toml @@ Lint Python code with `ruff check`. ¦ 用 `ruff check` 检查 Python 代码。
+pyproject.toml @^\[tool\.black@ Format Python code with `black`. ¦ 用 `black` 格式化 Python 代码。
+pyproject.toml @^\[tool\.mypy@ Check Python types with `mypy`. ¦ 用 `mypy` 检查 Python 类型。
+.pre-commit-config.yaml @@ Run `pre-commit run --all-files` before a commit. ¦ 提交前运行 `pre-commit run --all-files`。
+Cargo.toml @@ Run the Rust tests with `cargo test`. ¦ 用 `cargo test` 运行 Rust 测试。
+go.mod @@ Run the Go tests with `go test ./...`. ¦ 用 `go test ./...` 运行 Go 测试。
+pom.xml @@ Build and test with Maven: `mvn test`. ¦ 用 Maven 构建和测试：`mvn test`。
+gradlew @@ Build and test with `./gradlew test`. ¦ 用 `./gradlew test` 构建和测试。
+Makefile @^test:@ Run the tests with `make test`. ¦ 用 `make test` 运行测试。
+Makefile @^lint:@ Lint with `make lint`. ¦ 用 `make lint` 检查代码。"""
+
+
+def rules_in(path: str, text: str) -> Iterator[Json]:
+    """A file's rules. In an agent's rule file every statement is one; in a guide for people, only what commands."""
+    for_agents = re.search(RULE_FILES, path)
+    scope = re.search(r"(?m)^(?:globs|applyTo|paths):(.*)", split_front_matter(text)[0] or "")
+    folder = re.match(r"([^.].*/)[^/]*$", path) if for_agents else None
+    paths = (
+        re.findall(r"""(?:\{[^}]{0,99}\}|[^\s,"'\[\]])+""", scope[1][:2000]) if scope else [folder[1]] if folder else []
+    )
+    for position, passage in enumerate(passages(text), 1):
+        rule = passage.text
+        if (
+            len(key_terms(re.sub(r"\[[^\]]{0,200}\]\([^)]{0,400}\)", "", rule))) < 2
+            or re.match(r"@\S+$|<|!\[|\.\. ", rule)
+            or rule.rstrip("*").endswith((":", "："))
+        ):
+            continue
+        commands = re.search(NORMATIVE, rule[:600])
+        if not for_agents and (
+            not commands
+            or re.search(ETIQUETTE, f"{passage.heading} {rule}")
+            or len(rule) > 700
+            or not re.search(f"`|{SIGNALS['workflow']}", rule.lower())
+        ):
+            continue
+        banning = [
+            label
+            for label in (passage.lead, passage.heading)
+            if re.match(r"(?i)\W*(?:never|don'?ts?|do not|forbidden|prohibit\w+|禁止\w{0,2}|不要)\W*$", label)
+        ]
+        lead = banning[0].strip("*:： ") + ":" if banning else passage.lead if len(passage.lead) < 100 else ""
+        kind = (
+            "prohibition"
+            if banning
+            or re.match(
+                r"(?i)\W*(?:(?:you |we |please )?(?:never|do not|don't|avoid|no |(?:must|should) (?:not|never)))|.{0,12}(?:禁止|严禁|不要|不得|不允许|切勿)",
+                rule,
+            )
+            else "convention"
+        )
+        content = f"{lead} {rule}".strip()[:MAX_CONTENT]
+        source = f"{path}#{passage.heading}".rstrip("#")
+        yield {
+            "kind": kind,
+            "content": content,
+            "source": source,
+            "position": position,
+            "passage": f"p{fingerprint(rule):x}",
+            "paths": paths,
+        }
+
+
+def facts_in(workspace: Workspace, path: str) -> Iterator[Json]:
+    """What a manifest or lock file shows for certain."""
+    for name, pattern, fact in (row.split("@") for row in FACTS.split("\n") if row.startswith(f"{path} @")):
+        if not pattern or re.search(f"(?m){pattern}", read_text(workspace.file(name.strip()))):
+            yield {"kind": "convention", "content": workspace.say(fact.strip()), "source": path}
+    if path == "package.json":
+        manifest = parse_json(read_text(workspace.file(path)))
+        locks = [
+            tool
+            for tool in ("pnpm", "yarn", "bun")
+            if any(os.path.exists(workspace.file(tool + end)) for end in (".lock", "-lock.yaml"))
+        ]
+        tool = as_text(dig(manifest, "packageManager")).partition("@")[0] or (locks or ["npm"])[0]
+        for script in ("test", "lint", "typecheck", "format", "build"):
+            if (command := as_text(dig(manifest, "scripts", script))) and "no test specified" not in command:
+                content = workspace.say(
+                    "To {0}, run `{1} run {0}` (`{2}`). ¦ {0} 命令：`{1} run {0}`（`{2}`）。",
+                    script,
+                    tool,
+                    one_line(command, 120),
+                )
+                yield {"kind": "convention", "content": content, "source": path}
+
+
+def fix_commits(workspace: Workspace, limit: int) -> Iterator[Json]:
+    """Fixes and reverts whose message gives a reason. A bare subject teaches nothing."""
+    for entry in (workspace.git("log", f"-{limit}", "--no-merges", "-z", "--format=%h%n%s%n%b", "--", ".") or "").split(
+        "\0"
+    ):
+        commit, subject, body = [*entry.split("\n", 2), "", ""][:3]
+        body = one_line(
+            re.sub(r"(?im)^(?:[\w-]+-by:|change-id:|this reverts|(?:fixes|closes|refs?)\b|\* ).*", "", body), 600
+        )
+        if (
+            re.match(r"(?i)(?:hot|bug)?fix|revert|修复|回滚", subject)
+            and estimate_tokens(body) >= 10
+            and not re.search(r"(?i)typo|lint|docs?\b|\bci\b", subject)
+        ):
+            yield {"kind": "episode", "title": subject, "content": body, "source": f"commit:{commit}"}
+
+
+def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Json]) -> list[Json]:
+    """Excerpts for the host's model to read, by lane."""
+    lanes: dict[str, list[Json]] = {
+        "git": [
+            {"kind": "git_fix", "hash": c["source"][7:], "excerpt": f"{c['title']}\n{c['content']}"} for c in commits
+        ]
+    }
+    for path, text in texts.items():
+        lane = "skills_rules" if re.search(RULE_FILES, path) else "docs" if scope_of(path) == "docs" else "code"
+        if lane == "code":
+            outline = re.findall(
+                r"(?m)^(?:(?:export|pub|public|class|def|func|type|interface)\b|\"\"\"|//[/!]).{3,160}", text
+            )
+            text = "\n".join(outline if scope_of(path) == "code" else [text])[: EXCERPT_CHARS // 3]
+        parts = re.findall(
+            rf"(?s).{{1,{EXCERPT_CHARS}}}(?:\n|\Z)",
+            "\n".join(line[:EXCERPT_CHARS] for _, line, _ in markdown_lines(text[:40_000])).strip(),
+        )
+        lanes.setdefault(lane, []).extend(
+            {"kind": lane.replace("skills_rules", "rule"), "path": path, "excerpt": part} for part in parts
+        )
+    packs = []
+    for lane, sources in lanes.items():
+        groups: list[list[Json]] = []
+        for source in sources:
+            if not groups or len(groups[-1]) >= 40 or len(to_json([*groups[-1], source])) > PACK_CHARS:
+                groups.append([])
+            groups[-1].append(source)
+        packs += [
+            new_pack(workspace, lane.replace("skills_", ""), lane, group, number)
+            for number, group in enumerate(groups[:MAX_PACKS])
+        ]
+    return packs
+
+
+def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Json], number: int = 0) -> Json:
+    title = one_line(", ".join(unique(source.get("path") or domain for source in sources)), 80)
+    return {
+        "id": f"{domain}-{number:04}",
+        "title": title,
+        "domain": domain,
+        "lane": lane,
+        "status": "pending",
+        "source_count": len(sources),
+        "fingerprint": derived_id(sources),
+        "sources": workspace.scrub(sources),
+    }
+
+
+def load_packs(workspace: Workspace) -> dict[str, Json]:
+    return {
+        key: pack
+        for key, pack in workspace.load("state/packs.json").items()
+        if dig(pack, "id") == key and "status" in pack
+    }
+
+
+def add_packs(store: Store, packs: list[Json], reopen: bool = False) -> None:
+    """A pack that was read stays done for as long as its sources are the same."""
+    with store.writing():
+        held = load_packs(store.workspace)
+        fresh = {
+            pack["id"]: pack for pack in packs if reopen or dig(held, pack["id"], "fingerprint") != pack["fingerprint"]
+        }
+        if fresh:
+            store.workspace.save("state/packs.json", {**held, **fresh})
+
+
+def scope_of(path: str) -> str:
+    if re.search(RULE_FILES, path) or re.search(GUIDES, path) or re.search(r"(?i)\.(?:md|rst|adoc)$", path):
+        return (
+            ""
+            if re.search(r"(?i)change|history|news|licen[sc]e|conduct|template|/rsi-|skills/", path)
+            and not re.search(RULE_FILES, path)
+            else "docs"
+        )
+    if path == "package.json" or f"\n{path} @" in f"\n{FACTS}":
+        return "config"
+    return (
+        "code"
+        if re.search(r"\.(?:py|[jt]sx?|go|rs|java|kt|rb|cs|c|cc|cpp|h|php|swift)$", path)
+        and path != "rsi.py"
+        and not re.search("test|spec", path)
+        else ""
+    )
+
+
+def bootstrap(store: Store, options: Json, progress: Callable[[str], None]) -> Json:
+    """Read the repository. The local judge nominates what is certain; the host judge makes packs for a model to read."""
+    workspace, scopes, for_host = store.workspace, options["scope"], bool(options.get("host_judge"))
+    state, judge = workspace.load("state/bootstrap.json"), "host" if for_host else "local"
+    known = {} if options.get("force") else as_dict(state.get(judge))
+    marks, texts, skipped = {}, dict[str, str](), []
+    found: list[Json] = []
+    for path in repository_files(workspace, options.get("include", ())):
+        ruling = re.search(RULE_FILES, path) or re.search(GUIDES, path)
+        if scope_of(path) in scopes and (for_host or ruling or scope_of(path) == "config") and len(texts) < 2000:
+            progress(path)
+            try:
+                texts[path] = (
+                    "" if re.search(r"[.-]lock\b", path) else read_text(workspace.file(path), options["max_file_size"])
+                )
+                marks[path] = crc32(encode(texts[path]))
+                if known.get(path) != marks[path] and not for_host:
+                    found += rules_in(path, texts[path]) if ruling else facts_in(workspace, path)
+            except (Error, OSError) as error:
+                skipped.append(str(error).replace(workspace.root + os.sep, ""))
+    commits = list(fix_commits(workspace, options["max_commits"]))[:40] if "git" in scopes else []
+    found += [] if for_host else commits
+    packs = reading_packs(workspace, texts, commits) if for_host else []
+    changed = [path for path in marks if known.get(path) != marks[path]]
+    report: Json = {
+        "judge": judge,
+        "files": len(marks),
+        "changed": len(changed),
+        "packs": len(packs),
+        "skipped": skipped,
+    }
+    if options.get("dry_run"):
+        return {**report, "dry_run": True, "added": 0, "candidates": workspace.scrub([row["content"] for row in found])}
+    with store.writing():
+        waiting = [m for m in store.all(WAITING) if run_of(m)]
+        run = run_of(waiting[0]) if waiting else new_id()  # what still waits stays one run, for one `knowledge accept`
+        current = {fingerprint(workspace.scrub(row["content"])) for row in found}
+        for memory in waiting:
+            if (
+                source_file(memory) in changed
+                and not for_host
+                and "passage" in memory.fields
+                and fingerprint(memory.content) not in current
+                and not pack_of(memory)
+            ):
+                store.move(memory, ARCHIVED, "expire", "rsi")
+        added = [
+            nominate(
+                store,
+                row.pop("kind"),
+                row.pop("title", ""),
+                row.pop("content"),
+                tags=[f"bootstrap_run_id:{run}"],
+                **row,
+            )
+            for row in found
+        ]
+        add_packs(store, packs, reopen=bool(options.get("force")))
+        report.update(
+            added=sum(map(bool, added)), known=added.count(None), bootstrap_run_id=run, fingerprints=sorted(current)
+        )
+        workspace.save("state/bootstrap.json", {**state, judge: {**known, **marks}, "run": run, "report": report})
+        write_bootstrap_report(workspace)
+    return report
+
+
+def run_of(memory: Memory) -> str:
+    return next((tag[17:] for tag in memory.texts("tags") if tag.startswith("bootstrap_run_id:")), "")
+
+
+def pack_of(memory: Memory) -> str:
+    return next((tag[8:] for tag in memory.texts("tags") if tag.startswith("pack_id:")), "")
+
+
+def bootstrap_summary(workspace: Workspace, report: Json) -> str:
+    message = "Read {} files ({} new or changed): {} new candidates, {} reading packs. ¦ 已读取 {} 个文件（{} 个新增或有改动）：{} 条新候选，{} 个阅读包。"
+    lines = [workspace.say(message, *(report.get(key, 0) for key in ("files", "changed", "added", "packs")))]
+    return "\n".join(
+        lines + [workspace.say("- skipped: {} ¦ - 已跳过：{}", reason) for reason in as_texts(report.get("skipped"))]
+    )
+
+
+def write_bootstrap_report(workspace: Workspace) -> None:
+    summary = bootstrap_summary(workspace, as_dict(workspace.load("state/bootstrap.json").get("report")))
+    packs = [
+        f"- [{'x' if p['status'] == 'done' else ' '}] {key} ({p['status']}): {p.get('title')}"
+        for key, p in load_packs(workspace).items()
+    ]
+    write_file(
+        workspace.path("bootstrap_report.md"),
+        workspace.scrub("\n".join(["# Bootstrap", "", summary, "", *packs, ""])),
+        durable=False,
+    )
+
+
+# ---- Other tools' memory ---------------------------------------------------------------------------------------------
+
+FOREIGN_TYPES = "preference:convention style:convention workflow:convention feedback:convention"
+PERSONAL_TYPES = "identity preference style ambient user"  # these describe a person, so they stay out of git
+
+
+def foreign_memory(folder: str, name: str) -> Json:
+    """One Markdown file of MemFlywheel, Claude Code or a plain folder. MemFlywheel's header only looks like YAML."""
+    front, body = split_front_matter(read_text(confined(folder, name)))
+    header = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^ {0,4}([\w-]+):(.*)", front or "")}
+    header = {key: yaml_unquote(value) if re.fullmatch(YAML_QUOTED, value) else value for key, value in header.items()}
+    with suppress(Error):
+        header.update(
+            {
+                key: as_text(parse_yaml_map(front or "", name).get(key))
+                for key in header
+                if header[key] in ("|", ">", "|-", ">-")
+            }
+        )
+    body, _, cited = body.partition("\n## Sources\n") if ".jsonl#L" in body else (body, "", "")
+    said = []
+    for file, first, last in re.findall(r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})", cited):
+        rows = read_text(confined(folder, f".memflywheel/sources/{file}"), MAX_STATE).split("\n")[
+            int(first) - 1 : int(last)
+        ]
+        said += [f"{dig(row, 'role')}: {dig(row, 'text')}" for row in map(parse_json, rows) if row]
+    title, body, label = header.get("title") or header.get("name", ""), body.strip(), header.get("type", "").lower()
+    if not title and body.startswith("# "):
+        title, _, body = body[2:].partition("\n")
+    kind = (
+        "skill"
+        if name.endswith("SKILL.md")
+        else word_pairs(FOREIGN_TYPES).get(label) or memory_type(label) or "documentation"
+    )
+    return {
+        "kind": rule_type(body) if kind == "convention" and label != kind else kind,
+        "title": title.removeprefix("memflywheel-learned-"),
+        "content": body.strip() or header.get("description", ""),
+        "trace": "\n".join(said),
+        "terms": re.findall(r"(?m)^\s*- (.+)", (front or "").partition("retrieval_terms:")[2]),
+        "personal": label in word_set(PERSONAL_TYPES) or None,
+        **{key: header[key] for key in ("description", "created_at", "occurred_on") if key in header},
+    }
+
+
+def graph_memories(text: str) -> list[Json]:
+    """The official MCP memory server's file: a memory for each entity, with its observations and relations."""
+    whole = as_dict(parse_json(text))
+    rows = as_dicts(whole.get("entities")) + as_dicts(whole.get("relations")) or as_dicts(
+        list(map(parse_json, text.split("\n")))
+    )
+    facts: dict[str, list[str]] = {}
+    for row in rows:
+        relation = [f"{row.get('relationType')} {row.get('to')}"] if "from" in row else []
+        facts.setdefault(as_text(row.get("name") or row.get("from")), []).extend(
+            as_texts(row.get("observations")) + relation
+        )
+    return [
+        {"kind": "documentation", "title": name, "content": "\n".join(f"- {name}: {fact}" for fact in said)}
+        for name, said in facts.items()
+        if name
+    ]
+
+
+def import_memory(store: Store, path: str) -> Json:
+    """Bring another tool's memory in as pending, and say what was skipped and why."""
+    path, taken, skipped = os.path.realpath(os.path.expanduser(path)), [], []
+    if not os.path.exists(path):
+        raise Error("{} does not exist ¦ {} 不存在", path, code="not_found")
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    files = [os.path.join(top, name) for top, _, names in os.walk(path) for name in names] or [path]
+    names = sorted(os.path.relpath(file, folder).replace(os.sep, "/") for file in files)
+    origin = (
+        "memflywheel"
+        if any(re.match(r"\.memflywheel|\.last-extraction|learned-skills/", n) for n in names)
+        else "claude-code"
+        if "MEMORY.md" in names
+        else "markdown"
+    )
+    rows: dict[str, Json | None] = {name: None for name in names if not re.search(r"(?:^|/)\.(?!archive/)", name)}
+    if os.path.isfile(path) and not path.lower().endswith(".md"):
+        origin, rows = "mcp-memory", {row["title"]: row for row in graph_memories(read_text(path, MAX_STATE))}
+        if not rows:
+            raise Error("{} is neither Markdown nor an MCP memory file ¦ {} 既不是 Markdown，也不是 MCP 记忆文件", path)
+    skills = tuple(name.removesuffix("SKILL.md") for name in names if name.endswith("/SKILL.md"))
+    for name, row in rows.items():
+        try:
+            if name.startswith(skills) and not name.endswith("SKILL.md"):
+                continue
+            if (
+                name.startswith(".archive/")
+                or not (row or name.lower().endswith(".md"))
+                or (name == "MEMORY.md" and len(rows) > 1)
+            ):
+                raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown")
+            row = row or foreign_memory(folder, name)
+            if not (memory := row["content"] and nominate(store, tags=[f"imported:{origin}"], **row)):
+                raise Error("empty, or known already ¦ 内容为空或已存在")
+            taken.append({"id": memory.id, "type": memory.type, "title": memory.title})
+            home = name.removesuffix("SKILL.md")
+            for extra in (
+                other for other in rows if memory.type == "skill" and home and other.startswith(home) and other != name
+            ):
+                target = store.workspace.path(memory.path.removesuffix("SKILL.md") + extra[len(home) :])
+                write_file(target, store.workspace.scrub(read_text(confined(folder, extra))))
+        except (Error, OSError) as error:
+            skipped.append({"path": name, "reason": store.workspace.say("{}", error)})
+    return {"format": origin, "imported": taken, "skipped": skipped}
+
+
+def old_edges(workspace: Workspace) -> list[Json]:
+    """rsi-boot kept edges in one shared file."""
+    with suppress(Error):
+        return [
+            edge
+            for name in ("catalog.yaml", "state/catalog.yaml")
+            for edge in as_dicts(parse_yaml_map(read_text(workspace.path(name)), name).get("edges"))
+        ]
+    return []
+
+
+def edges(store: Store, memories: list[Memory]) -> list[tuple[str, str, str]]:
+    """Each relation as (from, relation, to)."""
+    names = {"refs": "cites", **{name: name for name in ("supersedes", "conflicts", "distilled_from", "implements")}}
+    own = [(m.id, relation, other) for m in memories for field, relation in names.items() for other in m.texts(field)]
+    old = [
+        (as_text(edge.get("from")), as_text(edge.get("rel")), as_text(edge.get("to")))
+        for edge in old_edges(store.workspace)
+    ]
+    live = [
+        (row["item_id"], "conflicts", row["peer_id"])
+        for row in findings(store, "conflicts").values()
+        if row["status"] == "open" and row.get("peer_id")
+    ]
+    return unique(own + old + live)
+
+
+def legacy_tables(path: str) -> dict[str, list[Json]]:
+    try:
+        import sqlite3
+    except ImportError:
+        raise Error("reading rsi.db needs a Python with sqlite3 ¦ 读取 rsi.db 需要带 sqlite3 的 Python") from None
+    database = sqlite3.connect(path)
+    try:
+        database.row_factory = sqlite3.Row
+        names = [name for (name,) in database.execute("select name from sqlite_master where type = 'table'")]
+        return {
+            n: list(map(dict, database.execute(f"select * from {n}")))
+            for n in names
+            if n.isidentifier() and "_fts" not in n
+        }
+    except sqlite3.Error as error:
+        raise Error("{}: {}", path, error) from None
+    finally:
+        database.close()
+
+
+def migrate(store: Store, dry_run: bool) -> Json:
+    """Convert rsi-boot's YAML files and its older database. Each step can be done twice, so a kill costs nothing."""
+    workspace, database = store.workspace, store.workspace.path("rsi.db")
+    old = [memory for memory in store.all() if memory.path.endswith(".yaml")]
+    tables = legacy_tables(database) if os.path.isfile(database) else {}
+    items, logs = tables.get("knowledge_items", []), tables.get("interaction_logs", [])
+    unmapped = [name for name, rows in tables.items() if rows and name not in ("knowledge_items", "interaction_logs")]
+    counts = {
+        "knowledge": len(old) + len(items),
+        "logs": len(logs),
+        "arms": 0,
+        "unmapped": unmapped,
+        "dry_run": dry_run,
+    }
+    result = {
+        **counts,
+        "tables": {name: len(rows) for name, rows in tables.items()},
+        "bak": ".rsi/backup/rsi-boot",
+        "unreadable": store.index.problems(),
+    }
+    if dry_run or not workspace.exists:
+        return result
+    with store.writing():
+        shared = old_edges(workspace)
+        for memory in old:
+            for edge in (edge for edge in shared if edge.get("from") == memory.id):
+                field = as_text(edge.get("rel")).replace("cites", "refs")
+                memory = memory.changed(**{field: unique([*memory.texts(field), edge.get("to")])})
+            store.write(memory, "migrate", "person")
+        for row in items:
+            identity = (
+                key
+                if re.fullmatch(r"[\da-f]{32}", key := as_text(row.get("id")).replace("-", ""))
+                else derived_id(row.get("id"))
+            )
+            kind, status = (
+                as_text(row.get("content_type")),
+                row.get("status") if row.get("status") in (ACTIVE, PENDING) else ARCHIVED,
+            )
+            fields = {name: parse_json(as_text(row.get(name))) for name in ("tags", "roles")} | {
+                name: row.get(name) for name in ("domain", "created_at", "updated_at")
+            }
+            fields.update(source=row.get("source_url"), extra={"legacy_type": kind, "legacy_status": row.get("status")})
+            if not store.find(identity):
+                store.add(
+                    memory_type(kind) or "documentation",
+                    as_text(status),
+                    as_text(row.get("title")),
+                    as_text(row.get("content")),
+                    "person",
+                    id=identity,
+                    **fields,
+                )
+        columns = word_pairs(
+            "id:id ts:created_at task:raw_input intent:intent arm:strategy_name latency_ms:latency_ms token:feedback_token action:feedback_action rating:feedback_rating comment:feedback_comment retrieved:retrieved_tags"
+        )
+        logged = {event.get("id") for event in store.log.events()} if logs else set()
+        if events := [
+            present({key: row.get(column) for key, column in columns.items()})
+            for row in logs
+            if row.get("id") not in logged
+        ]:
+            store.log.extend(
+                {**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(event.get("retrieved")))}
+                for event in events
+            )
+        if "root" in workspace.load("identity.json"):
+            write_file(workspace.path("identity.json"), to_json({"project_id": "local", "format": FORMAT}, 2) + "\n")
+        for name in ("rsi.db", "catalog.yaml") if shared else ("rsi.db",):
+            if os.path.isfile(workspace.path(name)) and not result["unreadable"]:
+                move_file(workspace.path(name), workspace.path(f"backup/rsi-boot/{name}"))
+    return result
+
+
+# ---- Dream: consolidation --------------------------------------------------------------------------------------------
+
+EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed
+UNDO = "state/dream-undo.jsonl"
+
+
+def merge(store: Store, keeper: Memory, others: list[Memory], by: str) -> Memory:
+    """The keeper takes the others' labels and guards and supersedes them. It is written first, so a kill loses none."""
+    lists = {name: [value for m in (keeper, *others) for value in m.texts(name)] for name in LIST_FIELDS}
+    lists["supersedes"] += [other.id for other in others]
+    lists.update({name: [] for name in ("roles", "paths") if not all(m.texts(name) for m in (keeper, *others))})
+    with store.writing():
+        keeper = store.write(keeper.changed(**lists), "merge", by)
+        for other in others:
+            store.move(other, ARCHIVED, "merge", by)
+    return keeper
+
+
+def salvage(store: Store, path: str) -> Memory | None:
+    """A file whose front matter is broken, read line by line as its author meant it."""
+    with suppress(Error, OSError):
+        opening = re.match(
+            r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(?:---[ \t]*\n)?", text := read_text(store.workspace.path(path))
+        )
+        if opening and not os.path.islink(store.locate(path)):
+            pairs = [line.split(":", 1) for line in opening[1].splitlines()]
+            header = {key: value.strip(" \"'[]") for key, value in pairs}
+            if len(header) == len(pairs):
+                return parse_memory(path, f"---\n{dump_yaml(header)}---\n{text[opening.end() :]}")
+    return None
+
+
+class Dream:
+    """One run of upkeep over the memories. Unless a person asked for it, it changes no tracked file: it proposes."""
+
+    def __init__(self, store: Store, attended: bool, dry_run: bool = False) -> None:
+        self.store, self.attended, self.dry_run = store, attended, dry_run
+        self.done: list[str] = []
+        self.proposed: list[str] = []
+
+    def allows(self, what: str, *memories: Memory) -> bool:
+        private = all(memory.path.startswith(self.store.workspace.untracked) for memory in memories)
+        allowed = not self.dry_run and (self.attended or private)
+        (self.done if allowed else self.proposed).append(
+            f"{self.store.workspace.say(what)}: {', '.join(m.path for m in memories)}"
+        )
+        if allowed and not self.store.journal:
+            self.store.journal = UNDO
+            write_file(self.store.workspace.path(UNDO), "")
+        return allowed
+
+    def repair(self) -> None:
+        store = self.store
+        memories, index = store.all(LIVE, WAITING), store.index
+        broken = [
+            index.paths[number] for number, note in index.notes.items() if "problem" in note and not index.ids[number]
+        ]
+        for memory in filter(None, (salvage(store, path) for path in broken)):
+            if self.allows("repair ¦ 修复", memory):
+                store.write(memory, "repair", "dream")
+        hidden = index.superseded()
+        for memory in memories:
+            misfiled = memory.path.endswith(".md") and store.destination(memory) != memory.path
+            if memory.id in hidden and memory.status == ACTIVE and not memory.guards:
+                if self.allows("retire, superseded ¦ 归档已被取代的记忆", memory):
+                    store.move(memory, ARCHIVED, "supersede", "dream")
+            elif misfiled and self.allows("refile ¦ 归位", memory):
+                store.write(memory, "repair", "dream")
+
+    def fold(self) -> None:
+        """Exact duplicates. An active one outlives a pending one, a shared one a personal one, and then the lowest id."""
+        groups: dict[tuple[str, str], list[Memory]] = {}
+        for memory in sorted(self.store.all(LIVE, WAITING), key=lambda m: (m.status, m.personal, m.id)):
+            text = " ".join(
+                (memory.content if estimate_tokens(memory.content) > 4 else memory.statement).lower().split()
+            )
+            groups.setdefault((memory.type, text.rstrip(".。")), []).append(memory)
+        for keeper, *rest in groups.values():
+            peers = [
+                m
+                for m in rest
+                if (m.status, m.personal) == (keeper.status, keeper.personal)
+                and m.id != keeper.id
+                and m.texts("paths") == keeper.texts("paths")
+            ]
+            if peers and self.allows("fold duplicates ¦ 合并重复项", keeper, *peers):
+                merge(self.store, keeper, peers, "dream")
+            for late in (m for m in rest if m.status != keeper.status and not m.guards and not m.texts("supersedes")):
+                if self.allows("drop, known already ¦ 丢弃已有的候选", late):
+                    self.store.move(late, ARCHIVED, "merge", "dream")
+
+    def expire(self) -> None:
+        for memory in self.store.all(WAITING):
+            touched = max(moment(memory.text(name)) for name in ("created_at", "updated_at", "nominated_at"))
+            if touched and self.store.clock() - touched > EXPIRE_AFTER and self.allows("expire ¦ 过期", memory):
+                self.store.move(memory, ARCHIVED, "expire", "dream")
+
+    def compare(self) -> None:
+        """Near duplicates take judgement, so they become a pack for the host's model."""
+        memories = self.store.all(LIVE)
+        terms = [key_terms(memory.statement) for memory in memories]
+        least, sources = self.store.workspace.config["dedup.overlap_threshold"], list["Json"]()
+        for one, other in likely_pairs(terms, terms):
+            if one >= other or len(sources) >= 20 or overlap(terms[one], terms[other]) < least:
+                continue
+            first, second = memories[one], memories[other]
+            opposite = clash(stances(clauses(first)), stances(clauses(second)))
+            if first.type == second.type and first.id != second.id and not opposite:
+                excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
+                sources.append({"kind": "near_duplicates", "ids": [first.id, second.id], "excerpt": excerpt})
+                advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
+                self.proposed.append(self.store.workspace.say("merge? {} ¦ 是否合并：{}", advice))
+        if sources and not self.dry_run:
+            add_packs(self.store, [new_pack(self.store.workspace, "dream", "other", sources)])
+
+
+def undo_dream(store: Store) -> Json:
+    """Take the last run that changed anything back. A file that was edited since then is left, and named."""
+    restored, kept = [], []
+    with store.writing():
+        for entry in reversed(
+            as_dicts(list(map(parse_json, read_bytes(store.workspace.path(UNDO), MAX_STATE).splitlines())))
+        ):
+            origin, place = as_text(entry.get("from")), as_text(entry.get("to"))
+            current = read_text(store.workspace.path(place))
+            if (
+                origin.startswith("memory/")
+                and current == entry.get("after")
+                and (origin == place or not os.path.lexists(store.locate(origin)))
+            ):
+                store.place(place, origin, as_text(entry.get("before")))
+                restored.append(origin)
+            elif current:
+                kept.append(place)
+        write_file(store.workspace.path(UNDO), "")
+        store.log.note("dream", action="undo", restored=len(restored))
+    return {"restored": unique(restored), "kept": unique(kept)}
