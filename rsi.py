@@ -46,7 +46,7 @@ from array import array
 from binascii import crc32
 from bisect import bisect_left
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, cached_property, lru_cache
 from itertools import groupby
 
@@ -3187,7 +3187,7 @@ def nominate(
     title, content, trace = store.workspace.scrub((title, content, trace))
     fields["nominated_at"] = stamp(store.clock()) if "created_at" in fields else None  # expiry counts from now
     with store.writing():
-        alike = similar(store, content, 0.7, LIVE, WAITING, RETIRED) if trace else []
+        alike = similar(store, content, 0.7, LIVE, WAITING, RETIRED) if trace and status == PENDING else []
         ours = stances(split_clauses(content)) if alike else []
         known = store.same_as(content) or next((m for m, _ in alike if not clash(ours, stances(clauses(m)))), None)
         if known and status == ACTIVE and known.status != ACTIVE:
@@ -4389,3 +4389,2431 @@ def undo_dream(store: Store) -> Json:
         write_file(store.workspace.path(UNDO), "")
         store.log.note("dream", action="undo", restored=len(restored))
     return {"restored": unique(restored), "kept": unique(kept)}
+
+
+# ======================================================================================================================
+# Harness: signals, proposals, gates, observation, snapshots, bundles
+# ======================================================================================================================
+
+SLOTS = ("prompt_template", "skill", "strategy", "intent_rule", "knowledge")
+SLOT_TARGETS = {"prompt_template": "text", "intent_rule": r"synonyms\.[\w-]{1,40}|intents\.\w{1,40}\.(?:words|favours)"}
+MEMORY_PARTS = ("type", "title", "content", "status", "description", "terms", "tags", "domain")  # what may be proposed
+IMPLICIT = {"opened": 0.3, "guard": 0.3, "correction": -0.3}  # what each implicit signal is worth, in votes
+EVIDENCE_WINDOW, OBSERVE = 30 * DAY, 7 * DAY
+MAX_REPLAYED, MAX_PROPOSAL = 300, 6000  # recalls that a replay runs; characters of a proposed value
+LEAST_SIGNALS, MOST_FALL, CHANCE = 10, 0.05, 0.05  # a rollback needs this many on each side, this fall, and this p
+
+
+@record
+class Proposal:
+    """A change to one target. In a file's slot the target is a key; in `knowledge` and `skill` it is a memory's id."""
+
+    id: str = ""
+    slot: str = ""
+    target_ref: str = ""
+    action: str = "modify"
+    before: Any = None
+    after: Any = None
+    evidence: Json = {}
+    status: str = "proposed"  # then approved or rejected by the gates, active by a person, perhaps rolled_back
+    gates: Json = {}
+    diff: str = ""
+    note: str = ""
+    created_at: str = ""
+    activated_at: str = ""
+    observe_until: str = ""  # empty again once the observation has a verdict
+    files: list[str] = []  # the slot's file before and after it was applied
+
+
+def notify(store: Store, text: str) -> None:
+    """Leave word for a person; the next review shows it."""
+    with store.writing():
+        notices = as_texts(store.workspace.load("state/notices.json").get("notices"))
+        store.workspace.save(
+            "state/notices.json", {"notices": [*notices[-200:], store.workspace.scrub(one_line(text, 400))]}
+        )
+
+
+def vote(store: Store, amounts: Iterable[tuple[str, float]]) -> None:
+    with store.writing():
+        votes, now = store.workspace.load("state/votes.json"), store.clock()
+        for identity, amount in amounts:
+            votes[identity] = [round(faded(votes.get(identity), now) + amount, 3), now]
+        store.workspace.save(
+            "state/votes.json", {key: held for key, held in votes.items() if abs(faded(held, now)) > 0.01}
+        )
+
+
+def signal(store: Store, kind: str, ids: list[str], **details: object) -> None:
+    """Something that a hook saw. It is logged apart from explicit feedback, and worth less."""
+    store.log.note("signal", signal=kind, ids=ids, **details)
+    with suppress(Error, OSError):
+        vote(store, ((identity, IMPLICIT[kind]) for identity in ids))
+
+
+def judged(event: Json) -> list[tuple[str, float]]:
+    """What one piece of feedback says of each memory."""
+    about = as_texts(event.get("ids") or event.get("retrieved"))
+    return [
+        *((identity, verdict(event)) for identity in about),
+        *((identity, 1) for identity in as_texts(event.get("missed"))),
+    ]
+
+
+def failure_buckets(store: Store) -> dict[tuple[str, str], list[Json]]:
+    """Negative signals by cause and target."""
+    buckets: dict[tuple[str, str], list[Json]] = {}
+    since = store.clock() - EVIDENCE_WINDOW
+    for event in feedback_since(store, since) + store.log.events(since, ["signal"]):
+        causes = [("missed", identity) for identity in as_texts(event.get("missed"))]
+        if event.get("candidate") or event.get("signal") == "correction":
+            causes.append(("correction" if event.get("signal") else "comment", as_text(event.get("candidate"))))
+        elif event.get("retrieved") and not causes and (verdict(event) < 0 or event.get("action") == "ignored"):
+            causes.append(("noise", ""))
+        for cause in causes:
+            buckets.setdefault(cause, []).append(event)
+    return buckets
+
+
+def load_proposals(workspace: Workspace) -> dict[str, Proposal]:
+    return {key: revive(Proposal, saved) for key, saved in workspace.load("state/proposals.json").items()}
+
+
+def save_proposal(store: Store, proposal: Proposal) -> Proposal:
+    with store.writing():
+        saved = {**store.workspace.load("state/proposals.json"), proposal.id: vars(proposal)}
+        write_file(store.workspace.path("state/proposals.json"), to_json(saved))
+        store.log.note("proposal", proposal=proposal.id, slot=proposal.slot, status=proposal.status)
+    return proposal
+
+
+def by_prefix(rows: dict[str, T], prefix: str) -> T:
+    found = [row for key, row in rows.items() if prefix and key.startswith(prefix)]
+    if len(found) != 1:
+        raise Error("{!r} is not the id of one item ¦ {!r} 不是某一项的 id", prefix, code="not_found")
+    return found[0]
+
+
+def memory_parts(memory: Memory | None, names: Iterable[str]) -> Json:
+    held = {**memory.fields, **vars(memory)} if memory else {}
+    return {name: held.get(name) for name in names}
+
+
+def with_parts(memory: Memory, parts: Json) -> Memory:
+    own: Json = {name: as_text(parts[name]) for name in parts if name in vars(memory)}
+    return replace(memory.changed(**{name: parts[name] for name in parts.keys() - own}), **own)
+
+
+def carried(current: Any, old: Any, new: Any) -> Any:
+    """`current` with the change from `old` to `new` made in it. What was edited since stays as edited."""
+    if current == old:
+        return new
+    if isinstance(current, list):
+        kept = [item for item in as_texts(current) if item in as_texts(new) or item not in as_texts(old)]
+        return unique(kept + [item for item in as_texts(new) if item not in as_texts(old)])
+    return current
+
+
+def static_gate(workspace: Workspace, proposal: Proposal) -> str:
+    """What is wrong with a proposal on its face, or ""."""
+    slot, target, after, text = proposal.slot, proposal.target_ref, proposal.after, to_json(proposal.after)
+    least, _, most = STRATEGY.get(target, (1, 0, 0))
+    if slot in HARNESS_FILES:
+        aimed = target in STRATEGY if slot == "strategy" else re.fullmatch(SLOT_TARGETS[slot], target)
+        number = as_number(after)
+        fits = {"strategy": number is not None and least <= number <= most, "intent_rule": isinstance(after, list)}
+        shaped = after is None or fits.get(
+            slot, isinstance(after, str) and "{memories}" in after and len(after) <= 2000
+        )
+    else:
+        aimed, parts = re.fullmatch(r"[\w.-]{1,64}", target), as_dict(after)
+        shaped = bool(parts) and parts.keys() <= set(MEMORY_PARTS) and parts.get("status", ACTIVE) in (ACTIVE, ARCHIVED)
+        shaped &= parts.get("type", "skill") in TYPES and (proposal.action != "add" or bool(parts.get("content")))
+    faults = {
+        "not one target of this slot ¦ 不是该槽位的单个目标": not aimed,
+        "the value does not suit the target ¦ 取值不适用于该目标": not shaped,
+        "too large ¦ 改动过大": len(text) > MAX_PROPOSAL,
+        "no evidence ¦ 缺少依据": not present(proposal.evidence),
+        "holds a secret ¦ 含有密钥": workspace.scrub(after) != after,
+        "holds blocked text ¦ 含有被拦截的内容": blocked(as_text(after)),
+        "changes nothing ¦ 没有任何改动": proposal.before == after,
+    }
+    return next((workspace.say(fault) for fault, found in faults.items() if found), "")
+
+
+def replay_gate(store: Store, proposal: Proposal, cases: list[Json]) -> Json:
+    """Run the recalls that have feedback as things stand and under the change, and count what each gives."""
+    index, tuning = store.refresh(), read_tuning(store.workspace)
+
+    def run(tuning: Json) -> list[set[str]]:
+        chosen = [select(store, tuning, as_text(case["task"]), as_text(case.get("role")))[0] for case in cases]
+        if proposal.slot in HARNESS_FILES:  # these can also change what fits the budget
+            return [
+                {hit.memory.id for hit in present_hits(store, tuning, load_hits(store, rows) or []).hits}
+                for rows in chosen
+            ]
+        return [{index.ids[row[1]] for row in rows} for rows in chosen]
+
+    if proposal.slot in HARNESS_FILES:
+        before, after = run(tuning), run({**tuning, proposal.target_ref: proposal.after})
+    else:
+        memory = store.find(proposal.target_ref) or Memory(proposal.target_ref, "documentation", ACTIVE, "", "")
+        changed, path = with_parts(memory, proposal.after), memory.path or "memory/trial.md"
+        touched = key_terms(f"{searchable(memory)} {searchable(changed)}") - common_terms()
+        cases = [
+            case for case in cases if touched & key_terms(as_text(case["task"])) or memory.id in dict(judged(case))
+        ]
+        before = run(tuning)
+        index.put(path, UNSETTLED, changed)
+        try:
+            after = run(tuning)
+        finally:
+            store.verify(path, None)
+    wanted, unwanted = (
+        [{key for key, amount in judged(case) if amount * sign > 0} for case in cases] for sign in (1, -1)
+    )
+    unwanted = [
+        bad or set(as_texts(case.get("retrieved")) * (case.get("action") == "ignored"))
+        for bad, case in zip(unwanted, cases, strict=True)
+    ]
+    lost = {key for good, old, new in zip(wanted, before, after, strict=True) for key in good & old - new}
+    counts = {
+        side: {
+            "wanted": sum(map(len, map(set.__and__, wanted, got))),
+            "unwanted": sum(map(len, map(set.__and__, unwanted, got))),
+        }
+        for side, got in (("before", before), ("after", after))
+    }
+    return {"recalls": len(cases), **counts, "lost": sorted(lost)}
+
+
+def replay_cases(store: Store) -> list[Json]:
+    return [case for case in feedback_since(store, store.clock() - EVIDENCE_WINDOW) if case.get("task")][-MAX_REPLAYED:]
+
+
+def propose(
+    store: Store, slot: str, target: str, after: Any, evidence: Json, cases: list[Json] | None = None
+) -> Proposal:
+    """A proposal that has been through both gates. It is not saved yet."""
+    workspace, action = store.workspace, "modify"
+    if slot not in SLOTS:
+        raise Error("a proposal can change only these slots: {} ¦ 提案只能修改这些槽位：{}", ", ".join(SLOTS))
+    if slot in HARNESS_FILES:
+        target = target.lower() or "text"
+        before = read_slot(workspace, slot).get(target)
+    else:
+        memory = store.find(target)
+        after = tidy_fields(dict(as_dict(after)))
+        if not memory:
+            kind = "skill" if slot == "skill" else memory_type(as_text(after.pop("content_type", ""))) or "convention"
+            action, target = "add", target if re.search("[,;/]", target) else new_id()
+            after = {"type": kind, **after, "status": ACTIVE}
+        target, before = memory.id if memory else target, memory_parts(memory, after)
+    proposal = Proposal(new_id(), slot, target, action, before, after, evidence, created_at=stamp(store.clock()))
+    proposal.note = static_gate(workspace, proposal)
+    proposal.gates = {"static": proposal.note or "passed"}
+    if not proposal.note:
+        replay = proposal.gates["replay"] = replay_gate(
+            store, proposal, replay_cases(store) if cases is None else cases
+        )
+        if replay["lost"]:
+            proposal.note = workspace.say(
+                "the replay loses {} accepted memories ¦ 回放中丢失了 {} 条已采纳的记忆", len(replay["lost"])
+            )
+    proposal = Proposal(**workspace.scrub(vars(proposal)))
+    sides = [{target: side} if slot in HARNESS_FILES else side for side in (proposal.before, proposal.after)]
+    proposal.diff = unified_diff(
+        dump_yaml(present(sides[0])), dump_yaml(present(sides[1])), f"{slot}/{proposal.target_ref}"
+    )
+    proposal.status = "rejected" if proposal.note else "approved"
+    return proposal
+
+
+def remedies(
+    store: Store, buckets: dict[tuple[str, str], list[Json]]
+) -> Iterator[tuple[str, str, Any, str, list[Json]]]:
+    """What a rule can suggest for each bucket: slot, target, value, cause and evidence."""
+    tuning = read_tuning(store.workspace)
+    unknown: dict[str, dict[str, tuple[Memory, Json]]] = {}
+    for (cause, target), events in buckets.items():
+        memory = store.find(target)
+        if cause == "comment" and memory and memory.status == PENDING and len(events) >= 2:
+            yield "knowledge", target, {"status": ACTIVE}, cause, events
+        elif cause == "missed" and memory and memory.status == ACTIVE:
+            asked = [
+                [word.lower() for word in words_of(as_text(e.get("task"))) if key_terms(word)][:16] for e in events
+            ]
+            terms = unique([*memory.texts("terms"), *(" ".join(words)[:120] for words in asked if words)])
+            yield "skill" if memory.type == "skill" else "knowledge", target, {"terms": terms}, cause, events
+            for words, event in zip(asked, events, strict=True):
+                for word in (
+                    word for word in words if word.isalpha() and not store.index.postings.get(terms_of(word)[-1])
+                ):
+                    unknown.setdefault(word, {})[target] = memory, event
+        elif cause == "noise" and len(events) >= 3:
+            yield "strategy", "floor", round(tuned(tuning, "floor") * 1.25, 2), cause, events
+            yield "strategy", "top_n", int(tuned(tuning, "top_n")) - 1, cause, events
+    for word, missed in unknown.items():  # a word that the store lacks, asked of several memories that share a rare one
+        spoken = [set(map(str.lower, words_of(memory.statement))) for memory, _ in missed.values()]
+        shared = [
+            (len(store.index.postings.get(terms_of(w)[-1])), w)
+            for w in set.intersection(*spoken)
+            if key_terms(w) - common_terms()
+        ]
+        if len(missed) > 1 and shared and min(shared)[0] <= 5 * len(missed):
+            yield "intent_rule", f"synonyms.{word}", [min(shared)[1]], "missed", [event for _, event in missed.values()]
+
+
+def generate(store: Store, deadline: float = math.inf) -> list[Proposal]:
+    """Turn failure buckets into proposals. The same evidence never makes the same proposal twice."""
+    used = {
+        (p.target_ref, log)
+        for p in load_proposals(store.workspace).values()
+        for log in as_texts(p.evidence.get("log_ids"))
+    }
+    cases, made = replay_cases(store), []
+    for slot, target, after, cause, events in remedies(store, failure_buckets(store)):
+        logs = as_texts([event.get("id") for event in events])
+        if (
+            sum((target, log) not in used for log in logs) >= (3 if cause == "noise" else 1)
+            and time.monotonic() < deadline
+        ):
+            quoted = [one_line(as_text(event.get("comment") or event.get("task")), 80) for event in events[-3:]]
+            evidence = {
+                "bucket": {"cause": cause, "count": len(events)},
+                "log_ids": logs,
+                "rationale": f"{cause} ×{len(events)}: {'; '.join(unique(quoted))}",
+            }
+            proposal = propose(store, slot, target, after, evidence, cases)
+            replay = as_dict(proposal.gates.get("replay"))
+            if replay and (cause != "noise" or replay["after"]["unwanted"] < replay["before"]["unwanted"]):
+                made.append(save_proposal(store, proposal))
+    return made
+
+
+def change_slot(store: Store, proposal: Proposal, old: Any, new: Any, by: str) -> None:
+    """Carry a proposal's change into its slot, forwards or backwards."""
+    workspace, target = store.workspace, proposal.target_ref
+    if proposal.slot in HARNESS_FILES:
+        path, values = workspace.path(f"harness/{HARNESS_FILES[proposal.slot]}"), read_slot(workspace, proposal.slot)
+        current, values = read_text(path), present({**values, target: carried(values.get(target), old, new)})
+        text = "".join(re.findall(r"(?m)^#.*\n", current)) + dump_yaml(values)
+        text = f"{values['text']}\n" if "text" in values else "" if proposal.slot == "prompt_template" else text
+        write_slot(path, proposal.files[0] if old == proposal.after and proposal.files[1:] == [current] else text)
+        proposal.files = proposal.files or [current, text]
+    elif memory := store.find(target):
+        held = memory_parts(memory, new)
+        parts = {name: carried(held[name], old.get(name), new[name]) for name in new}
+        if proposal.action == "add" and not new["status"]:  # it never was approved, so it leaves the tracked files
+            edited = present(held) != present(old)
+            parts = {} if edited else {"status": ARCHIVED, "review": "rolled_back"}
+        if not (memory.guards and by != "person"):
+            store.write(with_parts(memory, {"review": None, **parts}), "harness", by)
+    elif new.get("content"):
+        store.write(
+            with_parts(Memory(target, "", "", "", "", {"created_at": stamp(store.clock())}), new), "harness", by
+        )
+
+
+def write_slot(path: str, text: str) -> None:
+    if text:
+        write_file(path, text)
+    elif os.path.exists(path):
+        os.remove(path)
+
+
+def slot_texts(workspace: Workspace) -> dict[str, str]:
+    return {slot: read_text(workspace.path(f"harness/{name}")) for slot, name in HARNESS_FILES.items()}
+
+
+def snapshots(workspace: Workspace) -> list[Json]:
+    return as_dicts(workspace.load("state/snapshots.json").get("snapshots"))
+
+
+def take_snapshot(store: Store, trigger: str) -> None:
+    """The slots' files, and which proposals are in force; those stand for the memories that they changed."""
+    workspace, taken = store.workspace, snapshots(store.workspace)
+    active = [key for key, proposal in load_proposals(workspace).items() if proposal.status == "active"]
+    snapshot = {
+        "version": len(taken) + 1,
+        "trigger_proposal": trigger,
+        "status": "saved",
+        "created_at": stamp(store.clock()),
+    }
+    workspace.save(
+        "state/snapshots.json",
+        {"snapshots": [*taken, {**snapshot, "slots": workspace.scrub(slot_texts(workspace)), "active": active}]},
+    )
+
+
+def activate(store: Store, proposal: Proposal) -> None:
+    """A person's yes. The record is saved before the change too, so that a kill leaves it possible to roll back."""
+    with store.writing():
+        in_file = proposal.slot in HARNESS_FILES
+        held: Any = (
+            read_slot(store.workspace, proposal.slot).get(proposal.target_ref)
+            if in_file
+            else memory_parts(store.find(proposal.target_ref), proposal.after)
+        )
+        sides = (
+            [(held, proposal.before, proposal.after)]
+            if in_file
+            else [(held[n], proposal.before.get(n), proposal.after[n]) for n in held]
+        )
+        if any(now not in (old, new) and not isinstance(new, list) for now, old, new in sides):
+            raise Error(
+                "the target has changed since this was proposed; reject it ¦ 目标在提案之后已被修改，请拒绝该提案",
+                code="conflict",
+            )
+        take_snapshot(store, proposal.id)
+        proposal.status, proposal.files = "active", []
+        proposal.activated_at, proposal.observe_until = stamp(store.clock()), stamp(store.clock() + OBSERVE)
+        change_slot(store, proposal, proposal.before, proposal.after, "person")
+        save_proposal(store, proposal)
+
+
+def roll_back(store: Store, proposal: Proposal, reason: str, by: str) -> None:
+    with store.writing():
+        change_slot(store, proposal, proposal.after, proposal.before, by)
+        save_proposal(
+            store, replace(proposal, status="rolled_back", note=store.workspace.scrub(reason), observe_until="")
+        )
+
+
+def switch_snapshot(store: Store, version: int) -> None:
+    """Go to a snapshot by undoing and redoing proposals, so that no memory written since is touched."""
+    snapshot = by_prefix({f"{row.get('version')}.": row for row in snapshots(store.workspace)}, f"{version}.")
+    with store.writing():
+        take_snapshot(store, f"switch to {version}")
+        proposals = sorted(load_proposals(store.workspace).values(), key=lambda proposal: proposal.activated_at)
+        for proposal in reversed(proposals):
+            if proposal.status == "active" and proposal.id not in as_texts(snapshot.get("active")):
+                roll_back(store, proposal, f"snapshot {version}", "person")
+        for proposal in proposals:
+            if proposal.status == "rolled_back" and proposal.id in as_texts(snapshot.get("active")):
+                if proposal.action == "add" and (memory := store.find(proposal.target_ref)):
+                    store.move(memory, ACTIVE, "harness", "person")
+                change_slot(store, proposal, proposal.before, proposal.after, "person")
+                save_proposal(store, replace(proposal, status="active", note=""))
+        for slot, name in HARNESS_FILES.items():
+            write_slot(store.workspace.path(f"harness/{name}"), as_text(dig(snapshot, "slots", slot)))
+
+
+def chance_of_fall(before: list[bool], after: list[bool]) -> float:
+    """Fisher's exact test, one-sided: how likely so few adoptions are after the change if it made no difference."""
+    total, adopted = len(before) + len(after), sum(before) + sum(after)
+    ways = sum(math.comb(adopted, n) * math.comb(total - adopted, len(after) - n) for n in range(sum(after) + 1))
+    return ways / math.comb(total, len(after))
+
+
+def observe(store: Store) -> list[str]:
+    """Judge each change that has had its week. With too few signals both windows grow until there are enough."""
+    now, say, undone = store.clock(), store.workspace.say, []
+    due = [
+        p
+        for p in load_proposals(store.workspace).values()
+        if p.status == "active" and "" < p.observe_until <= stamp(now)
+    ]
+    events = feedback_since(store, min(2 * moment(p.activated_at) - now for p in due)) if due else []
+    for proposal in sorted(due, key=lambda proposal: proposal.activated_at, reverse=True):
+        start = proposal.activated_at
+        earlier, later = [e for e in events if e["ts"] < start], [e for e in events if e["ts"] >= start]
+        weeks = (
+            [e for e in earlier if e["ts"] >= stamp(moment(start) - OBSERVE)],
+            [e for e in later if e["ts"] <= proposal.observe_until],
+        )
+        before, after = (
+            [verdict(e) > 0 for e in (week if len(week) >= LEAST_SIGNALS else whole)][-2000:]
+            for week, whole in zip(weeks, (earlier, later), strict=True)
+        )
+        if min(len(before), len(after)) < LEAST_SIGNALS:
+            note = say(
+                "still observing: {} signals before and {} after; each side needs {} ¦ 继续观察：之前 {} 条信号，之后 {} 条，各需 {} 条",
+                len(before),
+                len(after),
+                LEAST_SIGNALS,
+            )
+            if note != proposal.note:
+                save_proposal(store, replace(proposal, note=note))
+            continue
+        rates = sum(before) / len(before), sum(after) / len(after)
+        note = say("adoption went from {:.0%} to {:.0%} ¦ 采纳率从 {:.0%} 变为 {:.0%}", *rates)
+        if rates[0] - rates[1] > MOST_FALL and chance_of_fall(before, after) < CHANCE:
+            roll_back(store, proposal, note, "rsi")
+            notify(
+                store,
+                say(
+                    "Proposal {} ({}) was rolled back: {}. ¦ 提案 {}（{}）已回滚：{}。",
+                    proposal.id[:8],
+                    proposal.slot,
+                    note,
+                ),
+            )
+            undone.append(proposal.id)
+        else:
+            save_proposal(store, replace(proposal, note=note, observe_until=""))
+    return undone
+
+
+def export_bundle(store: Store, folder: str) -> None:
+    """The five slots as a folder. Personal and pending memories stay at home."""
+    slots: Json = {slot: read_slot(store.workspace, slot) for slot in HARNESS_FILES}
+    shared = [present(memory_parts(memory, MEMORY_PARTS)) for memory in store.all(LIVE) if not memory.personal]
+    slots.update(
+        {
+            slot: [row for row in shared if (row["type"] == "skill") == (slot == "skill")]
+            for slot in ("skill", "knowledge")
+        }
+    )
+    for slot, value in slots.items():
+        write_file(confined(folder, f"{slot}.json"), to_json(store.workspace.scrub(value), 2))
+    genome = {"project_id": "local", "version": len(snapshots(store.workspace)), "exported_at": stamp(store.clock())}
+    write_file(
+        confined(folder, "genome.json"), to_json({**genome, "slots": {slot: f"{slot}.json" for slot in slots}}, 2)
+    )
+
+
+def import_bundle(store: Store, folder: str) -> list[Proposal]:
+    genome = dig(read_json(confined(folder, "genome.json")), "slots")
+    if not isinstance(genome, dict):
+        raise Error("{} holds no genome.json with slots ¦ {} 中没有带 slots 的 genome.json", folder)
+    values = {
+        slot: read_json(confined(folder, name), MAX_MESSAGE)
+        for slot in SLOTS
+        if isinstance(name := genome.get(slot), str) and name.endswith(".json")
+    }
+    waiting, made, cases = (
+        [p.after for p in load_proposals(store.workspace).values() if p.status == "approved"],
+        [],
+        replay_cases(store),
+    )
+    for slot, value in values.items():
+        rows = [
+            ("", {name: row[name] for name in MEMORY_PARTS if name in row and name != "status"})
+            for row in as_dicts(value)
+        ]
+        for target, after in as_dict(value).items() if slot in HARNESS_FILES else rows:
+            proposal = propose(store, slot, target, after, {"rationale": f"bundle {os.path.basename(folder)}"}, cases)
+            if (
+                proposal.before != after
+                and proposal.after not in waiting
+                and not store.same_as(as_text(dig(after, "content")))
+            ):
+                made.append(save_proposal(store, proposal))
+    return made
+
+
+# ======================================================================================================================
+# Insight: statistics, impact, the HTML report
+# ======================================================================================================================
+
+PERIODS = {"day": 1, "week": 7, "month": 30}  # UTC days, today included
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return round(part / whole, 4) if whole else None
+
+
+def total_of(events: Iterable[Json], key: str) -> float:
+    return sum(as_number(event.get(key)) or 0 for event in events)
+
+
+def adoption(feedback: list[Json]) -> float | None:
+    return ratio(sum(verdict(event) > 0 for event in feedback), len(feedback))
+
+
+class Usage:
+    """A period's events, the archived ones too, and the figures that follow from them. No data gives None."""
+
+    def __init__(self, store: Store, days: int) -> None:
+        self.store, self.days, self.start = store, days, max((store.clock() // DAY - days + 1) * DAY, 0)
+        self.events = store.log.events(self.start, ("recall", "signal", "inject"))
+        self.recalls = [event for event in self.events if event["kind"] == "recall"]
+        self.feedback, self.memories = feedback_since(store, self.start), store.all()
+        self.active = {memory.id: memory for memory in self.memories if memory.status == ACTIVE}
+
+    def grouped(self, label: str, key: Callable[[Json], str], names: Iterable[str] = ()) -> list[Json]:
+        groups: dict[str, tuple[list[Json], list[Json]]] = {name: ([], []) for name in names}
+        for side, events in enumerate((self.recalls, self.feedback)):
+            for event in events:
+                groups.setdefault(key(event), ([], []))[side].append(event)
+        return [
+            {label: name, "recalls": len(recalls), "adoption_rate": adoption(feedback)}
+            for name, (recalls, feedback) in sorted(groups.items())
+        ]
+
+    def trend(self) -> list[Json]:
+        return self.grouped(
+            "bucket", lambda event: event["ts"][:10], (stamp(self.start + n * DAY)[:10] for n in range(self.days))
+        )
+
+    def summary(self) -> Json:
+        """Compliance is the share of shown prohibitions whose guard no call then ran into, nor feedback rejected."""
+        banned = {memory.id for memory in self.memories if memory.type == "prohibition"}
+        shown = [key for event in self.events for key in as_texts(event.get("retrieved")) if key in banned]
+        signals = Counter(as_text(event.get("signal")) for event in self.events if event["kind"] == "signal")
+        rated = [
+            verdict(event) >= 0
+            for event in self.feedback
+            if banned.intersection(as_texts(event.get("ids") or event.get("retrieved")))
+        ]
+        checked = sum(bool(self.active[key].guards) for key in shown if key in self.active)
+        kept = sum(rated) + max(checked - signals["guard"], 0)
+        proposals = load_proposals(self.store.workspace).values()
+        return {
+            "recalls": len(self.recalls),
+            "avg_recall_latency_ms": ratio(total_of(self.recalls, "latency_ms"), len(self.recalls)),
+            "feedback": len(self.feedback),
+            "adoption_rate": adoption(self.feedback),
+            "implicit_signals": dict(signals),
+            "refusals": signals["guard"],
+            "prohibition_surfaced": len(shown),
+            "prohibition_compliance": ratio(kept, len(rated) + max(checked, signals["guard"])),
+            "rule_artifacts_active": len(self.artifacts()),
+            "proposal_pass_rate": ratio(sum(dig(p.gates, "replay", "lost") == [] for p in proposals), len(proposals)),
+            "memory_inventory": dict(Counter(f"{memory.type}/{memory.status}" for memory in self.memories)),
+        }
+
+    def dormant(self, days: int) -> Json:
+        since = self.store.clock() - days * DAY
+        used = {key for event in self.store.log.events(since) for key in as_texts(event.get("retrieved"))}
+        idle = [m for m in self.active.values() if m.id not in used and m.text("created_at") < stamp(max(since, 0))]
+        candidates = [{"id": memory.id, "title": memory.title, "type": memory.type} for memory in idle[:50]]
+        return {"unused_days": days, "total": len(idle), "truncated": len(idle) > 50, "candidates": candidates}
+
+    def artifacts(self) -> list[Json]:
+        """What hosts load on every turn because we wrote it."""
+        workspace, found = self.store.workspace, []
+        rules = [
+            f".cursor/rules/{name}"
+            for name in list_folder(f"{workspace.root}/.cursor/rules")
+            if name.startswith("rsi-")
+        ]
+        for name in ("AGENTS.md", *rules):
+            with suppress(Error):
+                text = read_text(workspace.file(name))
+                if text := text if name in rules else text.partition(BLOCK_BEGIN)[2].partition(BLOCK_END)[0]:
+                    found.append({"name": name, "chars": len(text), "est_tokens": estimate_tokens(text)})
+        return found
+
+    def impact(self, ab: Json) -> Json:
+        say, summary, artifacts = self.store.workspace.say, self.summary(), self.artifacts()
+        corpus = "".join(memory.statement for memory in self.active.values())
+        measured = [event for event in self.recalls if "chars" in event]
+        chars, whole = int(total_of(measured, "chars")), len(corpus) * len(measured)
+        value = {
+            "recalls": len(self.recalls),
+            "hit_rate": ratio(sum(bool(event.get("retrieved")) for event in self.recalls), len(self.recalls)),
+            "unique_surfaced_docs": len({key for event in self.recalls for key in as_texts(event.get("retrieved"))}),
+            "surfaced_chars": chars,
+            "surfaced_est_tokens": int(total_of(measured, "est_tokens")),
+            "injected_chars": int(total_of(self.events, "chars")),
+            "injected_est_tokens": int(total_of(self.events, "est_tokens")),
+            "corpus_chars": len(corpus),
+            "corpus_est_tokens": estimate_tokens(corpus),
+            "exposure_ratio": ratio(chars, whole),
+            "kept_out_of_context_chars": max(whole - chars, 0),
+        }
+        cost = {
+            "available": True,
+            "per_turn_chars": int(total_of(artifacts, "chars")),
+            "per_turn_est_tokens": int(total_of(artifacts, "est_tokens")),
+        }
+        headline = say(
+            "{} recalls sent about {:,} tokens; {} actions were refused. ¦ {} 次召回共注入约 {:,} token；拦下 {} 次违规操作。",
+            len(self.recalls),
+            value["surfaced_est_tokens"],
+            summary["refusals"],
+        )
+        caveats = "Tokens are estimates. Compression compares with sending the whole store, which nobody would do; it is not a saving. ¦ token 数为估算值。压缩比是相对于发送整个记忆库而言，并不等于节省。"
+        return {
+            "generated_at": stamp(self.store.clock()),
+            "headline": headline if self.events else say("No data yet for this period. ¦ 这段时间还没有数据。"),
+            "caveats": [say(caveats)],
+            "behavior": summary,
+            "recall_value": value,
+            "cost": {**cost, "artifacts": artifacts},
+            "dormancy": self.dormant(30),
+            "curve": {"source": "events", "points": self.trend()},
+            "token_savings_ab": {**savings(ab), "rsi_injected_cost_per_turn_est_tokens": cost["per_turn_est_tokens"]},
+        }
+
+
+def savings(ab: Json) -> Json:
+    """A saving comes only from the user's own measurements."""
+    if not ab:
+        return {"measured": False, "note": "Give tokens and tasks for a baseline and a treatment."}
+    numbers = [
+        as_number(dig(ab, side, name)) or 0 for side in ("baseline", "treatment") for name in ("tokens", "tasks")
+    ]
+    if min(numbers) <= 0:
+        raise Error(
+            "ab needs tokens and tasks above 0 for baseline and treatment ¦ ab 的 baseline 和 treatment 都需要大于 0 的 tokens 和 tasks"
+        )
+    before, after = numbers[0] / numbers[1], numbers[2] / numbers[3]
+    figures = {
+        "per_task_before": before,
+        "per_task_after": after,
+        "saved_tokens_per_task": before - after,
+        "saved_pct": 1 - after / before,
+    }
+    return {
+        "measured": True,
+        "source": "user",
+        "note": "From the numbers given.",
+        **{key: round(value, 4) for key, value in figures.items()},
+    }
+
+
+def as_csv(figures: Json) -> str:
+    """One row for each figure. A spreadsheet would run a cell that begins like a formula, so such text is marked."""
+
+    def rows(name: str, value: object) -> Iterator[tuple[str, str]]:
+        if isinstance(value, (dict, list)):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from rows(f"{name}.{key}".lstrip("."), item)
+        else:
+            yield name, "'" * (isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@")) + as_text(value)
+
+    return "\ufeffmetric,value\r\n" + "".join(
+        ",".join('"' + cell.replace('"', '""') + '"' for cell in row) + "\r\n" for row in rows("", figures)
+    )
+
+
+def report_page(store: Store) -> str:
+    """The page gets its data as JSON and shows it with textContent, so a memory's text is never markup."""
+    usage = Usage(store, 30)
+    shared = [
+        memory for memory in usage.memories if not memory.personal and not memory.path.startswith("memory/local/")
+    ]
+    data = {
+        "name": os.path.basename(store.workspace.root),
+        "lang": store.workspace.lang,
+        "impact": usage.impact({}),
+        "memories": [
+            [m.id, m.type, m.status, m.title, m.content[:1500], m.text("domain"), m.text("source"), bool(m.guards)]
+            for m in shared
+        ],
+        "edges": edges(store, shared),
+        "proposals": [vars(proposal) for proposal in load_proposals(store.workspace).values()][::-1][:200],
+    }
+    return REPORT.replace("@DATA@", to_json(store.workspace.scrub(data)).replace("<", "\\u003c"))
+
+
+REPORT = """<!doctype html><html><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>rsi.py</title><style>
+:root{color-scheme:light dark;--page:light-dark(#f6f5f1,#14161a);--card:light-dark(#fff,#1d2026);--ink:light-dark(#20242b,#e7e9ee);
+--soft:light-dark(#666d79,#99a1b0);--line:light-dark(#e3e1da,#2e333c);--main:light-dark(#1f6f68,#5cc8bc);--bad:light-dark(#b4432f,#f08c78)}
+*{box-sizing:border-box}body{margin:0 auto;max-width:1120px;padding:32px 20px;background:var(--page);color:var(--ink);font:15px/1.55 system-ui,sans-serif}
+header{display:flex;gap:8px;align-items:center}h1{margin:0;flex:1;font-size:28px;overflow-wrap:anywhere}h2{margin:0 0 12px;font-size:16px}
+p,small,.empty{color:var(--soft)}section{background:var(--card);border:1px solid var(--line);border-radius:12px;padding:18px;margin-top:14px;min-width:0}
+button,input{font:inherit;color:inherit;background:var(--card);border:1px solid var(--line);border-radius:8px;padding:6px 12px}input{width:100%;margin-bottom:8px}
+.row{display:grid;gap:0 14px;grid-template-columns:repeat(auto-fit,minmax(min(var(--least,400px),100%),1fr))}#figures{--least:150px}
+#figures b{display:block;font-size:26px;color:var(--main)}#figures b.empty{font-size:16px;line-height:40px;color:var(--soft);font-weight:400}
+summary{cursor:pointer;padding:3px 0;overflow-wrap:anywhere}details details{margin-left:18px}.list{max-height:520px;overflow:auto}
+pre{white-space:pre-wrap;overflow-wrap:anywhere;margin:4px 0 8px 18px;padding:10px;border-radius:8px;background:var(--page);font:13px/1.5 ui-monospace,monospace}
+em{font-style:normal;font-size:12px;border:1px solid;border-radius:10px;padding:0 7px;margin-right:7px;color:var(--soft);white-space:nowrap}
+.prohibition,.rolled_back,.rejected,.minus{color:var(--bad)}.convention,.active,.plus{color:var(--main)}
+svg{width:100%;display:block}svg text{fill:var(--soft);font-size:11px}line{stroke:var(--line);stroke-width:1.5}rect,circle{fill:var(--main)}
+polyline{fill:none;stroke:var(--main);stroke-width:2}#graph line{stroke:var(--soft)}#graph circle{fill:currentColor}
+</style><header><h1></h1><button id="lang"></button><button id="theme">◐</button></header><p id="lead"></p><div class="row" id="figures"></div>
+<div class="row"><section><h2 data-say="Recalls a day|每日召回"></h2><svg id="recalls" viewBox="0 0 500 170"></svg></section>
+<section><h2 data-say="Adoption|采纳率"></h2><svg id="adoption" viewBox="0 0 500 170"></svg></section></div>
+<section><h2 data-say="Memories|记忆"></h2><input type="search"><div class="list" id="tree"></div></section>
+<div class="row"><section><h2 data-say="Awaiting review|待审核"></h2><div class="list" id="review"></div></section>
+<section><h2 data-say="Harness history|调优历史"></h2><div class="list" id="history"></div></section></div>
+<section><h2 data-say="Relations|关系图"></h2><div class="list"><svg id="graph"></svg></div></section><p id="caveat"></p>
+<script type="application/json" id="data">@DATA@</script><script>
+const $ = name => document.querySelector(name), data = JSON.parse($("#data").textContent), impact = data.impact;
+const memories = data.memories.map(([id, type, status, title, content, domain, source, guard]) => ({id, type, status, title, content, domain, source, guard}));
+const CHINESE = {prohibition: "禁止项", convention: "约定", documentation: "文档", pattern: "模式", teaching_case: "教训", gene_case: "修复", episode: "事件", skill: "技能",
+  guard: "守卫", active: "生效", approved: "待批准", rejected: "已拒绝", rolled_back: "已回滚", supersedes: "取代", cites: "引用", conflicts: "冲突", distilled_from: "提炼自"};
+const say = pair => pair.split("|")[+(data.lang == "zh")], word = key => say(key.replace("_", " ") + "|" + (CHINESE[key] || key));
+const make = (tag, className, ...parts) => { const node = document.createElement(tag); node.className = className; node.append(...parts); return node };
+const draw = (svg, tag, values, text = "") => { const node = svg.appendChild(document.createElementNS(svg.namespaceURI, tag));
+  for (const key in values) node.setAttribute(key, values[key]); node.textContent = text; return node };
+const badge = key => make("em", key, word(key)), percent = value => value == null ? null : +(value * 100).toFixed(value < 0.1 ? 1 : 0) + "%";
+const fill = (name, nodes) => $(name).replaceChildren(...nodes.length ? nodes : [make("div", "empty", say("Nothing here.|暂无内容。"))]);
+function fold(head, body, open) { // the body is made when first opened, which keeps 10,000 memories quick
+  const node = make("details", "", make("summary", "", ...head)), show = () => node.children.length > 1 || node.append(...body());
+  node.ontoggle = show; if (node.open = open) show(); return node }
+const leaf = m => fold([badge(m.type), m.guard ? badge("guard") : "", m.title], () => [make("pre", "", m.content, make("small", "", "\\n\\n" + m.id.slice(0, 8) + "  " + m.source))]);
+const leaves = list => [...list.slice(0, 200).map(leaf), ...list.length > 200 ? [fold([say("More|更多") + ` (${list.length - 200})`], () => leaves(list.slice(200)))] : []];
+function tree(list, depth, open) { const groups = new Map, here = [];
+  for (const m of list) { const name = (m.domain || word(m.type)).split("/")[depth]; (name ? groups.get(name) || groups.set(name, []).get(name) : here).push(m) }
+  return [...[...groups].map(([name, held]) => fold([make("b", "", name), make("small", "", " " + held.length)], () => tree(held, depth + 1, open), open)), ...leaves(here)] }
+function search() { const words = $("input").value.toLowerCase().split(/\\s+/).filter(Boolean);
+  const found = memories.filter(m => m.status == "active" && words.every(w => (m.title + m.content + m.domain).toLowerCase().includes(w)));
+  fill("#tree", tree(found, 0, words.length > 0 || found.length < 40)) }
+function curve(name, key, label) { const svg = $(name), points = impact.curve.points, bars = key == "recalls"; svg.replaceChildren();
+  if (!points.some(p => bars ? p[key] : p[key] != null)) return draw(svg, "text", {x: 250, y: 85, "text-anchor": "middle"}, say("No data yet|暂无数据"));
+  const top = bars ? 2 * Math.ceil(Math.max(...points.map(p => p[key])) / 2) : 1, x = n => 48 + n * 440 / points.length, y = value => 145 - 135 * value / top;
+  for (const value of [0, top / 2, top]) { draw(svg, "line", {x1: 40, x2: 495, y1: y(value), y2: y(value)}); draw(svg, "text", {x: 34, y: y(value) + 4, "text-anchor": "end"}, label(value)) }
+  if (!bars) draw(svg, "polyline", {points: points.map((p, n) => p[key] == null ? "" : x(n) + "," + y(p[key])).join(" ")});
+  points.forEach((p, n) => { if (n % 7 == 1) draw(svg, "text", {x: x(n), y: 163, "text-anchor": "middle"}, p.bucket.slice(5));
+    if (p[key] != null) draw(bars ? draw(svg, "rect", {x: x(n) - 5, y: y(p[key]), width: 10, height: 145 - y(p[key]), rx: 2}) : draw(svg, "circle", {cx: x(n), cy: y(p[key]), r: 3}), "title", {}, p.bucket + ": " + label(p[key])) }) }
+function graph() { const svg = $("#graph"), known = new Map(memories.map(m => [m.id, m])), links = data.edges.filter(e => known.has(e[0]) && known.has(e[2])).slice(0, 150);
+  const [left, right] = [0, 2].map(side => [...new Set(links.map(link => link[side]))]), y = (side, id) => 20 + 28 * side.indexOf(id);
+  svg.replaceChildren(); svg.setAttribute("viewBox", `0 0 1000 ${28 * Math.max(left.length, right.length, 1) + 12}`);
+  if (!links.length) draw(svg, "text", {x: 0, y: 20}, say("No relations yet|暂无关系"));
+  for (const [from, relation, to] of links) { const y1 = y(left, from), y2 = y(right, to);
+    draw(svg, "line", {x1: 390, y1, x2: 610, y2}); draw(svg, "text", {x: 500, y: (y1 + y2) / 2 - 5, "text-anchor": "middle"}, word(relation) + " →") }
+  for (const side of [left, right]) for (const id of side) { const m = known.get(id), first = side == left;
+    draw(svg, "circle", {cx: first ? 390 : 610, cy: y(side, id), r: 5, class: m.type});
+    draw(svg, "text", {x: first ? 378 : 622, y: y(side, id) + 4, "text-anchor": first ? "end" : "start"}, m.title.slice(0, /[^\\0-\\xff]/.test(m.title) ? 32 : 62)) } }
+const proposal = p => fold([badge(p.status), `${p.slot} · ${p.target_ref.slice(0, 24)} `, make("small", "", p.created_at.slice(0, 10))], () => [make("pre", "",
+  [p.evidence.rationale, p.note].filter(Boolean).join("\\n") + "\\n", ...p.diff.split("\\n").slice(3).map(line => make("div", {"+": "plus", "-": "minus"}[line[0]] || "", line)))], p == data.proposals[0]);
+function render() { const seen = impact.behavior, value = impact.recall_value; document.documentElement.lang = data.lang;
+  document.title = $("h1").textContent = data.name + say(": shared memory|：共享记忆"); $("#lang").textContent = say("中文|English"); $("input").placeholder = say("Search|搜索");
+  $("#lead").textContent = say("The 30 days to |最近 30 天，截至 ") + impact.generated_at.slice(0, 10);
+  $("#caveat").textContent = say("Tokens are estimates. The share of the store is no measured saving. Personal memories are left out.|token 数为估算值；占比不等于实测节省；不含个人记忆。");
+  for (const node of document.querySelectorAll("[data-say]")) node.textContent = say(node.dataset.say);
+  fill("#figures", [["Active memories|生效的记忆", memories.filter(m => m.status == "active").length], ["Recalls|召回次数", seen.recalls], ["Adoption|采纳率", percent(seen.adoption_rate)],
+    ["Actions refused|拦下的操作", seen.refusals], ["Tokens injected|注入的 token", value.injected_est_tokens], ["Store sent per recall|单次召回占全库", percent(value.exposure_ratio)]]
+    .map(([name, figure]) => make("section", "", make("b", figure == null ? "empty" : "", figure?.toLocaleString() ?? say("no data|暂无数据")), make("small", "", say(name)))));
+  curve("#recalls", "recalls", String); curve("#adoption", "adoption_rate", percent); search(); graph(); fill("#history", data.proposals.map(proposal));
+  fill("#review", [...leaves(memories.filter(m => m.status == "pending_review")), ...data.proposals.filter(p => p.status == "approved").map(proposal)]) }
+$("input").oninput = search; $("#lang").onclick = () => { data.lang = say("zh|en"); render() };
+$("#theme").onclick = () => { const style = document.documentElement.style;
+  style.colorScheme = (style.colorScheme ? style.colorScheme == "dark" : matchMedia("(prefers-color-scheme: dark)").matches) ? "light" : "dark" };
+render();
+</script></html>
+"""  # noqa: E501
+
+
+# ======================================================================================================================
+# Project: the table of operations, and the library's face
+# ======================================================================================================================
+
+RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
+MAX_ITEMS = 1000  # in a list argument
+DREAM_EVERY, DREAM_CONVERSATIONS = DAY, 5
+
+# Every operation, once. A line gives its name, whether it only reads, and what it is for. Below it, each argument has
+# its name (* if required), its type, and what a model needs to know. Types: text:LONGEST, int:LEAST-MOST, flag, texts,
+# object, objects, value (any JSON), or a list of choices. `action` takes its choices from the handlers. Arguments
+# marked ~ work but are not listed, which keeps `tools/list` short. Only the rsi_ operations are MCP tools.
+OPERATIONS = """
+rsi_recall reads: Get this repository's rules and lessons for a task. Call before starting work.
+  task* text:8192; role text; top_k int:1-10; ~token_budget int:100-20000; ~explain flag
+rsi_explore reads: Browse memories by domain path, with related and conflicting ones.
+  path text; depth int:1-4; limit int:1-100
+rsi_feedback: Say how a recall served. rejected with a comment proposes a prohibition.
+  feedback_token* text:200; action* accepted,applied,copied,ignored,modified,referenced,rejected; rating int:1-5
+  comment text:2048; modified_content text; ids texts: Memories this is about; missed texts: Ids that should have come
+rsi_knowledge_add: Save one lasting rule, fact, lesson or skill. Rules and skills wait for review.
+  title* text; content* text; content_type text: prohibition, convention, documentation (default), lesson or skill
+  terms texts: Words a later task would use; paths texts: Globs it is about; tags texts; roles texts; domain text:200
+  source_url text:500; pack_id text; description text:1024; personal flag: Keep out of git
+  deny_command texts: Command prefixes to refuse; deny_path texts; deny_text texts
+  trigger_condition text:500; expiry_condition text:500; ~type text; ~supersedes texts; ~refs texts
+rsi_knowledge_search reads: Search active and pending memories.
+  query* text:8192; role text; top_k int:1-20
+rsi_knowledge_update: Edit a memory, or merge ids into keep_id.
+  action; id text; title text; content text; terms texts; paths texts; tags texts; roles texts; domain text:200
+  description text:1024; deny_command texts; deny_path texts; deny_text texts; ids texts; keep_id text
+  trigger_condition text:500; expiry_condition text:500
+rsi_knowledge_delete: Archive a memory.
+  id* text
+rsi_knowledge_review: List pending memories. Approve or reject only when the user says so.
+  action*; id text; ids texts; all_pending flag; bootstrap_run_id text; content_type text; ~include_archived flag
+rsi_memory reads: Open a memory in full, or its source, by id. Or list all, or graph them.
+  action; id text; ~lang zh,en
+rsi_conflicts: Find and settle contradictions among memories and rule files.
+  action*; conflict_id text; resolution user_wins,memory_wins,coexist,keep_peer,keep_item; note text:500; status text
+  decisions objects: {conflict_id,resolution}; limit int:1-200; offset int:0-1000000; ~bootstrap_run_id text:128
+rsi_memory_health: Find and settle memories that are disputed or whose source is gone.
+  action*; finding_id text; resolution archive,revise,keep,snooze; status open,awaiting_edit,snoozed,resolved; note text:200
+rsi_learn: Learn the project: bootstrap or relearn, then each pack: open, add memories with pack_id, done. Record lessons and audits.
+  action*; id text; status done,skipped,pending; reason text; lane text; trigger object; system_attempts objects
+  lesson object: {error_signature,wrong_action,correct_fix}; items objects: {kind,title,content}
+  scope session,full; scope_id text:200; probe_results objects; overall pass,fail; findings objects
+  ~pack_id text; ~draft_id text; ~reopen_skipped flag; ~payload object; ~low_confidence flag; ~promote_to_pattern flag
+  ~changed_files texts; ~globs texts; ~probe_summary object; ~disclaimer_partial flag; ~lang zh,en; ~consent flag
+rsi_review: Proposals that tune recall. Only a person can approve one.
+  action*; proposal_id text; status text; reason text:2000; version int:1-1000000; out_dir text
+  slot prompt_template,skill,strategy,intent_rule,knowledge
+  target text: Key (top_n, floor, synonyms.WORD, text) or memory id; after value: New value as JSON; ~path text
+rsi_stats reads: Usage figures.
+  period* day,week,month; group_by intent,arm; format json,csv; export flag; include_stale flag; stale_days int:1-365
+rsi_impact reads: What memory costs and what it did.
+  period day,week,month; export flag; ~snapshot flag; ab object: {baseline:{tokens,tasks},treatment:{tokens,tasks}}
+bootstrap: Learn from the repository's files and history.
+  host_judge flag: make reading packs for the host's model; local_judge flag: nominate what is certain, with no model
+  consent flag: also read this repository's earlier conversations; dry_run flag: write nothing
+  force flag: read unchanged files too; relearn flag: also retire bootstrapped memories that no longer hold
+  scope texts: of docs,code,git,conversation,config; include texts: folders to read although they are ignored
+  max_file_size text: such as 1MB; max_commits int:1-1000000; strict flag: fail if a file is skipped
+  then_start flag: serve afterwards; ~allow_sensitive flag
+accept: Approve what a bootstrap run found.
+  run text: its id, by default the latest; reject flag; conflicts tend,coexist: tend keeps conflicting ones pending
+dream: Do all upkeep now.
+  dry_run flag: only say what would be done; undo flag: take the last run back
+import: Bring in another tool's memory, as pending.
+  path* text
+migrate: Convert rsi-boot's YAML files and rsi.db to Markdown.
+  dry_run flag
+wipe: Move all memories, logs and traces to a backup.
+  yes flag
+report: Write one self-contained HTML page.
+  out text: where, by default .rsi/cache/report.html
+check: Apply path and text guards to a diff.
+  staged flag; base text: compare with where this revision branched off
+init: Start a store here, and the user's own folder.
+install: Wire agent hosts; with none named, those that are found.
+  hosts texts; dry_run flag: show the diff only; statusline flag: replace another tool's status line
+uninstall: Take out what install put in.
+  hosts texts; dry_run flag
+sync: Rewrite the AGENTS.md block, rule files and skill copies.
+doctor: Try the store, the server and each installed hook.
+"""
+
+
+@record
+class Argument:
+    name: str
+    kind: str
+    limit: str
+    about: str
+    required: bool
+    listed: bool
+
+
+@record
+class Operation:
+    name: str
+    about: str
+    reads: bool
+    arguments: list[Argument] = []
+
+
+class Question(Exception):
+    """Raised by an operation that needs a person. The server asks, and runs the operation again with the answer."""
+
+
+@record
+class Call:
+    """One use of an operation. `answers` is None where nobody can be asked; else it maps questions to yes, no, nobody."""
+
+    store: Store
+    arguments: Json
+    by: str = "agent"
+    answers: dict[str, str] | None = None
+    progress: Callable[[str], None] | None = None
+
+    def get(self, name: str, default: Any = "") -> Any:
+        return self.arguments.get(name, default)
+
+    def need(self, *names: str) -> Any:
+        """The first of these arguments that was given."""
+        for name in filter(self.get, names):
+            return self.arguments[name]
+        raise Error("{} is required ¦ 缺少 {}", names[0])
+
+    def say(self, message: str, *values: object) -> str:
+        return say(language(self.get("lang"), self.store.workspace.lang), message, *values)
+
+    def confirm(self, question: str, command: str = "") -> None:
+        """Get a person's yes. With a `command`, nothing less will do; without, the agent may go on, on the record."""
+        if self.by != "person" and self.answers is not None and question not in self.answers:
+            raise Question(question)
+        answer = "yes" if self.by == "person" else (self.answers or {}).get(question, "nobody")
+        if answer == "yes":
+            self.by = "person"
+        elif answer == "no" or command:
+            message = "Nothing changed: this needs a person's yes. The user can run: python rsi.py {} ¦ 未做改动：需要用户确认。用户可以运行：python rsi.py {}"
+            raise Error(message, command or "review", code="needs_person")
+        else:
+            notify(self.store, self.say("The agent decided alone: {} ¦ 智能体自行决定了：{}", question))
+
+    def confirm_change(self, verb: str, memories: list[Memory], command: str, guards: bool = False) -> None:
+        """Rules need confirming, and their guards a person. So does whatever an agent may not make active by itself."""
+        if guards or any(m.type in (*RULES, "skill") or m.status == PENDING for m in memories):
+            lines = [
+                f"- {one_line(m.statement, 300)} {to_json(m.guards) * bool(m.guards)}"
+                for m in sorted(memories, key=lambda m: not m.guards)
+            ]
+            shown = max(20, sum(bool(memory.guards) for memory in memories))
+            self.confirm("\n".join([f"{self.say(verb)} ({len(lines)})", *lines[:shown]]), command * guards)
+
+
+HANDLERS: dict[str, dict[str, Callable[[Call], Json]]] = {}  # filled once, as the module loads
+
+
+def handles(name: str, *actions: str) -> Callable[[Callable[[Call], Json]], Callable[[Call], Json]]:
+    """Make a function the handler of an operation, or of some of its actions. The first action is the default."""
+
+    def register(handler: Callable[[Call], Json]) -> Callable[[Call], Json]:
+        HANDLERS.setdefault(name, {}).update(dict.fromkeys(actions or ("",), handler))
+        return handler
+
+    return register
+
+
+@cache
+def operations() -> dict[str, Operation]:
+    table = {}
+    for name, reads, about, body in re.findall(r"(?m)^(\w+)( reads)?: (.*)((?:\n  .*)*)", OPERATIONS):
+        table[name] = Operation(name, about, bool(reads))
+        for hidden, key, star, kind, limit, note in re.findall(
+            r"(?:\n  |; )(~?)(\w+)(\*?) ?([\w,]*)(?::([\d-]+))?(?:: ([^;\n]+))?", body
+        ):
+            table[name].arguments.append(
+                Argument(key, kind or ",".join(HANDLERS[name]), limit, note, bool(star), not hidden)
+            )
+    return table
+
+
+def checked(argument: Argument, value: Any) -> Any:
+    """The value in its declared type. What is unambiguous is converted, as a list that was sent as a string."""
+    kind, name = argument.kind, argument.name
+    decoded = parse_json(value) if isinstance(value, str) else None
+    if kind == "value":
+        return map_texts(value if decoded is None else decoded, str)
+    if kind == "int":
+        least, most = map(int, argument.limit.split("-"))
+        if (number := as_number(value)) is not None and number == int(number) and least <= number <= most:
+            return int(number)
+        raise Error("{} must be a whole number from {} to {} ¦ {} 必须是 {} 到 {} 的整数", name, least, most)
+    if kind == "flag" and (flag := as_flag(map_texts(value, str))) is not None:
+        return flag
+    if kind in ("texts", "objects", "object"):
+        value = map_texts(decoded if isinstance(decoded, (list, dict)) else value, str)
+        if kind == "texts" and isinstance(value, str):
+            value = (
+                [value] if name.startswith("deny_") or "{" in value else list(map(str.strip, re.split("[,，]", value)))
+            )
+        fits = isinstance(value, dict if kind == "object" else list) and len(value) <= MAX_ITEMS
+        if fits and not (kind == "texts" and any(isinstance(item, (dict, list)) for item in value)):
+            return as_texts(value) if kind == "texts" else value
+    elif isinstance(value, (str, int, float)) and not isinstance(value, bool):
+        if kind == "text" and len(str(value)) <= int(argument.limit or MAX_CONTENT):
+            return str(value)
+        if "," in kind and str(value).strip().lower() in kind.split(","):
+            return str(value).strip().lower()
+    wanted = {
+        "text": f"text (≤ {argument.limit or MAX_CONTENT} characters)",
+        "flag": "true / false",
+        "texts": f"[text, …] (≤ {MAX_ITEMS})",
+        "objects": f"[{{…}}, …] (≤ {MAX_ITEMS})",
+    }
+    raise Error("{} must be: {} ¦ {} 必须是：{}", name, wanted.get(kind, kind.replace(",", " / ")))
+
+
+def perform(name: str, call: Call) -> Json:
+    """Check the arguments and run an operation. All three doors lead here."""
+    arguments = {}
+    for argument in operations()[name].arguments:
+        value = call.arguments.get(argument.name)
+        if argument.required and (
+            value is None or (not as_text(map_texts(value, str)).strip() and argument.name != "title")
+        ):
+            raise Error("{} is required ¦ 缺少 {}", argument.name)
+        if value is not None and (value != "" or argument.kind.startswith("text")):
+            arguments[argument.name] = checked(argument, value)
+    call.arguments, handlers, store = arguments, HANDLERS[name], call.store
+    with file_errors():
+        if name != "doctor":
+            _ = store.workspace.config  # a broken configuration, or a secret in one, stops everything
+        result = handlers.get(call.get("action"), next(iter(handlers.values())))(call)
+        if store.rules_changed:
+            store.rules_changed = False
+            try:
+                HANDLERS["sync"][""](Call(store, {"if_wired": True}))
+            except (Error, OSError) as error:
+                result["warning"] = call.say("saved, but sync failed: {} ¦ 已保存，但同步失败：{}", error)
+    return {"status": "success", **result}
+
+
+def tool_name(name: str) -> str:
+    if not name.startswith("rsi_") or name not in operations():
+        known = ", ".join(tool for tool in operations() if tool.startswith("rsi_"))
+        raise Error("unknown tool {!r}; there are: {} ¦ 未知工具 {!r}，可用：{}", name, known)
+    return name
+
+
+def row_of(memory: Memory, *names: str) -> Json:
+    """A memory at the JSON boundary. Text that the blocklist stops never crosses it."""
+    source = memory.text("source")
+    known = {
+        **vars(memory),
+        "content_type": memory.type,
+        "brief": one_line(memory.content, 100),
+        "heading": source.partition("#")[2],
+        "source_path": memory.path,
+    }
+    row = {
+        name: known[name] if name in known else memory.texts(name) if name in LIST_FIELDS else memory.fields.get(name)
+        for name in ("id", "title", *names)
+    }
+    if reason := memory.hazard:
+        return {
+            name: f"[withheld: {reason}]" if name not in ("id", "type", "status", "path") else row[name] for name in row
+        }
+    return row
+
+
+# ---- Recalling and looking around ------------------------------------------------------------------------------------
+
+
+@handles("rsi_recall")
+def run_recall(call: Call) -> Json:
+    store = call.store
+    result = recall(
+        store, call.get("task"), call.get("role"), top_n=call.get("top_k"), token_budget=call.get("token_budget")
+    )
+    groups = word_pairs(
+        "prohibition:prohibitions gene_case:gene_cases teaching_case:teaching_cases episode:episodes skill:skills"
+    )
+    data: Json = {name: [] for name in ("prohibitions", "items", *groups.values(), "suggestions", "decisions")}
+    for hit in result.hits:
+        memory, group = hit.memory, groups.get(hit.memory.type, "items")
+        row = row_of(
+            memory, "content", "source_path", *(("content_type", "heading") if group == "items" else ("domain",))
+        )
+        if memory.type in LESSONS:
+            row.update(weight=lesson_weight(memory), role="constraint" if lesson_weight(memory) >= 8 else "suggestion")
+        if memory.type == "skill":
+            row.update(
+                name=memory.skill_name,
+                description=one_line(memory.text("description"), 200),
+                path=row.pop("source_path"),
+                content="",
+            )
+        elif hit.cue:
+            row["content"] = one_line(memory.content, 100)
+        condition = present(
+            {"must_hold": memory.text("trigger_condition"), "may_expire_when": memory.text("expiry_condition")}
+        )
+        extras = {"cue": hit.cue or None, "warnings": hit.doubts, "condition": condition, "skill": memory.text("skill")}
+        data[group].append(
+            {**row, **present(extras), **({"score": hit.score, "why": hit.why} if call.get("explain") else {})}
+        )
+    hint = "Follow these. Open a cue with rsi_memory; afterwards call rsi_feedback. ¦ 请遵守以上内容。摘要可用 rsi_memory 展开；完成后调用 rsi_feedback。"
+    data.update(feedback_token=result.feedback_token, recall_arm="recall-balanced", omitted=result.omitted)
+    data.update(
+        retrieved=[hit.memory.id for hit in result.hits],
+        hint=call.say(hint if result.hits else "Nothing relevant. ¦ 没有相关记忆。"),
+    )
+    if problems := store.index.problems():
+        data["withheld"] = call.say(
+            "{} files are unreadable or blocked; run rsi doctor ¦ {} 个文件无法读取或被拦截，请运行 rsi doctor",
+            len(problems),
+        )
+    reasons = [
+        f"{hit.memory.id[:8]} {hit.score:.2f} = {as_text(hit.why)}" for hit in result.hits if call.get("explain")
+    ]
+    return {
+        "data": data,
+        "for_people": "\n".join([result.text or data["hint"], *reasons, data.get("withheld", "")]).strip(),
+    }
+
+
+def lesson_weight(memory: Memory) -> int:
+    payload = memory.fields.get("payload")
+    return int(
+        as_number(
+            memory.fields.get("weight") or dig(payload, "weight") or dig(payload, "fix_and_learn", "gene_map_weight")
+        )
+        or 2
+    )
+
+
+@handles("rsi_knowledge_search")
+def run_search(call: Call) -> Json:
+    hits = search(
+        call.store, call.get("query"), call.get("top_k", 5), call.get("role"), (LIVE, WAITING), EMBEDDING_WAIT
+    )
+    items = [row_of(hit.memory, "content", "tags", "domain", "type", "status") for hit in hits]
+    return {"items": items, "for_people": listing(call, items)}
+
+
+def listing(call: Call, rows: list[Json]) -> str:
+    lines = [f"{row['id'][:8]}  {row['type']:<13}  {row['status']:<14}  {one_line(row['title'])}" for row in rows]
+    return "\n".join(lines) or call.say("Nothing found. ¦ 没有找到。")
+
+
+@handles("rsi_explore")
+def run_explore(call: Call) -> Json:
+    everyone, path = call.store.all(), call.get("path").strip("/ ")
+    places = [(f"{m.text('domain').strip('/') or 'general'}/", m) for m in everyone if m.status == ACTIVE]
+    prefix = f"{path}/".lstrip("/")
+    inside = [(place, memory) for place, memory in places if place.startswith(prefix)]
+
+    def children(start: str, depth: int) -> list[Json]:
+        counts = Counter(
+            place[len(start) :].partition("/")[0] for place, _ in inside if place.startswith(start) and place != start
+        )
+        return [
+            {"name": name, "path": start + name, "total": total, "children": children(f"{start}{name}/", depth - 1)}
+            for name, total in sorted(counts.items())
+            if depth
+        ]
+
+    items = [row_of(memory, "brief", "type") for _, memory in inside[: call.get("limit", 50)]]
+    data = {
+        "path": path,
+        "exists": bool(inside or not path),
+        "total": len(inside),
+        "children": children(prefix, call.get("depth", 2)),
+        "items": items,
+    }
+    if path:
+        known, anchors = {memory.id: memory for memory in everyone}, {memory.id for _, memory in inside}
+        links = [
+            {
+                "rel": relation,
+                "direction": direction,
+                "anchor_id": anchor,
+                **row_of(known[other], "type", "domain", "status"),
+            }
+            for start, relation, end in edges(call.store, everyone)
+            for direction, anchor, other in (("out", start, end), ("in", end, start))
+            if anchor in anchors and other in known
+        ]
+        for name in ("related", "conflicts"):
+            rows = [link for link in links if (link["rel"] == "conflicts") == (name == "conflicts")]
+            data.update({name: rows[:20], **({f"{name}_truncated": True} if rows[20:] else {})})
+    return {"data": data if data["exists"] else {**data, "message": call.say("No such path. ¦ 没有这个路径。")}}
+
+
+@handles("rsi_memory", "index", "reindex")
+def run_index(call: Call) -> Json:
+    store = call.store
+    if call.get("action") == "reindex":
+        store.index = Index()
+        with store.writing():
+            store.write_cues()
+            store.save_index()
+        search(store, "index", 1, wait=HOUR)  # fetches the vectors, if there is an endpoint
+    items = [row_of(memory, "type", "status", "path") for memory in store.all()]
+    message = "\n".join([call.say("{} memories ¦ {} 条记忆", len(items)), *store.index.problems()])
+    if call.get("action") == "reindex":
+        return {"message": message, "data": {"n": len(items)}}
+    return {"message": message, "data": {"items": items}, "for_people": f"{listing(call, items)}\n{message}"}
+
+
+@handles("rsi_memory", "open", "source")
+def run_open(call: Call) -> Json:
+    store, memory = call.store, call.store.get(call.need("id"))
+    if memory.hazard and call.by != "person":
+        raise Error(
+            "withheld ({}); a person can read .rsi/{} ¦ 已拦截（{}）；用户可自行查看 .rsi/{}",
+            memory.hazard,
+            memory.path,
+            code="blocked",
+        )
+    if call.get("action") == "source":
+        source, blocks = memory.text("source"), store.source_passages(memory) or {}
+        text = (
+            read_text(store.workspace.path(source[5:]))
+            if source.startswith(".rsi/sources/")
+            else blocks.get(memory.text("passage"), "")
+        )
+        text = "" if blocked(text) else store.workspace.scrub(text[-MAX_CONTENT:])
+        return {
+            "message": text or call.say("The source's text is not at hand here. ¦ 此处没有来源的原文。"),
+            "data": {"source": source, "text": text},
+        }
+    if call.by == "agent" and memory.id in as_texts(store.log.latest("recall", memory.id, 100_000).get("cues")):
+        signal(store, "opened", [memory.id])
+    data = {
+        "tags": [],
+        "roles": [],
+        **memory.fields,
+        **vars(memory),
+        "fields": None,
+        "warnings": doubts_about(store, memory),
+    }
+    return {
+        "message": memory.title,
+        "data": {key: value for key, value in data.items() if value is not None},
+        "for_people": render_memory(memory).strip(),
+    }
+
+
+@handles("rsi_memory", "graph")
+def run_graph(call: Call) -> Json:
+    def label(text: str) -> str:
+        return re.sub(r"[^\w ,.]", lambda char: f"#{ord(char[0])};", one_line(text, 60))
+
+    memories = call.store.all()
+    titles = {memory.id: row_of(memory)["title"] for memory in memories}
+    links = [link for link in edges(call.store, memories) if link[0] in titles and link[2] in titles]
+    nodes = {key: "m" + re.sub(r"\W", "_", key) for start, _, end in links for key in (start, end)}
+    lines = [f'  {node}["{label(titles[key])}"]' for key, node in nodes.items()]
+    mermaid = "\n".join(
+        [
+            "graph LR",
+            *lines,
+            *(f"  {nodes[start]} -->|{label(relation)}| {nodes[end]}" for start, relation, end in links),
+        ]
+    )
+    return {
+        "message": call.say("{} relations ¦ {} 条关系", len(links)),
+        "data": {"mermaid": mermaid},
+        "for_people": mermaid,
+    }
+
+
+# ---- Writing and reviewing -------------------------------------------------------------------------------------------
+
+
+def saved_reply(call: Call, memory: Memory) -> Json:
+    """What every write answers: where it landed, what is like it or against it, and what was taken out."""
+    store, least = call.store, call.store.workspace.config["dedup.overlap_threshold"]
+    alike = [
+        {**row_of(m, "path"), "overlap": round(share, 2)}
+        for m, share in similar(store, memory.statement, least)
+        if m.id != memory.id
+    ]
+    redacted = store.workspace.scrub(call.arguments) != call.arguments
+    reply = {
+        "possible_duplicates": alike,
+        "conflicts": conflicts_with(store, memory),
+        "redacted": redacted or None,
+        "withheld": memory.hazard,
+        "suggested_guard": suggested_guard(memory),
+    }
+    notes = [call.say("Similar: {} {} ¦ 相似：{} {}", row["id"][:8], row["title"]) for row in alike]
+    notes += [
+        call.say("Conflicts with: {} {} ¦ 与此冲突：{} {}", row["id"][:8], row["title"])
+        for row in as_dicts(reply["conflicts"])
+    ]
+    notes += [call.say("A secret was redacted. ¦ 其中的密钥已被脱敏。")] * redacted
+    notes += [call.say("Withheld from agents: {} ¦ 不会提供给智能体：{}", memory.hazard)] * bool(memory.hazard)
+    line = call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", memory.type, memory.status, memory.id)
+    return {
+        "id": memory.id,
+        "new_status": memory.status,
+        "path": memory.path,
+        **present(reply),
+        "for_people": "\n".join([*notes, line]),
+    }
+
+
+def landing(call: Call, kind: str) -> str:
+    gated = (
+        kind in (*RULES, "skill")
+        or call.get("pack_id")
+        or call.get("supersedes")
+        or call.store.workspace.config["review"].lower() == "all"
+    )
+    return PENDING if gated and call.by != "person" else ACTIVE
+
+
+def check_length(call: Call, kind: str) -> None:
+    if call.by != "person" and kind in (*RULES, "documentation") and len(call.get("content")) > RULE_CHARS:
+        raise Error(
+            "content is over {} characters; save one fact at a time ¦ content 超过 {} 个字符，请每次只保存一条",
+            RULE_CHARS,
+        )
+
+
+@handles("rsi_knowledge_add")
+def run_add(call: Call) -> Json:
+    store, fields = call.store, dict(call.arguments)
+    named = fields.pop("content_type", "") or fields.get("type", "")
+    kind, fields["source"] = memory_type(named) or "documentation", fields.pop("source_url", "")
+    check_length(call, kind)
+    if fields.pop("pack_id", ""):
+        pack, run = (
+            by_prefix(load_packs(store.workspace), call.get("pack_id")),
+            store.workspace.load("state/bootstrap.json").get("run", ""),
+        )
+        fields["tags"] = [*call.get("tags", []), f"pack_id:{pack['id']}", "signal:distilled", f"bootstrap_run_id:{run}"]
+        fields.setdefault("domain", pack.get("domain"))
+    fields.update(
+        {name: [store.get(key).id for key in fields[name]] for name in ("supersedes", "refs") if name in fields}
+    )
+    return saved_reply(
+        call, store.add(kind, landing(call, kind), fields.pop("title"), fields.pop("content"), call.by, **fields)
+    )
+
+
+@handles("rsi_knowledge_update", "update")
+def run_update(call: Call) -> Json:
+    store, changes = (
+        call.store,
+        {key: value for key, value in call.arguments.items() if key not in ("action", "id", "ids", "keep_id")},
+    )
+    with store.writing():
+        old = store.get(call.need("id"))
+        if not changes:
+            raise Error("name at least one field to change ¦ 请至少指定一个要修改的字段")
+        check_length(call, old.type)
+        new = store.prepared(with_parts(old, changes))
+        if new.guards and new.type != "prohibition":
+            raise Error("only a prohibition can carry a guard ¦ 只有禁止项可以带守卫")
+        if old.status == ACTIVE:
+            guards = new.guards != old.guards or bool(old.guards and new.texts("paths") != old.texts("paths"))
+            call.confirm_change(
+                "Change this rule to: ¦ 将规则改为：", [new], f"knowledge update {old.id[:8]} --help", guards
+            )
+        new = store.write(
+            store.with_citations(new.changed(updated_at=stamp(store.clock()), passage=None, cites=None)),
+            "update",
+            call.by,
+        )
+        rows = findings(store, "health")
+        mended = {
+            key: {**row, "status": "resolved"}
+            for key, row in rows.items()
+            if row.get("memory_id") == old.id and row["status"] == "awaiting_edit"
+        }
+        save_findings(store, "health", {**rows, **mended})
+    return {
+        **saved_reply(call, new),
+        "updated": list(changes),
+        "data": row_of(new, "type", "domain", "path", "updated_at"),
+    }
+
+
+@handles("rsi_knowledge_update", "merge")
+def run_merge(call: Call) -> Json:
+    with call.store.writing():
+        memories = list({memory.id: memory for memory in map(call.store.get, call.need("ids"))}.values())
+        keeper = (
+            call.store.get(call.get("keep_id"))
+            if call.get("keep_id")
+            else max(memories, key=lambda m: (len(m.content), m.text("created_at")))
+        )
+        others = [memory for memory in memories if memory.id != keeper.id]
+        if not 1 <= len(others) < len(memories) <= 20 or {memory.status for memory in memories} not in (
+            {ACTIVE},
+            {PENDING},
+        ):
+            raise Error(
+                "merge takes 2 to 20 ids, all active or all pending, with keep_id among them ¦ 合并需要 2 到 20 个状态相同的未归档 id，且包含 keep_id"
+            )
+        guarded = any(memory.guards for memory in memories)
+        if guarded and keeper.type != "prohibition":
+            raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
+        call.confirm_change(
+            "Merge these into the first? ¦ 将这些合并到第一条？",
+            [keeper, *others],
+            f"knowledge merge {' '.join(m.id[:8] for m in memories)}",
+            guarded,
+        )
+        merge(
+            call.store,
+            with_parts(keeper, present({name: call.get(name) for name in ("title", "content")})),
+            others,
+            call.by,
+        )
+    return {"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)}
+
+
+def retire(call: Call, identity: str) -> Memory:
+    with call.store.writing():
+        memory = call.store.get(identity)
+        if memory.status == ARCHIVED:
+            raise Error("{} is archived already ¦ {} 已经归档", memory.id, code="not_found")
+        call.confirm_change(
+            "Retire this? ¦ 归档这条记忆？",
+            [memory],
+            f"knowledge delete {memory.id[:8]}",
+            bool(memory.guards) and memory.status == ACTIVE,
+        )
+        return call.store.move(memory, ARCHIVED, "delete", call.by)
+
+
+@handles("rsi_knowledge_delete")
+def run_delete(call: Call) -> Json:
+    memory = retire(call, call.get("id"))
+    return {"deleted": memory.id, "for_people": call.say("Archived: {} ¦ 已归档：{}", memory.id)}
+
+
+@handles("rsi_knowledge_review", "list")
+def run_review_list(call: Call) -> Json:
+    store, workspace = call.store, call.store.workspace
+    pending = sorted(store.all(WAITING), key=lambda memory: -(as_number(memory.fields.get("seen")) or 1))
+    items = [
+        {
+            **present(row_of(m, "type", "content", "source", "seen", *GUARD_FIELDS)),
+            **present({"suggested_guard": suggested_guard(m)}),
+        }
+        for m in pending
+        if memory_type(call.get("content_type")) in ("", m.type)
+    ]
+    lines = [
+        f"{row['id'][:8]}  {row['type']}  {one_line(row.get('content') or row['title'], 300)}"
+        + "".join(f"\n          {key}: {as_text(row[key])}" for key in list(row)[4:])
+        for row in items
+    ]
+    proposals = [p for p in load_proposals(workspace).values() if p.status == "approved"]
+    lines += [
+        f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(as_text(p.evidence.get('rationale')), 200)}\n{p.diff}"
+        for p in proposals
+    ]
+    lines += [
+        call.say(
+            "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
+        )
+    ] * bool(lines)
+    notices = as_texts(workspace.load("state/notices.json").get("notices")) + as_texts(
+        workspace.load("state/dream.json").get("proposed")
+    )
+    for name, command in (("conflicts", "rsi conflicts list"), ("health", "rsi health list")):
+        if count := sum(row["status"] == "open" for row in findings(store, name).values()):
+            notices.append(call.say("{} open: {} ¦ {} 项待处理：{}", count, command))
+    if notices and call.by == "person":
+        workspace.save("state/notices.json", {})
+    text = "\n".join(notices + lines) or call.say("Nothing awaits review. ¦ 没有待审核的内容。")
+    return {
+        "total": len(items),
+        "items": items if call.by == "person" else items[:50],
+        "proposals": [p.id for p in proposals],
+        "notices": notices,
+        "for_people": text,
+    }
+
+
+def review_targets(call: Call) -> list[Memory]:
+    store, run = call.store, call.get("bootstrap_run_id")
+    if ids := as_texts(call.get("id")) or call.get("ids"):
+        chosen = list({memory.id: memory for memory in map(store.get, ids)}.values())
+        for memory in chosen:
+            if memory.status == ACTIVE or (memory.status == ARCHIVED and call.get("action") == "reject"):
+                raise Error(
+                    "{} is {}, not pending ¦ {} 的状态是 {}，不在待审核之列",
+                    memory.id[:8],
+                    memory.status,
+                    code="conflict",
+                )
+        return chosen
+    call.need("id", "all_pending", "bootstrap_run_id")
+    waiting = store.all(WAITING, *[RETIRED] * bool(call.get("include_archived")))
+    return [
+        m
+        for m in waiting
+        if run_of(m) == run
+        and memory_type(call.get("content_type")) in ("", m.type)
+        and not (m.hazard and call.get("action") == "approve")
+    ]
+
+
+@handles("rsi_knowledge_review", "approve", "reject")
+def run_review(call: Call) -> Json:
+    store, action, config = call.store, call.get("action"), call.store.workspace.config
+    with store.writing():
+        memories, held = review_targets(call), []
+        if action == "approve" and config["dedup.block_on_promote"]:
+            held = [m for m in memories if similar(store, m.statement, config["dedup.overlap_threshold"], LIVE)]
+            memories = [memory for memory in memories if memory not in held]
+        displaced = [old for memory in memories for old in map(store.find, memory.texts("supersedes")) if old]
+        guards = action == "approve" and any(memory.guards for memory in memories + displaced)
+        command = f"review {action} {' '.join(memory.id[:8] for memory in memories[:20])}"
+        call.confirm_change(
+            "Approve? ¦ 批准？" if action == "approve" else "Reject? ¦ 拒绝？", memories, command, guards
+        )
+        done = [
+            approve(store, m, call.by) if action == "approve" else store.move(m, ARCHIVED, "reject", call.by)
+            for m in memories
+        ]
+        store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
+    status = ACTIVE if action == "approve" else ARCHIVED
+    result = {
+        "processed": len(done),
+        "new_status": status,
+        "by": call.by,
+        "for_people": call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status),
+    }
+    if held:
+        result.update(
+            approved=False,
+            requires_adjudication=True,
+            deferred_duplicates=[row_of(m) for m in held[:20]],
+            deferred_total=len(held),
+        )
+    return {**saved_reply(call, done[0]), **result} if len(done) == 1 else {**present({"id": call.get("id")}), **result}
+
+
+@handles("rsi_knowledge_review", "skip")
+def run_review_skip(call: Call) -> Json:
+    """Put a decision off: the candidate stays pending, and its time before expiry starts again."""
+    with call.store.writing():
+        if (memory := call.store.get(call.need("id"))).status == PENDING:
+            call.store.write(memory.changed(nominated_at=stamp(call.store.clock())), "skip", call.by)
+    return {"id": memory.id, "suppressed": True}
+
+
+@handles("rsi_feedback")
+def run_feedback(call: Call) -> Json:
+    store, token, action, comment = (
+        call.store,
+        call.get("feedback_token"),
+        call.get("action"),
+        call.get("comment").strip(),
+    )
+    quoted = to_json(token)
+    recalled = {"token": token} if token == NO_STORE_TOKEN else store.log.latest("recall", quoted)
+    if recalled.get("token") != token:
+        raise Error("no recall has this feedback_token ¦ 没有与此 feedback_token 对应的召回", code="not_found")
+    named = {name: [store.get(key).id for key in call.get(name, [])] for name in ("ids", "missed")}
+    about, wording, candidate = (
+        named["ids"] or as_texts(recalled.get("retrieved")),
+        call.get("modified_content").strip(),
+        None,
+    )
+    with store.writing():
+        if action == "rejected" and comment:
+            nominate(
+                store, "prohibition", "", comment, f"Feedback on: {recalled.get('task', '')}\n{comment}", refs=about
+            )
+            candidate = store.same_as(store.workspace.scrub(comment)) or next(
+                (m for m, _ in similar(store, comment, 0.7)), None
+            )
+        elif action == "modified" and any(found.sure for found in extract(wording)):
+            candidate = next(iter(learn_steps(store, "", [], [Step("said", wording)])), None)
+        earlier = store.log.latest("feedback", quoted, 1_000_000)
+        event = {
+            "token": token,
+            "action": action,
+            "rating": call.get("rating"),
+            "comment": comment,
+            **named,
+            "candidate": candidate and candidate.id,
+        }
+        store.log.append("feedback", **event)
+        vote(
+            store,
+            [
+                *judged({**recalled, **present(event)}),
+                *((key, -amount) for key, amount in judged({**recalled, **earlier}) if earlier),
+            ],
+        )
+    redacted = store.workspace.scrub(comment) != comment or None
+    return {
+        "action": action,
+        "queued": bool(candidate),
+        **present({"candidate_id": event["candidate"], "redacted": redacted}),
+    }
+
+
+# ---- Conflicts and health --------------------------------------------------------------------------------------------
+
+EFFECTS = {  # what each resolution does
+    "user_wins": "the rule file is right: archive the memory ¦ 以规则文件为准：归档该记忆",
+    "memory_wins": "the memory is right: edit the rule file, and this closes ¦ 以记忆为准：修改规则文件后自动关闭",
+    "keep_item": "keep the newer memory and archive the other ¦ 保留较新的记忆，归档另一条",
+    "keep_peer": "keep the older memory and archive the other ¦ 保留较早的记忆，归档另一条",
+    "coexist": "both hold: change nothing ¦ 两者并存：不做改动",
+    "archive": "retire the memory ¦ 归档该记忆",
+    "revise": "closes when the memory is next updated ¦ 下次更新该记忆时关闭",
+    "keep": "the memory is right as it is ¦ 记忆无误，保持不变",
+    "snooze": "ask again in 7 days ¦ 7 天后再提醒",
+}
+
+
+def conflict_options(row: Json) -> tuple[str, ...]:
+    return ("keep_item", "keep_peer", "coexist") if row.get("peer_id") else ("user_wins", "memory_wins", "coexist")
+
+
+@handles("rsi_conflicts", "list", "scan")
+def run_conflicts(call: Call) -> Json:
+    if call.get("action") == "scan":
+        return {"data": scan_conflicts(call.store)}
+    rows = [
+        row
+        for row in findings(call.store, "conflicts").values()
+        if (call.get("status") or "open") in ("all", row["status"])
+    ]
+    page = rows[call.get("offset", 0) :][: call.get("limit", 100)]
+    return {
+        "data": {
+            "count": len(rows),
+            "conflicts": [{"resolved_at": None, "resolution_note": None, **row} for row in page],
+        }
+    }
+
+
+@handles("rsi_conflicts", "explain")
+def run_conflict_explain(call: Call) -> Json:
+    row = by_prefix(findings(call.store, "conflicts"), call.need("conflict_id"))
+    sides = [
+        {
+            "role": "item",
+            "item_id": row["item_id"],
+            **row_of(memory := call.store.get(row["item_id"]), "status", "source"),
+            "excerpt": one_line(memory.content, 300),
+        }
+    ]
+    sides.append(
+        {
+            "role": "peer",
+            "item_id": row.get("peer_id"),
+            "title": "",
+            "excerpt": row.get("user_rule_excerpt"),
+            "source": row.get("user_rule_path"),
+            "status": ACTIVE,
+        }
+    )
+    options = [
+        {"id": name, "resolution": name, "label": name, "effect": call.say(EFFECTS[name])}
+        for name in conflict_options(row)
+    ]
+    impact = {"recall": call.say("marked as in conflict until resolved ¦ 解决之前，召回时会标注冲突")}
+    return {
+        "data": {
+            **row,
+            "recommended": options[0]["id"],
+            "recommended_reason": options[0]["effect"],
+            "sides": sides,
+            "impact": impact,
+            "options": options,
+        }
+    }
+
+
+@handles("rsi_conflicts", "resolve")
+def run_conflict_resolve(call: Call) -> Json:
+    def resolve(decision: Json) -> Json:
+        with call.store.writing():
+            rows, choice = findings(call.store, "conflicts"), as_text(decision.get("resolution"))
+            row = by_prefix(rows, as_text(decision.get("conflict_id")))
+            if choice not in conflict_options(row) or row["status"] != "open":
+                raise Error(
+                    "resolution must be one of {}, for an open conflict ¦ 冲突须未解决，且 resolution 为 {} 之一",
+                    ", ".join(conflict_options(row)),
+                )
+            if loser := {"user_wins": row["item_id"], "keep_peer": row["item_id"], "keep_item": row.get("peer_id")}.get(
+                choice
+            ):
+                retire(replace(call), loser)
+            row.update(
+                status=choice, resolved_at=stamp(call.store.clock()), resolution_note=as_text(decision.get("note"))
+            )
+            save_findings(call.store, "conflicts", rows)
+        return {"conflict_id": row["id"], "resolution": choice, "guidance": call.say(EFFECTS[choice])}
+
+    if not call.get("decisions"):
+        return {"data": resolve(call.arguments)}
+    resolved, failed = [], []
+    for decision in as_dicts(call.get("decisions")):
+        try:
+            resolved.append(resolve(decision))
+        except Error as error:
+            failed.append({"conflict_id": decision.get("conflict_id"), "reason": call.say("{}", error)})
+    return {"data": {"resolved": resolved, "failed": failed}}
+
+
+@handles("rsi_memory_health", "list", "scan")
+def run_health(call: Call) -> Json:
+    wanted = as_texts(call.get("status")) or ["open", "awaiting_edit"]
+    counts = scan_health(call.store) if call.get("action") == "scan" else {}
+    rows = [row for row in findings(call.store, "health").values() if row["status"] in wanted]
+    return {**(counts or {"findings": rows[:200]}), "unreadable": call.store.refresh().problems()}
+
+
+@handles("rsi_memory_health", "explain", "resolve")
+def run_health_resolve(call: Call) -> Json:
+    store = call.store
+    with store.writing():
+        rows = findings(store, "health")
+        row = by_prefix(rows, call.need("finding_id"))
+        if call.get("action") == "explain":
+            memory = row_of(store.get(row["memory_id"]), "type", "brief")
+            options = [
+                {"resolution": name, "effect": call.say(EFFECTS[name])}
+                for name in ("archive", "revise", "keep", "snooze")
+            ]
+            return {"finding": row, "memory": {**memory, "excerpt": memory["brief"]}, "options": options}
+        choice = call.need("resolution")
+        archived = {"archived_id": retire(call, row["memory_id"]).id} if choice == "archive" else {}
+        state = {"revise": "awaiting_edit", "snooze": "snoozed"}.get(choice, "resolved")
+        row.update(status=state, resolution=choice, note=call.get("note"), snooze_until=stamp(store.clock() + 7 * DAY))
+        save_findings(store, "health", rows)
+    return {"finding_id": row["id"], "state": state, "resolution": choice, **archived}
+
+
+# ---- Learning, by the host's model -----------------------------------------------------------------------------------
+
+RUBRIC = (
+    "Save only what an agent on a different task next week would be better off knowing and could not see in the code: a "
+    "standing rule, a decision with its reason, a trap with its fix. One fact each, in a sentence or two, with `terms` "
+    "and `source_url`. No overviews, task notes or secrets. Merge near duplicates. In doubt, save nothing. ¦ "
+    "只保存下周做别的任务时仍有用、且从代码里看不出来的内容：长期规则、带理由的决定、带解法的坑。每条一件事，一两句话，"
+    "附上 `terms` 和 `source_url`。不要概述、任务笔记或密钥。近似重复的请合并。拿不准就不存。"
+)
+
+
+@handles("rsi_learn", "pack_list")
+def run_pack_list(call: Call) -> Json:
+    reopened = [
+        {**pack, "status": "pending"}
+        for pack in load_packs(call.store.workspace).values()
+        if pack["status"] == "skipped" and call.get("reopen_skipped")
+    ]
+    if reopened:
+        add_packs(call.store, reopened, reopen=True)
+    held = load_packs(call.store.workspace).values()
+    packs = [
+        {key: pack[key] for key in pack if key not in ("sources", "fingerprint")}
+        for pack in held
+        if call.get("lane") in ("", pack.get("lane"))
+    ]
+
+    def tally(rows: list[Json]) -> Json:
+        waiting = [row["id"] for row in rows if row["status"] == "pending"]
+        counts = {status: sum(row["status"] == status for row in rows) for status in ("pending", "done", "skipped")}
+        return {"total": len(rows), **counts, "sources": int(total_of(rows, "source_count")), "pending_ids": waiting}
+
+    lanes = [
+        {"id": lane, "label": lane, **tally([p for p in packs if p.get("lane") == lane])}
+        for lane in unique(p.get("lane") for p in packs)
+    ]
+    data = {**tally(packs), "reopened": len(reopened), "packs": packs, "lanes": lanes}
+    return {
+        "message": call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data["pending"]),
+        "data": data,
+        "for_people": as_outline(packs),
+    }
+
+
+def as_outline(value: object, indent: str = "") -> str:
+    """A result for people to read."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return "".join(f"\n{indent}- {as_outline(item, indent + '  ').lstrip()}" for item in value)
+    if isinstance(value, dict) and value:
+        return "".join(
+            f"\n{indent}{key}: {as_outline(item, indent + '  ')}".replace(": \n", ":\n", 1)
+            for key, item in value.items()
+        )
+    return "no data" if value is None else as_text(value).replace("\n", "\n" + indent) or "-"
+
+
+@handles("rsi_learn", "pack_open", "pack_done")
+def run_pack(call: Call) -> Json:
+    store = call.store
+    pack = by_prefix(load_packs(store.workspace), call.need("id", "pack_id"))
+    if call.get("action") == "pack_open":
+        sources = [
+            {**source, "excerpt": "[withheld]"} if blocked(as_text(source.get("excerpt"))) else source
+            for source in as_dicts(pack.get("sources"))
+        ]
+        return {"message": call.say(RUBRIC), "data": {**pack, "sources": sources}, "for_people": as_outline(sources)}
+    status = call.get("status", "done")
+    if (
+        status == "done"
+        and not call.get("reason")
+        and pack.get("lane") != "other"
+        and pack["id"] not in map(pack_of, store.all())
+    ):
+        raise Error(
+            "add a memory with this pack_id, or give the reason that there is none ¦ 请先用此 pack_id 添加记忆，或用 reason 说明为何没有",
+            code="need_items",
+        )
+    add_packs(store, [{**pack, "status": status, "reason": store.workspace.scrub(call.get("reason"))}], reopen=True)
+    write_bootstrap_report(store.workspace)
+    return {"id": pack["id"], "pack_status": status}
+
+
+@handles("rsi_learn", "rubric")
+def run_rubric(call: Call) -> Json:
+    return {"message": call.say(RUBRIC), "data": {"rubric": call.say(RUBRIC)}}
+
+
+def closeout(memories: Iterable[Memory]) -> list[Json]:
+    return [
+        {"kind": memory.type, "id": memory.id, "path": memory.path, "one_liner": memory.title} for memory in memories
+    ]
+
+
+@handles("rsi_learn", "teach_catch", "skip")
+def run_draft(call: Call) -> Json:
+    workspace, skip = call.store.workspace, call.get("action") == "skip"
+    identity = slug(call.need("id", "draft_id")) if skip else new_id()
+    name, given = f"state/teach-drafts/{identity}.json", {**call.get("payload", {}), **call.arguments}
+    if not skip:
+        workspace.save(name, workspace.scrub({key: given.get(key) for key in ("trigger", "system_attempts")}))
+        return {"data": {"id": identity, "path": name}}
+    if not os.path.exists(workspace.path(name)):
+        raise Error("no draft has the id {} ¦ 没有 id 为 {} 的草稿", identity, code="not_found")
+    os.remove(workspace.path(name))
+    call.store.log.note("learn", action="skip", draft_id=identity, reason=call.get("reason"))
+    return {"data": {"id": identity, "closeout": []}}
+
+
+@handles("rsi_learn", "teach_record")
+def run_teach(call: Call) -> Json:
+    store, name = call.store, f"state/teach-drafts/{slug(call.get('id') or call.get('draft_id'))}.json"
+    draft = store.workspace.load(name)
+    lesson = Call(
+        store, {key: as_text(value) for key, value in {**as_dict(draft.get("trigger")), **call.need("lesson")}.items()}
+    )
+    fields = {key: lesson.need(key) for key in ("error_signature", "wrong_action", "correct_fix")}
+    content = (
+        call.say("{}\nWrong: {}\nFix: {} ¦ {}\n错误做法：{}\n正确做法：{}", *fields.values())
+        + f"\n{lesson.get('reason')}"
+    )
+    fields.update(
+        failure_type=lesson.get("failure_type"),
+        tags=lesson.get("tags"),
+        terms=lesson.get("applies_to"),
+        promote=call.get("promote_to_pattern") or None,
+    )
+    fields.update(weight=10 if lesson.get("author") == "user" else 2, low_confidence=call.get("low_confidence") or None)
+    status, title = landing(call, "teaching_case"), lesson.get("title") or title_from(fields["correct_fix"])
+    with store.writing():
+        same = (
+            m
+            for m in store.all(LIVE, WAITING, types=["teaching_case"])
+            if m.status == status and m.text("failure_type") in ("", fields["failure_type"])
+        )
+        if old := next((m for m in same if error_of(m) == store.workspace.scrub(fields["error_signature"])), None):
+            fields.update(
+                seen=int(as_number(old.fields.get("seen")) or 1) + 1, weight=max(fields["weight"], lesson_weight(old))
+            )
+            memory = store.write(replace(old.changed(**fields), title=title, content=content), "update", call.by)
+        else:
+            identity, attempts = new_id(), as_outline(call.get("system_attempts") or draft.get("system_attempts") or "")
+            source = keep_trace(store, identity, "", store.workspace.scrub(f"{content}\n{attempts}"))
+            memory = store.add("teaching_case", status, title, content, call.by, id=identity, source=source, **fields)
+        with suppress(FileNotFoundError):
+            os.remove(store.workspace.path(name))
+    return {
+        "data": {
+            "id": memory.id,
+            "path": memory.path,
+            "manual_path": memory.path,
+            "status": memory.status,
+            "closeout": closeout([memory]),
+        }
+    }
+
+
+@handles("rsi_learn", "audit_start", "audit_probes", "audit_report", "audit_finish")
+def run_audit(call: Call) -> Json:
+    """An audit is a record of what the agent says it checked. Nothing in it is run."""
+    store, action, scope = call.store, call.get("action"), call.get("scope", "session")
+    data = {"scope": scope, "closed_at": stamp(store.clock()) if action == "audit_finish" else None}
+    if action == "audit_probes":
+        data["n"] = len(call.need("probe_results"))
+    if action == "audit_report":
+        partial = bool(call.get("disclaimer_partial")) or (scope, call.need("overall")) == ("session", "pass")
+        data.update(
+            overall=call.need("overall"),
+            findings=call.get("findings", []),
+            probe_summary=call.get("probe_summary", {}),
+            disclaimer_partial=partial,
+        )
+    path = f"audit/{slug(call.need('scope_id')) if scope == 'full' else scope}/{action[6:]}-{slug(stamp(store.clock()))}-{new_id()[:4]}.json"
+    store.workspace.save(path, store.workspace.scrub({**call.arguments, **data}))
+    return {"data": {"path": path, **{key: value for key, value in data.items() if value is not None}}}
+
+
+@handles("rsi_learn", "extract")
+def run_extract(call: Call) -> Json:
+    kinds, written = (
+        word_pairs("pattern:pattern gene:gene_case teaching:teaching_case teaching_pending:teaching_case"),
+        [],
+    )
+    items = [item for item in as_dicts(call.need("items")) if item.get("kind") != "skip_dup"]
+    if any(
+        as_text(item.get("kind")) not in kinds or not (item.get("content") or item.get("one_liner")) for item in items
+    ):
+        raise Error("each item needs content, and a kind of: {} ¦ 每项都需要 content，且 kind 为：{}", ", ".join(kinds))
+    for item in items:
+        kind, content = kinds[item["kind"]], as_text(item.get("content") or item.get("one_liner"))
+        status = PENDING if item["kind"] == "teaching_pending" else landing(call, kind)
+        fields = {name: dig(item, "payload", name) for name in ("error_signature", "failure_type")}
+        written.append(
+            call.store.same_as(content)
+            or call.store.add(kind, status, as_text(item.get("title")), content, call.by, source="extract", **fields)
+        )
+    return {"data": {"closeout": closeout(written), "path": "memory", "scope": call.get("scope", "session")}}
+
+
+@handles("rsi_learn", "promote")
+def run_promote(call: Call) -> Json:
+    """A lesson that a person taught, or that was learned three times, is nominated as a rule."""
+    lessons = call.store.all(LIVE, types=LESSONS)
+    proven = [
+        m
+        for m in lessons
+        if lesson_weight(m) >= 8 or (as_number(m.fields.get("seen")) or 0) >= 3 or m.fields.get("promote")
+    ]
+    rules = [
+        nominate(
+            call.store,
+            "convention",
+            m.title,
+            f"{error_of(m)}: {m.text('correct_fix') or m.content}",
+            source="promote",
+            distilled_from=[m.id],
+        )
+        for m in proven
+    ]
+    return {"data": dict.fromkeys(("written", "closeout"), closeout(filter(None, rules)))}
+
+
+@handles("bootstrap")
+def run_bootstrap(call: Call) -> Json:
+    store, options = call.store, dict(call.arguments)
+    if bool(call.get("host_judge")) == bool(call.get("local_judge")) and (
+        call.get("host_judge") or not call.get("dry_run")
+    ):
+        raise Error(
+            "give exactly one of --host-judge and --local-judge (必须指定 --host-judge 或 --local-judge) ¦ 必须指定 --host-judge 或 --local-judge",
+            code="usage",
+        )
+    size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG]?)B?", call.get("max_file_size", "1MB").upper())
+    missing = [name for name in call.get("include", ()) if not os.path.isdir(store.workspace.file(name))]
+    if wrong := [
+        *sorted(set(call.get("scope", ())) - set(SCOPES)),
+        *missing,
+        *[call.get("max_file_size")] * (not size),
+    ]:
+        raise Error(
+            "not a scope, a folder or a size: {} ¦ 不是有效的范围、文件夹或大小：{}", ", ".join(wrong), code="usage"
+        )
+    limit = float(size[1]) * 1024 ** " KMG".index(size[2] or " ") if size else 0
+    options.update(
+        scope=call.get("scope") or SCOPES,
+        max_file_size=int(limit),
+        max_commits=call.get("max_commits", 500),
+        force=call.get("force") or call.get("relearn"),
+    )
+    report = bootstrap(store, options, call.progress or (lambda path: None))
+    current = set(report.pop("fingerprints", ()))
+    if call.get("relearn") and not call.get("dry_run"):
+        ours = [
+            m
+            for m in store.all(LIVE, WAITING)
+            if run_of(m)
+            and not m.guards
+            and not m.text("updated_at")
+            and bool(pack_of(m)) == bool(call.get("host_judge"))
+        ]
+        outdated = [memory for memory in ours if fingerprint(memory.content) not in current and not call.get("scope")]
+        call.confirm_change("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated, "")
+        report["retired"] = len([store.move(memory, ARCHIVED, "relearn", call.by) for memory in outdated])
+    if call.get("consent") and "conversation" in options["scope"] and not call.get("dry_run"):
+        report["added"] += HANDLERS["rsi_learn"]["history"](call)["data"]["learned"]
+    advice = (
+        'Next: tell your agent "learn this project". ¦ 下一步：对智能体说“学习这个项目”。'
+        if call.get("host_judge")
+        else "Next: rsi review, then rsi knowledge accept. ¦ 下一步：rsi review，然后 rsi knowledge accept。"
+    )
+    ending = (
+        [f"- {one_line(text, 200)}" for text in report["candidates"]]
+        if call.get("dry_run")
+        else [call.say(advice)] * bool(report["added"] or report["packs"])
+    )
+    return {
+        **report,
+        "for_people": "\n".join([bootstrap_summary(store.workspace, report), *ending]),
+        "found": bool(call.get("strict") and report["skipped"]),
+    }
+
+
+@handles("rsi_learn", "bootstrap", "relearn")
+def run_learn_project(call: Call) -> Json:
+    options = {"relearn": call.get("action") == "relearn"}
+    reports = [
+        run_bootstrap(replace(call, arguments={**options, judge: True})) for judge in ("local_judge", "host_judge")
+    ]
+    data = {
+        "added": reports[0]["added"],
+        "bootstrap_run_id": reports[1]["bootstrap_run_id"],
+        **run_pack_list(call)["data"],
+    }
+    return {"message": call.say("Now pack_open each pending pack. ¦ 接下来逐个 pack_open 待读的阅读包。"), "data": data}
+
+
+@handles("accept")
+def run_accept(call: Call) -> Json:
+    store = call.store
+    run = (
+        call.get("run")
+        or as_text(store.workspace.load("state/bootstrap.json").get("run"))
+        or max(map(run_of, store.all(WAITING)), default="")
+    )
+    if not run:
+        raise Error("there is no bootstrap run yet ¦ 还没有运行过 bootstrap", code="not_found")
+    arguments = {"action": "reject" if call.get("reject") else "approve", "bootstrap_run_id": run}
+    if call.get("conflicts") == "tend" and not call.get("reject"):
+        calm = [
+            memory.id for memory in store.all(WAITING) if run_of(memory) == run and not conflicts_with(store, memory)
+        ]
+        arguments.update(ids=calm, bootstrap_run_id="none")
+    return run_review(replace(call, arguments=arguments))
+
+
+# ---- The harness, figures and upkeep ---------------------------------------------------------------------------------
+
+
+def proposal_row(proposal: Proposal) -> Json:
+    row = {key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")}
+    return {**row, "payload": {"before": proposal.before, "after": proposal.after}}
+
+
+def proposals_reply(call: Call, proposals: list[Proposal]) -> Json:
+    lines = [
+        f"{p.id[:8]}  {p.status:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or as_text(p.evidence.get('rationale')), 90)}"
+        for p in proposals
+    ]
+    return {
+        "proposals": list(map(proposal_row, proposals[:50])),
+        "for_people": "\n".join(lines) or call.say("No proposals. ¦ 没有提案。"),
+    }
+
+
+@handles("rsi_review", "list")
+def run_proposals(call: Call) -> Json:
+    proposals = [
+        p for p in reversed(load_proposals(call.store.workspace).values()) if call.get("status") in ("", p.status)
+    ]
+    buckets = [
+        {"cause": cause, "target": target, "count": len(events)}
+        for (cause, target), events in failure_buckets(call.store).items()
+    ]
+    return {**proposals_reply(call, proposals), "buckets": buckets[:50]}
+
+
+@handles("rsi_review", "generate", "import")
+def run_generate(call: Call) -> Json:
+    made = (
+        generate(call.store)
+        if call.get("action") == "generate"
+        else import_bundle(call.store, outside_path(call, call.need("path", "out_dir")))
+    )
+    return {**proposals_reply(call, made), "generated": len(made), "proposal_ids": [proposal.id for proposal in made]}
+
+
+@handles("rsi_review", "propose", "show")
+def run_propose(call: Call) -> Json:
+    store = call.store
+    if call.get("action") == "show":
+        proposal = by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
+    else:
+        proposal = save_proposal(
+            store,
+            propose(
+                store, call.need("slot"), call.get("target"), call.get("after", None), {"rationale": call.get("reason")}
+            ),
+        )
+    shown = as_outline(
+        present({key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")})
+    )
+    return {
+        "proposal_id": proposal.id,
+        "proposal": proposal_row(proposal),
+        "for_people": shown,
+        "found": proposal.status == "rejected" and call.get("action") != "show",
+    }
+
+
+@handles("rsi_review", "approve", "reject", "rollback")
+def run_decide(call: Call) -> Json:
+    store, action = call.store, call.get("action")
+    with store.writing():
+        proposal = by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
+        if proposal.status != ("active" if action == "rollback" else "approved"):
+            raise Error(
+                "cannot {} a proposal that is {}. {} ¦ 无法对提案执行 {}，其状态为 {}。{}",
+                action,
+                proposal.status,
+                proposal.note,
+                code="conflict",
+            )
+        target = store.find(proposal.target_ref) if proposal.slot not in HARNESS_FILES else None
+        if action == "reject":
+            save_proposal(store, replace(proposal, status="rejected", note=store.workspace.scrub(call.get("reason"))))
+        else:
+            shown = f"{one_line(target.statement, 300)} {as_text(target.guards)}\n" if target else ""
+            call.confirm(f"{action} {proposal.id[:8]}?\n{shown}{proposal.diff}", f"harness {action} {proposal.id[:8]}")
+            activate(store, proposal) if action == "approve" else roll_back(
+                store, proposal, call.get("reason"), "person"
+            )
+    status = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"}[action]
+    return {
+        "proposal_id": proposal.id,
+        "action": action,
+        "new_status": status,
+        "for_people": f"{proposal.id[:8]}  {status}",
+    }
+
+
+@handles("rsi_review", "snapshot_list", "snapshot_switch", "snapshot_export")
+def run_snapshots(call: Call) -> Json:
+    if call.get("action") == "snapshot_export":
+        export_bundle(call.store, folder := outside_path(call, call.get("out_dir") or "genome-bundle"))
+        return {"bundle": folder}
+    if call.get("action") == "snapshot_switch":
+        version = call.need("version")
+        call.confirm(
+            call.say("Switch the harness to snapshot {}? ¦ 切换到快照 {}？", version), f"harness switch {version}"
+        )
+        switch_snapshot(call.store, version)
+        return {"message": call.say("Switched to snapshot {}. ¦ 已切换到快照 {}。", version)}
+    return {
+        "snapshots": [
+            {key: row[key] for key in row if key not in ("slots", "active")} for row in snapshots(call.store.workspace)
+        ]
+    }
+
+
+def outside_path(call: Call, path: str) -> str:
+    """A person may name any path; an agent, only one in the repository."""
+    return os.path.realpath(os.path.expanduser(path)) if call.by == "person" else call.store.workspace.file(path)
+
+
+def export(call: Call, name: str, figures: Json) -> str:
+    form = call.get("format", "json")
+    path = os.path.join(
+        user_folder(), "exports", f"rsi_{name}_{figures['period']}_{slug(stamp(call.store.clock()))}.{form}"
+    )
+    write_file(path, as_csv(figures) if form == "csv" else to_json(figures, 2))
+    return path
+
+
+@handles("rsi_stats")
+def run_stats(call: Call) -> Json:
+    usage, group = Usage(call.store, PERIODS[call.get("period")]), call.get("group_by")
+    figures = {
+        "period": call.get("period"),
+        "window_start": stamp(usage.start),
+        "project_id": "local",
+        "summary": usage.summary(),
+        "trend": usage.trend(),
+    }
+    if group:
+        figures["groups"] = usage.grouped(
+            group, lambda event: as_text(event.get(group)) or ("recall-balanced" if group == "arm" else "unknown")
+        )
+    if call.get("include_stale"):
+        figures["stale"] = usage.dormant(call.get("stale_days", 30))
+    if call.get("format") == "csv" and call.by == "person" and not call.get("export"):
+        return {**figures, "for_people": as_csv(figures)[1:].strip()}
+    if call.get("export") or call.get("format") == "csv":
+        return {"exported": export(call, "stats", figures), "summary": figures["summary"]}
+    days = [f"{row['bucket']}  {'▇' * min(row['recalls'], 50)} {row['recalls']}" for row in figures["trend"]]
+    return {
+        **figures,
+        "for_people": "\n".join([as_outline({key: figures[key] for key in figures if key != "trend"}), *days]),
+    }
+
+
+@handles("rsi_impact")
+def run_impact(call: Call) -> Json:
+    period = call.get("period", "week")
+    data = {"period": period, **Usage(call.store, PERIODS[period]).impact(call.get("ab", {}))}
+    return (
+        {"exported": export(call, "impact", data), "headline": data["headline"]}
+        if call.get("export")
+        else {"data": data}
+    )
+
+
+@handles("report")
+def run_report(call: Call) -> Json:
+    if not call.get("out"):
+        call.store.workspace.start()
+    path = outside_path(call, call.get("out")) if call.get("out") else call.store.workspace.path("cache/report.html")
+    write_file(path, report_page(call.store))
+    return {"path": path, "for_people": path}
+
+
+def upkeep(store: Store, attended: bool = False, dry_run: bool = False, deadline: float = math.inf) -> Json:
+    """Dream's steps, as far as the deadline allows. An unattended run goes on where the last one stopped."""
+    workspace, dream, results = store.workspace, Dream(store, attended, dry_run), {}
+    state = workspace.load("state/dream.json")
+    steps: dict[str, Callable[[], object]] = {
+        "repair": dream.repair,
+        "fold": dream.fold,
+        "expire": dream.expire,
+        "compare": dream.compare,
+    }
+    if not dry_run:
+        steps = {"rolled_back": lambda: observe(store), "archived_events": store.log.archive, **steps}
+        steps.update(conflicts=lambda: scan_conflicts(store)["detected"], health=lambda: scan_health(store)["opened"])
+        steps.update(
+            proposals=lambda: len(generate(store, deadline)), cues=store.write_cues, tidy=lambda: tidy_up(store)
+        )
+    finished = [] if attended or dry_run else as_texts(state.get("finished"))
+    dream.proposed = as_texts(state.get("proposed")) if finished else []
+    try:
+        for name in (name for name in steps if name not in finished and time.monotonic() < deadline):
+            finished.append(name)
+            if not dry_run:  # noted first: a step that a host keeps killing must not hold up the others
+                workspace.save("state/dream.json", {**state, "finished": finished})
+            with (
+                store.writing()
+                if name in ("repair", "fold", "expire", "cues", "archived_events") and not dry_run
+                else nullcontext()
+            ):
+                results[name] = steps[name]()
+    finally:
+        store.journal = ""
+    if not dry_run:
+        progress = {**state, "finished": finished} if len(finished) < len(steps) else {"at": store.clock()}
+        workspace.save("state/dream.json", {**progress, "proposed": dream.proposed[:50]})
+    return {
+        "done": dream.done,
+        "proposed": dream.proposed,
+        **{name: value for name, value in results.items() if value is not None},
+    }
+
+
+def tidy_up(store: Store) -> None:
+    """Remove what killed processes and long-ended conversations left, and let the index and the vectors catch up."""
+    for folder, _, names in os.walk(store.workspace.private):
+        for path in (
+            os.path.join(folder, name) for name in names if name.endswith(".tmp") or folder.endswith("conversations")
+        ):
+            with suppress(OSError):
+                if time.time() - os.lstat(path).st_mtime > (HOUR if path.endswith(".tmp") else EXPIRE_AFTER):
+                    os.remove(path)
+    store.save_index()
+    if store.workspace.config["embedding.endpoint"]:
+        search(store, "index", 1, wait=EMBEDDING_WAIT * 2)
+
+
+def upkeep_if_due(store: Store, seconds: float, ended: int = 0) -> None:
+    """`ended` counts a conversation. A clock that has jumped back makes upkeep due, or it would never be again."""
+    workspace = store.workspace
+    with store.writing():
+        state = workspace.load("state/dream.json")
+        last, count = (
+            as_number(state.get("at")) or store.clock(),
+            int(as_number(state.get("conversations")) or 0) + ended,
+        )
+        if ended or "at" not in state:
+            workspace.save("state/dream.json", {**state, "at": last, "conversations": count})
+    if state.get("finished") or count >= DREAM_CONVERSATIONS or not 0 <= store.clock() - last < DREAM_EVERY:
+        with locked(workspace.path("state/dream.lock"), 0):
+            upkeep(store, deadline=time.monotonic() + seconds)
+
+
+@handles("dream")
+def run_dream(call: Call) -> Json:
+    if call.get("undo"):
+        call.store.rules_changed = True
+        return undo_dream(call.store)
+    result = upkeep(call.store, attended=True, dry_run=bool(call.get("dry_run")))
+    counts = as_outline(
+        {key: value for key, value in result.items() if key not in ("done", "proposed") and value} or ""
+    )
+    lines = [
+        *result["done"],
+        *(call.say("proposed: {} ¦ 建议：{}", line) for line in result["proposed"]),
+        counts.strip("-\n"),
+    ]
+    return {**result, "for_people": "\n".join(lines).strip() or call.say("Nothing to do. ¦ 无需整理。")}
+
+
+@handles("import")
+def run_import(call: Call) -> Json:
+    result = import_memory(call.store, call.get("path"))
+    lines = [f"+ {row['id'][:8]}  {row['type']}  {row['title']}" for row in result["imported"]] + [
+        f"- {row['path']}: {row['reason']}" for row in result["skipped"]
+    ]
+    summary = call.say(
+        "{}: {} taken, {} skipped. Next: rsi review ¦ {}：导入 {} 条，跳过 {} 条。下一步：rsi review",
+        result["format"],
+        len(result["imported"]),
+        len(result["skipped"]),
+    )
+    return {**result, "for_people": "\n".join([*lines, summary])}
+
+
+@handles("migrate")
+def run_migrate(call: Call) -> Json:
+    return migrate(call.store, bool(call.get("dry_run")))
+
+
+@handles("wipe")
+def run_wipe(call: Call) -> Json:
+    from shlex import quote
+
+    if not call.get("yes"):
+        raise Error(
+            "this clears the project's memory; repeat it with --yes ¦ 这会清空本项目的记忆；确认请加 --yes",
+            code="usage",
+        )
+    backup, call.store.rules_changed = call.store.wipe(), True
+    restore = f"cp -R {quote(backup)}/. {quote(call.store.workspace.shared)}/"
+    return {"backup": backup, "message": call.say("Wiped. To restore: {} ¦ 已清空。恢复方法：{}", restore)}
+
+
+@handles("check")
+def run_check(call: Call) -> Json:
+    rows = check_diff(call.store, bool(call.get("staged")), call.get("base"))
+    lines = [f"{row['file']}:{row['line']}: {row['rule']}" for row in rows] + call.store.index.problems()
+    return {"breaches": rows, "found": bool(rows), "for_people": "\n".join(lines)}
+
+
+@handles("init")
+def run_init(call: Call) -> Json:
+    workspace, path = call.store.workspace, os.path.join(user_folder(), "config.yaml")
+    if not os.path.exists(path):
+        write_file(path, "".join(f"# {key}: {yaml_inline(default)}\n" for key, (default, _) in SETTINGS.items()))
+    os.makedirs(os.path.join(user_folder(), "skills"), exist_ok=True)
+    if not any(ancestors(workspace.root)):
+        return {"message": path}
+    with call.store.writing():
+        call.store.write_cues()
+    return {
+        "message": call.say("The store is {}. Next: rsi install ¦ 记忆库位于 {}。下一步：rsi install", workspace.shared)
+    }
+
+
+def for_programs(result: Json) -> Json:
+    return {key: value for key, value in result.items() if key not in ("for_people", "found")}
+
+
+class Project:
+    """A repository's memory. `path` is any folder in it; the store is found, or started. Safe to share by threads."""
+
+    def __init__(self, path: str | os.PathLike[str] = ".", clock: Callable[[], float] = time.time) -> None:
+        if not os.path.isdir(path):
+            raise Error("{} is not a folder ¦ {} 不是文件夹", path)
+        self._store, self._turn = Store(Workspace(project_root(os.fspath(path))), clock), _thread.RLock()
+        self.root = self._store.workspace.root
+        with self._using() as store:
+            if store.workspace.config and not store.workspace.exists:
+                store.workspace.start()
+
+    @contextmanager
+    def _using(self, text: object = "") -> Iterator[Store]:
+        if not isinstance(text, str):
+            raise Error("expected text, not {} ¦ 应为文本，而不是 {}", type(text).__name__)
+        with self._turn, file_errors():
+            yield self._store
+
+    def add(self, title: str, content: str, type: str = "convention", **fields: Any) -> Memory:
+        """Save a memory as a person does: active at once. `fields` are its front matter, such as terms or paths."""
+        with self._using(type) as store, store.writing():
+            if "id" in fields and (
+                store.find(as_text(fields["id"])) or not re.fullmatch(r"[a-z0-9][\w.-]{0,63}", as_text(fields["id"]))
+            ):
+                raise Error("the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", fields["id"], code="conflict")
+            return store.add(type, ACTIVE, title, content, "person", **fields)
+
+    def memories(self) -> list[Memory]:
+        """Every memory, of any status."""
+        with self._using() as store:
+            return store.all()
+
+    def search(self, query: str, top_k: int = 10) -> list[Hit]:
+        """The best active matches, with no floor. Nothing is logged."""
+        with self._using(query) as store:
+            return search(store, query, max(top_k, 0), wait=HOUR)
+
+    def recall(self, task: str) -> Recall:
+        """What an agent would be told for this task."""
+        with self._using(task) as store:
+            return recall(store, task)
+
+    def dream(self) -> Json:
+        """All upkeep, now."""
+        with self._using() as store:
+            return for_programs(perform("dream", Call(store, {}, "person")))
+
+    def call(self, tool: str, /, **arguments: Any) -> Json:
+        """Any MCP tool, with an agent's rights, as the dict that MCP returns."""
+        with self._using(tool) as store:
+            return for_programs(perform(tool_name(tool), Call(store, arguments)))
