@@ -47,7 +47,7 @@ from binascii import crc32
 from bisect import bisect_left
 from collections import Counter
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import groupby
 
 __version__ = "1.0.0"
@@ -6817,3 +6817,1239 @@ class Project:
         """Any MCP tool, with an agent's rights, as the dict that MCP returns."""
         with self._using(tool) as store:
             return for_programs(perform(tool_name(tool), Call(store, arguments)))
+
+
+# ======================================================================================================================
+# Hosts: rule files, install, transcripts, hooks, doctor
+# ======================================================================================================================
+
+CONTEXT_BYTES = 9500  # every known cap is 10,000 characters or bytes
+MAX_CUES = 200  # lines at the start of a conversation
+HOOK_SECONDS, HOOK_LOCK_WAIT = 3.0, 0.5  # that a hook spends on reading memories, and on waiting for a lock
+TRANSCRIPT_BYTES = 32_000_000  # read at one turn's end; the rest waits for the next
+NESTED_EVENTS = "SessionStart:start UserPromptSubmit:prompt PreToolUse:before Stop:turn SessionEnd:end"
+SHIM_EVENTS = "start:start prompt:prompt before:before after:after turn:turn end:end"
+CHANGING_TOOLS, SHELL_TOOLS = r"write|edit|patch|replace|delete|create", r"bash|shell|terminal|^exec$|exec_command"
+
+# The command that hosts run. It must work in any shell and from any subfolder, find this repository's rsi.py and no
+# other, and do nothing if that is missing. It keeps the bytecode in the user's folder, so that a hook skips compiling.
+FIND = (
+    "d=p.abspath(os.getenv('{variable}')or'.');"
+    "r=next((x for x in(p.abspath(d+'/..'*n)for n in range(64))if p.exists(x+'/{marker}')or p.exists(x+'/.git')),d);"
+    "f=r+'/rsi.py';p.isfile(f)and p.exists(r+'/{marker}')or sys.exit();os.environ.setdefault('RSI_PROJECT_ROOT',r);"
+)
+LAUNCH = (
+    "import os,sys,importlib.machinery as m;p=os.path;{find}"
+    "sys.pycache_prefix=p.expanduser(os.getenv('RSI_HOME')or'~/.rsi')+'/bytecode';"
+    "c=m.SourceFileLoader('rsi',f).get_code('rsi');sys.pycache_prefix=None;exec(c,dict(__name__='__main__',__file__=f))"
+)
+OURS = "SourceFileLoader('rsi'"  # by this, install knows its own entries
+
+
+@record
+class Event:
+    """What happened in a host. Kinds: start, prompt, before (a tool), after (a tool), turn (its end), end."""
+
+    kind: str
+    name: str  # the host's own word for it
+    conversation: str = ""
+    cwd: str = ""
+    prompt: str = ""
+    command: str = ""
+    changes: list[Change] = []
+    opened: str = ""  # a file that the tool reads
+    output: str = ""
+    failed: bool | None = None  # None where the host does not say
+    transcript: str = ""
+    fresh: bool = False  # the context was compacted or cleared
+    human: bool = True
+    key: int = 0  # the same for two deliveries of one event
+
+
+@record
+class Conversation:
+    """What hooks remember between two events."""
+
+    seen: list[str] = []  # memories that are in the context
+    owed: list[str] = []  # memories that wait for an event at which the host takes text
+    recalled: list[str] = []  # at the last prompt
+    steps: list[Json] = []  # of this turn, as the hooks saw them
+    earlier: list[Json] = []
+    offsets: Json = {}  # in each transcript
+    calls: Json = {}  # a transcript's tool calls that await their result, or were counted
+    started: bool = False
+    last_key: int = 0
+    last_at: float = 0.0
+
+
+def text_in(value: object, depth: int = 0) -> str:
+    """The text of a message or a tool's result, however the host wraps it."""
+    if isinstance(value, (list, dict)) and depth < 5:
+        keys = ("text", "content", "llmContent", "output", "stdout", "stderr", "error", "functionResponse", "response")
+        parts = value if isinstance(value, list) else [value.get(key) for key in keys]
+        return "\n".join(unique(filter(None, (text_in(part, depth + 1) for part in parts))))
+    return value if isinstance(value, str) else ""
+
+
+def claude_steps(row: Json, calls: Json) -> Iterator[Step]:
+    content, queued = dig(row, "message", "content"), as_dict(row.get("attachment"))
+    if queued.get("type") == "queued_command" and dig(queued, "origin", "kind") == "human":
+        yield Step("said", text_in(queued.get("prompt")))
+    if row.get("isSidechain") or row.get("isMeta") or row.get("isCompactSummary"):
+        return
+    for block in as_dicts(content):
+        name = as_text(block.get("name")).lower()
+        if block.get("type") == "tool_use" and re.search(SHELL_TOOLS, name):
+            calls[as_text(block.get("id"))] = as_text(dig(block, "input", "command"))[:2000]
+        elif block.get("type") == "tool_use" and re.search(CHANGING_TOOLS, name) and "todo" not in name:
+            yield Step("edited")
+        elif (command := calls.pop(as_text(block.get("tool_use_id")), "")) and not row.get("toolDenialKind"):
+            yield Step("failed" if block.get("is_error") else "ran", command, text_in(block.get("content")))
+    typed = dig(row, "origin", "kind") in ("human", None) and row.get("promptSource") != "system"
+    if row.get("type") == "user" and typed and not any("tool_use_id" in block for block in as_dicts(content)):
+        yield Step("said", text_in(content))
+
+
+def codex_steps(row: Json, calls: Json) -> Iterator[Step]:
+    item = as_dict(dig(row, "payload", "item")) if dig(row, "payload", "type") == "item_completed" else {}
+    if item.get("type") in ("UserMessage", "FileChange"):
+        yield Step("said", text_in(item.get("content"))) if item["type"] == "UserMessage" else Step("edited")
+    elif item.get("type") == "CommandExecution" and item.get("source") != "user_shell" and item.get("exit_code") is not None:
+        yield Step("failed" if item["exit_code"] else "ran", "".join(as_texts(item.get("command"))[-1:]), text_in(item.get("aggregated_output")))
+
+
+def gemini_steps(row: Json, calls: Json) -> Iterator[Step]:
+    """Gemini writes a message again as it grows, so each id counts once."""
+    for part in [row] if row.get("type") == "user" else as_dicts(row.get("toolCalls")):
+        if (key := as_text(part.get("id"))) not in calls and (part is row or part.get("status") == "success"):
+            calls[key], command, output = "", as_text(dig(part, "args", "command")), text_in(part.get("result"))
+            if part is row:
+                yield Step("said", text_in([block.get("text") for block in as_dicts(row.get("content"))] or row.get("content")))
+            elif command or re.search(CHANGING_TOOLS, as_text(part.get("name"))):
+                yield Step("edited" if not command else "failed" if re.search(r"(?m)^Exit Code: [1-9]", output) else "ran", command, output)
+
+
+def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
+    if row.get("role") == "user" and "<user_query>" in (text := text_in(dig(row, "message", "content"))):
+        yield Step("said", text)
+
+
+def nested_reply(event: Event, context: str, denial: str) -> Json:
+    decision = {"permissionDecision": "deny", "permissionDecisionReason": denial} if denial else {"additionalContext": context}
+    return {"hookSpecificOutput": {"hookEventName": event.name, **decision}}
+
+
+def gemini_reply(event: Event, context: str, denial: str) -> Json:
+    return {"decision": "deny", "reason": denial} if denial else nested_reply(event, context, "")
+
+
+def cursor_reply(event: Event, context: str, denial: str) -> Json:
+    if denial:
+        return {"permission": "deny", "user_message": denial, "agent_message": denial}
+    return {**({"continue": True} if event.kind == "prompt" else {}), "additional_context": context}
+
+
+def shim_reply(event: Event, context: str, denial: str) -> Json:
+    return present({"context": context, "deny": denial})
+
+
+@record
+class Host:
+    name: str
+    hooks: str  # its settings file, or our shim; in `home` if it has one
+    trust: str  # the step that is left to the user
+    events: str = SHIM_EVENTS  # its name for each event, and ours
+    takes: str = "prompt"  # the events, by its names, at which it takes text for the model
+    reply: Callable[[Event, str, str], Json] = shim_reply
+    mcp: str = ""
+    personal: str = ""  # a second settings file that needs the same hooks
+    variable: str = "RSI_PROJECT_ROOT"  # that holds the folder in which it was started
+    loads: str = r"AGENTS\.md"  # rule files that it reads by itself
+    skills: str = ".agents/skills"
+    statusline: bool = False
+    matcher: str = ""
+    per_second: int = 1  # units of its timeouts
+    steps: Callable[[Json, Json], Iterator[Step]] | None = None  # reads a row of its transcript
+    history: str = ""  # its transcripts, below the user's home
+    home: str = ""  # for a host that has no project files: the variable for its folder, and the default
+
+
+HOSTS = {host.name: host for host in (
+    Host("claude", ".claude/settings.json", "start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
+         NESTED_EVENTS + " PostToolUseFailure:after", "SessionStart UserPromptSubmit PreToolUse PostToolUseFailure", nested_reply,
+         mcp=".mcp.json", personal=".claude/settings.local.json", variable="CLAUDE_PROJECT_DIR", skills=".claude/skills",
+         loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md", statusline=True, steps=claude_steps,
+         matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read", history=".claude/projects/*/*.jsonl"),
+    Host("codex", ".codex/hooks.json", "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ 启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过",
+         NESTED_EVENTS + " PostToolUse:after", "SessionStart UserPromptSubmit PostToolUse", nested_reply,
+         mcp=".codex/config.toml", steps=codex_steps, history=".codex/sessions/*/*/*/*.jsonl"),
+    Host("cursor", ".cursor/hooks.json", "trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
+         "sessionStart:start beforeSubmitPrompt:prompt preToolUse:before postToolUse:after postToolUseFailure:after preCompact:start stop:turn sessionEnd:end",
+         "sessionStart beforeSubmitPrompt postToolUse", cursor_reply, mcp=".cursor/mcp.json", variable="CURSOR_PROJECT_DIR",
+         loads=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*", steps=cursor_steps, history=".cursor/projects/*/agent-transcripts/*/*.jsonl"),
+    Host("qoder", ".qoder/settings.json", "trust the workspace ¦ 信任工作区",
+         NESTED_EVENTS + " PostToolUse:after PostToolUseFailure:after", "SessionStart UserPromptSubmit PostToolUse PostToolUseFailure",
+         nested_reply, mcp=".mcp.json", variable="QODER_PROJECT_DIR", statusline=True),
+    Host("gemini", ".gemini/settings.json", "start gemini and trust the folder ¦ 启动 gemini 并信任该目录",
+         "SessionStart:start BeforeAgent:prompt BeforeTool:before AfterTool:after PreCompress:start AfterAgent:turn SessionEnd:end",
+         "SessionStart BeforeAgent AfterTool", gemini_reply, mcp=".gemini/settings.json", variable="GEMINI_PROJECT_DIR",
+         loads=r"GEMINI\.md", per_second=1000, steps=gemini_steps, history=".gemini/tmp/*/chats/*.jsonl"),
+    Host("opencode", ".opencode/plugins/rsi.js", "restart opencode ¦ 重启 opencode", takes="prompt after", mcp="opencode.json"),
+    Host("pi", ".pi/extensions/rsi.js", "start pi and trust the project (/trust) ¦ 启动 pi 并信任该项目（/trust）", takes="prompt after"),
+    Host("hermes", "plugins/rsi/__init__.py", "restart hermes ¦ 重启 hermes", mcp="config.yaml", skills="", home="HERMES_HOME ~/.hermes"),
+    Host("openclaw", "extensions/rsi/index.js", "restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
+         mcp="openclaw.json", home="OPENCLAW_STATE_DIR ~/.openclaw"),
+)}  # fmt: skip
+
+# The shims pass events on and hold no logic. They catch everything, because these hosts block a tool on an exception.
+SHIM_HEAD = """// Written by rsi.py install. It passes this host's events to "rsi.py hook".
+import { execFile } from "node:child_process";
+import { fileURLToPath } from "node:url";
+const [python, ...launch] = [...@LAUNCH@, fileURLToPath(new URL("@SCRIPT@", import.meta.url))];
+const ask = (hook_event_name, session_id, cwd, more) => new Promise(done => {
+  const finish = (_, printed) => { try { done(JSON.parse(printed) ?? {}) } catch { done({}) } };
+  try {
+    const child = execFile(python, [...launch, "hook", "--host", "@HOST@"], { timeout: 10000 }, finish);
+    child.stdin.on("error", () => {}).end(JSON.stringify({ hook_event_name, session_id, cwd, ...more }));
+  } catch { done({}) }
+});
+"""
+SHIMS = {
+    "pi": """export default function (pi) {
+  const on = (name, kind, read, answer) => pi.on(name, async (event, ctx) => {
+    try { return answer?.(await ask(kind, ctx.sessionManager.getSessionId(), ctx.cwd, read?.(event)), event) } catch {}
+  });
+  const tool = event => ({ tool_name: event.toolName, tool_input: event.input });
+  pi.registerMcpServer?.("rsi", { command: python, args: [...launch, "serve"], exposure: "direct" });
+  on("before_agent_start", "prompt", event => ({ prompt: event.prompt }),
+    ({ context }) => context && { message: { customType: "rsi", content: context, display: false } });
+  on("tool_call", "before", tool, ({ deny }) => deny && { block: true, reason: deny });
+  on("tool_result", "after", event => ({ ...tool(event), tool_response: event.content, failed: !!event.isError }),
+    ({ context }, event) => context && { content: [...event.content, { type: "text", text: context }] });
+  on("session_before_compact", "start", () => ({ source: "compact" }));
+  on("agent_end", "turn");
+  on("session_shutdown", "end");
+}
+""",
+    "opencode": """const unquoted = text => text.replace(/^"(.*)"$/s, "$1"); // "opencode run" wraps its prompt in quotes
+const sessions = new Set(), subagents = new Set();
+const prompted = (id, cwd, text) => (sessions.add(id), ask("prompt", id, cwd, { prompt: unquoted(text), human: !subagents.has(id) }));
+const ended = cwd => Promise.all([...sessions].map(id => ask("end", id, cwd)));
+const guard = async (id, cwd, tool_name, tool_input) => {
+  const { deny } = await ask("before", id, cwd, { tool_name, tool_input });
+  if (deny) throw new Error(deny);
+};
+const ran = (id, cwd, tool_name, tool_input, tool_response) => ask("after", id, cwd, { tool_name, tool_input, tool_response });
+async function server({ directory }) { // OpenCode 1
+  let learning;
+  return {
+    "chat.message": async ({ sessionID }, { message, parts }) => {
+      try {
+        const typed = parts.filter(part => part.type === "text" && !part.synthetic).map(part => part.text).join("\\n");
+        const { context } = await prompted(sessionID, directory, typed);
+        if (context) parts.push({ id: parts.at(-1).id + "r", sessionID, messageID: message.id, type: "text", text: context, synthetic: true });
+      } catch {}
+    },
+    "tool.execute.before": ({ sessionID, tool }, { args }) => guard(sessionID, directory, tool, args),
+    "tool.execute.after": async ({ sessionID, tool, args }, result) => {
+      const { context } = await ran(sessionID, directory, tool, args, result);
+      if (context && typeof result?.output === "string") result.output += "\\n" + context;
+    },
+    event: async ({ event: { type, properties } }) => {
+      if (type === "session.created" && properties.info?.parentID) subagents.add(properties.info.id);
+      if (type === "session.compacted") await ask("start", properties.sessionID, directory, { source: "compact" });
+      if (type === "session.idle") await (learning = ask("turn", properties.sessionID, directory));
+    },
+    dispose: async () => { await learning; await ended(directory) },
+  };
+}
+async function setup(ctx) { // OpenCode 2. It saves nothing that we add, so all that was sent is added to each request.
+  if (!ctx?.location) return;
+  const cwd = ctx.location.directory, sent = new Map();
+  const keep = (id, { context }) => { if (context) sent.set(id, (sent.get(id) ?? "") + "\\n" + context) };
+  await ctx.session.hook("prompt", async ({ sessionID, prompt }) => keep(sessionID, await prompted(sessionID, cwd, prompt?.text ?? "")));
+  await ctx.session.hook("context", ({ sessionID, system }) => { if (sent.has(sessionID)) system.push({ type: "text", text: sent.get(sessionID) }) });
+  await ctx.session.hook("experimental.idle", async ({ sessionID }) => { await ask("turn", sessionID, cwd) });
+  await ctx.tool.hook("execute.before", ({ sessionID, tool, input }) => guard(sessionID, cwd, tool, input));
+  await ctx.tool.hook("execute.after", async ({ sessionID, tool, input, result }) => keep(sessionID, await ran(sessionID, cwd, tool, input, result)));
+  return () => ended(cwd);
+}
+export default { id: "rsi", server, setup };
+""",
+    "openclaw": """const folders = new Map(); // only the prompt hook is told the workspace
+function register(api) {
+  const on = (name, kind, read, answer) => api.on(name, async (event, ctx) => {
+    try {
+      if (ctx.workspaceDir) folders.set(ctx.sessionKey, ctx.workspaceDir);
+      if (folders.has(ctx.sessionKey)) return answer(await ask(kind, ctx.sessionId ?? ctx.sessionKey, folders.get(ctx.sessionKey), read(event, ctx)));
+    } catch {}
+  });
+  const tool = event => ({ tool_name: event.toolName, tool_input: event.params }), nothing = () => {};
+  // OpenClaw drops injected text after each turn, so every prompt starts with a fresh context.
+  on("before_prompt_build", "prompt", (event, ctx) => ({ prompt: event.prompt, source: "clear", human: (ctx.trigger ?? "user") === "user" }),
+    ({ context }) => context && { prependContext: context });
+  on("before_tool_call", "before", tool, ({ deny }) => deny && { block: true, blockReason: deny });
+  on("after_tool_call", "after", event => ({ ...tool(event), tool_response: event.result }), nothing);
+  on("agent_end", "turn", nothing, nothing);
+  on("session_end", "end", nothing, nothing);
+}
+export default { id: "rsi", register };
+""",
+    "hermes": '''"""Written by rsi.py install. It passes this host's events to "rsi.py hook"."""
+import json, os, subprocess, sys, threading
+
+COMMAND = [sys.executable, *@LAUNCH@[1:], os.path.join(os.path.dirname(__file__), "rsi.py"), "hook", "--host", "hermes"]
+
+
+def handler(kind):
+    def handle(session_id="", user_message="", tool_name="", args=None, result=None, **_):
+        if threading.current_thread().name == "bg-review" and kind != "before":
+            return None  # Hermes reviewing itself, in words that the user never wrote
+        event = {"hook_event_name": kind, "session_id": session_id, "cwd": os.getcwd(), "prompt": user_message}
+        event.update(tool_name=tool_name, tool_input=args, tool_response=result)
+        try:
+            done = subprocess.run(COMMAND, input=json.dumps(event, default=str).encode(), capture_output=True, timeout=10)
+            reply = json.loads(done.stdout)
+        except Exception:
+            return None
+        return {"action": "block", "message": reply["deny"]} if "deny" in reply else reply
+
+    return handle
+
+
+def register(ctx):
+    for name, kind in (("pre_llm_call", "prompt"), ("pre_tool_call", "before"), ("post_tool_call", "after"),
+                       ("on_session_end", "turn"), ("on_session_finalize", "end")):
+        ctx.register_hook(name, handler(kind))
+''',
+}
+SHIM_MANIFESTS = {
+    "hermes": {"plugin.yaml": "name: rsi\n"},
+    "openclaw": {
+        "package.json": '{"name":"rsi","version":"1.0.0","type":"module","openclaw":{"extensions":["./index.js"]}}\n',
+        "openclaw.plugin.json": '{"id":"rsi","activation":{"onStartup":true},"configSchema":{"type":"object"}}\n',
+    },
+}
+
+
+# ---- Editing the user's files ----------------------------------------------------------------------------------------
+
+
+class Plan:
+    """Changes to files that are not ours alone. They are gathered first, so that they can be shown, or dropped whole."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.texts: dict[str, str] = {}  # "" removes a file
+
+    def original(self, path: str) -> str:
+        data = read_bytes(path)
+        try:
+            return data.decode(encoding_of(data))
+        except UnicodeError:
+            raise Error("{}: its encoding is not one that can be kept; save it as UTF-8 ¦ {}：无法保留其编码，请另存为 UTF-8", path) from None
+
+    def read(self, path: str) -> str:
+        return self.texts[path] if path in self.texts else self.original(path)
+
+    def backup(self, path: str) -> str:
+        name = f"backup/settings/{crc32(os.fsencode(path)):08x}-{os.path.basename(path)}"
+        return self.workspace.path(name) if within(self.workspace.root, path) else os.path.join(user_folder(), name)
+
+    def block(self, path: str, begin: str, end: str, body: str) -> None:
+        """Set the text between two marker lines; an empty body takes them out. Every other byte stays."""
+        text = self.read(path)
+        newline = "\r\n" if "\r\n" in text else "\n"
+        if text.count(begin) != text.count(end) or text.find(begin) > text.find(end):
+            raise Error("{}: {} lacks its partner {}; mend it ¦ {}：{} 缺少对应的 {}，请修正", path, begin, end)
+        block = f"{begin}\n{body}\n{end}".replace("\n", newline) if body else ""
+        before, *rest = re.split(f"(?s){re.escape(begin)}.*?{re.escape(end)}", text)
+        after = "".join(rest) if rest else newline * bool(block)
+        if block and not rest:
+            before += newline * bool(before)
+        elif rest and not block:
+            after = after.removeprefix(newline)
+            before = before.removesuffix(newline) if not after or before.endswith(newline * 2) else before
+        self.texts[path] = before + block + after
+
+    def settings(self, path: str, change: Callable[[Json], None]) -> None:
+        """Change a JSON or YAML file's values, in its own layout. If that undoes our change, its old bytes return."""
+
+        def parse(text: str) -> Any:
+            text = unix_lines(text.lstrip("\ufeff"))
+            return parse_yaml_map(text, path) if path.endswith(".yaml") else strict_json(text.strip() or "{}", path)
+
+        text, backup = self.read(path), self.original(self.backup(path))
+        old, values = parse(text), parse(text)
+        try:
+            change(values)
+        except (AttributeError, TypeError):
+            raise Error("{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该宿主的设置格式，未做改动", path) from None
+        if values == old:
+            return
+        with suppress(Error):
+            if backup and present(parse(backup)) == present(values):
+                self.texts[path] = backup
+                return
+        indent = re.search(r"\n([ \t]+)\S", text)
+        fresh = with_yaml_keys(unix_lines(text), old, values) if path.endswith(".yaml") else json.dumps(values, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
+        fresh = "\ufeff" * text.startswith("\ufeff") + fresh.lstrip("\ufeff").replace("\n", "\r\n" if "\r\n" in text else "\n")
+        self.texts[path] = fresh if values or (path.endswith(".yaml") and fresh.strip()) else ""
+
+    def changes(self) -> dict[str, str]:
+        return {path: text for path, text in self.texts.items() if text != self.original(path)}
+
+    def apply(self) -> None:
+        for path, text in self.changes().items():
+            data = read_bytes(path)
+            if text and data and path.endswith(("json", "yaml", "toml")) and OURS not in (old := self.original(path)):
+                write_file(self.backup(path), self.workspace.scrub(old))
+            if text:
+                try:
+                    write_file(os.path.realpath(path), text.encode(encoding_of(data)))
+                except UnicodeError:
+                    write_file(os.path.realpath(path), text)
+                continue
+            os.remove(path)
+            with suppress(OSError):
+                os.removedirs(os.path.dirname(path))
+
+
+def with_yaml_keys(text: str, old: Json, new: Json) -> str:
+    """Rewrite only the top-level keys that changed, and keep their comments."""
+    for key in (key for key in {**old, **new} if old.get(key) != new.get(key)):
+        block = dump_yaml({key: new[key]}) if key in new else ""
+        found = re.search(rf"(?m)^\ufeff?{key}:.*(?:\n(?:#.*\n|\n){{0,200}}[ \t-].*)*\n?", text)
+        if found:
+            text = text[: found.start()] + "".join(re.findall(r"(?m)^ *(#.*\n)", found[0])) + block + text[found.end() :]
+        else:
+            text += "\n" * (text[-1:] not in ("", "\n")) + block
+    return text
+
+
+def put(values: Json, keys: str, value: object, listed: bool = False, force: bool = False) -> None:
+    """Set our entry at a dotted place, or with None take it out, with the containers that only it needed."""
+    key, _, rest = keys.partition(".")
+    held: Any = values.get(key)
+    if rest:
+        inner = {} if held is None else held
+        was_empty = held == {}
+        put(inner, rest, value, listed, force)
+        value = inner if inner or was_empty else None
+    elif listed:
+        others = [item for item in held or [] if OURS not in to_json(item)]
+        ours = [value] * (value is not None)
+        value = held if [item for item in [] + (held or []) if item not in others] == ours else others + ours or None
+    elif held is not None and OURS not in to_json(held) and not (force and value):
+        return  # the user's own
+    if value is not None:
+        values[key] = value
+    elif held is not None:
+        del values[key]
+
+
+def host_path(workspace: Workspace, host: Host, name: str) -> str:
+    variable, _, default = host.home.partition(" ")
+    return os.path.join(os.path.expanduser(os.environ.get(variable) or default), name) if host.home else workspace.file(name)
+
+
+def is_installed(workspace: Workspace, host: Host) -> bool:
+    with suppress(Error, OSError):
+        text = read_text(host_path(workspace, host, host.hooks))
+        return OURS in text and (host.name in SHIMS or f"--host {host.name}" in text)
+    return False
+
+
+def launcher(host: Host | None = None, marker: str = "") -> list[str]:
+    """The command's first words. Without a host, the path of an rsi.py must follow them."""
+    find = FIND.format(variable=host.variable, marker=marker or host.hooks) if host else "f=sys.argv.pop(1);p.isfile(f)or sys.exit();"
+    return ["python" if os.name == "nt" else "python3", "-IS", "-c", LAUNCH.format(find=find)]
+
+
+def shell_line(words: list[str]) -> str:
+    return " ".join(word if re.fullmatch(r"[\w-]+", word) else '"' + re.sub(r'(["$`])', r"\\\1", word) + '"' for word in words)
+
+
+def hook_command(host: Host) -> str:
+    return shell_line([*launcher(host), "hook", "--host", host.name])
+
+
+def shim_text(host: Host) -> str:
+    text = SHIM_HEAD * host.hooks.endswith(".js") + SHIMS[host.name]
+    return text.replace("@LAUNCH@", to_json(launcher())).replace("@SCRIPT@", "./rsi.py" if host.home else "../../rsi.py").replace("@HOST@", host.name)
+
+
+def plan_hooks(plan: Plan, host: Host, wanted: bool, replace_statusline: bool) -> None:
+    workspace, path = plan.workspace, host_path(plan.workspace, host, host.hooks)
+    if host.name in SHIMS:
+        if plan.read(path) and OURS not in plan.read(path):
+            raise Error("{} is not ours; move it away first ¦ {} 不是本工具写的，请先移走", path)
+        pinned = {"rsi.py": read_text(__file__), **SHIM_MANIFESTS[host.name]} if host.home else {}
+        for name, text in {os.path.basename(path): shim_text(host), **pinned}.items():
+            plan.texts[os.path.join(os.path.dirname(path), name)] = text * wanted
+        return
+    files = [workspace.file(name) for name in as_texts([host.hooks, host.personal])]
+    theirs = [dig(parse_json(read_text(file)), "statusLine") for file in (os.path.expanduser(f"~/{host.hooks}"), *files)]
+    shown = wanted and (replace_statusline or all(OURS in to_json(line) for line in theirs if line))
+
+    def change(values: Json) -> None:
+        for name, kind in word_pairs(host.events).items():
+            entry: Json = {"command": hook_command(host), "timeout": (3 if kind == "end" else 10) * host.per_second}
+            if host.reply is not cursor_reply:
+                entry = {**present({"matcher": host.matcher * (kind == "before")}), "hooks": [{"type": "command", **entry}]}
+            put(values, f"hooks.{name}", entry if wanted else None, listed=True)
+        if host.statusline:
+            line = {"type": "command", "command": shell_line([*launcher(host), "statusline"])}
+            put(values, "statusLine", line if shown else None, force=replace_statusline)
+        if host.reply is cursor_reply and (wanted or values == {"version": 1}):
+            values.setdefault("version", 1) if wanted else values.clear()
+
+    for file in files:
+        plan.settings(file, change)
+    if host.personal and os.path.isdir(f"{workspace.main}/.git/info"):
+        plan.block(f"{workspace.main}/.git/info/exclude", "# rsi.py begin", "# rsi.py end", host.personal * wanted)
+
+
+def plan_server(plan: Plan, host: Host, wanted: bool) -> None:
+    workspace, path = plan.workspace, host_path(plan.workspace, host, host.mcp)
+    python, *arguments = [*launcher(HOSTS["claude"] if host.mcp == ".mcp.json" else host, host.mcp), "serve"]
+    if host.home or host.name == "cursor":
+        script = os.path.join(os.path.dirname(host_path(workspace, host, host.hooks)), "rsi.py") if host.home else "${workspaceFolder}/rsi.py"
+        arguments = [*launcher()[1:], script, "serve", *["--project-root", workspace.root] * (host.name == "openclaw")]
+    if path.endswith(".toml"):
+        outside = re.sub(r"(?s)# rsi\.py begin.*?# rsi\.py end", "", plan.read(path))
+        taken = re.search(r"""(?m)^[ \t]*(?:\[? ?mcp_servers\.["']?rsi\b|mcp_servers *=|rsi *[=.])""", outside)
+        table = f"[mcp_servers.rsi]\ncommand = {to_json(python)}\nargs = {to_json(arguments)}"
+        plan.block(path, "# rsi.py begin", "# rsi.py end", table * (wanted and not taken))
+        return
+    entry: Json = {"type": "local", "command": [python, *arguments], "codemode": False} if host.name == "opencode" else {"command": python, "args": arguments}
+    place = {"opencode": "mcp", "hermes": "mcp_servers", "openclaw": "mcp.servers"}.get(host.name, "mcpServers")
+
+    def change(values: Json) -> None:
+        put(values, f"{place}.rsi", entry if wanted else None)
+        if host.home:
+            enable_plugin(values, host, wanted)
+
+    plan.settings(path, change)
+
+
+def enable_plugin(values: Json, host: Host, wanted: bool) -> None:
+    """OpenClaw's `allow` list shuts out every plugin that it lacks, so we join one but never start one."""
+    plugins, key = values.get("plugins") or {}, "enabled" if host.name == "hermes" else "allow"
+    names = plugins.get(key) or []
+    if ("rsi" in names) != wanted and (names or key == "enabled"):
+        plugins[key] = [name for name in names if name != "rsi"] + ["rsi"] * wanted
+    if host.name == "openclaw":
+        others = {name: entry for name, entry in (plugins.get("entries") or {}).items() if name != "rsi"}
+        plugins["entries"] = {**others, "rsi": {"enabled": True, "hooks": {"allowConversationAccess": True}}} if wanted else others
+    values["plugins"] = {name: value for name, value in plugins.items() if value or name not in (key, "entries")}
+    if not values["plugins"]:
+        del values["plugins"]
+
+
+def plan_cursor_statusline(plan: Plan, wanted: bool, force: bool) -> None:
+    """Cursor's command line keeps its status line in a user file, so it runs a pinned copy."""
+    path, pinned = os.path.expanduser("~/.cursor/cli-config.json"), os.path.join(user_folder(), "pinned", "rsi.py")
+    if os.path.isfile(path):
+        line = {"type": "command", "command": shell_line([*launcher(), pinned, "statusline"])}
+        plan.settings(path, lambda values: put(values, "statusLine", line if wanted else None, force=force))
+        plan.texts[pinned] = read_text(__file__) * (OURS in plan.read(path))
+
+
+BLOCK_CHARS = 8000  # of prohibitions in AGENTS.md; Codex reads 32 KiB of that file in all
+COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
+GUIDE = (
+    "## Repository memory\n\nKept by rsi.py in `.rsi/`; this block is generated. If no memory came with the prompt, call "
+    "`rsi_recall` before a task. Save a lasting rule with `rsi_knowledge_add`, and report with `rsi_feedback`. ¦ "
+    "## 仓库记忆\n\n由 rsi.py 保存在 `.rsi/`，本块为自动生成。若提示中没有附带记忆，请在任务开始前调用 `rsi_recall`。"
+    "长期规则用 `rsi_knowledge_add` 保存，效果用 `rsi_feedback` 反馈。"
+)
+
+
+def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) -> None:
+    """The files that are made from the store. They are tracked, so they depend on nothing personal, the locale included."""
+    workspace, memories = store.workspace, store.all(LIVE, types=("prohibition", "skill")) * wanted
+    hidden, lang = store.index.superseded(), as_text(read_settings(workspace.path("config.yaml"), shared=True).get("lang"))
+    shared = sorted((m for m in memories if not m.personal and m.id not in hidden), key=lambda m: (not m.guards, m.id))
+    rules = {m.id: one_line(m.statement, 1000).replace("<!--", "<!-\u200b-") for m in shared if m.type == "prohibition" and source_file(m) != "AGENTS.md"}
+    listed = "".join(f"\n- {rule}" for rule in rules.values())
+    listed = listed if len(listed) < BLOCK_CHARS else listed[:BLOCK_CHARS].rpartition("\n")[0]
+    agents, claude = workspace.file("AGENTS.md"), workspace.file("CLAUDE.md")
+    body = say(lang, GUIDE) + (say(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed if listed else "")
+    plan.block(agents, BLOCK_BEGIN, BLOCK_END, body * wanted)
+    if claude != agents and (text := plan.read(claude)) and (BLOCK_BEGIN in text or "@AGENTS.md" not in text):
+        plan.block(claude, BLOCK_BEGIN, BLOCK_END, "@AGENTS.md" * wanted)
+    old = [name for name in list_folder(workspace.file(".cursor/rules")) if re.fullmatch(r"rsi-.*\.mdc", name)]
+    plan.texts.update({workspace.file(f".cursor/rules/{name}"): "" for name in old})
+    for memory in shared[:MAX_CUES] if HOSTS["cursor"] in hosts or (os.path.isdir(workspace.file(".cursor")) and not hosts) else ():
+        if memory.type == "prohibition" and not source_file(memory).startswith(".cursor"):
+            front = dump_yaml({"description": memory.title, "alwaysApply": True})
+            plan.texts[workspace.file(f".cursor/rules/rsi-prohibition-{slug(memory.id[:8])}.mdc")] = f"---\n{front}---\n{memory.statement}\n"
+    for folder in unique(host.skills for host in HOSTS.values() if host.skills):
+        copies = {name: workspace.file(f"{folder}/{name}/SKILL.md") for name in list_folder(workspace.file(folder))}
+        plan.texts.update({path: "" for path in copies.values() if COPIED in plan.read(path)})
+        for skill in (m for m in shared if m.type == "skill" and any(host.skills == folder for host in hosts)):
+            if not plan.read(path := workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")):
+                front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
+                home = f"\nIts other files are in `.rsi/{os.path.dirname(skill.path)}/`.\n" * (skill.path.endswith(SKILL_FILES) and len(list_folder(os.path.dirname(store.locate(skill.path)))) > 1)
+                plan.texts[path] = f"---\n{front}---\n{skill.content}\n{home}\n{COPIED}\n"
+
+
+def plan_reply(call: Call, plan: Plan, notes: list[str]) -> Json:
+    changes, root = plan.changes(), call.store.workspace.root + os.sep
+    names = [path.removeprefix(root) for path in changes]
+    lines = [f"{'~' if text and os.path.exists(path) else '+' if text else '-'} {name}" for name, (path, text) in zip(names, changes.items(), strict=True)]
+    if call.get("dry_run"):
+        lines += [unified_diff(plan.original(path), text, path.removeprefix(root)) for path, text in changes.items() if not path.endswith("rsi.py")]
+    else:
+        plan.apply()
+    return {"files": names, "notes": notes, "for_people": "\n".join((lines or [call.say("No file changed. ¦ 没有文件改动。")]) + notes)}
+
+
+@handles("sync")
+def run_sync(call: Call) -> Json:
+    workspace, plan = call.store.workspace, Plan(call.store.workspace)
+    hosts = [host for host in HOSTS.values() if not host.home and is_installed(workspace, host)]
+    if hosts or not call.get("if_wired") or BLOCK_BEGIN in plan.read(workspace.file("AGENTS.md")):
+        plan_sync(plan, call.store, hosts)
+    return plan_reply(call, plan, [])
+
+
+def chosen_hosts(call: Call, wanted: bool) -> list[Host]:
+    """Those named; else, among the hosts that have project files, those that the repository or the machine uses."""
+    from shutil import which
+
+    workspace, names = call.store.workspace, [name.lower() for name in call.get("hosts", [])]
+    if unknown := set(names) - HOSTS.keys():
+        raise Error("unknown host {}; there are: {} ¦ 未知宿主 {}，可选：{}", ", ".join(sorted(unknown)), " ".join(HOSTS), code="usage")
+    local = [host for host in HOSTS.values() if not host.home]
+    used = [h for h in local if os.path.exists(workspace.file(h.hooks.partition("/")[0])) or os.path.exists(workspace.file(f"{h.name.upper()}.md"))]
+    found = used + [h for h in local if h not in used and which(h.name)] if wanted else [h for h in local if is_installed(workspace, h)]
+    if wanted and not (names or found):
+        raise Error("no host was found; name one of: {} ¦ 未发现宿主，请指定：{}", " ".join(HOSTS))
+    return [HOSTS[name] for name in unique(names)] or found
+
+
+def wire(call: Call, wanted: bool) -> Json:
+    store, workspace, plan = call.store, call.store.workspace, Plan(call.store.workspace)
+    chosen, notes, failed = chosen_hosts(call, wanted), [], False
+    others = [host for host in HOSTS.values() if not host.home and host not in chosen and is_installed(workspace, host)]
+    if wanted and not call.get("dry_run"):
+        workspace.start()
+    for host in list(chosen):
+        planned = dict(plan.texts)
+        try:
+            plan_hooks(plan, host, wanted, bool(call.get("statusline")))
+            if host.mcp and (wanted or not any(other.mcp == host.mcp for other in others)):
+                plan_server(plan, host, wanted)
+            if host.name == "cursor" and call.get("hosts"):
+                plan_cursor_statusline(plan, wanted, bool(call.get("statusline")))
+            notes += [call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust))] * wanted
+        except Error as error:
+            plan.texts, failed = planned, True
+            chosen.remove(host)
+            notes.append(f"{host.name}: {error.text(workspace.lang)}")
+    if wanted and chosen and not os.path.exists(workspace.file("rsi.py")):
+        plan.texts[workspace.file("rsi.py")] = read_text(__file__)
+    if chosen and (wanted or others or not failed):
+        plan_sync(plan, store, others + chosen * wanted, wanted or bool(others))
+    return {**plan_reply(call, plan, notes), "found": failed}
+
+
+@handles("install")
+def run_install(call: Call) -> Json:
+    return wire(call, True)
+
+
+@handles("uninstall")
+def run_uninstall(call: Call) -> Json:
+    return wire(call, False)
+
+
+# ---- Hooks -----------------------------------------------------------------------------------------------------------
+
+
+def first_of(values: Json, names: str) -> Any:
+    return next((values[name] for name in names.split() if values.get(name) is not None), None)
+
+
+def decoded(value: object) -> Any:
+    """Some hosts send a tool's input or result as JSON inside a string."""
+    return (parse_json(value) or value) if isinstance(value, str) and value.startswith("{") else value
+
+
+def read_event(host: Host, payload: Json) -> Event:
+    name = as_text(payload.get("hook_event_name"))
+    kinds = {**word_pairs(HOSTS["claude"].events), "PostToolUse": "after", "beforeShellExecution": "before", **word_pairs(host.events)}
+    event = Event(kinds.get(name, ""), name, as_text(first_of(payload, "conversation_id session_id")))
+    event.cwd = text_in(payload.get("cwd")) or "".join(as_texts(payload.get("workspace_roots"))[:1])
+    event.prompt, event.transcript = text_in(payload.get("prompt")), text_in(payload.get("transcript_path"))
+    event.fresh = payload.get("source") in ("compact", "clear") or name == "preCompact" or (name == "PreCompress" and payload.get("trigger") == "manual")
+    event.human = payload.get("human") is not False
+    marks = [payload.get(key) for key in ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source", "tool_input")]
+    event.key = crc32(encode(to_json([event.kind, event.prompt, *marks]))) if any(marks[:6]) else 0
+    read_tool(event, as_text(payload.get("tool_name") or "shell").lower(), as_dict(decoded(payload.get("tool_input", payload))))
+    result = decoded(first_of(payload, "tool_response tool_output error error_message"))
+    codes = [first_of(as_dict(part), "exit_code exitCode exit") for part in (result, dig(result, "metadata"), dig(result, "details"))]
+    event.output = text_in(result)[-8000:]
+    if dig(result, "llmContent"):
+        codes.append(int(bool(re.search(r"(?m)^Exit Code: [1-9]", event.output))))
+    known = [bool(code) for code in (*codes, payload.get("failed")) if isinstance(code, int)]
+    event.failed = name.endswith("Failure") or (known[0] if known else False if isinstance(result, dict) and "stdout" in result else None)
+    if payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied":
+        event.kind = ""
+    return event
+
+
+def read_tool(event: Event, tool: str, given: Json) -> None:
+    """Hosts name a tool's arguments differently, but alike enough for one list of names."""
+    command, path = first_of(given, "command cmd"), text_in(first_of(given, "file_path filePath path notebook_path target_file absolute_path"))
+    patch = text_in(first_of(given, "patchText patch input command cmd"))
+    if re.search(SHELL_TOOLS, tool):
+        event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
+        event.cwd = os.path.join(event.cwd, text_in(first_of(given, "workdir cwd dir_path working_directory")))
+    if "*** Begin Patch" in patch and ("patch" in tool or "apply_patch" in event.command):
+        event.changes = patch_changes(patch)
+    elif path and re.search(CHANGING_TOOLS, tool):
+        for edit in as_dicts(given.get("edits")) or [given]:
+            whole, new = first_of(edit, "content contents"), first_of(edit, "new_string newString newText new_source code_edit")
+            event.changes.append(Change(path, text_in(whole or new), None if whole else text_in(first_of(edit, "old_string oldString oldText"))))
+    elif "read" in tool:
+        event.opened = path
+
+
+def denial_for(store: Store, event: Event) -> tuple[str, list[str]]:
+    """Why this tool call must not run, and the guards that say so. A guard's own file is for a person to change."""
+    workspace = store.workspace
+    try:
+        if breach := next(breaches(store, event.command, event.changes, event.cwd), None):
+            return refusal(workspace, breach), [breach.memory.id]
+    except Error as error:
+        if error.code != "limit":
+            raise
+        return error.text(workspace.lang), []
+    for change in event.changes:
+        path = workspace.relative(change.path, event.cwd)
+        guarded = store.index.notes.get(store.index.by_path.get(path[5:], -1), {}).keys() & GUARD_FIELDS
+        if path.startswith(".rsi/") and (guarded or re.search(r"(?m)^deny_(?:command|path|text):", change.new)):
+            return workspace.say("Refused: only a person may change a guard. Ask the user. ¦ 已拒绝：守卫只能由用户修改，请询问用户。"), []
+    return "", []
+
+
+class Hook:
+    """One event's work on a conversation: what to tell the model, and what to learn."""
+
+    def __init__(self, store: Store, host: Host, event: Event, state: Conversation) -> None:
+        self.store, self.host, self.event, self.state = store, host, event, state
+        self.say = store.workspace.say
+
+    def has(self, memory: Memory) -> bool:
+        """Whether the model has this already, from us or from a rule file that the host loads whole."""
+        source = source_file(memory)
+        loaded = re.fullmatch(self.host.loads, source) and not (source.startswith(".") and memory.texts("paths"))
+        return memory.id in self.state.seen or bool(loaded and not pack_of(memory) and memory.text("passage") in (self.store.source_passages(memory) or ()))
+
+    def run(self) -> str:
+        event, state = self.event, self.state
+        if event.fresh:
+            state.seen, state.started = [], False
+        {"before": self.before, "after": self.after, "turn": self.turn, "end": self.end}.get(event.kind, lambda: None)()
+        if event.name not in word_set(self.host.takes) and not (self.host.name == "cursor" and event.name[0].isupper() and event.kind in ("start", "prompt")):
+            return ""
+        opening = not state.started and (event.kind == "start" or (event.kind == "prompt" and (self.host.name in SHIMS or event.fresh or state.last_at > 0)))
+        state.started |= opening
+        parts = [self.opening(CONTEXT_BYTES // (2 if event.prompt else 1)) if opening else ""]
+        parts.append(self.owed(CONTEXT_BYTES // 4))
+        if event.kind == "prompt" and (words := own_words(event.prompt)):
+            parts += self.prompt(words, CONTEXT_BYTES - 600 - len(encode("".join(parts))))
+        text = "\n".join(filter(None, parts))
+        return f"<rsi-memory>\n{text}\n</rsi-memory>" if text else ""
+
+    def inject(self, lines: list[str], ids: list[str]) -> str:
+        text = "\n".join(lines)
+        self.state.seen += ids
+        if text:
+            self.store.log.note("inject", at=self.event.kind, retrieved=ids, chars=len(text), est_tokens=estimate_tokens(text))
+        return text
+
+    def opening(self, room: int) -> str:
+        """The prohibitions in full, then cues, as many as fit, by rank."""
+        store, index = self.store, self.store.refresh(thorough=self.event.kind == "start")
+        votes, now = store.workspace.peek("state/votes.json"), store.clock()
+        ranked = sorted(store.cues(), key=lambda n: (index.kinds[n], n not in index.notes, -faded(votes.get(index.ids[n]), now)))
+        lines, ids, passed, room = [], [], 0, room - 500
+        for memory in store.readable(ranked[: MAX_CUES * 3]):
+            full = memory.type == "prohibition"
+            line = hit_text(Hit(memory, 0, cue=len(memory.statement) > 1500, doubts=doubts_about(store, memory))) if full else f"- {one_line(memory.title)} [{memory.id[:8]}]"
+            if self.has(memory) or memory.hazard:
+                passed += 1
+            elif len(lines) < MAX_CUES - 6 and len(encode(line)) < room:
+                room -= len(encode(line)) + 1
+                lines.append(line.replace("</rsi-memory", ""))
+                ids += [memory.id] * full
+            else:
+                break
+        left, waiting = len(ranked) - passed - len(lines), awaiting(store.workspace)
+        head = "Memory of this repository. Obey the prohibitions; open any other line with rsi_memory. ¦ 本仓库的记忆。请遵守禁止项；其余各条可用 rsi_memory 展开。"
+        lines = [self.say(head)] * bool(lines) + lines + [self.say("({} more: rsi_recall) ¦ （另有 {} 条：rsi_recall）", left)] * bool(left)
+        return self.inject(lines + [self.say("{} items await the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting)] * bool(waiting), ids)
+
+    def owed(self, room: int) -> str:
+        hits = [Hit(m, 1) for m in map(self.store.find, unique(self.state.owed)) if m and m.status == ACTIVE and not self.has(m)]
+        self.state.owed = []
+        shown = present_hits(self.store, {**read_tuning(self.store.workspace), "token_budget": room // 4}, hits) if hits else Recall([], "")
+        return self.inject([shown.text], [hit.memory.id for hit in shown.hits])
+
+    def prompt(self, words: str, room: int) -> list[str]:
+        store, state = self.store, self.state
+        if state.recalled and re.match(r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了", words):
+            signal(store, "correction", state.recalled, comment=one_line(store.workspace.scrub(words[:MAX_SAID]), 200))
+        budget = min(int(tuned(read_tuning(store.workspace), "token_budget")), room // 4)
+        result = recall(store, words, skip=self.has, via="hook", token_budget=budget)
+        state.recalled = [hit.memory.id for hit in result.hits]
+        state.seen += state.recalled
+        parts = [f"{result.text}\n(feedback_token: {result.feedback_token})"] * bool(result.hits)
+        found = extract(words) if self.event.human else []
+        if self.event.human:  # for a host without a transcript: the task, and no more of the prompt than may be cited
+            self.note(Step("said", "\n".join([sentences(words[:MAX_SAID])[0][:400], *(c.text for c in found if c.sure)])))
+        if found and re.match(REMEMBER, words):
+            with suppress(Error):  # if the lock is busy, the turn's end still nominates it
+                nominate(store, found[0].type, "", found[0].text, f"User: {words}", ACTIVE)
+                HANDLERS["sync"][""](Call(store, {"if_wired": True}))
+                parts.append(self.say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。"))
+        elif found and not any(candidate.sure for candidate in found):
+            parts.append(self.say("If this message states a standing rule, save it with rsi_knowledge_add, well worded and with `terms`; if not, do nothing. ¦ 如果这条消息包含长期规则，请措辞清楚、带上 `terms`，用 rsi_knowledge_add 保存；否则无需处理。"))
+        return parts
+
+    def note(self, step: Step) -> None:
+        self.state.steps = [*self.state.steps[-100:], self.store.workspace.scrub(vars(step))]
+
+    def before(self) -> None:
+        workspace, index, event = self.store.workspace, self.store.index, self.event
+        paths = [workspace.relative(change.path, event.cwd) for change in event.changes]
+        self.state.owed += [index.ids[n] for n, note in index.notes.items() if any(any_glob(note.get("paths", ()), path) for path in paths)]
+        if paths:
+            self.note(Step("edited"))
+        opened = workspace.relative(event.opened, event.cwd) if ".rsi" in event.opened else ""
+        if opened[5:] in index.by_path:
+            signal(self.store, "opened", [index.ids[index.by_path[opened[5:]]]])
+
+    def after(self) -> None:
+        event = self.event
+        if event.output and (event.failed or (event.failed is None and event.command)):
+            self.state.owed += [memory.id for memory in lessons_for(self.store, event.output)]
+        if event.command and event.failed is not None:
+            self.note(Step("failed", event.command[:2000], event.output) if event.failed else Step("ran", event.command[:2000]))
+
+    def turn(self) -> None:
+        """Learn from the transcript where it tells all, else from what the hooks saw."""
+        store, state, read = self.store, self.state, self.host.steps
+        steps, offsets, calls = [revive(Step, step) for step in state.steps], dict(state.offsets), dict(state.calls)
+        if read and file_size(path := self.event.transcript) and (self.event.name == "history" or read is not cursor_steps or not steps):
+            start = int(as_number(offsets.get(path)) or 0)
+            rows, offsets[path] = read_rows(path, start if 0 <= start <= file_size(path) else 0, TRANSCRIPT_BYTES)
+            steps = [step for row in rows for step in read(as_dict(parse_json(row)), calls)]
+        steps = [replace(step, text=own_words(step.text)) if step.kind == "said" else step for step in steps]
+        steps = [step for step in steps if step.text or step.kind == "edited"]
+        earlier = [revive(Step, step) for step in state.earlier]
+        if learned := learn_steps(store, self.event.conversation, earlier, steps):
+            store.log.note("learn", action="capture", host=self.host.name, ids=[memory.id for memory in learned])
+        recent = [vars(replace(step, output=step.output[-2000:] * (step.kind == "failed"))) for step in earlier + steps if step.kind != "said"][-12:]
+        state.steps, state.offsets = [], offsets
+        state.earlier, state.calls = store.workspace.scrub((recent, dict(list(calls.items())[-200:])))
+
+    def end(self) -> None:
+        self.turn()
+        with suppress(Error):
+            upkeep_if_due(self.store, 1.0, ended=1)
+
+
+def converse(store: Store, host: Host, event: Event, denied: list[str] | None = None) -> str:
+    """Run an event against its conversation's state. A second delivery, as from two settings files, does nothing."""
+    workspace, name = store.workspace, f"state/conversations/{crc32(encode(event.conversation)):08x}"
+    workspace.start()
+    with locked(workspace.path(f"{name}.lock"), HOOK_SECONDS):
+        state = revive(Conversation, workspace.load(f"{name}.json"))
+        if event.key and event.key == state.last_key and event.kind not in ("turn", "end") and abs(store.clock() - state.last_at) < 5:
+            return ""
+        if denied:
+            signal(store, "guard", denied, host=host.name)
+        context = Hook(store, host, event, state).run() if denied is None else ""
+        workspace.save(f"{name}.json", vars(replace(state, last_key=event.key, last_at=store.clock())))
+    return context
+
+
+def awaiting(workspace: Workspace) -> int:
+    """Candidates, proposals and notices. Counted from file names, since the status line asks on every render."""
+    folders = os.walk(workspace.path("memory/pending"))
+    pending = sum(1 if "SKILL.md" in names else sum(name.endswith((".md", ".yaml")) for name in names) for folder, _, names in folders if not re.search(r"pending[/\\]skills[/\\].+[/\\]", folder))
+    proposals = sum(dig(proposal, "status") == "approved" for proposal in workspace.load("state/proposals.json").values())
+    return pending + proposals + len(as_texts(workspace.load("state/notices.json").get("notices")))
+
+
+def hook(name: str, data: bytes) -> str:
+    """A host's event in, its reply out. This never fails: an error is logged, and a refusal stands whatever else breaks."""
+    payload, context, denial, store = as_dict(parse_json(decode(data))), "", "", None
+    host = HOSTS.get("cursor" if "cursor_version" in payload else name, HOSTS["claude"])
+    event = Event("", "")
+    try:
+        starts = [os.environ.get("RSI_PROJECT_ROOT"), os.environ.get(host.variable), os.path.dirname(os.path.abspath(__file__)) * (not host.home), *as_texts(payload.get("workspace_roots")), payload.get("cwd") or os.getcwd()]
+        workspaces = (Workspace(project_root(start)) for start in map(text_in, starts) if local_folder(start))
+        if not (workspace := next((workspace for workspace in workspaces if workspace.exists), None)):
+            return ""
+        store = Store(workspace)
+        store.deadline, store.log.wait = time.monotonic() + HOOK_SECONDS, HOOK_LOCK_WAIT
+        if not payload:
+            raise Error("stdin held no JSON object")
+        event = read_event(host, payload)
+        if payload.get("rsi_doctor"):
+            return to_json({"rsi_doctor": len(store.refresh().by_path)})
+        denial, ids = denial_for(store, event) if event.kind == "before" else ("", [])
+        context = converse(store, host, event, ids if denial else None) if event.kind else ""
+    except Exception as error:
+        with suppress(Exception):
+            if store:
+                store.workspace.start()
+                entry = {"ts": stamp(time.time()), "kind": "hook", "host": host.name, "event": event.name[:40], "message": redact(repr(error))[:500]}
+                append_line(store.workspace.path("logs/errors.jsonl"), to_json(entry))
+        with suppress(Exception):  # a read-only store still has memories to give
+            if store and event.kind in ("start", "prompt"):
+                context = Hook(store, host, replace(event, human=False), Conversation()).run()
+    return json.dumps(host.reply(event, context, denial)) if context or denial else ""
+
+
+@handles("rsi_learn", "history")
+def run_history(call: Call) -> Json:
+    """Learn from this repository's earlier conversations. Only a file's head is read to tell whose it is."""
+    from glob import escape, glob
+    from hashlib import sha256
+
+    store, root = call.store, call.store.workspace.root
+    if not call.get("consent"):
+        raise Error("this reads your earlier conversations; repeat it with --consent ¦ 这会读取你以前的对话；同意请加 --consent", code="usage")
+    call.confirm(call.say("Read this repository's earlier conversations? ¦ 读取本仓库以前的对话？"), "learn history --consent")
+    ours = rf'"cwd": ?{re.escape(to_json(root)[:-1])}["/\\]|{sha256(os.fsencode(root)).hexdigest()}'
+    before, count = len(store.all(WAITING)), 0
+    for host in (host for host in HOSTS.values() if host.history):
+        for path in sorted(glob(os.path.join(escape(os.path.expanduser("~")), host.history))):
+            head = b"\n".join(read_rows(path, 0, 65_536)[0]).decode("utf-8", "replace")
+            if re.search(ours, head) or f"{os.sep}{re.sub(r'[^A-Za-z0-9]+', '-', root).strip('-')}{os.sep}agent-transcripts" in path:
+                session = re.search(r'"session_?[iI]d": ?"([^"]+)', head)
+                count += 1
+                for _ in range(file_size(path) // TRANSCRIPT_BYTES + 1):
+                    converse(store, host, Event("turn", "history", session[1] if session else os.path.basename(path)[:-6], transcript=path))
+    learned = len(store.all(WAITING)) - before
+    return {"message": call.say("Read {} conversations: {} new candidates. ¦ 已读取 {} 段对话：{} 条新候选。", count, learned), "data": {"conversations": count, "learned": learned}}
+
+
+# ---- Doctor ----------------------------------------------------------------------------------------------------------
+
+HOOK_ERROR_WINDOW = 14 * DAY
+
+
+def answers(workspace: Workspace, command: str | list[str], message: Json, expected: str) -> str:
+    """Run a command of our own making as a host would. "" if it answers, else what went wrong."""
+    import subprocess
+
+    variables = {key: value for key, value in os.environ.items() if not key.endswith(("_PROJECT_DIR", "_PROJECT_ROOT"))}
+    try:
+        done = subprocess.run(command, shell=isinstance(command, str), input=encode(to_json(message) + "\n"), capture_output=True, cwd=workspace.root, env=variables, timeout=60)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return one_line(str(error), 200)
+    return "" if expected in decode(done.stdout) else one_line(decode(done.stderr)[-200:]) or "no answer"
+
+
+def store_checks(store: Store) -> Iterator[tuple[str, str]]:
+    """Each finding: its level (ok, note or fault), and its text with the remedy."""
+    workspace, say = store.workspace, store.workspace.say
+    probes: list[Callable[[], object]] = [workspace.read_config, *(partial(read_slot, workspace, slot) for slot in HARNESS_FILES)]
+    for probe in [*probes, lambda: workspace.save("state/doctor.json", {"at": stamp(store.clock())})]:
+        try:
+            with file_errors():
+                probe()
+        except Error as error:
+            yield "fault", error.text(workspace.lang)
+    memories = store.all()
+    yield "ok", say("store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), awaiting(workspace))
+    yield from (("fault", problem) for problem in store.index.problems())
+    yield from (("fault", say(".rsi/{}: only a prohibition's guard binds; change its type ¦ .rsi/{}：只有禁止项的守卫才生效，请修改类型", m.path)) for m in memories if m.guards and m.type != "prohibition")
+    if workspace.git("check-ignore", "-q", ".rsi/memory/conventions/probe.md") is not None:
+        yield "fault", say("git ignores .rsi/, so memory will not travel; take it out of .gitignore ¦ git 忽略了 .rsi/，记忆无法随仓库共享；请把它从 .gitignore 中删除")
+    if any(memory.path.endswith(".yaml") for memory in memories) or os.path.exists(workspace.path("rsi.db")):
+        yield "note", say("rsi-boot's files are here; to convert them: rsi memory migrate ¦ 存在 rsi-boot 的文件；转换请运行 rsi memory migrate")
+    with suppress(Error):
+        if any(key.startswith("enhance.") for key in workspace.config) or os.path.exists(workspace.path("state/profile.yaml")):
+            yield "note", say("enhance.* and the profile have no effect: the host's model does that work ¦ enhance.* 和 profile 不再生效：这些工作由宿主的模型完成")
+        if workspace.config["embedding.endpoint"]:
+            try:
+                yield "ok", say("embeddings: {} dimensions ¦ 向量：{} 维", len(Embeddings(store).request(["probe"], EMBEDDING_WAIT)[0]))
+            except (ValueError, TypeError, OverflowError) as error:
+                yield "fault", say("embeddings: {}; recall uses keywords until the endpoint is mended ¦ 向量：{}；端点恢复前仅用关键词召回", redact(str(error)))
+            if last := workspace.load("state/embedding.json").get("error"):
+                yield "note", say("embeddings last failed with: {} ¦ 向量端点上次的错误：{}", last)
+
+
+def host_checks(store: Store) -> Iterator[tuple[str, str]]:
+    workspace, say = store.workspace, store.workspace.say
+    script = workspace.file("rsi.py")
+    served = script if read_text(script) == read_text(__file__) else os.path.abspath(__file__)
+    fault = answers(workspace, [sys.executable, "-I", served, "serve"], {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, "rsi_recall")
+    yield ("fault", say("server: {} ¦ 服务：{}", fault)) if fault else ("ok", say("server: answers ¦ 服务：正常"))
+    installed = [host for host in HOSTS.values() if is_installed(workspace, host)]
+    for host in installed:
+        pinned = os.path.join(os.path.dirname(host_path(workspace, host, host.hooks)), "rsi.py") if host.home else script
+        command = [*launcher(), pinned, "hook", "--host", host.name] if host.name in SHIMS else hook_command(host)
+        fault, plan = answers(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor"), Plan(workspace)
+        try:
+            plan_hooks(plan, host, True, False)
+            if host.mcp and host.name != "openclaw":
+                plan_server(plan, host, True)
+        except Error as error:
+            fault = error.text(workspace.lang)
+        missing = [workspace.relative(path) or path for path, text in plan.changes().items() if ".git" not in path.split("/") and text.count(OURS) >= plan.original(path).count(OURS)]
+        fault = say("rsi.py is missing ¦ 缺少 rsi.py") if not os.path.exists(pinned) else fault or (say("missing or outdated: {} ¦ 缺失或已过期：{}", ", ".join(missing)) if missing else "")
+        yield ("fault", say("{0}: {1}; run: rsi install {0} ¦ {0}：{1}；请运行 rsi install {0}", host.name, fault)) if fault else ("ok", say("{}: the hook answers ¦ {}：钩子正常", host.name))
+    if not installed:
+        yield "note", say("no host is wired; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
+    errors = as_dicts(list(map(parse_json, read_bytes(workspace.path("logs/errors.jsonl"), MAX_STATE).splitlines()[-200:])))
+    if recent := [e for e in errors if e.get("kind") == "hook" and as_text(e.get("ts")) > stamp(store.clock() - HOOK_ERROR_WINDOW)]:
+        yield "fault", say("{} recent hook errors, the last: {}; mend that, then delete .rsi/logs/errors.jsonl ¦ 近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl", len(recent), as_text(recent[-1]))
+    capture = store.log.latest("learn", '"capture"').get("ts")
+    yield ("ok", say("last capture: {} ¦ 上次学到内容：{}", capture)) if capture else ("note", say("last capture: none yet; if that seems wrong, check the host's trust step ¦ 上次学到内容：暂无；如有疑问请检查宿主的信任步骤"))
+
+
+@handles("doctor")
+def run_doctor(call: Call) -> Json:
+    if not call.store.workspace.exists:
+        raise Error("there is no store here; run: rsi init ¦ 这里还没有记忆库；请运行 rsi init", code="not_found")
+    checks = [{"level": level, "text": text} for level, text in [*store_checks(call.store), *host_checks(call.store)]]
+    lines = [f"{check['level']:<5}  {check['text']}" for check in checks]
+    return {"checks": checks, "found": any(check["level"] == "fault" for check in checks), "for_people": "\n".join(lines)}
+
+
+# ======================================================================================================================
+# MCP: JSON-RPC framing and the two protocol eras
+# ======================================================================================================================
+
+MODERN, LEGACY = "2026-07-28", ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+META = "io.modelcontextprotocol/"
+ROOTS_WAIT, IDLE_AFTER = 5.0, 60.0  # seconds
+HUMAN_DELAY = 1.5  # seconds; a dialog that is cancelled sooner was never shown, as in a headless run
+PROMPTS = {  # the name, the sentence that a user says, and what the agent is to do
+    "learn": ("learn this project / 学习这个项目", "call rsi_learn bootstrap; for each pending pack call pack_open, save what lasts with rsi_knowledge_add and its pack_id, then pack_done; tell the user to run `rsi review`"),
+    "relearn": ("relearn / 重新学习", "call rsi_learn relearn, which replaces only bootstrapped memories, then read the packs as for learning the project"),
+    "quips": ("write status line quips / 写状态栏语录", "run `python rsi.py statusline --init-quips`, fill the file that it names by the guide at its head, then run `python rsi.py statusline --validate-quips` until it passes"),
+}  # fmt: skip
+INSTRUCTIONS = (
+    "This repository's shared memory. Call rsi_recall before a task and obey its prohibitions. Save a lasting rule or "
+    "lesson with rsi_knowledge_add; report with rsi_feedback. To learn the project, call rsi_learn bootstrap."
+)
+
+
+def tool_schema(operation: Operation) -> Json:
+    """One plain type for each property, and no combinators: what every host can read."""
+    types = word_pairs("int:integer flag:boolean object:object texts:array objects:array")
+    properties = {}
+    for argument in (argument for argument in operation.arguments if argument.listed):
+        items = {"texts": {"type": "string"}, "objects": {"type": "object"}}.get(argument.kind)
+        choices = argument.kind.split(",") if "," in argument.kind else None
+        about = argument.about or argument.limit * (argument.kind == "int" and len(argument.limit) < 6)
+        properties[argument.name] = present({"type": types.get(argument.kind, "string"), "items": items, "enum": choices, "description": about})
+    required = [argument.name for argument in operation.arguments if argument.required]
+    hints = {"readOnlyHint": True} if operation.reads else {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False}
+    schema = present({"type": "object", "properties": properties, "required": required})
+    return {"name": operation.name, "description": operation.about, "inputSchema": schema, "annotations": hints}
+
+
+@record
+class Dialog:
+    """A tool call that waits for a person's answer."""
+
+    request: Json
+    answers: dict[str, str]
+    question: str
+    opened: float
+
+
+class Server:
+    """Takes messages and gives them to `send`. The era is decided for each request; the project, at the first call."""
+
+    def __init__(self, send: Callable[[object], None], root: str = "", lang: str = "") -> None:
+        self.send, self.root, self.lang = send, root, lang
+        self.capabilities: Json = {}
+        self.version = ""
+        self.roots: list[str] = []
+        self.roots_due = 0.0  # while the client's roots are awaited, calls are held
+        self.held: list[Json] = []
+        self.dialogs: dict[str, Dialog] = {}
+        self.store: Store | None = None
+
+    def receive(self, line: bytes) -> None:
+        message = parse_json(line) if len(line) < MAX_MESSAGE else None
+        if message is None:
+            found = re.search(rb'"id" ?: ?(\d{1,18}|"[\w-]{1,80}")', line[:300] + line[-100:])
+            reason = "not JSON" if len(line) < MAX_MESSAGE else f"longer than {MAX_MESSAGE:,} bytes"
+            self.send(failure(parse_json(found[1]) if found else None, -32700, reason))
+        elif isinstance(message, list) and message and self.version == "2025-03-26":
+            if replies := list(filter(None, map(self.handle, message[:MAX_ITEMS]))):
+                self.send(replies)
+        elif reply := self.handle(message):
+            self.send(reply)
+
+    def handle(self, message: Any) -> Json | None:
+        identity, method = dig(message, "id"), dig(message, "method")
+        if not isinstance(message, dict) or not isinstance(identity, (str, int, float, type(None))):
+            return failure(None, -32600, "not a request")
+        if method is None and ("result" in message or "error" in message):
+            return self.answered(message)
+        if not isinstance(method, str):
+            return failure(identity, -32600, "not a request")
+        if "id" not in message:
+            self.notified(method, as_dict(message.get("params")))
+            return None
+        version = dig(message, "params", "_meta", META + "protocolVersion")
+        if version not in (None, MODERN, *LEGACY):
+            return failure(identity, -32022, "unsupported protocol version", supported=[MODERN, *LEGACY], requested=as_text(version))
+        try:
+            result = self.result(method, as_dict(message.get("params")), message, bool(version))
+        except Error as error:
+            return failure(identity, -32601 if error.code == "no_method" else -32602, str(error))
+        modern: Json = {"resultType": "complete"} if version or method == "server/discover" else {}
+        if modern and method.endswith(("/list", "/discover")):
+            modern.update(ttlMs=0, cacheScope="private")
+        return None if result is None else {"jsonrpc": "2.0", "id": identity, "result": {**modern, **result}}
+
+    def result(self, method: str, params: Json, message: Json, modern: bool) -> Json | None:
+        sentences = "".join(f'\nOn "{said}": {steps}.' for said, steps in PROMPTS.values())
+        about, server = {"capabilities": {"tools": {}, "prompts": {}}, "instructions": INSTRUCTIONS + sentences}, {"name": "rsi", "version": __version__}
+        if method == "initialize":
+            self.capabilities = as_dict(params.get("capabilities"))
+            self.version = params["protocolVersion"] if params.get("protocolVersion") in LEGACY else LEGACY[0]
+            return {"protocolVersion": self.version, "serverInfo": server, **about}
+        if method == "server/discover":
+            return {"supportedVersions": [MODERN, *LEGACY], **about, "_meta": {META + "serverInfo": server}}
+        if method == "tools/list":
+            return {"tools": [tool_schema(operation) for name, operation in operations().items() if name.startswith("rsi_")]}
+        if method == "prompts/list":
+            return {"prompts": [{"name": name, "description": said} for name, (said, _) in PROMPTS.items()]}
+        if method == "prompts/get":
+            said, steps = by_prefix(PROMPTS, as_text(params.get("name")))
+            return {"messages": [{"role": "user", "content": {"type": "text", "text": f"{said}: {steps}."}}]}
+        if method == "tools/call":
+            return self.call_tool(params, message, modern)
+        if method != "ping":
+            raise Error("unknown method {}", method[:80], code="no_method")
+        return {}
+
+    def notified(self, method: str, params: Json) -> None:
+        if method in ("notifications/initialized", "notifications/roots/list_changed") and "roots" in self.capabilities:
+            self.roots_due = 0 if local_folder(self.root or os.environ.get("RSI_PROJECT_ROOT", "")) else time.monotonic() + ROOTS_WAIT
+            self.send({"jsonrpc": "2.0", "id": "roots", "method": "roots/list"})
+        elif method == "notifications/cancelled":
+            self.dialogs = {key: dialog for key, dialog in self.dialogs.items() if dialog.request["id"] != params.get("requestId")}
+
+    def answered(self, message: Json) -> Json | None:
+        if message.get("id") == "roots":
+            self.roots, self.store = [as_text(root.get("uri")) for root in as_dicts(dig(message, "result", "roots"))], None
+            self.release()
+        elif dialog := self.dialogs.pop(as_text(message.get("id")), None):
+            result = self.attempt(dialog.request, with_answer(dialog, message.get("result")), modern=False)
+            return result and {"jsonrpc": "2.0", "id": dialog.request["id"], "result": result}
+        return None
+
+    def release(self) -> None:
+        held, self.held, self.roots_due = self.held, [], 0
+        for reply in filter(None, map(self.handle, held)):
+            self.send(reply)
+
+    def call_tool(self, params: Json, request: Json, modern: bool) -> Json | None:
+        tool_name(as_text(params.get("name")))
+        if self.roots_due:
+            self.held.append(request)
+            return None
+        meta = as_dict(params.get("_meta"))
+        capabilities = as_dict(meta.get(META + "clientCapabilities")) if modern else self.capabilities
+        given = as_dicts(dig(params, "inputResponses", "roots", "roots"))
+        self.roots = self.roots or [as_text(root.get("uri")) for root in given] or list(as_dict(dig(meta, "x-codex-turn-metadata", "workspaces")))
+        if modern and "roots" in capabilities and "inputResponses" not in params and not any(ancestors(bind(self.root, self.roots))):
+            return {"resultType": "input_required", "inputRequests": {"roots": {"method": "roots/list"}}}
+        if dialog := self.dialogs.pop(as_text(params.get("requestState")), None) if modern else None:
+            return self.attempt(request, with_answer(dialog, dig(params, "inputResponses", "ok")), modern)
+        forms = capabilities.get("elicitation")
+        return self.attempt(request, {} if forms == {} or "form" in as_dict(forms) else None, modern)
+
+    def attempt(self, request: Json, answers: dict[str, str] | None, modern: bool) -> Json | None:
+        """Run a tool. An answer counts only for the very question that was shown, so it cannot approve anything else."""
+        params = request["params"]
+        try:
+            if not (self.store and self.store.workspace.exists):
+                self.store = Store(Workspace(bind(self.root, self.roots), self.lang))
+            result = for_programs(perform(params["name"], Call(self.store, as_dict(decoded(params.get("arguments"))), "agent", answers)))
+        except Question as asked:
+            token = new_id()
+            self.dialogs = {**dict(list(self.dialogs.items())[-50:]), token: Dialog(request, answers or {}, str(asked), time.monotonic())}
+            form = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Approve / 同意"}}, "required": ["approve"]}
+            ask = {"method": "elicitation/create", "params": {"mode": "form", "message": redact(str(asked)), "requestedSchema": form}}
+            if modern:
+                return {"resultType": "input_required", "inputRequests": {"ok": ask}, "requestState": token}
+            self.send({"jsonrpc": "2.0", "id": token, **ask})
+            return None
+        except Error as error:
+            result = {"status": "error", "code": error.code, "message": error.text(self.store.workspace.lang if self.store else language(self.lang))}
+        except Exception as error:  # one request must never end the server
+            sys.excepthook(*sys.exc_info())
+            result = {"status": "error", "code": "internal", "message": redact(repr(error))[:500]}
+        return {"content": [{"type": "text", "text": to_json(result)}], "isError": result["status"] == "error"}
+
+    def idle(self) -> None:
+        if self.roots_due:
+            self.release()
+        elif self.store and self.store.workspace.exists:
+            try:
+                upkeep_if_due(self.store, 2.0)
+            except Exception as error:
+                print(f"rsi: upkeep: {error!r}", file=sys.stderr)
+
+
+def failure(identity: object, code: int, message: str, **data: object) -> Json:
+    return {"jsonrpc": "2.0", "id": identity, "error": present({"code": code, "message": message, "data": data})}
+
+
+def with_answer(dialog: Dialog, reply: object) -> dict[str, str]:
+    """Only an accepted form with its box ticked is a yes."""
+    action, unseen = dig(reply, "action"), time.monotonic() - dialog.opened < HUMAN_DELAY
+    agreed = action == "accept" and dig(reply, "content", "approve") is True
+    return {**dialog.answers, dialog.question: "yes" if agreed else "nobody" if action is None or (action == "cancel" and unseen) else "no"}
+
+
+def serve(root: str, lang: str) -> int:
+    """Serve on stdin and stdout until the input ends. A thread reads, so that silence can be used for upkeep."""
+    from queue import Empty, Queue
+
+    def send(message: object) -> None:
+        sys.stdout.buffer.write(encode(to_json(message)) + b"\n")
+        sys.stdout.buffer.flush()
+
+    def read() -> None:
+        with suppress(OSError), open(0, "rb", closefd=False) as stream:
+            while line := stream.readline(MAX_MESSAGE):
+                rest = line
+                while len(rest) == MAX_MESSAGE and not rest.endswith(b"\n"):
+                    rest = stream.readline(MAX_MESSAGE)
+                lines.put(line)
+        lines.put(b"")
+
+    Workspace(bind(root)).read_config()  # a secret in a project's configuration stops the start
+    server, lines = Server(send, root, lang), Queue[bytes](4)
+    _thread.start_new_thread(read, ())
+    while True:
+        try:
+            line = lines.get(timeout=max(server.roots_due - time.monotonic(), 0) if server.roots_due else IDLE_AFTER)
+        except Empty:
+            server.idle()
+            continue
+        if not line:
+            server.release()
+            return 0
+        if line.strip():
+            server.receive(line)
