@@ -2991,7 +2991,10 @@ def adds_text(workspace: Workspace, change: Change, text: str, note: Json) -> bo
 
 def refusal(workspace: Workspace, breach: Breach) -> str:
     memory = breach.memory
-    message = "Refused: `{}` breaks a rule of this repository. {} (.rsi/{}) Do as the rule says, or ask the user. ¦ 已拒绝：`{}` 违反了本仓库的规则。{}（.rsi/{}）请按规则操作，或询问用户。"
+    message = (
+        "Refused: `{}` breaks a rule of this repository. {} (.rsi/{}) Do as the rule says, or ask the user. ¦ "
+        "已拒绝：`{}` 违反了本仓库的规则。{}（.rsi/{}）请按规则操作，或询问用户。"
+    )
     return workspace.say(message, breach.what, "" if memory.hazard else one_line(memory.statement, 1500), memory.path)
 
 
@@ -3233,7 +3236,10 @@ def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: lis
 
 LOOKING = """ls cat head tail grep rg find pwd cd echo which wc tree less stat file du df ps sleep true test [ sort uniq
 awk sed diff printf date whoami type env jq git_status git_diff git_log git_show git_branch git_grep git_blame"""
-EVASION = r"\|\| ?(?:true|:|echo)|\| ?(?:head|tail|grep|tee|cat)|; ?(?:true|echo)|--(?:help|version|no-verify|dry-run|deselect|ignore|skip|force|collect-only)| -[hk]\b"
+EVASION = (
+    r"\|\| ?(?:true|:|echo)|\| ?(?:head|tail|grep|tee|cat)|; ?(?:true|echo)|--(?:help|version|no-verify|dry-run"
+    r"|deselect|ignore|skip|force|collect-only)| -[hk]\b"
+)
 
 
 def step_shape(words: list[str]) -> str:
@@ -3446,8 +3452,14 @@ def approve(store: Store, memory: Memory, by: str) -> Memory:
 
 # ---- Conflicts: the same subject, the opposite polarity --------------------------------------------------------------
 
-RULE_FILES = r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
-DIRECTIVE = r"(?i)\b(?:use[sd]?|using|always|must|should|prefer\w*|only|instead|please|allowed|with)\b|一律|统一|必须|应该|总是|始终|可以|允许|[使采改]?用(?![户例于])|[请要]"
+RULE_FILES = (
+    r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
+    r"|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
+)
+DIRECTIVE = (
+    r"(?i)\b(?:use[sd]?|using|always|must|should|prefer\w*|only|instead|please|allowed|with)\b|一律|统一|必须|应该"
+    r"|总是|始终|可以|允许|[使采改]?用(?![户例于])|[请要]"
+)
 RIVALS = """npm pnpm yarn bun; pip poetry uv pipenv conda; tab space 空格; pytest unittest; jest vitest mocha; maven gradle;
 camelcase snakecase kebabcase 驼峰; mysql postgresql sqlite mongodb; react vue angular svelte; rebase merge; single double;
 单引 双引; 中文 英文; english chinese; webpack vite; requests httpx; prettier biome; black yapf"""
@@ -3520,7 +3532,8 @@ def likely_pairs(probes: list[frozenset[str]], texts: list[frozenset[str]]) -> I
 def repository_files(workspace: Workspace, include: Sequence[str] = ()) -> list[str]:
     """The repository's own files: not ignored, vendored or built, unless they are in a folder named in `include`."""
     skipped = word_set(
-        ".git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea .next .nuxt .turbo .worktrees fixtures testdata"
+        ".git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea "
+        ".next .nuxt .turbo .worktrees fixtures testdata"
     )
 
     def walk(top: str, ignored: list[str]) -> Iterator[str]:
@@ -3718,8 +3731,16 @@ def scan_health(store: Store) -> Json:
 # ---- Bootstrap: what the repository already says ---------------------------------------------------------------------
 
 SCOPES = ("docs", "code", "git", "conversation", "config")
-NORMATIVE = r"(?i)\b(?:must|never|always|should|do not|don't|make sure|be sure|ensure|avoid|prefer|required|please (?:run|use|add|include|keep|follow|write|update)|we (?:use|follow|require))\b|^(?:use|run|keep|write|follow|add)\b|必须|禁止|不要|不得|严禁|应当|务必|一律|统一|请确保"
-ETIQUETTE = r"(?i)\b(?:issues?|bug reports?|questions?|discord|slack|stack overflow|forum|mailing|conduct|licen[sc]e\w*|copyright|fork|clone|thank\w*|welcome|hesitate|feel free|maintainers?|volunteers?|community|worry|vulnerabilit\w+|sign\w*|cla)\b"
+NORMATIVE = (
+    r"(?i)\b(?:must|never|always|should|do not|don't|make sure|be sure|ensure|avoid|prefer|required|please (?:run"
+    r"|use|add|include|keep|follow|write|update)|we (?:use|follow|require))\b|^(?:use|run|keep|write|follow|add)\b"
+    r"|必须|禁止|不要|不得|严禁|应当|务必|一律|统一|请确保"
+)
+ETIQUETTE = (
+    r"(?i)\b(?:issues?|bug reports?|questions?|discord|slack|stack overflow|forum|mailing|conduct|licen[sc]e\w*"
+    r"|copyright|fork|clone|thank\w*|welcome|hesitate|feel free|maintainers?|volunteers?|community|worry"
+    r"|vulnerabilit\w+|sign\w*|cla)\b"
+)
 GUIDES = r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding|conventions|code[-_]?style)[^/]*(?:\.(?:md|rst|txt)|(?<=ing))$"
 PACK_CHARS, EXCERPT_CHARS, MAX_PACKS = 12_000, 3000, 8  # of one pack, of one source in it, and packs in a lane
 
@@ -4232,7 +4253,9 @@ def migrate(store: Store, dry_run: bool) -> Json:
                     **fields,
                 )
         columns = word_pairs(
-            "id:id ts:created_at task:raw_input intent:intent arm:strategy_name latency_ms:latency_ms token:feedback_token action:feedback_action rating:feedback_rating comment:feedback_comment retrieved:retrieved_tags"
+            "id:id ts:created_at task:raw_input intent:intent arm:strategy_name latency_ms:latency_ms "
+            "token:feedback_token action:feedback_action rating:feedback_rating comment:feedback_comment "
+            "retrieved:retrieved_tags"
         )
         logged = {event.get("id") for event in store.log.events()} if logs else set()
         if events := [
@@ -5025,7 +5048,10 @@ class Usage:
             value["surfaced_est_tokens"],
             summary["refusals"],
         )
-        caveats = "Tokens are estimates. Compression compares with sending the whole store, which nobody would do; it is not a saving. ¦ token 数为估算值。压缩比是相对于发送整个记忆库而言，并不等于节省。"
+        caveats = (
+            "Tokens are estimates. Compression compares with sending the whole store, which nobody would do; it is not a saving. ¦ "
+            "token 数为估算值。压缩比是相对于发送整个记忆库而言，并不等于节省。"
+        )
         return {
             "generated_at": stamp(self.store.clock()),
             "headline": headline if self.events else say("No data yet for this period. ¦ 这段时间还没有数据。"),
@@ -6914,8 +6940,16 @@ def codex_steps(row: Json, calls: Json) -> Iterator[Step]:
     item = as_dict(dig(row, "payload", "item")) if dig(row, "payload", "type") == "item_completed" else {}
     if item.get("type") in ("UserMessage", "FileChange"):
         yield Step("said", text_in(item.get("content"))) if item["type"] == "UserMessage" else Step("edited")
-    elif item.get("type") == "CommandExecution" and item.get("source") != "user_shell" and item.get("exit_code") is not None:
-        yield Step("failed" if item["exit_code"] else "ran", "".join(as_texts(item.get("command"))[-1:]), text_in(item.get("aggregated_output")))
+    elif (
+        item.get("type") == "CommandExecution"
+        and item.get("source") != "user_shell"
+        and item.get("exit_code") is not None
+    ):
+        yield Step(
+            "failed" if item["exit_code"] else "ran",
+            "".join(as_texts(item.get("command"))[-1:]),
+            text_in(item.get("aggregated_output")),
+        )
 
 
 def gemini_steps(row: Json, calls: Json) -> Iterator[Step]:
@@ -6924,9 +6958,15 @@ def gemini_steps(row: Json, calls: Json) -> Iterator[Step]:
         if (key := as_text(part.get("id"))) not in calls and (part is row or part.get("status") == "success"):
             calls[key], command, output = "", as_text(dig(part, "args", "command")), text_in(part.get("result"))
             if part is row:
-                yield Step("said", text_in([block.get("text") for block in as_dicts(row.get("content"))] or row.get("content")))
+                yield Step(
+                    "said", text_in([block.get("text") for block in as_dicts(row.get("content"))] or row.get("content"))
+                )
             elif command or re.search(CHANGING_TOOLS, as_text(part.get("name"))):
-                yield Step("edited" if not command else "failed" if re.search(r"(?m)^Exit Code: [1-9]", output) else "ran", command, output)
+                yield Step(
+                    "edited" if not command else "failed" if re.search(r"(?m)^Exit Code: [1-9]", output) else "ran",
+                    command,
+                    output,
+                )
 
 
 def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
@@ -6935,7 +6975,9 @@ def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
 
 
 def nested_reply(event: Event, context: str, denial: str) -> Json:
-    decision = {"permissionDecision": "deny", "permissionDecisionReason": denial} if denial else {"additionalContext": context}
+    decision = (
+        {"permissionDecision": "deny", "permissionDecisionReason": denial} if denial else {"additionalContext": context}
+    )
     return {"hookSpecificOutput": {"hookEventName": event.name, **decision}}
 
 
@@ -6975,12 +7017,14 @@ class Host:
 
 
 HOSTS = {host.name: host for host in (
-    Host("claude", ".claude/settings.json", "start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
+    Host("claude", ".claude/settings.json",
+         "start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
          NESTED_EVENTS + " PostToolUseFailure:after", "SessionStart UserPromptSubmit PreToolUse PostToolUseFailure", nested_reply,
          mcp=".mcp.json", personal=".claude/settings.local.json", variable="CLAUDE_PROJECT_DIR", skills=".claude/skills",
          loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md", statusline=True, steps=claude_steps,
          matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read", history=".claude/projects/*/*.jsonl"),
-    Host("codex", ".codex/hooks.json", "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ 启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过",
+    Host("codex", ".codex/hooks.json",
+         "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ 启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过",
          NESTED_EVENTS + " PostToolUse:after", "SessionStart UserPromptSubmit PostToolUse", nested_reply,
          mcp=".codex/config.toml", steps=codex_steps, history=".codex/sessions/*/*/*/*.jsonl"),
     Host("cursor", ".cursor/hooks.json", "trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
@@ -7147,7 +7191,10 @@ class Plan:
         try:
             return data.decode(encoding_of(data))
         except UnicodeError:
-            raise Error("{}: its encoding is not one that can be kept; save it as UTF-8 ¦ {}：无法保留其编码，请另存为 UTF-8", path) from None
+            raise Error(
+                "{}: its encoding is not one that can be kept; save it as UTF-8 ¦ {}：无法保留其编码，请另存为 UTF-8",
+                path,
+            ) from None
 
     def read(self, path: str) -> str:
         return self.texts[path] if path in self.texts else self.original(path)
@@ -7184,7 +7231,10 @@ class Plan:
         try:
             change(values)
         except (AttributeError, TypeError):
-            raise Error("{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该宿主的设置格式，未做改动", path) from None
+            raise Error(
+                "{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该宿主的设置格式，未做改动",
+                path,
+            ) from None
         if values == old:
             return
         with suppress(Error):
@@ -7192,8 +7242,14 @@ class Plan:
                 self.texts[path] = backup
                 return
         indent = re.search(r"\n([ \t]+)\S", text)
-        fresh = with_yaml_keys(unix_lines(text), old, values) if path.endswith(".yaml") else json.dumps(values, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
-        fresh = "\ufeff" * text.startswith("\ufeff") + fresh.lstrip("\ufeff").replace("\n", "\r\n" if "\r\n" in text else "\n")
+        fresh = (
+            with_yaml_keys(unix_lines(text), old, values)
+            if path.endswith(".yaml")
+            else json.dumps(values, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
+        )
+        fresh = "\ufeff" * text.startswith("\ufeff") + fresh.lstrip("\ufeff").replace(
+            "\n", "\r\n" if "\r\n" in text else "\n"
+        )
         self.texts[path] = fresh if values or (path.endswith(".yaml") and fresh.strip()) else ""
 
     def changes(self) -> dict[str, str]:
@@ -7211,8 +7267,9 @@ class Plan:
                     write_file(os.path.realpath(path), text)
                 continue
             os.remove(path)
-            with suppress(OSError):
-                os.removedirs(os.path.dirname(path))
+            with suppress(OSError):  # the folders that held nothing else, up to the host's own
+                for folder in list(ancestors(os.path.dirname(path)))[:3]:
+                    os.rmdir(folder)
 
 
 def with_yaml_keys(text: str, old: Json, new: Json) -> str:
@@ -7221,7 +7278,9 @@ def with_yaml_keys(text: str, old: Json, new: Json) -> str:
         block = dump_yaml({key: new[key]}) if key in new else ""
         found = re.search(rf"(?m)^\ufeff?{key}:.*(?:\n(?:#.*\n|\n){{0,200}}[ \t-].*)*\n?", text)
         if found:
-            text = text[: found.start()] + "".join(re.findall(r"(?m)^ *(#.*\n)", found[0])) + block + text[found.end() :]
+            text = (
+                text[: found.start()] + "".join(re.findall(r"(?m)^ *(#.*\n)", found[0])) + block + text[found.end() :]
+            )
         else:
             text += "\n" * (text[-1:] not in ("", "\n")) + block
     return text
@@ -7250,7 +7309,11 @@ def put(values: Json, keys: str, value: object, listed: bool = False, force: boo
 
 def host_path(workspace: Workspace, host: Host, name: str) -> str:
     variable, _, default = host.home.partition(" ")
-    return os.path.join(os.path.expanduser(os.environ.get(variable) or default), name) if host.home else workspace.file(name)
+    return (
+        os.path.join(os.path.expanduser(os.environ.get(variable) or default), name)
+        if host.home
+        else workspace.file(name)
+    )
 
 
 def is_installed(workspace: Workspace, host: Host) -> bool:
@@ -7262,12 +7325,18 @@ def is_installed(workspace: Workspace, host: Host) -> bool:
 
 def launcher(host: Host | None = None, marker: str = "") -> list[str]:
     """The command's first words. Without a host, the path of an rsi.py must follow them."""
-    find = FIND.format(variable=host.variable, marker=marker or host.hooks) if host else "f=sys.argv.pop(1);p.isfile(f)or sys.exit();"
+    find = (
+        FIND.format(variable=host.variable, marker=marker or host.hooks)
+        if host
+        else "f=sys.argv.pop(1);p.isfile(f)or sys.exit();"
+    )
     return ["python" if os.name == "nt" else "python3", "-IS", "-c", LAUNCH.format(find=find)]
 
 
 def shell_line(words: list[str]) -> str:
-    return " ".join(word if re.fullmatch(r"[\w-]+", word) else '"' + re.sub(r'(["$`])', r"\\\1", word) + '"' for word in words)
+    return " ".join(
+        word if re.fullmatch(r"[\w-]+", word) else '"' + re.sub(r'(["$`])', r"\\\1", word) + '"' for word in words
+    )
 
 
 def hook_command(host: Host) -> str:
@@ -7276,7 +7345,11 @@ def hook_command(host: Host) -> str:
 
 def shim_text(host: Host) -> str:
     text = SHIM_HEAD * host.hooks.endswith(".js") + SHIMS[host.name]
-    return text.replace("@LAUNCH@", to_json(launcher())).replace("@SCRIPT@", "./rsi.py" if host.home else "../../rsi.py").replace("@HOST@", host.name)
+    return (
+        text.replace("@LAUNCH@", to_json(launcher()))
+        .replace("@SCRIPT@", "./rsi.py" if host.home else "../../rsi.py")
+        .replace("@HOST@", host.name)
+    )
 
 
 def plan_hooks(plan: Plan, host: Host, wanted: bool, replace_statusline: bool) -> None:
@@ -7289,14 +7362,19 @@ def plan_hooks(plan: Plan, host: Host, wanted: bool, replace_statusline: bool) -
             plan.texts[os.path.join(os.path.dirname(path), name)] = text * wanted
         return
     files = [workspace.file(name) for name in as_texts([host.hooks, host.personal])]
-    theirs = [dig(parse_json(read_text(file)), "statusLine") for file in (os.path.expanduser(f"~/{host.hooks}"), *files)]
+    theirs = [
+        dig(parse_json(read_text(file)), "statusLine") for file in (os.path.expanduser(f"~/{host.hooks}"), *files)
+    ]
     shown = wanted and (replace_statusline or all(OURS in to_json(line) for line in theirs if line))
 
     def change(values: Json) -> None:
         for name, kind in word_pairs(host.events).items():
             entry: Json = {"command": hook_command(host), "timeout": (3 if kind == "end" else 10) * host.per_second}
             if host.reply is not cursor_reply:
-                entry = {**present({"matcher": host.matcher * (kind == "before")}), "hooks": [{"type": "command", **entry}]}
+                entry = {
+                    **present({"matcher": host.matcher * (kind == "before")}),
+                    "hooks": [{"type": "command", **entry}],
+                }
             put(values, f"hooks.{name}", entry if wanted else None, listed=True)
         if host.statusline:
             line = {"type": "command", "command": shell_line([*launcher(host), "statusline"])}
@@ -7314,7 +7392,11 @@ def plan_server(plan: Plan, host: Host, wanted: bool) -> None:
     workspace, path = plan.workspace, host_path(plan.workspace, host, host.mcp)
     python, *arguments = [*launcher(HOSTS["claude"] if host.mcp == ".mcp.json" else host, host.mcp), "serve"]
     if host.home or host.name == "cursor":
-        script = os.path.join(os.path.dirname(host_path(workspace, host, host.hooks)), "rsi.py") if host.home else "${workspaceFolder}/rsi.py"
+        script = (
+            os.path.join(os.path.dirname(host_path(workspace, host, host.hooks)), "rsi.py")
+            if host.home
+            else "${workspaceFolder}/rsi.py"
+        )
         arguments = [*launcher()[1:], script, "serve", *["--project-root", workspace.root] * (host.name == "openclaw")]
     if path.endswith(".toml"):
         outside = re.sub(r"(?s)# rsi\.py begin.*?# rsi\.py end", "", plan.read(path))
@@ -7322,7 +7404,11 @@ def plan_server(plan: Plan, host: Host, wanted: bool) -> None:
         table = f"[mcp_servers.rsi]\ncommand = {to_json(python)}\nargs = {to_json(arguments)}"
         plan.block(path, "# rsi.py begin", "# rsi.py end", table * (wanted and not taken))
         return
-    entry: Json = {"type": "local", "command": [python, *arguments], "codemode": False} if host.name == "opencode" else {"command": python, "args": arguments}
+    entry: Json = (
+        {"type": "local", "command": [python, *arguments], "codemode": False}
+        if host.name == "opencode"
+        else {"command": python, "args": arguments}
+    )
     place = {"opencode": "mcp", "hermes": "mcp_servers", "openclaw": "mcp.servers"}.get(host.name, "mcpServers")
 
     def change(values: Json) -> None:
@@ -7341,7 +7427,9 @@ def enable_plugin(values: Json, host: Host, wanted: bool) -> None:
         plugins[key] = [name for name in names if name != "rsi"] + ["rsi"] * wanted
     if host.name == "openclaw":
         others = {name: entry for name, entry in (plugins.get("entries") or {}).items() if name != "rsi"}
-        plugins["entries"] = {**others, "rsi": {"enabled": True, "hooks": {"allowConversationAccess": True}}} if wanted else others
+        plugins["entries"] = (
+            {**others, "rsi": {"enabled": True, "hooks": {"allowConversationAccess": True}}} if wanted else others
+        )
     values["plugins"] = {name: value for name, value in plugins.items() if value or name not in (key, "entries")}
     if not values["plugins"]:
         del values["plugins"]
@@ -7369,9 +7457,16 @@ GUIDE = (
 def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) -> None:
     """The files that are made from the store. They are tracked, so they depend on nothing personal, the locale included."""
     workspace, memories = store.workspace, store.all(LIVE, types=("prohibition", "skill")) * wanted
-    hidden, lang = store.index.superseded(), as_text(read_settings(workspace.path("config.yaml"), shared=True).get("lang"))
+    hidden, lang = (
+        store.index.superseded(),
+        as_text(read_settings(workspace.path("config.yaml"), shared=True).get("lang")),
+    )
     shared = sorted((m for m in memories if not m.personal and m.id not in hidden), key=lambda m: (not m.guards, m.id))
-    rules = {m.id: one_line(m.statement, 1000).replace("<!--", "<!-\u200b-") for m in shared if m.type == "prohibition" and source_file(m) != "AGENTS.md"}
+    rules = {
+        m.id: one_line(m.statement, 1000).replace("<!--", "<!-\u200b-")
+        for m in shared
+        if m.type == "prohibition" and source_file(m) != "AGENTS.md"
+    }
     listed = "".join(f"\n- {rule}" for rule in rules.values())
     listed = listed if len(listed) < BLOCK_CHARS else listed[:BLOCK_CHARS].rpartition("\n")[0]
     agents, claude = workspace.file("AGENTS.md"), workspace.file("CLAUDE.md")
@@ -7381,29 +7476,48 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) 
         plan.block(claude, BLOCK_BEGIN, BLOCK_END, "@AGENTS.md" * wanted)
     old = [name for name in list_folder(workspace.file(".cursor/rules")) if re.fullmatch(r"rsi-.*\.mdc", name)]
     plan.texts.update({workspace.file(f".cursor/rules/{name}"): "" for name in old})
-    for memory in shared[:MAX_CUES] if HOSTS["cursor"] in hosts or (os.path.isdir(workspace.file(".cursor")) and not hosts) else ():
+    for memory in (
+        shared[:MAX_CUES]
+        if HOSTS["cursor"] in hosts or (os.path.isdir(workspace.file(".cursor")) and not hosts)
+        else ()
+    ):
         if memory.type == "prohibition" and not source_file(memory).startswith(".cursor"):
             front = dump_yaml({"description": memory.title, "alwaysApply": True})
-            plan.texts[workspace.file(f".cursor/rules/rsi-prohibition-{slug(memory.id[:8])}.mdc")] = f"---\n{front}---\n{memory.statement}\n"
+            plan.texts[workspace.file(f".cursor/rules/rsi-prohibition-{slug(memory.id[:8])}.mdc")] = (
+                f"---\n{front}---\n{memory.statement}\n"
+            )
     for folder in unique(host.skills for host in HOSTS.values() if host.skills):
         copies = {name: workspace.file(f"{folder}/{name}/SKILL.md") for name in list_folder(workspace.file(folder))}
         plan.texts.update({path: "" for path in copies.values() if COPIED in plan.read(path)})
         for skill in (m for m in shared if m.type == "skill" and any(host.skills == folder for host in hosts)):
             if not plan.read(path := workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")):
                 front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
-                home = f"\nIts other files are in `.rsi/{os.path.dirname(skill.path)}/`.\n" * (skill.path.endswith(SKILL_FILES) and len(list_folder(os.path.dirname(store.locate(skill.path)))) > 1)
+                home = f"\nIts other files are in `.rsi/{os.path.dirname(skill.path)}/`.\n" * (
+                    skill.path.endswith(SKILL_FILES) and len(list_folder(os.path.dirname(store.locate(skill.path)))) > 1
+                )
                 plan.texts[path] = f"---\n{front}---\n{skill.content}\n{home}\n{COPIED}\n"
 
 
 def plan_reply(call: Call, plan: Plan, notes: list[str]) -> Json:
     changes, root = plan.changes(), call.store.workspace.root + os.sep
     names = [path.removeprefix(root) for path in changes]
-    lines = [f"{'~' if text and os.path.exists(path) else '+' if text else '-'} {name}" for name, (path, text) in zip(names, changes.items(), strict=True)]
+    lines = [
+        f"{'~' if text and os.path.exists(path) else '+' if text else '-'} {name}"
+        for name, (path, text) in zip(names, changes.items(), strict=True)
+    ]
     if call.get("dry_run"):
-        lines += [unified_diff(plan.original(path), text, path.removeprefix(root)) for path, text in changes.items() if not path.endswith("rsi.py")]
+        lines += [
+            unified_diff(plan.original(path), text, path.removeprefix(root))
+            for path, text in changes.items()
+            if not path.endswith("rsi.py")
+        ]
     else:
         plan.apply()
-    return {"files": names, "notes": notes, "for_people": "\n".join((lines or [call.say("No file changed. ¦ 没有文件改动。")]) + notes)}
+    return {
+        "files": names,
+        "notes": notes,
+        "for_people": "\n".join((lines or [call.say("No file changed. ¦ 没有文件改动。")]) + notes),
+    }
 
 
 @handles("sync")
@@ -7421,10 +7535,24 @@ def chosen_hosts(call: Call, wanted: bool) -> list[Host]:
 
     workspace, names = call.store.workspace, [name.lower() for name in call.get("hosts", [])]
     if unknown := set(names) - HOSTS.keys():
-        raise Error("unknown host {}; there are: {} ¦ 未知宿主 {}，可选：{}", ", ".join(sorted(unknown)), " ".join(HOSTS), code="usage")
+        raise Error(
+            "unknown host {}; there are: {} ¦ 未知宿主 {}，可选：{}",
+            ", ".join(sorted(unknown)),
+            " ".join(HOSTS),
+            code="usage",
+        )
     local = [host for host in HOSTS.values() if not host.home]
-    used = [h for h in local if os.path.exists(workspace.file(h.hooks.partition("/")[0])) or os.path.exists(workspace.file(f"{h.name.upper()}.md"))]
-    found = used + [h for h in local if h not in used and which(h.name)] if wanted else [h for h in local if is_installed(workspace, h)]
+    used = [
+        h
+        for h in local
+        if os.path.exists(workspace.file(h.hooks.partition("/")[0]))
+        or os.path.exists(workspace.file(f"{h.name.upper()}.md"))
+    ]
+    found = (
+        used + [h for h in local if h not in used and which(h.name)]
+        if wanted
+        else [h for h in local if is_installed(workspace, h)]
+    )
     if wanted and not (names or found):
         raise Error("no host was found; name one of: {} ¦ 未发现宿主，请指定：{}", " ".join(HOSTS))
     return [HOSTS[name] for name in unique(names)] or found
@@ -7480,22 +7608,43 @@ def decoded(value: object) -> Any:
 
 def read_event(host: Host, payload: Json) -> Event:
     name = as_text(payload.get("hook_event_name"))
-    kinds = {**word_pairs(HOSTS["claude"].events), "PostToolUse": "after", "beforeShellExecution": "before", **word_pairs(host.events)}
+    kinds = {
+        **word_pairs(HOSTS["claude"].events),
+        "PostToolUse": "after",
+        "beforeShellExecution": "before",
+        **word_pairs(host.events),
+    }
     event = Event(kinds.get(name, ""), name, as_text(first_of(payload, "conversation_id session_id")))
     event.cwd = text_in(payload.get("cwd")) or "".join(as_texts(payload.get("workspace_roots"))[:1])
     event.prompt, event.transcript = text_in(payload.get("prompt")), text_in(payload.get("transcript_path"))
-    event.fresh = payload.get("source") in ("compact", "clear") or name == "preCompact" or (name == "PreCompress" and payload.get("trigger") == "manual")
+    event.fresh = (
+        payload.get("source") in ("compact", "clear")
+        or name == "preCompact"
+        or (name == "PreCompress" and payload.get("trigger") == "manual")
+    )
     event.human = payload.get("human") is not False
-    marks = [payload.get(key) for key in ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source", "tool_input")]
+    marks = [
+        payload.get(key)
+        for key in ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source", "tool_input")
+    ]
     event.key = crc32(encode(to_json([event.kind, event.prompt, *marks]))) if any(marks[:6]) else 0
-    read_tool(event, as_text(payload.get("tool_name") or "shell").lower(), as_dict(decoded(payload.get("tool_input", payload))))
+    read_tool(
+        event,
+        as_text(payload.get("tool_name") or "shell").lower(),
+        as_dict(decoded(payload.get("tool_input", payload))),
+    )
     result = decoded(first_of(payload, "tool_response tool_output error error_message"))
-    codes = [first_of(as_dict(part), "exit_code exitCode exit") for part in (result, dig(result, "metadata"), dig(result, "details"))]
+    codes = [
+        first_of(as_dict(part), "exit_code exitCode exit")
+        for part in (result, dig(result, "metadata"), dig(result, "details"))
+    ]
     event.output = text_in(result)[-8000:]
     if dig(result, "llmContent"):
         codes.append(int(bool(re.search(r"(?m)^Exit Code: [1-9]", event.output))))
     known = [bool(code) for code in (*codes, payload.get("failed")) if isinstance(code, int)]
-    event.failed = name.endswith("Failure") or (known[0] if known else False if isinstance(result, dict) and "stdout" in result else None)
+    event.failed = name.endswith("Failure") or (
+        known[0] if known else False if isinstance(result, dict) and "stdout" in result else None
+    )
     if payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied":
         event.kind = ""
     return event
@@ -7503,7 +7652,10 @@ def read_event(host: Host, payload: Json) -> Event:
 
 def read_tool(event: Event, tool: str, given: Json) -> None:
     """Hosts name a tool's arguments differently, but alike enough for one list of names."""
-    command, path = first_of(given, "command cmd"), text_in(first_of(given, "file_path filePath path notebook_path target_file absolute_path"))
+    command, path = (
+        first_of(given, "command cmd"),
+        text_in(first_of(given, "file_path filePath path notebook_path target_file absolute_path")),
+    )
     patch = text_in(first_of(given, "patchText patch input command cmd"))
     if re.search(SHELL_TOOLS, tool):
         event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
@@ -7512,8 +7664,17 @@ def read_tool(event: Event, tool: str, given: Json) -> None:
         event.changes = patch_changes(patch)
     elif path and re.search(CHANGING_TOOLS, tool):
         for edit in as_dicts(given.get("edits")) or [given]:
-            whole, new = first_of(edit, "content contents"), first_of(edit, "new_string newString newText new_source code_edit")
-            event.changes.append(Change(path, text_in(whole or new), None if whole else text_in(first_of(edit, "old_string oldString oldText"))))
+            whole, new = (
+                first_of(edit, "content contents"),
+                first_of(edit, "new_string newString newText new_source code_edit"),
+            )
+            event.changes.append(
+                Change(
+                    path,
+                    text_in(whole or new),
+                    None if whole else text_in(first_of(edit, "old_string oldString oldText")),
+                )
+            )
     elif "read" in tool:
         event.opened = path
 
@@ -7532,7 +7693,9 @@ def denial_for(store: Store, event: Event) -> tuple[str, list[str]]:
         path = workspace.relative(change.path, event.cwd)
         guarded = store.index.notes.get(store.index.by_path.get(path[5:], -1), {}).keys() & GUARD_FIELDS
         if path.startswith(".rsi/") and (guarded or re.search(r"(?m)^deny_(?:command|path|text):", change.new)):
-            return workspace.say("Refused: only a person may change a guard. Ask the user. ¦ 已拒绝：守卫只能由用户修改，请询问用户。"), []
+            return workspace.say(
+                "Refused: only a person may change a guard. Ask the user. ¦ 已拒绝：守卫只能由用户修改，请询问用户。"
+            ), []
     return "", []
 
 
@@ -7547,16 +7710,24 @@ class Hook:
         """Whether the model has this already, from us or from a rule file that the host loads whole."""
         source = source_file(memory)
         loaded = re.fullmatch(self.host.loads, source) and not (source.startswith(".") and memory.texts("paths"))
-        return memory.id in self.state.seen or bool(loaded and not pack_of(memory) and memory.text("passage") in (self.store.source_passages(memory) or ()))
+        return memory.id in self.state.seen or bool(
+            loaded and not pack_of(memory) and memory.text("passage") in (self.store.source_passages(memory) or ())
+        )
 
     def run(self) -> str:
         event, state = self.event, self.state
         if event.fresh:
             state.seen, state.started = [], False
-        {"before": self.before, "after": self.after, "turn": self.turn, "end": self.end}.get(event.kind, lambda: None)()
-        if event.name not in word_set(self.host.takes) and not (self.host.name == "cursor" and event.name[0].isupper() and event.kind in ("start", "prompt")):
+        if event.kind not in ("start", "prompt"):
+            getattr(self, event.kind)()
+        if event.name not in word_set(self.host.takes) and not (
+            self.host.name == "cursor" and event.name[0].isupper() and event.kind in ("start", "prompt")
+        ):
             return ""
-        opening = not state.started and (event.kind == "start" or (event.kind == "prompt" and (self.host.name in SHIMS or event.fresh or state.last_at > 0)))
+        opening = not state.started and (
+            event.kind == "start"
+            or (event.kind == "prompt" and (self.host.name in SHIMS or event.fresh or state.last_at > 0))
+        )
         state.started |= opening
         parts = [self.opening(CONTEXT_BYTES // (2 if event.prompt else 1)) if opening else ""]
         parts.append(self.owed(CONTEXT_BYTES // 4))
@@ -7569,18 +7740,26 @@ class Hook:
         text = "\n".join(lines)
         self.state.seen += ids
         if text:
-            self.store.log.note("inject", at=self.event.kind, retrieved=ids, chars=len(text), est_tokens=estimate_tokens(text))
+            self.store.log.note(
+                "inject", at=self.event.kind, retrieved=ids, chars=len(text), est_tokens=estimate_tokens(text)
+            )
         return text
 
     def opening(self, room: int) -> str:
         """The prohibitions in full, then cues, as many as fit, by rank."""
         store, index = self.store, self.store.refresh(thorough=self.event.kind == "start")
         votes, now = store.workspace.peek("state/votes.json"), store.clock()
-        ranked = sorted(store.cues(), key=lambda n: (index.kinds[n], n not in index.notes, -faded(votes.get(index.ids[n]), now)))
-        lines, ids, passed, room = [], [], 0, room - 500
+        ranked = sorted(
+            store.cues(), key=lambda n: (index.kinds[n], n not in index.notes, -faded(votes.get(index.ids[n]), now))
+        )
+        lines, ids, passed, room = list[str](), [], 0, room - 500
         for memory in store.readable(ranked[: MAX_CUES * 3]):
             full = memory.type == "prohibition"
-            line = hit_text(Hit(memory, 0, cue=len(memory.statement) > 1500, doubts=doubts_about(store, memory))) if full else f"- {one_line(memory.title)} [{memory.id[:8]}]"
+            line = (
+                hit_text(Hit(memory, 0, cue=len(memory.statement) > 1500, doubts=doubts_about(store, memory)))
+                if full
+                else f"- {one_line(memory.title)} [{memory.id[:8]}]"
+            )
             if self.has(memory) or memory.hazard:
                 passed += 1
             elif len(lines) < MAX_CUES - 6 and len(encode(line)) < room:
@@ -7590,14 +7769,34 @@ class Hook:
             else:
                 break
         left, waiting = len(ranked) - passed - len(lines), awaiting(store.workspace)
-        head = "Memory of this repository. Obey the prohibitions; open any other line with rsi_memory. ¦ 本仓库的记忆。请遵守禁止项；其余各条可用 rsi_memory 展开。"
-        lines = [self.say(head)] * bool(lines) + lines + [self.say("({} more: rsi_recall) ¦ （另有 {} 条：rsi_recall）", left)] * bool(left)
-        return self.inject(lines + [self.say("{} items await the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting)] * bool(waiting), ids)
+        head = (
+            "Memory of this repository. Obey the prohibitions; open any other line with rsi_memory. ¦ "
+            "本仓库的记忆。请遵守禁止项；其余各条可用 rsi_memory 展开。"
+        )
+        lines = (
+            [self.say(head)] * bool(lines)
+            + lines
+            + [self.say("({} more: rsi_recall) ¦ （另有 {} 条：rsi_recall）", left)] * bool(left)
+        )
+        return self.inject(
+            lines
+            + [self.say("{} items await the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting)]
+            * bool(waiting),
+            ids,
+        )
 
     def owed(self, room: int) -> str:
-        hits = [Hit(m, 1) for m in map(self.store.find, unique(self.state.owed)) if m and m.status == ACTIVE and not self.has(m)]
+        hits = [
+            Hit(m, 1)
+            for m in map(self.store.find, unique(self.state.owed))
+            if m and m.status == ACTIVE and not self.has(m)
+        ]
         self.state.owed = []
-        shown = present_hits(self.store, {**read_tuning(self.store.workspace), "token_budget": room // 4}, hits) if hits else Recall([], "")
+        shown = (
+            present_hits(self.store, {**read_tuning(self.store.workspace), "token_budget": room // 4}, hits)
+            if hits
+            else Recall([], "")
+        )
         return self.inject([shown.text], [hit.memory.id for hit in shown.hits])
 
     def prompt(self, words: str, room: int) -> list[str]:
@@ -7611,14 +7810,21 @@ class Hook:
         parts = [f"{result.text}\n(feedback_token: {result.feedback_token})"] * bool(result.hits)
         found = extract(words) if self.event.human else []
         if self.event.human:  # for a host without a transcript: the task, and no more of the prompt than may be cited
-            self.note(Step("said", "\n".join([sentences(words[:MAX_SAID])[0][:400], *(c.text for c in found if c.sure)])))
+            self.note(
+                Step("said", "\n".join([sentences(words[:MAX_SAID])[0][:400], *(c.text for c in found if c.sure)]))
+            )
         if found and re.match(REMEMBER, words):
             with suppress(Error):  # if the lock is busy, the turn's end still nominates it
                 nominate(store, found[0].type, "", found[0].text, f"User: {words}", ACTIVE)
                 HANDLERS["sync"][""](Call(store, {"if_wired": True}))
                 parts.append(self.say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。"))
         elif found and not any(candidate.sure for candidate in found):
-            parts.append(self.say("If this message states a standing rule, save it with rsi_knowledge_add, well worded and with `terms`; if not, do nothing. ¦ 如果这条消息包含长期规则，请措辞清楚、带上 `terms`，用 rsi_knowledge_add 保存；否则无需处理。"))
+            parts.append(
+                self.say(
+                    "If this message states a standing rule, save it with rsi_knowledge_add, well worded and with `terms`; if not, do nothing. ¦ "
+                    "如果这条消息包含长期规则，请措辞清楚、带上 `terms`，用 rsi_knowledge_add 保存；否则无需处理。"
+                )
+            )
         return parts
 
     def note(self, step: Step) -> None:
@@ -7627,7 +7833,11 @@ class Hook:
     def before(self) -> None:
         workspace, index, event = self.store.workspace, self.store.index, self.event
         paths = [workspace.relative(change.path, event.cwd) for change in event.changes]
-        self.state.owed += [index.ids[n] for n, note in index.notes.items() if any(any_glob(note.get("paths", ()), path) for path in paths)]
+        self.state.owed += [
+            index.ids[n]
+            for n, note in index.notes.items()
+            if any(any_glob(note.get("paths", ()), path) for path in paths)
+        ]
         if paths:
             self.note(Step("edited"))
         opened = workspace.relative(event.opened, event.cwd) if ".rsi" in event.opened else ""
@@ -7639,13 +7849,21 @@ class Hook:
         if event.output and (event.failed or (event.failed is None and event.command)):
             self.state.owed += [memory.id for memory in lessons_for(self.store, event.output)]
         if event.command and event.failed is not None:
-            self.note(Step("failed", event.command[:2000], event.output) if event.failed else Step("ran", event.command[:2000]))
+            self.note(
+                Step("failed", event.command[:2000], event.output)
+                if event.failed
+                else Step("ran", event.command[:2000])
+            )
 
     def turn(self) -> None:
         """Learn from the transcript where it tells all, else from what the hooks saw."""
         store, state, read = self.store, self.state, self.host.steps
         steps, offsets, calls = [revive(Step, step) for step in state.steps], dict(state.offsets), dict(state.calls)
-        if read and file_size(path := self.event.transcript) and (self.event.name == "history" or read is not cursor_steps or not steps):
+        if (
+            read
+            and file_size(path := self.event.transcript)
+            and (self.event.name == "history" or read is not cursor_steps or not steps)
+        ):
             start = int(as_number(offsets.get(path)) or 0)
             rows, offsets[path] = read_rows(path, start if 0 <= start <= file_size(path) else 0, TRANSCRIPT_BYTES)
             steps = [step for row in rows for step in read(as_dict(parse_json(row)), calls)]
@@ -7654,7 +7872,11 @@ class Hook:
         earlier = [revive(Step, step) for step in state.earlier]
         if learned := learn_steps(store, self.event.conversation, earlier, steps):
             store.log.note("learn", action="capture", host=self.host.name, ids=[memory.id for memory in learned])
-        recent = [vars(replace(step, output=step.output[-2000:] * (step.kind == "failed"))) for step in earlier + steps if step.kind != "said"][-12:]
+        recent = [
+            vars(replace(step, output=step.output[-2000:] * (step.kind == "failed")))
+            for step in earlier + steps
+            if step.kind != "said"
+        ][-12:]
         state.steps, state.offsets = [], offsets
         state.earlier, state.calls = store.workspace.scrub((recent, dict(list(calls.items())[-200:])))
 
@@ -7670,7 +7892,12 @@ def converse(store: Store, host: Host, event: Event, denied: list[str] | None = 
     workspace.start()
     with locked(workspace.path(f"{name}.lock"), HOOK_SECONDS):
         state = revive(Conversation, workspace.load(f"{name}.json"))
-        if event.key and event.key == state.last_key and event.kind not in ("turn", "end") and abs(store.clock() - state.last_at) < 5:
+        if (
+            event.key
+            and event.key == state.last_key
+            and event.kind not in ("turn", "end")
+            and abs(store.clock() - state.last_at) < 5
+        ):
             return ""
         if denied:
             signal(store, "guard", denied, host=host.name)
@@ -7682,8 +7909,14 @@ def converse(store: Store, host: Host, event: Event, denied: list[str] | None = 
 def awaiting(workspace: Workspace) -> int:
     """Candidates, proposals and notices. Counted from file names, since the status line asks on every render."""
     folders = os.walk(workspace.path("memory/pending"))
-    pending = sum(1 if "SKILL.md" in names else sum(name.endswith((".md", ".yaml")) for name in names) for folder, _, names in folders if not re.search(r"pending[/\\]skills[/\\].+[/\\]", folder))
-    proposals = sum(dig(proposal, "status") == "approved" for proposal in workspace.load("state/proposals.json").values())
+    pending = sum(
+        1 if "SKILL.md" in names else sum(name.endswith((".md", ".yaml")) for name in names)
+        for folder, _, names in folders
+        if not re.search(r"pending[/\\]skills[/\\].+[/\\]", folder)
+    )
+    proposals = sum(
+        dig(proposal, "status") == "approved" for proposal in workspace.load("state/proposals.json").values()
+    )
     return pending + proposals + len(as_texts(workspace.load("state/notices.json").get("notices")))
 
 
@@ -7693,7 +7926,13 @@ def hook(name: str, data: bytes) -> str:
     host = HOSTS.get("cursor" if "cursor_version" in payload else name, HOSTS["claude"])
     event = Event("", "")
     try:
-        starts = [os.environ.get("RSI_PROJECT_ROOT"), os.environ.get(host.variable), os.path.dirname(os.path.abspath(__file__)) * (not host.home), *as_texts(payload.get("workspace_roots")), payload.get("cwd") or os.getcwd()]
+        starts = [
+            os.environ.get("RSI_PROJECT_ROOT"),
+            os.environ.get(host.variable),
+            os.path.dirname(os.path.abspath(__file__)) * (not host.home),
+            *as_texts(payload.get("workspace_roots")),
+            payload.get("cwd") or os.getcwd(),
+        ]
         workspaces = (Workspace(project_root(start)) for start in map(text_in, starts) if local_folder(start))
         if not (workspace := next((workspace for workspace in workspaces if workspace.exists), None)):
             return ""
@@ -7710,7 +7949,13 @@ def hook(name: str, data: bytes) -> str:
         with suppress(Exception):
             if store:
                 store.workspace.start()
-                entry = {"ts": stamp(time.time()), "kind": "hook", "host": host.name, "event": event.name[:40], "message": redact(repr(error))[:500]}
+                entry = {
+                    "ts": stamp(time.time()),
+                    "kind": "hook",
+                    "host": host.name,
+                    "event": event.name[:40],
+                    "message": redact(repr(error))[:500],
+                }
                 append_line(store.workspace.path("logs/errors.jsonl"), to_json(entry))
         with suppress(Exception):  # a read-only store still has memories to give
             if store and event.kind in ("start", "prompt"):
@@ -7726,20 +7971,39 @@ def run_history(call: Call) -> Json:
 
     store, root = call.store, call.store.workspace.root
     if not call.get("consent"):
-        raise Error("this reads your earlier conversations; repeat it with --consent ¦ 这会读取你以前的对话；同意请加 --consent", code="usage")
-    call.confirm(call.say("Read this repository's earlier conversations? ¦ 读取本仓库以前的对话？"), "learn history --consent")
+        raise Error(
+            "this reads your earlier conversations; repeat it with --consent ¦ 这会读取你以前的对话；同意请加 --consent",
+            code="usage",
+        )
+    call.confirm(
+        call.say("Read this repository's earlier conversations? ¦ 读取本仓库以前的对话？"), "learn history --consent"
+    )
     ours = rf'"cwd": ?{re.escape(to_json(root)[:-1])}["/\\]|{sha256(os.fsencode(root)).hexdigest()}'
     before, count = len(store.all(WAITING)), 0
     for host in (host for host in HOSTS.values() if host.history):
         for path in sorted(glob(os.path.join(escape(os.path.expanduser("~")), host.history))):
             head = b"\n".join(read_rows(path, 0, 65_536)[0]).decode("utf-8", "replace")
-            if re.search(ours, head) or f"{os.sep}{re.sub(r'[^A-Za-z0-9]+', '-', root).strip('-')}{os.sep}agent-transcripts" in path:
+            if (
+                re.search(ours, head)
+                or f"{os.sep}{re.sub(r'[^A-Za-z0-9]+', '-', root).strip('-')}{os.sep}agent-transcripts" in path
+            ):
                 session = re.search(r'"session_?[iI]d": ?"([^"]+)', head)
                 count += 1
                 for _ in range(file_size(path) // TRANSCRIPT_BYTES + 1):
-                    converse(store, host, Event("turn", "history", session[1] if session else os.path.basename(path)[:-6], transcript=path))
+                    converse(
+                        store,
+                        host,
+                        Event(
+                            "turn", "history", session[1] if session else os.path.basename(path)[:-6], transcript=path
+                        ),
+                    )
     learned = len(store.all(WAITING)) - before
-    return {"message": call.say("Read {} conversations: {} new candidates. ¦ 已读取 {} 段对话：{} 条新候选。", count, learned), "data": {"conversations": count, "learned": learned}}
+    return {
+        "message": call.say(
+            "Read {} conversations: {} new candidates. ¦ 已读取 {} 段对话：{} 条新候选。", count, learned
+        ),
+        "data": {"conversations": count, "learned": learned},
+    }
 
 
 # ---- Doctor ----------------------------------------------------------------------------------------------------------
@@ -7753,7 +8017,15 @@ def answers(workspace: Workspace, command: str | list[str], message: Json, expec
 
     variables = {key: value for key, value in os.environ.items() if not key.endswith(("_PROJECT_DIR", "_PROJECT_ROOT"))}
     try:
-        done = subprocess.run(command, shell=isinstance(command, str), input=encode(to_json(message) + "\n"), capture_output=True, cwd=workspace.root, env=variables, timeout=60)
+        done = subprocess.run(
+            command,
+            shell=isinstance(command, str),
+            input=encode(to_json(message) + "\n"),
+            capture_output=True,
+            cwd=workspace.root,
+            env=variables,
+            timeout=60,
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return one_line(str(error), 200)
     return "" if expected in decode(done.stdout) else one_line(decode(done.stderr)[-200:]) or "no answer"
@@ -7762,7 +8034,10 @@ def answers(workspace: Workspace, command: str | list[str], message: Json, expec
 def store_checks(store: Store) -> Iterator[tuple[str, str]]:
     """Each finding: its level (ok, note or fault), and its text with the remedy."""
     workspace, say = store.workspace, store.workspace.say
-    probes: list[Callable[[], object]] = [workspace.read_config, *(partial(read_slot, workspace, slot) for slot in HARNESS_FILES)]
+    probes: list[Callable[[], object]] = [
+        workspace.read_config,
+        *(partial(read_slot, workspace, slot) for slot in HARNESS_FILES),
+    ]
     for probe in [*probes, lambda: workspace.save("state/doctor.json", {"at": stamp(store.clock())})]:
         try:
             with file_errors():
@@ -7770,21 +8045,63 @@ def store_checks(store: Store) -> Iterator[tuple[str, str]]:
         except Error as error:
             yield "fault", error.text(workspace.lang)
     memories = store.all()
-    yield "ok", say("store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), awaiting(workspace))
+    yield (
+        "ok",
+        say("store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), awaiting(workspace)),
+    )
     yield from (("fault", problem) for problem in store.index.problems())
-    yield from (("fault", say(".rsi/{}: only a prohibition's guard binds; change its type ¦ .rsi/{}：只有禁止项的守卫才生效，请修改类型", m.path)) for m in memories if m.guards and m.type != "prohibition")
+    yield from (
+        (
+            "fault",
+            say(
+                ".rsi/{}: only a prohibition's guard binds; change its type ¦ .rsi/{}：只有禁止项的守卫才生效，请修改类型",
+                m.path,
+            ),
+        )
+        for m in memories
+        if m.guards and m.type != "prohibition"
+    )
     if workspace.git("check-ignore", "-q", ".rsi/memory/conventions/probe.md") is not None:
-        yield "fault", say("git ignores .rsi/, so memory will not travel; take it out of .gitignore ¦ git 忽略了 .rsi/，记忆无法随仓库共享；请把它从 .gitignore 中删除")
+        yield (
+            "fault",
+            say(
+                "git ignores .rsi/, so memory will not travel; take it out of .gitignore ¦ git 忽略了 .rsi/，记忆无法随仓库共享；请把它从 .gitignore 中删除"
+            ),
+        )
     if any(memory.path.endswith(".yaml") for memory in memories) or os.path.exists(workspace.path("rsi.db")):
-        yield "note", say("rsi-boot's files are here; to convert them: rsi memory migrate ¦ 存在 rsi-boot 的文件；转换请运行 rsi memory migrate")
+        yield (
+            "note",
+            say(
+                "rsi-boot's files are here; to convert them: rsi memory migrate ¦ 存在 rsi-boot 的文件；转换请运行 rsi memory migrate"
+            ),
+        )
     with suppress(Error):
-        if any(key.startswith("enhance.") for key in workspace.config) or os.path.exists(workspace.path("state/profile.yaml")):
-            yield "note", say("enhance.* and the profile have no effect: the host's model does that work ¦ enhance.* 和 profile 不再生效：这些工作由宿主的模型完成")
+        if any(key.startswith("enhance.") for key in workspace.config) or os.path.exists(
+            workspace.path("state/profile.yaml")
+        ):
+            yield (
+                "note",
+                say(
+                    "enhance.* and the profile have no effect: the host's model does that work ¦ enhance.* 和 profile 不再生效：这些工作由宿主的模型完成"
+                ),
+            )
         if workspace.config["embedding.endpoint"]:
             try:
-                yield "ok", say("embeddings: {} dimensions ¦ 向量：{} 维", len(Embeddings(store).request(["probe"], EMBEDDING_WAIT)[0]))
+                yield (
+                    "ok",
+                    say(
+                        "embeddings: {} dimensions ¦ 向量：{} 维",
+                        len(Embeddings(store).request(["probe"], EMBEDDING_WAIT)[0]),
+                    ),
+                )
             except (ValueError, TypeError, OverflowError) as error:
-                yield "fault", say("embeddings: {}; recall uses keywords until the endpoint is mended ¦ 向量：{}；端点恢复前仅用关键词召回", redact(str(error)))
+                yield (
+                    "fault",
+                    say(
+                        "embeddings: {}; recall uses keywords until the endpoint is mended ¦ 向量：{}；端点恢复前仅用关键词召回",
+                        redact(str(error)),
+                    ),
+                )
             if last := workspace.load("state/embedding.json").get("error"):
                 yield "note", say("embeddings last failed with: {} ¦ 向量端点上次的错误：{}", last)
 
@@ -7793,29 +8110,72 @@ def host_checks(store: Store) -> Iterator[tuple[str, str]]:
     workspace, say = store.workspace, store.workspace.say
     script = workspace.file("rsi.py")
     served = script if read_text(script) == read_text(__file__) else os.path.abspath(__file__)
-    fault = answers(workspace, [sys.executable, "-I", served, "serve"], {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, "rsi_recall")
+    fault = answers(
+        workspace,
+        [sys.executable, "-I", served, "serve"],
+        {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
+        "rsi_recall",
+    )
     yield ("fault", say("server: {} ¦ 服务：{}", fault)) if fault else ("ok", say("server: answers ¦ 服务：正常"))
     installed = [host for host in HOSTS.values() if is_installed(workspace, host)]
     for host in installed:
-        pinned = os.path.join(os.path.dirname(host_path(workspace, host, host.hooks)), "rsi.py") if host.home else script
+        pinned = (
+            os.path.join(os.path.dirname(host_path(workspace, host, host.hooks)), "rsi.py") if host.home else script
+        )
         command = [*launcher(), pinned, "hook", "--host", host.name] if host.name in SHIMS else hook_command(host)
-        fault, plan = answers(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor"), Plan(workspace)
+        fault, plan = (
+            answers(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor"),
+            Plan(workspace),
+        )
         try:
             plan_hooks(plan, host, True, False)
             if host.mcp and host.name != "openclaw":
                 plan_server(plan, host, True)
         except Error as error:
             fault = error.text(workspace.lang)
-        missing = [workspace.relative(path) or path for path, text in plan.changes().items() if ".git" not in path.split("/") and text.count(OURS) >= plan.original(path).count(OURS)]
-        fault = say("rsi.py is missing ¦ 缺少 rsi.py") if not os.path.exists(pinned) else fault or (say("missing or outdated: {} ¦ 缺失或已过期：{}", ", ".join(missing)) if missing else "")
-        yield ("fault", say("{0}: {1}; run: rsi install {0} ¦ {0}：{1}；请运行 rsi install {0}", host.name, fault)) if fault else ("ok", say("{}: the hook answers ¦ {}：钩子正常", host.name))
+        missing = [
+            workspace.relative(path) or path
+            for path, text in plan.changes().items()
+            if ".git" not in path.split("/") and text.count(OURS) >= plan.original(path).count(OURS)
+        ]
+        fault = (
+            say("rsi.py is missing ¦ 缺少 rsi.py")
+            if not os.path.exists(pinned)
+            else fault or (say("missing or outdated: {} ¦ 缺失或已过期：{}", ", ".join(missing)) if missing else "")
+        )
+        yield (
+            ("fault", say("{0}: {1}; run: rsi install {0} ¦ {0}：{1}；请运行 rsi install {0}", host.name, fault))
+            if fault
+            else ("ok", say("{}: the hook answers ¦ {}：钩子正常", host.name))
+        )
     if not installed:
         yield "note", say("no host is wired; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
-    errors = as_dicts(list(map(parse_json, read_bytes(workspace.path("logs/errors.jsonl"), MAX_STATE).splitlines()[-200:])))
-    if recent := [e for e in errors if e.get("kind") == "hook" and as_text(e.get("ts")) > stamp(store.clock() - HOOK_ERROR_WINDOW)]:
-        yield "fault", say("{} recent hook errors, the last: {}; mend that, then delete .rsi/logs/errors.jsonl ¦ 近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl", len(recent), as_text(recent[-1]))
+    errors = as_dicts(
+        list(map(parse_json, read_bytes(workspace.path("logs/errors.jsonl"), MAX_STATE).splitlines()[-200:]))
+    )
+    if recent := [
+        e for e in errors if e.get("kind") == "hook" and as_text(e.get("ts")) > stamp(store.clock() - HOOK_ERROR_WINDOW)
+    ]:
+        yield (
+            "fault",
+            say(
+                "{} recent hook errors, the last: {}; mend that, then delete .rsi/logs/errors.jsonl ¦ "
+                "近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl",
+                len(recent),
+                as_text(recent[-1]),
+            ),
+        )
     capture = store.log.latest("learn", '"capture"').get("ts")
-    yield ("ok", say("last capture: {} ¦ 上次学到内容：{}", capture)) if capture else ("note", say("last capture: none yet; if that seems wrong, check the host's trust step ¦ 上次学到内容：暂无；如有疑问请检查宿主的信任步骤"))
+    yield (
+        ("ok", say("last capture: {} ¦ 上次学到内容：{}", capture))
+        if capture
+        else (
+            "note",
+            say(
+                "last capture: none yet; if that seems wrong, check the host's trust step ¦ 上次学到内容：暂无；如有疑问请检查宿主的信任步骤"
+            ),
+        )
+    )
 
 
 @handles("doctor")
@@ -7824,7 +8184,11 @@ def run_doctor(call: Call) -> Json:
         raise Error("there is no store here; run: rsi init ¦ 这里还没有记忆库；请运行 rsi init", code="not_found")
     checks = [{"level": level, "text": text} for level, text in [*store_checks(call.store), *host_checks(call.store)]]
     lines = [f"{check['level']:<5}  {check['text']}" for check in checks]
-    return {"checks": checks, "found": any(check["level"] == "fault" for check in checks), "for_people": "\n".join(lines)}
+    return {
+        "checks": checks,
+        "found": any(check["level"] == "fault" for check in checks),
+        "for_people": "\n".join(lines),
+    }
 
 
 # ======================================================================================================================
@@ -7836,9 +8200,13 @@ META = "io.modelcontextprotocol/"
 ROOTS_WAIT, IDLE_AFTER = 5.0, 60.0  # seconds
 HUMAN_DELAY = 1.5  # seconds; a dialog that is cancelled sooner was never shown, as in a headless run
 PROMPTS = {  # the name, the sentence that a user says, and what the agent is to do
-    "learn": ("learn this project / 学习这个项目", "call rsi_learn bootstrap; for each pending pack call pack_open, save what lasts with rsi_knowledge_add and its pack_id, then pack_done; tell the user to run `rsi review`"),
+    "learn": ("learn this project / 学习这个项目",
+              "call rsi_learn bootstrap; for each pending pack call pack_open, save what lasts with rsi_knowledge_add and "
+              "its pack_id, then pack_done; tell the user to run `rsi review`"),
     "relearn": ("relearn / 重新学习", "call rsi_learn relearn, which replaces only bootstrapped memories, then read the packs as for learning the project"),
-    "quips": ("write status line quips / 写状态栏语录", "run `python rsi.py statusline --init-quips`, fill the file that it names by the guide at its head, then run `python rsi.py statusline --validate-quips` until it passes"),
+    "quips": ("write status line quips / 写状态栏语录",
+              "run `python rsi.py statusline --init-quips`, fill the file that it names by the guide at its head, then run "
+              "`python rsi.py statusline --validate-quips` until it passes"),
 }  # fmt: skip
 INSTRUCTIONS = (
     "This repository's shared memory. Call rsi_recall before a task and obey its prohibitions. Save a lasting rule or "
@@ -7854,9 +8222,15 @@ def tool_schema(operation: Operation) -> Json:
         items = {"texts": {"type": "string"}, "objects": {"type": "object"}}.get(argument.kind)
         choices = argument.kind.split(",") if "," in argument.kind else None
         about = argument.about or argument.limit * (argument.kind == "int" and len(argument.limit) < 6)
-        properties[argument.name] = present({"type": types.get(argument.kind, "string"), "items": items, "enum": choices, "description": about})
+        properties[argument.name] = present(
+            {"type": types.get(argument.kind, "string"), "items": items, "enum": choices, "description": about}
+        )
     required = [argument.name for argument in operation.arguments if argument.required]
-    hints = {"readOnlyHint": True} if operation.reads else {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False}
+    hints = (
+        {"readOnlyHint": True}
+        if operation.reads
+        else {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False}
+    )
     schema = present({"type": "object", "properties": properties, "required": required})
     return {"name": operation.name, "description": operation.about, "inputSchema": schema, "annotations": hints}
 
@@ -7909,7 +8283,13 @@ class Server:
             return None
         version = dig(message, "params", "_meta", META + "protocolVersion")
         if version not in (None, MODERN, *LEGACY):
-            return failure(identity, -32022, "unsupported protocol version", supported=[MODERN, *LEGACY], requested=as_text(version))
+            return failure(
+                identity,
+                -32022,
+                "unsupported protocol version",
+                supported=[MODERN, *LEGACY],
+                requested=as_text(version),
+            )
         try:
             result = self.result(method, as_dict(message.get("params")), message, bool(version))
         except Error as error:
@@ -7921,7 +8301,10 @@ class Server:
 
     def result(self, method: str, params: Json, message: Json, modern: bool) -> Json | None:
         sentences = "".join(f'\nOn "{said}": {steps}.' for said, steps in PROMPTS.values())
-        about, server = {"capabilities": {"tools": {}, "prompts": {}}, "instructions": INSTRUCTIONS + sentences}, {"name": "rsi", "version": __version__}
+        about, server = (
+            {"capabilities": {"tools": {}, "prompts": {}}, "instructions": INSTRUCTIONS + sentences},
+            {"name": "rsi", "version": __version__},
+        )
         if method == "initialize":
             self.capabilities = as_dict(params.get("capabilities"))
             self.version = params["protocolVersion"] if params.get("protocolVersion") in LEGACY else LEGACY[0]
@@ -7929,7 +8312,9 @@ class Server:
         if method == "server/discover":
             return {"supportedVersions": [MODERN, *LEGACY], **about, "_meta": {META + "serverInfo": server}}
         if method == "tools/list":
-            return {"tools": [tool_schema(operation) for name, operation in operations().items() if name.startswith("rsi_")]}
+            return {
+                "tools": [tool_schema(operation) for name, operation in operations().items() if name.startswith("rsi_")]
+            }
         if method == "prompts/list":
             return {"prompts": [{"name": name, "description": said} for name, (said, _) in PROMPTS.items()]}
         if method == "prompts/get":
@@ -7943,14 +8328,23 @@ class Server:
 
     def notified(self, method: str, params: Json) -> None:
         if method in ("notifications/initialized", "notifications/roots/list_changed") and "roots" in self.capabilities:
-            self.roots_due = 0 if local_folder(self.root or os.environ.get("RSI_PROJECT_ROOT", "")) else time.monotonic() + ROOTS_WAIT
+            self.roots_due = (
+                0
+                if local_folder(self.root or os.environ.get("RSI_PROJECT_ROOT", ""))
+                else time.monotonic() + ROOTS_WAIT
+            )
             self.send({"jsonrpc": "2.0", "id": "roots", "method": "roots/list"})
         elif method == "notifications/cancelled":
-            self.dialogs = {key: dialog for key, dialog in self.dialogs.items() if dialog.request["id"] != params.get("requestId")}
+            self.dialogs = {
+                key: dialog for key, dialog in self.dialogs.items() if dialog.request["id"] != params.get("requestId")
+            }
 
     def answered(self, message: Json) -> Json | None:
         if message.get("id") == "roots":
-            self.roots, self.store = [as_text(root.get("uri")) for root in as_dicts(dig(message, "result", "roots"))], None
+            self.roots, self.store = (
+                [as_text(root.get("uri")) for root in as_dicts(dig(message, "result", "roots"))],
+                None,
+            )
             self.release()
         elif dialog := self.dialogs.pop(as_text(message.get("id")), None):
             result = self.attempt(dialog.request, with_answer(dialog, message.get("result")), modern=False)
@@ -7970,8 +8364,17 @@ class Server:
         meta = as_dict(params.get("_meta"))
         capabilities = as_dict(meta.get(META + "clientCapabilities")) if modern else self.capabilities
         given = as_dicts(dig(params, "inputResponses", "roots", "roots"))
-        self.roots = self.roots or [as_text(root.get("uri")) for root in given] or list(as_dict(dig(meta, "x-codex-turn-metadata", "workspaces")))
-        if modern and "roots" in capabilities and "inputResponses" not in params and not any(ancestors(bind(self.root, self.roots))):
+        self.roots = (
+            self.roots
+            or [as_text(root.get("uri")) for root in given]
+            or list(as_dict(dig(meta, "x-codex-turn-metadata", "workspaces")))
+        )
+        if (
+            modern
+            and "roots" in capabilities
+            and "inputResponses" not in params
+            and not any(ancestors(bind(self.root, self.roots)))
+        ):
             return {"resultType": "input_required", "inputRequests": {"roots": {"method": "roots/list"}}}
         if dialog := self.dialogs.pop(as_text(params.get("requestState")), None) if modern else None:
             return self.attempt(request, with_answer(dialog, dig(params, "inputResponses", "ok")), modern)
@@ -7984,18 +8387,34 @@ class Server:
         try:
             if not (self.store and self.store.workspace.exists):
                 self.store = Store(Workspace(bind(self.root, self.roots), self.lang))
-            result = for_programs(perform(params["name"], Call(self.store, as_dict(decoded(params.get("arguments"))), "agent", answers)))
+            result = for_programs(
+                perform(params["name"], Call(self.store, as_dict(decoded(params.get("arguments"))), "agent", answers))
+            )
         except Question as asked:
             token = new_id()
-            self.dialogs = {**dict(list(self.dialogs.items())[-50:]), token: Dialog(request, answers or {}, str(asked), time.monotonic())}
-            form = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Approve / 同意"}}, "required": ["approve"]}
-            ask = {"method": "elicitation/create", "params": {"mode": "form", "message": redact(str(asked)), "requestedSchema": form}}
+            self.dialogs = {
+                **dict(list(self.dialogs.items())[-50:]),
+                token: Dialog(request, answers or {}, str(asked), time.monotonic()),
+            }
+            form = {
+                "type": "object",
+                "properties": {"approve": {"type": "boolean", "title": "Approve / 同意"}},
+                "required": ["approve"],
+            }
+            ask = {
+                "method": "elicitation/create",
+                "params": {"mode": "form", "message": redact(str(asked)), "requestedSchema": form},
+            }
             if modern:
                 return {"resultType": "input_required", "inputRequests": {"ok": ask}, "requestState": token}
             self.send({"jsonrpc": "2.0", "id": token, **ask})
             return None
         except Error as error:
-            result = {"status": "error", "code": error.code, "message": error.text(self.store.workspace.lang if self.store else language(self.lang))}
+            result = {
+                "status": "error",
+                "code": error.code,
+                "message": error.text(self.store.workspace.lang if self.store else language(self.lang)),
+            }
         except Exception as error:  # one request must never end the server
             sys.excepthook(*sys.exc_info())
             result = {"status": "error", "code": "internal", "message": redact(repr(error))[:500]}
@@ -8019,7 +8438,10 @@ def with_answer(dialog: Dialog, reply: object) -> dict[str, str]:
     """Only an accepted form with its box ticked is a yes."""
     action, unseen = dig(reply, "action"), time.monotonic() - dialog.opened < HUMAN_DELAY
     agreed = action == "accept" and dig(reply, "content", "approve") is True
-    return {**dialog.answers, dialog.question: "yes" if agreed else "nobody" if action is None or (action == "cancel" and unseen) else "no"}
+    return {
+        **dialog.answers,
+        dialog.question: "yes" if agreed else "nobody" if action is None or (action == "cancel" and unseen) else "no",
+    }
 
 
 def serve(root: str, lang: str) -> int:
@@ -8053,3 +8475,906 @@ def serve(root: str, lang: str) -> int:
             return 0
         if line.strip():
             server.receive(line)
+
+
+# ======================================================================================================================
+# Status line: segments and quips
+# ======================================================================================================================
+
+STYLES = {
+    "mixed": "core motto kudos fortune geek dry healing food cat game hype slack offwork weather",
+    "serious": "core motto",
+    "buddy": "core healing",
+    "healing": "core healing cat food weather offwork",
+    "geek": "core geek dry game motto slack",
+    "lucky": "core fortune hype kudos",
+}
+POOL_WEIGHTS = {"regular": 5, "context_low": 5, "rest": 4, "late_night": 3, "morning": 2, "praise": 3}
+RECENT_QUIPS, KEPT_SESSIONS, RECENT_MESSAGES = 300, 20, 100
+CATCH_UP_SECONDS, CATCH_UP_BYTES = 0.2, 1_000_000  # that one render spends on a file that is new to it, and at a time
+LEAST_USEFUL_FIRST = ("quip", "tokens", "cost", "review", "rsi", "model")
+USAGE_KEYS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+QUIP_GUIDE = (
+    'Fill each pool with 10 or more entries such as {"zh": "…", "en": "…", "theme": "cat"}. A pool that is not empty '
+    "replaces the built-in one. Keep them short (zh 40 characters, en 80), kind and funny; write each language in its own "
+    "idiom, not as a translation; never mock the reader. Only `regular` has themes, and an entry without one suits every "
+    "style. The other pools are scenes: context_low (15% or less), rest (a long session), late_night (23-06), morning "
+    "(06-11), praise (high adoption). Check with: python rsi.py statusline --validate-quips. Themes: "
+)
+
+# A line in brackets names a theme of the regular pool, or a scene. {a|b} is a template: each choice on the English side
+# goes with the same choice on the Chinese side.
+QUIPS = """[core]
+I took notes, so you get to say it just once. ¦ 你只管说一遍，剩下的我来记。
+New chat, same house rules. ¦ 对话是新的，规矩是老的。
+The goldfish era is over. ¦ 七秒记忆的日子到头了。
+That pothole has a signpost now. ¦ 那个坑，已经插上牌子了。
+Small steps. They reverse well. ¦ 小步走，回头路也好走。
+Read the error. It wrote to you personally. ¦ 报错都写脸上了，看它一眼吧。
+The repo remembers, so you can go to lunch. ¦ 仓库记着呢，你安心去吃饭。
+Future you is reading this diff. Wave. ¦ 半年后的你正在看这段代码，打个招呼。
+Only brand-new mistakes from here on. ¦ 从今往后，只犯新鲜的错。
+Agents come and go. The Markdown stays. ¦ 铁打的仓库，流水的智能体。
+[motto]
+Measure twice, migrate once. ¦ 三思而后迁移。
+Deleted code has a perfect safety record. ¦ 删掉的代码从不出事。
+Name it well and skip the comment. ¦ 名字起得好，注释写得少。
+Boring code sleeps through the night. ¦ 代码越朴素，夜里越踏实。
+First reproduce. Then have opinions. ¦ 没有复现，就没有发言权。
+A backup is a rumour until you restore it. ¦ 没恢复过的备份，只能算传说。
+One commit, one idea. ¦ 一次提交，只办一件事。
+Clever is a loan. Clear is cash. ¦ 炫技一时爽，维护泪两行。
+[kudos]
+That name was so good the comment resigned. ¦ 这名字起得，注释都下岗了。
+Your rubber duck speaks highly of you. ¦ 小黄鸭在外面逢人就夸你。
+The linter looked twice and found nothing to say. ¦ 检查器看了三遍，愣是没挑出刺。
+This diff could hang in a hallway. ¦ 这个 diff 建议裱起来。
+You read the docs. Word is getting around. ¦ 你居然看了文档，事迹已经传开了。
+For once, git blame is giving credit. ¦ git blame 头一回用来表扬人。
+Edge cases cross the street when they see you. ¦ 边界条件见了你都绕道走。
+Somebody will inherit this and feel lucky. ¦ 接你班的人，上辈子积了德。
+[fortune]
+A tall, dark stack trace will explain everything. ¦ 今日有贵人相助，贵人姓日志。
+You will find it in the file you ruled out. ¦ 众里寻它千百度，bug 就在你排除处。
+Lucky number: 0. As an exit code. ¦ 今日幸运数字：退出码 0。
+An old TODO is about to come true. ¦ 掐指一算，有条 TODO 今日圆满。
+Your branches are compatible. Merge soon. ¦ 两个分支八字相合，宜早日合并。
+Mercury is in rebase. ¦ 水逆而已，rebase 一下就顺了。
+The cookie says: clear the other cookies. ¦ 上上签：清一下缓存，万事大吉。
+A long journey awaits, mostly through node_modules. ¦ 命中有远行，方向 node_modules。
+Good day to {write a test|delete dead code|read the logs|ask early|rename things|take a walk|finish one thing|update the docs}; bad day to {force-push|guess|rewrite it all|edit prod by hand|say "quick fix"|skip lunch|upgrade everything|argue about tabs}. ¦ 今日宜{补测试|删旧代码|看日志|早点问|改个好名|散步|收尾|更新文档}，忌{强推|靠猜|推倒重来|手改线上|说“很快就好”|不吃午饭|全量升级|争论缩进}。
+[geek]
+My top ten bugs: all eleven are off by one. ¦ 我的十大 bug，一共十一个，全是差一。
+The regex works. Nobody make eye contact. ¦ 正则跑通了，大家别出声。
+It is not DNS. (Check DNS.) ¦ 肯定不是缓存的问题。（去清缓存。）
+I am 0.30000000000000004 sure about floats. ¦ 对浮点数，我有 0.30000000000000004 的把握。
+condition. I think we have a race ¦ 了问题出发并像好。
+The heisenbug is fine as long as you watch. ¦ 一加日志就正常，这 bug 还挺害羞。
+My base case is running late. So is its base case. ¦ 从前有座山，山里有个栈溢出。
+It will be done by noon, in some time zone. ¦ 今天一定做完，时区另议。
+[dry]
+The temporary fix has applied for a pension. ¦ 那个临时方案，快到退休年龄了。
+The estimate was a lovely piece of fiction. ¦ 排期写得很好，建议投稿科幻杂志。
+The comment and the code have grown apart. ¦ 注释和代码，已分居多年。
+utils.py is accepting all applicants. ¦ utils 海纳百川，有容乃大。
+The flaky test is exploring its options. ¦ 这条测试过不过，主要看心情。
+Just one small change, said the forty files. ¦ 就改一行。另外四十个文件笑了。
+The requirements are stable between meetings. ¦ 需求很稳定，两次会议之间从不变。
+final_v2 has announced a sequel. ¦ “最终版”宣布推出续集。
+[healing]
+Your shoulders are not earrings. Let them down. ¦ 肩膀快挂到耳朵上了，放下来吧。
+Stuck is what thinking feels like from inside. ¦ 卡住的时候，脑子其实在后台编译。
+The test failed. You did not. ¦ 红的是测试，又不是你。
+Everyone looks that flag up. Every time. ¦ 这个参数谁都得现查，真的。
+Half done is a real amount of done. ¦ 做了一半，也是实打实的一半。
+Breathe in. The cursor is happy to blink alone. ¦ 喘口气，光标自己闪一会儿没事的。
+git has your back. Try the silly idea. ¦ 有 git 兜底，放心折腾。
+Today's mess is next month's anecdote. ¦ 今天的一团乱麻，是下个月的下饭段子。
+[food]
+Spaghetti is better in a bowl. ¦ 面条还是放碗里好，别放代码里。
+Let the design rise. Do not poke it. ¦ 方案跟面团一样，得醒一醒。
+Your coffee has reached room temperature. Again. ¦ 你的茶又凉了，这是第三回。
+Some bugs are just hunger in a costume. ¦ 没有一顿火锅解决不了的 bug。
+This function has more layers than lunch. ¦ 这函数的层数，千层饼看了都服。
+Syntactic sugar does not count as dessert. ¦ 语法糖不顶饿。
+Low heat, frequent commits. ¦ 小火慢炖，勤翻勤提交。
+Lunch: the hardest open problem in computing. ¦ 计算机界头号难题：中午吃什么。
+[cat]
+The cat tests gravity daily. Be that thorough. ¦ 猫每天都给重力做回归测试。
+If it fits in a container, the cat ships. ¦ 猫是最早用上容器的。
+Nine lives, and still she keeps backups. ¦ 猫有九条命，照样做备份。
+The cat proposes: jjjjjjjjjk;;;; ¦ 猫提交了一行：jjjjjjjk;;;
+A warm laptop is a deployment target. ¦ 电脑一发热，猫就上线了。
+The cat caught a bug and left it on your pillow. ¦ 猫抓到一只 bug，放你枕头上了。
+Sixteen hours of sleep, zero incidents. ¦ 猫一天睡十六小时，零事故。
+She wants the door open. And closed. A true client. ¦ 又要开门又不出去，猫很懂甲方。
+The cat {sat on|sniffed|stared at|slept through|walked across|pawed at} your {diff|test plan|stack trace|roadmap|changelog|design doc}. Approved. ¦ 猫{坐了坐|闻了闻|盯了半天|枕着睡完了|踩了一遍|扒拉了两下}你的{改动|测试计划|报错|路线图|更新日志|设计稿}，批了。
+[game]
+Commit before the boss room. ¦ 前方 Boss，先存档。
+The bug has a second phase. Naturally. ¦ 这 bug 居然还有二阶段。
+Side quest accepted: fix the build first. ¦ 触发支线任务：先把环境装好。
+Inventory full. Close some tabs. ¦ 背包已满，请丢弃一些标签页。
+You respawn at the last green commit. ¦ 你已在上一个绿色提交处复活。
+Legacy code: no map, great loot. ¦ 祖传代码副本：没地图，爆率高。
+Achievement: it passed, and you know why. ¦ 达成成就：跑通了，而且知道为什么。
+Co-op mode: you steer, the agent types. ¦ 双排中：你指挥，智能体输出。
+Loot: a {rare|legendary|slightly cursed|well-worn|glowing|hand-me-down|suspiciously cheap} {unit test|one-liner|shell alias|regex|breakpoint|Makefile|code comment}. ¦ 掉落：{稀有的|传说级的|略带诅咒的|盘出包浆的|闪闪发光的|祖传的|便宜得可疑的}{单元测试|单行脚本|命令别名|正则|断点|构建脚本|注释}。
+[hype]
+The backlog just heard your footsteps. ¦ 待办列表听见你的脚步声了。
+The keyboard is warmed up and so are you. ¦ 键盘已热身，就等你开大。
+Today the bug has a you problem. ¦ 今天该发愁的是 bug。
+Green ticks, as far as the eye can see. ¦ 冲，前方一路绿灯。
+Somebody cue the montage music. ¦ 属于你的 BGM 已经响起来了。
+One more test and they name a branch after you. ¦ 再过一条测试，就能载入 git 史册。
+The fans are spinning. They are your fans. ¦ 听，风扇都在为你欢呼。
+Main is ready for its close-up. ¦ 主干已铺好红毯，请合入。
+[slack]
+Staring out of the window is a design review. ¦ 看窗外不叫发呆，叫架构评审。
+The agent is working. You are supervising. Hard. ¦ 智能体在干活，你在战略性摸鱼。
+Lazy evaluation is a respected technique. ¦ 这不是拖延，是惰性求值。
+A fourth glass of water? What an athlete. ¦ 第四次去接水，步数遥遥领先。
+Changing the theme counts as infrastructure. ¦ 换个配色，也算基础建设。
+Idle is a state. It has its own diagram box. ¦ CPU 都有空闲进程，你也可以有。
+Waiting for CI is a skilled trade. ¦ 等 CI 也是一门手艺。
+Three hours automating a two-minute job. Bliss. ¦ 花三小时自动化两分钟的活，值。
+[offwork]
+The bug will keep. It has nowhere to be. ¦ bug 跑不了，末班车会跑。
+Push, close the lid, become a person. ¦ 推送，合盖，变回人类。
+The fix is waiting for you in the shower. ¦ 答案在回家的路上等你。
+Leave one failing test as a bookmark. ¦ 留条红测试，当明天的书签。
+Your sofa has requested your review. ¦ 沙发向你发起了合并请求。
+Friday deploy? Monday is free, I checked. ¦ 周五上线？我看周一也是好日子。
+Graceful shutdown works on people too. ¦ 人也需要优雅退出。
+Outside has shipped a sunset. ¦ 窗外刚上线了晚霞，限时体验。
+[weather]
+The cloud is down. The sky is unaffected. ¦ 云挂了，天还好好的。
+Good weather for staying in and typing. All of it. ¦ 不管啥天气，都适合写代码。
+A warm front is moving in from the laptop. ¦ 受笔记本影响，桌面局部升温。
+Brain fog should lift after coffee. ¦ 脑内有雾，预计咖啡后消散。
+Code freeze tonight. Bring the branches in. ¦ 今夜封版降温，记得收分支。
+It is raining logs. Take a grep. ¦ 日志下大了，出门带上 grep。
+Scope is expected to creep inland. ¦ 需求正在海面加强，请关好门窗。
+After the storm, a very small diff. ¦ 风雨过后，diff 只有一行。
+Forecast: {scattered warnings|patchy tests|light refactoring|heavy meetings|gusts of inspiration|drifting deadlines}, {clearing by lunch|then a green build|with sunny commits later|calm by merge time|and a rainbow at review}. ¦ 今日{局部有警告|测试时红时绿|有小到中重构|会议偏多|有阵性灵感|排期飘忽}，{午后转晴|随后构建转绿|傍晚有零星提交|合并前风力减弱|评审时可见彩虹}。
+[core]
+{Before you merge|When in doubt|While it builds|Between two ideas|One for the road}: {read the diff once|run the tests|write down the why|make it smaller|try the empty input}. ¦ {合并之前|拿不准时|趁着在构建|思路间隙|临走之前}，{把改动读一遍|跑一下测试|把原因记下来|试着再改小点|试试空输入}。
+[context_low]
+Context is down to crumbs. Time to compact. ¦ 上下文见底了，压缩一下吧。
+Any last words? I can put them in .rsi. ¦ 还有什么要交代的，我记进仓库。
+The suitcase will not close. Compact it. ¦ 行李箱快合不上了，该压一压了。
+Fuel light is on. Next exit: a new chat. ¦ 油灯亮了，前方服务区：新对话。
+We are writing in the margins now. ¦ 纸写满了，现在写的是页边。
+Wrap it up while we recall how it began. ¦ 趁还记得开头，收个尾吧。
+[rest]
+Your spine has opened a ticket. ¦ 你的腰提了个工单，优先级最高。
+Stand up. The chair needs some alone time. ¦ 起来走走，椅子也想静静。
+Blink. Lovely. Now the other eye. ¦ 眨眨眼，眼睛不是常亮屏。
+You are a water-cooled system. Top up. ¦ 你是水冷机型，该加水了。
+Look at something with no pixels in it. ¦ 看点没有像素的东西吧。
+Five minutes off. I will watch the cursor. ¦ 歇五分钟，光标我替你看着。
+[late_night]
+Midnight genius needs a morning reviewer. ¦ 深夜的神来之笔，天亮记得复查。
+Even the cron jobs are whispering. ¦ 这个点，连定时任务都轻手轻脚。
+Your pillow has a very good debugger. ¦ 枕头是最好的调试器。
+The moon is on call. You can go. ¦ 月亮在值班，你可以睡了。
+"One last run" was six runs ago. ¦ “最后再跑一次”，这是第六次。
+Sleep: the original turn it off and on again. ¦ 睡一觉，就是人类的重启试试。
+[morning]
+Morning. Yesterday's bug looks smaller already. ¦ 早，昨天的 bug 今天看着小多了。
+Cold start. Be gentle with the human. ¦ 人类冷启动中，请稍候。
+Pull first. Then pour. ¦ 先拉代码，再泡茶。
+Zero bugs written today. Strong start. ¦ 今日 bug 产量为零，开局完美。
+Breakfast is a required dependency. ¦ 早饭是必选依赖，不能跳过。
+The early bird gets the empty CI queue. ¦ 早起的鸟儿，CI 不排队。
+[praise]
+You keep taking my notes. I am blushing in ANSI. ¦ 条条都被采纳，怪不好意思的。
+We are finishing each other's functions. ¦ 这默契，都快共用一个栈了。
+Cache hit after cache hit. What a day. ¦ 次次命中，缓存看了都羡慕。
+Told once, done right. Frame it. ¦ 说一遍就做对，值得发朋友圈。
+The memory is earning its disk space. ¦ 这点硬盘空间，花得真值。
+Well taught. I take a little of the credit. ¦ 主要是你教得好。"""  # noqa: E501
+
+
+@record
+class Tally:
+    """What has been counted of a transcript or of the event log, and how far."""
+
+    source: str = ""
+    offset: int = 0
+    totals: list[float] = []
+    recent: Json = {}  # the last contribution of each recent message, because a later row may repeat and correct it
+    context: float = 0.0
+
+    def add(self, key: str, amounts: list[float]) -> None:
+        counted = self.recent.pop(key, None) or [0] * len(amounts)
+        self.totals = [
+            total + new - old for total, new, old in zip(self.totals or counted, amounts, counted, strict=True)
+        ]
+        if key:
+            self.recent[key] = amounts
+            if len(self.recent) > RECENT_MESSAGES:
+                del self.recent[next(iter(self.recent))]
+
+    def catch_up(self, path: str, count: Callable[[Tally, bytes], None]) -> bool:
+        """Count what is new, for a bounded time. True once the end is reached."""
+        deadline = time.monotonic() + CATCH_UP_SECONDS
+        while self.offset < file_size(path):
+            if time.monotonic() > deadline:
+                return False
+            rows, offset = read_rows(path, self.offset, CATCH_UP_BYTES)
+            for row in rows:
+                count(self, row)
+            if offset == self.offset:
+                break
+            self.offset = offset
+        return True
+
+
+def tally_of(saved: object, path: str, label: str = "") -> Tally:
+    """The saved tally, unless the file has been replaced since."""
+    tally, source = revive(Tally, saved), f"{os.stat(path).st_ino} {crc32(os.fsencode(path))} {label}"
+    return tally if tally.source == source and 0 <= tally.offset <= file_size(path) else Tally(source)
+
+
+def count_usage(tally: Tally, line: bytes) -> None:
+    row = as_dict(parse_json(line)) if b'"usage"' in line or b"compact_boundary" in line else {}
+    if row.get("subtype") == "compact_boundary":
+        tally.context = as_number(dig(row, "compactMetadata", "postTokens")) or 0.0
+    elif usage := as_dict(dig(row, "message", "usage") or row.get("usage")):
+        sent, made, read, written = (max(as_number(usage.get(key)) or 0, 0) for key in USAGE_KEYS)
+        tally.add(as_text(dig(row, "message", "id")), [sent, made, read + written])
+        tally.context = tally.context if row.get("isSidechain") else sent + read + written or tally.context
+
+
+def todays_use(workspace: Workspace, state: Json, now: float) -> list[float]:
+    """Recalls, feedback for and feedback against, since local midnight."""
+    path, midnight = (
+        workspace.path("logs/events.jsonl"),
+        stamp(time.mktime((*time.localtime(now)[:3], 0, 0, 0, 0, 0, -1)))[:19],
+    )
+
+    def count(tally: Tally, line: bytes) -> None:
+        event = as_dict(parse_json(line)) if event_time(line) >= midnight else {}
+        if event.get("kind") in ("recall", "feedback"):
+            fed = event["kind"] == "feedback"
+            tally.add(as_text(event.get("token")) * fed, [not fed, verdict(event) > 0, verdict(event) < 0])
+
+    if not file_size(path):
+        return []
+    tally, step = tally_of(state.get("events"), path, midnight), 65_536
+    while not tally.offset and step < file_size(
+        path
+    ):  # today's events are at the end: step back until an older one shows
+        rows, offset = read_rows(path, file_size(path) - step, 4096)
+        tally.offset, step = offset * (len(rows) > 1 and "" < event_time(rows[-1]) < midnight), step * 2
+    tally.catch_up(path, count)
+    state["events"] = vars(tally)
+    return tally.totals
+
+
+def context_left(payload: Json, used: float | None) -> float | None:
+    """In percent. `used` is the transcript's figure: None if it has none, 0 if that is unknown since a compaction."""
+    host = as_dict(payload.get("context_window"))
+    forced = max(as_number(os.environ.get("RSI_STATUSLINE_CTX_WINDOW")) or 0, 0)
+    size = max(as_number(host.get("context_window_size")) or 0, 0) or (
+        1e6 if payload.get("exceeds_200k_tokens") is True else 2e5
+    )
+    left, spent = as_number(host.get("remaining_percentage")), as_number(host.get("used_percentage"))
+    spent = spent if left is None else 100 - left
+    latest = sum(as_number(dig(host, "current_usage", key)) or 0 for key in USAGE_KEYS if key != "output_tokens")
+    tokens = latest or used or (as_number(host.get("total_input_tokens")) if used is None else 0)
+    if tokens and (spent is None or forced):
+        spent = 100 * tokens / (forced or size)
+    elif spent is not None and forced:
+        spent *= size / forced
+    return None if spent is None else max(0, min(100 - spent, 100))
+
+
+def short_number(value: float) -> str:
+    scale, unit = (
+        (1e9, "B")
+        if value >= 999.95e6
+        else (1e6, "M")
+        if value >= 999_950
+        else (1e3, "k")
+        if value >= 1000
+        else (1, "")
+    )
+    return f"{value / scale:.1f}".removesuffix(".0") + unit
+
+
+def built_in_quips() -> Iterator[tuple[str, Json]]:
+    from itertools import product
+
+    for name, lines in re.findall(r"(?m)^\[(\w+)\]\n((?:[^\[].*\n?)+)", QUIPS):
+        pool, theme = (name, "") if name in POOL_WEIGHTS else ("regular", name)
+        for line in lines.splitlines():
+            sides = [product(*(part.split("|") for part in re.split("[{}]", side))) for side in line.split(" ¦ ")]
+            yield from (
+                (pool, {"en": "".join(en), "zh": "".join(zh), "theme": theme}) for en, zh in zip(*sides, strict=True)
+            )
+
+
+def quip_pools(style: str, lang: str, scenes: list[str]) -> dict[str, list[str]]:
+    """The texts that may be drawn now. A pool of the user's replaces ours, the templates included."""
+    pools: dict[str, list[Json]] = {}
+    for pool, entry in built_in_quips():
+        pools.setdefault(pool, []).append(entry)
+    with suppress(Error, OSError):
+        theirs = as_dict(dig(read_json(os.path.join(user_folder(), "quips.json")), "pools"))
+        pools.update(
+            present(
+                {
+                    name: [entry for entry in as_dicts(entries) if text_in(entry.get(lang)).strip()]
+                    for name, entries in theirs.items()
+                }
+            )
+        )
+    suited = [entry for entry in pools["regular"] if as_text(entry.get("theme")) in ("", *STYLES[style].split())]
+    pools["regular"] = suited or pools["regular"]
+    return {name: [entry[lang] for entry in pools[name]] for name in ("regular", *scenes)}
+
+
+def next_quip(state: Json, style: str, lang: str, scenes: list[str], seed: str, now: float) -> str:
+    """Steady within its time, and not one of the last 300. The draw is seeded, so it is steady without a state too."""
+    bucket = int(now // max(as_number(os.environ.get("RSI_STATUSLINE_QUIP_SECONDS")) or 45, 0.001))
+    setting = f"{style} {signature(os.path.join(user_folder(), 'quips.json'))}"
+    if [state.get(key) for key in ("bucket", "lang", "setting")] != [bucket, lang, setting] or not text_in(
+        state.get("quip")
+    ):
+        recent = (
+            [mark for mark in state["recent"] if isinstance(mark, int)] if isinstance(state.get("recent"), list) else []
+        )
+        pools, shown = quip_pools(style, lang, scenes), set(recent)
+        fresh = {name: [text for text in texts if crc32(encode(text)) not in shown] for name, texts in pools.items()}
+        draw = crc32(encode(f"{bucket} {seed}")) * 2654435761 >> 16
+        if names := [name for name, texts in fresh.items() if texts for _ in range(POOL_WEIGHTS[name])]:
+            texts = fresh[names[draw % len(names)]]
+            quip = texts[draw // len(names) % len(texts)]
+        else:
+            quip = min(
+                (text for texts in pools.values() for text in texts), key=lambda text: recent.index(crc32(encode(text)))
+            )
+        mark = crc32(encode(quip))
+        state.update(
+            bucket=bucket,
+            lang=lang,
+            setting=setting,
+            quip=quip,
+            recent=[*(old for old in recent if old != mark), mark][-RECENT_QUIPS:],
+        )
+    return text_in(state["quip"])
+
+
+def scenes_now(payload: Json, left: float | None, use: list[float], now: float) -> list[str]:
+    hour, rest = time.localtime(now).tm_hour, as_number(os.environ.get("RSI_STATUSLINE_REST_MINUTES"))
+    holds = {
+        "context_low": left is not None and left <= 15,
+        "rest": 0
+        < (45 if rest is None else rest)
+        <= (as_number(dig(payload, "cost", "total_duration_ms")) or 0) / 60_000,
+        "late_night": hour >= 23 or hour < 6,
+        "morning": 6 <= hour < 11,
+        "praise": bool(use) and use[0] >= 3 and use[1] > 0 and use[1] >= 9 * use[2],
+    }
+    return [name for name, applies in holds.items() if applies]
+
+
+def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str, tuple[str, str, int]]:
+    """Each segment's icon, text and colour, in order. One that has no data has no text."""
+    start = (
+        os.environ.get("RSI_PROJECT_ROOT"),
+        payload.get("cwd"),
+        dig(payload, "workspace", "current_dir"),
+        os.getcwd(),
+    )
+    workspace, config = Workspace(project_root(next(filter(local_folder, map(text_in, start))))), {}
+    with suppress(Error, OSError):
+        config = workspace.read_config()
+    lang = language(options.get("lang"), os.environ.get("RSI_LANG"), config.get("lang"))
+    styles = (
+        as_text(name).lower()
+        for name in (
+            options.get("style"),
+            os.environ.get("RSI_STATUSLINE_STYLE"),
+            config.get("statusline_style"),
+            "mixed",
+        )
+    )
+    tokens, used, use, waiting = "", None, [], 0
+    with suppress(OSError, ValueError):
+        tally = tally_of(state.get("usage"), path := text_in(payload.get("transcript_path")))
+        exact, state["usage"] = tally.catch_up(path, count_usage), vars(tally)
+        if tally.totals:
+            tokens = "≈" * (not exact) + "in {} · out {} · cache {}".format(*map(short_number, tally.totals))
+        if not exact:  # the context is in the last rows, and needs no catching up
+            (tally := Tally(offset=max(file_size(path) - CATCH_UP_BYTES, 0))).catch_up(path, count_usage)
+        used = tally.context if tally.totals or tally.context else None
+    latest = sum(as_number(dig(payload, "context_window", f"total_{side}_tokens")) or 0 for side in ("input", "output"))
+    with suppress(Error, OSError):
+        if workspace.exists and "no-rsi" not in options:
+            use, waiting = todays_use(workspace, state, now), awaiting(workspace)
+    left, cost, model = (
+        context_left(payload, used),
+        as_number(dig(payload, "cost", "total_cost_usd")),
+        payload.get("model"),
+    )
+    adopted = say(lang, " · adopted {:.0%} ¦  · 采纳 {:.0%}", use[1] / sum(use[1:])) if any(use[1:]) else ""
+    quip = (
+        ""
+        if "no-quip" in options
+        else next_quip(
+            state,
+            next(filter(STYLES.get, styles)),
+            lang,
+            scenes_now(payload, left, use, now),
+            as_text(payload.get("session_id")),
+            now,
+        )
+    )
+    return {
+        "model": ("🧠 ", one_line(text_in(dig(model, "display_name") or dig(model, "id") or model), 40), 36),
+        "context": (
+            "📊 ",
+            "" if left is None else say(lang, "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left),
+            32 if (left or 0) > 40 else 33 if (left or 0) > 15 else 31,
+        ),
+        "tokens": ("⛽ ", tokens or f"tokens ≈{short_number(latest)}" * (latest > 0), 90),
+        "cost": ("💰 ", f"${cost:.2f}" if cost and cost > 0 else "", 90),
+        "rsi": ("🐾 ", say(lang, "RSI recalls {:.0f} ¦ RSI 召回 {:.0f}", use[0]) + adopted if any(use) else "", 90),
+        "review": ("📥 ", say(lang, "{} to review ¦ 待审 {}", waiting) * bool(waiting), 33),
+        "quip": ("", one_line(quip, 100), 35),
+    }
+
+
+def columns(text: str) -> int:
+    from unicodedata import combining, east_asian_width
+
+    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)
+
+
+def fitted(parts: dict[str, tuple[str, str, int]], width: float, plain: bool) -> str:
+    shown = {name: icon * (not plain) + text for name, (icon, text, _) in parts.items() if text}
+    for name in LEAST_USEFUL_FIRST:
+        if len(shown) > 1 and columns(" │ ".join(shown.values())) > width:
+            shown.pop(name, "")
+    for name in shown:
+        while columns(shown[name]) > max(width, 1):
+            shown[name] = shown[name][:-2] + "…"
+    coloured = not plain and not os.environ.get("NO_COLOR")
+    return " │ ".join(f"\x1b[{parts[name][2]}m{text}\x1b[0m" if coloured else text for name, text in shown.items())
+
+
+def status_line(data: bytes, options: Json, now: float) -> str:
+    """One line, whatever comes in. Each conversation's state is an entry of one file, rewritten under a lock."""
+    payload, path = as_dict(parse_json(decode(data))), os.path.join(user_folder(), "state", "statusline_quips.json")
+    session, state = text_in(payload.get("session_id"))[:80], {}
+    with suppress(Error, OSError):
+        state = as_dict(dig(parse_json(read_bytes(path)), "sessions", session))
+    before = to_json(state)
+    try:
+        parts = segments(payload, options, state, now)
+    except (TypeError, ValueError):  # a state that is damaged within
+        parts = segments(payload, options, state := {}, now)
+    with suppress(Error, OSError):
+        if to_json(state) != before:
+            with locked(f"{path}.lock", 0.1):
+                others = [
+                    pair
+                    for pair in as_dict(dig(parse_json(read_bytes(path)), "sessions")).items()
+                    if pair[0] != session
+                ]
+                write_file(
+                    path,
+                    to_json({"version": 1, "sessions": {**dict(others[1 - KEPT_SESSIONS :]), session: state}}),
+                    durable=False,
+                )
+    width = as_number(payload.get("render_width_chars")) or as_number(os.environ.get("COLUMNS")) or 0
+    return fitted(parts, width if width > 0 else math.inf, "plain" in options) or "rsi.py"
+
+
+def quip_faults(path: str) -> Iterator[tuple[str, str]]:
+    """Each "error" or "warning" in a quips.json."""
+    pools, seen = dig(read_json(path), "pools"), dict[str, str]()
+    if not isinstance(pools, dict):
+        raise Error('{}: absent, or without a "pools" object ¦ {}：文件不存在，或缺少 "pools" 对象', path)
+    for name, entries in pools.items():
+        if not isinstance(entries, list):
+            yield "error", f"{name}: not a list ¦ {name}：不是列表"
+            continue
+        if name not in POOL_WEIGHTS or 0 < len(entries) < 10:
+            yield "warning", f"{name}: an unknown pool, or under 10 entries ¦ {name}：未知的池，或少于 10 条"
+        for number, entry in enumerate(entries, 1):
+            chinese, english = (text_in(dig(entry, lang)).strip() for lang in ("zh", "en"))
+            faults = (
+                ("error", "zh must hold Chinese ¦ zh 必须含中文", not has_chinese(chinese)),
+                (
+                    "error",
+                    "en must hold text without Chinese ¦ en 不能为空或含中文",
+                    not english or has_chinese(english),
+                ),
+                (
+                    "error" if name in (seen.get(chinese), seen.get(english)) else "warning",
+                    "a duplicate ¦ 重复",
+                    chinese in seen or english in seen,
+                ),
+                ("warning", "too long ¦ 过长", len(chinese) > 40 or len(english) > 80),
+                (
+                    "warning",
+                    "an unknown theme ¦ 未知主题",
+                    as_text(dig(entry, "theme")) not in ("", *STYLES["mixed"].split()),
+                ),
+            )
+            yield from (
+                (level, f"{name} #{number}: " + text.replace("¦ ", f"¦ {name} #{number}："))
+                for level, text, found in faults
+                if found
+            )
+            seen.update({text: name for text in (chinese, english) if text})
+
+
+STATUSLINE_HELP = f"""usage: rsi statusline [--lang zh|en] [--style {"|".join(STYLES)}]
+                      [--no-rsi] [--no-quip] [--plain]
+
+Print one line for the host's JSON on stdin. Or:
+  --preview                show each style
+  --init-quips             write ~/.rsi/quips.json, for an agent to fill
+  --validate-quips [PATH]  check it; exit 1 on an error
+
+Variables: RSI_LANG, RSI_STATUSLINE_STYLE, RSI_STATUSLINE_CTX_WINDOW, RSI_STATUSLINE_QUIP_SECONDS (45),
+RSI_STATUSLINE_REST_MINUTES (45; 0 is off), NO_COLOR, COLUMNS."""
+
+
+def statusline(arguments: list[str]) -> tuple[str, int]:
+    """The text to print and the exit code. Flags are read by hand: a wrong one must not cost the line."""
+    words = [
+        part for argument in arguments for part in (argument.split("=", 1) if argument[:2] == "--" else [argument])
+    ]
+    options = {
+        word.lstrip("-"): "" if after[:1] == "-" else after
+        for word, after in zip(words, [*words[1:], ""], strict=False)
+        if word[:1] == "-"
+    }
+    path, lang = os.path.join(user_folder(), "quips.json"), language(options.get("lang"), os.environ.get("RSI_LANG"))
+    try:
+        if "help" in options or "h" in options:
+            return STATUSLINE_HELP, 0
+        if "validate-quips" in options:
+            faults = list(quip_faults(options["validate-quips"] or path))
+            failed = any(level == "error" for level, _ in faults)
+            return "\n".join(
+                [f"{level}: {one_line(say(lang, text))}" for level, text in faults] + ["ok"] * (not failed)
+            ), int(failed)
+        if "init-quips" in options:
+            if not os.path.exists(path):
+                write_file(
+                    path,
+                    to_json({"_guide": QUIP_GUIDE + STYLES["mixed"], "pools": {name: [] for name in POOL_WEIGHTS}}, 2)
+                    + "\n",
+                )
+            return path, 0
+        if "preview" in options:
+            sample = {
+                "model": "Kimi K3",
+                "context_window": {"remaining_percentage": 71},
+                "cost": {"total_cost_usd": 0.42},
+            }
+            lines = [
+                segments({**sample, "session_id": style}, {**options, "style": style}, {}, time.time())
+                for style in STYLES
+            ]
+            return "\n".join(
+                f"{style:<8} {fitted(parts, math.inf, 'plain' in options)}"
+                for style, parts in zip(STYLES, lines, strict=True)
+            ), 0
+        return status_line(read_input(), options, time.time()), 0
+    except Exception as error:
+        told = options.keys() & {"validate-quips", "init-quips"}
+        return one_line(say(lang, "error: {}", error)) if told else "rsi.py", int("validate-quips" in options)
+
+
+def read_input() -> bytes:
+    return sys.stdin.buffer.read(MAX_MESSAGE) if sys.stdin and not sys.stdin.isatty() else b""
+
+
+# ======================================================================================================================
+# Command line: main
+# ======================================================================================================================
+
+# Each command: its words = its operation[:action], its positional arguments (? if optional, + or * for several), and
+# after a bar what it does, if the operation does not say. Every other argument of the operation is a flag, unless the
+# line lists its flags after "with".
+COMMANDS = """
+init = init
+install = install hosts*
+uninstall = uninstall hosts*
+doctor = doctor
+sync = sync
+check = check
+recall = rsi_recall task | What an agent would be told for a task; JSON when piped.
+review = rsi_knowledge_review:list with content_type | Show what awaits a person.
+review approve = rsi_knowledge_review:approve ids* with content_type bootstrap_run_id | Approve candidates or proposals.
+review reject = rsi_knowledge_review:reject ids* with content_type bootstrap_run_id | Reject candidates or proposals.
+knowledge add = rsi_knowledge_add | Save a memory; it is active at once.
+knowledge list = rsi_memory:index with - | List the memories, as JSON.
+knowledge search = rsi_knowledge_search query
+knowledge update = rsi_knowledge_update:update id | Edit a memory or its guards.
+knowledge merge = rsi_knowledge_update:merge ids+ with keep_id title content | Merge memories into one.
+knowledge delete = rsi_knowledge_delete id
+knowledge accept = accept
+memory index = rsi_memory:index with - | List every memory.
+memory open = rsi_memory:open id | Show one memory.
+memory source = rsi_memory:source id | Show the passage or trace that a memory cites.
+memory reindex = rsi_memory:reindex with - | Rebuild the index and MEMORY.md.
+memory graph = rsi_memory:graph with - | Print the relations in Mermaid.
+memory migrate = migrate
+bootstrap = bootstrap
+learn = rsi_learn action | Packs, lessons and audits; "learn history --consent" mines earlier conversations.
+conflicts = rsi_conflicts action conflict_id? resolution?
+health = rsi_memory_health action finding_id? resolution?
+dream = dream
+harness list = rsi_review:list with status | List the proposals.
+harness show = rsi_review:show proposal_id with - | Show one, with its evidence, gates and diff.
+harness generate = rsi_review:generate with - | Make proposals from feedback.
+harness propose = rsi_review:propose slot target after with reason | Propose a change; AFTER is JSON or text.
+harness approve = rsi_review:approve proposal_id with - | Make a proposal active.
+harness reject = rsi_review:reject proposal_id with reason | Turn one down.
+harness rollback = rsi_review:rollback proposal_id with reason | Undo one.
+harness snapshots = rsi_review:snapshot_list with - | List the snapshots.
+harness switch = rsi_review:snapshot_switch version with - | Go to a snapshot.
+harness export = rsi_review:snapshot_export out_dir? with out_dir | Write the slots as a bundle.
+harness import = rsi_review:import path with - | Turn a bundle into proposals.
+import = import path
+stats = rsi_stats
+impact = rsi_impact
+report = report out? with out
+wipe = wipe
+call = - | Run any tool as an agent would: call TOOL [JSON].
+serve = - | The MCP server, on stdin and stdout.
+hook = - | Handle one event of a host: hook --host HOST.
+statusline = - | Print the status line; see statusline --help.
+"""
+# Flags that no operation has. Those that end in = take a value.
+OWN_FLAGS = {
+    "knowledge add": "file=",
+    "learn": "file=",
+    "review approve": "all",
+    "review reject": "all",
+    "impact": "md before-tokens= before-tasks= after-tokens= after-tasks=",
+    "stats": "csv",
+    "serve": "watch",
+}
+JSON_COMMANDS = ("knowledge list", "memory migrate", "impact", "call")  # as rsi-boot's, these print JSON unasked
+
+
+@record
+class Command:
+    name: str
+    operation: str
+    action: str
+    positional: list[str]
+    flags: list[str]
+    about: str
+
+
+def commands() -> dict[str, Command]:
+    table = {}
+    for name, target, action, rest, about in re.findall(r"(?m)^(.+?) = ([\w-]+):?(\w*)([^|\n]*)\|? ?(.*)", COMMANDS):
+        positional, _, flags = rest.partition(" with ")
+        table[name] = Command(
+            name, target, action, positional.split(), flags.split(), about or operations()[target].about
+        )
+    return table
+
+
+def usage(prefix: str = "") -> str:
+    lines = [f"  {name:<19}{command.about}" for name, command in commands().items() if name.startswith(prefix)]
+    closing = "Any command takes --help, --json, --lang zh|en and --project-root DIR.\nExit codes: 0 done, 1 failed or found something, 2 wrong usage."
+    return "\n".join(
+        [
+            "usage: rsi [--version] COMMAND ...",
+            "",
+            "A memory for a repository that every coding agent shares.",
+            "",
+            *lines,
+            "",
+            closing,
+        ]
+    )
+
+
+def parse_command(command: Command, words: list[str]) -> Json:
+    import argparse
+
+    parser = argparse.ArgumentParser(
+        f"rsi {command.name}", description=command.about, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    )
+    arguments = {
+        argument.name: argument for argument in operations().get(command.operation, Operation("", "", False)).arguments
+    }
+    for word in ["tool", "arguments?"] if command.name == "call" else command.positional:
+        name = word.rstrip("?+*")
+        kind = arguments[name].kind if name in arguments else ""
+        more: Json = {"nargs": word[-1], "default": None} if name != word else {}
+        parser.add_argument(name, help=kind.replace(",", ", ") if "," in kind else None, **more)
+        if name in command.flags:
+            parser.add_argument("--" + name.replace("_", "-"), dest=f"{name}=", help=argparse.SUPPRESS)
+        arguments.pop(name, None)
+    for name, argument in arguments.items():
+        if name not in ("action", "lang") and (name in command.flags or not command.flags):
+            about = (
+                argument.about
+                or argument.kind.replace(",", ", ") * ("," in argument.kind)
+                or argument.limit * (argument.kind == "int")
+            )
+            parser.add_argument(
+                "--" + name.replace("_", "-"),
+                action={"flag": "store_true", "texts": "append"}.get(argument.kind, "store"),
+                help=about,
+            )
+    for flag in f"{OWN_FLAGS.get(command.name, '')} json lang= project-root= verbose project=".split():
+        parser.add_argument(
+            "--" + flag.rstrip("="),
+            action="store" if flag[-1] == "=" else "store_true",
+            help=argparse.SUPPRESS if flag in ("verbose", "project=") else None,
+        )
+    given = {
+        key.rstrip("="): value
+        for key, value in vars(parser.parse_args(words[command.name == "impact" and words[:1] == ["--"] :])).items()
+        if value is not None
+    }
+    for name in (name for name in given if name in arguments and arguments[name].kind == "texts"):
+        given[name] = [item for value in given[name] for item in checked(arguments[name], value)]
+    if given.get("lang", "en") not in ("zh", "en"):
+        parser.error("--lang must be zh or en")
+    return given
+
+
+def completed(command: Command, given: Json) -> Json:
+    """What the command line adds to an operation's arguments: its defaults, and what its own flags mean."""
+    if "file" in given and not os.path.isfile(given["file"]):
+        raise Error("{} is not a file ¦ {} 不是文件", given["file"])
+    if command.name == "knowledge add":
+        given = {
+            "title": "",
+            "type": "convention",
+            **given,
+            "content": given.get("content") or read_text(given.get("file", "")),
+        }
+        if not given["content"].strip() or not memory_type(
+            given["type"].replace("architecture", "fact").replace("faq", "fact")
+        ):
+            raise Error(
+                "give --content or --file, and a --type of: {} ¦ 请提供 --content 或 --file，且 --type 为：{}",
+                ", ".join(TYPES),
+                code="usage",
+            )
+    elif "file" in given:
+        given = {**parse_yaml_map(read_text(given["file"]), given["file"]), **given}
+    sides = {
+        side: present({name: given.get(f"{when}_{name}") for name in ("tokens", "tasks")})
+        for side, when in (("baseline", "before"), ("treatment", "after"))
+    }
+    defaults = {"period": "week", "ab": present(sides), "format": "csv" * ("csv" in given), "action": command.action}
+    return {**present(defaults), **given}
+
+
+def decide(call: Call) -> Json:
+    """`review approve` and `reject` take memories and proposals alike; --all is every candidate."""
+    proposals, ids = load_proposals(call.store.workspace), call.get("ids", [])
+    if call.get("all"):
+        ids = [
+            m.id
+            for m in call.store.all(WAITING)
+            if memory_type(call.get("content_type")) in ("", m.type) and not m.hazard
+        ]
+    chosen = [key for key in ids if any(proposal.startswith(key) for proposal in proposals)]
+    results = [perform("rsi_review", replace(call, arguments={**call.arguments, "proposal_id": key})) for key in chosen]
+    rest = [key for key in ids if key not in chosen]
+    for start in range(0, len(rest), MAX_ITEMS) if ids or call.get("all") else [0]:
+        results.append(
+            perform(
+                "rsi_knowledge_review",
+                replace(call, arguments={**call.arguments, "ids": rest[start : start + MAX_ITEMS]}),
+            )
+        )
+    lines = [result["for_people"] for result in results] or [call.say("Nothing awaits review. ¦ 没有待审核的内容。")]
+    return {"status": "success", **(results[-1] if results else {}), "for_people": "\n".join(lines)}
+
+
+def show_progress(path: str) -> None:
+    print(f"{one_line(path, 70):<70}", end="\n" if os.environ.get("RSI_PROGRESS_PLAIN") else "\r", file=sys.stderr)
+
+
+def run_command(command: Command, given: Json, workspace: Workspace) -> int:
+    store, as_json = Store(workspace), "json" in given or (command.name in JSON_COMMANDS and "md" not in given)
+    if command.name == "call":
+        text = decode(read_input()) if given.get("arguments") == "-" else given.get("arguments", "{}")
+        if not isinstance(arguments := strict_json(text, "JSON"), dict):
+            raise Error("the arguments must be a JSON object ¦ 参数必须是 JSON 对象", code="usage")
+        result = perform(tool_name(given["tool"]), Call(store, arguments))
+    else:
+        call = Call(store, completed(command, given), "person", progress=show_progress if sys.stderr.isatty() else None)
+        result = decide(call) if command.name.startswith("review ") else perform(command.operation, call)
+    shown: object = for_programs(result)
+    if command.name == "knowledge list":
+        newest = sorted(store.all(LIVE, WAITING, WITHHELD), key=lambda memory: memory.text("created_at"), reverse=True)
+        shown = [row_of(memory, "content_type", "domain", "tags", "status", "created_at") for memory in newest]
+    elif command.name in ("recall", "impact", "memory index"):
+        as_json |= command.name == "recall" and not sys.stdout.isatty()
+        shown = result["data"]["items"] if command.name == "memory index" else result.get("data", shown)
+    if as_json:
+        print(to_json(shown, 2))
+    else:
+        rest = {key: value for key, value in for_programs(result).items() if key != "status"}
+        text = (
+            result["for_people"]
+            if "for_people" in result
+            else result.get("message") or as_outline(rest.get("data", rest))
+        )
+        if text := "\n".join([text, result.get("warning", "")]).strip("\n"):
+            print(re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f]", "", text))
+    return serve(workspace.root, workspace.lang) if "then_start" in given else int(bool(result.get("found")))
+
+
+def dispatch(words: list[str]) -> int:
+    lead = 2 if words[:1] == ["--lang"] else int(bool(words) and words[0].startswith("--lang="))
+    words = words[lead:] + words[:lead]
+    if words[:1] == ["statusline"]:
+        text, code = statusline(words[1:])
+        sys.stdout.buffer.write(encode(text + "\n"))
+        return code
+    if words[:1] == ["hook"] and "--help" not in words:
+        print(hook(words[-1].rpartition("=")[2], read_input()), end="")
+        return 0
+    if words[:1] in (["--version"], ["-V"]):
+        print(f"rsi.py {__version__}")
+        return 0
+    command = commands().get(" ".join(words[:2])) or commands().get("".join(words[:1]))
+    if not command or command.name == "hook":
+        asked, group = bool({"-h", "--help", "help"} & set(words)), "".join(words[:1])
+        print(
+            usage(group if any(name.startswith(group) for name in commands()) else ""),
+            file=sys.stdout if asked else sys.stderr,
+        )
+        return 0 if asked else 2
+    given, workspace = dict[str, "Any"](), None
+    try:
+        with file_errors():
+            given = parse_command(command, words[len(command.name.split()) :])
+            if command.name == "serve":
+                return serve(given.get("project_root", ""), given.get("lang", ""))
+            workspace = Workspace(bind(given.get("project_root", "")), given.get("lang", ""))
+            return run_command(command, given, workspace)
+    except Error as error:
+        text = error.text(workspace.lang if workspace else language(given.get("lang"), os.environ.get("RSI_LANG")))
+        if "json" in given or command.name == "call":
+            print(to_json({"status": "error", "code": error.code, "message": text}, 2))
+        print(f"rsi: {text}", file=sys.stderr)
+        return 2 if error.code == "usage" else 1
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and give its exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a pipe gets UTF-8 whatever the locale; a console, what it can show
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    words = [
+        decode(os.fsencode(word)) if re.search("[\udc80-\udcff]", word) else word
+        for word in (sys.argv[1:] if argv is None else argv)
+    ]
+    try:
+        code = dispatch(words)
+        sys.stdout.flush()
+    except SystemExit as stop:  # argparse's
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

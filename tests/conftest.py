@@ -1,0 +1,47 @@
+import os
+
+import pytest
+from helpers import Clock, Repo
+
+OUTSIDE = (
+    "RSI_",
+    "MEMFLYWHEEL_",
+    "WORKSPACE_",
+    "CURSOR_",
+    "VSCODE_",
+    "CLAUDE_",
+    "GEMINI_",
+    "QODER_",
+    "HERMES_",
+    "OPENCLAW_",
+    "GIT_",
+    "LC_",
+)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty home, and none of the variables that would lead rsi.py elsewhere."""
+    for name in list(os.environ):
+        if name.startswith(OUTSIDE) or name in ("NO_COLOR", "COLUMNS", "XDG_CONFIG_HOME"):
+            monkeypatch.delenv(name)
+    folder = tmp_path / "home"
+    folder.mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("LANG", "C.UTF-8")
+    return folder
+
+
+@pytest.fixture
+def repo(tmp_path, home):
+    return Repo(tmp_path / "My Projects" / "app (1)")
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def project(repo):
+    return repo.project()

@@ -1,0 +1,189 @@
+"""What the tests share: a repository to act in, a clock, and an MCP client."""
+
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import rsi
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+SCRIPT = CHECKOUT / "rsi.py"
+# A real process that runs from bytecode; compiling for each of the suite's processes would triple its time.
+RSI = [sys.executable, "-IS", "-c", f"import sys; sys.path.append({str(CHECKOUT)!r}); import rsi; sys.exit(rsi.main())"]
+DAY = 86_400
+SECRET = "ghp" + "_" + "Zx81Qw72Er63Ty54Ui45Op36As27Df18Gh09"  # in pieces, so that no scanner takes it for a real one
+
+
+class Clock:
+    def __init__(self):
+        self.now = 1_800_000_000.0
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, days=0, seconds=0):
+        self.now += days * DAY + seconds
+
+
+class Repo:
+    def __init__(self, path, init=True):
+        self.path = Path(path)
+        self.path.mkdir(parents=True, exist_ok=True)
+        if init:
+            self.git("init", "-q", "-b", "main")
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def git(self, *words):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        return subprocess.run(
+            ["git", *identity, *words], cwd=self.path, check=True, capture_output=True, text=True
+        ).stdout
+
+    def commit(self, message="change"):
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+
+    def clone(self, target):
+        self.git("clone", "-q", ".", str(target))
+        return Repo(target, init=False)
+
+    def write(self, name, content):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def read(self, name):
+        return (self.path / name).read_text(encoding="utf-8")
+
+    def files(self, folder="."):
+        """Every file's bytes, without git's own."""
+        paths = (path for path in (self.path / folder).rglob("*") if path.is_file() and ".git" not in path.parts)
+        return {path.relative_to(self.path).as_posix(): path.read_bytes() for path in paths}
+
+    def project(self, **options):
+        return rsi.Project(self.path, **options)
+
+    def run(self, *words, stdin="", code=0, cwd=".", env=None):
+        data = stdin.encode() if isinstance(stdin, str) else stdin
+        environment = {**os.environ, **(env or {})}
+        done = subprocess.run(
+            [*RSI, *words], cwd=self.path / cwd, input=data, capture_output=True, env=environment, timeout=120
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert "Traceback" not in done.stderr
+        assert done.returncode == code, done.stdout + done.stderr
+        return done
+
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "--json", **options).stdout)
+
+    def hook(self, host, event, session="s1", **payload):
+        """The host's reply to one event; None if the hook printed nothing."""
+        payload = {"hook_event_name": event, "session_id": session, "cwd": str(self.path), **payload}
+        printed = self.run("hook", "--host", host, stdin=json.dumps(payload)).stdout
+        return json.loads(printed) if printed else None
+
+    def events(self, kind):
+        rows = map(json.loads, self.read(".rsi/logs/events.jsonl").splitlines())
+        return [row for row in rows if row["kind"] == kind]
+
+
+def titles(hits):
+    return [hit.memory.title for hit in getattr(hits, "hits", hits)]
+
+
+def with_status(project, status):
+    return [memory for memory in project.memories() if memory.status == status]
+
+
+def pending(project):
+    return with_status(project, "pending_review")
+
+
+def context(reply):
+    """The text for the model in any host's reply."""
+    reply = reply or {}
+    return (
+        reply.get("hookSpecificOutput", {}).get("additionalContext")
+        or reply.get("additional_context")
+        or reply.get("context", "")
+    )
+
+
+def lines_of(*rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def claude_turn(said, *commands):
+    """A Claude Code transcript's rows for one turn. A command is its text, or its text and the error that it met."""
+    rows = [{"type": "user", "origin": {"kind": "human"}, "promptSource": "typed", "message": {"content": said}}]
+    for command in commands:
+        text, error = (command, "") if isinstance(command, str) else command
+        call = f"toolu_{os.urandom(4).hex()}"
+        use = {"type": "tool_use", "id": call, "name": "Bash", "input": {"command": text}}
+        output = f"Exit code 1\n{error}" if error else "ok"
+        result = {"type": "tool_result", "tool_use_id": call, "is_error": bool(error), "content": output}
+        rows += [
+            {"type": "assistant", "message": {"content": [use]}},
+            {"type": "user", "message": {"content": [result]}},
+        ]
+    return lines_of(*rows)
+
+
+class Client:
+    """An MCP client on a real `serve` process."""
+
+    def __init__(self, cwd, *flags, env=None, command=None):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self.process = subprocess.Popen(
+            command or [*RSI, "serve", *flags], cwd=cwd, env={**os.environ, **(env or {})}, **pipes
+        )
+        self.lines, self.count = queue.Queue(), 0
+        threading.Thread(target=lambda: [self.lines.put(line) for line in self.process.stdout], daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.stdin.close()
+        assert self.process.wait(20) == 0
+        assert b"Traceback" not in self.process.stderr.read()
+
+    def send(self, message):
+        data = (
+            message
+            if isinstance(message, bytes)
+            else json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode()
+        )
+        self.process.stdin.write(data + b"\n")
+        self.process.stdin.flush()
+
+    def receive(self):
+        return json.loads(self.lines.get(timeout=30))
+
+    def request(self, method, **params):
+        self.count += 1
+        self.send({"id": self.count, "method": method, "params": params})
+        return self.receive()
+
+    def initialize(self, version="2025-11-25", **capabilities):
+        result = self.request("initialize", protocolVersion=version, capabilities=capabilities)["result"]
+        self.send({"method": "notifications/initialized"})
+        return result
+
+    def call(self, tool, **arguments):
+        return tool_result(self.request("tools/call", name=tool, arguments=arguments))
+
+
+def tool_result(reply):
+    (block,) = reply["result"]["content"]
+    result = json.loads(block["text"])
+    assert reply["result"]["isError"] == (result["status"] == "error")
+    return result
