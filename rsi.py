@@ -3097,18 +3097,63 @@ MAX_SAID = 4000  # characters of a message that are read; the rest of a long one
 MACHINE_TAGS = r"rsi-memory|hook_context|hook_prompt|system[-_]\w+|task-notification|(?:local-)?command-\w+|bash-\w+|\w+_context|ide_\w+|user_shell_command"
 REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"
 
-# The signals, each a kind of evidence and none a topic of any one project.
-SIGNALS = {
-    "question": r"[?？]\W{0,3}$|^(?:why|how|what|where|which|who|is|are|does|did|can|could|would|should) (?!not\b)|[吗呢么]\W{0,3}$|为什么|怎么|是不是|能不能|是否|要不要",
-    "passing": r"\b(?:for now|right now|yet|this time|today|just|for this|this (?:one|task|change|pr|step|bug|error)|never ?mind|until)\b|暂时|先不|先别|这次|本次|刚才|今天|目前先",
-    "report": r"\b(?:i|it|that|this|they) (?:\w+ )?(?:don'?t|doesn'?t|didn'?t|can'?t|never|always|keeps?)\b(?! (?:want|like|use|prefer))|\b(?:is|are|was|were|has|have|still) (?:not|never|always)\b|\b(?:never|always) \w+(?:ed|[^s]s)\b|\berror:|报错|还是|总是[不没会]",
-    "product": r"\b(?:users?|buttons?|screens?|pages?|click\w*|display\w*|show\w*|visible|modal|icons?|colou?rs?|widgets?|ui|layout|scroll\w*|players?|menu|tab bar)\b|用户|按钮|页面|点击|显示|界面|弹窗|图标|颜色|布局|样式",
-    "lasting": r"\b(?:from now on|going forward|in (?:the )?future|as a rule|(?:every|each) time|whenever|from here on|any ?more|no longer|in this (?:repo|project|codebase)\w*|remember)\b|^(?!.*[完好了]以后).{0,6}(?:以后|今后|往后)|从现在|每次|记住|记得|本项目|本仓库|这个项目|不再",
-    "absolute": r"(?:^|[,:;] |\b(?:please|and|but|also|you|we|should|must|to) )(?:always|never)\b|\bdon'?t ever\b|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准",
-    "directive": r"(?:^|[,:;] |\b(?:please|and|but|also|you|we) )(?:do not|don'?t|stop \w+ing|avoid|use|prefer|only|make sure|must|should|keep)\b|\b(?:instead of|rather than|i prefer|i (?:don't|do not) (?:want|like))\b|不要|不用|不得|不能|必须|别用|请用|改用|换成|采用|使用|要用|只用|优先",
-    "statement": r"\b(?:we(?:'re| are)? (?:\w+ )?(?:use|using|decided|switched|moved|chose|going with|don'?t|have|keep|run|deploy)|i(?:'m| am)? (?:use|using|on|running)|our \w+ (?:is|are|uses?)|(?:project|repo|app|codebase) (?:is|uses)|(?:lives?|located|stored|deployed|hosted|runs?) (?:in|on|at)|goes (?:in|into))\b|我们(?:用|使用|采用|的)|我用|用的是|部署在|放在|位于|决定",
-    "workflow": r"\b(?:commit\w*|push\w*|branch\w*|git|merge|rebase|prs?|pull requests?|tests?|testing|lint\w*|format\w*|build|deploy\w*|release|install\w*|dependenc\w+|packages?|librar\w+|npm|pnpm|yarn|bun|pip|uv|poetry|conda|venv|docker|scripts?|commands?|run|comments?|docs?|documentation|readme|changelog|migrations?|imports?|naming|indent\w*|tabs|types?|typescript|python|env|secrets?|logs?|logging|folder|directory|ask|reply|respond|answer|emojis?|english|chinese|code|production|database|mocks?|hard-?cod\w+)\b|提交|推送|分支|测试|构建|编译|部署|发布|安装|依赖|脚本|命令|注释|文档|命名|缩进|环境|目录|日志|中文|英文|回答|回复|代码|数据库|框架|接口|迁移",
-}  # fmt: skip
+DOUBTFUL, SURE = 2, 3  # the weight that a clause needs for each tier
+
+# The signals: each a kind of evidence, with its weight and its patterns. ^^ stands for the opening of a clause.
+SIGNALS = r"""question -9
+  [?？]\W{0,3}$|^(?:why|how|what|where|which|who|is|are|does|did|can|could|would|should) (?!not\b)
+  [吗呢么]\W{0,3}$|为什么|怎么|什么|是不是|能不能|是否|要不要
+passing -9
+  \b(?:for now|right now|yet|this time|today|for this|this (?:one|task|change|pr|step|bug|error)|never ?mind|until)\b
+  暂时|先不|先别|这次|本次|刚才|今天|目前先
+task -1
+  ^^(?:now(?! on)|just|fix|add|create|make(?! sure)|implement|check|change|move|remove)\b|\b(?:can|could|want|need) you\b|帮我|现在
+  \b(?:this|that|these|those|it|them|anything|else)\W{0,3}$|这个(?!项目|仓库)|这里|上面|其他
+report -2
+  \b(?:i|it|that|this|they) (?:\w+ )?(?:don'?t|doesn'?t|didn'?t|can'?t|never|always|keeps?)\b(?! (?:want|like|use|prefer))
+  \b(?:is|are|was|were|has|have|still) (?:not|never|always)\b|\b(?:never|always) \w+(?:[^e]ed|[^su]s)\b|\berror:
+  \b(?:seems?|looks like|i see|i get)\b|报错|还是|总是[不没会]
+product -2
+  \b(?:users?|buttons?|screens?|pages?|click\w*|display\w*|show\w*|visible|modal|icons?|colou?rs?|widgets?|scroll\w*|menu)\b
+  用户|按钮|页面|点击|显示|界面|弹窗|图标|颜色|布局|样式
+lasting 3
+  \b(?:from now on|going forward|in (?:the )?future|as a rule|(?:each|every) (?:change|commit)|(?:whenever|every time) you)\b
+  \bin this (?:repo|project|codebase)|^(?!.*[完好了]以后).{0,6}(?:以后|今后|往后)|从现在|每次|随时|本项目|本仓库|多少遍
+reminder 2
+  \b(?:any ?more|no longer|at all|each time|don'?t forget|a rule|remember(?! ?\?))\b|^^(?:reminder|fyi|note)\b|记住|记得|这个项目|不再
+absolute 3
+  (?:^^|\b(?:you|we|should|must) )(?:always|never)\b|\b(?:don'?t|not) ever\b|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准
+directive 1
+  (?:^^|\b(?:you|we) )(?:do not|don'?t|never|always|stop \w+ing|avoid|use|prefer|only|make sure|must|should)\b
+  \b(?:instead of|rather than)\b|不要|不用|不得|不能|不可以|禁止|严禁|必须|应该|别[用碰动改]|[请改采使要只]用|优先
+ban 1
+  ^^(?:do not|don'?t|stop|avoid) (?!forget|worry|know|need)|(?:^|，|你)(?:不要|别|不可以|不应该)
+choice 1
+  (?:^^|\b(?:you|we|to|let'?s) )(?:(?:do not|don'?t|never|always|only|stop|avoid) )?us(?:e|ing)\b|(?:不要?|别|[请改采只都])使?用(?!户)
+stance 2
+  \bi(?:'d| would)? (?:prefer|like to (?:use|avoid|keep)|(?:don't|do not) (?:want|like))\b|\blet'?s (?:use|go with|stick)
+  \b(?:we|i)(?:'re|'m|'ve| are| am| have| will)? (?:not |only |don'?t )?(?:use|using|decided|switched|migrated|chose|going with|run|deploy|target\w*|host)\b
+  \b(?:project|repo|codebase) (?:is|uses)\b|\b(?:lives?|located|stored|deployed|hosted) (?:in|on|at)\b
+  我们?不?(?:用|使用|采用|喜欢|习惯)|用的是|部署在|决定|线上是
+workflow 1
+  \b(?:commit\w*|push\w*|branch\w*|git|merge|rebase|prs?|pull requests?|tests?|testing|lint\w*|format\w*|build|deploy\w*|release)\b
+  \b(?:install\w*|dependenc\w+|packages?|librar\w+|npm|pnpm|yarn|bun|pip|uv|poetry|conda|venv|docker|scripts?|commands?|run|edit)\b
+  \b(?:comments?|docs?|documentation|readme|changelog|migrations?|imports?|naming|indent\w*|tabs|types?|typescript|python|env)\b
+  \b(?:secrets?|log|logs|logging|directory|ask|reply|respond|answer|emojis?|english|chinese|production|database|mocks?|hard-?cod\w+)\b
+  提交|推送|分支|测试|构建|编译|部署|发布|安装|依赖|脚本|命令|注释|文档|命名|缩进|环境|目录|日志|中文|英文|回答|回复|数据库|框架|迁移|用 ?@?[a-z]
+"""
+
+
+@cache
+def signals() -> dict[str, tuple[int, re.Pattern[str]]]:
+    rows = re.findall(
+        r"(\w+) (-?\d)\n((?:  .*\n)+)", SIGNALS.replace("^^", r"(?:^|[,:;] |\b(?:please|and|but|also|so|now on) )")
+    )
+    return {name: (int(weight), re.compile(body.strip().replace("\n  ", "|"), re.A)) for name, weight, body in rows}
+
+
+def signs_in(clause: str) -> set[str]:
+    return {name for name, (_, pattern) in signals().items() if pattern.search(clause[:700].lower())}
 
 
 @record
@@ -3148,39 +3193,26 @@ def extract(message: str) -> list[Candidate]:
     prose = re.sub(r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*", "", text)
     found = []
     for sentence in sentences(prose):
-        clause = re.sub(
-            rf"(?i)^(?:{LIST_MARK}|(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*)+",
-            "",
-            sentence,
-        )
-        signs = {name for name, pattern in SIGNALS.items() if re.search(pattern, clause[:400].lower())}
-        if signs & {"question", "passing"} or not 2 <= len(key_terms(clause)) <= 45:
-            continue
-        standing = len(signs & {"lasting", "absolute"})
-        weight = (
-            2 * standing + len(signs & {"directive", "statement"}) + ("workflow" in signs) + (signs >= {"statement"})
-        )
-        weight -= 2 * len(signs & {"product", "report"})
-        if weight >= 2:
-            kind = rule_type(clause) if signs & {"absolute", "directive", "lasting"} else "fact"
-            decided = re.search(r"(?i)decided|switch|moved to|going with|决定|改用|换成|不再", clause)
-            found.append(
-                Candidate(
-                    "decision" if decided and not standing else kind, clause, weight >= 3 and "product" not in signs
-                )
+        filler = r"(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*"
+        clause = re.sub(rf"(?i)^(?:{LIST_MARK}|{filler})+", "", sentence)
+        signs = signs_in(clause) if len(key_terms(clause)) >= 2 else set()
+        # A long sentence, or one of a long brief, is more often part of the task than a rule.
+        weight = sum(signals()[name][0] for name in signs) - (estimate_tokens(clause) > 45) - (len(prose) > 1500)
+        if weight + ("directive" in signs) >= DOUBTFUL:  # asking the model costs one line, so any order will do
+            decided = re.search(r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成", clause)
+            kind = (
+                "decision" if decided else rule_type(clause) if signs & {"absolute", "directive", "lasting"} else "fact"
             )
+            clean = not signs & {"product", "report"} and ("task" not in signs or bool(signs & {"absolute", "lasting"}))
+            found.append(Candidate(kind, clause, weight >= SURE and clean))
     return found
 
 
 def rule_type(text: str) -> str:
-    opening = re.sub(r"(?i)don'?t forget|别忘|不要忘", "", text)
-    return (
-        "convention"
-        if all(
-            positive for positive, _ in split_clauses(opening)[: 1 + bool(re.search(SIGNALS["lasting"], text.lower()))]
-        )
-        else "prohibition"
-    )
+    """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
+    parts = split_clauses(re.sub(r"(?i)don'?t forget|别忘|不要忘", "", text))
+    telling = (positive for positive, part in parts if not positive or signs_in(part) & {"absolute", "directive"})
+    return "convention" if next(telling, True) else "prohibition"
 
 
 def nominate(
@@ -3789,7 +3821,7 @@ def rules_in(path: str, text: str) -> Iterator[Json]:
             not commands
             or re.search(ETIQUETTE, f"{passage.heading} {rule}")
             or len(rule) > 700
-            or not re.search(f"`|{SIGNALS['workflow']}", rule.lower())
+            or not ("`" in rule or "workflow" in signs_in(rule))
         ):
             continue
         banning = [
@@ -7024,7 +7056,8 @@ HOSTS = {host.name: host for host in (
          loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md", statusline=True, steps=claude_steps,
          matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read", history=".claude/projects/*/*.jsonl"),
     Host("codex", ".codex/hooks.json",
-         "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ 启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过",
+         "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ "
+         "启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过",
          NESTED_EVENTS + " PostToolUse:after", "SessionStart UserPromptSubmit PostToolUse", nested_reply,
          mcp=".codex/config.toml", steps=codex_steps, history=".codex/sessions/*/*/*/*.jsonl"),
     Host("cursor", ".cursor/hooks.json", "trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
@@ -8038,7 +8071,8 @@ def store_checks(store: Store) -> Iterator[tuple[str, str]]:
         workspace.read_config,
         *(partial(read_slot, workspace, slot) for slot in HARNESS_FILES),
     ]
-    for probe in [*probes, lambda: workspace.save("state/doctor.json", {"at": stamp(store.clock())})]:
+    probes.append(partial(workspace.save, "state/doctor.json", {"at": stamp(store.clock())}))
+    for probe in probes:
         try:
             with file_errors():
                 probe()
