@@ -1567,12 +1567,12 @@ class Index:
         sound = line == b"%d" % crc32(body, crc32(encode(owner)))
         line, _, body = body.partition(b"\n") if sound else (b"{}", b"", b"")
         head, blobs, start = as_dict(parse_json(line)), [], 0
-        for size in head.get("sizes", [0] * 13):
+        for size in head.get("sizes", [0] * 14):
             blobs.append(body[start : (start := start + size)])
         self.paths, self.ids, self.titles = (blob.decode().split("\0")[:-1] for blob in blobs[:3])
         self.signatures, self.prints, self.places, self.days, self.lengths = (array("q", blob) for blob in blobs[3:8])
-        self.states, self.kinds = map(bytearray, blobs[8:10])
-        self.postings = Postings(*blobs[10:])
+        self.states, self.kinds, self.asks = map(bytearray, blobs[8:11])
+        self.postings = Postings(*blobs[11:])
         self.notes: dict[int, Json] = dict(head.get("notes", ()))  # guards, edges, problems: few documents have any
         self.folders: dict[str, int] = head.get("folders", {})  # each folder's signature when it was listed
         self.total_length: int = head.get("total_length", 0)  # of the live documents
@@ -1580,7 +1580,16 @@ class Index:
         self.unsaved = 0
 
     def pack(self, owner: str) -> bytes:
-        numbers = (self.signatures, self.prints, self.places, self.days, self.lengths, self.states, self.kinds)
+        numbers = (
+            self.signatures,
+            self.prints,
+            self.places,
+            self.days,
+            self.lengths,
+            self.states,
+            self.kinds,
+            self.asks,
+        )
         blobs = [encode("\0".join([*column, ""])) for column in (self.paths, self.ids, self.titles)]
         blobs += [*map(bytes, numbers), *self.postings.pack()]
         head = {"notes": list(self.notes.items()), "folders": self.folders, "total_length": self.total_length}
@@ -1620,6 +1629,7 @@ class Index:
         self.lengths.append(length)
         self.states.append(state)
         self.kinds.append(TYPES.index(memory.type))
+        self.asks.append("?" in memory.content or "？" in memory.content)
         if state == LIVE:
             self.by_place[place] = number
             self.total_length += length
@@ -2117,16 +2127,20 @@ def source_file(memory: Memory) -> str:
 # Recall: the ranker, embeddings, the floor and the budget
 # ======================================================================================================================
 
-K1, B = 0.8, 0.5  # BM25: how fast repeats saturate, and how much length counts
-CHARACTER = 0.4  # weight of a lone Chinese character beside the pairs
+K1, B = 1.0, 0.6  # BM25: how fast repeats saturate, and how much length counts
+CHARACTER = 0.4  # weight of a lone character beside the pairs
+CHINESE = 0.7  # weight of a Chinese term; one word makes several
+SECOND = 0.4  # what a facet's weaker match adds to its stronger
 COMMON = 0.6  # weight of a word that most tasks hold, which a small store's own statistics cannot show
 SPELLING = 0.5  # weight of a word that is spelled much like the query's
-NEIGHBOURS = ((-2, 0.25), (-1, 0.45), (1, 0.3), (2, 0.15))  # what a memory borrows, by distance in its source
+NEIGHBOURS = ((-2, 0.2), (-1, 0.3), (1, 0.25), (2, 0.15))  # what a memory borrows, by distance in its source
+ANSWER = 2.5  # a memory that follows a question borrows this many times more from it
 SOURCE = 0.3  # lift for a source that matches as a whole
-TITLE = 0.1  # lift for a title that the query covers
-DATE = 0.4  # lift for a memory from the month that the query names
+TITLE = 0.25  # lift for a title that the query covers
+DATE = 1.0  # lift for a memory from the month that the query names
+CROWD = 300  # documents; a term in more than this brings in no new ones once as many were found
 POOL = 50  # best matches that the second stage looks at, with their neighbours
-FLOOR = 1.3  # evidence that the best match needs in a large store, where 1 is one word that no other memory has
+FLOOR = 1.0  # evidence that the best match needs in a large store, where 1 is one word that no other memory has
 TAIL = 0.35  # share of the best score below which a match is not worth its tokens
 VOTE, VOTE_HALF_LIFE = 0.1, 30 * DAY  # the most that feedback moves a score, and how it fades
 ROW_TOKENS = 45  # the ids and keys that come with each hit
@@ -2137,7 +2151,7 @@ MAX_FACETS = 64  # words of a long task that count: the rarest
 
 COMMON_WORDS = """use add make get set new need want like work run code file thing way change fix try see look check show
 tell help let go know think give take put keep start continue next now still first last also one two time project repo
-write read create update good right wrong sure done again always never instead something anything everything
+write read create update good right wrong sure done again python java javascript typescript always never instead something anything everything
 使用 添加 增加 新增 修改 代码 文件 项目 问题 需要 现在 继续 进行 这里 时候 没有 不要 一些 看看 已经 应该 必须 所有 然后 还是"""
 MONTHS = "january february march april may june july august september october november december"
 
@@ -2202,7 +2216,7 @@ STRATEGY = {  # each tunable number: least, default, most
     "top_n": (1, 5, 20),
     "token_budget": (100, 2000, 20_000),
     "floor": (0, 1, 10),  # times FLOOR
-    "weights.synonym": (0, 0.6, 1),
+    "weights.synonym": (0, 0.75, 1),
     "weights.neighbour": (0, 1, 3),
     "weights.vote": (0, 1, 3),
     **{f"weights.{kind}": (0, 1, 3) for kind in TYPES},
@@ -2314,7 +2328,7 @@ def names_word(term: str, word: str, query: str) -> bool:
 
 
 class Ranker:
-    """BM25 over facets. A facet is a word of the query with its synonyms and spellings, of which the best counts."""
+    """BM25 over facets. A facet is a word of the query with its synonyms and spellings, of which the best counts most."""
 
     def __init__(self, index: Index, tuning: Json, states: tuple[int, ...] = (LIVE,)) -> None:
         self.index, self.tuning, self.states = index, tuning, states
@@ -2346,11 +2360,11 @@ class Ranker:
         return self.remembered((term, self.states), compute)
 
     def spellings(self, term: str) -> list[str]:
-        """Terms that hold this one or begin it and, if the store lacks it, those that are one slip away."""
+        """Terms that hold this one's opening or begin it and, if the store lacks it, those that are one slip away."""
         vocabulary = self.remembered(("vocabulary",), self.index.postings.vocabulary)
         found = {term[:size] for size in range(max(4, len(term) // 2), len(term))}
         at = 0
-        while (at := vocabulary.find(term, at + 1)) > 0:
+        while (at := vocabulary.find(term[:5], at + 1)) > 0:
             found.add(vocabulary[vocabulary.rfind("\n", 0, at) + 1 : vocabulary.find("\n", at)])
         if len(term) > 4 and not self.matches(term):
             found.update(term[size:] for size in range(3, len(term) - 3))
@@ -2373,19 +2387,23 @@ class Ranker:
                         foreign = parts[-1].isascii() != term.isascii()  # a translation loses less than a synonym
                         yield parts[-1], min(weight * (1.4 if foreign else 1), 1)
 
-    def facet(self, term: str, weight: float, query: str) -> dict[int, float]:
+    def facet(self, term: str, query: str) -> dict[int, float]:
+        """A stand-in never counts as rarer than the word itself."""
         exact = self.matches(term)
-        others = list(self.synonyms(term, query))
-        if len(term) > 3 and term.isalpha() and term.isascii():
-            others += [(word, SPELLING) for word in self.remembered((term,), lambda: self.spellings(term))]
-        scores = dict(exact) if weight == 1 else {document: score * weight for document, score in exact.items()}
-        for other, share in others:
-            found = self.matches(other)
-            share *= weight * min(1, self.rarity(len(exact) or len(found)) / self.rarity(len(found)))
-            for document, score in found.items():
-                if score * share > scores.get(document, 0):
-                    scores[document] = score * share
-        return scores
+        spelled = self.remembered((term,), lambda: self.spellings(term)) if re.fullmatch("[a-z]{4,}", term) else []
+        others = {**dict.fromkeys(spelled, SPELLING), **dict(self.synonyms(term, query)), term: 0}
+
+        def compute() -> dict[int, float]:
+            scores = dict(exact)
+            for other, share in others.items():
+                found = self.matches(other) if share else {}
+                share *= min(1, self.rarity(len(exact) or len(found)) / self.rarity(len(found)))
+                for document, score in found.items():
+                    old, new = scores.get(document, 0), score * share
+                    scores[document] = old + SECOND * new if old > new else new + SECOND * old
+            return scores
+
+        return self.remembered((term, self.states, *others.items()), compute) if len(others) > 1 else exact
 
     def weighted_terms(self, query: str) -> dict[str, float]:
         stop, common = word_set(STOP_WORDS), common_terms()
@@ -2407,60 +2425,72 @@ class Ranker:
     def rank(self, query: str) -> dict[int, dict[str, float]]:
         """The best documents, each with what every facet and lift gave it."""
         weights = self.weighted_terms(query)
-        facets = {term: self.facet(term, weight, query) for term, weight in weights.items()}
+        telling = [term for term, weight in weights.items() if weight == 1]
+        facets = {
+            term: (weight * (CHINESE if is_unspaced(term[0]) else 1), self.facet(term, query))
+            for term, weight in weights.items()
+        }
         words = [
             word.lower() for word in words_of(query)[:MAX_FACETS] if word.isascii() and word not in word_set(STOP_WORDS)
         ]
         for joined in map(str.__add__, words, words[1:]):  # "data frame" finds DataFrame
-            facets.setdefault(joined, {n: score * SPELLING for n, score in self.matches(stem(joined)).items()})
+            facets.setdefault(joined, (SPELLING, self.matches(stem(joined))))
         totals: dict[int, float] = {}
-        for scores in facets.values():
+        for weight, scores in sorted(facets.values(), key=lambda facet: len(facet[1])):
             known = totals.get
-            totals.update({document: known(document, 0) + score for document, score in scores.items()})
+            if len(totals) > CROWD < len(scores):  # a word this common only sorts what rarer ones have found
+                totals.update({n: totals[n] + weight * scores[n] for n in totals.keys() & scores.keys()})
+            else:
+                totals.update({document: known(document, 0) + weight * score for document, score in scores.items()})
         if not totals:
             return {}
         ordered = sorted(totals.values(), reverse=True)
         cut, ids = ordered[:POOL][-1], self.index.ids
-        pool = sorted((n for n, total in totals.items() if total >= cut), key=lambda n: (-totals[n], ids[n]))[
+        pool = sorted([n for n, total in totals.items() if total >= cut], key=lambda n: (-totals[n], ids[n]))[
             : POOL * 2
         ]
-        telling = [term for term, weight in weights.items() if weight == 1]
-        self.evidence = ordered[0] if any(facets[term] for term in telling) else ordered[0] / 2
-        self.coverage = max(sum(n in facets[term] for term in telling) for n in pool[:5]) / max(len(telling), 1)
-        return self.in_context(pool, {term: scores for term, scores in facets.items() if scores}, query)
+        matched = max(sum(n in facets[term][1] for term in telling) for n in pool[:5])
+        self.evidence, self.coverage = ordered[0] if matched else ordered[0] / 2, matched / max(len(telling), 1)
+        return self.in_context(pool, facets, query)
+
+    def neighbours(self, document: int) -> list[tuple[int, float]]:
+        """The documents beside this one in its source, each with the share of its matches that it lends."""
+        index, place, found = self.index, self.index.places[document], []
+        for step, share in NEIGHBOURS if place else ():
+            if (other := index.by_place.get(place + step)) is not None and index.states[other] == LIVE:
+                found.append((other, share * (ANSWER if step == -1 and index.asks[other] else 1)))
+        return found
 
     def in_context(
-        self, pool: list[int], facets: dict[str, dict[int, float]], query: str
+        self, pool: list[int], facets: dict[str, tuple[float, dict[int, float]]], query: str
     ) -> dict[int, dict[str, float]]:
         """The second stage: words borrowed from neighbours, and lifts for the source, the title and the date."""
-        index, lend = self.index, tuned(self.tuning, "weights.neighbour")
-
-        def neighbours(document: int) -> list[tuple[int, float]]:
-            place = index.places[document]
-            near = ((index.by_place.get(place + step), share) for step, share in NEIGHBOURS if place and lend)
-            return [(other, share * lend) for other, share in near if other is not None and index.states[other] == LIVE]
-
-        wider = unique([*pool, *(other for document in pool[: POOL // 3] for other, _ in neighbours(document))])
-        own = {n: {term: scores[n] for term, scores in facets.items() if n in scores} for n in wider}
-        sources: dict[int, dict[str, float]] = {}
+        index, lend, dates = self.index, tuned(self.tuning, "weights.neighbour"), dates_in(query)
+        wider = [*pool, *(other for document in pool[: POOL // 3] for other, _ in self.neighbours(document))]
+        own: dict[int, dict[str, float]] = {document: {} for document in wider}
+        source = {document: index.places[document] // PLACES or -document for document in own}
+        in_source = dict.fromkeys(source.values(), 0.0)
+        for term, (weight, scores) in facets.items():
+            held = sorted(own.keys() & scores.keys(), key=scores.__getitem__)
+            for document in held:
+                own[document][term] = weight * scores[document]
+            for key, best in {source[document]: scores[document] for document in held}.items():
+                in_source[key] += weight * best
+        ranked = {}
         for document, why in own.items():
-            best = sources.setdefault(index.places[document] // PLACES or -document, {})
-            best.update({term: score for term, score in why.items() if score > best.get(term, 0)})
-        dates, ranked = dates_in(query), {}
-        for document in wider:
-            why, borrowed = own[document], dict[str, float]()
-            for other, share in neighbours(document):
-                for term, score in own.get(other, {}).items():
-                    borrowed[term] = max(borrowed.get(term, 0), score * share - why.get(term, 0))
-            total = sum(why.values()) + sum(borrowed.values())
-            title = title_terms(index.titles[document])
-            lifts = {
-                "(neighbours)": sum(borrowed.values()),
-                "(source)": SOURCE * lend * sum(sources[index.places[document] // PLACES or -document].values()),
+            lent = why.copy()
+            for other, share in self.neighbours(document):
+                for term, score in own[other].items() if other in own else ():
+                    if score * share * lend > lent.get(term, 0):
+                        lent[term] = score * share * lend
+            total, title = sum(lent.values()), title_terms(index.titles[document])
+            ranked[document] = {
+                **why,
+                "(neighbours)": total - sum(why.values()),
+                "(source)": SOURCE * lend * in_source[source[document]],
                 "(title)": TITLE * total * len(title.intersection(why)) / (len(title) or 1),
-                "(date)": DATE * total * bool(dates and re.match(dates, str(index.days[document]))),
+                "(date)": DATE * total if dates and re.match(dates, str(index.days[document])) else 0,
             }
-            ranked[document] = {**why, **lifts}
         return ranked
 
     def relevant(self) -> bool:
