@@ -1,0 +1,140 @@
+"""One user's scratch home and repository, in which rsi.py and a real host are run as that user would run them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import offline
+import pinned
+from mock_model import ANSWER
+
+SCRIPT = Path(os.environ.get("RSI_SCRIPT") or Path(__file__).parents[2] / "rsi.py").resolve()
+UP, DOWN, ENTER = "\x1b[A", "\x1b[B", "\r"
+
+
+class Stage:
+    def __init__(self, folder, driver, clone_of=None):
+        self.folder, self.driver = folder, driver
+        self.home, self.root = folder / "home", folder / "My Projects" / "web shop"
+        self.env = environment(folder, driver)
+        self.root.mkdir(parents=True)
+        for name, content in driver.settings(str(self.root)).items():
+            self.write(self.home / name, content)
+        if clone_of:
+            self.run("git", "clone", "-q", clone_of.root, ".")
+        else:
+            self.run("git", "init", "-q")
+            shutil.copy(SCRIPT, self.root / "rsi.py")
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+
+    def has(self, name):
+        return (self.root / name).exists()
+
+    def run(self, *words):
+        done = subprocess.run(words, cwd=self.root, env=self.env, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def rsi(self, *words):
+        return self.run("python", "rsi.py", *words)
+
+    def install(self):
+        self.rsi("install", self.driver.host)
+        return self
+
+    def add(self, kind, title, content, *flags):
+        self.rsi("knowledge", "add", "--type", kind, "--title", title, "--content", content, *flags)
+
+    def commit(self):
+        self.run("git", "add", "-A")
+        self.run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Share memory")
+
+    def pending(self, kind):
+        return [item for item in json.loads(self.rsi("review", "--json"))["items"] if item["type"] == kind]
+
+    def log(self, name):
+        path = self.root / f".rsi/logs/{name}.jsonl"
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+    def events(self, kind):
+        return [row for row in self.log("events") if row["kind"] == kind]
+
+    def prompt(self, text, *calls, cwd=".", resume=False):
+        """One turn in a process of its own, in which the model makes these calls."""
+        return self.launch(self.driver.words(text, resume), calls, cwd)
+
+    def type_into_claude(self, text, until=ANSWER):
+        """Pass the trust dialogs, type one prompt when the status line is up, and leave once `until` is shown."""
+        dialogue = [("trust this folder", [DOWN, ENTER])]
+        dialogue += [("MCP server", [UP, UP, ENTER])] * self.has(".mcp.json")
+        dialogue += [("🧠", [text, ENTER]), (until, ["/exit", ENTER])]
+        return self.launch(["--permission-mode", "default"], dialogue=dialogue)
+
+    def launch(self, flags, calls=(), cwd=".", dialogue=()):
+        command = [str(pinned.program(self.driver.name)), *flags]
+        result = offline.run(command, self.root / cwd, {**self.env, "PWD": str(self.root / cwd)}, calls, dialogue)
+        record = self.folder / f"run-{len(list(self.folder.glob('run-*')))}.json"
+        self.write(record, result)
+        report = f"{result['output'][-3000:]}\nThe requests are in {record}"
+        assert result["code"] == 0, f"{self.driver.name}: {result['code']}\n{report}"
+        assert self.log("errors") == [], report
+        assert not re.search(r"hook: .* Failed", result["output"]), report  # Codex says so, and still exits with 0
+        return Run(result)
+
+
+class Run:
+    """What a host printed, and what it sent to the model."""
+
+    def __init__(self, result):
+        self.output, self.requests = result["output"], result["requests"]
+
+    def sent(self, step=0):
+        """All the text of the request that came after this many tool calls."""
+        bodies = [request["body"] for request in self.requests if request["step"] == step]
+        assert bodies, f"the host stopped before step {step}:\n{self.output[-3000:]}"
+        return "\n".join(texts_in(bodies[0]))
+
+    def sent_by_the_host(self):
+        """The first request without what the hooks added."""
+        return re.sub(r"(?s)(<|&lt;)rsi-memory.*?/rsi-memory", "", self.sent())
+
+    def first_step_with(self, text):
+        """After how many tool calls the model first saw this text; None if it never did."""
+        steps = sorted({request["step"] for request in self.requests})
+        return next((step for step in steps if text in self.sent(step)), None)
+
+
+def texts_in(value):
+    if isinstance(value, (dict, list)):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(part)
+    elif isinstance(value, str):
+        yield value
+
+
+def environment(folder, driver):
+    """Built from nothing, so that no key, account or setting of the person who runs the tests reaches a host."""
+    for name in ("bin", "home", "tmp"):
+        (folder / name).mkdir(parents=True)
+    python = Path(sys.executable).resolve()
+    for name, target in {"python": python, "python3": python, "node": pinned.node()}.items():
+        (folder / "bin" / name).symlink_to(target)
+    return {
+        "PATH": f"{folder / 'bin'}:/usr/bin:/bin",
+        "HOME": str(folder / "home"),
+        "TMPDIR": str(folder / "tmp"),
+        "LANG": "C.UTF-8",
+        "SHELL": "/bin/bash",
+        "TERM": "xterm-256color",
+        "DO_NOT_TRACK": "1",
+        "npm_config_offline": "true",  # else OpenCode spends a minute trying to fetch its plugin kit
+        **driver.variables,
+    }

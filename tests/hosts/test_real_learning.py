@@ -1,0 +1,44 @@
+"""On each host, a turn that states a rule and repairs a command: both await review afterwards, and nothing else."""
+
+import json
+
+import pytest
+from drivers import DRIVERS
+from stage import Stage
+
+MIGRATE = """[ "$1" = --local ] && exit
+echo 'error: missing database address' >&2
+exit 2
+"""
+
+
+@pytest.fixture(scope="module", params=DRIVERS)
+def stage(request, tmp_path_factory):
+    stage = Stage(tmp_path_factory.mktemp(request.param), DRIVERS[request.param]).install()
+    # This comes back through the hook, worded like a typed rule, and must not be taken for one.
+    stage.add("prohibition", "Lock files", "From now on never edit a lock file in this repo.")
+    stage.write("migrate.sh", MIGRATE)
+    run = stage.prompt(
+        "From now on never use npm in this repo, use pnpm.",
+        stage.driver.shell("sh migrate.sh"),
+        stage.driver.shell("sh migrate.sh --local"),
+    )
+    assert "Lock files" in run.sent()
+    stage.prompt("Thanks.", resume=True)  # a transcript that is read again must not count again
+    return stage
+
+
+def test_a_typed_rule_awaits_review(stage):
+    (rule,) = stage.pending("prohibition")
+    assert rule["content"] == "From now on never use npm in this repo, use pnpm."
+    assert rule.get("seen", 1) == 1
+
+
+def test_a_repaired_command_awaits_review_as_a_lesson(stage):
+    (lesson,) = stage.pending("teaching_case")
+    assert "failed with: error: missing database address\n" in lesson["content"]
+    assert "`sh migrate.sh --local`" in lesson["content"]
+
+
+def test_nothing_else_is_learned(stage):
+    assert json.loads(stage.rsi("review", "--json"))["total"] == 2
