@@ -24,7 +24,7 @@ ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 
 def run(command, cwd, env, calls, dialogue=()):
     """The host's exit `code` and `output`, and the model's `requests`. `env` is all the environment that it gets."""
-    job = json.dumps({"command": command, "calls": calls, "dialogue": dialogue})
+    job = json.dumps({"command": list(map(str, command)), "calls": calls, "dialogue": dialogue})
     words = [*UNSHARE, sys.executable, __file__]
     done = subprocess.run(words, input=job, cwd=cwd, env=env, capture_output=True, text=True, timeout=SECONDS + 30)
     assert done.returncode == 0, f"this suite needs Linux with user namespaces:\n{done.stderr}"

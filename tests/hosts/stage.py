@@ -69,17 +69,16 @@ class Stage:
 
     def prompt(self, text, *calls, cwd=".", resume=False):
         """One turn in a process of its own, in which the model makes these calls."""
-        return self.launch(self.driver.words(text, resume), calls, cwd)
+        return self.launch([pinned.program(self.driver.name), *self.driver.words(text, resume)], calls, cwd)
 
     def type_into_claude(self, text, until=ANSWER):
         """Pass the trust dialogs, type one prompt when the status line is up, and leave once `until` is shown."""
         dialogue = [("trust this folder", [DOWN, ENTER])]
         dialogue += [("MCP server", [UP, UP, ENTER])] * self.has(".mcp.json")
         dialogue += [("🧠", [text, ENTER]), (until, ["/exit", ENTER])]
-        return self.launch(["--permission-mode", "default"], dialogue=dialogue)
+        return self.launch([pinned.program("claude"), "--permission-mode", "default"], dialogue=dialogue)
 
-    def launch(self, flags, calls=(), cwd=".", dialogue=()):
-        command = [str(pinned.program(self.driver.name)), *flags]
+    def launch(self, command, calls=(), cwd=".", dialogue=()):
         result = offline.run(command, self.root / cwd, {**self.env, "PWD": str(self.root / cwd)}, calls, dialogue)
         record = self.folder / f"run-{len(list(self.folder.glob('run-*')))}.json"
         self.write(record, result)

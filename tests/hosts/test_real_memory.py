@@ -67,7 +67,7 @@ def test_the_hook_brings_the_relevant_memory_with_the_prompt(stage, run):
 
 def test_the_model_holds_one_copy_of_a_memory_all_through_the_conversation(run, resumed):
     assert run.sent(EDIT).count("kumquat") == 1
-    assert "touch allowed.flag" in resumed.sent()
+    assert "How do I deploy" in resumed.sent(), "the first prompt must survive whatever the hook added to it"
     assert resumed.sent().count("kumquat") == 1
 
 
