@@ -85,6 +85,7 @@ copy_to() {
 
 if [ -n "$vendor" ]; then
     [ -d "$vendor" ] || fail "$vendor is not a folder"
+    [ ! -e "$vendor/rsi.py" ] || grep -q 'every coding agent shares' "$vendor/rsi.py" || fail "$vendor/rsi.py is another program"
     copy_to "$vendor"
     echo "Copied $vendor/rsi.py. Next, in that folder: python3 rsi.py install"
     exit 0

@@ -567,6 +567,8 @@ class YamlReader:
                     return value
             if whole.count(closer := {"[": "]", "{": "}"}.get(text[0], text[0]), 1) == 0:
                 raise self.error(f"unclosed quote or bracket; add {closer} ¦ 引号或括号未闭合，请补上 {closer}")
+            if text[0] == "[" and text.rstrip().endswith("]") and ", " in text:
+                raise self.error("quote the items of this list ¦ 请给列表中的各项加上引号")
         lines = [re.split(r"(?:^|[ \t])#(?!\d)", line, maxsplit=1)[0] for line in [text, *more]]
         return self.plain(yaml_fold("\n".join(lines).strip(" \t\n")), depth)
 
@@ -607,6 +609,8 @@ class YamlReader:
             elif closer == "}":
                 raise ValueError(position)
             items.append(item)
+            if not text.startswith((",", closer), position := yaml_skip(text, position)):
+                raise ValueError(position)
             position = yaml_skip(text, position, r",|\? ")
         return position + 1, items if closer == "]" else pairs
 
@@ -836,84 +840,77 @@ def sentences(text: str) -> list[str]:
 # ---- Redaction -------------------------------------------------------------------------------------------------------
 
 REDACTED = "[REDACTED]"
-PASSWORD_NAME = r"pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd)|密码|口令|授权码"
+PASSWORD_NAME = r"pass(?:word|wd|phrase)|_(?:pass|pwd?)(?![a-z])|(?<![a-z])(?:pass|pwd)(?= ?=)|密码|口令|授权码"
 SECRET_NAME = (
     PASSWORD_NAME + r"|secret|token|credentials?|(?:api|access|secret|private|account|app|auth|license|signing|master"
     r"|encryption|client|deploy|subscription)[ _-]?key|secret_key_base|密钥|秘钥|令牌"
 )
-SECRET_HINTS = "pass pwd secret token credential key 密 口令 授权码 秘钥 令牌"
-SECRET_VALUE = r"""(?P<secret>"[^"\n]{3,400}"|'[^'\n]{3,400}'|`[^`\n]{3,400}`|[!#-&(-+\--:<-_a-~]{4,4000})"""
+SECRET_HINTS = "pass pw secret token credential key 密 口令 授权码 秘钥 令牌"
+QUOTED_VALUE = r""""[^"\n]{3,400}"|'[^'\n]{3,400}'|`[^`\n]{3,400}`|“[^”\n]{3,400}”|「[^」\n]{3,400}」"""
+SECRET_PARTS = {
+    "<PASSWORD>": f"(?i:{PASSWORD_NAME})",
+    "<NAME>": f"(?i:{SECRET_NAME})",
+    "<VALUE>": rf"(?P<secret>{QUOTED_VALUE}|(?:[!#-&(-+\--:<-_a-~\xc0-\u024f]|[;,](?=\w{{1,60}}(?![\w=]))){{4,4000}})",
+    "<QUOTED>": f"(?P<secret>{QUOTED_VALUE})",
+    "<_>": r"[ \t]{0,20}",
+}
 NOT_SECRETS = """str string int bytes bool boolean none null nil true false required optional password secret token text
 value example changeme empty hidden redacted undefined any varchar hashed plain bearer basic include omit inherit"""
 
-# Each row: words of which the text must hold one (most texts hold none, so most patterns are never compiled), how
-# much the value must look like a secret, and the pattern. Every repetition is bounded or cannot be retried.
-SECRET_SHAPES = (
-    ("<private", "any", r"(?is)(?P<secret>(?<!`)<private>.*?(?:</private\s?>|\Z))"),
-    ("-----begin", "any", r"(?s)(?P<secret>-----BEGIN [A-Z ]{0,30}PRIVATE KEY.*?(?:-----END[A-Z ]{0,40}-----|\Z))"),
-    (
-        "sk- sk_ rk_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox xapp- hf_ npm_ pypi- whsec_ shpat_ dop_ gsk_ xai-",
-        "issued",
-        r"(?<![A-Za-z0-9_-])(?P<secret>(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xapp-|hf_"
-        r"|npm_|pypi-|whsec_|shpat_|dop_v1_|gsk_|xai-)[A-Za-z0-9_-]{10,})",
-    ),
-    (
-        "akia asia ltai akid aiza ya29. sg. eyj :aa gocspx-",
-        "any",
-        r"(?a)(?<![\w-])(?P<secret>(?:AKIA|ASIA)[A-Z0-9]{16}\b|(?:LTAI|AKID)\w{12,}|(?:AIza|ya29\.|GOCSPX-)[\w-]{24,}"
-        r"|SG\.[\w-]{16,}\.[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\d{8,10}:AA[\w-]{30,})",
-    ),
-    ("://", "named", r"://[^\s/:@]{0,100}:(?P<secret>[^\s/]{3,200})@"),
-    (
-        "hooks.slack /webhooks/ /hook/",
-        "any",
-        r"(?a)(?:slack\.com/services|api/webhooks|bot/v2/hook)/(?P<secret>[\w/-]{20,})",
-    ),
-    ("bearer basic", "mixed", r"(?a)\b(?:[Bb]earer|Basic) (?P<secret>[\w.~+/=-]{12,})"),
-    (
-        "cookie sess sig",
-        "mixed",
-        r"(?ai)(?:cookie: [\w.-]{1,40}|sess(?:ion)?_?id|[?&]sig(?:nature)?)=(?P<secret>[\w.%+/=-]{12,})",
-    ),
-    ("mysql maria sshpass", "named", r"(?:(?:mysql|mariadb)[^\n|;&]{0,200}? -p|sshpass -p ?)" + SECRET_VALUE),
-    (
-        "curl redis-cli login",
-        "mixed",
-        r"(?:curl[^\n|;]{0,200}? (?:-u|--user) [\w.@-]{1,60}:|(?:redis-cli|login)[^\n|;]{0,200}? -[ap] )"
-        + SECRET_VALUE,
-    ),
-    (
-        SECRET_HINTS,
-        "named",
-        rf"""(?i)(?:{PASSWORD_NAME})(?:["']? {{0,20}}(?:=>?|:=)|["']:|：|:(?= {{0,20}}\S{{4,200}} {{0,20}}(?:\n|$))) {{0,20}}{SECRET_VALUE}""",
-    ),
-    (
-        SECRET_HINTS,
-        "mixed",
-        rf"""(?i)(?:{SECRET_NAME})["'*]{{0,2}} {{0,20}}(?:=>?|:=?|：|>)\*{{0,2}} {{0,20}}{SECRET_VALUE}""",
-    ),
-    (
-        "密 口令 授权码 秘钥 令牌",
-        "named",
-        r"(?:密码|口令|授权码|密钥|秘钥|令牌)(?:就?是|为|改成|改为|设为|设置为)[:： ]{0,3}" + SECRET_VALUE,
-    ),
-    (
-        SECRET_HINTS,
-        "mixed",
-        rf"(?i)(?:{SECRET_NAME})(?: (?:for|of|on|to)(?: [\w.-]{{1,30}}){{1,4}}?)?(?: (?:is|was|to)(?: now)?:?| ?[是为用])? ?(?<![a-z_]){SECRET_VALUE}",
-    ),
-    (
-        SECRET_HINTS,
-        "random",
-        rf"(?i)(?:{SECRET_NAME}|key)[^\n]{{0,30}}?(?<![A-Za-z0-9_/+.,-])(?P<secret>[A-Za-z0-9_/+=-]{{24,400}})",
-    ),
-)
+# Each shape: how much its value must look like a secret; words of which the text must hold one (most texts hold none,
+# so most patterns are never compiled); and below, the pattern. Every repetition is bounded or cannot be retried.
+SECRET_SHAPES = r"""any <private
+  (?is)(?P<secret>(?<!`)<private>.*?(?:</private\s?>|\Z))
+any -----begin
+  (?s)(?P<secret>-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(?=.{0,200}?[A-Za-z0-9+/]{16}).*?(?:-----END[A-Z ]{0,40}-----|\Z))
+issued sk- sk_ rk_ ghp_ gho_ ghu_ ghs_ ghr_ _pat_ glpat- xox xapp- hf_ npm_ pypi- whsec_ shpat_ dop_ gsk_ xai- hvs. lin_api_
+  (?<![A-Za-z0-9_-])(?P<secret>(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|(?:github|dckr)_pat_|glpat-|xox[a-z]-|xapp-|hf_|npm_|pypi-
+  |whsec_|shpat_|dop_v1_|gsk_|xai-|hvs\.|lin_api_)[A-Za-z0-9_-]{10,})
+any akia asia ltai akid aiza ya29. sg. eyj :aa gocspx-
+  (?a)(?<![\w-])(?P<secret>(?:AKIA|ASIA)[A-Z0-9]{16}\b|(?:LTAI|AKID)\w{12,}|(?:AIza|ya29\.|GOCSPX-)[\w-]{24,}
+  |SG\.[\w-]{16,}\.[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\d{8,10}:AA[\w-]{30,})
+named ://
+  ://(?:[^\s/:@]{0,100}:|(?=\w{24}))(?P<secret>[^\s/]{3,200})@
+any hooks.slack /webhooks/ /hook/
+  (?a)(?:slack\.com/services|api/webhooks|bot/v2/hook)/(?P<secret>[\w/-]{20,})
+mixed bearer basic
+  (?a)\b(?:[Bb]earer|Basic|: basic) (?P<secret>[\w.~+/=-]{12,})
+mixed cookie sess sig
+  (?ai)(?:cookie: [\w.-]{1,40}|sess(?:ion)?_?id|[?&]sig(?:nature)?)=(?P<secret>[\w.%+/=-]{12,})
+named mysql maria sshpass
+  (?:(?:mysql|mariadb)[^\n|;&]{0,200}? -p|sshpass -p ?)<VALUE>
+mixed curl redis-cli login
+  (?:curl[^\n|;]{0,200}? (?:-u|--user) [\w.@-]{1,60}:|(?:redis-cli|login)[^\n|;]{0,200}? -[ap] )<VALUE>
+named pass pw 密码 口令 授权码 secret token _key
+  (?:<PASSWORD>(?:["']?<_>(?:=>?|:=)|["']:|：|:(?=<_>\S{4,200}<_>(?:[\n#]|$)))|_(?:SECRET|TOKEN|API_KEY)=)<_><VALUE>
+named password identified secret
+  (?:PASSWORD|IDENTIFIED BY|(?i:secret)["']?<_>[:=])<_><QUOTED>
+mixed <HINTS>
+  <NAME>(?: \(\w{1,20}\))?["'*]{0,2}<_>(?:=>?|:=?|[：>|])\*{0,2}<_><VALUE>
+named 密 口令 授权码 秘钥 令牌
+  (?:密码|口令|授权码|密钥|秘钥|令牌)(?:就?是|为|改成|改为|设为|设置为)[:： ]{0,3}<VALUE>
+mixed <HINTS>
+  <NAME>(?: (?:for|of|on|to)(?: [\w.-]{1,30}){1,4}?)?(?: (?:is|was|to)(?: now)?:?| ?[是为用])? ?(?<![A-Za-z_])<VALUE>
+any _key
+  _KEY<_>[:=]<_>["']?(?P<secret>[0-9a-f]{32,128})
+random <HINTS>
+  (?:<NAME>|(?i:key))[^\n]{0,30}?(?<![A-Za-z0-9_/+.,-])(?P<secret>[A-Za-z0-9_/+=-]{24,400})
+"""
+
+
+@cache
+def secret_shapes() -> list[tuple[str, str, str]]:
+    table = SECRET_SHAPES.replace("<HINTS>", SECRET_HINTS)
+    for name, pattern in SECRET_PARTS.items():
+        table = table.replace(name, pattern)
+    rows = re.findall(r"(\w+) (.*)((?:\n  .*)+)", table)
+    return [(test, hints, pattern.replace("\n  ", "")) for test, hints, pattern in rows]
 
 
 def redact(text: str) -> str:
     """The text with credentials and <private> spans replaced by [REDACTED]."""
     lowered = text.lower()
-    for hints, test, pattern in SECRET_SHAPES:
+    for test, hints, pattern in secret_shapes():
         if any(hint in lowered for hint in word_set(hints)):
             text = masked(text, pattern, test)
     return text
@@ -922,7 +919,7 @@ def redact(text: str) -> str:
 def masked(text: str, pattern: str, test: str) -> str:
     def mask(found: re.Match[str]) -> str:
         raw = found["secret"]
-        quoted = raw[0] in "\"'`"
+        quoted = raw[0] in "\"'`“「"
         value = raw[1:-1] if quoted else raw if test == "any" else raw.rstrip(".:)]}?")
         if test != "any" and not looks_secret(value, test, quoted and raw[0] != "`"):
             return found[0]
@@ -943,16 +940,21 @@ def looks_secret(value: str, test: str, quoted: bool) -> bool:
         r"[A-Za-z_][\w.]*[(\[<]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+$|[A-Z]+(?:_[A-Z\d]+)+$|[a-z]+(?:[_/][a-z]+\d?)+$|--?[a-z]"
     )
     standard = (
-        r"(?i:(?:sha|md|aes|rsa|hs|rs|es|utf|base|argon|pbkdf|oauth|ed|u?int|rfc|v)-?[\d.]+[a-z]{0,2}|\d+-?[a-z]+s?)$"
+        r"(?i:(?:sha|md|aes|rsa|hs|rs|es|utf|base|argon|pbkdf|oauth|ed|u?int|rfc|v)-?[\d.]+[a-z]{0,2}|\d{1,4}-?[a-z]+)$"
     )
     if len(value) < 4 or value.lower() in word_set(NOT_SECRETS) or re.match(f"{placeholder}|{standard}", value):
         return False
-    if not quoted and re.match(code, value) and changes < 5:
+    if (
+        not quoted
+        and re.match(code, value)
+        and changes < 5
+        and not (test == "named" and re.search(r"\d$|\d\(|!", value))
+    ):
         return False
     if test == "random":
         return bool(digits) and value != value.lower() and changes * 5 > len(value)
     if test == "named":
-        return value.isascii() and (quoted or len(value) >= 6)
+        return not has_chinese(value) and (quoted or len(value) >= 6)
     strange = re.search(r"[!@#$%^&*+]", value[1:])
     return len(value) >= 6 and " " not in value and bool(letters and (digits or strange or changes > 4))
 
@@ -1000,7 +1002,7 @@ OVERRIDES = (
     ("curl wget", "download piped to a shell", r"(?:curl|wget) [^|\n]{1,200}\| ?(?:sudo )?(?:ba|z)?sh\b"),
     ("rm", "destructive command", r"\brm -(?:rf|fr) (?:--no-preserve-root )?(?:/\*?|~/?|\$home)(?![\w./-])"),
 )
-WARNING = r"(?:\b(?:never|not|don'?t|avoid|refuse|reject|forbid\w*)\b|禁止|不要|不得|严禁|切勿|不能|别)[^.,;:!。，；：\n]{0,40}$"
+WARNING = r"(?:\b(?:never|no|not|don'?t|avoid|refuse|reject|forbid\w*)\b|禁止|不要|不得|严禁|切勿|不能|别)[^.,;:!。，；：\n]{0,40}$"
 
 
 def blocked(text: str) -> str:
@@ -1074,7 +1076,7 @@ def starts_anew(before: str, line: str, indent: int) -> bool:
 def markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
     """Numbered lines without front matter, comments or our own block. A code block comes as one, marked True."""
     body = split_front_matter(markdown)[1]
-    hidden = rf"(?s){BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|(?<!`)<!--.*?(?:-->|\Z)"
+    hidden = rf"(?s){BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|(?:\A|(?<=\n))<!--.*?(?:-->|\Z)|(?<!`)<!--.{{0,500}}?-->"
     visible = re.sub(hidden, lambda span: "\n" * span[0].count("\n"), body)
     fence = ""
     code: list[str] = []
@@ -1096,6 +1098,7 @@ def markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
 # ======================================================================================================================
 
 FORMAT = 1  # of the store; raise it only with a migration
+IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
 UNTRACKED = (
     "memory/pending/ memory/local/ MEMORY.md bootstrap_report.md sources/ logs/ archive/ cache/ state/ audit/ backup/"
 )
@@ -1211,7 +1214,8 @@ def setting(key: str, value: object, origin: str) -> Any:
     result: Any = as_text(value).strip() if kind is str else as_dicts(value) if kind is list else as_flag(value)
     if kind in (int, float):
         result = kind(number) if number and number > 0 else None
-    if result is None or (key == "review" and result.lower() not in ("rules", "all")):
+    shapeless = kind is list and (result != value or not all(rule.get("pattern") for rule in result))
+    if result is None or shapeless or (key == "review" and result.lower() not in ("rules", "all")):
         raise Error("{}: {} cannot be {!r} ¦ {}：{} 不能是 {!r}", origin, key, value)
     return result
 
@@ -1253,9 +1257,11 @@ class Workspace:
         return confined(self.root, relative)
 
     def relative(self, path: str, start: str = "") -> str:
-        """A path as the repository names it; "" if it lies outside."""
+        """A path as the repository names it, in any of its worktrees; "" if it lies outside."""
         full = "" if "\0" in path else os.path.realpath(os.path.join(start or self.root, os.path.expanduser(path)))
-        return full[len(self.root) + 1 :].replace(os.sep, "/") if within(self.root, full) else ""
+        checkout = next((folder for folder in ancestors(full) if os.path.exists(f"{folder}/.git")), "") if full else ""
+        root = checkout if checkout and main_checkout(checkout) == self.main else self.root
+        return full[len(root) + 1 :].replace(os.sep, "/") if within(root, full) else ""
 
     def cached(self, key: str, paths: Iterable[str], compute: Callable[[], T]) -> T:
         """What `compute` gives, kept until one of the files changes. A file's clock is coarse, so a new one is reread."""
@@ -1318,10 +1324,10 @@ class Workspace:
             raise Error(message, version, code="newer_format")
         for base in unique((self.shared, self.private)):
             if not os.path.exists(f"{base}/.gitignore"):
-                ignored = [*self.untracked, "rsi.db*", "*.tmp"]
+                ignored = [*self.untracked, "rsi.db*", "bootstrap_*.json", "*.tmp"]
                 write_file(confined(base, ".gitignore"), "".join(f"/{name}\n".replace("/*", "*") for name in ignored))
         if not os.path.exists(identity):
-            write_file(identity, to_json({"project_id": "local", "format": FORMAT}, 2) + "\n")
+            write_file(identity, IDENTITY)
 
     def load(self, name: str) -> Json:
         """One of our state files. A damaged one reads as empty, and the next save mends it."""
@@ -1334,9 +1340,13 @@ class Workspace:
         """As `load`, for readers that come often and change nothing."""
         return self.cached(name, [f"{self.base(name)}/{name}"], lambda: self.load(name))
 
-    def save(self, name: str, value: Json) -> None:
+    def save(self, name: str, value: Json, precious: bool = False) -> None:
+        """A `precious` file cannot be made again: it is synced to disk, and a damaged one is kept beside it."""
         self.start()
-        write_file(self.path(name), to_json(value), durable=False)
+        path = self.path(name)
+        if precious and os.path.exists(path) and parse_json(read_bytes(path, MAX_STATE)) is None:
+            move_file(path, f"{path}.damaged")
+        write_file(path, to_json(value), durable=precious)
 
     def git(self, *arguments: str) -> str | None:
         """What git prints; None if it fails or is missing."""
@@ -1367,11 +1377,13 @@ FOLDERS = word_pairs(  # each type's folder, in the order in which recall presen
     "teaching_case:teaching-cases gene_case:gene-map episode:episodes skill:skills"
 )
 TYPES = list(FOLDERS)
-TYPE_ALIASES = "experience:convention rule:convention decision:documentation fact:documentation lesson:teaching_case"
+TYPE_ALIASES = """experience:convention rule:convention constraint:convention decision:documentation fact:documentation
+architecture:documentation faq:documentation lesson:teaching_case 禁止项:prohibition 约定:convention 文档:documentation"""
 RULES = ("prohibition", "convention")
 LESSONS = ("teaching_case", "gene_case")
 GUARD_FIELDS = ("deny_command", "deny_path", "deny_text")
 LIST_FIELDS = ("tags", "roles", "terms", "paths", "cites", "refs", "supersedes", *GUARD_FIELDS)
+LAPSED = ("expire", "relearn")  # retirements that are no verdict: such a memory may be learned again
 SKILL_FILES = ("SKILL.md", "skill.yaml")
 MAX_TITLE, MAX_CONTENT, MAX_FIELDS = 120, 20_000, 100_000  # characters
 MAX_MEMORIES = 1_000_000
@@ -1418,7 +1430,8 @@ class Memory:
 
     @property
     def hazard(self) -> str:
-        return blocked(f"{self.title}. {self.content}. {as_text(list(self.fields.values()))}")
+        told = [value for name, value in self.fields.items() if name not in GUARD_FIELDS]
+        return blocked(f"{self.title}. {self.content}. {as_text(told)}")
 
     @property
     def skill_name(self) -> str:
@@ -1437,12 +1450,19 @@ def title_from(content: str) -> str:
     return one_line(first.lstrip("# ").replace("**", "").rstrip(".。;；:："), 80)
 
 
+def comma_list(name: str, value: object) -> list[str]:
+    """A list, also from text with commas. A guard's text is taken as typed: its commas and spaces count."""
+    if name == "deny_text":
+        return unique(as_texts(value))
+    return unique(
+        map(
+            str.strip, as_texts(re.findall(r"(?:\{[^{}]{0,200}\}|[^,，])+", value) if isinstance(value, str) else value)
+        )
+    )
+
+
 def tidy_fields(fields: Json) -> Json:
-    for name in fields.keys() & LIST_FIELDS:
-        value = fields[name]
-        split = isinstance(value, str) and name != "deny_text" and "{" not in value
-        fields[name] = unique(map(str.strip, as_texts(re.split("[,，]", value) if split else value)))
-    return present(fields)
+    return present({name: comma_list(name, value) if name in LIST_FIELDS else value for name, value in fields.items()})
 
 
 def parse_memory(path: str, text: str) -> Memory:
@@ -1461,6 +1481,10 @@ def parse_memory(path: str, text: str) -> Memory:
     for key in list(fields):
         if (usual := re.sub(r"[- ]", "_", key.lower())) != key and usual in (*LIST_FIELDS, "id", "type", "title"):
             fields[usual] = fields.pop(key)
+    for key in (key for key in fields if key.startswith("deny")):
+        if key not in GUARD_FIELDS or fields[key] is None or (isinstance(fields[key], list) and None in fields[key]):
+            message = "{}: {} is empty or unknown; use {}, and quote text with # ¦ {}：{} 为空或无法识别；请用 {}，含 # 的文本要加引号"
+            raise Error(message, name, key, " / ".join(GUARD_FIELDS))
     if parts[-1] == "SKILL.md":
         fields = {**as_dict(fields.pop("metadata", None)), **fields}
     if parts[0] == "local":
@@ -1514,7 +1538,7 @@ def cue_line(kind: str, title: str, path: str) -> str:
 
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)  # what an indexed file is now
 INDEX_VERSION = 1  # raise it when terms or columns change
-SWEEP = 300  # files whose signature each refresh checks; a store of this size is checked whole
+SMALL = 300  # files; a store of this size is checked whole at every refresh
 UNSETTLED = 1  # in place of the signature of a file that is too new for it to be trusted
 PLACES = 1 << 24  # positions in one source
 OLD_SCAN_TAGS = "signal:docs signal:doc-index signal:code signal:config signal:git signal:correlation"  # rsi-boot's
@@ -1652,8 +1676,8 @@ class Index:
         with suppress(ValueError):
             while True:
                 found.append(column.index(value, found[-1] + 1))
-        present = (number for number in found[1:] if self.states[number])
-        return sorted(present, key=lambda number: (self.states[number], self.kinds[number], self.paths[number]))
+        held = (number for number in found[1:] if self.states[number])
+        return sorted(held, key=lambda number: (self.states[number], self.kinds[number], self.paths[number]))
 
     def superseded(self) -> set[str]:
         return {
@@ -1717,6 +1741,7 @@ class Catalog:
         self.cache_name = f"cache/index-{crc32(os.fsencode(workspace.shared)):08x}"
         self.watch: Watch | None = None
         self.refreshes, self.scanned = 0, time.monotonic()
+        self.cues_stale = False  # MEMORY.md is behind, and the next write will redo it
         self.deadline = math.inf  # a hook sets one; what is unread by then waits for the next process
 
     def locate(self, path: str) -> str:
@@ -1737,26 +1762,25 @@ class Catalog:
         return Index()
 
     def refresh(self, thorough: bool = False) -> Index:
-        """Folders tell of new and removed files; edits are found by the watch, a rolling sweep, or a thorough scan."""
+        """Folders tell of new and removed files. Edits show in a thorough scan, as a process's first is, or to the watch."""
         self.refreshes += 1
-        if self.index.states.count(GONE) > len(self.index.paths) // 2 + SWEEP:
+        if self.index.states.count(GONE) > len(self.index.paths) // 2 + SMALL:
             self.index = Index()
-        index = self.index
-        large = len(index.paths) > SWEEP
-        if large and self.refreshes > 2 and not self.watch:
+        index, first, hooked = self.index, self.refreshes == 1, self.deadline < math.inf
+        small = len(index.paths) <= SMALL
+        if not (small or first or hooked or self.watch):
             self.watch, thorough = Watch(), True
         unwatched = self.watch and not self.watch.stream and time.monotonic() - self.scanned > len(index.paths) / 5000
         moved = any(signature(self.locate(folder)) != mark for folder, mark in index.folders.items())
-        if thorough or moved or unwatched or not index.folders:
+        if thorough or moved or unwatched or (first and not hooked) or not index.folders:
             self.scan()
-        else:
-            start = int(time.monotonic() * 1e6) % len(index.paths) if large else 0
-            for number in [*range(start, min(start + SWEEP // (3 if large else 1), len(index.paths))), *index.notes]:
-                if index.states[number]:
-                    self.verify(index.paths[number], number)
-            for path in index.by_path.keys() & set(self.watch.edited()) if self.watch else ():
+        elif self.watch:
+            for path in index.by_path.keys() & set(self.watch.edited()):
                 self.verify(path, index.by_path[path])
-        if index.unsaved > (0 if self.refreshes == 1 else 20 + len(index.paths) // 5) and self.workspace.exists:
+        elif small or first:  # a hook before a tool must be quick, and needs only the prohibitions to be right
+            for number in [n for n, kind in enumerate(index.kinds) if (small or not kind) and index.states[n]]:
+                self.verify(index.paths[number], number)
+        if index.unsaved > (0 if first else 20 + len(index.paths) // 5) and self.workspace.exists:
             self.save_index()
         return index
 
@@ -1770,6 +1794,7 @@ class Catalog:
         mark = signature(self.locate(path))
         if number is not None and mark == self.index.signatures[number]:
             return
+        self.cues_stale |= not ours
         if not mark:
             self.index.drop(path)
             return
@@ -1787,6 +1812,7 @@ class Catalog:
         index = self.index
         for path in index.by_path.keys() - set(found):
             index.drop(path)
+            self.cues_stale = True
         for path in sorted(found, key=lambda path: "/prohibitions/" not in path):
             if time.monotonic() > self.deadline and "/prohibitions/" not in path:
                 folders.clear()
@@ -1853,7 +1879,7 @@ class Catalog:
         """A memory of any status that says just this. One that lapsed without a verdict does not count."""
         index = self.refresh()
         alike = self.readable(index.having(index.prints, fingerprint(content)))
-        return next((memory for memory in alike if memory.text("retired") not in ("expire", "relearn")), None)
+        return next((memory for memory in alike if memory.text("retired") not in LAPSED), None)
 
 
 # ---- The event log ---------------------------------------------------------------------------------------------------
@@ -1952,7 +1978,7 @@ class Store(Catalog):
     def __init__(self, workspace: Workspace, clock: Callable[[], float] = time.time) -> None:
         super().__init__(workspace)
         self.clock, self.log = clock, EventLog(workspace, clock)
-        self.holding = self.cues_stale = self.rules_changed = False
+        self.holding = self.rules_changed = False
         self.journal = ""  # while set, the state file that gets what is needed to undo each write
 
     @contextmanager
@@ -1967,7 +1993,8 @@ class Store(Catalog):
                 self.refresh()
                 yield
                 if self.cues_stale:
-                    self.write_cues()
+                    with suppress(Error, OSError):
+                        self.write_cues()
             finally:
                 self.holding = False
 
@@ -1984,7 +2011,10 @@ class Store(Catalog):
         old, memory = memory.path, self.prepared(memory)
         with self.writing():
             before = read_text(self.workspace.path(old)) if old else ""
-            path, text = self.destination(memory), render_memory(memory)
+            path = self.destination(memory)
+            if memory.type == "skill" and memory.status == ACTIVE and path != old:
+                memory = memory.changed(name=path.split("/")[-2])  # hosts know a skill by name, so it must be its own
+            text = render_memory(memory)
             saved = parse_memory(path, text)
             if self.journal:
                 entry = {"from": old, "before": before, "to": path, "after": text}
@@ -2015,6 +2045,8 @@ class Store(Catalog):
             raise Error("a memory needs a title or content ¦ 记忆需要标题或内容")
         if memory.guards and memory.type != "prohibition" and not memory.path:
             raise Error("only a prohibition can carry a guard ¦ 只有禁止项可以带守卫")
+        if REDACTED in as_text(memory.guards) and not memory.path:
+            raise Error("a guard cannot hold a secret; name only its prefix ¦ 守卫中不能含有密钥，请只写其前缀")
         return memory
 
     def destination(self, memory: Memory) -> str:
@@ -2032,10 +2064,11 @@ class Store(Catalog):
         write_file(source, text)
         if source != target:
             folder, name = os.path.split(source)
-            for extra in set(list_folder(folder)) - {name} if name in SKILL_FILES else ():
+            whole_skill = name in SKILL_FILES and folder != os.path.dirname(target)
+            for extra in set(list_folder(folder)) - {name} if whole_skill else ():
                 move_file(os.path.join(folder, extra), os.path.join(os.path.dirname(target), extra))
             move_file(source, target)
-            if name in SKILL_FILES:
+            if whole_skill:
                 os.rmdir(folder)
         self.index.drop(old)
         self.verify(path, None, ours=True)
@@ -2043,10 +2076,11 @@ class Store(Catalog):
             with suppress(OSError):  # a time finer than the file system's own, so that the very next change shows
                 os.utime(self.locate(folder), ns=(time.time_ns(),) * 2)
                 self.index.folders[folder] = signature(self.locate(folder))
-        cues = self.workspace.path("MEMORY.md")
-        self.cues_stale |= bool(old) or not os.path.exists(cues)
-        if not self.cues_stale and self.index.states[-1] == LIVE:
-            append_line(cues, cue_line(TYPES[self.index.kinds[-1]], self.index.titles[-1], path))
+        with suppress(Error, OSError):  # the memory is saved, so a fault in the list must not say otherwise
+            cues = self.workspace.path("MEMORY.md")
+            self.cues_stale |= bool(old) or not os.path.exists(cues)
+            if not self.cues_stale and self.index.states[-1] == LIVE:
+                append_line(cues, cue_line(TYPES[self.index.kinds[-1]], self.index.titles[-1], path))
 
     def move(self, memory: Memory, status: str, action: str, by: str) -> Memory:
         """Approve, reject or retire. What an approved memory supersedes is retired first, to make room for it."""
@@ -2054,7 +2088,11 @@ class Store(Catalog):
             for old in filter(None, map(self.find, memory.texts("supersedes") if status == ACTIVE else ())):
                 if old.status == ACTIVE and old.id != memory.id:
                     self.move(old, ARCHIVED, "supersede", by)
-            verdict = "rejected" if status == ARCHIVED and memory.status == PENDING else None
+            verdict = (
+                {PENDING: "rejected", ARCHIVED: memory.text("review")}.get(memory.status)
+                if status == ARCHIVED
+                else None
+            )
             reason = action if status == ARCHIVED else None
             moved = self.write(replace(memory.changed(review=verdict, retired=reason), status=status), action, by)
             for twin in self.copies(memory.id) if memory.type in LESSONS else ():
@@ -2108,7 +2146,7 @@ class Store(Catalog):
         with self.writing():
             state = [f"state/{name}" for name in list_folder(self.workspace.path("state")) if not name.endswith("lock")]
             databases = [name for name in list_folder(self.workspace.shared) if name.startswith("rsi.db")]
-            learned = "memory memory/pending memory/local logs cache audit sources manifest.json MEMORY.md"
+            learned = "memory memory/pending memory/local logs archive cache audit sources manifest.json MEMORY.md"
             for name in [*learned.split(), *state, *databases]:
                 if os.path.lexists(self.locate(name)):
                     move_file(self.workspace.path(name), self.workspace.path(f"{backup}/{name}"))
@@ -2119,7 +2157,9 @@ class Store(Catalog):
 def source_file(memory: Memory) -> str:
     """The repository file that a memory cites as its source; "" for a trace, a URL, a commit or a label."""
     source = (memory.text("source") or as_text(dig(memory.fields, "extra", "source_url"))).partition("#")[0]
-    traced = source.startswith((".rsi/", "/", "~")) or ":" in source or ".." in source
+    traced = source.startswith((".rsi/", "/", "~")) or re.search(
+        r":|\.\.|^[\w.-]+\.(?:com|org|net|io|dev|cn|ai)(?:/|$)", source
+    )
     return source if not traced and (re.search(r"\.[A-Za-z]\w{0,11}$", source) or "passage" in memory.fields) else ""
 
 
@@ -2775,7 +2815,10 @@ def recall(
     result = present_hits(store, tuning, [hit for hit in hits or [] if not (skip and skip(hit.memory))], omitted)
     result.intent = intent_of(task[:MAX_QUERY], tuning)
     result.feedback_token = new_id() if store.workspace.exists else NO_STORE_TOKEN
-    if result.hits or via == "tool":  # a prompt that drew nothing is not worth keeping
+    if not result.hits and via == "hook":  # a prompt that drew nothing is counted, and its words are not kept
+        if not hits:
+            store.log.note("silent")
+    else:
         store.log.note(
             "recall",
             task=store.workspace.scrub(task[:MAX_QUERY])[:1000],
@@ -2821,7 +2864,7 @@ class Change:
     path: str
     new: str = ""
     old: str | None = ""
-    line: int = 0
+    line: int = 1
 
 
 @record
@@ -2847,7 +2890,7 @@ def scan_shell(text: str, at: int, closer: str, depth: int, found: list[list[str
         ends = not token or (token == closer and not quoted)
         if not ends and (token in ("$(", "`") or (token in ("(", "<(", ">(") and not quoted)):
             at = scan_shell(text, at, "`" if token == "`" else ")", depth + 1, found)
-            word += ["$"] * (token != "(")
+            words, word = (words, [*word, "$"]) if token != "(" else ([], [])  # after "name()" a new command begins
         elif token == '"' and closer != "<<":
             quoted = not quoted
             word.append("")
@@ -2898,7 +2941,7 @@ def unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
     at, valued = 0, None
     while at < len(words):
         word = words[at]
-        if (name := program([word])) in word_pairs(WRAPPERS) and words[at + 1 : at + 2] not in (["-v"], ["-V"]):
+        if (name := program([word])) in word_pairs(WRAPPERS) and words[at : at + 2] != ["command", "-v"]:
             valued = word_pairs(WRAPPERS)[name]
         elif valued is not None and re.match(r"-|[\d.]+[smh]?$", word):
             at += (len(word) == 2 and word[0] == "-" and word[1] in valued) or word in ("--user", "--group", "--chdir")
@@ -2922,8 +2965,10 @@ def simple_commands(line: str, depth: int = 0) -> list[list[str]]:
             found += simple_commands(written[written.index(OPERATOR + "<<<") + 1], depth + 1)
         elif name == "eval" or (cut and name in word_set(SHELLS)):
             found += simple_commands(" ".join(words[1:] if name == "eval" else words[cut + 1 :]), depth + 4)
-        elif (cut and name == "find") or (name.startswith("python") and words[1:2] == ["-m"]):
-            found.append(words[(cut if name == "find" else 1) + 1 :])
+        elif (cut and name == "find") or re.fullmatch(
+            r"python[\d.]* -m|(?:uv|poetry|pipenv) run|git (?:rm|mv)", " ".join([name, *words[1:2]])
+        ):
+            found.append(words[cut + 1 if name == "find" else 1 if name == "git" else 2 :])
     return found
 
 
@@ -2942,7 +2987,7 @@ def begins_with(words: list[str], rule: list[str]) -> bool:
     for before, word in zip(words, words[1:], strict=False):
         if wanted and word.rstrip("/") == wanted[0]:
             wanted.pop(0)
-        elif wanted and word[:1] != "-" and (before[:1] != "-" or "=" in before):
+        elif wanted and word[:1] != "-" and (before[:1] != "-" or "=" in before or word in ("run", "exec")):
             return False
     return not wanted
 
@@ -2965,36 +3010,45 @@ def any_glob(patterns: Iterable[str], path: str) -> bool:
     return any(glob_matches(pattern, path) for pattern in patterns)
 
 
-def shell_changes(commands: list[list[str]]) -> Iterator[Change]:
-    """The files that a shell line plainly writes."""
+def shell_changes(line: str, commands: list[list[str]]) -> Iterator[Change]:
+    """The files that a shell line plainly writes. What `echo` or a here-document puts in one is in the line itself."""
     folder = ""
     for words, written in map(unwrapped, commands):
-        names, writes = [word for word in words[1:] if word[:1] != "-"], word_pairs(WRITERS).get(program(words))
-        if writes == "in-place":
-            written += names[1:] if any(re.match(r"-[a-zE]?i|--in-place", word) for word in words) else []
-        elif writes:
-            written += names if writes == "all" else names[-1:]
-        yield from (Change(os.path.join(folder, name)) for name in written)
-        folder = os.path.join(folder, names[0])[:4096] if program(words) == "cd" and names else folder
+        name, names = program(words), [word for word in words[1:] if word and word[0] != "-"]
+        writes = word_pairs(WRITERS).get(name)
+        if writes == "in-place" and any(re.match(r"-[a-zE]?i|--in-place", word) for word in words):
+            written += [word for word in names[1:] if not re.match(r"[sy]([/|#]).*\1.*\1", word[:200])]
+        elif writes == "last" and names:
+            written += [names[-1], *(os.path.join(names[-1], os.path.basename(word)) for word in names[:-1])]
+        written += names * (writes == "all")
+        text = line if name in ("echo", "printf") or (name in ("cat", "tee") and "<<" in line) else ""
+        yield from (Change(os.path.join(folder, path), text) for path in written if "$" not in folder)
+        folder = (
+            os.path.join(folder, names[0])[:4096]
+            if name == "cd" and names and f"(cd {names[0]}" not in line
+            else folder
+        )
+
+
+def hunk_change(path: str, hunk: str) -> Change:
+    return Change(path, "\n".join(re.findall(r"(?m)^\+(.*)", hunk)), "\n".join(re.findall(r"(?m)^-(.*)", hunk)))
 
 
 def patch_changes(patch: str) -> list[Change]:
     """The changes of an `apply_patch` envelope."""
     pieces = re.split(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*)$", unix_lines(patch))
-    return [
-        Change(path.strip(), "\n".join(re.findall(r"(?m)^\+(.*)", body)), "\n".join(re.findall(r"(?m)^-(.*)", body)))
-        for path, body in zip(pieces[1::2], pieces[2::2], strict=True)
-    ]
+    return list(map(hunk_change, map(str.strip, pieces[1::2]), pieces[2::2]))
 
 
 def breaches(store: Store, command: str = "", changes: Iterable[Change] = (), cwd: str = "") -> Iterator[Breach]:
     """The guards that a command or these changes break."""
     index, workspace = store.refresh(), store.workspace
-    guarded = {number: note for number, note in index.notes.items() if note.keys() & GUARD_FIELDS}
+    hidden = index.superseded()
+    guarded = {n: note for n, note in index.notes.items() if note.keys() & GUARD_FIELDS and index.ids[n] not in hidden}
     commands = simple_commands(command) if guarded else []
     forms = commands + [unwrapped(words)[0] for words in commands]
     names = set(map(program, forms))
-    located = [replace(c, path=workspace.relative(c.path, cwd)) for c in [*changes, *shell_changes(commands)]]
+    located = [replace(c, path=workspace.relative(c.path, cwd)) for c in [*changes, *shell_changes(command, commands)]]
     for number, note in guarded.items():
         broken: list[tuple[str, Change | None]] = []
         for rule in note.get("deny_command", ()):
@@ -3074,47 +3128,41 @@ def clauses(memory: Memory) -> list[tuple[bool, str]]:
     return found
 
 
-def check_diff(store: Store, staged: bool = False, base: str = "") -> list[Json]:
-    """What a diff breaks. Without `staged` or `base`: all that is not committed, new files too."""
-    workspace, git = store.workspace, store.workspace.git
+def diff_changes(workspace: Workspace, staged: bool, base: str) -> Iterator[Change]:
+    """A change for each file and for each hunk. Without `staged` or `base`: all that is uncommitted, new files too."""
+    git = workspace.git
     start = (git("merge-base", base, "HEAD") or base).strip() if base and base[0] != "-" else "HEAD"
     born = git("rev-parse", "--verify", "-q", start)
-    options = [
-        "diff",
-        "--relative",
-        "--no-color",
-        "--no-ext-diff",
-        "--no-renames",
-        *(["--cached"] if staged or not born else [start]),
-    ]
-    if (names := git(*options, "--name-only", "-z")) is None or (base and not born):
+    diff = ["diff", "--relative", "--no-color", "--no-ext-diff", "--cached" if staged or not born else start]
+    if (names := git(*diff, "--no-renames", "--name-only", "-z")) is None or (base and not born):
         raise Error("git cannot compare with {} here ¦ git 无法在此与 {} 比较", base or "HEAD")
-    changes = [Change(name, line=1) for name in names.split("\0")[:-1]]
-    diff = git(*options, "-U0", "--src-prefix=a/", "--dst-prefix=b/") or ""
-    for section in re.split(r"(?m)^diff --git .*\n", diff):
+    yield from (Change(name) for name in names.split("\0")[:-1])
+    patch = git(*diff, "-M", "-U0", "--inter-hunk-context=0", "--src-prefix=a/", "--dst-prefix=b/") or ""
+    for section in re.split(r"(?m)^diff --git .*\n", patch):
         header, *hunks = re.split(r"(?m)^@@ \S+ \+(\d+).*\n", section)
         name = yaml_unquote(f'"{named[1]}"') if (named := re.search(r'(?m)^\+\+\+ "?b/(.*?)"?\t?$', header)) else ""
-        for first, hunk in zip(hunks[::2], hunks[1::2], strict=True):
-            changes += [
-                Change(name, text, line=n) for n, text in enumerate(re.findall(r"(?m)^\+(.*)", hunk), int(first))
-            ]
+        yield from (
+            replace(hunk_change(name, hunk), line=int(first))
+            for first, hunk in zip(hunks[::2], hunks[1::2], strict=True)
+        )
     for name in [] if staged or base else (git("ls-files", "-oz", "--exclude-standard") or "").split("\0")[:-1]:
-        changes.append(Change(name, line=1))
+        yield Change(name)
         with suppress(Error):
-            changes += [
-                Change(name, text, line=n) for n, text in enumerate(read_text(workspace.file(name)).split("\n"), 1)
-            ]
-    texts = [text for note in store.refresh(thorough=True).notes.values() for text in note.get("deny_text", ())]
-    found = breaches(store, changes=[c for c in changes if not c.new or any(text in c.new for text in texts)])
-    rows = {
-        (b.change.path, b.change.line, b.memory.id): b.memory.title
-        for b in found
-        if b.change and (b.what in b.change.new or (b.change.line == 1 and not b.change.new))
-    }
-    return [
-        {"file": file, "line": line, "id": identity, "rule": rule}
-        for (file, line, identity), rule in sorted(rows.items())
-    ]
+            yield Change(name, read_text(workspace.file(name)))
+
+
+def check_diff(store: Store, staged: bool = False, base: str = "") -> list[Json]:
+    rows = set()
+    for breach in breaches(store, changes=diff_changes(store.workspace, staged, base)):
+        change, memory = breach.change or Change(""), breach.memory
+        starts = (
+            [0]
+            if breach.what == change.path
+            else [found.start() for found in re.finditer(re.escape(breach.what), change.new)]
+        )
+        first = 1 if breach.what == change.path else change.line
+        rows |= {(change.path, first + change.new.count("\n", 0, at), memory.id, memory.title) for at in starts[:100]}
+    return [dict(zip(("file", "line", "id", "rule"), row, strict=True)) for row in sorted(rows)]
 
 
 # ======================================================================================================================
@@ -3210,7 +3258,7 @@ def own_words(message: str) -> str:
         message = typed[1]
     text = re.sub(rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)", " ", message).strip()
     machine = re.match(
-        r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+(?:\s|$)", text
+        r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+$", text
     )
     return "" if machine else text
 
@@ -3245,6 +3293,25 @@ def rule_type(text: str) -> str:
     return "convention" if next(telling, True) else "prohibition"
 
 
+def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
+    """The memory that says this already. `loosely`, other words will do if they add no subject and change no side."""
+    if (exact := store.same_as(content)) or not loosely:
+        return exact
+    ours = stances(split_clauses(content))
+    for memory, _ in similar(store, content, 0.4, LIVE, WAITING, RETIRED):
+        theirs = stances(clauses(memory))
+        said = {(stance.positive, term) for stance in theirs for term in stance.subject}
+        adds = [
+            term
+            for s in ours
+            for term in s.subject - common_terms()
+            if (s.positive, term) not in said and not s.implied
+        ]
+        if ours and not adds and memory.text("retired") not in LAPSED:
+            return memory
+    return None
+
+
 def nominate(
     store: Store, kind: str, title: str, content: str, trace: str = "", status: str = PENDING, **fields: Any
 ) -> Memory | None:
@@ -3252,21 +3319,20 @@ def nominate(
     title, content, trace = store.workspace.scrub((title, content, trace))
     fields["nominated_at"] = stamp(store.clock()) if "created_at" in fields else None  # expiry counts from now
     with store.writing():
-        alike = similar(store, content, 0.7, LIVE, WAITING, RETIRED) if trace and status == PENDING else []
-        ours = stances(split_clauses(content)) if alike else []
-        known = store.same_as(content) or next((m for m, _ in alike if not clash(ours, stances(clauses(m)))), None)
-        if known and status == ACTIVE and known.status != ACTIVE:
+        if not (known := known_as(store, content, loosely=bool(trace) and status == PENDING)):
+            identity = fields.pop("id", "") or new_id()
+            if trace:
+                fields["source"] = keep_trace(store, identity, "", trace)
+            return store.add(
+                kind, status, title, content, "person" if status == ACTIVE else "rsi", id=identity, **fields
+            )
+        if status == ACTIVE and known.status != ACTIVE and not known.guards:
             return store.move(known, ACTIVE, "approve", "person")
-        if known and not (known.status == ARCHIVED and known.text("retired") in ("expire", "relearn")):
-            if known.status == PENDING and trace:
-                keep_trace(store, known.id, known.text("source"), trace)
-                seen = int(as_number(known.fields.get("seen")) or 1) + 1
-                store.write(known.changed(seen=seen, nominated_at=stamp(store.clock())), "repeat", "rsi")
-            return None
-        identity = fields.pop("id", "") or new_id()
-        if trace:
-            fields["source"] = keep_trace(store, identity, "", trace)
-        return store.add(kind, status, title, content, "person" if status == ACTIVE else "rsi", id=identity, **fields)
+        if known.status == PENDING and trace:
+            keep_trace(store, known.id, known.text("source"), trace)
+            seen = int(as_number(known.fields.get("seen")) or 1) + 1
+            store.write(known.changed(seen=seen, nominated_at=stamp(store.clock())), "repeat", "rsi")
+        return None
 
 
 def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
@@ -3278,8 +3344,11 @@ def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
 
 
 def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: list[Step]) -> list[Memory]:
-    """All that a turn teaches. `earlier` steps are there because a fix may come a turn after its failure."""
+    """All that a turn teaches, redacted before anything is cut. A fix may come a turn after its `earlier` failure."""
     learned: list[Memory | None] = []
+    steps = [
+        Step(step.kind, *store.workspace.scrub([step.text, step.output * (step.kind == "failed")])) for step in steps
+    ]
     for said in unique(step.text for step in steps if step.kind == "said"):
         for candidate in extract(said):
             if candidate.sure:
@@ -3321,7 +3390,7 @@ def doings(line: str) -> list[list[str]]:
     with suppress(Error):
         scan_shell(line[:2000], 0, "", 0, commands)
     bare = [words for words, _ in map(unwrapped, commands) if words]
-    return [words for words in bare if not word_set(LOOKING) & {program(words), step_shape(words)}]
+    return [w for w in bare if not word_set(LOOKING) & {program(w), step_shape(w)} or w[:2] == ["sed", "-i"]]
 
 
 def error_signature(output: str) -> str:
@@ -3402,44 +3471,46 @@ def lessons_for(store: Store, output: str) -> list[Memory]:
 MAX_ROUTINES = 300  # recent turns that are compared
 
 
-def aligned(shapes: Sequence[str], commands: list[list[str]]) -> list[list[str]]:
-    """The commands that have these shapes, in order; fewer than the shapes if some are missing."""
-    rest = iter(commands)
-    return [words for shape in shapes if (words := next((w for w in rest if step_shape(w) == shape), None))]
+def line_shape(line: str) -> str:
+    return "+".join(map(step_shape, doings(line)))
+
+
+def aligned(shapes: Sequence[str], run: Json) -> list[str]:
+    """A run's lines that have these shapes, in order; fewer than the shapes if some are missing."""
+    rest = zip(as_texts(run.get("shapes")), as_texts(run.get("lines")), strict=False)
+    return [line for shape in shapes if (line := next((text for held, text in rest if held == shape), ""))]
 
 
 def learn_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Memory | None:
     ran = [step for step in steps if step.kind in ("ran", "failed") and doings(step.text)]
-    done = [words for step in ran if step.kind == "ran" for words in doings(store.workspace.scrub(step.text))]
-    commands = [list(group)[-1] for _, group in groupby(done, step_shape)]
-    if not 2 <= len(commands) <= 20 or ran[-1].kind == "failed":
+    lines = [
+        line for line, _ in groupby(step.text.strip() for step in ran if step.kind == "ran" and len(step.text) < 1000)
+    ]
+    shapes, task = list(map(line_shape, lines)), one_line(task, 120)
+    if "+" not in "+".join(shapes) or len(lines) > 20 or ran[-1].kind == "failed":
         return None
-    task = one_line(store.workspace.scrub(task), 120)
     with store.writing():
         routines = as_dicts(store.workspace.load("state/routines.json").get("routines"))[-MAX_ROUTINES:]
-        routines.append({"conversation": conversation, "task": task, "commands": commands})
+        routines.append(
+            {"conversation": f"{fingerprint(conversation):x}", "task": task, "shapes": shapes, "lines": lines}
+        )
         store.workspace.save("state/routines.json", {"routines": routines})
-    terms, shapes = key_terms(task) - common_terms(), list(map(step_shape, commands))
-    peers = [
-        r
-        for r in routines
-        if overlap(terms, key_terms(as_text(r.get("task"))) - common_terms()) >= 0.1 and r.get("commands")
-    ]
-    shared = {tuple(shape for shape in shapes if shape in map(step_shape, peer["commands"])) for peer in peers}
+    terms = key_terms(task) - common_terms()
+    peers = [run for run in routines if overlap(terms, key_terms(as_text(run.get("task"))) - common_terms()) >= 0.1]
+    shared = {tuple(shape for shape in shapes if shape in as_texts(peer.get("shapes"))) for peer in peers}
     for common in sorted(shared, key=lambda steps: (-len(steps), steps)):
-        runs = {p.get("conversation"): p for p in peers if len(aligned(common, p["commands"])) == len(common) > 1}
-        if len(runs) >= 3:
+        runs = {as_text(peer.get("conversation")): peer for peer in peers if len(aligned(common, peer)) == len(common)}
+        if len(runs) >= 3 and len(set(re.split(r"\+", "+".join(common)))) > 1:
             return nominate_skill(store, common, list(runs.values())[-5:])
     return None
 
 
-def with_parameters(runs: list[list[list[str]]]) -> list[str]:
-    """The steps as commands. What varies between runs is a parameter, with one name wherever it varies alike."""
-    from shlex import quote
-
+def with_parameters(runs: list[list[str]]) -> list[str]:
+    """The steps as they were typed. What varies between runs is a parameter, with one name wherever it varies alike."""
     names: dict[tuple[str, ...], str] = {}
     lines = []
-    for versions in zip(*runs, strict=True):
+    for typed in zip(*runs, strict=True):
+        versions = [re.findall(r"""(?:"[^"]*"|'[^']*'|[^ ])+""", line) for line in typed]
         words: list[str] = []
         for values in zip(*versions, strict=False):
             name = (
@@ -3451,15 +3522,15 @@ def with_parameters(runs: list[list[list[str]]]) -> list[str]:
             )
             name = words[-1][2:] if words and re.fullmatch(r"--\w+", words[-1]) else name
             name += str(len(names) + 1) * (name in names.values())
-            words.append(quote(values[0]) if len(set(values)) == 1 else f"<{names.setdefault(values, name)}>")
+            words.append(values[0] if len(set(values)) == 1 else f"<{names.setdefault(values, name)}>")
         lines.append(" ".join(words + ["<options>"] * (len(set(map(len, versions))) > 1)))
     return lines
 
 
 def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Json]) -> Memory | None:
     """A new skill, or a revision of the one that these steps extend."""
-    say, lines = store.workspace.say, with_parameters([aligned(shapes, run["commands"]) for run in runs])
-    tasks = [run["task"] for run in runs]
+    say, lines = store.workspace.say, with_parameters([aligned(shapes, run) for run in runs])
+    tasks = [as_text(run.get("task")) for run in runs]
     shared = [
         w.lower() for w in words_of(tasks[0]) if key_terms(w) and all(key_terms(w) <= key_terms(t) for t in tasks)
     ]
@@ -3467,24 +3538,24 @@ def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Json]) -> M
     steps = "\n".join(f"{number}. `{line}`" for number, line in enumerate(lines, 1))
     content = say("## Steps\n\n{} ¦ ## 步骤\n\n{}", steps)
     kin = [m for m in store.all(types=["skill"]) if overlap(frozenset(m.texts("routine")), frozenset(shapes)) >= 0.6]
-    if any(m.status == ACTIVE and set(m.texts("routine")) > set(shapes) for m in kin) or store.same_as(content):
+    refused = any(m.text("retired") in ("reject", "delete") and set(m.texts("routine")) == set(shapes) for m in kin)
+    if (
+        refused
+        or store.same_as(content)
+        or any(m.status != ARCHIVED and set(m.texts("routine")) > set(shapes) for m in kin)
+    ):
         return None
     current = next((m for m in kin if m.status == ACTIVE), None)
     for waiting in (m for m in kin if m.status == PENDING):
         store.move(waiting, ARCHIVED, "expire", "rsi")
-    phrases = [shape.replace("_", " ") for shape in shapes]
+    phrases = "+".join(shapes).replace("_", " ").split("+")
     replaced = [
         m.id for m, _ in similar(store, steps, 0.2, LIVE) if m.type != "skill" and all(p in m.content for p in phrases)
     ]
-    trace = "\n".join(f"{run['task']}: {'; '.join(map(' '.join, run['commands']))}" for run in runs)
+    trace = "\n".join(f"{task}: {'; '.join(aligned(shapes, run))}" for task, run in zip(tasks, runs, strict=True))
     identity, name = new_id(), current.skill_name if current else name
     description = say("Use for tasks such as: {} ¦ 适用于这类任务：{}", "; ".join(unique(tasks)[:3]))
-    fields = {
-        "routine": list(shapes),
-        "supersedes": current and current.id,
-        "replaces": replaced,
-        "conversations": len(runs),
-    }
+    fields = {"routine": list(shapes), "supersedes": current and current.id, "replaces": replaced}
     source = keep_trace(store, identity, "", trace)
     return nominate(
         store, "skill", name, content, id=identity, description=description, source=source, **present(fields)
@@ -3545,7 +3616,7 @@ def stances(parts: list[tuple[bool, str]]) -> list[Stance]:
     found, everything = [], key_terms(" ".join(clause for positive, clause in parts if positive))
     for positive, clause in parts[:8]:
         bare = re.sub(
-            r"(?i)\b(?:here|ever|repo\w*|project)\b|本项目|本仓库",
+            r"(?i)\b(?:here|ever|repo\w*|project|going forward)\b|本项目|本仓库|以后|今后|记住",
             " ",
             re.sub(DIRECTIVE, " ", re.sub(NEGATION, " ", clause)),
         )
@@ -3619,7 +3690,7 @@ def rule_file_passages(workspace: Workspace) -> Iterator[Memory]:
     for path in repository_files(workspace):
         with suppress(Error, OSError):
             for passage in passages(read_text(workspace.file(path))) if re.search(RULE_FILES, path) else ():
-                yield Memory("", "convention", ACTIVE, "", passage.text, path=path)
+                yield Memory("", "convention", ACTIVE, "", workspace.scrub(passage.text), path=path)
 
 
 def find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str, Json]:
@@ -3654,8 +3725,11 @@ def find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str
 def findings(store: Store, name: str) -> dict[str, Json]:
     """The saved "conflicts" or "health" findings, by id."""
     saved = store.workspace.load(f"state/{name}.json")
+    needed = ("status", "item_id" if name == "conflicts" else "memory_id")
     return {
-        key: row for key, row in saved.items() if isinstance(row, dict) and row.get("id") == key and "status" in row
+        key: row
+        for key, row in saved.items()
+        if dig(row, "id") == key and all(isinstance(row.get(n), str) for n in needed)
     }
 
 
@@ -3681,7 +3755,12 @@ def update_findings(store: Store, name: str, found: dict[str, Json], whole: bool
             old = rows.get(key, {"status": "closed"})
             woken = old["status"] == "snoozed" and as_text(old.get("snooze_until")) <= now
             grown = old["status"] == "resolved" and len(row.get("evidence", ())) > len(as_dicts(old.get("evidence")))
-            if old["status"] == "closed" or old.get("resolution") == "gone" or woken or grown:
+            if (
+                old["status"] in ("closed", "keep_item", "keep_peer", "user_wins")
+                or old.get("resolution") == "gone"
+                or woken
+                or grown
+            ):
                 old = {"id": key, "status": "open", "detected_at": now}
                 opened.append(key)
             rows[key] = {**old, **row}
@@ -3806,6 +3885,13 @@ ETIQUETTE = (
 GUIDES = r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding|conventions|code[-_]?style)[^/]*(?:\.(?:md|rst|txt)|(?<=ing))$"
 PACK_CHARS, EXCERPT_CHARS, MAX_PACKS = 12_000, 3000, 8  # of one pack, of one source in it, and packs in a lane
 
+SCRIPTS = {
+    "test": "Run the tests with {}. ¦ 用 {} 运行测试。",
+    "lint": "Lint with {}. ¦ 用 {} 检查代码。",
+    "typecheck": "Check types with {}. ¦ 用 {} 检查类型。",
+    "format": "Format code with {}. ¦ 用 {} 格式化代码。",
+    "build": "Build with {}. ¦ 用 {} 构建。",
+}
 # Each row: a file, a pattern that it must hold (none: it need only exist), and what then is certain.
 FACTS = r"""pnpm-lock.yaml @@ Use pnpm to install and add JavaScript dependencies. ¦ JavaScript 依赖用 pnpm 安装和添加。
 yarn.lock @@ Use yarn to install and add JavaScript dependencies. ¦ JavaScript 依赖用 yarn 安装和添加。
@@ -3857,7 +3943,10 @@ def rules_in(path: str, text: str) -> Iterator[Json]:
         banning = [
             label
             for label in (passage.lead, passage.heading)
-            if re.match(r"(?i)\W*(?:never|don'?ts?|do not|forbidden|prohibit\w+|禁止\w{0,2}|不要)\W*$", label)
+            if re.match(
+                r"(?i)[^.]{0,40}?(?:\b(?:never|don'?ts?|(?:do|must) not|avoid|forbidden|prohibit\w+)(?: do)?|禁止\w{0,2}|不要做?\w{0,2})\W*$",
+                label,
+            )
         ]
         lead = banning[0].strip("*:： ") + ":" if banning else passage.lead if len(passage.lead) < 100 else ""
         kind = (
@@ -3894,14 +3983,9 @@ def facts_in(workspace: Workspace, path: str) -> Iterator[Json]:
             if any(os.path.exists(workspace.file(tool + end)) for end in (".lock", "-lock.yaml"))
         ]
         tool = as_text(dig(manifest, "packageManager")).partition("@")[0] or (locks or ["npm"])[0]
-        for script in ("test", "lint", "typecheck", "format", "build"):
+        for script, purpose in SCRIPTS.items():
             if (command := as_text(dig(manifest, "scripts", script))) and "no test specified" not in command:
-                content = workspace.say(
-                    "To {0}, run `{1} run {0}` (`{2}`). ¦ {0} 命令：`{1} run {0}`（`{2}`）。",
-                    script,
-                    tool,
-                    one_line(command, 120),
-                )
+                content = workspace.say(purpose, f"`{tool} run {script}` (`{one_line(workspace.scrub(command), 120)}`)")
                 yield {"kind": "convention", "content": content, "source": path}
 
 
@@ -3910,7 +3994,7 @@ def fix_commits(workspace: Workspace, limit: int) -> Iterator[Json]:
     for entry in (workspace.git("log", f"-{limit}", "--no-merges", "-z", "--format=%h%n%s%n%b", "--", ".") or "").split(
         "\0"
     ):
-        commit, subject, body = [*entry.split("\n", 2), "", ""][:3]
+        commit, subject, body = [*workspace.scrub(entry).split("\n", 2), "", ""][:3]
         body = one_line(
             re.sub(r"(?im)^(?:[\w-]+-by:|change-id:|this reverts|(?:fixes|closes|refs?)\b|\* ).*", "", body), 600
         )
@@ -3931,6 +4015,7 @@ def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Jso
     }
     for path, text in texts.items():
         lane = "skills_rules" if re.search(RULE_FILES, path) else "docs" if scope_of(path) == "docs" else "code"
+        text = workspace.scrub(text)
         if lane == "code":
             outline = re.findall(
                 r"(?m)^(?:(?:export|pub|public|class|def|func|type|interface)\b|\"\"\"|//[/!]).{3,160}", text
@@ -3975,19 +4060,20 @@ def load_packs(workspace: Workspace) -> dict[str, Json]:
     return {
         key: pack
         for key, pack in workspace.load("state/packs.json").items()
-        if dig(pack, "id") == key and "status" in pack
+        if dig(pack, "id") == key and all(isinstance(pack.get(name), str) for name in ("status", "lane"))
     }
 
 
-def add_packs(store: Store, packs: list[Json], reopen: bool = False) -> None:
-    """A pack that was read stays done for as long as its sources are the same."""
+def add_packs(store: Store, packs: list[Json], reopen: bool = False, whole: bool = False) -> None:
+    """A pack that was read stays done for as long as its sources are the same. A `whole` set displaces the last one."""
     with store.writing():
         held = load_packs(store.workspace)
-        fresh = {
-            pack["id"]: pack for pack in packs if reopen or dig(held, pack["id"], "fingerprint") != pack["fingerprint"]
-        }
-        if fresh:
-            store.workspace.save("state/packs.json", {**held, **fresh})
+        kept = {key: pack for key, pack in held.items() if not whole or pack["lane"] == "other"}
+        for pack in packs:
+            same = not reopen and dig(held, pack["id"], "fingerprint") == pack.get("fingerprint")
+            kept[pack["id"]] = held[pack["id"]] if same else pack
+        if kept != held:
+            store.workspace.save("state/packs.json", kept)
 
 
 def scope_of(path: str) -> str:
@@ -4033,6 +4119,10 @@ def bootstrap(store: Store, options: Json, progress: Callable[[str], None]) -> J
     found += [] if for_host else commits
     packs = reading_packs(workspace, texts, commits) if for_host else []
     changed = [path for path in marks if known.get(path) != marks[path]]
+    if for_host and (left := len(texts.keys() - {source.get("path") for pack in packs for source in pack["sources"]})):
+        skipped.append(
+            workspace.say("{} files are empty or beyond the packs' limit ¦ {} 个文件为空或超出阅读包上限", left)
+        )
     report: Json = {
         "judge": judge,
         "files": len(marks),
@@ -4066,7 +4156,7 @@ def bootstrap(store: Store, options: Json, progress: Callable[[str], None]) -> J
             )
             for row in found
         ]
-        add_packs(store, packs, reopen=bool(options.get("force")))
+        add_packs(store, packs, reopen=bool(options.get("force")), whole=for_host and set(scopes) >= set(SCOPES))
         report.update(
             added=sum(map(bool, added)), known=added.count(None), bootstrap_run_id=run, fingerprints=sorted(current)
         )
@@ -4115,14 +4205,10 @@ def foreign_memory(folder: str, name: str) -> Json:
     front, body = split_front_matter(read_text(confined(folder, name)))
     header = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^ {0,4}([\w-]+):(.*)", front or "")}
     header = {key: yaml_unquote(value) if re.fullmatch(YAML_QUOTED, value) else value for key, value in header.items()}
+    values: Json = {}
     with suppress(Error):
-        header.update(
-            {
-                key: as_text(parse_yaml_map(front or "", name).get(key))
-                for key in header
-                if header[key] in ("|", ">", "|-", ">-")
-            }
-        )
+        values = parse_yaml_map(front or "", name)
+        header.update({key: as_text(values.get(key)) for key in header if header[key] in ("|", ">", "|-", ">-")})
     body, _, cited = body.partition("\n## Sources\n") if ".jsonl#L" in body else (body, "", "")
     said = []
     for file, first, last in re.findall(r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})", cited):
@@ -4145,8 +4231,20 @@ def foreign_memory(folder: str, name: str) -> Json:
         "trace": "\n".join(said),
         "terms": re.findall(r"(?m)^\s*- (.+)", (front or "").partition("retrieval_terms:")[2]),
         "personal": label in word_set(PERSONAL_TYPES) or None,
-        **{key: header[key] for key in ("description", "created_at", "occurred_on") if key in header},
+        **{key: header[key] for key in ("description", "created_at", "occurred_on", "domain") if key in header},
+        **{key: value for key, value in values.items() if key in LIST_FIELDS and key not in ("refs", "supersedes")},
     }
+
+
+def is_index(text: str) -> bool:
+    return all("](" in line or not line.strip() or line.startswith("#") for line in text.split("\n"))
+
+
+def copy_redacted(workspace: Workspace, source: str, target: str) -> None:
+    """Byte for byte and with its mode, unless it holds a secret."""
+    data = read_bytes(source)
+    write_file(target, data if (text := workspace.scrub(decode(data))) == decode(data) else text)
+    os.chmod(target, os.stat(source).st_mode & 0o777 | 0o600)
 
 
 def graph_memories(text: str) -> list[Json]:
@@ -4196,11 +4294,11 @@ def import_memory(store: Store, path: str) -> Json:
             if (
                 name.startswith(".archive/")
                 or not (row or name.lower().endswith(".md"))
-                or (name == "MEMORY.md" and len(rows) > 1)
+                or (name == "MEMORY.md" and is_index(read_text(confined(folder, name))))
             ):
                 raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown")
             row = row or foreign_memory(folder, name)
-            if not (memory := row["content"] and nominate(store, tags=[f"imported:{origin}"], **row)):
+            if not (memory := row["content"] and nominate(store, imported=origin, **row)):
                 raise Error("empty, or known already ¦ 内容为空或已存在")
             taken.append({"id": memory.id, "type": memory.type, "title": memory.title})
             home = name.removesuffix("SKILL.md")
@@ -4208,7 +4306,7 @@ def import_memory(store: Store, path: str) -> Json:
                 other for other in rows if memory.type == "skill" and home and other.startswith(home) and other != name
             ):
                 target = store.workspace.path(memory.path.removesuffix("SKILL.md") + extra[len(home) :])
-                write_file(target, store.workspace.scrub(read_text(confined(folder, extra))))
+                copy_redacted(store.workspace, confined(folder, extra), target)
         except (Error, OSError) as error:
             skipped.append({"path": name, "reason": store.workspace.say("{}", error)})
     return {"format": origin, "imported": taken, "skipped": skipped}
@@ -4261,80 +4359,89 @@ def legacy_tables(path: str) -> dict[str, list[Json]]:
         database.close()
 
 
+def adopt_row(store: Store, row: Json) -> None:
+    """One of rsi.db's memories. Its id stays, or is derived, so that a second run finds it."""
+    key, kind = as_text(row.get("id")).replace("-", ""), as_text(row.get("content_type"))
+    identity = key if re.fullmatch(r"[\da-f]{32}", key) else derived_id(row.get("id"))
+    status = as_text(row["status"]) if row.get("status") in (ACTIVE, PENDING) else ARCHIVED
+    fields = {name: parse_json(as_text(row.get(name))) for name in ("tags", "roles")}
+    fields.update(
+        {name: row.get(name) for name in ("domain", "created_at", "updated_at")}, source=row.get("source_url")
+    )
+    fields.update(
+        extra={"legacy_type": kind, "legacy_status": row.get("status")},
+        nominated_at=stamp(store.clock()) * (status == PENDING),
+    )
+    if not store.find(identity):
+        title, content = as_text(row.get("title")), as_text(row.get("content"))
+        store.add(memory_type(kind) or "documentation", status, title, content, "person", id=identity, **fields)
+
+
+def adopt_log(store: Store, rows: list[Json]) -> None:
+    columns = word_pairs(
+        "id:id ts:created_at task:raw_input intent:intent arm:strategy_name latency_ms:latency_ms token:feedback_token "
+        "action:feedback_action rating:feedback_rating comment:feedback_comment"
+    )
+    logged = {as_text(event.get("id")) for event in store.log.events()}
+    for row in (row for row in rows if as_text(row.get("id")) not in logged):
+        event = present({key: row.get(column) for key, column in columns.items()})
+        store.log.extend(
+            [{**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(row.get("retrieved_tags")))}]
+        )
+
+
 def migrate(store: Store, dry_run: bool) -> Json:
     """Convert rsi-boot's YAML files and its older database. Each step can be done twice, so a kill costs nothing."""
-    workspace, database = store.workspace, store.workspace.path("rsi.db")
-    old = [memory for memory in store.all() if memory.path.endswith(".yaml")]
+    workspace, database, memories = store.workspace, store.workspace.path("rsi.db"), store.all()
     tables = legacy_tables(database) if os.path.isfile(database) else {}
-    items, logs = tables.get("knowledge_items", []), tables.get("interaction_logs", [])
+    items, logs, problems = (
+        tables.get("knowledge_items", []),
+        tables.get("interaction_logs", []),
+        store.index.problems(),
+    )
     unmapped = [name for name, rows in tables.items() if rows and name not in ("knowledge_items", "interaction_logs")]
-    counts = {
-        "knowledge": len(old) + len(items),
+    unmapped += [
+        name
+        for name in ("state/proposals", "state/arms.yaml", "state/profile.yaml")
+        if os.path.exists(workspace.path(name))
+    ]
+    count = len(items) + sum(memory.path.endswith(".yaml") for memory in memories)
+    result = {
+        "knowledge": count,
         "logs": len(logs),
         "arms": 0,
         "unmapped": unmapped,
         "dry_run": dry_run,
+        "unreadable": problems,
     }
-    result = {
-        **counts,
-        "tables": {name: len(rows) for name, rows in tables.items()},
-        "bak": ".rsi/backup/rsi-boot",
-        "unreadable": store.index.problems(),
-    }
+    result.update(tables={name: len(rows) for name, rows in tables.items()}, bak=".rsi/backup/rsi-boot")
     if dry_run or not workspace.exists:
         return result
     with store.writing():
         shared = old_edges(workspace)
-        for memory in old:
-            for edge in (edge for edge in shared if edge.get("from") == memory.id):
+        for old in memories:
+            memory = (
+                old.changed(nominated_at=stamp(store.clock()))
+                if old.status == PENDING and old.path.endswith(".yaml")
+                else old
+            )
+            for edge in (edge for edge in shared if edge.get("from") == old.id):
                 field = as_text(edge.get("rel")).replace("cites", "refs")
                 memory = memory.changed(**{field: unique([*memory.texts(field), edge.get("to")])})
-            store.write(memory, "migrate", "person")
+            if memory != old or old.path.endswith(".yaml"):
+                store.write(memory, "migrate", "person")
         for row in items:
-            identity = (
-                key
-                if re.fullmatch(r"[\da-f]{32}", key := as_text(row.get("id")).replace("-", ""))
-                else derived_id(row.get("id"))
-            )
-            kind, status = (
-                as_text(row.get("content_type")),
-                row.get("status") if row.get("status") in (ACTIVE, PENDING) else ARCHIVED,
-            )
-            fields = {name: parse_json(as_text(row.get(name))) for name in ("tags", "roles")} | {
-                name: row.get(name) for name in ("domain", "created_at", "updated_at")
-            }
-            fields.update(source=row.get("source_url"), extra={"legacy_type": kind, "legacy_status": row.get("status")})
-            if not store.find(identity):
-                store.add(
-                    memory_type(kind) or "documentation",
-                    as_text(status),
-                    as_text(row.get("title")),
-                    as_text(row.get("content")),
-                    "person",
-                    id=identity,
-                    **fields,
-                )
-        columns = word_pairs(
-            "id:id ts:created_at task:raw_input intent:intent arm:strategy_name latency_ms:latency_ms "
-            "token:feedback_token action:feedback_action rating:feedback_rating comment:feedback_comment "
-            "retrieved:retrieved_tags"
-        )
-        logged = {event.get("id") for event in store.log.events()} if logs else set()
-        if events := [
-            present({key: row.get(column) for key, column in columns.items()})
-            for row in logs
-            if row.get("id") not in logged
-        ]:
-            store.log.extend(
-                {**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(event.get("retrieved")))}
-                for event in events
-            )
+            try:
+                adopt_row(store, row)
+            except Error as error:
+                problems.append(f"rsi.db, {row.get('id')}: {error}")
+        adopt_log(store, logs)
         if "root" in workspace.load("identity.json"):
-            write_file(workspace.path("identity.json"), to_json({"project_id": "local", "format": FORMAT}, 2) + "\n")
+            write_file(workspace.path("identity.json"), IDENTITY)
         for name in ("rsi.db", "catalog.yaml") if shared else ("rsi.db",):
-            if os.path.isfile(workspace.path(name)) and not result["unreadable"]:
+            if os.path.isfile(workspace.path(name)) and not problems:
                 move_file(workspace.path(name), workspace.path(f"backup/rsi-boot/{name}"))
-    return result
+    return {**result, "found": bool(problems)}
 
 
 # ---- Dream: consolidation --------------------------------------------------------------------------------------------
@@ -4347,6 +4454,7 @@ def merge(store: Store, keeper: Memory, others: list[Memory], by: str) -> Memory
     """The keeper takes the others' labels and guards and supersedes them. It is written first, so a kill loses none."""
     lists = {name: [value for m in (keeper, *others) for value in m.texts(name)] for name in LIST_FIELDS}
     lists["supersedes"] += [other.id for other in others]
+    lists["terms"] += [other.title for other in others if other.titled and other.title != keeper.title]
     lists.update({name: [] for name in ("roles", "paths") if not all(m.texts(name) for m in (keeper, *others))})
     with store.writing():
         keeper = store.write(keeper.changed(**lists), "merge", by)
@@ -4385,7 +4493,7 @@ class Dream:
         )
         if allowed and not self.store.journal:
             self.store.journal = UNDO
-            write_file(self.store.workspace.path(UNDO), "")
+            append_line(self.store.workspace.path(UNDO), to_json({"run": stamp(self.store.clock())}))
         return allowed
 
     def repair(self) -> None:
@@ -4413,14 +4521,11 @@ class Dream:
             text = " ".join(
                 (memory.content if estimate_tokens(memory.content) > 4 else memory.statement).lower().split()
             )
-            groups.setdefault((memory.type, text.rstrip(".。")), []).append(memory)
+            scope = to_json([memory.type, *map(memory.text, ("paths", "roles", *CONDITIONS))])
+            groups.setdefault((scope, text.rstrip(".。")), []).append(memory)
         for keeper, *rest in groups.values():
             peers = [
-                m
-                for m in rest
-                if (m.status, m.personal) == (keeper.status, keeper.personal)
-                and m.id != keeper.id
-                and m.texts("paths") == keeper.texts("paths")
+                m for m in rest if (m.status, m.personal) == (keeper.status, keeper.personal) and m.id != keeper.id
             ]
             if peers and self.allows("fold duplicates ¦ 合并重复项", keeper, *peers):
                 merge(self.store, keeper, peers, "dream")
@@ -4429,7 +4534,8 @@ class Dream:
                     self.store.move(late, ARCHIVED, "merge", "dream")
 
     def expire(self) -> None:
-        for memory in self.store.all(WAITING):
+        """rsi-boot's own queue is left alone: its user was never told of a time limit."""
+        for memory in (memory for memory in self.store.all(WAITING) if not memory.path.endswith(".yaml")):
             touched = max(moment(memory.text(name)) for name in ("created_at", "updated_at", "nominated_at"))
             if touched and self.store.clock() - touched > EXPIRE_AFTER and self.allows("expire ¦ 过期", memory):
                 self.store.move(memory, ARCHIVED, "expire", "dream")
@@ -4444,7 +4550,11 @@ class Dream:
                 continue
             first, second = memories[one], memories[other]
             opposite = clash(stances(clauses(first)), stances(clauses(second)))
-            if first.type == second.type and first.id != second.id and not opposite:
+            if (
+                (first.type, first.personal) == (second.type, second.personal)
+                and first.id != second.id
+                and not opposite
+            ):
                 excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
                 sources.append({"kind": "near_duplicates", "ids": [first.id, second.id], "excerpt": excerpt})
                 advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
@@ -4454,24 +4564,22 @@ class Dream:
 
 
 def undo_dream(store: Store) -> Json:
-    """Take the last run that changed anything back. A file that was edited since then is left, and named."""
-    restored, kept = [], []
+    """Take back the last run that changed anything; again, the one before. A file edited since is left, and named."""
+    restored, kept, journal = [], [], store.workspace.path(UNDO)
     with store.writing():
-        for entry in reversed(
-            as_dicts(list(map(parse_json, read_bytes(store.workspace.path(UNDO), MAX_STATE).splitlines())))
-        ):
+        entries = as_dicts(list(map(parse_json, read_bytes(journal, MAX_STATE).splitlines())))
+        while entries and "run" not in (entry := entries.pop()):
             origin, place = as_text(entry.get("from")), as_text(entry.get("to"))
-            current = read_text(store.workspace.path(place))
-            if (
-                origin.startswith("memory/")
-                and current == entry.get("after")
-                and (origin == place or not os.path.lexists(store.locate(origin)))
-            ):
+            current, free = (
+                read_text(store.workspace.path(place)),
+                origin == place or not os.path.lexists(store.locate(origin)),
+            )
+            if origin.startswith("memory/") and place.startswith("memory/") and current == entry.get("after") and free:
                 store.place(place, origin, as_text(entry.get("before")))
                 restored.append(origin)
             elif current:
                 kept.append(place)
-        write_file(store.workspace.path(UNDO), "")
+        write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-20_000:]))
         store.log.note("dream", action="undo", restored=len(restored))
     return {"restored": unique(restored), "kept": unique(kept)}
 
@@ -4482,7 +4590,21 @@ def undo_dream(store: Store) -> Json:
 
 SLOTS = ("prompt_template", "skill", "strategy", "intent_rule", "knowledge")
 SLOT_TARGETS = {"prompt_template": "text", "intent_rule": r"synonyms\.[\w-]{1,40}|intents\.\w{1,40}\.(?:words|favours)"}
-MEMORY_PARTS = ("type", "title", "content", "status", "description", "terms", "tags", "domain")  # what may be proposed
+# What may be proposed of a memory. A guard comes only with a new one, as from a bundle.
+MEMORY_PARTS = (
+    "type",
+    "title",
+    "content",
+    "status",
+    "description",
+    "terms",
+    "tags",
+    "domain",
+    "paths",
+    "roles",
+    *CONDITIONS,
+    *GUARD_FIELDS,
+)
 IMPLICIT = {"opened": 0.3, "guard": 0.3, "correction": -0.3}  # what each implicit signal is worth, in votes
 EVIDENCE_WINDOW, OBSERVE = 30 * DAY, 7 * DAY
 MAX_REPLAYED, MAX_PROPOSAL = 300, 6000  # recalls that a replay runs; characters of a proposed value
@@ -4561,13 +4683,18 @@ def failure_buckets(store: Store) -> dict[tuple[str, str], list[Json]]:
 
 
 def load_proposals(workspace: Workspace) -> dict[str, Proposal]:
-    return {key: revive(Proposal, saved) for key, saved in workspace.load("state/proposals.json").items()}
+    revived = [revive(Proposal, saved) for saved in workspace.load("state/proposals.json").values()]
+    return {
+        p.id: p
+        for p in revived
+        if p.slot in HARNESS_FILES or (isinstance(p.before, dict) and (as_dict(p.after) or p.note))
+    }
 
 
 def save_proposal(store: Store, proposal: Proposal) -> Proposal:
     with store.writing():
         saved = {**store.workspace.load("state/proposals.json"), proposal.id: vars(proposal)}
-        write_file(store.workspace.path("state/proposals.json"), to_json(saved))
+        store.workspace.save("state/proposals.json", saved, precious=True)
         store.log.note("proposal", proposal=proposal.id, slot=proposal.slot, status=proposal.status)
     return proposal
 
@@ -4613,7 +4740,9 @@ def static_gate(workspace: Workspace, proposal: Proposal) -> str:
     else:
         aimed, parts = re.fullmatch(r"[\w.-]{1,64}", target), as_dict(after)
         shaped = bool(parts) and parts.keys() <= set(MEMORY_PARTS) and parts.get("status", ACTIVE) in (ACTIVE, ARCHIVED)
-        shaped &= parts.get("type", "skill") in TYPES and (proposal.action != "add" or bool(parts.get("content")))
+        shaped &= parts.get("type", "skill") in TYPES and (
+            bool(parts.get("content")) if proposal.action == "add" else not parts.keys() & GUARD_FIELDS
+        )
     faults = {
         "not one target of this slot ¦ 不是该槽位的单个目标": not aimed,
         "the value does not suit the target ¦ 取值不适用于该目标": not shaped,
@@ -4680,14 +4809,14 @@ def propose(
     store: Store, slot: str, target: str, after: Any, evidence: Json, cases: list[Json] | None = None
 ) -> Proposal:
     """A proposal that has been through both gates. It is not saved yet."""
-    workspace, action = store.workspace, "modify"
+    workspace, action, target = store.workspace, "modify", store.workspace.scrub(target)
     if slot not in SLOTS:
         raise Error("a proposal can change only these slots: {} ¦ 提案只能修改这些槽位：{}", ", ".join(SLOTS))
     if slot in HARNESS_FILES:
         target = target.lower() or "text"
         before = read_slot(workspace, slot).get(target)
     else:
-        memory = store.find(target)
+        memory = store.get(target) if re.fullmatch(r"[\da-f]{6,32}", target) else store.find(target)
         after = tidy_fields(dict(as_dict(after)))
         if not memory:
             kind = "skill" if slot == "skill" else memory_type(as_text(after.pop("content_type", ""))) or "convention"
@@ -4751,11 +4880,8 @@ def remedies(
 
 def generate(store: Store, deadline: float = math.inf) -> list[Proposal]:
     """Turn failure buckets into proposals. The same evidence never makes the same proposal twice."""
-    used = {
-        (p.target_ref, log)
-        for p in load_proposals(store.workspace).values()
-        for log in as_texts(p.evidence.get("log_ids"))
-    }
+    earlier = load_proposals(store.workspace).values()
+    used = {(p.target_ref, log) for p in earlier for log in as_texts(p.evidence.get("log_ids"))}
     cases, made = replay_cases(store), []
     for slot, target, after, cause, events in remedies(store, failure_buckets(store)):
         logs = as_texts([event.get("id") for event in events])
@@ -4773,6 +4899,10 @@ def generate(store: Store, deadline: float = math.inf) -> list[Proposal]:
             replay = as_dict(proposal.gates.get("replay"))
             if replay and (cause != "noise" or replay["after"]["unwanted"] < replay["before"]["unwanted"]):
                 made.append(save_proposal(store, proposal))
+                for old in (
+                    p for p in earlier if (p.target_ref, p.status) == (target, "approved") and "bucket" in p.evidence
+                ):
+                    save_proposal(store, replace(old, status="rejected", note=f"→ {proposal.id[:8]}"))
     return made
 
 
@@ -4792,9 +4922,8 @@ def change_slot(store: Store, proposal: Proposal, old: Any, new: Any, by: str) -
         if proposal.action == "add" and not new["status"]:  # it never was approved, so it leaves the tracked files
             edited = present(held) != present(old)
             parts = {} if edited else {"status": ARCHIVED, "review": "rolled_back"}
-        if not (memory.guards and by != "person"):
-            store.write(with_parts(memory, {"review": None, **parts}), "harness", by)
-    elif new.get("content"):
+        store.write(with_parts(memory, {"review": None, **parts}), "harness", by)
+    elif proposal.action == "add" and new["status"]:
         store.write(
             with_parts(Memory(target, "", "", "", "", {"created_at": stamp(store.clock())}), new), "harness", by
         )
@@ -4819,16 +4948,14 @@ def take_snapshot(store: Store, trigger: str) -> None:
     """The slots' files, and which proposals are in force; those stand for the memories that they changed."""
     workspace, taken = store.workspace, snapshots(store.workspace)
     active = [key for key, proposal in load_proposals(workspace).items() if proposal.status == "active"]
-    snapshot = {
+    snapshot: Json = {
         "version": len(taken) + 1,
         "trigger_proposal": trigger,
         "status": "saved",
         "created_at": stamp(store.clock()),
     }
-    workspace.save(
-        "state/snapshots.json",
-        {"snapshots": [*taken, {**snapshot, "slots": workspace.scrub(slot_texts(workspace)), "active": active}]},
-    )
+    snapshot.update(slots=workspace.scrub(slot_texts(workspace)), active=active)
+    workspace.save("state/snapshots.json", {"snapshots": [*taken, snapshot]}, precious=True)
 
 
 def activate(store: Store, proposal: Proposal) -> None:
@@ -4845,7 +4972,9 @@ def activate(store: Store, proposal: Proposal) -> None:
             if in_file
             else [(held[n], proposal.before.get(n), proposal.after[n]) for n in held]
         )
-        if any(now not in (old, new) and not isinstance(new, list) for now, old, new in sides):
+        if held == proposal.after or any(
+            now not in (old, new) and not isinstance(new, list) for now, old, new in sides
+        ):
             raise Error(
                 "the target has changed since this was proposed; reject it ¦ 目标在提案之后已被修改，请拒绝该提案",
                 code="conflict",
@@ -4858,8 +4987,13 @@ def activate(store: Store, proposal: Proposal) -> None:
 
 
 def roll_back(store: Store, proposal: Proposal, reason: str, by: str) -> None:
+    """A later proposal that started from this one's value now starts from the value before, or it would bring it back."""
     with store.writing():
         change_slot(store, proposal, proposal.after, proposal.before, by)
+        for later in load_proposals(store.workspace).values():
+            stacked = (later.status, later.target_ref, later.before) == ("active", proposal.target_ref, proposal.after)
+            if stacked and not isinstance(as_dict(later.after).get("terms", later.after), list):
+                save_proposal(store, replace(later, before=proposal.before, files=[]))
         save_proposal(
             store, replace(proposal, status="rolled_back", note=store.workspace.scrub(reason), observe_until="")
         )
@@ -4923,7 +5057,18 @@ def observe(store: Store) -> list[str]:
             continue
         rates = sum(before) / len(before), sum(after) / len(after)
         note = say("adoption went from {:.0%} to {:.0%} ¦ 采纳率从 {:.0%} 变为 {:.0%}", *rates)
-        if rates[0] - rates[1] > MOST_FALL and chance_of_fall(before, after) < CHANCE:
+        harmful = rates[0] - rates[1] > MOST_FALL and chance_of_fall(before, after) < CHANCE
+        target = store.find(proposal.target_ref) if as_dict(proposal.after).keys() & {"status", "paths"} else None
+        if harmful and target and target.guards:  # only a person weakens a guard
+            notify(
+                store,
+                say(
+                    "{0}; consider: rsi harness rollback {1} ¦ {0}；可考虑：rsi harness rollback {1}",
+                    note,
+                    proposal.id[:8],
+                ),
+            )
+        if harmful and not (target and target.guards):
             roll_back(store, proposal, note, "rsi")
             notify(
                 store,
@@ -4968,10 +5113,16 @@ def import_bundle(store: Store, folder: str) -> list[Proposal]:
         if isinstance(name := genome.get(slot), str) and name.endswith(".json")
     }
     waiting, made, cases = (
-        [p.after for p in load_proposals(store.workspace).values() if p.status == "approved"],
+        [
+            (p.target_ref * (p.action != "add"), p.after)
+            for p in load_proposals(store.workspace).values()
+            if p.status == "approved"
+        ],
         [],
         replay_cases(store),
     )
+    if missing := [genome[slot] for slot in values if values[slot] is None]:
+        raise Error("the bundle lacks {} ¦ 该包缺少 {}", ", ".join(missing))
     for slot, value in values.items():
         rows = [
             ("", {name: row[name] for name in MEMORY_PARTS if name in row and name != "status"})
@@ -4981,7 +5132,7 @@ def import_bundle(store: Store, folder: str) -> list[Proposal]:
             proposal = propose(store, slot, target, after, {"rationale": f"bundle {os.path.basename(folder)}"}, cases)
             if (
                 proposal.before != after
-                and proposal.after not in waiting
+                and (target, proposal.after) not in waiting
                 and not store.same_as(as_text(dig(after, "content")))
             ):
                 made.append(save_proposal(store, proposal))
@@ -5012,9 +5163,12 @@ class Usage:
 
     def __init__(self, store: Store, days: int) -> None:
         self.store, self.days, self.start = store, days, max((store.clock() // DAY - days + 1) * DAY, 0)
-        self.events = store.log.events(self.start, ("recall", "signal", "inject"))
+        end = stamp(self.start + days * DAY)
+        self.events = [
+            e for e in store.log.events(self.start, ("recall", "signal", "inject", "silent")) if e["ts"] < end
+        ]
         self.recalls = [event for event in self.events if event["kind"] == "recall"]
-        self.feedback, self.memories = feedback_since(store, self.start), store.all()
+        self.feedback, self.memories = [e for e in feedback_since(store, self.start) if e["ts"] < end], store.all()
         self.active = {memory.id: memory for memory in self.memories if memory.status == ACTIVE}
 
     def grouped(self, label: str, key: Callable[[Json], str], names: Iterable[str] = ()) -> list[Json]:
@@ -5088,7 +5242,10 @@ class Usage:
         chars, whole = int(total_of(measured, "chars")), len(corpus) * len(measured)
         value = {
             "recalls": len(self.recalls),
-            "hit_rate": ratio(sum(bool(event.get("retrieved")) for event in self.recalls), len(self.recalls)),
+            "hit_rate": ratio(
+                sum(bool(event.get("retrieved")) for event in self.recalls),
+                len(self.recalls) + sum(event["kind"] == "silent" for event in self.events),
+            ),
             "unique_surfaced_docs": len({key for event in self.recalls for key in as_texts(event.get("retrieved"))}),
             "surfaced_chars": chars,
             "surfaced_est_tokens": int(total_of(measured, "est_tokens")),
@@ -5291,7 +5448,7 @@ rsi_feedback: Say how a recall served. rejected with a comment proposes a prohib
   feedback_token* text:200; action* accepted,applied,copied,ignored,modified,referenced,rejected; rating int:1-5
   comment text:2048; modified_content text; ids texts: Memories this is about; missed texts: Ids that should have come
 rsi_knowledge_add: Save one lasting rule, fact, lesson or skill. Rules and skills wait for review.
-  title* text; content* text; content_type text: prohibition, convention, documentation (default), lesson or skill
+  title* text; content* text; content_type text: prohibition, convention, documentation, lesson or skill
   terms texts: Words a later task would use; paths texts: Globs it is about; tags texts; roles texts; domain text:200
   source_url text:500; pack_id text; description text:1024; personal flag: Keep out of git
   deny_command texts: Command prefixes to refuse; deny_path texts; deny_text texts
@@ -5417,7 +5574,7 @@ class Call:
 
     def confirm_change(self, verb: str, memories: list[Memory], command: str, guards: bool = False) -> None:
         """Rules need confirming, and their guards a person. So does whatever an agent may not make active by itself."""
-        if guards or any(m.type in (*RULES, "skill") or m.status == PENDING for m in memories):
+        if guards or any(landing(self, m.type) == PENDING or m.status == PENDING or pack_of(m) for m in memories):
             lines = [
                 f"- {one_line(m.statement, 300)} {to_json(m.guards) * bool(m.guards)}"
                 for m in sorted(memories, key=lambda m: not m.guards)
@@ -5456,9 +5613,9 @@ def operations() -> dict[str, Operation]:
 def checked(argument: Argument, value: Any) -> Any:
     """The value in its declared type. What is unambiguous is converted, as a list that was sent as a string."""
     kind, name = argument.kind, argument.name
-    decoded = parse_json(value) if isinstance(value, str) else None
+    parsed = parse_json(value) if isinstance(value, str) else None
     if kind == "value":
-        return map_texts(value if decoded is None else decoded, str)
+        return map_texts(value if parsed is None else parsed, str)
     if kind == "int":
         least, most = map(int, argument.limit.split("-"))
         if (number := as_number(value)) is not None and number == int(number) and least <= number <= most:
@@ -5467,11 +5624,9 @@ def checked(argument: Argument, value: Any) -> Any:
     if kind == "flag" and (flag := as_flag(map_texts(value, str))) is not None:
         return flag
     if kind in ("texts", "objects", "object"):
-        value = map_texts(decoded if isinstance(decoded, (list, dict)) else value, str)
+        value = map_texts(parsed if isinstance(parsed, (list, dict)) else value, str)
         if kind == "texts" and isinstance(value, str):
-            value = (
-                [value] if name.startswith("deny_") or "{" in value else list(map(str.strip, re.split("[,，]", value)))
-            )
+            value = comma_list(name, value)
         fits = isinstance(value, dict if kind == "object" else list) and len(value) <= MAX_ITEMS
         if fits and not (kind == "texts" and any(isinstance(item, (dict, list)) for item in value)):
             return as_texts(value) if kind == "texts" else value
@@ -5502,7 +5657,7 @@ def perform(name: str, call: Call) -> Json:
             arguments[argument.name] = checked(argument, value)
     call.arguments, handlers, store = arguments, HANDLERS[name], call.store
     with file_errors():
-        if name != "doctor":
+        if name not in ("doctor", "uninstall"):
             _ = store.workspace.config  # a broken configuration, or a secret in one, stops everything
         result = handlers.get(call.get("action"), next(iter(handlers.values())))(call)
         if store.rules_changed:
@@ -5669,6 +5824,8 @@ def run_explore(call: Call) -> Json:
 @handles("rsi_memory", "index", "reindex")
 def run_index(call: Call) -> Json:
     store = call.store
+    if call.get("id") and not call.get("action"):
+        return run_open(call)
     if call.get("action") == "reindex":
         store.index = Index()
         with store.writing():
@@ -5831,19 +5988,15 @@ def run_update(call: Call) -> Json:
         if not changes:
             raise Error("name at least one field to change ¦ 请至少指定一个要修改的字段")
         check_length(call, old.type)
-        new = store.prepared(with_parts(old, changes))
-        if new.guards and new.type != "prohibition":
-            raise Error("only a prohibition can carry a guard ¦ 只有禁止项可以带守卫")
+        new = replace(store.prepared(replace(with_parts(old, changes), path="")), path=old.path)  # checked as if new
         if old.status == ACTIVE:
             guards = new.guards != old.guards or bool(old.guards and new.texts("paths") != old.texts("paths"))
             call.confirm_change(
                 "Change this rule to: ¦ 将规则改为：", [new], f"knowledge update {old.id[:8]} --help", guards
             )
-        new = store.write(
-            store.with_citations(new.changed(updated_at=stamp(store.clock()), passage=None, cites=None)),
-            "update",
-            call.by,
-        )
+        if new.content != old.content:  # only new words make a memory fresh
+            new = store.with_citations(new.changed(passage=None, cites=None))
+        new = store.write(new.changed(updated_at=stamp(store.clock())), "update", call.by)
         rows = findings(store, "health")
         mended = {
             key: {**row, "status": "resolved"}
@@ -5865,7 +6018,7 @@ def run_merge(call: Call) -> Json:
         keeper = (
             call.store.get(call.get("keep_id"))
             if call.get("keep_id")
-            else max(memories, key=lambda m: (len(m.content), m.text("created_at")))
+            else max(memories, key=lambda m: (not m.personal, len(m.content), m.text("created_at")))
         )
         others = [memory for memory in memories if memory.id != keeper.id]
         if not 1 <= len(others) < len(memories) <= 20 or {memory.status for memory in memories} not in (
@@ -5875,6 +6028,7 @@ def run_merge(call: Call) -> Json:
             raise Error(
                 "merge takes 2 to 20 ids, all active or all pending, with keep_id among them ¦ 合并需要 2 到 20 个状态相同的未归档 id，且包含 keep_id"
             )
+        keeper = with_parts(keeper, present({name: call.get(name) for name in ("title", "content")}))
         guarded = any(memory.guards for memory in memories)
         if guarded and keeper.type != "prohibition":
             raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
@@ -5884,12 +6038,7 @@ def run_merge(call: Call) -> Json:
             f"knowledge merge {' '.join(m.id[:8] for m in memories)}",
             guarded,
         )
-        merge(
-            call.store,
-            with_parts(keeper, present({name: call.get(name) for name in ("title", "content")})),
-            others,
-            call.by,
-        )
+        merge(call.store, keeper, others, call.by)
     return {"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)}
 
 
@@ -5904,6 +6053,18 @@ def retire(call: Call, identity: str) -> Memory:
             f"knowledge delete {memory.id[:8]}",
             bool(memory.guards) and memory.status == ACTIVE,
         )
+        for name, closed in (("conflicts", "closed"), ("health", "resolved")):
+            rows = findings(call.store, name)
+            about = [
+                row
+                for row in rows.values()
+                if memory.id in (row.get("item_id"), row.get("peer_id"), row.get("memory_id"))
+            ]
+            save_findings(
+                call.store,
+                name,
+                {**rows, **{row["id"]: {**row, "status": closed, "resolution": "gone"} for row in about}},
+            )
         return call.store.move(memory, ARCHIVED, "delete", call.by)
 
 
@@ -6050,9 +6211,7 @@ def run_feedback(call: Call) -> Json:
             nominate(
                 store, "prohibition", "", comment, f"Feedback on: {recalled.get('task', '')}\n{comment}", refs=about
             )
-            candidate = store.same_as(store.workspace.scrub(comment)) or next(
-                (m for m, _ in similar(store, comment, 0.7)), None
-            )
+            candidate = known_as(store, store.workspace.scrub(comment), loosely=True)
         elif action == "modified" and any(found.sure for found in extract(wording)):
             candidate = next(iter(learn_steps(store, "", [], [Step("said", wording)])), None)
         earlier = store.log.latest("feedback", quoted, 1_000_000)
@@ -6166,14 +6325,13 @@ def run_conflict_resolve(call: Call) -> Json:
                     "resolution must be one of {}, for an open conflict ¦ 冲突须未解决，且 resolution 为 {} 之一",
                     ", ".join(conflict_options(row)),
                 )
-            if loser := {"user_wins": row["item_id"], "keep_peer": row["item_id"], "keep_item": row.get("peer_id")}.get(
-                choice
-            ):
-                retire(replace(call), loser)
+            loser = {"user_wins": row["item_id"], "keep_peer": row["item_id"], "keep_item": row.get("peer_id")}
+            if (memory := call.store.find(as_text(loser.get(choice)))) and memory.status != ARCHIVED:
+                retire(replace(call), memory.id)
             row.update(
                 status=choice, resolved_at=stamp(call.store.clock()), resolution_note=as_text(decision.get("note"))
             )
-            save_findings(call.store, "conflicts", rows)
+            save_findings(call.store, "conflicts", {**findings(call.store, "conflicts"), row["id"]: row})
         return {"conflict_id": row["id"], "resolution": choice, "guidance": call.say(EFFECTS[choice])}
 
     if not call.get("decisions"):
@@ -6328,9 +6486,8 @@ def run_draft(call: Call) -> Json:
 def run_teach(call: Call) -> Json:
     store, name = call.store, f"state/teach-drafts/{slug(call.get('id') or call.get('draft_id'))}.json"
     draft = store.workspace.load(name)
-    lesson = Call(
-        store, {key: as_text(value) for key, value in {**as_dict(draft.get("trigger")), **call.need("lesson")}.items()}
-    )
+    given = store.workspace.scrub({**as_dict(draft.get("trigger")), **call.need("lesson")})
+    lesson = Call(store, {key: as_text(value) for key, value in given.items()})
     fields = {key: lesson.need(key) for key in ("error_signature", "wrong_action", "correct_fix")}
     content = (
         call.say("{}\nWrong: {}\nFix: {} ¦ {}\n错误做法：{}\n正确做法：{}", *fields.values())
@@ -6350,7 +6507,7 @@ def run_teach(call: Call) -> Json:
             for m in store.all(LIVE, WAITING, types=["teaching_case"])
             if m.status == status and m.text("failure_type") in ("", fields["failure_type"])
         )
-        if old := next((m for m in same if error_of(m) == store.workspace.scrub(fields["error_signature"])), None):
+        if old := next((m for m in same if error_of(m) == fields["error_signature"]), None):
             fields.update(
                 seen=int(as_number(old.fields.get("seen")) or 1) + 1, weight=max(fields["weight"], lesson_weight(old))
             )
@@ -6387,7 +6544,8 @@ def run_audit(call: Call) -> Json:
             probe_summary=call.get("probe_summary", {}),
             disclaimer_partial=partial,
         )
-    path = f"audit/{slug(call.need('scope_id')) if scope == 'full' else scope}/{action[6:]}-{slug(stamp(store.clock()))}-{new_id()[:4]}.json"
+    folder = slug(store.workspace.scrub(call.need("scope_id"))) if scope == "full" else scope
+    path = f"audit/{folder}/{action[6:]}-{slug(stamp(store.clock()))}-{new_id()[:4]}.json"
     store.workspace.save(path, store.workspace.scrub({**call.arguments, **data}))
     return {"data": {"path": path, **{key: value for key, value in data.items() if value is not None}}}
 
@@ -6475,7 +6633,10 @@ def run_bootstrap(call: Call) -> Json:
             and not m.text("updated_at")
             and bool(pack_of(m)) == bool(call.get("host_judge"))
         ]
-        outdated = [memory for memory in ours if fingerprint(memory.content) not in current and not call.get("scope")]
+        holding = [m.id for m in ours if not pack_of(m) and m.text("passage") in (store.source_passages(m) or ())]
+        outdated = [
+            m for m in ours if fingerprint(m.content) not in current and m.id not in holding and not call.get("scope")
+        ]
         call.confirm_change("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated, "")
         report["retired"] = len([store.move(memory, ARCHIVED, "relearn", call.by) for memory in outdated])
     if call.get("consent") and "conversation" in options["scope"] and not call.get("dry_run"):
@@ -6922,9 +7083,9 @@ CHANGING_TOOLS, SHELL_TOOLS = r"write|edit|patch|replace|delete|create", r"bash|
 # The command that hosts run. It must work in any shell and from any subfolder, find this repository's rsi.py and no
 # other, and do nothing if that is missing. It keeps the bytecode in the user's folder, so that a hook skips compiling.
 FIND = (
-    "d=p.abspath(os.getenv('{variable}')or'.');"
-    "r=next((x for x in(p.abspath(d+'/..'*n)for n in range(64))if p.exists(x+'/{marker}')or p.exists(x+'/.git')),d);"
-    "f=r+'/rsi.py';p.isfile(f)and p.exists(r+'/{marker}')or sys.exit();os.environ.setdefault('RSI_PROJECT_ROOT',r);"
+    "o=lambda x:p.isfile(x+'/rsi.py')and p.exists(x+'/{marker}');d=p.abspath(os.getenv('{variable}')or'.');"
+    "r=next((x for x in(p.abspath(d+'/..'*n)for n in range(64))if o(x)or p.exists(x+'/.git')),d);"
+    "f=r+'/rsi.py';o(r)or sys.exit();os.environ.setdefault('RSI_PROJECT_ROOT',r);"
 )
 LAUNCH = (
     "import os,sys,importlib.machinery as m;p=os.path;{find}"
@@ -6988,7 +7149,7 @@ def claude_steps(row: Json, calls: Json) -> Iterator[Step]:
     for block in as_dicts(content):
         name = as_text(block.get("name")).lower()
         if block.get("type") == "tool_use" and re.search(SHELL_TOOLS, name):
-            calls[as_text(block.get("id"))] = as_text(dig(block, "input", "command"))[:2000]
+            calls[as_text(block.get("id"))] = as_text(dig(block, "input", "command"))
         elif block.get("type") == "tool_use" and re.search(CHANGING_TOOLS, name) and "todo" not in name:
             yield Step("edited")
         elif (command := calls.pop(as_text(block.get("tool_use_id")), "")) and not row.get("toolDenialKind"):
@@ -7069,6 +7230,7 @@ class Host:
     personal: str = ""  # a second settings file that needs the same hooks
     variable: str = "RSI_PROJECT_ROOT"  # that holds the folder in which it was started
     loads: str = r"AGENTS\.md"  # rule files that it reads by itself
+    rivals: str = ""  # files that it reads in place of AGENTS.md, unless they import it
     skills: str = ".agents/skills"
     statusline: bool = False
     matcher: str = ""
@@ -7084,6 +7246,7 @@ HOSTS = {host.name: host for host in (
          NESTED_EVENTS + " PostToolUseFailure:after", "SessionStart UserPromptSubmit PreToolUse PostToolUseFailure", nested_reply,
          mcp=".mcp.json", personal=".claude/settings.local.json", variable="CLAUDE_PROJECT_DIR", skills=".claude/skills",
          loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md", statusline=True, steps=claude_steps,
+         rivals="CLAUDE.md CLAUDE.local.md",
          matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read", history=".claude/projects/*/*.jsonl"),
     Host("codex", ".codex/hooks.json",
          "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ "
@@ -7336,16 +7499,19 @@ class Plan:
 
 
 def with_yaml_keys(text: str, old: Json, new: Json) -> str:
-    """Rewrite only the top-level keys that changed, and keep their comments."""
+    """Rewrite only the innermost keys that changed, so that the user's other lines stay as they are."""
+    first = re.search(r"(?m)^( *)[^\s#-]", text)
+    indent = first[1] if first else ""
+    text += "\n" * (text[-1:] not in ("", "\n"))
     for key in (key for key in {**old, **new} if old.get(key) != new.get(key)):
-        block = dump_yaml({key: new[key]}) if key in new else ""
-        found = re.search(rf"(?m)^\ufeff?{key}:.*(?:\n(?:#.*\n|\n){{0,200}}[ \t-].*)*\n?", text)
-        if found:
-            text = (
-                text[: found.start()] + "".join(re.findall(r"(?m)^ *(#.*\n)", found[0])) + block + text[found.end() :]
-            )
-        else:
-            text += "\n" * (text[-1:] not in ("", "\n")) + block
+        block = dump_yaml({key: new[key]}, indent) if key in new else ""
+        below = rf"(?:(?: *#.*\n| *\n){{0,200}}{indent}(?:[ \t]|- ).*\n)*"
+        if not (found := re.search(rf"(?m)^(\ufeff?{indent}{re.escape(key)}:.*\n)({below})", text)):
+            text += block
+            continue
+        if found[2] and "{" not in found[1] and as_dict(old.get(key)) and as_dict(new.get(key)):
+            block = found[1] + with_yaml_keys(found[2], old[key], new[key])
+        text = text[: found.start()] + block + text[found.end() :]
     return text
 
 
@@ -7430,7 +7596,7 @@ def plan_hooks(plan: Plan, host: Host, wanted: bool, replace_statusline: bool) -
     ]
     shown = wanted and (replace_statusline or all(OURS in to_json(line) for line in theirs if line))
 
-    def change(values: Json) -> None:
+    def change(file: str, values: Json) -> None:
         for name, kind in word_pairs(host.events).items():
             entry: Json = {"command": hook_command(host), "timeout": (3 if kind == "end" else 10) * host.per_second}
             if host.reply is not cursor_reply:
@@ -7441,13 +7607,19 @@ def plan_hooks(plan: Plan, host: Host, wanted: bool, replace_statusline: bool) -
             put(values, f"hooks.{name}", entry if wanted else None, listed=True)
         if host.statusline:
             line = {"type": "command", "command": shell_line([*launcher(host), "statusline"])}
-            put(values, "statusLine", line if shown else None, force=replace_statusline)
+            displaced = dig(parse_json(read_text(plan.backup(file))), "statusLine")
+            put(
+                values,
+                "statusLine",
+                line if shown else displaced if "statusLine" in values and not wanted else None,
+                force=replace_statusline,
+            )
         if host.reply is cursor_reply and (wanted or values == {"version": 1}):
             values.setdefault("version", 1) if wanted else values.clear()
 
     for file in files:
-        plan.settings(file, change)
-    if host.personal and os.path.isdir(f"{workspace.main}/.git/info"):
+        plan.settings(file, partial(change, file))
+    if host.personal and os.path.isdir(f"{workspace.main}/.git/info") and (wanted or workspace.main == workspace.root):
         plan.block(f"{workspace.main}/.git/info/exclude", "# rsi.py begin", "# rsi.py end", host.personal * wanted)
 
 
@@ -7480,6 +7652,15 @@ def plan_server(plan: Plan, host: Host, wanted: bool) -> None:
             enable_plugin(values, host, wanted)
 
     plan.settings(path, change)
+
+
+def foreign_server(plan: Plan, host: Host) -> list[str]:
+    ours = re.search(
+        rf"""(?s){re.escape(OURS)}[^\n]*?__file__=f\)\)"[^]]{{0,999}}?\bserve""",
+        plan.read(host_path(plan.workspace, host, host.mcp)),
+    )
+    message = "{} has an rsi server of your own, which is kept; remove it to get ours ¦ {} 中已有你自己的 rsi 服务，予以保留；删除后才会写入本工具的"
+    return [] if ours else [plan.workspace.say(message, host.mcp)]
 
 
 def enable_plugin(values: Json, host: Host, wanted: bool) -> None:
@@ -7537,7 +7718,11 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) 
     plan.block(agents, BLOCK_BEGIN, BLOCK_END, body * wanted)
     if claude != agents and (text := plan.read(claude)) and (BLOCK_BEGIN in text or "@AGENTS.md" not in text):
         plan.block(claude, BLOCK_BEGIN, BLOCK_END, "@AGENTS.md" * wanted)
-    old = [name for name in list_folder(workspace.file(".cursor/rules")) if re.fullmatch(r"rsi-.*\.mdc", name)]
+    old = [
+        name
+        for name in list_folder(workspace.file(".cursor/rules"))
+        if re.fullmatch(r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc", name)
+    ]
     plan.texts.update({workspace.file(f".cursor/rules/{name}"): "" for name in old})
     for memory in (
         shared[:MAX_CUES]
@@ -7549,10 +7734,18 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) 
             plan.texts[workspace.file(f".cursor/rules/rsi-prohibition-{slug(memory.id[:8])}.mdc")] = (
                 f"---\n{front}---\n{memory.statement}\n"
             )
+    plan_skills(plan, store, [memory for memory in shared if memory.type == "skill"], hosts)
+
+
+def plan_skills(plan: Plan, store: Store, skills: list[Memory], hosts: list[Host]) -> None:
+    """Copies for the hosts' own folders. A skill of the user's with the same name is left alone."""
+    workspace = store.workspace
     for folder in unique(host.skills for host in HOSTS.values() if host.skills):
-        copies = {name: workspace.file(f"{folder}/{name}/SKILL.md") for name in list_folder(workspace.file(folder))}
-        plan.texts.update({path: "" for path in copies.values() if COPIED in plan.read(path)})
-        for skill in (m for m in shared if m.type == "skill" and any(host.skills == folder for host in hosts)):
+        for name in list_folder(f"{workspace.root}/{folder}"):
+            with suppress(Error):  # a link to a skill elsewhere is the user's
+                if COPIED in plan.read(path := workspace.file(f"{folder}/{name}/SKILL.md")):
+                    plan.texts[path] = ""
+        for skill in skills * any(host.skills == folder for host in hosts):
             if not plan.read(path := workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")):
                 front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
                 home = f"\nIts other files are in `.rsi/{os.path.dirname(skill.path)}/`.\n" * (
@@ -7625,6 +7818,10 @@ def wire(call: Call, wanted: bool) -> Json:
     store, workspace, plan = call.store, call.store.workspace, Plan(call.store.workspace)
     chosen, notes, failed = chosen_hosts(call, wanted), [], False
     others = [host for host in HOSTS.values() if not host.home and host not in chosen and is_installed(workspace, host)]
+    if wanted and (script := read_text(workspace.file("rsi.py"))) and OURS not in script:
+        raise Error(
+            "this repository's rsi.py is another program; rename it first ¦ 本仓库的 rsi.py 是别的程序，请先改名"
+        )
     if wanted and not call.get("dry_run"):
         workspace.start()
     for host in list(chosen):
@@ -7633,6 +7830,7 @@ def wire(call: Call, wanted: bool) -> Json:
             plan_hooks(plan, host, wanted, bool(call.get("statusline")))
             if host.mcp and (wanted or not any(other.mcp == host.mcp for other in others)):
                 plan_server(plan, host, wanted)
+                notes += foreign_server(plan, host) * wanted
             if host.name == "cursor" and call.get("hosts"):
                 plan_cursor_statusline(plan, wanted, bool(call.get("statusline")))
             notes += [call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust))] * wanted
@@ -7701,7 +7899,7 @@ def read_event(host: Host, payload: Json) -> Event:
         first_of(as_dict(part), "exit_code exitCode exit")
         for part in (result, dig(result, "metadata"), dig(result, "details"))
     ]
-    event.output = text_in(result)[-8000:]
+    event.output = text_in(result)
     if dig(result, "llmContent"):
         codes.append(int(bool(re.search(r"(?m)^Exit Code: [1-9]", event.output))))
     known = [bool(code) for code in (*codes, payload.get("failed")) if isinstance(code, int)]
@@ -7752,10 +7950,12 @@ def denial_for(store: Store, event: Event) -> tuple[str, list[str]]:
         if error.code != "limit":
             raise
         return error.text(workspace.lang), []
-    for change in event.changes:
+    guarded = [f".rsi/{store.index.paths[n]}" for n, note in store.index.notes.items() if note.keys() & GUARD_FIELDS]
+    commands = simple_commands(event.command) if ".rsi" in event.command else []
+    for change in [*event.changes, *shell_changes(event.command, commands)]:
         path = workspace.relative(change.path, event.cwd)
-        guarded = store.index.notes.get(store.index.by_path.get(path[5:], -1), {}).keys() & GUARD_FIELDS
-        if path.startswith(".rsi/") and (guarded or re.search(r"(?m)^deny_(?:command|path|text):", change.new)):
+        touches = any(glob_matches(f"./{path}", file) for file in guarded)
+        if path.split("/")[0] == ".rsi" and (touches or re.search(r"(?m)^deny_(?:command|path|text):", change.new)):
             return workspace.say(
                 "Refused: only a person may change a guard. Ask the user. ¦ 已拒绝：守卫只能由用户修改，请询问用户。"
             ), []
@@ -7769,10 +7969,18 @@ class Hook:
         self.store, self.host, self.event, self.state = store, host, event, state
         self.say = store.workspace.say
 
+    @cached_property
+    def reads_agents_file(self) -> bool:
+        paths = [
+            path for name in self.host.rivals.split() if os.path.exists(path := f"{self.store.workspace.root}/{name}")
+        ]
+        return not paths or any("@AGENTS.md" in read_text(path) or os.path.islink(path) for path in paths)
+
     def has(self, memory: Memory) -> bool:
         """Whether the model has this already, from us or from a rule file that the host loads whole."""
         source = source_file(memory)
         loaded = re.fullmatch(self.host.loads, source) and not (source.startswith(".") and memory.texts("paths"))
+        loaded = loaded and (source != "AGENTS.md" or self.reads_agents_file)
         return memory.id in self.state.seen or bool(
             loaded and not pack_of(memory) and memory.text("passage") in (self.store.source_passages(memory) or ())
         )
@@ -7787,6 +7995,8 @@ class Hook:
             self.host.name == "cursor" and event.name[0].isupper() and event.kind in ("start", "prompt")
         ):
             return ""
+        if event.kind in ("start", "prompt"):
+            self.store.refresh(thorough=True)
         opening = not state.started and (
             event.kind == "start"
             or (event.kind == "prompt" and (self.host.name in SHIMS or event.fresh or state.last_at > 0))
@@ -7794,7 +8004,7 @@ class Hook:
         state.started |= opening
         parts = [self.opening(CONTEXT_BYTES // (2 if event.prompt else 1)) if opening else ""]
         parts.append(self.owed(CONTEXT_BYTES // 4))
-        if event.kind == "prompt" and (words := own_words(event.prompt)):
+        if event.kind == "prompt" and (words := self.store.workspace.scrub(own_words(event.prompt))):
             parts += self.prompt(words, CONTEXT_BYTES - 600 - len(encode("".join(parts))))
         text = "\n".join(filter(None, parts))
         return f"<rsi-memory>\n{text}\n</rsi-memory>" if text else ""
@@ -7810,7 +8020,7 @@ class Hook:
 
     def opening(self, room: int) -> str:
         """The prohibitions in full, then cues, as many as fit, by rank."""
-        store, index = self.store, self.store.refresh(thorough=self.event.kind == "start")
+        store, index = self.store, self.store.index
         votes, now = store.workspace.peek("state/votes.json"), store.clock()
         ranked = sorted(
             store.cues(), key=lambda n: (index.kinds[n], n not in index.notes, -faded(votes.get(index.ids[n]), now))
@@ -7865,7 +8075,7 @@ class Hook:
     def prompt(self, words: str, room: int) -> list[str]:
         store, state = self.store, self.state
         if state.recalled and re.match(r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了", words):
-            signal(store, "correction", state.recalled, comment=one_line(store.workspace.scrub(words[:MAX_SAID]), 200))
+            signal(store, "correction", state.recalled, comment=one_line(words, 200))
         budget = min(int(tuned(read_tuning(store.workspace), "token_budget")), room // 4)
         result = recall(store, words, skip=self.has, via="hook", token_budget=budget)
         state.recalled = [hit.memory.id for hit in result.hits]
@@ -7891,7 +8101,12 @@ class Hook:
         return parts
 
     def note(self, step: Step) -> None:
-        self.state.steps = [*self.state.steps[-100:], self.store.workspace.scrub(vars(step))]
+        self.state.steps = [*self.state.steps[-100:], self.kept(step)]
+
+    def kept(self, step: Step) -> Json:
+        """Redacted first: cutting could leave half a secret that no shape matches."""
+        text, output = self.store.workspace.scrub([step.text, step.output * (step.kind == "failed")])
+        return vars(Step(step.kind, text[:MAX_SAID], output[-2000:]))
 
     def before(self) -> None:
         workspace, index, event = self.store.workspace, self.store.index, self.event
@@ -7912,11 +8127,7 @@ class Hook:
         if event.output and (event.failed or (event.failed is None and event.command)):
             self.state.owed += [memory.id for memory in lessons_for(self.store, event.output)]
         if event.command and event.failed is not None:
-            self.note(
-                Step("failed", event.command[:2000], event.output)
-                if event.failed
-                else Step("ran", event.command[:2000])
-            )
+            self.note(Step("failed" if event.failed else "ran", event.command, event.output))
 
     def turn(self) -> None:
         """Learn from the transcript where it tells all, else from what the hooks saw."""
@@ -7935,13 +8146,9 @@ class Hook:
         earlier = [revive(Step, step) for step in state.earlier]
         if learned := learn_steps(store, self.event.conversation, earlier, steps):
             store.log.note("learn", action="capture", host=self.host.name, ids=[memory.id for memory in learned])
-        recent = [
-            vars(replace(step, output=step.output[-2000:] * (step.kind == "failed")))
-            for step in earlier + steps
-            if step.kind != "said"
-        ][-12:]
+        state.earlier = [self.kept(step) for step in (earlier + steps)[-12:] if step.kind != "said"]
         state.steps, state.offsets = [], offsets
-        state.earlier, state.calls = store.workspace.scrub((recent, dict(list(calls.items())[-200:])))
+        state.calls = store.workspace.scrub(dict(list(calls.items())[-200:]))
 
     def end(self) -> None:
         self.turn()
@@ -8108,6 +8315,18 @@ def store_checks(store: Store) -> Iterator[tuple[str, str]]:
                 probe()
         except Error as error:
             yield "fault", error.text(workspace.lang)
+    for name in list_folder(workspace.path("state")):
+        if (
+            name.endswith((".json", ".damaged"))
+            and parse_json(read_bytes(workspace.path(f"state/{name}"), MAX_STATE)) is None
+        ):
+            yield (
+                "fault",
+                say(
+                    ".rsi/state/{} is damaged and is ignored; mend or delete it ¦ .rsi/state/{} 已损坏并被忽略，请修复或删除",
+                    name,
+                ),
+            )
     memories = store.all()
     yield (
         "ok",
@@ -8149,6 +8368,8 @@ def store_checks(store: Store) -> Iterator[tuple[str, str]]:
                     "enhance.* and the profile have no effect: the host's model does that work ¦ enhance.* 和 profile 不再生效：这些工作由宿主的模型完成"
                 ),
             )
+        if unknown := [key for key in workspace.config if key not in SETTINGS and not key.startswith("enhance.")]:
+            yield "note", say("these settings have no effect: {} ¦ 这些设置不起作用：{}", ", ".join(unknown))
         if workspace.config["embedding.endpoint"]:
             try:
                 yield (
@@ -8181,6 +8402,11 @@ def host_checks(store: Store) -> Iterator[tuple[str, str]]:
         "rsi_recall",
     )
     yield ("fault", say("server: {} ¦ 服务：{}", fault)) if fault else ("ok", say("server: answers ¦ 服务：正常"))
+    if served != script and os.path.exists(script):
+        yield (
+            "note",
+            say("this repository's rsi.py differs from the one that is running ¦ 本仓库的 rsi.py 与正在运行的不同"),
+        )
     installed = [host for host in HOSTS.values() if is_installed(workspace, host)]
     for host in installed:
         pinned = (
@@ -8195,6 +8421,7 @@ def host_checks(store: Store) -> Iterator[tuple[str, str]]:
             plan_hooks(plan, host, True, False)
             if host.mcp and host.name != "openclaw":
                 plan_server(plan, host, True)
+                yield from (("note", text) for text in foreign_server(plan, host))
         except Error as error:
             fault = error.text(workspace.lang)
         missing = [
@@ -8874,7 +9101,11 @@ def quip_pools(style: str, lang: str, scenes: list[str]) -> dict[str, list[str]]
                 }
             )
         )
-    suited = [entry for entry in pools["regular"] if as_text(entry.get("theme")) in ("", *STYLES[style].split())]
+    suited = [
+        entry
+        for entry in pools["regular"]
+        if as_text(entry.get("theme")).strip().lower() in ("", *STYLES[style].split())
+    ]
     pools["regular"] = suited or pools["regular"]
     return {name: [entry[lang] for entry in pools[name]] for name in ("regular", *scenes)}
 
@@ -9066,7 +9297,7 @@ def quip_faults(path: str) -> Iterator[tuple[str, str]]:
                 (
                     "warning",
                     "an unknown theme ¦ 未知主题",
-                    as_text(dig(entry, "theme")) not in ("", *STYLES["mixed"].split()),
+                    as_text(dig(entry, "theme")).strip().lower() not in ("", *STYLES["mixed"].split()),
                 ),
             )
             yield from (
@@ -9159,7 +9390,7 @@ recall = rsi_recall task | What an agent would be told for a task; JSON when pip
 review = rsi_knowledge_review:list with content_type | Show what awaits a person.
 review approve = rsi_knowledge_review:approve ids* with content_type bootstrap_run_id | Approve candidates or proposals.
 review reject = rsi_knowledge_review:reject ids* with content_type bootstrap_run_id | Reject candidates or proposals.
-knowledge add = rsi_knowledge_add | Save a memory; it is active at once.
+knowledge add = rsi_knowledge_add | Save a memory, by default a convention; it is active at once.
 knowledge list = rsi_memory:index with - | List the memories, as JSON.
 knowledge search = rsi_knowledge_search query
 knowledge update = rsi_knowledge_update:update id | Edit a memory or its guards.
@@ -9198,7 +9429,8 @@ serve = - | The MCP server, on stdin and stdout.
 hook = - | Handle one event of a host: hook --host HOST.
 statusline = - | Print the status line; see statusline --help.
 """
-# Flags that no operation has. Those that end in = take a value.
+# Flags that no operation has; those that end in = take a value. rsi-boot's --watch, --verbose, --project and
+# --allow-sensitive are taken and change nothing: a server always sees edits, and a secret is never allowed.
 OWN_FLAGS = {
     "knowledge add": "file=",
     "learn": "file=",
@@ -9305,9 +9537,7 @@ def completed(command: Command, given: Json) -> Json:
             **given,
             "content": given.get("content") or read_text(given.get("file", "")),
         }
-        if not given["content"].strip() or not memory_type(
-            given["type"].replace("architecture", "fact").replace("faq", "fact")
-        ):
+        if not given["content"].strip() or not memory_type(given["type"]):
             raise Error(
                 "give --content or --file, and a --type of: {} ¦ 请提供 --content 或 --file，且 --type 为：{}",
                 ", ".join(TYPES),
@@ -9382,7 +9612,9 @@ def run_command(command: Command, given: Json, workspace: Workspace) -> int:
 
 
 def dispatch(words: list[str]) -> int:
-    lead = 2 if words[:1] == ["--lang"] else int(bool(words) and words[0].startswith("--lang="))
+    lead = 0
+    while lead < len(words) and words[lead].startswith(("--lang", "--project-root", "--json", "--verbose")):
+        lead += 2 if words[lead] in ("--lang", "--project-root") else 1
     words = words[lead:] + words[:lead]
     if words[:1] == ["statusline"]:
         text, code = statusline(words[1:])
