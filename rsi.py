@@ -3350,7 +3350,7 @@ def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: lis
         Step(step.kind, *store.workspace.scrub([step.text, step.output * (step.kind == "failed")])) for step in steps
     ]
     for said in unique(step.text for step in steps if step.kind == "said"):
-        for candidate in extract(said):
+        for candidate in {candidate.text: candidate for candidate in extract(said)}.values():
             if candidate.sure:
                 learned.append(nominate(store, candidate.type, "", candidate.text, f"User: {candidate.text}"))
     whole = earlier + steps
@@ -7260,15 +7260,16 @@ HOSTS = {host.name: host for host in (
     Host("qoder", ".qoder/settings.json", "trust the workspace ¦ 信任工作区",
          NESTED_EVENTS + " PostToolUse:after PostToolUseFailure:after", "SessionStart UserPromptSubmit PostToolUse PostToolUseFailure",
          nested_reply, mcp=".mcp.json", variable="QODER_PROJECT_DIR", statusline=True),
-    Host("gemini", ".gemini/settings.json", "start gemini and trust the folder ¦ 启动 gemini 并信任该目录",
+    # Gemini puts SessionStart's text in front of the first prompt, and on resuming drops that message, prompt and all.
+    Host("gemini", ".gemini/settings.json", "start gemini in the repository's root and trust the folder ¦ 在仓库根目录启动 gemini 并信任该目录",
          "SessionStart:start BeforeAgent:prompt BeforeTool:before AfterTool:after PreCompress:start AfterAgent:turn SessionEnd:end",
-         "SessionStart BeforeAgent AfterTool", gemini_reply, mcp=".gemini/settings.json", variable="GEMINI_PROJECT_DIR",
+         "BeforeAgent AfterTool", gemini_reply, mcp=".gemini/settings.json", variable="GEMINI_PROJECT_DIR",
          loads=r"GEMINI\.md", per_second=1000, steps=gemini_steps, history=".gemini/tmp/*/chats/*.jsonl"),
     Host("opencode", ".opencode/plugins/rsi.js", "restart opencode ¦ 重启 opencode", takes="prompt after", mcp="opencode.json"),
-    Host("pi", ".pi/extensions/rsi.js", "start pi and trust the project (/trust) ¦ 启动 pi 并信任该项目（/trust）", takes="prompt after"),
+    Host("pi", ".pi/extensions/rsi.js", "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）", takes="prompt after"),
     Host("hermes", "plugins/rsi/__init__.py", "restart hermes ¦ 重启 hermes", mcp="config.yaml", skills="", home="HERMES_HOME ~/.hermes"),
     Host("openclaw", "extensions/rsi/index.js", "restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
-         mcp="openclaw.json", home="OPENCLAW_STATE_DIR ~/.openclaw"),
+         mcp="openclaw.json", skills="", home="OPENCLAW_STATE_DIR ~/.openclaw"),
 )}  # fmt: skip
 
 # The shims pass events on and hold no logic. They catch everything, because these hosts block a tool on an exception.
@@ -7286,8 +7287,8 @@ const ask = (hook_event_name, session_id, cwd, more) => new Promise(done => {
 """
 SHIMS = {
     "pi": """export default function (pi) {
-  const on = (name, kind, read, answer) => pi.on(name, async (event, ctx) => {
-    try { return answer?.(await ask(kind, ctx.sessionManager.getSessionId(), ctx.cwd, read?.(event)), event) } catch {}
+  const on = (name, kind, read, answer = () => {}) => pi.on(name, async (event, ctx) => {
+    try { return answer(await ask(kind, ctx.sessionManager.getSessionId(), ctx.cwd, read?.(event)), event) } catch {}
   });
   const tool = event => ({ tool_name: event.toolName, tool_input: event.input });
   pi.registerMcpServer?.("rsi", { command: python, args: [...launch, "serve"], exposure: "direct" });
@@ -7303,7 +7304,7 @@ SHIMS = {
 """,
     "opencode": """const unquoted = text => text.replace(/^"(.*)"$/s, "$1"); // "opencode run" wraps its prompt in quotes
 const sessions = new Set(), subagents = new Set();
-const prompted = (id, cwd, text) => (sessions.add(id), ask("prompt", id, cwd, { prompt: unquoted(text), human: !subagents.has(id) }));
+const prompted = (id, cwd, text, source) => (sessions.add(id), ask("prompt", id, cwd, { prompt: unquoted(text), source, human: !subagents.has(id) }));
 const ended = cwd => Promise.all([...sessions].map(id => ask("end", id, cwd)));
 const guard = async (id, cwd, tool_name, tool_input) => {
   const { deny } = await ask("before", id, cwd, { tool_name, tool_input });
@@ -7337,7 +7338,8 @@ async function setup(ctx) { // OpenCode 2. It saves nothing that we add, so all 
   if (!ctx?.location) return;
   const cwd = ctx.location.directory, sent = new Map();
   const keep = (id, { context }) => { if (context) sent.set(id, (sent.get(id) ?? "") + "\\n" + context) };
-  await ctx.session.hook("prompt", async ({ sessionID, prompt }) => keep(sessionID, await prompted(sessionID, cwd, prompt?.text ?? "")));
+  await ctx.session.hook("prompt", async ({ sessionID, prompt }) => // what an earlier process sent went with it
+    keep(sessionID, await prompted(sessionID, cwd, prompt?.text ?? "", sessions.has(sessionID) ? undefined : "clear")));
   await ctx.session.hook("context", ({ sessionID, system }) => { if (sent.has(sessionID)) system.push({ type: "text", text: sent.get(sessionID) }) });
   await ctx.session.hook("experimental.idle", async ({ sessionID }) => { await ask("turn", sessionID, cwd) });
   await ctx.tool.hook("execute.before", ({ sessionID, tool, input }) => guard(sessionID, cwd, tool, input));
@@ -7515,17 +7517,17 @@ def with_yaml_keys(text: str, old: Json, new: Json) -> str:
     return text
 
 
-def put(values: Json, keys: str, value: object, listed: bool = False, force: bool = False) -> None:
+def put(values: Json, keys: str, value: object, listed: bool = False, force: bool = False, mark: str = OURS) -> None:
     """Set our entry at a dotted place, or with None take it out, with the containers that only it needed."""
     key, _, rest = keys.partition(".")
     held: Any = values.get(key)
     if rest:
         inner = {} if held is None else held
         was_empty = held == {}
-        put(inner, rest, value, listed, force)
+        put(inner, rest, value, listed, force, mark)
         value = inner if inner or was_empty else None
     elif listed:
-        others = [item for item in held or [] if OURS not in to_json(item)]
+        others = [item for item in held or [] if mark not in to_json(item)]
         ours = [value] * (value is not None)
         value = held if [item for item in [] + (held or []) if item not in others] == ours else others + ours or None
     elif held is not None and OURS not in to_json(held) and not (force and value):
@@ -7650,6 +7652,9 @@ def plan_server(plan: Plan, host: Host, wanted: bool) -> None:
         put(values, f"{place}.rsi", entry if wanted else None)
         if host.home:
             enable_plugin(values, host, wanted)
+        if host.name == "openclaw":  # it reads the store's own folder: tracked copies must not depend on who has it
+            skills = f"{workspace.root}/.rsi/memory/skills" if wanted else None
+            put(values, "skills.load.extraDirs", skills, listed=True, mark="/.rsi/memory/skills")
 
     plan.settings(path, change)
 
