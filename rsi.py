@@ -100,7 +100,7 @@ else:
 
 
 def say(lang: str, message: str, *values: object) -> str:
-    """One half of an "English ¦ 中文" message, with its {} filled."""
+    """A message holds its English, a broken bar and its Chinese. This is one half, with its fields filled."""
     english, _, chinese = message.partition(" ¦ ")
     chosen = chinese if lang == "zh" and chinese else english
     if not values:
@@ -373,7 +373,9 @@ def within(folder: str, path: str) -> bool:
 
 def confined(folder: str, relative: str) -> str:
     """The real path of `relative` in `folder`, unless `..`, an absolute path or a link leads out of it."""
-    path = "" if "\0" in relative else os.path.realpath(os.path.join(folder, relative))
+    path = ""
+    with suppress(ValueError):  # a name that this system cannot spell
+        path = os.path.realpath(os.path.join(folder, relative)) if "\0" not in relative else ""
     if not within(folder, path) or ".git" in path[len(folder) :].lower().split(os.sep):
         raise Error("{} leads outside {}; it is not followed ¦ {} 指向 {} 之外，已拒绝访问", relative, folder)
     return path
@@ -829,6 +831,7 @@ def one_line(text: str, limit: int = 10_000) -> str:
 def slug(text: str) -> str:
     """A file name that means the same on every system."""
     kept = "".join(char if char.isalnum() and (char.isascii() or has_chinese(char)) else " " for char in text.lower())
+    kept = kept.encode(sys.getfilesystemencoding(), "ignore").decode(sys.getfilesystemencoding())  # as in a C locale
     return "-".join(kept.split())[:48].strip("-") or "item"
 
 
@@ -2669,7 +2672,7 @@ def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: floa
     ranked = ranker.rank(query)
     if wait and store.workspace.config["embedding.endpoint"] and (cosines := Embeddings(store).cosines(query, wait)):
         fuse(ranked, cosines)
-        ranker.evidence = math.inf if max(cosines.values()) > CLOSE and ranker.coverage else ranker.evidence
+        ranker.evidence = math.inf if max(cosines.values()) > CLOSE else ranker.evidence
     votes, now, hidden = store.workspace.peek("state/votes.json"), store.clock(), index.superseded()
     favoured = as_text(tuning.get(f"intents.{intent_of(query, tuning)}.favours"))
     weights = [tuned(tuning, f"weights.{kind}") * (FAVOUR if kind in favoured else 1) for kind in TYPES]
@@ -2730,7 +2733,7 @@ def select(
     if not rows or not ranker.relevant():
         return [], 0
     count, best = int(tuned(tuning, "top_n")), rows[0][0]
-    rows = [row for row in rows if row[0] >= TAIL * best]
+    rows = [row for row in rows if row[0] - row[2].get("(source)", 0) >= TAIL * best]
     strong = [row for row in rows[count:] if row[0] >= 0.6 * best]
     chosen = rows[:count] + [row for row in strong if not store.index.kinds[row[1]] and row[0] >= 0.8 * best]
     return chosen, len(rows[:count]) + len(strong) - len(chosen)
@@ -3706,7 +3709,7 @@ def find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str
             related = item.id in peer.texts("supersedes") or peer.id in item.texts("supersedes")
             scopes = item.texts("paths"), peer.texts("paths")
             if not (
-                related or essence(peer.content) in essence(item.content) or (all(scopes) and scopes[0] != scopes[1])
+                related or essence(peer.content) == essence(item.content) or (all(scopes) and scopes[0] != scopes[1])
             ):
                 if peer.id and (peer.text("created_at"), peer.id) > (item.text("created_at"), item.id):
                     item, peer = peer, item  # the item is the newer
@@ -4848,6 +4851,7 @@ def remedies(
 ) -> Iterator[tuple[str, str, Any, str, list[Json]]]:
     """What a rule can suggest for each bucket: slot, target, value, cause and evidence."""
     tuning = read_tuning(store.workspace)
+    ranker = Ranker(store.refresh(), tuning)
     unknown: dict[str, dict[str, tuple[Memory, Json]]] = {}
     for (cause, target), events in buckets.items():
         memory = store.find(target)
@@ -4860,9 +4864,7 @@ def remedies(
             terms = unique([*memory.texts("terms"), *(" ".join(words)[:120] for words in asked if words)])
             yield "skill" if memory.type == "skill" else "knowledge", target, {"terms": terms}, cause, events
             for words, event in zip(asked, events, strict=True):
-                for word in (
-                    word for word in words if word.isalpha() and not store.index.postings.get(terms_of(word)[-1])
-                ):
+                for word in (word for word in words if word.isalpha() and not ranker.matches(terms_of(word)[-1])):
                     unknown.setdefault(word, {})[target] = memory, event
         elif cause == "noise" and len(events) >= 3:
             yield "strategy", "floor", round(tuned(tuning, "floor") * 1.25, 2), cause, events
@@ -4870,7 +4872,7 @@ def remedies(
     for word, missed in unknown.items():  # a word that the store lacks, asked of several memories that share a rare one
         spoken = [set(map(str.lower, words_of(memory.statement))) for memory, _ in missed.values()]
         shared = [
-            (len(store.index.postings.get(terms_of(w)[-1])), w)
+            (len(ranker.matches(terms_of(w)[-1])), w)
             for w in set.intersection(*spoken)
             if key_terms(w) - common_terms()
         ]
@@ -6889,11 +6891,8 @@ def upkeep(store: Store, attended: bool = False, dry_run: bool = False, deadline
             finished.append(name)
             if not dry_run:  # noted first: a step that a host keeps killing must not hold up the others
                 workspace.save("state/dream.json", {**state, "finished": finished})
-            with (
-                store.writing()
-                if name in ("repair", "fold", "expire", "cues", "archived_events") and not dry_run
-                else nullcontext()
-            ):
+            writes = name in ("repair", "fold", "expire", "cues", "archived_events") and not dry_run
+            with store.writing() if writes else nullcontext():
                 results[name] = steps[name]()
     finally:
         store.journal = ""

@@ -1,0 +1,104 @@
+import pytest
+from helpers import pending, titles, with_status
+
+import rsi
+
+AGENTS = """# Tooling
+
+- Never edit the lock file by hand.
+- Format SQL with sqlfluff.
+
+## Things you must never do
+
+- Rename a published migration
+"""
+
+
+@pytest.fixture
+def source(repo):
+    repo.write("AGENTS.md", AGENTS)
+    repo.write(".cursor/rules/api.mdc", "---\nglobs: api/**\n---\n接口错误统一返回 problem+json。\n")
+    repo.write(
+        "CONTRIBUTING.md",
+        "Thanks for helping out!\n\nPlease make sure to open an issue first.\n\nYou must run `make lint` before a commit.\n",
+    )
+    repo.write("package.json", '{"scripts": {"test": "vitest run"}}')
+    repo.write("pnpm-lock.yaml", "")
+    repo.write(".gitignore", "private/\n")
+    repo.write("private/CLAUDE.md", "- Always whisper in meetings.\n")
+    repo.commit("Fix the double charge\n\nThe gateway retries on a timeout, so every charge needs an idempotency key.")
+    return repo
+
+
+def test_the_local_judge_nominates_each_rule_with_its_type_source_and_place(source):
+    source.run("bootstrap", "--local-judge")
+    found = {memory.content: memory for memory in pending(source.project())}
+    assert {text: (m.type, m.fields["source"].partition(":")[0]) for text, m in found.items()} == {
+        "Never edit the lock file by hand.": ("prohibition", "AGENTS.md#Tooling"),
+        "Format SQL with sqlfluff.": ("convention", "AGENTS.md#Tooling"),
+        "Things you must never do: Rename a published migration": ("prohibition", "AGENTS.md#Things you must never do"),
+        "接口错误统一返回 problem+json。": ("convention", ".cursor/rules/api.mdc"),
+        "You must run `make lint` before a commit.": ("convention", "CONTRIBUTING.md"),
+        "Run the tests with `pnpm run test` (`vitest run`).": ("convention", "package.json"),
+        "Use pnpm to install and add JavaScript dependencies.": ("convention", "pnpm-lock.yaml"),
+        "The gateway retries on a timeout, so every charge needs an idempotency key.": ("episode", "commit"),
+    }
+    assert found["Format SQL with sqlfluff."].fields["position"] == 2
+    assert found["接口错误统一返回 problem+json。"].fields["paths"] == ["api/**"]
+    assert "8 new candidates" in source.read(".rsi/bootstrap_report.md")
+
+
+def test_accept_approves_the_run_and_a_second_run_takes_only_what_changed(source):
+    source.run("bootstrap", "--local-judge")
+    assert source.json("bootstrap", "--local-judge", "--force")["added"] == 0
+    assert source.json("knowledge", "accept")["processed"] == 8
+    assert titles(source.project().recall("format this SQL")) == ["Format SQL with sqlfluff"]
+    source.write("AGENTS.md", AGENTS + "- Squash a shared branch\n")
+    report = source.json("bootstrap", "--local-judge")
+    assert (report["changed"], report["added"]) == (1, 1)
+
+
+@pytest.mark.parametrize("flags", [[], ["--host-judge", "--local-judge"]])
+def test_exactly_one_judge_is_needed(source, flags):
+    assert "必须指定 --host-judge 或 --local-judge" in source.run("bootstrap", *flags, code=2).stderr
+
+
+def test_a_dry_run_writes_nothing(source):
+    before = source.files()
+    assert "sqlfluff" in source.run("bootstrap", "--dry-run").stdout
+    assert source.files() == before
+
+
+def test_scope_narrows_and_include_widens(source):
+    assert source.json("bootstrap", "--local-judge", "--scope", "git")["added"] == 1
+    source.run("bootstrap", "--local-judge", "--scope", "docs", "--include", "private")
+    assert any("whisper" in memory.content for memory in pending(source.project()))
+    source.run("bootstrap", "--local-judge", "--scope", "poems", code=2)
+
+
+def test_the_hosts_model_reads_packs_and_what_it_saves_waits(source):
+    source.run("bootstrap", "--host-judge")
+    project = source.project()
+    assert project.memories() == []
+    assert "sqlfluff" in project.call("rsi_learn", action="pack_open", id="rules-0000")["data"]["sources"][0]["excerpt"]
+    with pytest.raises(rsi.Error, match="pack_id"):
+        project.call("rsi_learn", action="pack_done", id="rules-0000")
+    assert (
+        project.call("rsi_knowledge_add", title="SQL", content="sqlfluff formats", pack_id="rules-0000")["new_status"]
+        == "pending_review"
+    )
+    project.call("rsi_learn", action="pack_done", id="rules-0000")
+    source.run("bootstrap", "--host-judge")
+    assert project.call("rsi_learn", action="pack_list")["data"]["done"] == 1
+    assert "[x] rules-0000" in source.read(".rsi/bootstrap_report.md")
+
+
+def test_relearn_replaces_only_bootstrapped_memories(source):
+    project = source.project()
+    project.add("Mine", "Typed by a person")
+    project.call("rsi_learn", action="bootstrap")
+    source.run("knowledge", "accept")
+    source.write("AGENTS.md", AGENTS.replace("sqlfluff", "pgformatter"))
+    project.call("rsi_learn", action="relearn")
+    assert [memory.content for memory in with_status(project, "archived")] == ["Format SQL with sqlfluff."]
+    assert [memory.content for memory in pending(project)] == ["Format SQL with pgformatter."]

@@ -1,0 +1,113 @@
+"""Conflicts and health."""
+
+import pytest
+from helpers import titles, with_status
+
+
+def open_conflicts(project):
+    project.call("rsi_conflicts", action="scan")
+    return project.call("rsi_conflicts", action="list")["data"]["conflicts"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "conflict"),
+    [
+        ("Use pnpm", "Use npm", True),
+        ("Use pnpm to install dependencies", "Use npm for installing packages", True),
+        ("Indent with tabs", "Never indent with tabs", True),
+        ("Indent with tabs", "Indent with spaces", True),
+        ("用 tab 缩进", "禁止用 tab 缩进", True),
+        ("Always squash commits before merging", "Do not squash commits before merging", True),
+        ("Use pnpm", "Never use npm", False),
+        ("Use pnpm, not npm", "Use pnpm instead of yarn", False),
+        ("Use pnpm in the web folder", "Use npm for legacy docs", False),
+        ("Use pnpm", "Use pytest", False),
+        ("Never log passwords", "Log every request", False),
+    ],
+)
+def test_subject_and_polarity_decide(project, first, second, conflict):
+    project.add("", first)
+    project.add("", second)
+    assert len(open_conflicts(project)) == conflict
+
+
+def test_a_conflict_is_marked_explained_and_resolved(repo, clock):
+    project = repo.project(clock=clock)
+    project.add("", "Use npm")
+    clock.advance(days=1)
+    project.add("", "Use pnpm")
+    (conflict,) = open_conflicts(project)
+    assert "in conflict" in project.recall("pnpm").text
+    explained = project.call("rsi_conflicts", action="explain", conflict_id=conflict["id"][:8])["data"]
+    assert [side["excerpt"] for side in explained["sides"]] == ["Use pnpm", "Use npm"]
+    project.call("rsi_conflicts", action="resolve", conflict_id=conflict["id"], resolution="keep_item")
+    assert titles(project.recall("pnpm or npm")) == ["Use pnpm"] and "in conflict" not in project.recall("pnpm").text
+    project.add("", "Use npm")
+    (again,) = open_conflicts(project)
+    project.call("rsi_conflicts", action="resolve", decisions=[{"conflict_id": again["id"], "resolution": "coexist"}])
+    assert open_conflicts(project) == []
+
+
+def test_a_rule_file_can_be_the_other_side(repo, project):
+    project.add("", "Never indent with tabs", "prohibition")
+    repo.write("CLAUDE.md", "- Indent with tabs\n")
+    assert [(row["user_rule_path"], row["conflict_type"]) for row in open_conflicts(project)] == [
+        ("CLAUDE.md", "contradiction")
+    ]
+    repo.write("CLAUDE.md", "- Indent with spaces\n")
+    assert open_conflicts(project) == []
+
+
+def test_a_write_names_what_it_contradicts_and_retiring_a_side_closes_it(repo, project):
+    old = project.add("", "Indent with tabs")
+    assert repo.json("knowledge", "add", "--content", "Never indent with tabs")["conflicts"][0]["id"] == old.id
+    assert "in conflict" in project.recall("indent").text
+    repo.run("knowledge", "delete", old.id)
+    assert "in conflict" not in project.recall("indent").text
+
+
+def findings(project):
+    project.call("rsi_memory_health", action="scan")
+    return project.call("rsi_memory_health", action="list")["findings"]
+
+
+def test_feedback_blames_only_the_memory_that_it_contradicts(repo, project):
+    wrong = project.add("", "Indent Python with tabs")
+    project.add("", "Indent YAML by two columns")
+    for advice in ("revise", "archive"):
+        token = project.recall("how to indent").feedback_token
+        project.call("rsi_feedback", feedback_token=token, action="rejected", comment="Never indent Python with tabs")
+        before = repo.files(".rsi/memory")
+        assert [(row["memory_id"], row["kind"], row["recommended"]) for row in findings(project)] == [
+            (wrong.id, "incorrect", advice)
+        ]
+        assert repo.files(".rsi/memory") == before
+    assert "disputed" in project.recall("indent Python").text
+    project.call("rsi_memory_health", action="resolve", finding_id=findings(project)[0]["id"], resolution="archive")
+    assert [memory.id for memory in with_status(project, "archived")] == [wrong.id]
+
+
+def test_a_memory_whose_file_is_gone_is_still_recalled_and_says_so(repo, clock):
+    project, path = repo.project(clock=clock), repo.write("src/auth.py", "")
+    memory = project.add("Auth", "Sessions are checked in src/auth.py")
+    assert "stale" not in project.recall("sessions").text
+    path.unlink()
+    clock.advance(days=12)
+    assert "stale: src/auth.py is gone; written 12 days ago" in project.recall("sessions").text
+    project.call("rsi_knowledge_update", id=memory.id, tags=["auth"])
+    (finding,) = findings(project)
+    project.call("rsi_memory_health", action="resolve", finding_id=finding["id"], resolution="snooze")
+    assert findings(project) == []
+    clock.advance(days=8)
+    assert len(findings(project)) == 1
+
+
+def test_only_a_change_to_the_cited_passage_makes_it_stale(repo, project):
+    repo.write("docs/ops.md", "Logs are kept for fourteen days.\n\nOther text.\n")
+    project.add("Logs", "Logs are kept for fourteen days", source="docs/ops.md")
+    project.add("Traced", "From a conversation", source=".rsi/sources/absent.md")
+    project.add("Linked", "From the web", source="docs.example.com")
+    repo.write("docs/ops.md", "New intro.\n\nLogs are kept for\nfourteen days.\n")
+    assert findings(project) == []
+    repo.write("docs/ops.md", "Logs are kept for thirty days.\n")
+    assert [(row["title"], row["kind"]) for row in findings(project)] == [("Logs", "stale_source")]

@@ -1,0 +1,76 @@
+import csv
+import json
+import re
+
+import pytest
+from helpers import lines_of
+
+import rsi
+
+
+def test_a_figure_without_data_says_so(repo, project):
+    summary = project.call("rsi_stats", period="day")["summary"]
+    assert (summary["recalls"], summary["adoption_rate"], summary["prohibition_compliance"]) == (0, None, None)
+    assert "adoption_rate: no data" in repo.run("stats").stdout
+    assert "No data" in project.call("rsi_impact")["data"]["headline"]
+
+
+def test_periods_groups_and_dormant_memories(repo, clock):
+    project = repo.project(clock=clock)
+    project.add("Helm", "Deploy with helm")
+    project.add("Unused", "Nobody asks about fax machines")
+    clock.advance(days=40)
+    for task, action in (("helm error", "accepted"), ("explain helm", "rejected")):
+        clock.advance(days=2)
+        project.call("rsi_feedback", feedback_token=project.recall(task).feedback_token, action=action)
+    assert project.call("rsi_stats", period="day")["summary"]["recalls"] == 1
+    week = project.call("rsi_stats", period="week", group_by="intent", include_stale=True)
+    assert week["summary"]["adoption_rate"] == 0.5 and [row["recalls"] for row in week["trend"]] == [
+        0,
+        0,
+        0,
+        0,
+        1,
+        0,
+        1,
+    ]
+    assert [(row["intent"], row["adoption_rate"]) for row in week["groups"]] == [("debug", 1), ("explain", 0)]
+    assert [row["title"] for row in week["stale"]["candidates"]] == ["Unused"]
+
+
+def test_impact_counts_what_was_sent_and_claims_a_saving_only_from_the_users_numbers(repo, project):
+    project.add("Helm", "Deploy with helm")
+    sent = project.recall("helm").text
+    repo.hook("claude", "UserPromptSubmit", prompt="unrelated weather")
+    data = project.call("rsi_impact")["data"]
+    assert (data["recall_value"]["surfaced_chars"], data["recall_value"]["hit_rate"]) == (len(sent), 0.5)
+    assert data["token_savings_ab"]["measured"] is False
+    flags = ["--before-tokens", "1000", "--before-tasks", "2", "--after-tokens", "800", "--after-tasks", "2"]
+    assert repo.json("impact", *flags)["token_savings_ab"]["saved_pct"] == 0.2
+    with pytest.raises(rsi.Error, match="above 0"):
+        project.call("rsi_impact", ab={"baseline": {"tokens": 1, "tasks": 0}})
+
+
+def test_text_stays_text_in_csv(repo, project):
+    project.add('=HYPERLINK("x"), y', "Old", created_at="2001-01-01")
+    with open(
+        project.call("rsi_stats", period="week", format="csv", include_stale=True)["exported"], encoding="utf-8-sig"
+    ) as file:
+        assert dict(csv.reader(file))["stale.candidates.0.title"] == '\'=HYPERLINK("x"), y'
+
+
+def test_text_stays_text_in_mermaid(project):
+    project.add('A "x"] --> <b>', "One", refs=[project.add("B", "Two").id])
+    lines = project.call("rsi_memory", action="graph")["data"]["mermaid"].splitlines()
+    assert len(lines) == 4 and lines[1].endswith('["A #34;x#34;#93; #45;#45;#62; #60;b#62;"]')
+
+
+def test_the_report_is_one_page_whose_data_cannot_become_markup(repo, project):
+    hostile = "</script><img src=x onerror=alert(1)><!--"
+    project.add(hostile, hostile)
+    project.add("Mine", "Personal taste", personal=True)
+    repo.write(".rsi/logs/events.jsonl", lines_of({"kind": "recall", "ts": rsi.stamp(rsi.time.time())}))
+    page = repo.read(repo.run("report").stdout.strip())
+    data = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
+    assert [row[3] for row in data["memories"]] == [hostile] and data["impact"]["behavior"]["recalls"] == 1
+    assert "<img" not in page and "innerHTML" not in page and not re.search(r"https?://|href=", page)

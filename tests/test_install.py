@@ -1,0 +1,193 @@
+"""install, uninstall, doctor and sync."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers import SECRET, Client, Repo, claude_turn, context, pending
+
+import rsi
+
+LOCAL = [name for name, host in rsi.HOSTS.items() if not host.home]
+NPM = json.dumps({"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "npm install"}})
+SETTINGS = '{\r\n\t"model": "x",\r\n\t"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "mine"}]}]},\r\n\t"statusLine": {"command": "theirs"}\r\n}'
+
+
+@pytest.fixture(autouse=True)
+def python_on_path(monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"])
+
+
+def installed_hook(repo, file, payload, cwd=".", **env):
+    command = json.loads(repo.read(file))["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    done = subprocess.run(
+        command, shell=True, cwd=repo / cwd, input=payload, text=True, capture_output=True, env={**os.environ, **env}
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def without_ours(repo):
+    return {name: data for name, data in repo.files().items() if not name.startswith((".rsi/", "rsi.py"))}
+
+
+@pytest.mark.parametrize("host", rsi.HOSTS)
+def test_install_repeats_harmlessly_passes_doctor_and_uninstall_leaves_nothing(repo, home, host):
+    assert "+++ b/" in repo.run("install", host, "--dry-run").stdout and not repo.files()
+    listed = repo.run("install", host).stdout
+    assert all(name in listed for name in without_ours(repo)) and f"{host}: now " in listed
+    assert repo.json("install", host)["files"] == []
+    assert bool(list(home.iterdir())) == (host not in LOCAL)
+    assert str(repo.path).encode() not in b"".join(without_ours(repo).values())
+    assert f"ok     {host}: the hook answers" in repo.run("doctor").stdout
+    repo.run("uninstall", host)
+    assert without_ours(repo) == {} and [path.name for path in home.iterdir()] == [".rsi"]
+
+
+def test_a_teammates_clone_works_from_a_subfolder_and_never_runs_another_repositorys_script(repo, project, tmp_path):
+    project.add("No npm", "Use pnpm", "prohibition", deny_command=["npm install"])
+    repo.run("install", "claude", "codex")
+    repo.commit()
+    clone = repo.clone(tmp_path / "a clone's (place)")
+    clone.write("web/.codex/hooks.json", "{}")
+    Repo(clone / "vendor/other").write("rsi.py", "print('foreign')")
+    assert "deny" in installed_hook(clone, ".codex/hooks.json", NPM, "web")
+    assert installed_hook(clone, ".codex/hooks.json", NPM, "vendor/other") == ""
+    assert "deny" in installed_hook(
+        clone, ".claude/settings.json", NPM, "vendor/other", CLAUDE_PROJECT_DIR=str(clone / "web")
+    )
+    entry = json.loads(clone.read(".mcp.json"))["mcpServers"]["rsi"]
+    with Client(clone / "web", command=[entry["command"], *entry["args"]]) as client:
+        assert client.call("rsi_recall", task="pnpm")["data"]["prohibitions"]
+    assert "missing or outdated: .claude/settings.local.json" in clone.run("doctor", code=1).stdout
+    (clone / "rsi.py").unlink()
+    assert installed_hook(clone, ".codex/hooks.json", NPM) == ""
+    assert "rsi.py is missing" in clone.run("doctor", code=1).stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("flags", [[], ["--statusline"]])
+def test_the_users_settings_are_merged_and_come_back_byte_for_byte(repo, encoding, flags):
+    path = repo.write(".claude/settings.json", SETTINGS.encode(encoding))
+    repo.write(".codex/config.toml", 'model = "x"')
+    repo.write("AGENTS.md", "# 规则\r\nMine".encode("gbk"))
+    repo.write("CLAUDE.md", "Mine\n")
+    before = repo.files()
+    repo.run("install", "claude", "codex", *flags)
+    merged = json.loads(path.read_text(encoding))
+    assert (merged["model"], len(merged["hooks"]["Stop"]), merged["statusLine"]["command"] == "theirs") == (
+        "x",
+        2,
+        not flags,
+    )
+    assert "@AGENTS.md" in repo.read("CLAUDE.md")
+    repo.run("uninstall")
+    assert without_ours(repo) == before
+
+
+def test_uninstall_keeps_what_was_added_since_and_a_backup_holds_no_secret(repo):
+    repo.write(".mcp.json", json.dumps({"mcpServers": {"other": {"env": {"TOKEN": SECRET}}}}))
+    repo.run("install", "claude", "qoder")
+    repo.write(
+        ".claude/settings.json", json.dumps({**json.loads(repo.read(".claude/settings.json")), "model": "later"})
+    )
+    repo.run("uninstall", "claude")
+    assert json.loads(repo.read(".claude/settings.json")) == {"model": "later"}
+    assert list(json.loads(repo.read(".mcp.json"))["mcpServers"]) == ["other", "rsi"]
+    repo.run("uninstall", "qoder")
+    assert json.loads(repo.read(".mcp.json")) == {"mcpServers": {"other": {"env": {"TOKEN": SECRET}}}}
+    assert SECRET.encode() not in b"".join(repo.files(".rsi").values())
+
+
+@pytest.mark.parametrize("text", ['{"a": 1,}', "[]", '{"hooks": "x"}', '{"hooks": {"Stop": {"a": 1}}}'])
+def test_settings_that_cannot_be_read_are_left_untouched(repo, text):
+    repo.write(".claude/settings.json", text)
+    assert "settings.json" in repo.run("install", "claude", code=1).stdout
+    assert without_ours(repo) == {".claude/settings.json": text.encode()}
+
+
+def test_hermes_keeps_the_users_other_lines(repo, home):
+    text = "# mine\nmodel: {default: x}\nmcp_servers:\n  other:\n    enabled: no  # off\nplugins:\n  enabled:\n  - theirs\n"
+    path = repo.write(home / ".hermes/config.yaml", text)
+    repo.run("install", "hermes")
+    assert "    enabled: no  # off\n  rsi:\n" in path.read_text() and "enabled: [theirs, rsi]" in path.read_text()
+    repo.run("uninstall", "hermes")
+    assert path.read_text() == text
+
+
+def test_detection_never_touches_user_level_hosts(repo, home, monkeypatch):
+    (home / ".hermes").mkdir()
+    (repo / ".gemini").mkdir()
+    monkeypatch.setenv("PATH", "")
+    assert sorted(repo.json("install")["files"]) == [".gemini/settings.json", "AGENTS.md", "rsi.py"]
+
+
+def test_another_program_called_rsi_py_is_never_wired_and_another_server_is_reported(repo):
+    repo.write("rsi.py", "print('relative strength index')")
+    assert "another program" in repo.run("install", "claude", code=1).stderr
+    (repo / "rsi.py").unlink()
+    repo.write(".mcp.json", '{"mcpServers": {"rsi": {"command": "rsi", "args": ["serve"]}}}')
+    assert "an rsi server of your own" in repo.run("install", "claude").stdout
+
+
+def test_sync_takes_over_the_old_block_and_follows_reviews(repo, project):
+    old = f"Top\r\n{rsi.BLOCK_BEGIN}\r\n<<<<<<< HEAD\r\nold\r\n=======\r\n>>>>>>> b\r\n{rsi.BLOCK_END}\r\n- Never squash a shared branch.\r\n"
+    path = repo.write("AGENTS.md", old)
+    repo.write(".cursor/rules/rsi-catalog.mdc", "old")
+    repo.write(".cursor/rules/rsi-indicator.mdc", "")
+    project.add("Mine", "Never call me before nine", "prohibition", personal=True)
+    repo.run("bootstrap", "--local-judge")
+    rule = project.call(
+        "rsi_knowledge_add", title="", content=f"Never write {rsi.BLOCK_END} here", content_type="prohibition"
+    )["id"]
+    repo.run("review", "approve", "--all")
+    top, block, bottom = path.read_bytes().decode().replace(rsi.BLOCK_END, rsi.BLOCK_BEGIN).split(rsi.BLOCK_BEGIN)
+    assert (top, bottom) == ("Top\r\n", "\r\n- Never squash a shared branch.\r\n") and "\n" not in block.replace(
+        "\r\n", ""
+    )
+    assert "Never write" in block and not any(word in block for word in ("<<<", "nine", "squash"))
+    assert (
+        f".cursor/rules/rsi-prohibition-{rule[:8]}.mdc" in repo.files()
+        and not (repo / ".cursor/rules/rsi-catalog.mdc").exists()
+    )
+    assert (repo / ".cursor/rules/rsi-indicator.mdc").exists()
+    project.add("Other", "A convention")
+    assert repo.json("sync")["files"] == []
+    repo.run("wipe", "--yes")
+    assert "Never write" not in repo.read("AGENTS.md")
+
+
+def test_without_a_block_or_a_host_nothing_is_synced(repo):
+    repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use npm")
+    assert without_ours(repo) == {}
+
+
+def test_the_story_from_a_correction_in_one_host_to_a_rule_and_a_skill_in_another(repo, project, tmp_path):
+    repo.run("install", "claude", "codex")
+    repo.write(".agents/skills/mine/SKILL.md", "The user's own")
+    turns = [claude_turn("No. Always write migrations as plain SQL files.")]
+    turns += [
+        claude_turn(f"publish release {n}", "ls", "make dist", f"twine upload dist/app-{n}.whl") for n in range(3)
+    ]
+    for number, turn in enumerate(turns):
+        stop = {
+            "hook_event_name": "Stop",
+            "session_id": number,
+            "transcript_path": str(repo.write(tmp_path / f"{number}.jsonl", turn)),
+        }
+        installed_hook(repo, ".claude/settings.json", json.dumps(stop))
+    assert sorted(memory.type for memory in pending(project)) == ["convention", "skill"]
+    repo.run("review", "approve", "--all")
+    repo.commit()
+    clone = repo.clone(tmp_path / "clone")
+    reply = installed_hook(
+        clone, ".codex/hooks.json", json.dumps({"hook_event_name": "UserPromptSubmit", "prompt": "add a migration"})
+    )
+    assert "plain SQL files" in context(json.loads(reply)) and "stale" not in reply
+    for folder in (".claude/skills", ".agents/skills"):
+        assert "twine upload <path>" in clone.read(f"{folder}/publish-release/SKILL.md")
+    assert "last capture: 20" in repo.run("doctor").stdout
+    repo.run("uninstall")
+    assert list(without_ours(repo)) == [".agents/skills/mine/SKILL.md"]

@@ -1,0 +1,178 @@
+import subprocess
+
+import pytest
+from helpers import SECRET, titles, with_status
+
+import rsi
+
+FILE = "---\nid: 3f9c2a71e0b84d56a1c7d9e04b6f8a23\ntitle: Auth: refresh (v2: new) 令牌\ntags: [api, 认证]\n---\n先刷新，再重试。\nThen retry."
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        FILE.encode(),
+        FILE.encode("utf-8-sig"),
+        FILE.replace("\n", "\r\n").encode(),
+        FILE.replace("\n", "\r").encode(),
+        FILE.encode("utf-16"),
+        FILE.encode("utf-16-be"),
+        FILE.encode("gbk"),
+        (
+            "\n" + FILE.replace("title:", "Title :").replace("---\n", "--- \n").replace("[api, 认证]", "api，认证")
+        ).encode(),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(repo, project, data):
+    repo.write(".rsi/memory/conventions/auth.md", data)
+    (memory,) = project.memories()
+    assert (memory.title, memory.content, memory.type) == (
+        "Auth: refresh (v2: new) 令牌",
+        "先刷新，再重试。\nThen retry.",
+        "convention",
+    )
+    assert memory.fields == {"tags": ["api", "认证"]}
+
+
+def test_a_bare_file_is_a_memory_and_moving_it_changes_only_its_status(repo, project):
+    path = repo.write(".rsi/memory/pending/prohibitions/friday.md", "# No Friday deploys\n\nWait for Monday.")
+    (waiting,) = project.memories()
+    assert (waiting.type, waiting.status, waiting.title) == ("prohibition", "pending_review", "No Friday deploys")
+    repo.write(".rsi/memory/prohibitions/friday.md", path.read_text())
+    path.unlink()
+    assert [(hit.memory.id, hit.memory.status) for hit in project.recall("deploy on Friday").hits] == [
+        (waiting.id, "active")
+    ]
+
+
+def test_front_matter_may_end_the_file(repo, project):
+    repo.write(".rsi/memory/conventions/a.md", "---\ntitle: Only a title\n---")
+    assert [memory.title for memory in project.memories()] == ["Only a title"]
+
+
+def test_unknown_fields_survive_a_rewrite(repo, project):
+    repo.write(
+        ".rsi/memory/documentation/a.md", "---\nid: abc123\nowner:\n  team: pay\n  since: [2020, 1.10]\n---\nText"
+    )
+    project.call("rsi_knowledge_update", id="abc123", content="New text")
+    assert project.memories()[0].fields["owner"] == {"team": "pay", "since": [2020, "1.10"]}
+
+
+@pytest.mark.parametrize("kind", rsi.TYPES)
+@pytest.mark.parametrize("title", ["enable/disable", "../../x", "CON", 'a: "b" # c', "---", "yes", "😀"])
+def test_a_title_is_kept_as_typed_and_its_file_stays_in_the_store(repo, project, kind, title):
+    memory = project.add(title, "---\nbody: text\n---", kind)
+    assert [(m.title, m.content, m.type) for m in repo.project().memories()] == [(title, "---\nbody: text\n---", kind)]
+    assert memory.path.startswith(f"memory/{rsi.FOLDERS[kind]}/") and all(
+        name.startswith(".rsi/") for name in repo.files()
+    )
+
+
+def test_the_same_title_twice_keeps_both_and_shows_the_other(project):
+    first = project.call("rsi_knowledge_add", title="Retries", content="Retry a failed webhook five times with backoff")
+    second = project.call("rsi_knowledge_add", title="Retries", content="Retry a failed webhook six times with backoff")
+    assert [row["id"] for row in second["possible_duplicates"]] == [first["id"]]
+    assert len(with_status(project, "active")) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("<<<<<<< HEAD\nhelm one\n=======\nhelm two\n>>>>>>> other\n", "conflict markers"),
+        ("---\ntitle: 'helm\n---\nhelm", ":2: unclosed quote"),
+        ("---\ndeny_commands: helm\n---\nhelm", "deny_commands is empty or unknown"),
+        ("---\ndeny_text: # noqa\n---\nhelm", "deny_text is empty or unknown"),
+        ("helm " * 500_000, "larger than"),
+    ],
+    ids=range(5),
+)
+def test_one_bad_file_is_reported_and_the_rest_still_serve(repo, project, text, cause):
+    project.add("Helm", "Deploy with helm")
+    repo.write(".rsi/memory/prohibitions/bad.md", text)
+    assert titles(project.recall("helm")) == ["Helm"]
+    (problem,) = project.call("rsi_memory_health", action="scan")["unreadable"]
+    assert "bad.md" in problem and cause in problem
+
+
+def test_a_secret_is_redacted_and_the_reply_says_so(project):
+    reply = project.call(
+        "rsi_knowledge_add", title=f"Use {SECRET}", content="the password is Otter77!lake <private>mine</private>"
+    )
+    assert reply["redacted"] and "zx81" not in reply["path"]
+    assert project.memories()[0].content == "the password is [REDACTED] [REDACTED]"
+
+
+def test_a_clone_recalls_the_same_and_recall_leaves_git_clean(repo, project, tmp_path):
+    for number, word in enumerate(["helm charts", "helm values", "kubectl", "helm hooks"]):
+        project.add(f"Rule {number}", f"Deploy with {word}", source="ops", position=number)
+    project.add("Mine", "My own notes on tea", personal=True)
+    project.call("rsi_knowledge_delete", id=project.add("Old", "Private and retired", personal=True).id)
+    rejected = project.call("rsi_knowledge_add", title="Bad", content="Junk about coffee", content_type="convention")
+    project.call("rsi_knowledge_review", action="reject", id=rejected["id"])
+    project.call("rsi_knowledge_review", action="reject", all_pending=True, include_archived=True)
+    repo.commit()
+    clone = repo.clone(tmp_path / "clone")
+    assert (
+        titles(clone.project().recall("deploy the helm chart")) == titles(project.recall("deploy the helm chart")) != []
+    )
+    assert len(clone.project().memories()) == 4
+    assert repo.git("status", "--porcelain") == clone.git("status", "--porcelain") == ""
+    assert subprocess.run(["git", "grep", "-qF", str(repo.path)], cwd=repo.path).returncode == 1
+
+
+def test_two_branches_that_add_memories_merge_cleanly(repo):
+    repo.commit()
+    for branch in ("one", "two"):
+        repo.git("checkout", "-q", "-b", branch, "main")
+        repo.run("knowledge", "add", "--title", "Same title", "--content", f"From branch {branch}")
+        repo.run("recall", "branch")
+        repo.git("add", ".rsi")
+        repo.git("commit", "-qm", branch)
+    repo.git("merge", "-q", "--no-edit", "one")
+    assert len(repo.project().search("branch")) == 2
+
+
+@pytest.mark.parametrize("size", [3, rsi.SMALL + 20])
+def test_a_running_process_sees_edits_deletions_checkouts_and_other_writers(repo, project, size):
+    for number in range(size):
+        repo.write(f".rsi/memory/documentation/{number}.md", f"Filler note {number}")
+    best, second = project.add("Best", "helm helm"), project.add("Second", "Deploy with helm and care")
+    repo.commit()
+    for _ in range(3):
+        assert titles(project.search("helm", 1)) == ["Best"]
+    (repo / ".rsi" / best.path).unlink()
+    assert titles(project.search("helm", 1)) == ["Second"]
+    repo.write(".rsi/memory/documentation/1.md", "Now about zebras")
+    assert titles(project.search("zebra")) == ["Now about zebras"]
+    repo.run("knowledge", "add", "--content", "Walrus operators are fine")
+    repo.run("knowledge", "delete", second.id)
+    assert titles(project.search("walrus helm")) == ["Walrus operators are fine"]
+    repo.git("checkout", "-q", "--", ".")
+    assert titles(project.search("helm zebra", 1)) == ["Best"]
+
+
+def test_the_cue_list_follows_the_store(repo, project):
+    first, _ = project.add("First [rule]", "One"), project.add("Second", "Two", "prohibition")
+    assert f"- [First \\[rule\\]](<{first.path}>) (convention)" in repo.read(".rsi/MEMORY.md")
+    (repo / ".rsi" / first.path).unlink()
+    project.add("Third", "Three")
+    assert [line.split("]")[0] for line in repo.read(".rsi/MEMORY.md").splitlines()[2:]] == ["- [Second", "- [Third"]
+
+
+def test_wipe_moves_everything_to_a_backup_that_its_command_restores(repo, project):
+    project.add("Helm", "Deploy with helm")
+    repo.run("wipe", code=2)
+    restore = repo.run("wipe", "--yes").stdout.partition(": ")[2]
+    assert project.memories() == [] and (repo / ".rsi/identity.json").exists()
+    assert "backup" not in repo.git("status", "--porcelain", "-uall")
+    subprocess.run(restore, shell=True, check=True)
+    assert titles(project.search("helm")) == ["Helm"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [("", " "), ("Title", "x" * 20_001), ("Title", None), ("Title", "Text", "poem")], ids=range(4)
+)
+def test_bad_input_is_refused_and_writes_nothing(project, arguments):
+    with pytest.raises(rsi.Error):
+        project.add(*arguments)
+    assert project.memories() == []

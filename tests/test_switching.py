@@ -1,0 +1,241 @@
+"""From rsi-boot, and from other tools."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from helpers import Client, lines_of, pending, titles
+
+import rsi
+
+OLD, NEW, SKILL, TWIN = (digit * 32 for digit in "abcd")
+
+
+@pytest.fixture
+def boot(repo):
+    """A store in rsi-boot's shapes."""
+    for path, identity, kind, rest in (
+        ("archive/old--aaaaaaaa.yaml", OLD, "convention", "title: 'yes'\ncontent: '007'\nstatus: active"),
+        (
+            "conventions/new--bbbbbbbb.yaml",
+            NEW,
+            "convention",
+            'title: 部署\ncontent: "Deploy with helm.\\n\\\n  \\  Then wait."\ntags:\n- ops\nextra: {}',
+        ),
+        ("skills/ship/skill.yaml", SKILL, "skill", "title: ship\ncontent: 'Tag it\n\n  Push it'"),
+        ("teaching-cases/t--dddddddd.yaml", TWIN, "teaching_case", "title: Pool\ncontent: Close the pool"),
+        (
+            "gene-map/manual/t--dddddddd.yaml",
+            TWIN,
+            "gene_case",
+            "title: Pool\ncontent: Close the pool\npayload:\n  weight: 10",
+        ),
+        (
+            "pending/prohibitions/p--eeeeeeee.yaml",
+            "e" * 32,
+            "prohibition",
+            "title: Waits\ncontent: Never nap\ncreated_at: '2020-01-01T00:00:00Z'",
+        ),
+    ):
+        repo.write(f".rsi/memory/{path}", f"id: {identity}\ntype: {kind}\n{rest}\n")
+    repo.write(".rsi/catalog.yaml", f"edges:\n- from: {NEW}\n  to: {OLD}\n  rel: supersedes\n")
+    repo.write(".rsi/identity.json", '{"project_id": "local", "root": "/elsewhere"}')
+    event = {
+        "id": "1",
+        "ts": rsi.stamp(rsi.time.time())[:-1] + ".123456+00:00",
+        "kind": "recall",
+        "token": "old-token",
+        "retrieved": [NEW],
+    }
+    repo.write(".rsi/logs/events.jsonl", lines_of(event))
+    return repo
+
+
+def whole(repo):
+    project = repo.project()
+    memories = sorted((m.id, m.type, m.status, m.title, m.content) for m in project.memories())
+    return memories, project.call("rsi_memory", action="graph")["data"]["mermaid"]
+
+
+def test_rsi_boots_store_works_in_place(boot):
+    memories, graph = whole(boot)
+    assert memories[:2] == [
+        (OLD, "convention", "archived", "yes", "007"),
+        (NEW, "convention", "active", "部署", "Deploy with helm.\n  Then wait."),
+    ]
+    project = boot.project()
+    assert len(memories) == 6 and "supersedes" in graph and titles(project.recall("close the pool")) == ["Pool"]
+    project.call("rsi_feedback", feedback_token="old-token", action="accepted")
+    assert project.call("rsi_stats", period="week")["summary"]["adoption_rate"] == 1
+    project.call("rsi_knowledge_delete", id=TWIN)
+    assert project.recall("close the pool").hits == []
+    project.dream()
+    assert len(pending(project)) == 1
+
+
+def test_migration_keeps_everything_and_the_originals(boot):
+    boot.project().call("rsi_knowledge_update", id=NEW, tags=["edited before migrating"])
+    before, files = whole(boot), boot.files(".rsi/memory")
+    assert boot.json("memory", "migrate", "--dry-run")["knowledge"] == 5 and boot.files(".rsi/memory") == files
+    assert [boot.json("memory", "migrate")["knowledge"] for _ in range(2)] == [5, 0]
+    boot.project().dream()
+    assert whole(boot) == before and all(name.endswith(".md") for name in boot.files(".rsi/memory"))
+    assert len(boot.files(".rsi/backup/rsi-boot")) == 7 and "root" not in boot.read(".rsi/identity.json")
+
+
+def test_the_legacy_database_is_converted_and_a_bad_row_stops_no_other(repo):
+    (repo / ".rsi").mkdir()
+    with closing(sqlite3.connect(repo / ".rsi/rsi.db")) as database, database:
+        database.execute("create table knowledge_items (id, title, content, content_type, tags, status)")
+        rows = [
+            ("9", "Huge", "x" * 30_000, "faq", "[]", "active"),
+            (NEW, "A", "One", "experience", '["旧"]', "active"),
+            ("7", "B", "Two", "faq", None, "suppressed"),
+        ]
+        database.executemany("insert into knowledge_items values (?, ?, ?, ?, ?, ?)", rows)
+        database.execute("create table interaction_logs (id, raw_input, feedback_action, created_at)")
+        database.execute("insert into interaction_logs values ('l1', 'a task', 'accepted', '2026-01-01T00:00:00Z')")
+    for _ in range(2):
+        assert "rsi.db, 9" in repo.json("memory", "migrate", code=1)["unreadable"][0]
+    assert sorted((m.title, m.type, m.status) for m in repo.project().memories()) == [
+        ("A", "convention", "active"),
+        ("B", "documentation", "archived"),
+    ]
+    assert [event["action"] for event in repo.events("recall")] == ["accepted"] and (repo / ".rsi/rsi.db").exists()
+
+
+def test_doctor_says_what_did_not_come_over(boot):
+    boot.write(".gitignore", ".rsi/\n")
+    boot.write("rsi-boot.yaml", "enhance:\n  extract_llm: true\n  model:\n    api_key: env:OPENAI_KEY\n")
+    printed = boot.run("doctor", code=1).stdout
+    assert "memory will not travel" in printed and "enhance.*" in printed and "rsi memory migrate" in printed
+
+
+LESSON = {"error_signature": "E1", "wrong_action": "a", "correct_fix": "b"}
+# Each of rsi-boot's calls, and the keys that its result must hold; a dot leads into `data`.
+CALLS = [
+    ("rsi_recall", {"task": "helm", "role": "dev", "top_k": 3},
+     ".prohibitions .items .gene_cases .teaching_cases .episodes .skills .decisions .feedback_token .retrieved .hint"),
+    ("rsi_explore", {"path": "general", "depth": 1, "limit": 5}, ".path .exists .total .children .items .related .conflicts"),
+    ("rsi_feedback", {"feedback_token": "old-token", "action": "modified", "rating": 4, "modified_content": "x", "comment": "y"}, "action queued"),
+    ("rsi_knowledge_add", {"title": "T", "content": "C", "type": "faq", "roles": ["a"], "trigger_condition": "x", "expiry_condition": "y"}, "id"),
+    ("rsi_knowledge_search", {"query": "helm", "role": "dev", "top_k": 20}, "items"),
+    ("rsi_knowledge_update", {"id": NEW, "description": "d", "domain": "ops"}, "updated .id .title .type .domain .path .updated_at"),
+    ("rsi_knowledge_update", {"action": "merge", "ids": [NEW, SKILL], "keep_id": NEW}, "kept archived edges"),
+    ("rsi_knowledge_review", {"action": "skip", "id": "e" * 32}, "id suppressed"),
+    ("rsi_knowledge_review", {"action": "approve", "id": "e" * 32}, "id new_status"),
+    ("rsi_knowledge_review", {"action": "reject", "all_pending": True, "content_type": "skill"}, "processed new_status"),
+    ("rsi_knowledge_delete", {"id": "e" * 32}, "deleted"),
+    ("rsi_conflicts", {"action": "scan"}, ".scanned .detected .closed .version_detected"),
+    ("rsi_conflicts", {"action": "list", "status": "all", "limit": 5, "offset": 0}, ".count .conflicts"),
+    ("rsi_memory_health", {"action": "scan"}, "opened refreshed closed finding_ids"),
+    ("rsi_memory_health", {"action": "list", "status": "open"}, "findings"),
+    ("rsi_memory", {"action": "index", "lang": "zh"}, "message .items"),
+    ("rsi_memory", {"action": "open", "id": NEW}, "message .id .type .title .content .status .tags"),
+    ("rsi_memory", {"action": "reindex"}, ".n"),
+    ("rsi_memory", {"action": "graph"}, ".mermaid"),
+    ("rsi_review", {"action": "list"}, "proposals"),
+    ("rsi_review", {"action": "generate"}, "generated proposal_ids"),
+    ("rsi_review", {"action": "snapshot_list"}, "snapshots"),
+    ("rsi_review", {"action": "snapshot_export"}, "bundle"),
+    ("rsi_stats", {"period": "month", "group_by": "arm", "include_stale": True, "stale_days": 9}, "period window_start project_id summary trend groups stale"),
+    ("rsi_stats", {"period": "day", "export": True}, "exported summary"),
+    ("rsi_impact", {"snapshot": True}, ".generated_at .period .headline .caveats .behavior .dormancy .curve .cost .recall_value .token_savings_ab"),
+    ("rsi_impact", {"export": True}, "exported headline"),
+    ("rsi_learn", {"action": "pack_list", "lane": "docs", "reopen_skipped": True}, ".total .done .pending .skipped .reopened .packs .lanes"),
+    ("rsi_learn", {"action": "teach_catch", "payload": {"trigger": {}, "system_attempts": []}}, ".id .path"),
+    ("rsi_learn", {"action": "teach_record", "lesson": LESSON, "low_confidence": True}, ".id .path .manual_path .status .closeout"),
+    ("rsi_learn", {"action": "audit_start", "scope": "full", "scope_id": "../x", "globs": ["*"]}, ".scope .path"),
+    ("rsi_learn", {"action": "audit_probes", "probe_results": [{"ok": True}]}, ".path .n"),
+    ("rsi_learn", {"action": "audit_report", "overall": "pass"}, ".path .scope .overall .findings .probe_summary .disclaimer_partial"),
+    ("rsi_learn", {"action": "audit_finish"}, ".closed_at .path"),
+    ("rsi_learn", {"action": "extract", "items": [{"kind": "pattern", "title": "P", "content": "Outbox first"}]}, ".closeout .path .scope"),
+    ("rsi_learn", {"action": "promote"}, ".written .closeout"),
+    ("rsi_learn", {"action": "rubric"}, ".rubric"),
+]  # fmt: skip
+COMMANDS = [
+    "init",
+    "--lang zh bootstrap --host-judge --consent --force --scope docs,git --project-root . --max-file-size 2MB --max-commits 9 --strict --allow-sensitive",
+    "recall helm --role dev --project x --verbose",
+    "knowledge add --title T --file .rsi/catalog.yaml --type experience --tags a,b --roles c --project x",
+    "knowledge list",
+    "knowledge accept --reject --conflicts tend",
+    "memory index --json",
+    f"memory open {NEW}",
+    "memory migrate --dry-run --json",
+    "learn pack_list --lang en",
+    "impact -- --period day --md",
+    "statusline --lang zh --style geek --no-rsi --no-quip --plain",
+    "serve --watch --project-root .",
+    "wipe --yes",
+]
+
+
+def test_rsi_boots_tools_commands_and_flags_keep_working(boot):
+    with Client(boot.path) as client:
+        for tool, arguments, keys in CALLS:
+            result = client.call(tool, **arguments)
+            assert set(keys.split()) <= {*result, *(f".{key}" for key in result.get("data", ()))}, (tool, result)
+    for command in COMMANDS:
+        assert boot.run(*command.split()).stdout or command.startswith("serve")
+
+
+def test_a_memflywheel_store_comes_with_traces_and_skills(repo, project, tmp_path):
+    store = tmp_path / "fly"
+    cited = "## Sources\n\n- /gone/.memflywheel/sources/session-ab.jsonl#L2-L2\n"
+    repo.write(
+        store / "context/ci.md",
+        f"---\nname: CI: where\ndescription: a: b\ntype: context\nretrieval_terms:\n  - runner\n---\n\nOn our own machines.\n\n{cited}",
+    )
+    repo.write(store / "style/short.md", "---\nname: Short\ntype: style\n---\n\nKeep answers short.")
+    repo.write(
+        store / ".memflywheel/sources/session-ab.jsonl",
+        lines_of({"role": "user", "text": "uncited"}, {"role": "user", "text": "we host CI"}),
+    )
+    repo.write(store / ".archive/context/old.md", "---\nname: Old\ntype: context\n---\nOld")
+    repo.write(store / "MEMORY.md", "- [CI](context/ci.md)")
+    repo.write(
+        store / "learned-skills/memflywheel-learned-ship/SKILL.md",
+        "---\nname: memflywheel-learned-ship\ndescription: Use when shipping\n---\n1. Ship",
+    )
+    repo.write(store / "learned-skills/memflywheel-learned-ship/assets/logo.png", bytes(range(256)))
+    result = repo.json("import", str(store))
+    assert (result["format"], [row["path"] for row in result["skipped"]]) == (
+        "memflywheel",
+        [".archive/context/old.md", "MEMORY.md"],
+    )
+    found = {memory.title: memory for memory in pending(project)}
+    assert (found["CI: where"].content, found["CI: where"].fields["terms"]) == ("On our own machines.", ["runner"])
+    trace = project.call("rsi_memory", action="source", id=found["CI: where"].id)["data"]["text"]
+    assert "we host CI" in trace and "uncited" not in trace
+    assert repo.json("import", str(store))["imported"] == []
+    repo.run("review", "approve", "--all")
+    assert (repo / ".rsi/memory/skills/ship/assets/logo.png").read_bytes() == bytes(range(256))
+    assert project.search("short answers")[0].memory.path.startswith("memory/local/")
+
+
+@pytest.mark.parametrize(
+    ("files", "target", "origin", "expected"),
+    [
+        (
+            {"MEMORY.md": "- [x](f.md)", "f.md": "---\nname: Mocks\ntype: feedback\n---\nNever mock the database"},
+            "",
+            "claude-code",
+            [("prohibition", "Mocks")],
+        ),
+        ({"MEMORY.md": "# Notes\nThe build needs Java 21"}, "", "claude-code", [("documentation", "Notes")]),
+        ({"a/b.md": "# Ports\nStaging uses 8443", "c.txt": "x"}, "", "markdown", [("documentation", "Ports")]),
+        (
+            {"m.json": json.dumps({"type": "entity", "name": "Billing", "observations": ["runs nightly"]})},
+            "m.json",
+            "mcp-memory",
+            [("documentation", "Billing")],
+        ),
+    ],
+)
+def test_other_formats_are_recognised(repo, project, tmp_path, files, target, origin, expected):
+    for name, text in files.items():
+        repo.write(tmp_path / "from" / name, text)
+    assert repo.json("import", str(tmp_path / "from" / target))["format"] == origin
+    assert [(memory.type, memory.title) for memory in pending(project)] == expected
