@@ -103,7 +103,7 @@ $mark
 $finder
 python=$(quoted "$python")
 [ -x "\$python" ] || python=\$(find_python) || exit 1
-exec "\$python" -IS -c 'import sys; sys.path.append(sys.argv.pop(1)); import rsi; sys.exit(rsi.main())' $(quoted "$library") "\$@"
+exec "\$python" -IS -c 'import sys; sys.path.append(sys.argv.pop(1)); import rsi; rsi.run()' $(quoted "$library") "\$@"
 EOF
 chmod +x "$wrapper.tmp"
 mv -f "$wrapper.tmp" "$wrapper"

@@ -432,7 +432,7 @@ def parse_yaml(text: str, name: str, first_line: int = 1) -> Any:
 
 
 def parse_yaml_map(text: str, name: str, first_line: int = 1) -> Json:
-    value = parse_yaml(text, name, first_line)
+    value = parse_yaml(text, name, first_line) if text else None
     if value is not None and not isinstance(value, dict):
         raise Error('{}:{}: expected "key: value" lines ¦ {}:{}：应为“键: 值”形式', name, first_line)
     return value or {}
@@ -460,7 +460,7 @@ def yaml_inline(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{yaml_inline(str(key))}: {yaml_inline(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
-        return json.dumps(value)
+        return re.sub(r"^(-?\d)e", r"\1.0e", json.dumps(value))
     wordy = re.fullmatch(r"(?:[^\W\d]|(?=[\da-f]{32}$)(?!\d*[be]?\d*$)\d)[\w ./()+-]*(?<! )", value)
     if wordy and value.lower() not in ("true", "false", "null", "yes", "no", "on", "off", "y", "n"):
         return value
@@ -633,7 +633,7 @@ def yaml_fold(text: str) -> str:
 
 def yaml_unquote(quoted: str) -> str:
     if quoted[0] == "'":
-        return yaml_fold(quoted[1:-1]).replace("''", "'")
+        return re.sub("(?<=[\u2028\u2029]) +", "", yaml_fold(quoted[1:-1])).replace("''", "'")
     pieces = re.split(r"\\(x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U00(?:0[\dA-Fa-f]|10)[\dA-Fa-f]{4}|\n[ \t]*|.)", quoted[1:-1])
     pieces[::2] = map(yaml_fold, pieces[::2])
     pieces[1::2] = (
@@ -661,6 +661,7 @@ those through to too up us very was we were what when where which while who whom
 your 的 了 是 在 和 与 及 或 就 都 而 也 很 把 被 给 让 吗 呢 吧 啊 呀 么 我 你 他 她 它 们 这 那 哪 个 之 其 有 一 不 要
 请 帮 什 怎 为 以 会 能 到 着 得 地 些 又 还 但 却 谁 什么 怎么 怎样 如何 哪些 哪个 哪里 为什 一个 一下 这个 那个 我们 你们
 他们 可以 是否 是什 帮我 请问 多少 的是"""
+CONTROLS = dict.fromkeys([*range(32), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], " ")
 UNSPACED = (
     (0x3040, 0x30FF),
     (0x3400, 0x9FFF),
@@ -821,7 +822,7 @@ def estimate_tokens(text: str) -> int:
 
 def one_line(text: str, limit: int = 10_000) -> str:
     """Text that is safe on a terminal or in a list: no line breaks or control characters, and at most `limit` long."""
-    line = " ".join(re.sub("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", text[: limit * 4]).split())
+    line = " ".join(text[: limit * 4].translate(CONTROLS).split())
     if len(line) <= limit:
         return line
     cut = line[: limit - 1]
@@ -1661,6 +1662,7 @@ class Index:
             self.by_place[place] = number
             self.total_length += length
         note = {name: memory.texts(name) for name in ("paths", "roles", "supersedes") if state == LIVE}
+        note["phrases"] = [term for term in memory.texts("terms") if term[0] == '"' and state == LIVE]
         binding = memory.status == ACTIVE and memory.type == "prohibition"
         if note := present({**note, **(memory.guards if binding else {}), "problem": problem}):
             self.notes[number] = note
@@ -1692,9 +1694,11 @@ class Index:
 
 
 def searchable(memory: Memory) -> str:
-    """The text by which a memory is found. `terms` were written for this purpose, so they count twice."""
+    """The text by which a memory is found. `terms` count twice; one in quotes is a phrase, matched as a whole."""
     heading = memory.text("source").partition("#")[2]
-    labels = [tag for tag in memory.texts("tags") if ":" not in tag] + memory.texts("terms") * 2
+    labels = [tag for tag in memory.texts("tags") if ":" not in tag] + [
+        t for t in memory.texts("terms") if t[0] != '"'
+    ] * 2
     labels += [memory.text(name) for name in ("description", "domain", "trigger_condition", "deny_command")]
     return "\n".join([memory.statement[:MAX_CONTENT], heading * (heading != memory.title), error_of(memory), *labels])
 
@@ -2181,6 +2185,7 @@ ANSWER = 2.5  # a memory that follows a question borrows this many times more fr
 SOURCE = 0.3  # lift for a source that matches as a whole
 TITLE = 0.25  # lift for a title that the query covers
 DATE = 1.0  # lift for a memory from the month that the query names
+PHRASE = 0.5  # overlap at which a query counts as one of a memory's quoted terms
 CROWD = 300  # documents; a term in more than this brings in no new ones once as many were found
 POOL = 50  # best matches that the second stage looks at, with their neighbours
 FLOOR = 1.0  # evidence that the best match needs in a large store, where 1 is one word that no other memory has
@@ -2669,7 +2674,14 @@ def fuse(ranked: dict[int, dict[str, float]], cosines: dict[int, float]) -> None
 def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: float = 0) -> list[tuple[float, int, Json]]:
     """Score, document and reasons, best first. With `wait`, that many seconds may go to the embedding endpoint."""
     index, tuning, query = store.index, ranker.tuning, query[:MAX_QUERY]
-    ranked = ranker.rank(query)
+    ranked, asked = ranker.rank(query), key_terms(query)
+    best = max((sum(why.values()) for why in ranked.values()), default=1)
+    for document, note in index.notes.items():
+        if (
+            "phrases" in note
+            and (share := max(overlap(asked, title_terms(text)) for text in note["phrases"])) >= PHRASE
+        ):
+            ranked.setdefault(document, {})["(phrase)"], ranker.evidence = best * share, math.inf
     if wait and store.workspace.config["embedding.endpoint"] and (cosines := Embeddings(store).cosines(query, wait)):
         fuse(ranked, cosines)
         ranker.evidence = math.inf if max(cosines.values()) > CLOSE else ranker.evidence
@@ -2893,7 +2905,9 @@ def scan_shell(text: str, at: int, closer: str, depth: int, found: list[list[str
         ends = not token or (token == closer and not quoted)
         if not ends and (token in ("$(", "`") or (token in ("(", "<(", ">(") and not quoted)):
             at = scan_shell(text, at, "`" if token == "`" else ")", depth + 1, found)
-            words, word = (words, [*word, "$"]) if token != "(" else ([], [])  # after "name()" a new command begins
+            word.append("$")
+            if token == "(":  # after "name()" a new command begins
+                words, word = [], []
         elif token == '"' and closer != "<<":
             quoted = not quoted
             word.append("")
@@ -3276,7 +3290,7 @@ def extract(message: str) -> list[Candidate]:
     for sentence in sentences(prose):
         filler = r"(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*"
         clause = re.sub(rf"(?i)^(?:{LIST_MARK}|{filler})+", "", sentence)
-        signs = signs_in(clause) if len(key_terms(clause)) >= 2 else set()
+        signs = signs_in(clause) if key_terms(clause) and len(terms_of(clause)) >= 3 else set()
         # A long sentence, or one of a long brief, is more often part of the task than a rule.
         weight = sum(signals()[name][0] for name in signs) - (estimate_tokens(clause) > 45) - (len(prose) > 1500)
         if weight + ("directive" in signs) >= DOUBTFUL:  # asking the model costs one line, so any order will do
@@ -4776,10 +4790,18 @@ def replay_gate(store: Store, proposal: Proposal, cases: list[Json]) -> Json:
     else:
         memory = store.find(proposal.target_ref) or Memory(proposal.target_ref, "documentation", ACTIVE, "", "")
         changed, path = with_parts(memory, proposal.after), memory.path or "memory/trial.md"
-        touched = key_terms(f"{searchable(memory)} {searchable(changed)}") - common_terms()
-        cases = [
-            case for case in cases if touched & key_terms(as_text(case["task"])) or memory.id in dict(judged(case))
-        ]
+        words = key_terms(f"{searchable(memory)} {searchable(changed)}") - common_terms()
+        if proposal.after.keys() == {"terms"}:
+            words = key_terms(
+                " ".join(t for t in set(memory.texts("terms")) ^ set(changed.texts("terms")) if t[0] != '"')
+            )
+
+        def affected(case: Json) -> bool:
+            asked = title_terms(as_text(case["task"]))
+            phrased = any(overlap(asked, title_terms(term)) >= PHRASE for term in changed.texts("terms"))
+            return phrased or bool(words & asked) or memory.id in dict(judged(case))
+
+        cases = list(filter(affected, cases))
         before = run(tuning)
         index.put(path, UNSETTLED, changed)
         try:
@@ -4861,7 +4883,13 @@ def remedies(
             asked = [
                 [word.lower() for word in words_of(as_text(e.get("task"))) if key_terms(word)][:16] for e in events
             ]
-            terms = unique([*memory.texts("terms"), *(" ".join(words)[:120] for words in asked if words)])
+            # Word by word, a whole task would draw the memory to others that merely share a word, so it goes in quotes.
+            tasks = [one_line(as_text(event.get("task")), 300) for event in events]
+            learned = [
+                f'"{task}"' if len(key_terms(task)) > 3 else " ".join(words)
+                for task, words in zip(tasks, asked, strict=True)
+            ]
+            terms = unique([*memory.texts("terms"), *filter(None, learned)])
             yield "skill" if memory.type == "skill" else "knowledge", target, {"terms": terms}, cause, events
             for words, event in zip(asked, events, strict=True):
                 for word in (word for word in words if word.isalpha() and not ranker.matches(terms_of(word)[-1])):
@@ -7265,7 +7293,8 @@ HOSTS = {host.name: host for host in (
          "BeforeAgent AfterTool", gemini_reply, mcp=".gemini/settings.json", variable="GEMINI_PROJECT_DIR",
          loads=r"GEMINI\.md", per_second=1000, steps=gemini_steps, history=".gemini/tmp/*/chats/*.jsonl"),
     Host("opencode", ".opencode/plugins/rsi.js", "restart opencode ¦ 重启 opencode", takes="prompt after", mcp="opencode.json"),
-    Host("pi", ".pi/extensions/rsi.js", "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）", takes="prompt after"),
+    Host("pi", ".pi/extensions/rsi.js",
+         "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）", takes="prompt after"),
     Host("hermes", "plugins/rsi/__init__.py", "restart hermes ¦ 重启 hermes", mcp="config.yaml", skills="", home="HERMES_HOME ~/.hermes"),
     Host("openclaw", "extensions/rsi/index.js", "restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
          mcp="openclaw.json", skills="", home="OPENCLAW_STATE_DIR ~/.openclaw"),
@@ -9660,7 +9689,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):  # a pipe gets UTF-8 whatever the locale; a console, what it can show
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     words = [
-        decode(os.fsencode(word)) if re.search("[\udc80-\udcff]", word) else word
+        decode(os.fsencode(word)) if not word.isascii() and re.search("[\udc80-\udcff]", word) else word
         for word in (sys.argv[1:] if argv is None else argv)
     ]
     try:
@@ -9676,5 +9705,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
+def run() -> None:
+    """As a program. All is written by now, and taking the interpreter apart would add a tenth to a status line."""
+    code = main()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    run()

@@ -54,7 +54,11 @@ def run_until_step(step, words):
 
 def outcome(repo):
     memories = sorted((memory.content, memory.status) for memory in repo.project().memories())
-    logs = b"".join({**repo.files(".rsi/logs"), **repo.files(".rsi/archive")}.values())
+    logs = b"".join(
+        data
+        for name, data in {**repo.files(".rsi/logs"), **repo.files(".rsi/archive")}.items()
+        if name.endswith(".jsonl")
+    )
     outside = {
         name: data for name, data in repo.files().items() if not name.startswith(".rsi/") and not name.endswith(".tmp")
     }

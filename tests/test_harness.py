@@ -123,6 +123,14 @@ def test_a_miss_becomes_terms_once(project):
     assert titles(project.recall("why is the padlock red")) == ["Certificates"]
 
 
+def test_a_long_missed_task_draws_its_memory_only_to_tasks_like_it(project):
+    wanted = project.add("Certificates", "Renew them with certbot")
+    feed(project, "customers report a red padlock in checkout", "ignored", missed=[wanted.id])
+    as_person(project, "approve", proposal_id=generated(project)[0]["id"])
+    assert titles(project.recall("a customer reported the red padlock")) == ["Certificates"]
+    assert project.recall("restyle the checkout").hits == []
+
+
 def test_misses_that_share_an_unknown_word_become_a_synonym(project):
     for text in ("Drain the kubernetes node first", "Label each kubernetes pod"):
         feed(project, "k8s", "ignored", missed=[project.add("", text).id])
