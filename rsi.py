@@ -633,7 +633,8 @@ def yaml_fold(text: str) -> str:
 
 def yaml_unquote(quoted: str) -> str:
     if quoted[0] == "'":
-        return re.sub("(?<=[\u2028\u2029]) +", "", yaml_fold(quoted[1:-1])).replace("''", "'")
+        text = re.sub("(?<=[\u2028\u2029])\n", "\n\n", quoted[1:-1])  # to PyYAML these two are line breaks
+        return re.sub("(?<=[\u2028\u2029]) +", "", yaml_fold(text)).replace("''", "'")
     pieces = re.split(r"\\(x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U00(?:0[\dA-Fa-f]|10)[\dA-Fa-f]{4}|\n[ \t]*|.)", quoted[1:-1])
     pieces[::2] = map(yaml_fold, pieces[::2])
     pieces[1::2] = (
@@ -3315,7 +3316,7 @@ def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
     if (exact := store.same_as(content)) or not loosely:
         return exact
     ours = stances(split_clauses(content))
-    for memory, _ in similar(store, content, 0.4, LIVE, WAITING, RETIRED):
+    for memory, _ in similar(store, content, 0.25, LIVE, WAITING, RETIRED):
         theirs = stances(clauses(memory))
         said = {(stance.positive, term) for stance in theirs for term in stance.subject}
         adds = [
@@ -3895,7 +3896,8 @@ NORMATIVE = (
     r"|必须|禁止|不要|不得|严禁|应当|务必|一律|统一|请确保"
 )
 ETIQUETTE = (
-    r"(?i)\b(?:issues?|bug reports?|questions?|discord|slack|stack overflow|forum|mailing|conduct|licen[sc]e\w*"
+    r"(?i)\bthere are (?:a few|several|many)\b|\byou do(?: no|n')t (?:need|have|want)\b|\b(?:this (?:guide|document)|up to you|talk to us|feedback)\b|"
+    r"\b(?:issues?|bug reports?|questions?|discord|slack|stack overflow|forum|mailing|conduct|licen[sc]e\w*"
     r"|copyright|fork|clone|thank\w*|welcome|hesitate|feel free|maintainers?|volunteers?|community|worry"
     r"|vulnerabilit\w+|sign\w*|cla)\b"
 )
