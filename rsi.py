@@ -4152,36 +4152,26 @@ def bootstrap(store: Store, options: Json, progress: Callable[[str], None]) -> J
     if options.get("dry_run"):
         return {**report, "dry_run": True, "added": 0, "candidates": workspace.scrub([row["content"] for row in found])}
     with store.writing():
-        waiting = [m for m in store.all(WAITING) if run_of(m)]
-        run = run_of(waiting[0]) if waiting else new_id()  # what still waits stays one run, for one `knowledge accept`
-        current = {fingerprint(workspace.scrub(row["content"])) for row in found}
-        for memory in waiting:
-            if (
-                source_file(memory) in changed
-                and not for_host
-                and "passage" in memory.fields
-                and fingerprint(memory.content) not in current
-                and not pack_of(memory)
-            ):
-                store.move(memory, ARCHIVED, "expire", "rsi")
-        added = [
-            nominate(
-                store,
-                row.pop("kind"),
-                row.pop("title", ""),
-                row.pop("content"),
-                tags=[f"bootstrap_run_id:{run}"],
-                **row,
-            )
-            for row in found
-        ]
+        report.update(nominate_run(store, found, [] if for_host else changed))
         add_packs(store, packs, reopen=bool(options.get("force")), whole=for_host and set(scopes) >= set(SCOPES))
-        report.update(
-            added=sum(map(bool, added)), known=added.count(None), bootstrap_run_id=run, fingerprints=sorted(current)
+        workspace.save(
+            "state/bootstrap.json",
+            {**state, judge: {**known, **marks}, "run": report["bootstrap_run_id"], "report": report},
         )
-        workspace.save("state/bootstrap.json", {**state, judge: {**known, **marks}, "run": run, "report": report})
         write_bootstrap_report(workspace)
     return report
+
+
+def nominate_run(store: Store, found: list[Json], changed: list[str]) -> Json:
+    """What still waits stays one run, for one `knowledge accept`; what a changed file no longer says lapses."""
+    waiting = [memory for memory in store.all(WAITING) if run_of(memory)]
+    run = run_of(waiting[0]) if waiting else new_id()
+    current = {fingerprint(store.workspace.scrub(row["content"])) for row in found}
+    for memory in (m for m in waiting if source_file(m) in changed and "passage" in m.fields and not pack_of(m)):
+        if fingerprint(memory.content) not in current:
+            store.move(memory, ARCHIVED, "expire", "rsi")
+    added = sum(bool(nominate(store, **{"title": "", **row}, tags=[f"bootstrap_run_id:{run}"])) for row in found)
+    return {"added": added, "known": len(found) - added, "bootstrap_run_id": run, "fingerprints": sorted(current)}
 
 
 def run_of(memory: Memory) -> str:
@@ -7738,7 +7728,7 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) 
     workspace, memories = store.workspace, store.all(LIVE, types=("prohibition", "skill")) * wanted
     hidden, lang = (
         store.index.superseded(),
-        as_text(read_settings(workspace.path("config.yaml"), shared=True).get("lang")),
+        as_text(read_settings(workspace.path("config.yaml"), shared=True).get("lang")) if wanted else "",
     )
     shared = sorted((m for m in memories if not m.personal and m.id not in hidden), key=lambda m: (not m.guards, m.id))
     rules = {
@@ -8314,6 +8304,8 @@ def run_history(call: Call) -> Json:
 # ---- Doctor ----------------------------------------------------------------------------------------------------------
 
 HOOK_ERROR_WINDOW = 14 * DAY
+if TYPE_CHECKING:
+    Check = tuple[Any, ...]  # its level (ok, note or fault), then a message with the remedy, then the message's values
 
 
 def answers(workspace: Workspace, command: str | list[str], message: Json, expected: str) -> str:
@@ -8336,179 +8328,119 @@ def answers(workspace: Workspace, command: str | list[str], message: Json, expec
     return "" if expected in decode(done.stdout) else one_line(decode(done.stderr)[-200:]) or "no answer"
 
 
-def store_checks(store: Store) -> Iterator[tuple[str, str]]:
-    """Each finding: its level (ok, note or fault), and its text with the remedy."""
-    workspace, say = store.workspace, store.workspace.say
-    probes: list[Callable[[], object]] = [
-        workspace.read_config,
-        *(partial(read_slot, workspace, slot) for slot in HARNESS_FILES),
-    ]
-    probes.append(partial(workspace.save, "state/doctor.json", {"at": stamp(store.clock())}))
+def store_checks(store: Store) -> Iterator[Check]:
+    workspace = store.workspace
+    probes: list[Callable[[], object]] = [partial(read_slot, workspace, slot) for slot in HARNESS_FILES]
+    probes += [workspace.read_config, partial(workspace.save, "state/doctor.json", {"at": stamp(store.clock())})]
     for probe in probes:
         try:
             with file_errors():
                 probe()
         except Error as error:
-            yield "fault", error.text(workspace.lang)
+            yield "fault", "{}", error
     for name in list_folder(workspace.path("state")):
-        if (
-            name.endswith((".json", ".damaged"))
-            and parse_json(read_bytes(workspace.path(f"state/{name}"), MAX_STATE)) is None
-        ):
-            yield (
-                "fault",
-                say(
-                    ".rsi/state/{} is damaged and is ignored; mend or delete it ¦ .rsi/state/{} 已损坏并被忽略，请修复或删除",
-                    name,
-                ),
-            )
+        saved = name.endswith((".json", ".damaged"))
+        if saved and parse_json(read_bytes(workspace.path(f"state/{name}"), MAX_STATE)) is None:
+            yield "fault", ".rsi/state/{} is damaged; mend or delete it ¦ .rsi/state/{} 已损坏，请修复或删除", name
     memories = store.all()
-    yield (
-        "ok",
-        say("store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), awaiting(workspace)),
-    )
-    yield from (("fault", problem) for problem in store.index.problems())
-    yield from (
-        (
-            "fault",
-            say(
-                ".rsi/{}: only a prohibition's guard binds; change its type ¦ .rsi/{}：只有禁止项的守卫才生效，请修改类型",
-                m.path,
-            ),
-        )
-        for m in memories
-        if m.guards and m.type != "prohibition"
-    )
+    yield "ok", "store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), awaiting(workspace)
+    yield from (("fault", "{}", problem) for problem in store.index.problems())
+    for path in (memory.path for memory in memories if memory.guards and memory.type != "prohibition"):
+        yield "fault", ".rsi/{}: a guard binds only on a prohibition ¦ .rsi/{}：守卫只对禁止项生效", path
     if workspace.git("check-ignore", "-q", ".rsi/memory/conventions/probe.md") is not None:
         yield (
             "fault",
-            say(
-                "git ignores .rsi/, so memory will not travel; take it out of .gitignore ¦ git 忽略了 .rsi/，记忆无法随仓库共享；请把它从 .gitignore 中删除"
-            ),
+            "git ignores .rsi/, so memory will not travel; take it out of .gitignore ¦ git 忽略了 .rsi/，记忆无法随仓库共享；请把它从 .gitignore 中删除",
         )
     if any(memory.path.endswith(".yaml") for memory in memories) or os.path.exists(workspace.path("rsi.db")):
+        yield "note", "to convert rsi-boot's files: rsi memory migrate ¦ 转换 rsi-boot 的文件：rsi memory migrate"
+
+
+def setting_checks(store: Store) -> Iterator[Check]:
+    workspace, config = store.workspace, {}
+    with suppress(Error):  # the store's checks report it
+        config = workspace.config
+    if any(key.startswith("enhance.") for key in config) or os.path.exists(workspace.path("state/profile.yaml")):
         yield (
             "note",
-            say(
-                "rsi-boot's files are here; to convert them: rsi memory migrate ¦ 存在 rsi-boot 的文件；转换请运行 rsi memory migrate"
-            ),
+            "enhance.* and the profile have no effect: the host's model does that work ¦ enhance.* 和 profile 不再生效：这些工作由宿主的模型完成",
         )
-    with suppress(Error):
-        if any(key.startswith("enhance.") for key in workspace.config) or os.path.exists(
-            workspace.path("state/profile.yaml")
-        ):
-            yield (
-                "note",
-                say(
-                    "enhance.* and the profile have no effect: the host's model does that work ¦ enhance.* 和 profile 不再生效：这些工作由宿主的模型完成"
-                ),
-            )
-        if unknown := [key for key in workspace.config if key not in SETTINGS and not key.startswith("enhance.")]:
-            yield "note", say("these settings have no effect: {} ¦ 这些设置不起作用：{}", ", ".join(unknown))
-        if workspace.config["embedding.endpoint"]:
-            try:
-                yield (
-                    "ok",
-                    say(
-                        "embeddings: {} dimensions ¦ 向量：{} 维",
-                        len(Embeddings(store).request(["probe"], EMBEDDING_WAIT)[0]),
-                    ),
-                )
-            except (ValueError, TypeError, OverflowError) as error:
-                yield (
-                    "fault",
-                    say(
-                        "embeddings: {}; recall uses keywords until the endpoint is mended ¦ 向量：{}；端点恢复前仅用关键词召回",
-                        redact(str(error)),
-                    ),
-                )
-            if last := workspace.load("state/embedding.json").get("error"):
-                yield "note", say("embeddings last failed with: {} ¦ 向量端点上次的错误：{}", last)
+    if unknown := [key for key in config if key not in SETTINGS and not key.startswith("enhance.")]:
+        yield "note", "these settings have no effect: {} ¦ 这些设置不起作用：{}", ", ".join(unknown)
+    if config.get("embedding.endpoint"):
+        try:
+            (vector,) = Embeddings(store).request(["probe"], EMBEDDING_WAIT)
+            yield "ok", "embeddings: {} dimensions ¦ 向量：{} 维", len(vector)
+        except (ValueError, TypeError, OverflowError) as error:
+            yield "fault", "embeddings: {}; keywords serve until it is mended ¦ 向量：{}；恢复前仅用关键词", error
+        if last := workspace.load("state/embedding.json").get("error"):
+            yield "note", "embeddings last failed with: {} ¦ 向量端点上次的错误：{}", last
 
 
-def host_checks(store: Store) -> Iterator[tuple[str, str]]:
-    workspace, say = store.workspace, store.workspace.say
-    script = workspace.file("rsi.py")
-    served = script if read_text(script) == read_text(__file__) else os.path.abspath(__file__)
-    fault = answers(
-        workspace,
-        [sys.executable, "-I", served, "serve"],
-        {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
-        "rsi_recall",
+def host_fault(plan: Plan, host: Host) -> object:
+    """What is wrong with an installed host, if anything. The plan is what `install` would do now."""
+    workspace, beside = plan.workspace, os.path.dirname(host_path(plan.workspace, host, host.hooks))
+    script = os.path.join(beside, "rsi.py") if host.home else workspace.file("rsi.py")
+    if not os.path.exists(script):
+        return Error("rsi.py is missing ¦ 缺少 rsi.py")
+    try:
+        plan_hooks(plan, host, True, False)
+        if host.mcp and host.name != "openclaw":  # its one entry may serve another repository
+            plan_server(plan, host, True)
+    except Error as error:
+        return error
+    behind = [
+        path for path, text in plan.changes().items() if text.count(OURS) >= max(plan.original(path).count(OURS), 1)
+    ]
+    if behind:
+        names = ", ".join(workspace.relative(path) or path for path in behind)
+        return Error("missing or outdated: {} ¦ 缺失或已过期：{}", names)
+    command = [*launcher(), script, "hook", "--host", host.name] if host.name in SHIMS else hook_command(host)
+    return answers(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
+
+
+def host_checks(store: Store) -> Iterator[Check]:
+    workspace, listing = store.workspace, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    fault: object = answers(
+        workspace, [sys.executable, "-I", os.path.abspath(__file__), "serve"], listing, "rsi_recall"
     )
-    yield ("fault", say("server: {} ¦ 服务：{}", fault)) if fault else ("ok", say("server: answers ¦ 服务：正常"))
-    if served != script and os.path.exists(script):
-        yield (
-            "note",
-            say("this repository's rsi.py differs from the one that is running ¦ 本仓库的 rsi.py 与正在运行的不同"),
-        )
+    yield ("fault", "server: {} ¦ 服务：{}", fault) if fault else ("ok", "server: answers ¦ 服务：正常")
+    if read_text(workspace.file("rsi.py")) not in ("", read_text(__file__)):
+        yield "note", "this repository's rsi.py differs from the running one ¦ 本仓库的 rsi.py 与正在运行的不同"
     installed = [host for host in HOSTS.values() if is_installed(workspace, host)]
     for host in installed:
-        pinned = (
-            os.path.join(os.path.dirname(host_path(workspace, host, host.hooks)), "rsi.py") if host.home else script
-        )
-        command = [*launcher(), pinned, "hook", "--host", host.name] if host.name in SHIMS else hook_command(host)
-        fault, plan = (
-            answers(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor"),
-            Plan(workspace),
-        )
-        try:
-            plan_hooks(plan, host, True, False)
-            if host.mcp and host.name != "openclaw":
-                plan_server(plan, host, True)
-                yield from (("note", text) for text in foreign_server(plan, host))
-        except Error as error:
-            fault = error.text(workspace.lang)
-        missing = [
-            workspace.relative(path) or path
-            for path, text in plan.changes().items()
-            if ".git" not in path.split("/") and text.count(OURS) >= plan.original(path).count(OURS)
-        ]
-        fault = (
-            say("rsi.py is missing ¦ 缺少 rsi.py")
-            if not os.path.exists(pinned)
-            else fault or (say("missing or outdated: {} ¦ 缺失或已过期：{}", ", ".join(missing)) if missing else "")
-        )
-        yield (
-            ("fault", say("{0}: {1}; run: rsi install {0} ¦ {0}：{1}；请运行 rsi install {0}", host.name, fault))
-            if fault
-            else ("ok", say("{}: the hook answers ¦ {}：钩子正常", host.name))
-        )
+        if fault := host_fault(plan := Plan(workspace), host):
+            yield "fault", "{0}: {1}; run: rsi install {0} ¦ {0}：{1}；请运行 rsi install {0}", host.name, fault
+        else:
+            yield "ok", "{}: the hook answers ¦ {}：钩子正常", host.name
+            yield from (("note", "{}", text) for text in (foreign_server(plan, host) if host.mcp else ()))
     if not installed:
-        yield "note", say("no host is wired; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
-    errors = as_dicts(
-        list(map(parse_json, read_bytes(workspace.path("logs/errors.jsonl"), MAX_STATE).splitlines()[-200:]))
-    )
-    if recent := [
-        e for e in errors if e.get("kind") == "hook" and as_text(e.get("ts")) > stamp(store.clock() - HOOK_ERROR_WINDOW)
-    ]:
-        yield (
-            "fault",
-            say(
-                "{} recent hook errors, the last: {}; mend that, then delete .rsi/logs/errors.jsonl ¦ "
-                "近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl",
-                len(recent),
-                as_text(recent[-1]),
-            ),
+        yield "note", "no host is wired; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install"
+
+
+def history_checks(store: Store) -> Iterator[Check]:
+    lines = read_bytes(store.workspace.path("logs/errors.jsonl"), MAX_STATE).splitlines()[-200:]
+    errors, since = as_dicts(list(map(parse_json, lines))), stamp(store.clock() - HOOK_ERROR_WINDOW)
+    if recent := [error for error in errors if error.get("kind") == "hook" and as_text(error.get("ts")) > since]:
+        message = (
+            "{} recent hook errors, the last: {}; mend that, then delete .rsi/logs/errors.jsonl ¦ "
+            "近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl"
         )
-    capture = store.log.latest("learn", '"capture"').get("ts")
-    yield (
-        ("ok", say("last capture: {} ¦ 上次学到内容：{}", capture))
-        if capture
-        else (
-            "note",
-            say(
-                "last capture: none yet; if that seems wrong, check the host's trust step ¦ 上次学到内容：暂无；如有疑问请检查宿主的信任步骤"
-            ),
-        )
-    )
+        yield "fault", message, len(recent), as_text(recent[-1])
+    if capture := store.log.latest("learn", '"capture"').get("ts"):
+        yield "ok", "last capture: {} ¦ 上次学到内容：{}", capture
+    else:
+        yield "note", "last capture: none; is the host's trust step done? ¦ 上次学到内容：暂无；宿主的信任步骤做了吗？"
 
 
 @handles("doctor")
 def run_doctor(call: Call) -> Json:
     if not call.store.workspace.exists:
         raise Error("there is no store here; run: rsi init ¦ 这里还没有记忆库；请运行 rsi init", code="not_found")
-    checks = [{"level": level, "text": text} for level, text in [*store_checks(call.store), *host_checks(call.store)]]
+    found = [
+        check for part in (store_checks, setting_checks, host_checks, history_checks) for check in part(call.store)
+    ]
+    checks = [{"level": level, "text": redact(call.say(*message))} for level, *message in found]
     lines = [f"{check['level']:<5}  {check['text']}" for check in checks]
     return {
         "checks": checks,
@@ -8868,7 +8800,7 @@ Your branches are compatible. Merge soon. ¦ 两个分支八字相合，宜早�
 Mercury is in rebase. ¦ 水逆而已，rebase 一下就顺了。
 The cookie says: clear the other cookies. ¦ 上上签：清一下缓存，万事大吉。
 A long journey awaits, mostly through node_modules. ¦ 命中有远行，方向 node_modules。
-Good day to {write a test|delete dead code|read the logs|ask early|rename things|take a walk|finish one thing|update the docs}; bad day to {force-push|guess|rewrite it all|edit prod by hand|say "quick fix"|skip lunch|upgrade everything|argue about tabs}. ¦ 今日宜{补测试|删旧代码|看日志|早点问|改个好名|散步|收尾|更新文档}，忌{强推|靠猜|推倒重来|手改线上|说“很快就好”|不吃午饭|全量升级|争论缩进}。
+Good day to {write a test|delete dead code|read the logs|ask early|rename things|take a walk|finish one thing|update the docs}; bad day to {force-push|guess|rewrite it all|edit prod by hand|say "quick fix"|skip lunch|upgrade everything|argue about tabs}. ¦ 今日宜{补测试|删旧代码|看日志|早点问|起好名字|散步|收尾|更新文档}，忌{强推|靠猜|推倒重来|手改线上|说“很快就好”|不吃午饭|全量升级|争论缩进}。
 [geek]
 My top ten bugs: all eleven are off by one. ¦ 我的十大 bug，一共十一个，全是差一。
 The regex works. Nobody make eye contact. ¦ 正则跑通了，大家别出声。
@@ -8914,7 +8846,7 @@ A warm laptop is a deployment target. ¦ 电脑一发热，猫就上线了。
 The cat caught a bug and left it on your pillow. ¦ 猫抓到一只 bug，放你枕头上了。
 Sixteen hours of sleep, zero incidents. ¦ 猫一天睡十六小时，零事故。
 She wants the door open. And closed. A true client. ¦ 又要开门又不出去，猫很懂甲方。
-The cat {sat on|sniffed|stared at|slept through|walked across|pawed at} your {diff|test plan|stack trace|roadmap|changelog|design doc}. Approved. ¦ 猫{坐了坐|闻了闻|盯了半天|枕着睡完了|踩了一遍|扒拉了两下}你的{改动|测试计划|报错|路线图|更新日志|设计稿}，批了。
+The cat {sat on|sniffed|stared at|licked|walked across|pawed at} your {diff|test plan|stack trace|roadmap|changelog|design doc}. Approved. ¦ 猫{坐了坐|闻了闻|审视了|舔了舔|踩了一遍|扒拉了两下}你的{改动|测试计划|报错|路线图|更新日志|设计稿}，批了。
 [game]
 Commit before the boss room. ¦ 前方 Boss，先存档。
 The bug has a second phase. Naturally. ¦ 这 bug 居然还有二阶段。
@@ -9109,6 +9041,23 @@ def short_number(value: float) -> str:
     return f"{value / scale:.1f}".removesuffix(".0") + unit
 
 
+def token_use(payload: Json, state: Json) -> tuple[str, float | None]:
+    """The token segment's text, and the size of the context as the transcript tells it."""
+    latest = sum(as_number(dig(payload, "context_window", f"total_{side}_tokens")) or 0 for side in ("input", "output"))
+    text, path = f"tokens ≈{short_number(latest)}" * (latest > 0), text_in(payload.get("transcript_path"))
+    if not file_size(path):
+        return text, None
+    with suppress(OSError):
+        tally = tally_of(state.get("usage"), path)
+        exact, state["usage"] = tally.catch_up(path, count_usage), vars(tally)
+        if tally.totals:
+            text = "≈" * (not exact) + "in {} · out {} · cache {}".format(*map(short_number, tally.totals))
+        if not exact:  # the context is in the last rows, and needs no catching up
+            (tally := Tally(offset=max(file_size(path) - CATCH_UP_BYTES, 0))).catch_up(path, count_usage)
+        return text, tally.context if tally.totals or tally.context else None
+    return text, None
+
+
 def built_in_quips() -> Iterator[tuple[str, Json]]:
     from itertools import product
 
@@ -9211,16 +9160,7 @@ def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str,
             "mixed",
         )
     )
-    tokens, used, use, waiting = "", None, [], 0
-    with suppress(OSError, ValueError):
-        tally = tally_of(state.get("usage"), path := text_in(payload.get("transcript_path")))
-        exact, state["usage"] = tally.catch_up(path, count_usage), vars(tally)
-        if tally.totals:
-            tokens = "≈" * (not exact) + "in {} · out {} · cache {}".format(*map(short_number, tally.totals))
-        if not exact:  # the context is in the last rows, and needs no catching up
-            (tally := Tally(offset=max(file_size(path) - CATCH_UP_BYTES, 0))).catch_up(path, count_usage)
-        used = tally.context if tally.totals or tally.context else None
-    latest = sum(as_number(dig(payload, "context_window", f"total_{side}_tokens")) or 0 for side in ("input", "output"))
+    (tokens, used), use, waiting = token_use(payload, state), [], 0
     with suppress(Error, OSError):
         if workspace.exists and "no-rsi" not in options:
             use, waiting = todays_use(workspace, state, now), awaiting(workspace)
@@ -9249,7 +9189,7 @@ def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str,
             "" if left is None else say(lang, "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left),
             32 if (left or 0) > 40 else 33 if (left or 0) > 15 else 31,
         ),
-        "tokens": ("⛽ ", tokens or f"tokens ≈{short_number(latest)}" * (latest > 0), 90),
+        "tokens": ("⛽ ", tokens, 90),
         "cost": ("💰 ", f"${cost:.2f}" if cost and cost > 0 else "", 90),
         "rsi": ("🐾 ", say(lang, "RSI recalls {:.0f} ¦ RSI 召回 {:.0f}", use[0]) + adopted if any(use) else "", 90),
         "review": ("📥 ", say(lang, "{} to review ¦ 待审 {}", waiting) * bool(waiting), 33),
@@ -9284,7 +9224,7 @@ def status_line(data: bytes, options: Json, now: float) -> str:
     before = to_json(state)
     try:
         parts = segments(payload, options, state, now)
-    except (TypeError, ValueError):  # a state that is damaged within
+    except (TypeError, ValueError, IndexError):  # a state that is damaged within
         parts = segments(payload, options, state := {}, now)
     with suppress(Error, OSError):
         if to_json(state) != before:
