@@ -97,13 +97,14 @@ mkdir -p "$prefix/bin" "$library"
 copy_to "$library"
 "$python" -I -m py_compile "$library/rsi.py"
 # -I keeps the current folder and PYTHONPATH out of the import path; importing the module uses its bytecode.
+# main has written everything when it returns, and taking the interpreter apart would add a tenth to a status line.
 cat >"$wrapper.tmp" <<EOF
 #!/bin/sh
 $mark
 $finder
 python=$(quoted "$python")
 [ -x "\$python" ] || python=\$(find_python) || exit 1
-exec "\$python" -IS -c 'import sys; sys.path.append(sys.argv.pop(1)); import rsi; rsi.run()' $(quoted "$library") "\$@"
+exec "\$python" -IS -c 'import os, sys; sys.path.append(sys.argv.pop(1)); import rsi; os._exit(rsi.main())' $(quoted "$library") "\$@"
 EOF
 chmod +x "$wrapper.tmp"
 mv -f "$wrapper.tmp" "$wrapper"

@@ -1188,7 +1188,7 @@ def bind(flag: str = "", roots: Sequence[str] = ()) -> str:
         if (folder := local_folder(hint or "")) and any(ancestors(os.path.realpath(folder))):
             return project_root(folder)
     beside = os.path.dirname(os.path.realpath(__file__))
-    return beside if has_store(beside) else os.getcwd()
+    return beside if __name__ == "__main__" and has_store(beside) else os.getcwd()  # a repository's own copy
 
 
 def flatten(values: Json, prefix: str = "") -> Json:
@@ -8224,7 +8224,6 @@ def hook(name: str, data: bytes) -> str:
         starts = [
             os.environ.get("RSI_PROJECT_ROOT"),
             os.environ.get(host.variable),
-            os.path.dirname(os.path.abspath(__file__)) * (not host.home),
             *as_texts(payload.get("workspace_roots")),
             payload.get("cwd") or os.getcwd(),
         ]
@@ -8518,6 +8517,15 @@ class Server:
 
     def receive(self, line: bytes) -> None:
         message = parse_json(line) if len(line) < MAX_MESSAGE else None
+        try:
+            map_texts(message, str)
+        except Error as error:  # too deep for what follows, which may recurse
+            self.send(
+                failure(
+                    identity if isinstance(identity := dig(message, "id"), (int, str)) else None, -32600, str(error)
+                )
+            )
+            return
         if message is None:
             found = re.search(rb'"id" ?: ?(\d{1,18}|"[\w-]{1,80}")', line[:300] + line[-100:])
             reason = "not JSON" if len(line) < MAX_MESSAGE else f"longer than {MAX_MESSAGE:,} bytes"
@@ -9635,8 +9643,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         for word in (sys.argv[1:] if argv is None else argv)
     ]
     try:
-        code = dispatch(words)
-        sys.stdout.flush()
+        try:
+            return dispatch(words)
+        finally:
+            sys.stdout.flush()
     except SystemExit as stop:  # argparse's
         return int(stop.code or 0)
     except KeyboardInterrupt:
@@ -9644,17 +9654,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    return code
-
-
-def run() -> None:
-    """As a program. All is written by now, and taking the interpreter apart would add a tenth to a status line."""
-    code = main()
-    with suppress(OSError, ValueError):
-        sys.stdout.flush()
-        sys.stderr.flush()
-    os._exit(code)
 
 
 if __name__ == "__main__":
-    run()
+    sys.exit(main())

@@ -80,6 +80,7 @@ def test_framing(client):
         (b'{"id": 7, "x": "' + b"x" * rsi.MAX_MESSAGE + b'"}', (7, -32700)),
         (b'[{"id": 8, "method": "ping"}]', (None, -32600)),
         ({"id": 9}, (9, -32600)),
+        (b'{"id": 10, "method": "prompts/get", "params": {"name": ' + b"[" * 600 + b"]" * 600 + b"}}", (10, -32600)),
     ):
         client.send(message)
         reply = client.receive()
