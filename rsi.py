@@ -2569,7 +2569,7 @@ def dates_in(query: str) -> str:
 
 EMBEDDING_BATCH, EMBEDDING_CHARS = 64, 2000  # texts in one request, and the length of each
 EMBEDDING_WAIT, EMBEDDING_PAUSE = 2.0, 60  # seconds that a recall waits, and that a failed endpoint is left alone
-MEANING = 1.0  # weight of the best cosine against the best keyword score
+MEANING = 1.4  # weight of the best cosine
 CLOSE = 0.5  # a cosine that passes the relevance floor by itself
 
 
@@ -2661,12 +2661,13 @@ class Embeddings:
 
 
 def fuse(ranked: dict[int, dict[str, float]], cosines: dict[int, float]) -> None:
-    """Add likeness in meaning to the keyword scores, scaled so that the best of each kind weigh alike."""
+    """Add likeness in meaning. It grows only with the root of the best keyword score, so strong keywords keep the lead."""
     nearest = sorted(cosines, key=cosines.__getitem__, reverse=True)[: POOL * 2]
-    low, high = cosines[nearest[-1]], cosines[nearest[0]]
-    top = max((sum(why.values()) for why in ranked.values()), default=1)
-    for document in nearest:
-        ranked.setdefault(document, {})["(meaning)"] = MEANING * top * (cosines[document] - low) / (high - low or 1)
+    usual, best = sum(cosines.values()) / len(cosines), cosines[nearest[0]]
+    weight = MEANING * math.sqrt(max((sum(why.values()) for why in ranked.values()), default=1))
+    for document in {*nearest, *ranked} & cosines.keys():
+        likeness = max(cosines[document] - usual, 0) / (best - usual) if best > usual else 1
+        ranked.setdefault(document, {})["(meaning)"] = weight * likeness**2
 
 
 # ---- Search and recall -----------------------------------------------------------------------------------------------
