@@ -18,10 +18,7 @@ def timed(action, *arguments, **options):
 
 
 def show(what, ours, other, unit=1000):
-    print(
-        f"{what}: {ours * unit:.1f} against {other * unit:.1f}, ratio {ours / other:.3g}",
-        flush=True,
-    )
+    print(f"{what}: {ours * unit:.1f} against {other * unit:.1f}, ratio {ours / other:.3g}", flush=True)
 
 
 def served(command, folder, tasks):
