@@ -35,12 +35,16 @@ slow modules are imported where they are needed. MIT licence.
 
 from __future__ import annotations
 
+import sys
+
+if sys.version_info < (3, 10):
+    sys.exit("rsi.py needs Python 3.10 or newer; this is Python " + sys.version.split()[0])
+
 import _thread
 import json
 import math
 import os
 import re
-import sys
 import time
 from array import array
 from binascii import crc32
@@ -52,9 +56,6 @@ from itertools import groupby
 
 __version__ = "1.0.0"
 __all__ = ["Candidate", "Error", "Hit", "Memory", "Project", "Recall", "extract", "main", "redact"]
-
-if sys.version_info < (3, 10):
-    sys.exit("rsi.py needs Python 3.10 or newer; this is Python " + sys.version.split()[0])
 
 
 # ======================================================================================================================
@@ -418,8 +419,8 @@ def unified_diff(before: str, after: str, name: str) -> str:
 # ---- YAML: what PyYAML writes, and what people type ------------------------------------------------------------------
 
 YAML_QUOTED = r""""[^"\\]*(?:\\[\s\S][^"\\]*)*"|'[^']*(?:''[^']*)*'"""
-YAML_KEY = rf"""({YAML_QUOTED}|[^\s"'\[{{#](?:[^#]|(?<! )#){{0,200}}?)[ \t]{{0,40}}:(?:[ \t]+|$)"""
-YAML_LOOSE_KEY = r"([A-Za-z_][\w.-]{0,60})(?::(?!//)|：)[ \t]*"  # "lang:zh", "title：标题"
+YAML_KEY = rf"""({YAML_QUOTED}|[^\s"'\[{{#](?:[^#]|(?<! )#){{0,200}}?)[ \t]{{0,40}}:(?:[ \t\xa0\u3000]+|$)"""
+YAML_LOOSE_KEY = r"([A-Za-z_][\w.-]{0,60})(?::(?!//)|：)\s*"  # "lang:zh", "title：标题"
 YAML_ESCAPES = dict(zip('0abtnvfre "/\\N_LP', '\0\a\b\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029', strict=True))
 
 

@@ -70,7 +70,8 @@ def test_importing_writes_nothing_and_loads_no_slow_module(repo, home):
 
 
 def test_an_older_python_can_parse_the_file_as_far_as_its_version_check():
-    assert ast.parse(SOURCE, feature_version=(3, 8)).body
+    _, _, imported, check, *_ = ast.parse(SOURCE, feature_version=(3, 8)).body
+    assert (ast.unparse(imported), ast.unparse(check.test)) == ("import sys", "sys.version_info < (3, 10)")
 
 
 def test_both_languages_of_a_message_take_the_same_values():

@@ -46,6 +46,8 @@ def test_whatever_is_written_reads_back_the_same():
         ("a: *.lock", "*.lock"),
         ("a: fix #12 # note", "fix #12"),
         ("a：中文", "中文"),
+        ("a:\xa0[x, y]", ["x", "y"]),
+        ("a：\u3000[x]", ["x"]),
         ("a:\n\tb: 1", {"b": 1}),
     ],
 )
