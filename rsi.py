@@ -7098,6 +7098,7 @@ MAX_CUES = 200  # lines at the start of a conversation
 HOOK_SECONDS, HOOK_LOCK_WAIT = 3.0, 0.5  # that a hook spends on reading memories, and on waiting for a lock
 TRANSCRIPT_BYTES = 32_000_000  # read at one turn's end; the rest waits for the next
 NESTED_EVENTS = "SessionStart:start UserPromptSubmit:prompt PreToolUse:before Stop:turn SessionEnd:end"
+FAILED_EXIT = r"(?m)^Exit Code: [1-9]"  # Gemini's only sign of a failed command
 SHIM_EVENTS = "start:start prompt:prompt before:before after:after turn:turn end:end"
 CHANGING_TOOLS, SHELL_TOOLS = r"write|edit|patch|replace|delete|create", r"bash|shell|terminal|^exec$|exec_command"
 
@@ -7207,9 +7208,7 @@ def gemini_steps(row: Json, calls: Json) -> Iterator[Step]:
                 )
             elif command or re.search(CHANGING_TOOLS, as_text(part.get("name"))):
                 yield Step(
-                    "edited" if not command else "failed" if re.search(r"(?m)^Exit Code: [1-9]", output) else "ran",
-                    command,
-                    output,
+                    "edited" if not command else "failed" if re.search(FAILED_EXIT, output) else "ran", command, output
                 )
 
 
@@ -7276,7 +7275,8 @@ HOSTS = {host.name: host for host in (
          mcp=".codex/config.toml", steps=codex_steps, history=".codex/sessions/*/*/*/*.jsonl"),
     Host("cursor", ".cursor/hooks.json", "trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
          "sessionStart:start beforeSubmitPrompt:prompt preToolUse:before postToolUse:after postToolUseFailure:after preCompact:start stop:turn sessionEnd:end",
-         "sessionStart beforeSubmitPrompt postToolUse", cursor_reply, mcp=".cursor/mcp.json", variable="CURSOR_PROJECT_DIR",
+         "sessionStart beforeSubmitPrompt postToolUse SessionStart UserPromptSubmit",  # it also runs Claude Code's hooks
+         cursor_reply, mcp=".cursor/mcp.json", variable="CURSOR_PROJECT_DIR",
          loads=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*", steps=cursor_steps, history=".cursor/projects/*/agent-transcripts/*/*.jsonl"),
     Host("qoder", ".qoder/settings.json", "trust the workspace ¦ 信任工作区",
          NESTED_EVENTS + " PostToolUse:after PostToolUseFailure:after", "SessionStart UserPromptSubmit PostToolUse PostToolUseFailure",
@@ -7928,7 +7928,7 @@ def read_event(host: Host, payload: Json) -> Event:
     ]
     event.output = text_in(result)
     if dig(result, "llmContent"):
-        codes.append(int(bool(re.search(r"(?m)^Exit Code: [1-9]", event.output))))
+        codes.append(int(bool(re.search(FAILED_EXIT, event.output))))
     known = [bool(code) for code in (*codes, payload.get("failed")) if isinstance(code, int)]
     event.failed = name.endswith("Failure") or (
         known[0] if known else False if isinstance(result, dict) and "stdout" in result else None
@@ -8018,9 +8018,7 @@ class Hook:
             state.seen, state.started = [], False
         if event.kind not in ("start", "prompt"):
             getattr(self, event.kind)()
-        if event.name not in word_set(self.host.takes) and not (
-            self.host.name == "cursor" and event.name[0].isupper() and event.kind in ("start", "prompt")
-        ):
+        if event.name not in word_set(self.host.takes):
             return ""
         if event.kind in ("start", "prompt"):
             self.store.refresh(thorough=True)
