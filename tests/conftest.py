@@ -45,3 +45,33 @@ def clock():
 @pytest.fixture
 def project(repo):
     return repo.project()
+
+
+@pytest.fixture
+def guarded(repo, project):
+    project.add(
+        "No npm",
+        "Use pnpm.",
+        "prohibition",
+        deny_command=["npm install", "git push --force", "rm -rf /", "pip install"],
+    )
+    project.add("Generated", "Run the generator.", "prohibition", deny_path=["src/gen/**", "*.lock"])
+    project.add(
+        "No console", "Use the logger.", "prohibition", deny_text=["console.log", "var "], paths=["**/*.{js,ts}"]
+    )
+    return repo
+
+
+@pytest.fixture
+def stocked(repo, project):
+    project.add(
+        "No npm",
+        "Use pnpm add instead.",
+        "prohibition",
+        deny_command=["npm install"],
+        deny_path=["gen/"],
+        deny_text=["debugger"],
+    )
+    project.add("Helm", "Deploy the chart with helm upgrade")
+    project.add("Port", "Stop the old server first", "teaching_case", error_signature="error: port is taken")
+    return repo

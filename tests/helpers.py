@@ -15,6 +15,7 @@ SCRIPT = CHECKOUT / "rsi.py"
 # A real process that runs from bytecode; compiling for each of the suite's processes would triple its time.
 RSI = [sys.executable, "-IS", "-c", f"import sys; sys.path.append({str(CHECKOUT)!r}); import rsi; sys.exit(rsi.main())"]
 DAY = 86_400
+RULE = "Never use npm in this repo."
 SECRET = "ghp" + "_" + "Zx81Qw72Er63Ty54Ui45Op36As27Df18Gh09"  # in pieces, so that no scanner takes it for a real one
 
 
@@ -135,6 +136,21 @@ def claude_turn(said, *commands):
             {"type": "user", "message": {"content": [result]}},
         ]
     return lines_of(*rows)
+
+
+def end_turn(repo, text, session="s1", host="claude", event="Stop"):
+    path = repo.path.parent / f"{session}.jsonl"
+    with open(path, "a", encoding="utf-8") as transcript:
+        transcript.write(text)
+    assert repo.hook(host, event, session, transcript_path=str(path)) is None
+
+
+def refused(repo, command="", *changes):
+    return bool(list(rsi.breaches(rsi.Store(rsi.Workspace(str(repo.path))), command, changes)))
+
+
+def without_ours(repo):
+    return {name: data for name, data in repo.files().items() if not name.startswith((".rsi/", "rsi.py"))}
 
 
 class Client:

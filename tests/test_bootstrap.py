@@ -1,3 +1,5 @@
+"""Bootstrap: learning from what the repository already says."""
+
 import pytest
 from helpers import pending, titles, with_status
 

@@ -1,3 +1,5 @@
+"""Dream: upkeep, on request and unattended."""
+
 import pytest
 from helpers import pending, with_status
 

@@ -1,3 +1,5 @@
+"""Recall with embeddings, against a mock endpoint."""
+
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer

@@ -1,3 +1,5 @@
+"""The harness: proposals, their gates, rollbacks and snapshots."""
+
 import json
 
 import pytest

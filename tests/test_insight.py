@@ -1,3 +1,5 @@
+"""Insight: usage figures, impact and the report."""
+
 import csv
 import json
 import re
@@ -57,12 +59,6 @@ def test_text_stays_text_in_csv(repo, project):
         project.call("rsi_stats", period="week", format="csv", include_stale=True)["exported"], encoding="utf-8-sig"
     ) as file:
         assert dict(csv.reader(file))["stale.candidates.0.title"] == '\'=HYPERLINK("x"), y'
-
-
-def test_text_stays_text_in_mermaid(project):
-    project.add('A "x"] --> <b>', "One", refs=[project.add("B", "Two").id])
-    lines = project.call("rsi_memory", action="graph")["data"]["mermaid"].splitlines()
-    assert len(lines) == 4 and lines[1].endswith('["A #34;x#34;#93; #45;#45;#62; #60;b#62;"]')
 
 
 def test_the_report_is_one_page_whose_data_cannot_become_markup(repo, project):

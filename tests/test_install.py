@@ -1,4 +1,4 @@
-"""install, uninstall, doctor and sync."""
+"""Installing into each host, and uninstalling."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import SECRET, Client, Repo, claude_turn, context, pending
+from helpers import SECRET, Client, Repo, claude_turn, context, pending, without_ours
 
 import rsi
 
@@ -27,10 +27,6 @@ def installed_hook(repo, file, payload, cwd=".", **env):
     )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
-
-
-def without_ours(repo):
-    return {name: data for name, data in repo.files().items() if not name.startswith((".rsi/", "rsi.py"))}
 
 
 @pytest.mark.parametrize("host", rsi.HOSTS)
@@ -130,38 +126,6 @@ def test_another_program_called_rsi_py_is_never_wired_and_another_server_is_repo
     (repo / "rsi.py").unlink()
     repo.write(".mcp.json", '{"mcpServers": {"rsi": {"command": "rsi", "args": ["serve"]}}}')
     assert "an rsi server of your own" in repo.run("install", "claude").stdout
-
-
-def test_sync_takes_over_the_old_block_and_follows_reviews(repo, project):
-    old = f"Top\r\n{rsi.BLOCK_BEGIN}\r\n<<<<<<< HEAD\r\nold\r\n=======\r\n>>>>>>> b\r\n{rsi.BLOCK_END}\r\n- Never squash a shared branch.\r\n"
-    path = repo.write("AGENTS.md", old)
-    repo.write(".cursor/rules/rsi-catalog.mdc", "old")
-    repo.write(".cursor/rules/rsi-indicator.mdc", "")
-    project.add("Mine", "Never call me before nine", "prohibition", personal=True)
-    repo.run("bootstrap", "--local-judge")
-    rule = project.call(
-        "rsi_knowledge_add", title="", content=f"Never write {rsi.BLOCK_END} here", content_type="prohibition"
-    )["id"]
-    repo.run("review", "approve", "--all")
-    top, block, bottom = path.read_bytes().decode().replace(rsi.BLOCK_END, rsi.BLOCK_BEGIN).split(rsi.BLOCK_BEGIN)
-    assert (top, bottom) == ("Top\r\n", "\r\n- Never squash a shared branch.\r\n") and "\n" not in block.replace(
-        "\r\n", ""
-    )
-    assert "Never write" in block and not any(word in block for word in ("<<<", "nine", "squash"))
-    assert (
-        f".cursor/rules/rsi-prohibition-{rule[:8]}.mdc" in repo.files()
-        and not (repo / ".cursor/rules/rsi-catalog.mdc").exists()
-    )
-    assert (repo / ".cursor/rules/rsi-indicator.mdc").exists()
-    project.add("Other", "A convention")
-    assert repo.json("sync")["files"] == []
-    repo.run("wipe", "--yes")
-    assert "Never write" not in repo.read("AGENTS.md")
-
-
-def test_without_a_block_or_a_host_nothing_is_synced(repo):
-    repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use npm")
-    assert without_ours(repo) == {}
 
 
 def test_the_story_from_a_correction_in_one_host_to_a_rule_and_a_skill_in_another(repo, project, tmp_path):

@@ -1,3 +1,5 @@
+"""The MCP server: framing, both protocol eras, and dialogs."""
+
 import json
 import subprocess
 

@@ -1,7 +1,11 @@
+"""The store: memory files, the write path and the event log."""
+
+import json
 import subprocess
+import threading
 
 import pytest
-from helpers import SECRET, titles, with_status
+from helpers import SECRET, titles
 
 import rsi
 
@@ -68,13 +72,6 @@ def test_a_title_is_kept_as_typed_and_its_file_stays_in_the_store(repo, project,
     )
 
 
-def test_the_same_title_twice_keeps_both_and_shows_the_other(project):
-    first = project.call("rsi_knowledge_add", title="Retries", content="Retry a failed webhook five times with backoff")
-    second = project.call("rsi_knowledge_add", title="Retries", content="Retry a failed webhook six times with backoff")
-    assert [row["id"] for row in second["possible_duplicates"]] == [first["id"]]
-    assert len(with_status(project, "active")) == 2
-
-
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -92,14 +89,6 @@ def test_one_bad_file_is_reported_and_the_rest_still_serve(repo, project, text, 
     assert titles(project.recall("helm")) == ["Helm"]
     (problem,) = project.call("rsi_memory_health", action="scan")["unreadable"]
     assert "bad.md" in problem and cause in problem
-
-
-def test_a_secret_is_redacted_and_the_reply_says_so(project):
-    reply = project.call(
-        "rsi_knowledge_add", title=f"Use {SECRET}", content="the password is Otter77!lake <private>mine</private>"
-    )
-    assert reply["redacted"] and "zx81" not in reply["path"]
-    assert project.memories()[0].content == "the password is [REDACTED] [REDACTED]"
 
 
 def test_a_clone_recalls_the_same_and_recall_leaves_git_clean(repo, project, tmp_path):
@@ -132,25 +121,6 @@ def test_two_branches_that_add_memories_merge_cleanly(repo):
     assert len(repo.project().search("branch")) == 2
 
 
-@pytest.mark.parametrize("size", [3, rsi.SMALL + 20])
-def test_a_running_process_sees_edits_deletions_checkouts_and_other_writers(repo, project, size):
-    for number in range(size):
-        repo.write(f".rsi/memory/documentation/{number}.md", f"Filler note {number}")
-    best, second = project.add("Best", "helm helm"), project.add("Second", "Deploy with helm and care")
-    repo.commit()
-    for _ in range(3):
-        assert titles(project.search("helm", 1)) == ["Best"]
-    (repo / ".rsi" / best.path).unlink()
-    assert titles(project.search("helm", 1)) == ["Second"]
-    repo.write(".rsi/memory/documentation/1.md", "Now about zebras")
-    assert titles(project.search("zebra")) == ["Now about zebras"]
-    repo.run("knowledge", "add", "--content", "Walrus operators are fine")
-    repo.run("knowledge", "delete", second.id)
-    assert titles(project.search("walrus helm")) == ["Walrus operators are fine"]
-    repo.git("checkout", "-q", "--", ".")
-    assert titles(project.search("helm zebra", 1)) == ["Best"]
-
-
 def test_the_cue_list_follows_the_store(repo, project):
     first, _ = project.add("First [rule]", "One"), project.add("Second", "Two", "prohibition")
     assert f"- [First \\[rule\\]](<{first.path}>) (convention)" in repo.read(".rsi/MEMORY.md")
@@ -169,10 +139,51 @@ def test_wipe_moves_everything_to_a_backup_that_its_command_restores(repo, proje
     assert titles(project.search("helm")) == ["Helm"]
 
 
-@pytest.mark.parametrize(
-    "arguments", [("", " "), ("Title", "x" * 20_001), ("Title", None), ("Title", "Text", "poem")], ids=range(4)
-)
-def test_bad_input_is_refused_and_writes_nothing(project, arguments):
-    with pytest.raises(rsi.Error):
-        project.add(*arguments)
-    assert project.memories() == []
+def logged_tasks(repo):
+    paths = [*(repo / ".rsi/archive").glob("*.jsonl"), repo / ".rsi/logs/events.jsonl"]
+    return sorted(
+        json.loads(line).get("task", "")
+        for path in paths
+        for line in path.read_text().splitlines()
+        if '"recall"' in line
+    )
+
+
+def test_events_over_90_days_old_move_to_their_month_and_still_count(repo, clock):
+    project = repo.project(clock=clock)
+    token = project.recall("january").feedback_token
+    clock.advance(days=31)
+    project.recall("february")
+    clock.advance(days=89)
+    project.dream()
+    assert [path.name for path in (repo / ".rsi/archive").iterdir()] == ["202701.jsonl"]
+    assert [event["task"] for event in repo.events("recall")] == ["february"]
+    assert project.call("rsi_feedback", feedback_token=token, action="accepted")["action"] == "accepted"
+    clock.advance(days=-119)
+    assert project.call("rsi_stats", period="week")["summary"]["recalls"] == 1
+
+
+def test_archiving_loses_nothing_that_is_appended_meanwhile(repo, clock):
+    old = rsi.Store(rsi.Workspace(str(repo.path)), clock)
+    new = rsi.Store(rsi.Workspace(str(repo.path)), lambda: clock() + 100 * 86_400)
+    writer = threading.Thread(target=lambda: [new.log.append("recall", task=f"new {n:03}") for n in range(300)])
+    writer.start()
+    for number in range(40):
+        old.log.append("recall", task=f"old {number:03}")
+        new.log.archive()
+    writer.join()
+    assert logged_tasks(repo) == [f"new {n:03}" for n in range(300)] + [f"old {n:03}" for n in range(40)]
+
+
+def test_a_torn_line_spoils_no_other(repo, project):
+    project.recall("before")
+    with open(repo / ".rsi/logs/events.jsonl", "ab") as log:
+        log.write(b'\xff\x00[]\n{"id":"x","ts":"2026-')
+    project.recall("after")
+    assert project.call("rsi_stats", period="week")["summary"]["recalls"] == 2
+
+
+def test_the_task_is_redacted_and_a_search_logs_nothing(repo, project):
+    project.search("quiet")
+    project.recall(f"push with {SECRET}")
+    assert [event["task"] for event in repo.events("recall")] == ["push with [REDACTED]"]

@@ -1,4 +1,4 @@
-"""From rsi-boot, and from other tools."""
+"""Switching from rsi-boot, and from other tools."""
 
 import json
 import sqlite3

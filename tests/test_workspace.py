@@ -1,3 +1,5 @@
+"""The workspace: finding the repository and its store, and the configuration."""
+
 import json
 
 import pytest
@@ -90,14 +92,6 @@ def test_a_plain_secret_in_a_project_file_stops_the_start(repo, name, command):
 def test_a_wrong_setting_is_named(repo, line):
     repo.write(".rsi/config.yaml", line)
     assert line.partition(":")[0] in repo.run("recall", "x", code=1).stderr
-
-
-def test_a_configured_masking_rule_applies(repo):
-    repo.write(
-        ".rsi/config.yaml",
-        "masking:\n  extra_rules:\n    - {name: badge, pattern: 'EMP-\\d+', replacement: '[badge]'}\n",
-    )
-    assert repo.project().add("Who", "Ask EMP-1234").content == "Ask [badge]"
 
 
 def test_a_store_of_a_newer_format_is_read_and_not_written(repo, project):

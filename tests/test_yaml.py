@@ -1,3 +1,5 @@
+"""YAML: what PyYAML writes, and what people type."""
+
 import random
 
 import pytest

@@ -1,4 +1,4 @@
-"""Conflicts and health."""
+"""Conflicts between rules, and memories that are disputed or stale."""
 
 import pytest
 from helpers import titles, with_status

@@ -1,3 +1,5 @@
+"""The status line and its quips."""
+
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor

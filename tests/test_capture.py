@@ -1,0 +1,75 @@
+"""Capture: extracting rules, learning from a turn, and reading history."""
+
+import pytest
+from helpers import RULE, claude_turn, context, end_turn, lines_of, pending, with_status
+
+import rsi
+
+
+@pytest.mark.parametrize(
+    ("message", "kind", "text"),
+    [
+        ("No, never use npm here. Now fix the login.", "prohibition", "never use npm here."),
+        ("Always run the linter before a commit", "convention", "Always run the linter before a commit"),
+        ("From now on, don't push to main", "prohibition", "From now on, don't push to main"),
+        ("登录修好了。以后提交信息一律用英文。", "convention", "以后提交信息一律用英文。"),
+        ("不要用 npm，用 pnpm", "prohibition", "不要用 npm，用 pnpm"),
+        ("We switched to pnpm for installs", "decision", "We switched to pnpm for installs"),
+    ],
+)
+def test_a_standing_rule_is_sure(message, kind, text):
+    assert rsi.extract(message) == [rsi.Candidate(kind, text, True)]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "should we never touch the auth module?",
+        "leave it alone",
+        "Don't run the tests yet",
+        "这次先不要提交",
+        "it always crashes when I run the build",
+        "the page never loads",
+        "<system-reminder>Always use pnpm for installs</system-reminder>",
+        "<task-notification>Never push to main</task-notification>",
+        "<rsi-memory>\n- Never use npm\n</rsi-memory>",
+        "<command-name>/x</command-name>\n<command-args>always run tests</command-args>",
+        "Look:\n```\nNever use npm\n```",
+    ],
+)
+def test_questions_one_offs_reports_and_machine_text_are_nothing(message):
+    assert rsi.extract(message) == []
+
+
+def test_a_half_written_row_waits_for_the_next_turn(repo, project):
+    row = claude_turn("Never use npm in this repo.")
+    end_turn(repo, row[:60])
+    end_turn(repo, row[60:])
+    assert len(pending(project)) == 1
+
+
+def test_a_doubtful_message_stores_nothing_and_asks_the_model(repo, project):
+    assert "rsi_knowledge_add" in context(repo.hook("claude", "UserPromptSubmit", prompt="I prefer smaller functions"))
+    end_turn(repo, claude_turn("I prefer smaller functions"))
+    assert project.memories() == []
+
+
+@pytest.mark.parametrize("prompt", ["Remember: staging is on port 8443", "记住：预发环境的端口是 8443"])
+def test_remember_is_active_at_once_and_only_once(repo, project, prompt):
+    repo.hook("claude", "UserPromptSubmit", prompt=prompt)
+    assert "8443" in with_status(project, "active")[0].content
+    end_turn(repo, claude_turn(prompt))
+    assert len(project.memories()) == 1
+
+
+def test_history_needs_consent_and_reads_only_this_repositorys_conversations(repo, project, home):
+    for name, folder, rule in (("a", repo.path, RULE), ("b", f"{repo.path}-other", "Never use yarn in this repo.")):
+        repo.write(
+            home / f".claude/projects/{name}/{name}.jsonl",
+            lines_of({"cwd": str(folder), "sessionId": name}) + claude_turn(rule),
+        )
+    assert "--consent" in repo.run("learn", "history", code=2).stderr
+    with pytest.raises(rsi.Error, match="person"):
+        project.call("rsi_learn", action="history", consent=True)
+    assert [repo.json("learn", "history", "--consent")["data"]["learned"] for _ in range(2)] == [1, 0]
+    assert [(memory.content, memory.fields.get("seen")) for memory in pending(project)] == [(RULE, None)]

@@ -1,0 +1,37 @@
+"""Sync: the AGENTS.md block, Cursor's rules and skill copies."""
+
+from helpers import without_ours
+
+import rsi
+
+
+def test_sync_takes_over_the_old_block_and_follows_reviews(repo, project):
+    old = f"Top\r\n{rsi.BLOCK_BEGIN}\r\n<<<<<<< HEAD\r\nold\r\n=======\r\n>>>>>>> b\r\n{rsi.BLOCK_END}\r\n- Never squash a shared branch.\r\n"
+    path = repo.write("AGENTS.md", old)
+    repo.write(".cursor/rules/rsi-catalog.mdc", "old")
+    repo.write(".cursor/rules/rsi-indicator.mdc", "")
+    project.add("Mine", "Never call me before nine", "prohibition", personal=True)
+    repo.run("bootstrap", "--local-judge")
+    rule = project.call(
+        "rsi_knowledge_add", title="", content=f"Never write {rsi.BLOCK_END} here", content_type="prohibition"
+    )["id"]
+    repo.run("review", "approve", "--all")
+    top, block, bottom = path.read_bytes().decode().replace(rsi.BLOCK_END, rsi.BLOCK_BEGIN).split(rsi.BLOCK_BEGIN)
+    assert (top, bottom) == ("Top\r\n", "\r\n- Never squash a shared branch.\r\n") and "\n" not in block.replace(
+        "\r\n", ""
+    )
+    assert "Never write" in block and not any(word in block for word in ("<<<", "nine", "squash"))
+    assert (
+        f".cursor/rules/rsi-prohibition-{rule[:8]}.mdc" in repo.files()
+        and not (repo / ".cursor/rules/rsi-catalog.mdc").exists()
+    )
+    assert (repo / ".cursor/rules/rsi-indicator.mdc").exists()
+    project.add("Other", "A convention")
+    assert repo.json("sync")["files"] == []
+    repo.run("wipe", "--yes")
+    assert "Never write" not in repo.read("AGENTS.md")
+
+
+def test_without_a_block_or_a_host_nothing_is_synced(repo):
+    repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use npm")
+    assert without_ours(repo) == {}

@@ -1,0 +1,46 @@
+"""Adding, editing, merging and reviewing memories."""
+
+import pytest
+from helpers import with_status
+
+
+@pytest.mark.parametrize(
+    ("kind", "review", "status"),
+    [("documentation", "rules", "active"), ("lesson", "rules", "active"), ("documentation", "all", "pending_review")]
+    + [(kind, "rules", "pending_review") for kind in ("prohibition", "convention", "experience", "skill")],
+)
+def test_where_an_agents_memory_lands(repo, kind, review, status):
+    repo.write(".rsi/config.yaml", f"review: {review}")
+    assert (
+        repo.project().call("rsi_knowledge_add", title="T", content="C", content_type=kind, source_url="a.md")[
+            "new_status"
+        ]
+        == status
+    )
+
+
+def test_what_an_agent_decides_alone_shows_in_the_next_review(repo, project):
+    identity = project.call("rsi_knowledge_add", title="Tabs", content="Use tabs", content_type="convention")["id"]
+    assert project.call("rsi_knowledge_review", action="approve", id=identity)["by"] == "agent"
+    assert "The agent decided alone" in repo.run("review").stdout
+    assert "Nothing awaits" in repo.run("review").stdout
+
+
+def test_merge_keeps_the_longest_shared_one_and_records_edges(project):
+    short, long = (
+        project.add("A", "Short", domain="ops/ci", tags=["a"]),
+        project.add("B", "The longer one", domain="ops"),
+    )
+    mine = project.add("C", "The longest one, but personal", personal=True)
+    reply = project.call("rsi_knowledge_update", action="merge", ids=[short.id, long.id, mine.id])
+    assert (reply["kept"], reply["archived"]) == (long.id, [short.id, mine.id])
+    data = project.call("rsi_explore", path="ops")["data"]
+    assert (data["related"][0]["rel"], data["related"][0]["id"], data["total"]) == ("supersedes", short.id, 1)
+    assert project.call("rsi_explore", path="nowhere")["data"]["exists"] is False
+
+
+def test_the_same_title_twice_keeps_both_and_shows_the_other(project):
+    first = project.call("rsi_knowledge_add", title="Retries", content="Retry a failed webhook five times with backoff")
+    second = project.call("rsi_knowledge_add", title="Retries", content="Retry a failed webhook six times with backoff")
+    assert [row["id"] for row in second["possible_duplicates"]] == [first["id"]]
+    assert len(with_status(project, "active")) == 2
