@@ -77,7 +77,8 @@ class Repo:
         done = subprocess.run(
             [*RSI, *words], cwd=self.path / cwd, input=data, capture_output=True, env=environment, timeout=120
         )
-        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        done.stdout = done.stdout.decode()
+        done.stderr = done.stderr.decode()
         assert "Traceback" not in done.stderr
         assert done.returncode == code, done.stdout + done.stderr
         return done
@@ -161,7 +162,8 @@ class Client:
         self.process = subprocess.Popen(
             command or [*RSI, "serve", *flags], cwd=cwd, env={**os.environ, **(env or {})}, **pipes
         )
-        self.lines, self.count = queue.Queue(), 0
+        self.lines = queue.Queue()
+        self.count = 0
         threading.Thread(target=lambda: [self.lines.put(line) for line in self.process.stdout], daemon=True).start()
 
     def __enter__(self):

@@ -85,10 +85,8 @@ def test_the_hosts_model_reads_packs_and_what_it_saves_waits(source):
     assert "sqlfluff" in project.call("rsi_learn", action="pack_open", id="rules-0000")["data"]["sources"][0]["excerpt"]
     with pytest.raises(rsi.Error, match="pack_id"):
         project.call("rsi_learn", action="pack_done", id="rules-0000")
-    assert (
-        project.call("rsi_knowledge_add", title="SQL", content="sqlfluff formats", pack_id="rules-0000")["new_status"]
-        == "pending_review"
-    )
+    saved = project.call("rsi_knowledge_add", title="SQL", content="sqlfluff formats", pack_id="rules-0000")
+    assert saved["new_status"] == "pending_review"
     project.call("rsi_learn", action="pack_done", id="rules-0000")
     source.run("bootstrap", "--host-judge")
     assert project.call("rsi_learn", action="pack_list")["data"]["done"] == 1

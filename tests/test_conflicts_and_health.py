@@ -41,7 +41,8 @@ def test_a_conflict_is_marked_explained_and_resolved(repo, clock):
     explained = project.call("rsi_conflicts", action="explain", conflict_id=conflict["id"][:8])["data"]
     assert [side["excerpt"] for side in explained["sides"]] == ["Use pnpm", "Use npm"]
     project.call("rsi_conflicts", action="resolve", conflict_id=conflict["id"], resolution="keep_item")
-    assert titles(project.recall("pnpm or npm")) == ["Use pnpm"] and "in conflict" not in project.recall("pnpm").text
+    assert titles(project.recall("pnpm or npm")) == ["Use pnpm"]
+    assert "in conflict" not in project.recall("pnpm").text
     project.add("", "Use npm")
     (again,) = open_conflicts(project)
     project.call("rsi_conflicts", action="resolve", decisions=[{"conflict_id": again["id"], "resolution": "coexist"}])
@@ -51,9 +52,8 @@ def test_a_conflict_is_marked_explained_and_resolved(repo, clock):
 def test_a_rule_file_can_be_the_other_side(repo, project):
     project.add("", "Never indent with tabs", "prohibition")
     repo.write("CLAUDE.md", "- Indent with tabs\n")
-    assert [(row["user_rule_path"], row["conflict_type"]) for row in open_conflicts(project)] == [
-        ("CLAUDE.md", "contradiction")
-    ]
+    (conflict,) = open_conflicts(project)
+    assert (conflict["user_rule_path"], conflict["conflict_type"]) == ("CLAUDE.md", "contradiction")
     repo.write("CLAUDE.md", "- Indent with spaces\n")
     assert open_conflicts(project) == []
 
@@ -78,9 +78,8 @@ def test_feedback_blames_only_the_memory_that_it_contradicts(repo, project):
         token = project.recall("how to indent").feedback_token
         project.call("rsi_feedback", feedback_token=token, action="rejected", comment="Never indent Python with tabs")
         before = repo.files(".rsi/memory")
-        assert [(row["memory_id"], row["kind"], row["recommended"]) for row in findings(project)] == [
-            (wrong.id, "incorrect", advice)
-        ]
+        (finding,) = findings(project)
+        assert (finding["memory_id"], finding["kind"], finding["recommended"]) == (wrong.id, "incorrect", advice)
         assert repo.files(".rsi/memory") == before
     assert "disputed" in project.recall("indent Python").text
     project.call("rsi_memory_health", action="resolve", finding_id=findings(project)[0]["id"], resolution="archive")
@@ -88,7 +87,8 @@ def test_feedback_blames_only_the_memory_that_it_contradicts(repo, project):
 
 
 def test_a_memory_whose_file_is_gone_is_still_recalled_and_says_so(repo, clock):
-    project, path = repo.project(clock=clock), repo.write("src/auth.py", "")
+    project = repo.project(clock=clock)
+    path = repo.write("src/auth.py", "")
     memory = project.add("Auth", "Sessions are checked in src/auth.py")
     assert "stale" not in project.recall("sessions").text
     path.unlink()

@@ -24,7 +24,8 @@ def test_dream_repairs_and_folds_and_a_second_run_changes_nothing(untidy, projec
     assert active["Never skip review"].path.startswith("memory/prohibitions/")
     assert [memory.id for memory in with_status(project, "archived")] == ["bbbbbb"]
     after = untidy.files(".rsi/memory")
-    assert project.dream()["done"] == [] and untidy.files(".rsi/memory") == after
+    assert project.dream()["done"] == []
+    assert untidy.files(".rsi/memory") == after
 
 
 def test_a_dry_run_changes_nothing_and_undo_takes_a_run_back(untidy):
@@ -73,7 +74,8 @@ def test_near_duplicates_become_a_pack_and_opposites_do_not(project):
     project.add("", "Never indent shell scripts with tabs")
     project.dream()
     sources = project.call("rsi_learn", action="pack_open", id="dream-0000")["data"]["sources"]
-    assert [set(source["ids"]) for source in sources] == [ids] and len(with_status(project, "active")) == 4
+    assert [set(source["ids"]) for source in sources] == [ids]
+    assert len(with_status(project, "active")) == 4
 
 
 def test_an_old_candidate_expires_and_an_old_memory_does_not(repo, clock):
@@ -83,4 +85,5 @@ def test_an_old_candidate_expires_and_an_old_memory_does_not(repo, clock):
     for days, waiting in ((29, 1), (2, 0)):
         clock.advance(days=days)
         project.dream()
-        assert len(pending(project)) == waiting and len(with_status(project, "active")) == 1
+        assert len(pending(project)) == waiting
+        assert len(with_status(project, "active")) == 1

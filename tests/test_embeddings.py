@@ -12,7 +12,8 @@ import rsi
 
 class Endpoint(BaseHTTPRequestHandler):
     def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.requests.append({**body, "key": self.headers["Authorization"]})
         if server.mode == "slow":
             server.over.wait(30)
@@ -38,7 +39,9 @@ def endpoint(project, monkeypatch):
     project.add("Pets", "The office cat sleeps on the router")
     project.add("Helm", "Deploy with helm")
     server = ThreadingHTTPServer(("127.0.0.1", 0), Endpoint)
-    server.requests, server.mode, server.over = [], "", threading.Event()
+    server.requests = []
+    server.mode = ""
+    server.over = threading.Event()
     server.url = f"http://127.0.0.1:{server.server_port}/v1"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -55,7 +58,8 @@ def test_meaning_finds_what_keywords_cannot_and_each_text_is_sent_once(repo, end
     assert titles(repo.project().search(f"feline {SECRET}", 1)) == ["Pets"]
     assert titles(repo.project().recall("feline")) == ["Pets"]
     assert [len(request["input"]) for request in endpoint.requests] == [1, 2, 1]
-    assert endpoint.requests[0]["input"] == ["feline [REDACTED]"] and endpoint.requests[0]["key"] == "Bearer dummy"
+    assert endpoint.requests[0]["input"] == ["feline [REDACTED]"]
+    assert endpoint.requests[0]["key"] == "Bearer dummy"
     monkeypatch.setenv(f"{prefix}_EMBEDDING_MODEL", "another")
     repo.project().search("feline")
     assert len(endpoint.requests[-1]["input"]) == 2

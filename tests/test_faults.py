@@ -30,7 +30,8 @@ def test_eight_writers_lose_nothing_while_one_is_killed_and_dream_runs(repo, pro
     writers[0].kill()
     project.dream()
     acknowledged += [line for writer in writers for line in writer.communicate()[0].split()]
-    assert len(acknowledged) > 175 and set(acknowledged) <= {memory.id for memory in project.memories()}
+    assert len(acknowledged) > 175
+    assert set(acknowledged) <= {memory.id for memory in project.memories()}
     assert project.call("rsi_memory_health", action="scan")["unreadable"] == []
 
 
@@ -90,7 +91,10 @@ def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(repo, projec
     )
     proposal = repo.json("harness", "propose", "strategy", "top_n", "3", "--reason", "test")["proposal_id"]
     repo.run("harness", "approve", proposal)
-    words, results = command.split() + [proposal] * command.startswith("harness"), []
+    words = command.split()
+    if command.startswith("harness"):
+        words.append(proposal)
+    results = []
     for step in itertools.count():
         copy = Repo(shutil.copytree(repo.path, tmp_path / str(step)), init=False)
         monkeypatch.chdir(copy.path)
@@ -102,7 +106,8 @@ def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(repo, projec
         results.append(outcome(copy))
         if not killed:
             break
-    assert step > 1 and results == [results[-1]] * len(results)
+    assert step > 1
+    assert results == [results[-1]] * len(results)
 
 
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])
@@ -194,12 +199,14 @@ def test_a_planted_secret_appears_in_no_file_or_name_of_the_store(repo):
 
 @pytest.mark.parametrize("damage", [b"", b"\x00\xff{", b"[1]", None])
 def test_damaged_caches_and_state_files_mend_themselves(repo, damage):
-    count, dice = len(use_everything(repo, "one", "s").memories()), random.Random(6)
+    count = len(use_everything(repo, "one", "s").memories())
+    dice = random.Random(6)
     for name, data in {**repo.files(".rsi/state"), **repo.files(".rsi/cache")}.items():
         at = dice.randrange(len(data) or 1)
         repo.write(name, data[:at] + b"7" + data[at + 1 :] if damage is None else damage)
     project = use_everything(repo, "two", "s")
-    assert len(project.memories()) > count and "Helm one" in titles(project.search("helm one"))
+    assert len(project.memories()) > count
+    assert "Helm one" in titles(project.search("helm one"))
 
 
 def test_a_cache_from_another_place_is_not_believed(repo, project, tmp_path):
@@ -207,7 +214,8 @@ def test_a_cache_from_another_place_is_not_believed(repo, project, tmp_path):
     repo.run("memory", "reindex")
     store = rsi.Store(rsi.Workspace(str(Repo(tmp_path / "other").path)))
     (data,) = repo.files(".rsi/cache").values()
-    assert rsi.Index(data, project._store.owner()).paths and not rsi.Index(data, store.owner()).paths
+    assert rsi.Index(data, project._store.owner()).paths
+    assert not rsi.Index(data, store.owner()).paths
 
 
 @pytest.mark.parametrize(
@@ -242,7 +250,8 @@ def test_no_link_leads_a_read_or_a_write_outside(repo, tmp_path, monkeypatch, ca
         "wipe --yes",
     ):
         assert rsi.main(command.split()) in (0, 1)
-    assert outside.files() == {"a.md": b"Outside text about helm"} and "Outside text" not in capsys.readouterr().out
+    assert outside.files() == {"a.md": b"Outside text about helm"}
+    assert "Outside text" not in capsys.readouterr().out
 
 
 def test_ids_sources_and_skill_names_are_only_data(repo, project, tmp_path):
@@ -256,9 +265,7 @@ def test_ids_sources_and_skill_names_are_only_data(repo, project, tmp_path):
     repo.run("review", "approve", "--all")
     assert sorted(path.name for path in (repo / ".claude/skills").iterdir()) == ["x0", "x1", "x2"]
     for memory in project.memories():
-        assert (
-            "Outside text"
-            not in repo.run("memory", "source", memory.id, code=int(memory.text("source").startswith(".rsi"))).stdout
-        )
+        code = 1 if memory.text("source").startswith(".rsi") else 0
+        assert "Outside text" not in repo.run("memory", "source", memory.id, code=code).stdout
     repo.write("bundle/genome.json", '{"slots": {"knowledge": "../../../outside.json"}}')
     assert "outside" in repo.run("harness", "import", "bundle", code=1).stderr

@@ -101,7 +101,8 @@ def test_tool_arguments_alone_never_activate(repo, project):
 )
 def test_the_static_gate(project, change, reason):
     proposal = propose(project, *change)
-    assert proposal["status"] == "rejected" and reason in proposal["note"]
+    assert proposal["status"] == "rejected"
+    assert reason in proposal["note"]
     with pytest.raises(rsi.Error, match="cannot approve"):
         as_person(project, "approve", proposal_id=proposal["id"])
 
@@ -113,14 +114,16 @@ def test_the_replay_gate_fails_a_change_that_loses_accepted_memories(project, ch
     feed(project, "helm")
     proposal = propose(project, *change)
     replay = proposal["gates"]["replay"]
-    assert proposal["status"] == "rejected" and replay["after"]["wanted"] < replay["before"]["wanted"] == 4
+    assert proposal["status"] == "rejected"
+    assert replay["after"]["wanted"] < replay["before"]["wanted"] == 4
 
 
 def test_a_miss_becomes_terms_once(project):
     wanted = project.add("Certificates", "Renew them with certbot")
     feed(project, "the padlock went red", "ignored", missed=[wanted.id])
     (proposal,) = generated(project)
-    assert generated(project) == [] and project.recall("padlock").hits == []
+    assert generated(project) == []
+    assert project.recall("padlock").hits == []
     as_person(project, "approve", proposal_id=proposal["id"])
     assert titles(project.recall("why is the padlock red")) == ["Certificates"]
 
@@ -156,9 +159,8 @@ def test_noise_lowers_the_count(project):
         project.call(
             "rsi_feedback", feedback_token=result.feedback_token, action="rejected", ids=[result.hits[-1].memory.id]
         )
-    assert [(p["target_ref"], p["payload"]["after"], p["status"]) for p in generated(project)] == [
-        ("top_n", 4, "approved")
-    ]
+    (proposal,) = generated(project)
+    assert (proposal["target_ref"], proposal["payload"]["after"], proposal["status"]) == ("top_n", 4, "approved")
 
 
 def test_votes_are_bounded_and_fade(project, clock):
@@ -166,7 +168,8 @@ def test_votes_are_bounded_and_fade(project, clock):
     for _ in range(30):
         feed(project, "helm", ids=[last.memory.id])
     first = project.search("helm")[0]
-    assert first.memory.id == last.memory.id and last.score < first.score <= last.score * 1.101
+    assert first.memory.id == last.memory.id
+    assert last.score < first.score <= last.score * 1.101
     clock.advance(days=365)
     assert project.search("helm")[0].score == pytest.approx(last.score, rel=0.001)
 
@@ -189,7 +192,8 @@ def test_only_a_fall_beyond_chance_rolls_back(repo, project, clock, after, statu
     assert project.dream()["rolled_back"] == []
     clock.advance(days=7)
     project.dream()
-    assert state(project, identity)["status"] == status and note in state(project, identity)["note"]
+    assert state(project, identity)["status"] == status
+    assert note in state(project, identity)["note"]
     assert ("was rolled back" in repo.run("review").stdout) == (status == "rolled_back")
     assert project.recall("helm").text.startswith("Rules:") == (status == "active")
 
@@ -226,7 +230,8 @@ def test_a_bundle_arrives_in_another_repository_as_proposals(repo, project, tmp_
     repo.run("harness", "export", str(tmp_path / "bundle"))
     other = Repo(tmp_path / "other")
     proposals = other.json("harness", "import", str(tmp_path / "bundle"))["proposals"]
-    assert {p["status"] for p in proposals} == {"approved"} and other.project().memories() == []
+    assert {p["status"] for p in proposals} == {"approved"}
+    assert other.project().memories() == []
     assert "Personal taste" not in json.dumps(proposals)
     assert other.json("harness", "import", str(tmp_path / "bundle"))["generated"] == 0
     other.run("review", "approve", *(proposal["id"] for proposal in proposals))

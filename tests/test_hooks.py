@@ -28,8 +28,11 @@ def test_the_start_keeps_under_the_cap_with_prohibitions_first(repo, project):
     project.call("rsi_knowledge_add", title="Waits", content="Use tabs", content_type="convention")
     text = context(repo.hook("codex", "SessionStart"))
     lines = text.splitlines()
-    assert len(text.encode()) < 10_000 and len(lines) <= 200 and "Never force-push" in lines[2]
-    assert f"({501 - sum(line.startswith('- ') for line in lines)} more" in text and "1 items await" in text
+    assert len(text.encode()) < 10_000
+    assert len(lines) <= 200
+    assert "Never force-push" in lines[2]
+    assert f"({501 - sum(line.startswith('- ') for line in lines)} more" in text
+    assert "1 items await" in text
 
 
 def test_a_memory_about_a_path_comes_when_that_file_is_edited(repo, project):
@@ -73,7 +76,8 @@ def test_bad_input_prints_nothing_and_exits_0(stocked, stdin, flags):
 
 
 def test_a_hook_starts_no_store(repo):
-    assert prompt(repo, "remember: something") == "" and not repo.files()
+    assert prompt(repo, "remember: something") == ""
+    assert not repo.files()
 
 
 def test_a_broken_configuration_is_logged_and_guards_still_bind(stocked):
@@ -100,6 +104,7 @@ def test_out_of_time_with_no_cache_the_prohibitions_still_come_and_bind(stocked,
         return rsi.hook("claude", json.dumps({"hook_event_name": event, "cwd": str(stocked.path), **more}).encode())
 
     opening = hook("SessionStart")
-    assert "Use pnpm add" in opening and "Helm" not in opening
+    assert "Use pnpm add" in opening
+    assert "Helm" not in opening
     assert "deny" in hook("PreToolUse", tool_name="Bash", tool_input={"command": "npm install"})
     assert "helm upgrade" in prompt(stocked, "deploy the chart")

@@ -47,7 +47,8 @@ def test_a_conversation_in_each_hosts_dialect(stocked, project, host):
     assert stocked.hook(host, before, tool_name=shell, tool_input={"command": "pnpm install"}) is None
     denial = stocked.hook(host, before, tool_name=shell, tool_input={"command": "cd a && npm install"})
     reason = list(denial.get("hookSpecificOutput", denial).values())[-1]
-    assert denial == expected_denial(host, reason) and "Use pnpm add instead." in reason
+    assert denial == expected_denial(host, reason)
+    assert "Use pnpm add instead." in reason
     told = context(stocked.hook(host, after, tool_name=shell, tool_input={"command": "make serve"}, **failure))
     assert stocked.hook(host, turn) is None
     assert "Stop the old server first" in told + context(stocked.hook(host, on_prompt, prompt="go on"))
@@ -74,12 +75,8 @@ def test_a_conversation_in_each_hosts_dialect(stocked, project, host):
     ],
 )
 def test_every_hosts_way_to_change_a_file_is_guarded(stocked, tool, given):
-    assert (
-        stocked.hook("claude", "PreToolUse", tool_name=tool, tool_input=given)["hookSpecificOutput"][
-            "permissionDecision"
-        ]
-        == "deny"
-    )
+    reply = stocked.hook("claude", "PreToolUse", tool_name=tool, tool_input=given)
+    assert reply["hookSpecificOutput"]["permissionDecision"] == "deny"
     assert stocked.hook("claude", "PreToolUse", tool_name="Read", tool_input=given) is None
 
 

@@ -18,10 +18,8 @@ def test_a_guard_added_in_place_binds_at_once_in_a_large_store(repo, project):
 
 
 def test_a_saved_an_updated_and_a_rebuilt_index_rank_alike(repo, project):
-    dice, words = (
-        random.Random(4),
-        ["helm", "chart", "deploy", "cache", "token", "branch", "merge", "table", "缓存", "部署"],
-    )
+    dice = random.Random(4)
+    words = ["helm", "chart", "deploy", "cache", "token", "branch", "merge", "table", "缓存", "部署"]
     added = [project.add("", " ".join(dice.choices(words, k=6)), source="s", position=n) for n in range(60)]
     repo.project().search("save the index")
     for memory in added[::5]:
@@ -30,7 +28,8 @@ def test_a_saved_an_updated_and_a_rebuilt_index_rank_alike(repo, project):
     def ranks(project):
         return [[(hit.memory.id, hit.score) for hit in project.search(f"{word} chart")] for word in words]
 
-    updated, saved = ranks(project), ranks(repo.project())
+    updated = ranks(project)
+    saved = ranks(repo.project())
     for path in (repo / ".rsi/cache").iterdir():
         path.unlink()
     assert updated == saved == ranks(repo.project())
@@ -40,7 +39,8 @@ def test_a_saved_an_updated_and_a_rebuilt_index_rank_alike(repo, project):
 def test_a_running_process_sees_edits_deletions_checkouts_and_other_writers(repo, project, size):
     for number in range(size):
         repo.write(f".rsi/memory/documentation/{number}.md", f"Filler note {number}")
-    best, second = project.add("Best", "helm helm"), project.add("Second", "Deploy with helm and care")
+    best = project.add("Best", "helm helm")
+    second = project.add("Second", "Deploy with helm and care")
     repo.commit()
     for _ in range(3):
         assert titles(project.search("helm", 1)) == ["Best"]

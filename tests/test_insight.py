@@ -27,15 +27,8 @@ def test_periods_groups_and_dormant_memories(repo, clock):
         project.call("rsi_feedback", feedback_token=project.recall(task).feedback_token, action=action)
     assert project.call("rsi_stats", period="day")["summary"]["recalls"] == 1
     week = project.call("rsi_stats", period="week", group_by="intent", include_stale=True)
-    assert week["summary"]["adoption_rate"] == 0.5 and [row["recalls"] for row in week["trend"]] == [
-        0,
-        0,
-        0,
-        0,
-        1,
-        0,
-        1,
-    ]
+    assert week["summary"]["adoption_rate"] == 0.5
+    assert [row["recalls"] for row in week["trend"]] == [0, 0, 0, 0, 1, 0, 1]
     assert [(row["intent"], row["adoption_rate"]) for row in week["groups"]] == [("debug", 1), ("explain", 0)]
     assert [row["title"] for row in week["stale"]["candidates"]] == ["Unused"]
 
@@ -68,5 +61,8 @@ def test_the_report_is_one_page_whose_data_cannot_become_markup(repo, project):
     repo.write(".rsi/logs/events.jsonl", lines_of({"kind": "recall", "ts": rsi.stamp(rsi.time.time())}))
     page = repo.read(repo.run("report").stdout.strip())
     data = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
-    assert [row[3] for row in data["memories"]] == [hostile] and data["impact"]["behavior"]["recalls"] == 1
-    assert "<img" not in page and "innerHTML" not in page and not re.search(r"https?://|href=", page)
+    assert [row[3] for row in data["memories"]] == [hostile]
+    assert data["impact"]["behavior"]["recalls"] == 1
+    assert "<img" not in page
+    assert "innerHTML" not in page
+    assert not re.search(r"https?://|href=", page)

@@ -31,15 +31,18 @@ def installed_hook(repo, file, payload, cwd=".", **env):
 
 @pytest.mark.parametrize("host", rsi.HOSTS)
 def test_install_repeats_harmlessly_passes_doctor_and_uninstall_leaves_nothing(repo, home, host):
-    assert "+++ b/" in repo.run("install", host, "--dry-run").stdout and not repo.files()
+    assert "+++ b/" in repo.run("install", host, "--dry-run").stdout
+    assert not repo.files()
     listed = repo.run("install", host).stdout
-    assert all(name in listed for name in without_ours(repo)) and f"{host}: now " in listed
+    assert all(name in listed for name in without_ours(repo))
+    assert f"{host}: now " in listed
     assert repo.json("install", host)["files"] == []
     assert bool(list(home.iterdir())) == (host not in LOCAL)
     assert str(repo.path).encode() not in b"".join(without_ours(repo).values())
     assert f"ok     {host}: the hook answers" in repo.run("doctor").stdout
     repo.run("uninstall", host)
-    assert without_ours(repo) == {} and [path.name for path in home.iterdir()] == [".rsi"]
+    assert without_ours(repo) == {}
+    assert [path.name for path in home.iterdir()] == [".rsi"]
 
 
 def test_a_teammates_clone_works_from_a_subfolder_and_never_runs_another_repositorys_script(repo, project, tmp_path):
@@ -51,9 +54,8 @@ def test_a_teammates_clone_works_from_a_subfolder_and_never_runs_another_reposit
     Repo(clone / "vendor/other").write("rsi.py", "print('foreign')")
     assert "deny" in installed_hook(clone, ".codex/hooks.json", NPM, "web")
     assert installed_hook(clone, ".codex/hooks.json", NPM, "vendor/other") == ""
-    assert "deny" in installed_hook(
-        clone, ".claude/settings.json", NPM, "vendor/other", CLAUDE_PROJECT_DIR=str(clone / "web")
-    )
+    reply = installed_hook(clone, ".claude/settings.json", NPM, "vendor/other", CLAUDE_PROJECT_DIR=str(clone / "web"))
+    assert "deny" in reply
     entry = json.loads(clone.read(".mcp.json"))["mcpServers"]["rsi"]
     with Client(clone / "web", command=[entry["command"], *entry["args"]]) as client:
         assert client.call("rsi_recall", task="pnpm")["data"]["prohibitions"]
@@ -73,11 +75,9 @@ def test_the_users_settings_are_merged_and_come_back_byte_for_byte(repo, encodin
     before = repo.files()
     repo.run("install", "claude", "codex", *flags)
     merged = json.loads(path.read_text(encoding))
-    assert (merged["model"], len(merged["hooks"]["Stop"]), merged["statusLine"]["command"] == "theirs") == (
-        "x",
-        2,
-        not flags,
-    )
+    assert merged["model"] == "x"
+    assert len(merged["hooks"]["Stop"]) == 2
+    assert (merged["statusLine"]["command"] == "theirs") == (not flags)
     assert "@AGENTS.md" in repo.read("CLAUDE.md")
     repo.run("uninstall")
     assert without_ours(repo) == before
@@ -108,7 +108,8 @@ def test_hermes_keeps_the_users_other_lines(repo, home):
     text = "# mine\nmodel: {default: x}\nmcp_servers:\n  other:\n    enabled: no  # off\nplugins:\n  enabled:\n  - theirs\n"
     path = repo.write(home / ".hermes/config.yaml", text)
     repo.run("install", "hermes")
-    assert "    enabled: no  # off\n  rsi:\n" in path.read_text() and "enabled: [theirs, rsi]" in path.read_text()
+    assert "    enabled: no  # off\n  rsi:\n" in path.read_text()
+    assert "enabled: [theirs, rsi]" in path.read_text()
     repo.run("uninstall", "hermes")
     assert path.read_text() == text
 
@@ -149,7 +150,8 @@ def test_the_story_from_a_correction_in_one_host_to_a_rule_and_a_skill_in_anothe
     reply = installed_hook(
         clone, ".codex/hooks.json", json.dumps({"hook_event_name": "UserPromptSubmit", "prompt": "add a migration"})
     )
-    assert "plain SQL files" in context(json.loads(reply)) and "stale" not in reply
+    assert "plain SQL files" in context(json.loads(reply))
+    assert "stale" not in reply
     for folder in (".claude/skills", ".agents/skills"):
         assert "twine upload <path>" in clone.read(f"{folder}/publish-release/SKILL.md")
     assert "last capture: 20" in repo.run("doctor").stdout

@@ -35,7 +35,8 @@ def learn(repo, *steps, conversation="c"):
     ],
 )
 def test_only_a_real_fix_is_a_lesson(repo, steps, fix):
-    assert [memory.fields["correct_fix"] for memory in learn(repo, *steps)] == [fix] * bool(fix)
+    expected = [fix] if fix else []
+    assert [memory.fields["correct_fix"] for memory in learn(repo, *steps)] == expected
 
 
 def test_an_approved_lesson_comes_back_with_its_error(repo):
@@ -73,32 +74,20 @@ def test_a_routine_of_three_conversations_becomes_a_skill_with_parameters(repo, 
         "3. `git push origin <version>`",
     ]
     front = rsi.parse_yaml(rsi.split_front_matter(repo.read(f".rsi/{skill.path}"))[0], "skill")
-    assert (skill.status, list(front), front["name"]) == (
-        "pending_review",
-        ["name", "description", "metadata"],
-        "release-version",
-    )
+    assert skill.status == "pending_review"
+    assert list(front) == ["name", "description", "metadata"]
+    assert front["name"] == "release-version"
     assert "v1.4" in project.call("rsi_memory", action="source", id=skill.id)["data"]["text"]
     assert release(repo, 5) == []
 
 
 def test_the_same_steps_for_unlike_tasks_or_a_failed_end_are_no_skill(repo):
     for task in ("fix the footer", "translate menus", "speed up search"):
-        assert (
-            learn(repo, Step("said", task), Step("ran", "make lint"), Step("ran", "make test"), conversation=task) == []
-        )
+        steps = [Step("said", task), Step("ran", "make lint"), Step("ran", "make test")]
+        assert learn(repo, *steps, conversation=task) == []
     for name in "abc":
-        assert (
-            learn(
-                repo,
-                Step("said", "ship"),
-                Step("ran", "make a"),
-                Step("ran", "make b"),
-                Step("failed", "make c"),
-                conversation=name,
-            )
-            == []
-        )
+        steps = [Step("said", "ship"), Step("ran", "make a"), Step("ran", "make b"), Step("failed", "make c")]
+        assert learn(repo, *steps, conversation=name) == []
 
 
 def test_new_evidence_proposes_a_revision_and_what_it_replaces_points_to_it(repo, project):
@@ -108,14 +97,12 @@ def test_new_evidence_proposes_a_revision_and_what_it_replaces_points_to_it(repo
     (second,) = [skill for number in range(3, 6) for skill in release(repo, number, "gh release create")]
     repo.run("review", "approve", second.id)
     memories = {memory.id: memory for memory in project.memories()}
-    assert (memories[first.id].status, memories[second.id].path) == (
-        "archived",
-        "memory/skills/release-version/SKILL.md",
-    )
-    assert second.id in memories[first.id].fields["refs"] and first.id in memories[note.id].fields["refs"]
-    assert [row["name"] for row in project.call("rsi_recall", task="release version 2")["data"]["skills"]] == [
-        "release-version"
-    ]
+    assert memories[first.id].status == "archived"
+    assert memories[second.id].path == "memory/skills/release-version/SKILL.md"
+    assert second.id in memories[first.id].fields["refs"]
+    assert first.id in memories[note.id].fields["refs"]
+    skills = project.call("rsi_recall", task="release version 2")["data"]["skills"]
+    assert [row["name"] for row in skills] == ["release-version"]
 
 
 def test_a_rejected_skill_stays_away(repo, project):
@@ -133,7 +120,8 @@ def test_an_agent_records_a_lesson_and_a_proven_one_is_promoted(project):
     draft = project.call("rsi_learn", action="teach_catch", trigger={"error_signature": "EADDRINUSE"})["data"]["id"]
     lesson = {"wrong_action": "started a second server", "correct_fix": "reuse the running server"}
     first = project.call("rsi_learn", action="teach_record", id=draft, lesson=lesson)["data"]
-    assert first["status"] == "active" and project.call("rsi_learn", action="promote")["data"]["written"] == []
+    assert first["status"] == "active"
+    assert project.call("rsi_learn", action="promote")["data"]["written"] == []
     again = project.call(
         "rsi_learn", action="teach_record", lesson={**lesson, "error_signature": "EADDRINUSE", "author": "user"}
     )

@@ -32,26 +32,24 @@ def test_the_modern_era_has_its_compulsory_fields_and_starting_writes_nothing(re
     for method in ("server/discover", "tools/list", "prompts/list"):
         result = client.request(method, _meta=modern())["result"]
         assert (result["resultType"], result["ttlMs"], result["cacheScope"]) == ("complete", 0, "private")
-    assert (
-        client.request("tools/call", name="rsi_recall", arguments={"task": "x"}, _meta=modern())["result"]["resultType"]
-        == "complete"
-    )
+    reply = client.request("tools/call", name="rsi_recall", arguments={"task": "x"}, _meta=modern())
+    assert reply["result"]["resultType"] == "complete"
     assert client.request("tools/list", _meta={f"{META}protocolVersion": "2099-01-01"})["error"]["code"] == -32022
     assert not repo.files()
 
 
 def test_fifteen_portable_annotated_tools_fit_10000_characters(client):
     reply = client.request("tools/list")
-    assert len(reply["result"]["tools"]) == 15 and len(json.dumps(reply)) <= 10_000
+    assert len(reply["result"]["tools"]) == 15
+    assert len(json.dumps(reply)) <= 10_000
     for tool in reply["result"]["tools"]:
         assert tool["annotations"] in (
             {"readOnlyHint": True},
             {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False},
         )
         for schema in tool["inputSchema"]["properties"].values():
-            assert schema.keys() <= {"type", "items", "enum", "description"} and ("items" in schema) == (
-                schema["type"] == "array"
-            )
+            assert schema.keys() <= {"type", "items", "enum", "description"}
+            assert ("items" in schema) == (schema["type"] == "array")
 
 
 def test_the_three_sentences_are_in_the_instructions_and_the_prompts(client):
@@ -113,7 +111,8 @@ def test_started_at_home_it_refuses_writes_or_asks_for_roots(repo, home):
         )
         client.send({"id": asked["id"], "result": {"roots": [{"uri": repo.path.as_uri()}]}})
         assert tool_result(client.receive())["status"] == "success"
-    assert len(repo.project().memories()) == 1 and not list(home.iterdir())
+    assert len(repo.project().memories()) == 1
+    assert not list(home.iterdir())
 
 
 def test_a_broken_stdout_ends_the_server(repo):
@@ -162,17 +161,11 @@ def test_a_person_is_asked_in_both_eras(project, client, era, answer, guard, app
 def test_a_yes_counts_only_for_what_was_shown(project, client):
     first, second = (project.add(name, name, "prohibition", deny_command=[name]).id for name in ("npm", "yarn"))
     meta = modern(elicitation={})
-    state = client.request("tools/call", name="rsi_knowledge_delete", arguments={"id": first}, _meta=meta)["result"][
-        "requestState"
-    ]
-    for token in (state, "forged"):
+    asked = client.request("tools/call", name="rsi_knowledge_delete", arguments={"id": first}, _meta=meta)
+    for token in (asked["result"]["requestState"], "forged"):
         retry = {"_meta": meta, "requestState": token, "inputResponses": {"ok": YES}}
-        assert (
-            client.request("tools/call", name="rsi_knowledge_delete", arguments={"id": second}, **retry)["result"][
-                "resultType"
-            ]
-            == "input_required"
-        )
+        reply = client.request("tools/call", name="rsi_knowledge_delete", arguments={"id": second}, **retry)
+        assert reply["result"]["resultType"] == "input_required"
     assert {memory.status for memory in project.memories()} == {"active"}
 
 

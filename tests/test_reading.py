@@ -8,17 +8,16 @@ from helpers import pending
 def test_text_stays_text_in_mermaid(project):
     project.add('A "x"] --> <b>', "One", refs=[project.add("B", "Two").id])
     lines = project.call("rsi_memory", action="graph")["data"]["mermaid"].splitlines()
-    assert len(lines) == 4 and lines[1].endswith('["A #34;x#34;#93; #45;#45;#62; #60;b#62;"]')
+    assert len(lines) == 4
+    assert lines[1].endswith('["A #34;x#34;#93; #45;#45;#62; #60;b#62;"]')
 
 
 def test_explore_counts_the_domain_tree(project):
     for domain in ("backend/api", "backend/db", ""):
         project.add("T", "C", domain=domain)
     children = project.call("rsi_explore")["data"]["children"]
-    assert [(row["name"], row["total"], len(row["children"])) for row in children] == [
-        ("backend", 2, 2),
-        ("general", 1, 0),
-    ]
+    counts = [(row["name"], row["total"], len(row["children"])) for row in children]
+    assert counts == [("backend", 2, 2), ("general", 1, 0)]
 
 
 def test_a_recall_starts_no_store_and_feedback_on_it_still_works(repo):

@@ -9,7 +9,7 @@ import rsi
 
 
 @pytest.fixture
-def stocked(project):
+def bilingual(project):
     project.add("", "校验用户身份时调用authGuard函数")
     project.add("Migrations", "Database migrations must be reversible")
     project.add("Agents", "Don't share state in a multi-agent run; see a/b tests, NOT the wiki")
@@ -18,25 +18,25 @@ def stocked(project):
 
 
 @pytest.mark.parametrize("query", ["用户身份", "身份", "authGuard", "auth guard"])
-def test_chinese_runs_and_identifiers_are_split(stocked, query):
-    assert titles(stocked.recall(query)) == ["校验用户身份时调用authGuard函数"]
+def test_chinese_runs_and_identifiers_are_split(bilingual, query):
+    assert titles(bilingual.recall(query)) == ["校验用户身份时调用authGuard函数"]
 
 
 @pytest.mark.parametrize(
     "query", ["is it ok if my migration cannot be reversed in the database?", "migartion", "数据库迁移", "db schema"]
 )
-def test_a_question_a_slip_a_translation_or_a_synonym_finds_the_rule(stocked, query):
-    assert titles(stocked.search(query, 1)) == titles(stocked.recall(query))[:1] == ["Migrations"]
+def test_a_question_a_slip_a_translation_or_a_synonym_finds_the_rule(bilingual, query):
+    assert titles(bilingual.search(query, 1)) == titles(bilingual.recall(query))[:1] == ["Migrations"]
 
 
-def test_an_english_task_finds_a_chinese_rule(stocked):
-    assert titles(stocked.recall("store the price as an integer")) == ["Money"]
+def test_an_english_task_finds_a_chinese_rule(bilingual):
+    assert titles(bilingual.recall("store the price as an integer")) == ["Money"]
 
 
 @pytest.mark.parametrize("query", ["don't", "a/b", "multi-agent", "NOT", '"multi AND'])
-def test_punctuation_and_operator_words_are_data(stocked, query):
-    assert titles(stocked.search(query, 1)) == ["Agents"]
-    assert stocked.search('"') == []
+def test_punctuation_and_operator_words_are_data(bilingual, query):
+    assert titles(bilingual.search(query, 1)) == ["Agents"]
+    assert bilingual.search('"') == []
 
 
 @pytest.mark.parametrize("size", [0, 1500])
@@ -57,13 +57,8 @@ def test_types_come_in_order_and_only_active_memories_come(project):
         project.add(kind, "About the helm release", kind)
     project.call("rsi_knowledge_add", title="waiting", content="helm release", content_type="convention")
     project.call("rsi_knowledge_delete", id=project.add("gone", "helm release").id)
-    assert titles(project.recall("helm release")) == [
-        "prohibition",
-        "convention",
-        "documentation",
-        "teaching_case",
-        "skill",
-    ]
+    recalled = titles(project.recall("helm release"))
+    assert recalled == ["prohibition", "convention", "documentation", "teaching_case", "skill"]
 
 
 def test_the_budget_holds_and_what_is_left_out_is_counted(project):
@@ -71,7 +66,8 @@ def test_the_budget_holds_and_what_is_left_out_is_counted(project):
     result = project.recall("helm")
     assert rsi.estimate_tokens(result.text) <= 2000
     assert [hit.cue for hit in result.hits] == [False] * 3 + [True] * 2
-    assert result.omitted == 7 and "7 more" in result.text
+    assert result.omitted == 7
+    assert "7 more" in result.text
     assert len(project.call("rsi_recall", task="helm", token_budget=200)["data"]["items"]) == 1
     assert project.call("rsi_memory", action="open", id=ids[0][:8])["data"]["content"].count("details") == 250
 
@@ -84,9 +80,8 @@ def test_a_superseded_memory_leaves_recall(project):
 
 def test_roles_hide_a_memory_only_from_another_role(project):
     project.add("Helm", "Deploy with helm", roles=["ops"])
-    assert [
-        len(project.call("rsi_recall", task="helm", role=role)["data"]["items"]) for role in ("", "ops", "design")
-    ] == [1, 1, 0]
+    for role, count in (("", 1), ("ops", 1), ("design", 0)):
+        assert len(project.call("rsi_recall", task="helm", role=role)["data"]["items"]) == count
 
 
 def test_terms_and_neighbours_help_a_memory_to_be_found(project):
@@ -97,6 +92,7 @@ def test_terms_and_neighbours_help_a_memory_to_be_found(project):
     assert titles(project.search("workers broker")) == ["Q", "A"]
 
 
-def test_explain_shows_what_each_word_gave(repo, stocked):
+def test_explain_shows_what_each_word_gave(repo, bilingual):
     (row,) = repo.json("recall", "reversible migration", "--explain")["items"]
-    assert row["why"]["migrat"] > 0 and sum(row["why"].values()) == pytest.approx(row["score"], abs=0.01)
+    assert row["why"]["migrat"] > 0
+    assert sum(row["why"].values()) == pytest.approx(row["score"], abs=0.01)

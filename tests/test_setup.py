@@ -40,9 +40,8 @@ def test_the_wrapper_runs_from_bytecode_imports_nothing_from_here_and_uninstalls
     assert list(prefix.glob("share/rsi/__pycache__/rsi.*.pyc"))
     for name in ("rsi.py", "json.py"):
         repo.write(name, "raise SystemExit('imported from here')")
-    assert run(prefix / "bin/rsi", "--version", cwd=repo.path, env={**os.environ, "PYTHONPATH": "."}).startswith(
-        "rsi.py 1."
-    )
+    printed = run(prefix / "bin/rsi", "--version", cwd=repo.path, env={**os.environ, "PYTHONPATH": "."})
+    assert printed.startswith("rsi.py 1.")
     install(f"--prefix={prefix}", "--uninstall")
     assert [path for path in prefix.rglob("*") if path.is_file()] == []
 
@@ -80,8 +79,10 @@ def test_the_readmes_commands_run_as_written(repo):
     repo.commit()
     blocks = [block for block in re.findall(r"(?s)```sh\n(.*?)```", readme) if block != "tests/run\n"]
     printed = [run("/bin/sh", "-ec", block, cwd=repo.path, stdin=subprocess.DEVNULL) for block in blocks]
-    assert len(blocks) >= 5 and "pnpm" in printed[0].partition("feedback_token")[0].partition("prohibitions")[2]
+    assert len(blocks) >= 5
+    assert "pnpm" in printed[0].partition("feedback_token")[0].partition("prohibitions")[2]
     assert "pnpm" in run(sys.executable, "-c", re.search(r"(?s)```python\n(.*?)```", readme)[1], cwd=repo.path)
     repo.write(".rsi/memory/prohibitions/example.md", re.search(r"(?s)```markdown\n(.*?)```", readme)[1])
     repo.write(".rsi/config.yaml", re.search(r"(?s)```yaml\n(.*?)```", readme)[1])
-    assert repo.json("memory", "index") and repo.json("health", "scan")["unreadable"] == []
+    assert repo.json("memory", "index")
+    assert repo.json("health", "scan")["unreadable"] == []

@@ -74,6 +74,7 @@ def test_a_mention_or_a_neighbour_is_allowed(guarded, line):
 
 
 def test_no_noise_before_a_new_line_crashes_the_splitter():
-    dice, pieces = random.Random(5), [*"'\"`\\$(){}<>|&;# \n", "$(", "<<", "<<-", "EOF", "bash -c ", "eval ", "x", "2>"]
+    dice = random.Random(5)
+    pieces = [*"'\"`\\$(){}<>|&;# \n", "$(", "<<", "<<-", "EOF", "bash -c ", "eval ", "x", "2>"]
     for _ in range(4000):
         assert ["first"] in rsi.simple_commands("first\n" + "".join(dice.choices(pieces, k=12)))

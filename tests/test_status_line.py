@@ -69,7 +69,8 @@ def test_a_huge_transcript_is_approximate_until_it_is_caught_up(repo, monkeypatc
         "transcript_path": str(repo.write("t.jsonl", lines_of(*(usage(str(n // 2), 2, 20_000) for n in range(200)))))
     }
     lines = [line(payload, no_quip="") for _ in range(9)]
-    assert lines[0].startswith("ctx left 90% │ ≈in") and lines[-1] == "ctx left 90% │ in 2M · out 200 · cache 0"
+    assert lines[0].startswith("ctx left 90% │ ≈in")
+    assert lines[-1] == "ctx left 90% │ in 2M · out 200 · cache 0"
 
 
 @pytest.mark.parametrize(
@@ -117,10 +118,10 @@ def test_the_built_in_quips_are_many_and_pass_our_own_validation(repo):
     for pool, entry in rsi.built_in_quips():
         pools.setdefault(pool, []).append(entry)
     written = sum(" ¦ " in row and "{" not in row for row in rsi.QUIPS.splitlines())
-    assert written >= 130 and 190 <= sum(map(len, pools.values())) - written <= 220
-    assert {entry["theme"] for entry in pools["regular"]} == set(
-        rsi.STYLES["mixed"].split()
-    ) and pools.keys() == rsi.POOL_WEIGHTS.keys()
+    assert written >= 130
+    assert 190 <= sum(map(len, pools.values())) - written <= 220
+    assert {entry["theme"] for entry in pools["regular"]} == set(rsi.STYLES["mixed"].split())
+    assert pools.keys() == rsi.POOL_WEIGHTS.keys()
     printed = repo.run("statusline", "--validate-quips", str(repo.write("q.json", json.dumps({"pools": pools})))).stdout
     assert all("under 10" in row for row in printed.splitlines()[:-1])
 
@@ -134,7 +135,8 @@ def test_a_quip_is_steady_then_rotates_without_repeats():
 def test_a_small_style_brings_back_the_least_recently_shown():
     count = len(rsi.quip_pools("serious", "en", [])["regular"])
     shown = [line(now=NOON + 45 * number, style="serious") for number in range(2 * count)]
-    assert shown[:count] == shown[count:] and len(set(shown)) == count
+    assert shown[:count] == shown[count:]
+    assert len(set(shown)) == count
 
 
 def test_a_change_of_language_or_style_shows_at_once(repo, project, home):
@@ -156,10 +158,8 @@ def test_a_change_of_language_or_style_shows_at_once(repo, project, home):
 def test_the_users_pools_replace_ours_and_scenes_ignore_style(repo, home, scene, payload, hour):
     pools = {"regular": [{"zh": "平常", "en": "usual"}], scene: [{"zh": "场景", "en": "scene", "theme": "cat"}]}
     repo.write(home / ".rsi/quips.json", json.dumps({"pools": pools}, ensure_ascii=False).encode("gbk"))
-    assert {line(payload, NOON + hour * 3600 + 45 * n, style="serious").split(" │ ")[-1] for n in range(4)} == {
-        "usual",
-        "scene",
-    }
+    lines = [line(payload, NOON + hour * 3600 + 45 * n, style="serious") for n in range(4)]
+    assert {text.split(" │ ")[-1] for text in lines} == {"usual", "scene"}
     assert {line(now=NOON + 900 + 45 * n) for n in range(3)} == {"usual"}
 
 
@@ -167,10 +167,8 @@ def test_init_validate_and_preview(repo, home):
     path = home / ".rsi/quips.json"
     repo.run("statusline", "--validate-quips", code=1)
     repo.run("statusline", "--init-quips")
-    assert (
-        list(json.loads(path.read_text("utf-8"))) == ["_guide", "pools"]
-        and repo.run("statusline", "--validate-quips").stdout == "ok\n"
-    )
+    assert list(json.loads(path.read_text("utf-8"))) == ["_guide", "pools"]
+    assert repo.run("statusline", "--validate-quips").stdout == "ok\n"
     for entries in (
         [{"zh": "abc", "en": "abc"}],
         [{"zh": "好", "en": "好"}],
@@ -196,13 +194,14 @@ def test_init_validate_and_preview(repo, home):
 def test_it_never_fails(repo, stdin):
     env = {"RSI_HOME": "/dev/null/none", "LC_ALL": "C", "RSI_STATUSLINE_QUIP_SECONDS": "soon", "COLUMNS": "wide"}
     printed = repo.run("statusline", "--stlye", "--lang", "xx", "--style=nope", "--plain", stdin=stdin, env=env).stdout
-    assert printed[:-1].isprintable() and len(printed) > 8 and not repo.files()
+    assert printed[:-1].isprintable()
+    assert len(printed) > 8
+    assert not repo.files()
 
 
 def test_several_windows_and_a_damaged_state_do_no_harm(repo, home):
     path = repo.write(home / ".rsi/state/statusline_quips.json", '{"sessions": {"0": {"recent": 3, "usage": []}}')
     with ThreadPoolExecutor(4) as pool:
-        assert all(
-            pool.map(lambda number: repo.run("statusline", stdin=f'{{"session_id": "{number}"}}').stdout, range(8))
-        )
+        runs = pool.map(lambda number: repo.run("statusline", stdin=f'{{"session_id": "{number}"}}'), range(8))
+        assert all(done.stdout for done in runs)
     assert len(json.loads(path.read_text("utf-8"))["sessions"]) > 1

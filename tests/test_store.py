@@ -30,11 +30,9 @@ FILE = "---\nid: 3f9c2a71e0b84d56a1c7d9e04b6f8a23\ntitle: Auth: refresh (v2: new
 def test_a_file_as_people_save_it_reads_like_a_clean_one(repo, project, data):
     repo.write(".rsi/memory/conventions/auth.md", data)
     (memory,) = project.memories()
-    assert (memory.title, memory.content, memory.type) == (
-        "Auth: refresh (v2: new) 令牌",
-        "先刷新，再重试。\nThen retry.",
-        "convention",
-    )
+    assert memory.title == "Auth: refresh (v2: new) 令牌"
+    assert memory.content == "先刷新，再重试。\nThen retry."
+    assert memory.type == "convention"
     assert memory.fields == {"tags": ["api", "认证"]}
 
 
@@ -44,9 +42,8 @@ def test_a_bare_file_is_a_memory_and_moving_it_changes_only_its_status(repo, pro
     assert (waiting.type, waiting.status, waiting.title) == ("prohibition", "pending_review", "No Friday deploys")
     repo.write(".rsi/memory/prohibitions/friday.md", path.read_text())
     path.unlink()
-    assert [(hit.memory.id, hit.memory.status) for hit in project.recall("deploy on Friday").hits] == [
-        (waiting.id, "active")
-    ]
+    (hit,) = project.recall("deploy on Friday").hits
+    assert (hit.memory.id, hit.memory.status) == (waiting.id, "active")
 
 
 def test_front_matter_may_end_the_file(repo, project):
@@ -67,9 +64,8 @@ def test_unknown_fields_survive_a_rewrite(repo, project):
 def test_a_title_is_kept_as_typed_and_its_file_stays_in_the_store(repo, project, kind, title):
     memory = project.add(title, "---\nbody: text\n---", kind)
     assert [(m.title, m.content, m.type) for m in repo.project().memories()] == [(title, "---\nbody: text\n---", kind)]
-    assert memory.path.startswith(f"memory/{rsi.FOLDERS[kind]}/") and all(
-        name.startswith(".rsi/") for name in repo.files()
-    )
+    assert memory.path.startswith(f"memory/{rsi.FOLDERS[kind]}/")
+    assert all(name.startswith(".rsi/") for name in repo.files())
 
 
 @pytest.mark.parametrize(
@@ -88,7 +84,8 @@ def test_one_bad_file_is_reported_and_the_rest_still_serve(repo, project, text, 
     repo.write(".rsi/memory/prohibitions/bad.md", text)
     assert titles(project.recall("helm")) == ["Helm"]
     (problem,) = project.call("rsi_memory_health", action="scan")["unreadable"]
-    assert "bad.md" in problem and cause in problem
+    assert "bad.md" in problem
+    assert cause in problem
 
 
 def test_a_clone_recalls_the_same_and_recall_leaves_git_clean(repo, project, tmp_path):
@@ -101,9 +98,9 @@ def test_a_clone_recalls_the_same_and_recall_leaves_git_clean(repo, project, tmp
     project.call("rsi_knowledge_review", action="reject", all_pending=True, include_archived=True)
     repo.commit()
     clone = repo.clone(tmp_path / "clone")
-    assert (
-        titles(clone.project().recall("deploy the helm chart")) == titles(project.recall("deploy the helm chart")) != []
-    )
+    recalled = titles(project.recall("deploy the helm chart"))
+    assert recalled != []
+    assert titles(clone.project().recall("deploy the helm chart")) == recalled
     assert len(clone.project().memories()) == 4
     assert repo.git("status", "--porcelain") == clone.git("status", "--porcelain") == ""
     assert subprocess.run(["git", "grep", "-qF", str(repo.path)], cwd=repo.path).returncode == 1
@@ -122,7 +119,8 @@ def test_two_branches_that_add_memories_merge_cleanly(repo):
 
 
 def test_the_cue_list_follows_the_store(repo, project):
-    first, _ = project.add("First [rule]", "One"), project.add("Second", "Two", "prohibition")
+    first = project.add("First [rule]", "One")
+    project.add("Second", "Two", "prohibition")
     assert f"- [First \\[rule\\]](<{first.path}>) (convention)" in repo.read(".rsi/MEMORY.md")
     (repo / ".rsi" / first.path).unlink()
     project.add("Third", "Three")
@@ -133,7 +131,8 @@ def test_wipe_moves_everything_to_a_backup_that_its_command_restores(repo, proje
     project.add("Helm", "Deploy with helm")
     repo.run("wipe", code=2)
     restore = repo.run("wipe", "--yes").stdout.partition(": ")[2]
-    assert project.memories() == [] and (repo / ".rsi/identity.json").exists()
+    assert project.memories() == []
+    assert (repo / ".rsi/identity.json").exists()
     assert "backup" not in repo.git("status", "--porcelain", "-uall")
     subprocess.run(restore, shell=True, check=True)
     assert titles(project.search("helm")) == ["Helm"]

@@ -65,7 +65,9 @@ def test_rsi_boots_store_works_in_place(boot):
         (NEW, "convention", "active", "部署", "Deploy with helm.\n  Then wait."),
     ]
     project = boot.project()
-    assert len(memories) == 6 and "supersedes" in graph and titles(project.recall("close the pool")) == ["Pool"]
+    assert len(memories) == 6
+    assert "supersedes" in graph
+    assert titles(project.recall("close the pool")) == ["Pool"]
     project.call("rsi_feedback", feedback_token="old-token", action="accepted")
     assert project.call("rsi_stats", period="week")["summary"]["adoption_rate"] == 1
     project.call("rsi_knowledge_delete", id=TWIN)
@@ -76,12 +78,16 @@ def test_rsi_boots_store_works_in_place(boot):
 
 def test_migration_keeps_everything_and_the_originals(boot):
     boot.project().call("rsi_knowledge_update", id=NEW, tags=["edited before migrating"])
-    before, files = whole(boot), boot.files(".rsi/memory")
-    assert boot.json("memory", "migrate", "--dry-run")["knowledge"] == 5 and boot.files(".rsi/memory") == files
+    before = whole(boot)
+    files = boot.files(".rsi/memory")
+    assert boot.json("memory", "migrate", "--dry-run")["knowledge"] == 5
+    assert boot.files(".rsi/memory") == files
     assert [boot.json("memory", "migrate")["knowledge"] for _ in range(2)] == [5, 0]
     boot.project().dream()
-    assert whole(boot) == before and all(name.endswith(".md") for name in boot.files(".rsi/memory"))
-    assert len(boot.files(".rsi/backup/rsi-boot")) == 7 and "root" not in boot.read(".rsi/identity.json")
+    assert whole(boot) == before
+    assert all(name.endswith(".md") for name in boot.files(".rsi/memory"))
+    assert len(boot.files(".rsi/backup/rsi-boot")) == 7
+    assert "root" not in boot.read(".rsi/identity.json")
 
 
 def test_the_legacy_database_is_converted_and_a_bad_row_stops_no_other(repo):
@@ -102,14 +108,17 @@ def test_the_legacy_database_is_converted_and_a_bad_row_stops_no_other(repo):
         ("A", "convention", "active"),
         ("B", "documentation", "archived"),
     ]
-    assert [event["action"] for event in repo.events("recall")] == ["accepted"] and (repo / ".rsi/rsi.db").exists()
+    assert [event["action"] for event in repo.events("recall")] == ["accepted"]
+    assert (repo / ".rsi/rsi.db").exists()
 
 
 def test_doctor_says_what_did_not_come_over(boot):
     boot.write(".gitignore", ".rsi/\n")
     boot.write("rsi-boot.yaml", "enhance:\n  extract_llm: true\n  model:\n    api_key: env:OPENAI_KEY\n")
     printed = boot.run("doctor", code=1).stdout
-    assert "memory will not travel" in printed and "enhance.*" in printed and "rsi memory migrate" in printed
+    assert "memory will not travel" in printed
+    assert "enhance.*" in printed
+    assert "rsi memory migrate" in printed
 
 
 LESSON = {"error_signature": "E1", "wrong_action": "a", "correct_fix": "b"}
@@ -201,14 +210,13 @@ def test_a_memflywheel_store_comes_with_traces_and_skills(repo, project, tmp_pat
     )
     repo.write(store / "learned-skills/memflywheel-learned-ship/assets/logo.png", bytes(range(256)))
     result = repo.json("import", str(store))
-    assert (result["format"], [row["path"] for row in result["skipped"]]) == (
-        "memflywheel",
-        [".archive/context/old.md", "MEMORY.md"],
-    )
+    assert result["format"] == "memflywheel"
+    assert [row["path"] for row in result["skipped"]] == [".archive/context/old.md", "MEMORY.md"]
     found = {memory.title: memory for memory in pending(project)}
     assert (found["CI: where"].content, found["CI: where"].fields["terms"]) == ("On our own machines.", ["runner"])
     trace = project.call("rsi_memory", action="source", id=found["CI: where"].id)["data"]["text"]
-    assert "we host CI" in trace and "uncited" not in trace
+    assert "we host CI" in trace
+    assert "uncited" not in trace
     assert repo.json("import", str(store))["imported"] == []
     repo.run("review", "approve", "--all")
     assert (repo / ".rsi/memory/skills/ship/assets/logo.png").read_bytes() == bytes(range(256))

@@ -17,14 +17,12 @@ def test_sync_takes_over_the_old_block_and_follows_reviews(repo, project):
     )["id"]
     repo.run("review", "approve", "--all")
     top, block, bottom = path.read_bytes().decode().replace(rsi.BLOCK_END, rsi.BLOCK_BEGIN).split(rsi.BLOCK_BEGIN)
-    assert (top, bottom) == ("Top\r\n", "\r\n- Never squash a shared branch.\r\n") and "\n" not in block.replace(
-        "\r\n", ""
-    )
-    assert "Never write" in block and not any(word in block for word in ("<<<", "nine", "squash"))
-    assert (
-        f".cursor/rules/rsi-prohibition-{rule[:8]}.mdc" in repo.files()
-        and not (repo / ".cursor/rules/rsi-catalog.mdc").exists()
-    )
+    assert (top, bottom) == ("Top\r\n", "\r\n- Never squash a shared branch.\r\n")
+    assert "\n" not in block.replace("\r\n", "")
+    assert "Never write" in block
+    assert not any(word in block for word in ("<<<", "nine", "squash"))
+    assert f".cursor/rules/rsi-prohibition-{rule[:8]}.mdc" in repo.files()
+    assert not (repo / ".cursor/rules/rsi-catalog.mdc").exists()
     assert (repo / ".cursor/rules/rsi-indicator.mdc").exists()
     project.add("Other", "A convention")
     assert repo.json("sync")["files"] == []

@@ -84,8 +84,10 @@ def test_each_link_of_the_configuration_chain_beats_the_one_before(repo, project
 def test_a_plain_secret_in_a_project_file_stops_the_start(repo, name, command):
     repo.write(name, f"enhance:\n  model:\n    api_key: {SECRET}\n")
     done = repo.run(*command, code=1)
-    assert name in done.stderr and "enhance.model.api_key" in done.stderr
-    assert SECRET not in done.stderr and not done.stdout
+    assert name in done.stderr
+    assert "enhance.model.api_key" in done.stderr
+    assert SECRET not in done.stderr
+    assert not done.stdout
 
 
 @pytest.mark.parametrize("line", ["review: sometimes", "retrieval: {top_n: many}", "masking: {extra_rules: [ACME]}"])

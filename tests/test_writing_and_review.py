@@ -11,12 +11,8 @@ from helpers import with_status
 )
 def test_where_an_agents_memory_lands(repo, kind, review, status):
     repo.write(".rsi/config.yaml", f"review: {review}")
-    assert (
-        repo.project().call("rsi_knowledge_add", title="T", content="C", content_type=kind, source_url="a.md")[
-            "new_status"
-        ]
-        == status
-    )
+    saved = repo.project().call("rsi_knowledge_add", title="T", content="C", content_type=kind, source_url="a.md")
+    assert saved["new_status"] == status
 
 
 def test_what_an_agent_decides_alone_shows_in_the_next_review(repo, project):
@@ -27,10 +23,8 @@ def test_what_an_agent_decides_alone_shows_in_the_next_review(repo, project):
 
 
 def test_merge_keeps_the_longest_shared_one_and_records_edges(project):
-    short, long = (
-        project.add("A", "Short", domain="ops/ci", tags=["a"]),
-        project.add("B", "The longer one", domain="ops"),
-    )
+    short = project.add("A", "Short", domain="ops/ci", tags=["a"])
+    long = project.add("B", "The longer one", domain="ops")
     mine = project.add("C", "The longest one, but personal", personal=True)
     reply = project.call("rsi_knowledge_update", action="merge", ids=[short.id, long.id, mine.id])
     assert (reply["kept"], reply["archived"]) == (long.id, [short.id, mine.id])

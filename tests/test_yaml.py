@@ -71,7 +71,8 @@ def test_deep_nesting_and_alias_bombs_are_refused():
 
 
 def test_noise_is_read_or_refused_but_never_crashes():
-    dice, outcomes = random.Random(2), set()
+    dice = random.Random(2)
+    outcomes = set()
     for _ in range(5000):
         try:
             outcomes.add(type(rsi.parse_yaml("".join(dice.choices([*ALPHABET, "a: ", "\n- ", "\n  "], k=14)), "file")))

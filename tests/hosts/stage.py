@@ -74,7 +74,8 @@ class Stage:
     def type_into_claude(self, text, until=ANSWER):
         """Pass the trust dialogs, type one prompt when the status line is up, and leave once `until` is shown."""
         dialogue = [("trust this folder", [DOWN, ENTER])]
-        dialogue += [("MCP server", [UP, UP, ENTER])] * self.has(".mcp.json")
+        if self.has(".mcp.json"):
+            dialogue.append(("MCP server", [UP, UP, ENTER]))
         dialogue += [("🧠", [text, ENTER]), (until, ["/exit", ENTER])]
         return self.launch([pinned.program("claude"), "--permission-mode", "default"], dialogue=dialogue)
 
