@@ -150,6 +150,12 @@ def refused(repo, command="", *changes):
     return bool(list(rsi.breaches(rsi.Store(rsi.Workspace(str(repo.path))), command, changes)))
 
 
+def denies(repo, command):
+    """Whether Claude Code's hook stops this shell command."""
+    reply = repo.hook("claude", "PreToolUse", tool_name="Bash", tool_input={"command": command}) or {}
+    return reply.get("hookSpecificOutput", {}).get("permissionDecision") == "deny"
+
+
 def without_ours(repo):
     return {name: data for name, data in repo.files().items() if not name.startswith((".rsi/", "rsi.py"))}
 

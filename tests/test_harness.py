@@ -239,3 +239,20 @@ def test_a_bundle_arrives_in_another_repository_as_proposals(repo, project, tmp_
     assert other.project().search("pnpm")[0].memory.guards == {"deny_command": ["npm"]}
     with pytest.raises(rsi.Error, match="outside"):
         project.call("rsi_review", action="snapshot_export", out_dir="../escape")
+
+
+def test_a_proposal_is_refused_once_its_setting_was_changed_by_hand(repo, project):
+    identity = propose(project, "strategy", "top_n", 2)["id"]
+    repo.write(".rsi/harness/strategy.yaml", "top_n: 3\n")
+    assert repo.json("harness", "approve", identity, code=1)["code"] == "conflict"
+    assert repo.read(".rsi/harness/strategy.yaml") == "top_n: 3\n"
+    assert state(project, identity)["status"] == "approved"
+
+
+def test_a_proposal_is_refused_once_its_memory_was_edited(repo, project):
+    memory = project.add("Logs", "Keep logs for a week")
+    identity = propose(project, "knowledge", memory.id, {"content": "Keep logs for a month"})["id"]
+    repo.run("knowledge", "update", memory.id, "--content", "Keep logs for a year")
+    assert repo.json("harness", "approve", identity, code=1)["code"] == "conflict"
+    assert project.search("logs")[0].memory.content == "Keep logs for a year"
+    assert state(project, identity)["status"] == "approved"

@@ -96,3 +96,35 @@ def test_explain_shows_what_each_word_gave(repo, bilingual):
     (row,) = repo.json("recall", "reversible migration", "--explain")["items"]
     assert row["why"]["migrat"] > 0
     assert sum(row["why"].values()) == pytest.approx(row["score"], abs=0.01)
+
+
+def test_a_rare_word_counts_for_more_than_a_common_one(project):
+    for room in ("kitchen", "cellar", "attic", "garage", "porch", "hall"):
+        project.add("Common", f"The walrus guards the {room}")
+    project.add("Repeated", "The walrus guards the walrus")
+    project.add("Rare", "The zebra guards the garden")
+    assert titles(project.search("walrus zebra", 2)) == ["Rare", "Repeated"]
+
+
+def test_a_word_counts_for_more_in_a_short_memory_than_in_a_long_one(project):
+    project.add("Long", "The walrus naps while gulls, terns, puffins and seals quarrel over herring near the pier")
+    project.add("Short", "The walrus naps")
+    scores = {hit.memory.title: hit.score for hit in project.search("walrus")}
+    assert scores["Short"] > scores["Long"]
+
+
+@pytest.mark.parametrize(("kind", "sent", "omitted"), [("prohibition", 7, 0), ("convention", 5, 2)])
+def test_only_prohibitions_that_match_strongly_come_beyond_the_count(project, kind, sent, omitted):
+    for number in range(7):
+        project.add(f"Rule {number}", "Never deploy with helm", kind)
+    result = project.recall("helm")
+    assert len(result.hits) == sent
+    assert result.omitted == omitted
+
+
+def test_a_prohibition_that_matches_weakly_does_not_come_beyond_the_count(project):
+    for number in range(5):
+        project.add(f"Rule {number}", "Sign the helm chart")
+    project.add("Weak", "Never run helm as root", "prohibition")
+    assert "Weak" in titles(project.search("sign the helm chart"))
+    assert "Weak" not in titles(project.recall("sign the helm chart"))
