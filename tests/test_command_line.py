@@ -1,6 +1,11 @@
 """The command line: help, usage errors and languages."""
 
+import json
+import subprocess
+import sys
+
 import pytest
+from helpers import SCRIPT, Client
 
 import rsi
 
@@ -21,3 +26,26 @@ def test_wrong_usage_exits_2(repo, words):
 def test_messages_come_in_chinese_by_flag_variable_or_locale(repo):
     for words, env in ((["--lang", "zh"], {}), ([], {"RSI_LANG": "zh"}), ([], {"LC_ALL": "zh_CN.UTF-8"})):
         assert "没有 id 为" in repo.run(*words, "knowledge", "delete", "nothing", env=env, code=1).stderr
+
+
+def test_the_file_prints_a_status_line_as_a_script(repo, project):
+    project.call("rsi_knowledge_add", title="Tabs", content="Use tabs", content_type="convention")
+    payload = {"model": {"display_name": "Kimi K3"}, "context_window": {"remaining_percentage": 71}}
+    command = [sys.executable, SCRIPT, "statusline", "--plain", "--no-quip"]
+    done = subprocess.run(command, cwd=repo.path, input=json.dumps(payload), capture_output=True, encoding="utf-8")
+    assert done.stdout == "Kimi K3 │ ctx left 71% │ 1 to review\n"
+    assert done.stderr == ""
+    assert done.returncode == 0
+
+
+def test_the_file_serves_mcp_as_a_script(repo, project):
+    project.add("Helm", "Deploy with helm")
+    with Client(repo.path, command=[sys.executable, SCRIPT, "serve"]) as client:
+        assert client.initialize()["protocolVersion"] == "2025-11-25"
+        recalled = client.call("rsi_recall", task="helm")["data"]["items"]
+    assert [row["content"] for row in recalled] == ["Deploy with helm"]
+
+
+@pytest.mark.parametrize(("words", "code"), [(["knowledge", "delete", "nothing"], 1), (["nope"], 2)])
+def test_the_script_exits_with_its_commands_code(repo, words, code):
+    assert subprocess.run([sys.executable, SCRIPT, *words], cwd=repo.path, capture_output=True).returncode == code

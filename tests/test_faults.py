@@ -14,24 +14,45 @@ from helpers import CHECKOUT, SECRET, Repo, claude_turn, lines_of, titles
 
 import rsi
 
+ROUNDS = 12
+LESSON = {"error_signature": "port is taken", "wrong_action": "start a second server", "correct_fix": "reuse the first"}
+# In each round a writer adds a note of its own, then adds one to the count of a lesson that all writers share.
 WRITER = f"""import sys; sys.path.append({str(CHECKOUT)!r}); import rsi
 project = rsi.Project()
-for number in range(25):
-    print(project.add("Note " + sys.argv[1], f"Text {{sys.argv[1]}}x{{number}}").id, flush=True)
+print("ready", flush=True)
+sys.stdin.read()
+for number in range({ROUNDS}):
+    note = project.add("Note " + sys.argv[1], f"Text {{sys.argv[1]}}x{{number}}")
+    project.call("rsi_learn", action="teach_record", lesson={LESSON!r})
+    print(note.id, flush=True)
 """
 
 
+def start_writers_together(repo, count):
+    options = {"cwd": repo.path, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER, str(number)], **options) for number in range(count)]
+    for writer in writers:
+        assert writer.stdout.readline() == "ready\n"
+    for writer in writers:
+        writer.stdin.close()
+    return writers
+
+
 def test_eight_writers_lose_nothing_while_one_is_killed_and_dream_runs(repo, project):
-    writers = [
-        subprocess.Popen([sys.executable, "-c", WRITER, str(n)], cwd=repo.path, stdout=subprocess.PIPE, text=True)
-        for n in range(8)
-    ]
-    acknowledged = [writers[0].stdout.readline().strip()]
-    writers[0].kill()
+    project.call("rsi_learn", action="teach_record", lesson=LESSON)
+    victim, *survivors = start_writers_together(repo, 8)
+    acknowledged = [victim.stdout.readline().strip()]
+    victim.kill()
     project.dream()
-    acknowledged += [line for writer in writers for line in writer.communicate()[0].split()]
-    assert len(acknowledged) > 175
+    for writer in (victim, *survivors):
+        with writer:
+            acknowledged += writer.stdout.read().split()
+    assert [writer.returncode for writer in survivors] == [0] * 7
+    assert len(acknowledged) > 7 * ROUNDS
     assert set(acknowledged) <= {memory.id for memory in project.memories()}
+    (lesson,) = [memory for memory in project.memories() if memory.type == "teaching_case"]
+    repeats = lesson.fields["seen"] - 1
+    assert repeats - len(acknowledged) in (0, 1)  # the victim may have counted and not yet said so
     assert project.call("rsi_memory_health", action="scan")["unreadable"] == []
 
 

@@ -3,13 +3,14 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from helpers import Client, lines_of, pending, titles
 
 import rsi
 
-OLD, NEW, SKILL, TWIN = (digit * 32 for digit in "abcd")
+OLD, NEW, SKILL, TWIN, WAITING = (digit * 32 for digit in "abcde")
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def boot(repo):
         ),
         (
             "pending/prohibitions/p--eeeeeeee.yaml",
-            "e" * 32,
+            WAITING,
             "prohibition",
             "title: Waits\ncontent: Never nap\ncreated_at: '2020-01-01T00:00:00Z'",
         ),
@@ -132,10 +133,10 @@ CALLS = [
     ("rsi_knowledge_search", {"query": "helm", "role": "dev", "top_k": 20}, "items"),
     ("rsi_knowledge_update", {"id": NEW, "description": "d", "domain": "ops"}, "updated .id .title .type .domain .path .updated_at"),
     ("rsi_knowledge_update", {"action": "merge", "ids": [NEW, SKILL], "keep_id": NEW}, "kept archived edges"),
-    ("rsi_knowledge_review", {"action": "skip", "id": "e" * 32}, "id suppressed"),
-    ("rsi_knowledge_review", {"action": "approve", "id": "e" * 32}, "id new_status"),
+    ("rsi_knowledge_review", {"action": "skip", "id": WAITING}, "id suppressed"),
+    ("rsi_knowledge_review", {"action": "approve", "id": WAITING}, "id new_status"),
     ("rsi_knowledge_review", {"action": "reject", "all_pending": True, "content_type": "skill"}, "processed new_status"),
-    ("rsi_knowledge_delete", {"id": "e" * 32}, "deleted"),
+    ("rsi_knowledge_delete", {"id": WAITING}, "deleted"),
     ("rsi_conflicts", {"action": "scan"}, ".scanned .detected .closed .version_detected"),
     ("rsi_conflicts", {"action": "list", "status": "all", "limit": 5, "offset": 0}, ".count .conflicts"),
     ("rsi_memory_health", {"action": "scan"}, "opened refreshed closed finding_ids"),
@@ -163,31 +164,212 @@ CALLS = [
     ("rsi_learn", {"action": "promote"}, ".written .closeout"),
     ("rsi_learn", {"action": "rubric"}, ".rubric"),
 ]  # fmt: skip
-COMMANDS = [
-    "init",
-    "--lang zh bootstrap --host-judge --consent --force --scope docs,git --project-root . --max-file-size 2MB --max-commits 9 --strict --allow-sensitive",
-    "recall helm --role dev --project x --verbose",
-    "knowledge add --title T --file .rsi/catalog.yaml --type experience --tags a,b --roles c --project x",
-    "knowledge list",
-    "knowledge accept --reject --conflicts tend",
-    "memory index --json",
-    f"memory open {NEW}",
-    "memory migrate --dry-run --json",
-    "learn pack_list --lang en",
-    "impact -- --period day --md",
-    "statusline --lang zh --style geek --no-rsi --no-quip --plain",
-    "serve --watch --project-root .",
-    "wipe --yes",
-]
 
 
-def test_rsi_boots_tools_commands_and_flags_keep_working(boot):
+@pytest.fixture
+def client(boot):
     with Client(boot.path) as client:
-        for tool, arguments, keys in CALLS:
-            result = client.call(tool, **arguments)
-            assert set(keys.split()) <= {*result, *(f".{key}" for key in result.get("data", ()))}, (tool, result)
-    for command in COMMANDS:
-        assert boot.run(*command.split()).stdout or command.startswith("serve")
+        yield client
+
+
+def stored(repo, identity):
+    return next(memory for memory in repo.project().memories() if memory.id == identity)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def test_rsi_boots_tools_keep_the_keys_of_their_results(client):
+    for tool, arguments, keys in CALLS:
+        result = client.call(tool, **arguments)
+        assert result["status"] == "success", (tool, result)
+        assert set(keys.split()) <= {*result, *(f".{key}" for key in result.get("data", ()))}, (tool, result)
+
+
+def test_rsi_boots_reading_tools_keep_working(client):
+    recalled = client.call("rsi_recall", task="helm", role="dev", top_k=3)["data"]
+    assert recalled["retrieved"] == [NEW]
+    assert recalled["items"][0]["content"] == "Deploy with helm.\n  Then wait."
+    assert recalled["items"][0]["source_path"] == "memory/conventions/new--bbbbbbbb.yaml"
+
+    explored = client.call("rsi_explore", path="general", depth=1, limit=2)["data"]
+    assert explored["total"] == 4
+    assert len(explored["items"]) == 2
+    assert [(row["rel"], row["id"]) for row in explored["related"]] == [("supersedes", OLD)]
+
+    found = client.call("rsi_knowledge_search", query="nap", role="dev", top_k=20)["items"]
+    assert [(row["id"], row["status"]) for row in found] == [(WAITING, "pending_review")]
+
+    opened = client.call("rsi_memory", action="open", id=NEW)["data"]
+    assert (opened["title"], opened["status"], opened["tags"]) == ("部署", "active", ["ops"])
+    assert client.call("rsi_memory", action="index", lang="zh")["message"] == "6 条记忆"
+    assert client.call("rsi_memory", action="reindex")["data"]["n"] == 6
+    assert f"m{NEW} -->|supersedes| m{OLD}" in client.call("rsi_memory", action="graph")["data"]["mermaid"]
+
+
+def test_rsi_boots_writing_tools_keep_working(boot, client):
+    fields = {"roles": ["ops"], "trigger_condition": "on call", "expiry_condition": "the pager goes"}
+    added = stored(boot, client.call("rsi_knowledge_add", title="Pager", content="Ack it", type="faq", **fields)["id"])
+    assert (added.type, added.status, added.content) == ("documentation", "active", "Ack it")
+    assert {name: added.fields[name] for name in fields} == fields
+
+    updated = client.call("rsi_knowledge_update", id=NEW, description="How we ship", domain="ops")
+    assert sorted(updated["updated"]) == ["description", "domain"]
+    assert stored(boot, NEW).fields["description"] == "How we ship"
+    assert stored(boot, NEW).fields["domain"] == "ops"
+
+    merged = client.call("rsi_knowledge_update", action="merge", ids=[NEW, SKILL], keep_id=SKILL)
+    assert (merged["kept"], merged["archived"], merged["edges"]) == (SKILL, [NEW], 1)
+    assert stored(boot, NEW).status == "archived"
+
+    assert client.call("rsi_knowledge_delete", id=added.id)["deleted"] == added.id
+    assert stored(boot, added.id).status == "archived"
+
+
+def test_rsi_boots_review_tool_keeps_working(boot, client):
+    skill = client.call("rsi_knowledge_add", title="rotate", content="1. Rotate the keys", type="skill")["id"]
+    assert (
+        client.call("rsi_knowledge_review", action="reject", all_pending=True, content_type="skill")["processed"] == 1
+    )
+    assert stored(boot, skill).status == "archived"
+    assert client.call("rsi_knowledge_review", action="skip", id=WAITING)["suppressed"] is True
+    assert stored(boot, WAITING).status == "pending_review"
+    assert client.call("rsi_knowledge_review", action="approve", id=WAITING)["new_status"] == "active"
+    assert stored(boot, WAITING).status == "active"
+
+
+def test_rsi_boots_scans_keep_working(boot, client):
+    boot.write("CLAUDE.md", "- Never deploy with helm.\n")
+    scan = client.call("rsi_conflicts", action="scan")["data"]
+    assert scan == {"scanned": 1, "detected": 1, "closed": 0, "version_detected": 0}
+    (conflict,) = client.call("rsi_conflicts", action="list", status="all", limit=5, offset=0)["data"]["conflicts"]
+    assert (conflict["item_id"], conflict["user_rule_path"]) == (NEW, "CLAUDE.md")
+    assert client.call("rsi_conflicts", action="list", offset=1)["data"] == {"count": 1, "conflicts": []}
+
+    stale = client.call("rsi_knowledge_add", title="Logs", content="Kept for a week", source_url="docs/gone.md")["id"]
+    opened = client.call("rsi_memory_health", action="scan")["finding_ids"]
+    (finding,) = client.call("rsi_memory_health", action="list", status="open")["findings"]
+    assert opened == [finding["id"]]
+    assert (finding["memory_id"], finding["kind"]) == (stale, "stale_source")
+
+
+def test_rsi_boots_feedback_and_proposals_keep_working(boot, client):
+    client.call(
+        "rsi_feedback", feedback_token="old-token", action="ignored", rating=2, comment="Off topic", missed=[SKILL]
+    )
+    (event,) = boot.events("feedback")
+    assert (event["action"], event["rating"], event["comment"]) == ("ignored", 2, "Off topic")
+
+    token = client.call("rsi_recall", task="the padlock went red")["data"]["feedback_token"]
+    client.call("rsi_feedback", feedback_token=token, action="ignored", missed=[NEW])
+    generated = client.call("rsi_review", action="generate")["proposal_ids"]
+    (proposal,) = client.call("rsi_review", action="list")["proposals"]
+    assert generated == [proposal["id"]]
+    assert proposal["target_ref"] == NEW
+
+    boot.run("harness", "approve", proposal["id"])
+    (snapshot,) = client.call("rsi_review", action="snapshot_list")["snapshots"]
+    assert (snapshot["version"], snapshot["trigger_proposal"]) == (1, proposal["id"])
+    bundle = Path(client.call("rsi_review", action="snapshot_export")["bundle"])
+    assert bundle == boot / "genome-bundle"
+    assert [row["title"] for row in read_json(bundle / "skill.json")] == ["ship"]
+
+
+def test_rsi_boots_figures_keep_working(client):
+    client.call("rsi_recall", task="helm")
+    client.call("rsi_feedback", feedback_token="old-token", action="accepted")
+    month = client.call("rsi_stats", period="month", group_by="arm")
+    assert (month["summary"]["recalls"], month["summary"]["adoption_rate"]) == (2, 1)
+    assert len(month["trend"]) == 30
+    assert [(row["arm"], row["recalls"]) for row in month["groups"]] == [("recall-balanced", 2)]
+    assert read_json(client.call("rsi_stats", period="week", export=True)["exported"])["summary"]["recalls"] == 2
+
+    impact = client.call("rsi_impact", snapshot=True)["data"]
+    assert (impact["period"], impact["behavior"]["recalls"]) == ("week", 2)
+    assert read_json(client.call("rsi_impact", export=True)["exported"])["headline"] == impact["headline"]
+
+
+def test_rsi_boots_teaching_keeps_working(boot, client):
+    caught = {"trigger": {"error_signature": "EADDRINUSE"}, "system_attempts": []}
+    draft = client.call("rsi_learn", action="teach_catch", payload=caught)["data"]
+    lesson = {"wrong_action": "start a second server", "correct_fix": "reuse the first"}
+    taught = client.call("rsi_learn", action="teach_record", id=draft["id"], lesson=lesson, promote_to_pattern=True)
+    assert stored(boot, taught["data"]["id"]).fields["error_signature"] == "EADDRINUSE"
+    assert not (boot / ".rsi" / draft["path"]).exists()
+
+    promoted = client.call("rsi_learn", action="promote")["data"]["written"]
+    assert "EADDRINUSE: reuse the first" in [stored(boot, row["id"]).content for row in promoted]
+
+    items = [{"kind": "pattern", "title": "Outbox", "content": "Write the outbox first"}]
+    (row,) = client.call("rsi_learn", action="extract", items=items)["data"]["closeout"]
+    pattern = stored(boot, row["id"])
+    assert (pattern.type, pattern.title, pattern.content) == ("pattern", "Outbox", "Write the outbox first")
+    assert "One fact each" in client.call("rsi_learn", action="rubric")["data"]["rubric"]
+
+
+def test_rsi_boots_audits_keep_working(boot, client):
+    started = client.call("rsi_learn", action="audit_start", scope="full", scope_id="../x", globs=["*"])["data"]
+    assert started["path"].startswith("audit/x/")
+    assert read_json(boot / ".rsi" / started["path"])["globs"] == ["*"]
+    assert (
+        client.call("rsi_learn", action="audit_probes", probe_results=[{"ok": True}, {"ok": False}])["data"]["n"] == 2
+    )
+    report = client.call("rsi_learn", action="audit_report", overall="pass")["data"]
+    assert (report["scope"], report["overall"], report["disclaimer_partial"]) == ("session", "pass", True)
+    finished = client.call("rsi_learn", action="audit_finish")["data"]
+    assert read_json(boot / ".rsi" / finished["path"])["closed_at"] == finished["closed_at"]
+
+
+def run(repo, line, **options):
+    return repo.run(*line.split(), **options).stdout
+
+
+def test_rsi_boots_bootstrap_commands_and_flags_keep_working(boot, home, client):
+    run(boot, "init")
+    assert (home / ".rsi/config.yaml").exists()
+
+    boot.write("CONTRIBUTING.md", "You must run `make lint` before a commit.\n")
+    flags = "--consent --force --scope docs,git --project-root . --max-commits 9 --strict --allow-sensitive"
+    run(boot, f"bootstrap --host-judge {flags} --max-file-size 9B", code=1)
+    assert "1 个阅读包" in run(boot, f"--lang zh bootstrap --host-judge {flags} --max-file-size 2MB")
+    (pack,) = client.call("rsi_learn", action="pack_list")["data"]["packs"]
+    assert pack["id"] in run(boot, "learn pack_list --lang en")
+    client.call("rsi_learn", action="pack_done", id=pack["id"], status="skipped")
+    again = client.call("rsi_learn", action="pack_list", lane=pack["lane"], reopen_skipped=True)["data"]
+    assert (again["reopened"], again["pending"]) == (1, 1)
+
+    found = client.call("rsi_knowledge_add", title="Lint", content="Run make lint", pack_id=pack["id"])["id"]
+    run(boot, "knowledge accept --reject --conflicts tend")
+    assert stored(boot, found).status == "archived"
+    assert stored(boot, WAITING).status == "pending_review"
+
+
+def test_rsi_boots_memory_commands_and_flags_keep_working(boot):
+    boot.write("note.txt", "Lint each helm chart")
+    run(boot, "knowledge add --title Charts --file note.txt --type experience --tags a,b --roles ops --project x")
+    newest = json.loads(run(boot, "knowledge list"))[0]
+    assert (newest["title"], newest["content_type"], newest["tags"]) == ("Charts", "convention", ["a", "b"])
+    assert stored(boot, newest["id"]).content == "Lint each helm chart"
+
+    assert json.loads(run(boot, "recall helm --role dev --project x --verbose"))["retrieved"] == [NEW]
+    assert newest["id"] in json.loads(run(boot, "recall helm --role ops"))["retrieved"]
+    listed = {row["id"] for row in json.loads(run(boot, "memory index --json"))}
+    assert listed == {OLD, NEW, SKILL, TWIN, WAITING, newest["id"]}
+    assert "Deploy with helm." in run(boot, f"memory open {NEW}")
+    assert json.loads(run(boot, "memory migrate --dry-run --json"))["knowledge"] == 6
+
+    run(boot, "wipe --yes")
+    assert boot.project().memories() == []
+
+
+def test_rsi_boots_other_commands_and_flags_keep_working(boot, home):
+    assert "period: day" in run(boot, "impact -- --period day --md")
+    payload = json.dumps({"model": "Kimi K3", "context_window": {"remaining_percentage": 71}})
+    line = run(boot, "statusline --lang zh --style geek --no-rsi --no-quip --plain", stdin=payload)
+    assert line == "Kimi K3 │ 上下文余 71%\n"
+    with Client(home, "--watch", "--project-root", str(boot.path)) as client:
+        assert client.call("rsi_recall", task="helm")["data"]["retrieved"] == [NEW]
 
 
 def test_a_memflywheel_store_comes_with_traces_and_skills(repo, project, tmp_path):
