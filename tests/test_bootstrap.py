@@ -1,7 +1,7 @@
 """Bootstrap: learning from what the repository already says."""
 
 import pytest
-from helpers import pending, titles, with_status
+from helpers import denies, pending, titles, with_status
 
 import rsi
 
@@ -102,3 +102,15 @@ def test_relearn_replaces_only_bootstrapped_memories(source):
     project.call("rsi_learn", action="relearn")
     assert [memory.content for memory in with_status(project, "archived")] == ["Format SQL with sqlfluff."]
     assert [memory.content for memory in pending(project)] == ["Format SQL with pgformatter."]
+
+
+def test_relearn_leaves_a_bootstrapped_rule_that_has_a_guard(source):
+    project = source.project()
+    project.call("rsi_learn", action="bootstrap")
+    guard = {"content_type": "prohibition", "deny_command": ["npm"], "pack_id": "rules-0000"}
+    project.call("rsi_knowledge_add", title="No npm", content="Use pnpm", **guard)
+    project.call("rsi_knowledge_add", title="SQL", content="sqlfluff formats", pack_id="rules-0000")
+    source.run("knowledge", "accept")
+    project.call("rsi_learn", action="relearn")
+    assert [memory.title for memory in with_status(project, "archived")] == ["SQL"]
+    assert denies(source, "npm install")
