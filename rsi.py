@@ -1176,18 +1176,25 @@ def local_folder(text: str) -> str:
     return text if text and os.path.isdir(text) else ""
 
 
+def project_roots(flag: str, hints: Iterable[str]) -> Iterator[str]:
+    """The projects that --project-root, RSI_PROJECT_ROOT and then the hints lead to, the most certain first."""
+    for pinned in filter(None, map(local_folder, (flag, os.environ.get("RSI_PROJECT_ROOT", "")))):
+        found = project_root(pinned)
+        yield found if has_store(found) or has_store(main_checkout(found)) else os.path.realpath(pinned)
+    for folder in filter(None, map(local_folder, hints)):
+        if any(ancestors(os.path.realpath(folder))):
+            yield project_root(folder)
+
+
 def bind(flag: str = "", roots: Sequence[str] = ()) -> str:
     """The project's folder: a flag or RSI_PROJECT_ROOT pins it; a client's roots, an editor or the cwd lead to it."""
     if flag and "${" not in flag and not local_folder(flag):
         raise Error("{} is not a folder ¦ {} 不是文件夹", flag, code="usage")
-    if pinned := local_folder(flag) or local_folder(os.environ.get("RSI_PROJECT_ROOT", "")):
-        found = project_root(pinned)
-        return found if has_store(found) else os.path.realpath(pinned)
     listed = os.environ.get("WORKSPACE_FOLDER_PATHS", "")
-    injected = [*(as_texts(parse_json(listed)) or listed.split(";")), *map(os.environ.get, INJECTED_ROOTS.split())]
-    for hint in [*roots, *injected, os.getcwd()]:
-        if (folder := local_folder(hint or "")) and any(ancestors(os.path.realpath(folder))):
-            return project_root(folder)
+    injected = as_texts(parse_json(listed)) or listed.split(";")
+    injected += [os.environ.get(name, "") for name in INJECTED_ROOTS.split()]
+    for root in project_roots(flag, [*roots, *injected, os.getcwd()]):
+        return root
     beside = os.path.dirname(os.path.realpath(__file__))
     return beside if __name__ == "__main__" and has_store(beside) else os.getcwd()  # a repository's own copy
 
@@ -8215,23 +8222,31 @@ def awaiting(workspace: Workspace) -> int:
     return pending + proposals + len(as_texts(workspace.load("state/notices.json").get("notices")))
 
 
-def hook(name: str, data: bytes) -> str:
+def log_hook_error(workspace: Workspace, host: str, event: str, error: Exception) -> None:
+    with suppress(Exception):
+        workspace.start()
+        entry = {"ts": stamp(time.time()), "kind": "hook", "host": host, "event": event[:40]}
+        append_line(workspace.path("logs/errors.jsonl"), to_json({**entry, "message": redact(repr(error))[:500]}))
+
+
+def hook(name: str, data: bytes, root: str = "", lang: str = "") -> str:
     """A host's event in, its reply out. This never fails: an error is logged, and a refusal stands whatever else breaks."""
     payload, context, denial, store = as_dict(parse_json(decode(data))), "", "", None
     host = HOSTS.get("cursor" if "cursor_version" in payload else name, HOSTS["claude"])
     event = Event("", "")
     try:
         starts = [
-            os.environ.get("RSI_PROJECT_ROOT"),
             os.environ.get(host.variable),
             *as_texts(payload.get("workspace_roots")),
             payload.get("cwd") or os.getcwd(),
         ]
-        workspaces = (Workspace(project_root(start)) for start in map(text_in, starts) if local_folder(start))
+        workspaces = (Workspace(found, lang) for found in project_roots(root, map(text_in, starts)))
         if not (workspace := next((workspace for workspace in workspaces if workspace.exists), None)):
             return ""
         store = Store(workspace)
         store.deadline, store.log.wait = time.monotonic() + HOOK_SECONDS, HOOK_LOCK_WAIT
+        if name not in HOSTS:
+            log_hook_error(workspace, name[:40], "", Error("unknown host {}; there are: {}", name, " ".join(HOSTS)))
         if not payload:
             raise Error("stdin held no JSON object")
         event = read_event(host, payload)
@@ -8240,17 +8255,8 @@ def hook(name: str, data: bytes) -> str:
         denial, ids = denial_for(store, event) if event.kind == "before" else ("", [])
         context = converse(store, host, event, ids if denial else None) if event.kind else ""
     except Exception as error:
-        with suppress(Exception):
-            if store:
-                store.workspace.start()
-                entry = {
-                    "ts": stamp(time.time()),
-                    "kind": "hook",
-                    "host": host.name,
-                    "event": event.name[:40],
-                    "message": redact(repr(error))[:500],
-                }
-                append_line(store.workspace.path("logs/errors.jsonl"), to_json(entry))
+        if store:
+            log_hook_error(store.workspace, host.name, event.name, error)
         with suppress(Exception):  # a read-only store still has memories to give
             if store and event.kind in ("start", "prompt"):
                 context = Hook(store, host, replace(event, human=False), Conversation()).run()
@@ -9149,13 +9155,8 @@ def scenes_now(payload: Json, left: float | None, use: list[float], now: float) 
 
 def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str, tuple[str, str, int]]:
     """Each segment's icon, text and colour, in order. One that has no data has no text."""
-    start = (
-        os.environ.get("RSI_PROJECT_ROOT"),
-        payload.get("cwd"),
-        dig(payload, "workspace", "current_dir"),
-        os.getcwd(),
-    )
-    workspace, config = Workspace(project_root(next(filter(local_folder, map(text_in, start))))), {}
+    hints = map(text_in, (payload.get("cwd"), dig(payload, "workspace", "current_dir"), os.getcwd()))
+    workspace, config = Workspace(next(project_roots(options.get("project-root", ""), hints), os.getcwd())), {}
     with suppress(Error, OSError):
         config = workspace.read_config()
     lang = language(options.get("lang"), os.environ.get("RSI_LANG"), config.get("lang"))
@@ -9303,16 +9304,21 @@ Variables: RSI_LANG, RSI_STATUSLINE_STYLE, RSI_STATUSLINE_CTX_WINDOW, RSI_STATUS
 RSI_STATUSLINE_REST_MINUTES (45; 0 is off), NO_COLOR, COLUMNS."""
 
 
-def statusline(arguments: list[str]) -> tuple[str, int]:
-    """The text to print and the exit code. Flags are read by hand: a wrong one must not cost the line."""
+def loose_flags(arguments: list[str]) -> dict[str, str]:
+    """Each flag and the word after it, for the commands that a wrong flag must not stop."""
     words = [
         part for argument in arguments for part in (argument.split("=", 1) if argument[:2] == "--" else [argument])
     ]
-    options = {
+    return {
         word.lstrip("-"): "" if after[:1] == "-" else after
         for word, after in zip(words, [*words[1:], ""], strict=False)
         if word[:1] == "-"
     }
+
+
+def statusline(arguments: list[str]) -> tuple[str, int]:
+    """The text to print and the exit code. Flags are read by hand: a wrong one must not cost the line."""
+    options = loose_flags(arguments)
     path, lang = os.path.join(user_folder(), "quips.json"), language(options.get("lang"), os.environ.get("RSI_LANG"))
     try:
         if "help" in options or "h" in options:
@@ -9604,7 +9610,9 @@ def dispatch(words: list[str]) -> int:
         sys.stdout.buffer.write(encode(text + "\n"))
         return code
     if words[:1] == ["hook"] and "--help" not in words:
-        print(hook(words[-1].rpartition("=")[2], read_input()), end="")
+        flags = loose_flags(words[1:])
+        host = flags.get("host") or next((word for word in words[1:] if word in HOSTS), "claude")
+        print(hook(host, read_input(), flags.get("project-root", ""), flags.get("lang", "")), end="")
         return 0
     if words[:1] in (["--version"], ["-V"]):
         print(f"rsi.py {__version__}")

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import claude_turn, context, pending
+from helpers import Repo, claude_turn, context, pending
 
 import rsi
 
@@ -118,3 +118,42 @@ def test_a_memory_cannot_close_the_block_that_it_is_sent_in(repo, project, event
     assert "charts" in told
     assert told.count("</rsi-memory") == 1
     assert told.endswith("</rsi-memory>")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "hook --host gemini --lang zh",
+        "--lang zh hook --host gemini",
+        "hook --host=gemini --project-root .",
+        "hook --no-such-flag --host gemini",
+        "hook gemini",
+    ],
+)
+def test_a_guard_binds_whatever_flags_the_hook_is_given(repo, project, words):
+    project.add("pnpm", "Use pnpm", "prohibition", deny_command=["npm install"])
+    payload = {
+        "hook_event_name": "BeforeTool",
+        "tool_name": "run_shell_command",
+        "tool_input": {"command": "npm install"},
+    }
+    reply = json.loads(repo.run(*words.split(), stdin=json.dumps(payload)).stdout)
+    assert reply["decision"] == "deny"
+    assert reply["reason"].startswith("已拒绝" if "zh" in words else "Refused")
+
+
+def test_an_unknown_host_is_logged_and_its_guards_still_bind(repo, project):
+    project.add("pnpm", "Use pnpm", "prohibition", deny_command=["npm install"])
+    reply = repo.hook("claud", "PreToolUse", tool_name="Bash", tool_input={"command": "npm install"})
+    assert reply["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert "unknown host claud" in repo.run("doctor", code=1).stdout
+
+
+def test_project_root_leads_a_hook_and_the_status_line_to_the_store(repo, project, tmp_path):
+    project.add("Helm", "Deploy with helm")
+    project.call("rsi_knowledge_add", title="Tabs", content="Use tabs", content_type="convention")
+    elsewhere = Repo(tmp_path / "elsewhere")
+    pinned = ["--project-root", str(repo.path)]
+    payload = json.dumps({"hook_event_name": "UserPromptSubmit", "prompt": "deploy with helm"})
+    assert "Deploy with helm" in elsewhere.run("hook", "--host", "claude", *pinned, stdin=payload).stdout
+    assert "1 to review" in elsewhere.run("statusline", *pinned).stdout
