@@ -806,14 +806,35 @@ def overlap(first: frozenset[str], second: frozenset[str]) -> float:
     return shared / (len(first) + len(second) - shared) if shared else 0.0
 
 
-def essence(text: str) -> str:
-    """A text without case, spacing, emphasis or sentence punctuation, so that retyping it changes nothing."""
+def bare_letters(text: str) -> str:
+    """A text without case, spacing or punctuation. Stored ids and marks are made from this, so it must not change."""
     return re.sub(r"[\s`*,.;:，。；：、！“”‘’\"']+|!$", "", text.casefold())
 
 
-def fingerprint(text: str) -> int:
-    data = encode(essence(text))
+EMPHASIS = r"(\*\*?)(\w(?:[^*\n]{0,400}[^\s*])?)\1"  # **never**, but not *.py or src/**
+PAUSE = r"(?<=\S)[,.;:!]{1,9}(?=[\s)]|[^\0-\x7f]|$)|[，。；：、！]"  # the stops in "Fine, go." but not in 1.5 or .env
+WIDE_GAP = r"(?<=[^\0-\x7f]) | (?=[^\0-\x7f])"  # the space in "用 pnpm"
+
+
+def essence(text: str) -> str:
+    """A text without case, spacing, emphasis or sentence punctuation, so that retyping it changes nothing."""
+    unmarked = re.sub(r"[`\"'“”‘’]", "", re.sub(EMPHASIS, r"\2", text.casefold()))
+    return re.sub(WIDE_GAP, "", " ".join(re.sub(PAUSE, " ", unmarked).split()))
+
+
+def checksum(text: str) -> int:
+    data = encode(text)
     return crc32(data) << 31 ^ crc32(data[::-1])
+
+
+def fingerprint(text: str) -> int:
+    """The same for two texts that say the same in the same words."""
+    return checksum(essence(text))
+
+
+def passage_mark(text: str) -> str:
+    """What a memory's `passage` field holds."""
+    return f"p{checksum(bare_letters(text)):x}"
 
 
 def estimate_tokens(text: str) -> int:
@@ -1435,7 +1456,7 @@ class Memory:
     @property
     def titled(self) -> bool:
         """Whether the title says more than the content's opening does."""
-        return not essence(self.content[:400]).startswith(essence(self.title.rstrip("…")))
+        return not bare_letters(self.content[:400]).startswith(bare_letters(self.title.rstrip("…")))
 
     @property
     def statement(self) -> str:
@@ -1550,7 +1571,7 @@ def cue_line(kind: str, title: str, path: str) -> str:
 # ---- The index: a cache of what the files say ------------------------------------------------------------------------
 
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)  # what an indexed file is now
-INDEX_VERSION = 1  # raise it when terms or columns change
+INDEX_VERSION = 2  # raise it when terms or columns change
 SMALL = 300  # files; a store of this size is checked whole at every refresh
 UNSETTLED = 1  # in place of the signature of a file that is too new for it to be trusted
 PLACES = 1 << 24  # positions in one source
@@ -2138,7 +2159,7 @@ class Store(Catalog):
                     text = read_text(path)
                     prose = re.search(r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$", name)
                     blocks = [passage.text for passage in passages(text)] if prose else text.split("\n")
-                    return {f"p{fingerprint(block):x}": block for block in blocks}
+                    return {passage_mark(block): block for block in blocks}
 
                 return self.workspace.cached(f"passages {name}", [path], read)
         return None
@@ -3362,6 +3383,26 @@ def nominate(
         return None
 
 
+def remember(store: Store, candidate: Candidate, words: str) -> str:
+    """Save what a person asked to have remembered, and say what became of it."""
+    say = store.workspace.say
+    saved = nominate(store, candidate.type, "", candidate.text, f"User: {words}", ACTIVE)
+    memory = saved or store.same_as(candidate.text)
+    if not memory:
+        return ""
+    if memory.status != ACTIVE:
+        message = (
+            "Not in force yet: this rule has a guard, so the user must run `rsi review approve {0}`. ¦ "
+            "尚未生效：这条规则带有守卫，需要用户运行 `rsi review approve {0}`。"
+        )
+        return say(message, memory.id[:8])
+    if memory.hazard:
+        return say("This is saved, but withheld from agents ({}). ¦ 已保存，但不会提供给智能体（{}）。", memory.hazard)
+    if saved:
+        return say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。")
+    return say("The repository's memory holds this already ({}). ¦ 仓库记忆中已有这一条（{}）。", memory.id[:8])
+
+
 def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
     """Add a cited passage to a memory's trace, and give the citation."""
     name = source[5:] if source.startswith(".rsi/sources/") else f"sources/{slug(identity)}.md"
@@ -3737,7 +3778,7 @@ def find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str
             ):
                 if peer.id and (peer.text("created_at"), peer.id) > (item.text("created_at"), item.id):
                     item, peer = peer, item  # the item is the newer
-                found[derived_id(*sorted(map(essence, (item.statement, peer.statement))))] = {
+                found[derived_id(*sorted(map(bare_letters, (item.statement, peer.statement))))] = {
                     "item_id": item.id,
                     "item_title": item.title,
                     "item_source": item.text("source"),
@@ -3993,7 +4034,7 @@ def rules_in(path: str, text: str) -> Iterator[Json]:
             "content": content,
             "source": source,
             "position": position,
-            "passage": f"p{fingerprint(rule):x}",
+            "passage": passage_mark(rule),
             "paths": paths,
         }
 
@@ -4536,11 +4577,9 @@ class Dream:
         """Exact duplicates. An active one outlives a pending one, a shared one a personal one, and then the lowest id."""
         groups: dict[tuple[str, str], list[Memory]] = {}
         for memory in sorted(self.store.all(LIVE, WAITING), key=lambda m: (m.status, m.personal, m.id)):
-            text = " ".join(
-                (memory.content if estimate_tokens(memory.content) > 4 else memory.statement).lower().split()
-            )
+            text = essence(memory.content if estimate_tokens(memory.content) > 4 else memory.statement)
             scope = to_json([memory.type, *map(memory.text, ("paths", "roles", *CONDITIONS))])
-            groups.setdefault((scope, text.rstrip(".。")), []).append(memory)
+            groups.setdefault((scope, text), []).append(memory)
         for keeper, *rest in groups.values():
             peers = [
                 m for m in rest if (m.status, m.personal) == (keeper.status, keeper.personal) and m.id != keeper.id
@@ -8120,9 +8159,8 @@ class Hook:
             )
         if found and re.match(REMEMBER, words):
             with suppress(Error):  # if the lock is busy, the turn's end still nominates it
-                nominate(store, found[0].type, "", found[0].text, f"User: {words}", ACTIVE)
+                parts.append(remember(store, found[0], words))
                 HANDLERS["sync"][""](Call(store, {"if_wired": True}))
-                parts.append(self.say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。"))
         elif found and not any(candidate.sure for candidate in found):
             parts.append(
                 self.say(
