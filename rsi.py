@@ -1479,6 +1479,12 @@ def memory_type(name: str) -> str:
     return singular if singular in FOLDERS else word_pairs(TYPE_ALIASES).get(singular, "")
 
 
+def known_type(name: str) -> str:
+    if kind := memory_type(name):
+        return kind
+    raise Error("unknown type {!r}; use one of {} ¦ 未知类型 {!r}，可选：{}", name, ", ".join(TYPES))
+
+
 def title_from(content: str) -> str:
     first = next(iter(sentences(content[:600])), "")
     return one_line(first.lstrip("# ").replace("**", "").rstrip(".。;；:："), 80)
@@ -2036,11 +2042,9 @@ class Store(Catalog):
                 self.holding = False
 
     def add(self, kind: str, status: str, title: str, content: str, by: str, /, **fields: Any) -> Memory:
-        if not memory_type(kind):
-            raise Error("unknown type {!r}; use one of {} ¦ 未知类型 {!r}，可选：{}", kind, ", ".join(TYPES))
         identity = as_text(fields.pop("id", "")) or new_id()
         fields.setdefault("created_at", stamp(self.clock()))
-        memory = Memory(identity, memory_type(kind), status, title, content, fields)
+        memory = Memory(identity, known_type(kind), status, title, content, fields)
         return self.write(self.with_citations(memory), "add", by)
 
     def write(self, memory: Memory, action: str, by: str) -> Memory:
@@ -5761,9 +5765,8 @@ def row_of(memory: Memory, *names: str) -> Json:
         for name in ("id", "title", *names)
     }
     if reason := memory.hazard:
-        return {
-            name: f"[withheld: {reason}]" if name not in ("id", "type", "status", "path") else row[name] for name in row
-        }
+        told = [name for name in row if row[name] and name not in ("id", "type", "status", "path")]
+        row.update(dict.fromkeys(told, f"[withheld: {reason}]"))
     return row
 
 
@@ -6147,14 +6150,13 @@ def run_delete(call: Call) -> Json:
 @handles("rsi_knowledge_review", "list")
 def run_review_list(call: Call) -> Json:
     store, workspace = call.store, call.store.workspace
-    pending = sorted(store.all(WAITING), key=lambda memory: -(as_number(memory.fields.get("seen")) or 1))
+    pending = sorted(candidates(call), key=lambda memory: -(as_number(memory.fields.get("seen")) or 1))
     items = [
         {
             **present(row_of(m, "type", "content", "source", "seen", *GUARD_FIELDS)),
             **present({"suggested_guard": suggested_guard(m)}),
         }
         for m in pending
-        if memory_type(call.get("content_type")) in ("", m.type)
     ]
     lines = [
         f"{row['id'][:8]}  {row['type']}  {one_line(row.get('content') or row['title'], 300)}"
@@ -6203,14 +6205,20 @@ def review_targets(call: Call) -> list[Memory]:
                 )
         return chosen
     call.need("id", "all_pending", "bootstrap_run_id")
-    waiting = store.all(WAITING, *[RETIRED] * bool(call.get("include_archived")))
-    return [
-        m
-        for m in waiting
-        if run_of(m) == run
-        and memory_type(call.get("content_type")) in ("", m.type)
-        and not (m.hazard and call.get("action") == "approve")
-    ]
+    return decidable(call, run)
+
+
+def candidates(call: Call, run: str | None = None) -> list[Memory]:
+    """What waits for review, narrowed by the call's filters. A `run` of "" means those that no bootstrap found."""
+    named = call.get("content_type")
+    kinds = [known_type(named)] if named else TYPES
+    states = [WAITING, RETIRED] if call.get("include_archived") else [WAITING]
+    return [memory for memory in call.store.all(*states, types=kinds) if run is None or run_of(memory) == run]
+
+
+def decidable(call: Call, run: str | None) -> list[Memory]:
+    """The candidates that one decision about all of them covers."""
+    return [m for m in candidates(call, run) if not (m.hazard and call.get("action") == "approve")]
 
 
 @handles("rsi_knowledge_review", "approve", "reject")
@@ -6754,9 +6762,7 @@ def run_accept(call: Call) -> Json:
         raise Error("there is no bootstrap run yet ¦ 还没有运行过 bootstrap", code="not_found")
     arguments = {"action": "reject" if call.get("reject") else "approve", "bootstrap_run_id": run}
     if call.get("conflicts") == "tend" and not call.get("reject"):
-        calm = [
-            memory.id for memory in store.all(WAITING) if run_of(memory) == run and not conflicts_with(store, memory)
-        ]
+        calm = [m.id for m in candidates(call, run) if not m.hazard and not conflicts_with(store, m)]
         arguments.update(ids=calm, bootstrap_run_id="none")
     return run_review(replace(call, arguments=arguments))
 
@@ -9584,11 +9590,7 @@ def decide(call: Call) -> Json:
     """`review approve` and `reject` take memories and proposals alike; --all is every candidate."""
     proposals, ids = load_proposals(call.store.workspace), call.get("ids", [])
     if call.get("all"):
-        ids = [
-            m.id
-            for m in call.store.all(WAITING)
-            if memory_type(call.get("content_type")) in ("", m.type) and not m.hazard
-        ]
+        ids = [memory.id for memory in decidable(call, call.get("bootstrap_run_id") or None)]
     chosen = [key for key in ids if any(proposal.startswith(key) for proposal in proposals)]
     results = [perform("rsi_review", replace(call, arguments={**call.arguments, "proposal_id": key})) for key in chosen]
     rest = [key for key in ids if key not in chosen]
@@ -9599,7 +9601,14 @@ def decide(call: Call) -> Json:
                 replace(call, arguments={**call.arguments, "ids": rest[start : start + MAX_ITEMS]}),
             )
         )
-    lines = [result["for_people"] for result in results] or [call.say("Nothing awaits review. ¦ 没有待审核的内容。")]
+    lines = [result["for_people"] for result in results]
+    left = candidates(call, call.get("bootstrap_run_id") or None) if call.get("all") else []
+    if stopped := [memory.id[:8] for memory in left if memory.hazard]:
+        message = (
+            "Still waiting, with blocked text; reword or reject: {} ¦ 含有被拦截的内容，仍待审核，请改写或拒绝：{}"
+        )
+        lines.append(call.say(message, " ".join(stopped)))
+    lines = lines or [call.say("Nothing awaits review. ¦ 没有待审核的内容。")]
     return {"status": "success", **(results[-1] if results else {}), "for_people": "\n".join(lines)}
 
 
