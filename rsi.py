@@ -5688,6 +5688,8 @@ def checked(argument: Argument, value: Any) -> Any:
     """The value in its declared type. What is unambiguous is converted, as a list that was sent as a string."""
     kind, name = argument.kind, argument.name
     parsed = parse_json(value) if isinstance(value, str) else None
+    if name in GUARD_FIELDS and not (isinstance(parsed, list) and all(isinstance(item, str) for item in parsed)):
+        parsed = None  # "[0]" and "{}" are text to refuse, not a list that was sent as a string
     if kind == "value":
         return map_texts(value if parsed is None else parsed, str)
     if kind == "int":
@@ -9553,7 +9555,8 @@ def parse_command(command: Command, words: list[str]) -> Json:
         if value is not None
     }
     for name in (name for name in given if name in arguments and arguments[name].kind == "texts"):
-        given[name] = [item for value in given[name] for item in checked(arguments[name], value)]
+        split = partial(comma_list, name) if name in GUARD_FIELDS else partial(checked, arguments[name])
+        given[name] = [item for value in given[name] for item in split(value)]
     if given.get("lang", "en") not in ("zh", "en"):
         parser.error("--lang must be zh or en")
     return given

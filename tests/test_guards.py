@@ -65,3 +65,15 @@ def test_a_candidate_neither_binds_nor_lifts_a_guard_while_it_waits(repo, projec
     project.call("rsi_knowledge_add", title="No pnpm", content=content, **guard)
     assert denies(repo, "npm install")
     assert not denies(repo, "pnpm install")
+
+
+@pytest.mark.parametrize("text", ["[0]", "[]", "{}", '["a"]', "null", "1.10"])
+def test_a_guards_text_on_the_command_line_is_never_json(repo, project, text):
+    repo.run("knowledge", "add", "--type", "prohibition", "--content", "Not this", "--deny-text", text)
+    assert project.memories()[0].fields["deny_text"] == [text]
+
+
+@pytest.mark.parametrize(("sent", "saved"), [("[0]", ["[0]"]), ("{}", ["{}"]), ('["a", "b"]', ["a", "b"])])
+def test_a_tool_decodes_a_guards_text_only_if_it_is_a_list_of_strings(project, sent, saved):
+    project.call("rsi_knowledge_add", title="", content="Not this", content_type="prohibition", deny_text=sent)
+    assert project.memories()[0].fields["deny_text"] == saved
