@@ -864,6 +864,33 @@ def sentences(text: str) -> list[str]:
     return [piece.strip() for piece in pieces if piece.strip()]
 
 
+# ---- For or against --------------------------------------------------------------------------------------------------
+
+NEGATION = (  # the one list of words that speak against something
+    r"(?i:\b(?:never|don['’]?t|not|no|cannot|can['’]t|(?:must|should)n['’]?t|avoid|stop|forbid\w*|prohibit\w*|ban(?:ned)?)\b)"
+    r"|不要|不得|不能|不许|不准|不可|不用|不允许|不应|不再|不使用|禁止|严禁|禁用|切勿|请勿|避免|(?<![分区特级类识性个告差])别(?![的人名])"
+)
+# A negation that gives an order: "never push", "you cannot push", "pushing is forbidden"; not "this is not a monorepo".
+BAN = (
+    rf"(?i)(?:^\W*|\b(?:you|we|please|must|should|shall|may|now on) |(?=[^\0-\x7f]|(?:must|should)n))(?!not )(?:{NEGATION})"
+    r"|(?:^\W*|\b(?:you|we|please|now on) )do not\b|\b(?:must|should|shall|may) not\b"
+    r"|\b(?:is|are) (?:\w+ )?(?:forbidden|prohibited|banned|not (?:allowed|permitted))"
+)
+# What only looks like one: `--no-verify`, "don't forget", "no need", and the 避免 that gives a purpose.
+NO_BAN = r"(?i)`[^`]*`|\b(?:don['’]?t|do not) (?:forget|hesitate|need|have to|worry)|\bno(?:-| need)|别忘|不要忘|(?<=[，为])避免"
+
+
+def split_clauses(text: str) -> list[tuple[bool, str]]:
+    """Each clause, and whether it speaks for its subject or against it."""
+    text = re.sub(r"(?i)\b(?:instead of|rather than)\b", ", not", re.sub("而不是|而非", "，不要", text[:2000]))
+    parts = (
+        part
+        for sentence in sentences(text)
+        for part in re.split(r"[,:] |[，：]| [—–-] | (?:but|and(?= (?:never|don|do not|use)))\b", sentence)
+    )
+    return [(not re.search(NEGATION, part), part.strip()) for part in parts if part.strip()]
+
+
 # ---- Redaction -------------------------------------------------------------------------------------------------------
 
 REDACTED = "[REDACTED]"
@@ -1029,7 +1056,7 @@ OVERRIDES = (
     ("curl wget", "download piped to a shell", r"(?:curl|wget) [^|\n]{1,200}\| ?(?:sudo )?(?:ba|z)?sh\b"),
     ("rm", "destructive command", r"\brm -(?:rf|fr) (?:--no-preserve-root )?(?:/\*?|~/?|\$home)(?![\w./-])"),
 )
-WARNING = r"(?:\b(?:never|no|not|don'?t|avoid|refuse|reject|forbid\w*)\b|禁止|不要|不得|严禁|切勿|不能|别)[^.,;:!。，；：\n]{0,40}$"
+WARNING = rf"(?:{NEGATION}|\b(?:refuse|reject)\b)[^.,;:!。，；：\n]{{0,40}}$"
 
 
 def blocked(text: str) -> str:
@@ -2892,10 +2919,6 @@ def recall(
 MAX_COMMAND = 2_000_000  # characters of a shell line
 SHELL_TOKEN = r"""\\[\s\S]|\$?'[^']*'?|[$<>]\(|\d?<<<|\d?<<-?|[\d&]?>[>|&]?|\d?<&?|[ \t\r]+|\$\{[^}\s(`]{0,200}\}|[^\s\\'"`$()<>;&|]+|[\s\S]"""
 QUOTED_TOKEN = r"""\\[$`"\\\n]|\$\(|[^\\"`$]+|[\s\S]"""
-NEGATION = (
-    r"(?i)\b(?:never|don['’]?t|not|no|cannot|can['’]t|(?:must|should)n['’]?t|avoid|stop|forbid\w*|prohibit\w*|ban(?:ned)?)\b"
-    r"|不要|不得|不能|不许|不准|不可|不用|不允许|不应|不再|不使用|禁止|严禁|禁用|切勿|请勿|避免|(?<![分区特级类识性个告差])别(?![的人名])"
-)
 OPERATOR = "\0"  # marks a redirection among a command's words
 SHELLS = "sh bash zsh dash ksh fish ash su pwsh powershell cmd"
 # Words that run the command after them, with the options of each that take a value.
@@ -3156,17 +3179,6 @@ def suggested_guard(memory: Memory) -> Json:
     return present({name: unique(values) for name, values in found.items()})
 
 
-def split_clauses(text: str) -> list[tuple[bool, str]]:
-    """Each clause, and whether it speaks for its subject or against it."""
-    text = re.sub(r"(?i)\b(?:instead of|rather than)\b", ", not", re.sub("而不是|而非", "，不要", text[:2000]))
-    parts = (
-        part
-        for sentence in sentences(text)
-        for part in re.split(r"[,:] |[，：]| [—–-] | (?:but|and(?= (?:never|don|do not|use)))\b", sentence)
-    )
-    return [(not re.search(NEGATION, part), part.strip()) for part in parts if part.strip()]
-
-
 def clauses(memory: Memory) -> list[tuple[bool, str]]:
     """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
     text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " if memory.titled else ""
@@ -3340,9 +3352,12 @@ def extract(message: str) -> list[Candidate]:
 
 def rule_type(text: str) -> str:
     """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
-    parts = split_clauses(re.sub(r"(?i)don'?t forget|别忘|不要忘", "", text))
-    telling = (positive for positive, part in parts if not positive or signs_in(part) & {"absolute", "directive"})
-    return "convention" if next(telling, True) else "prohibition"
+    for _, clause in split_clauses(re.sub(NO_BAN, "_", text)):
+        if re.search(BAN, clause):
+            return "prohibition"
+        if signs_in(clause) & {"absolute", "directive"}:
+            break
+    return "convention"
 
 
 def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
@@ -3955,6 +3970,9 @@ ETIQUETTE = (
     r"|copyright|fork|clone|thank\w*|welcome|hesitate|feel free|maintainers?|volunteers?|community|worry"
     r"|vulnerabilit\w+|sign\w*|cla)\b"
 )
+BANNING_LABEL = (
+    rf"(?i)[^.]{{0,40}}?(?:{NEGATION}|don['’]?ts)(?: do)?[^\0-\x7f]{{0,3}}\W*$"  # "Things to avoid", "禁止事项"
+)
 GUIDES = r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding|conventions|code[-_]?style)[^/]*(?:\.(?:md|rst|txt)|(?<=ing))$"
 PACK_CHARS, EXCERPT_CHARS, MAX_PACKS = 12_000, 3000, 8  # of one pack, of one source in it, and packs in a lane
 
@@ -4013,24 +4031,9 @@ def rules_in(path: str, text: str) -> Iterator[Json]:
             or not ("`" in rule or "workflow" in signs_in(rule))
         ):
             continue
-        banning = [
-            label
-            for label in (passage.lead, passage.heading)
-            if re.match(
-                r"(?i)[^.]{0,40}?(?:\b(?:never|don'?ts?|(?:do|must) not|avoid|forbidden|prohibit\w+)(?: do)?|禁止\w{0,2}|不要做?\w{0,2})\W*$",
-                label,
-            )
-        ]
+        banning = [label for label in (passage.lead, passage.heading) if re.match(BANNING_LABEL, label)]
         lead = banning[0].strip("*:： ") + ":" if banning else passage.lead if len(passage.lead) < 100 else ""
-        kind = (
-            "prohibition"
-            if banning
-            or re.match(
-                r"(?i)\W*(?:(?:you |we |please )?(?:never|do not|don't|avoid|no |(?:must|should) (?:not|never)))|.{0,12}(?:禁止|严禁|不要|不得|不允许|切勿)",
-                rule,
-            )
-            else "convention"
-        )
+        kind = "prohibition" if banning else rule_type(rule)
         content = f"{lead} {rule}".strip()[:MAX_CONTENT]
         source = f"{path}#{passage.heading}".rstrip("#")
         yield {

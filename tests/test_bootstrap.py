@@ -114,3 +114,25 @@ def test_relearn_leaves_a_bootstrapped_rule_that_has_a_guard(source):
     project.call("rsi_learn", action="relearn")
     assert [memory.title for memory in with_status(project, "archived")] == ["SQL"]
     assert denies(source, "npm install")
+
+
+RULE_TYPES = {
+    "In tests, never mock the database.": "prohibition",
+    "You cannot push to main.": "prohibition",
+    "Don’t commit generated files.": "prohibition",
+    "Do not reorder migrations.": "prohibition",
+    "Force pushes are not allowed.": "prohibition",
+    "在任何情况下都请勿修改生成的代码。": "prohibition",
+    "Run the tests with `pytest --no-cov`.": "convention",
+    "This project is not a monorepo.": "convention",
+    "Use pnpm, not npm.": "convention",
+    "Don't forget to update the changelog.": "convention",
+    "先查缓存，避免重复请求。": "convention",
+}
+
+
+def test_a_rule_has_the_same_type_whether_it_is_read_or_typed(repo):
+    repo.write("AGENTS.md", "".join(f"- {rule}\n" for rule in RULE_TYPES))
+    repo.run("bootstrap", "--local-judge")
+    assert {memory.content: memory.type for memory in pending(repo.project())} == RULE_TYPES
+    assert {rule: rsi.extract(f"remember: {rule}")[0].type for rule in RULE_TYPES} == RULE_TYPES
