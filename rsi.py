@@ -2045,8 +2045,10 @@ class EventLog:
 class Store(Catalog):
     """Redact, validate, lock, write atomically, log. Nothing else writes a memory."""
 
-    def __init__(self, workspace: Workspace, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, workspace: Workspace, clock: Callable[[], float], sync: Callable[[Store], None]) -> None:
         super().__init__(workspace)
+        self.sync = sync  # brings the hosts' files up to date, after a prohibition or a skill has changed
+        self.sync_error: Exception | None = None
         self.clock, self.log = clock, EventLog(workspace, clock)
         self.holding = self.rules_changed = False
         self.journal = ""  # while set, the state file that gets what is needed to undo each write
@@ -2066,7 +2068,23 @@ class Store(Catalog):
                     with suppress(Error, OSError):
                         self.write_cues()
             finally:
-                self.holding = False
+                try:
+                    self.sync_if_needed()
+                finally:
+                    self.holding = False
+
+    def sync_if_needed(self) -> None:
+        if self.rules_changed:
+            self.rules_changed = False
+            try:
+                self.sync(self)
+            except (Error, OSError) as error:  # the memory is saved, so this must not say otherwise
+                self.sync_error = error
+
+    def sync_warning(self) -> str:
+        """Why the last write could not be synced, or "". It is told once."""
+        error, self.sync_error = self.sync_error, None
+        return self.workspace.say("saved, but sync failed: {} ¦ 已保存，但同步失败：{}", error) if error else ""
 
     def add(self, kind: str, status: str, title: str, content: str, by: str, /, **fields: Any) -> Memory:
         identity = as_text(fields.pop("id", "")) or new_id()
@@ -2090,7 +2108,8 @@ class Store(Catalog):
             if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"backup/rsi-boot/{old}")):
                 write_file(backup, self.workspace.scrub(before))
             self.place(old, path, text)
-            self.rules_changed |= saved.type in ("prohibition", "skill") and (bool(old) or saved.status == ACTIVE)
+            was_active = bool(old) and not old.startswith("memory/pending/")
+            self.rules_changed |= saved.type in ("prohibition", "skill") and (was_active or saved.status == ACTIVE)
             self.log.note("write", action=action, memory=saved.id, title=saved.title, status=saved.status, by=by)
         return saved
 
@@ -2219,6 +2238,7 @@ class Store(Catalog):
                 if os.path.lexists(self.locate(name)):
                     move_file(self.workspace.path(name), self.workspace.path(f"{backup}/{name}"))
             self.index = Index()
+            self.rules_changed = True
         return self.workspace.path(backup)
 
 
@@ -4645,6 +4665,7 @@ def undo_dream(store: Store) -> Json:
                 kept.append(place)
         write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-20_000:]))
         store.log.note("dream", action="undo", restored=len(restored))
+        store.rules_changed = True
     return {"restored": unique(restored), "kept": unique(kept)}
 
 
@@ -5739,12 +5760,8 @@ def perform(name: str, call: Call) -> Json:
         if name not in ("doctor", "uninstall"):
             _ = store.workspace.config  # a broken configuration, or a secret in one, stops everything
         result = handlers.get(call.get("action"), next(iter(handlers.values())))(call)
-        if store.rules_changed:
-            store.rules_changed = False
-            try:
-                HANDLERS["sync"][""](Call(store, {"if_wired": True}))
-            except (Error, OSError) as error:
-                result["warning"] = call.say("saved, but sync failed: {} ¦ 已保存，但同步失败：{}", error)
+        if warning := store.sync_warning():
+            result["warning"] = warning
     return {"status": "success", **result}
 
 
@@ -6721,7 +6738,8 @@ def run_bootstrap(call: Call) -> Json:
             m for m in ours if fingerprint(m.content) not in current and m.id not in holding and not call.get("scope")
         ]
         call.confirm_change("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated, "")
-        report["retired"] = len([store.move(memory, ARCHIVED, "relearn", call.by) for memory in outdated])
+        with store.writing():
+            report["retired"] = len([store.move(memory, ARCHIVED, "relearn", call.by) for memory in outdated])
     if call.get("consent") and "conversation" in options["scope"] and not call.get("dry_run"):
         report["added"] += HANDLERS["rsi_learn"]["history"](call)["data"]["learned"]
     advice = (
@@ -7018,7 +7036,6 @@ def upkeep_if_due(store: Store, seconds: float, ended: int = 0) -> None:
 @handles("dream")
 def run_dream(call: Call) -> Json:
     if call.get("undo"):
-        call.store.rules_changed = True
         return undo_dream(call.store)
     result = upkeep(call.store, attended=True, dry_run=bool(call.get("dry_run")))
     counts = as_outline(
@@ -7061,7 +7078,7 @@ def run_wipe(call: Call) -> Json:
             "this clears the project's memory; repeat it with --yes ¦ 这会清空本项目的记忆；确认请加 --yes",
             code="usage",
         )
-    backup, call.store.rules_changed = call.store.wipe(), True
+    backup = call.store.wipe()
     restore = f"cp -R {quote(backup)}/. {quote(call.store.workspace.shared)}/"
     return {"backup": backup, "message": call.say("Wiped. To restore: {} ¦ 已清空。恢复方法：{}", restore)}
 
@@ -7090,60 +7107,6 @@ def run_init(call: Call) -> Json:
 
 def for_programs(result: Json) -> Json:
     return {key: value for key, value in result.items() if key not in ("for_people", "found")}
-
-
-class Project:
-    """A repository's memory. `path` is any folder in it; the store is found, or started. Safe to share by threads."""
-
-    def __init__(self, path: str | os.PathLike[str] = ".", clock: Callable[[], float] = time.time) -> None:
-        if not os.path.isdir(path):
-            raise Error("{} is not a folder ¦ {} 不是文件夹", path)
-        self._store, self._turn = Store(Workspace(project_root(os.fspath(path))), clock), _thread.RLock()
-        self.root = self._store.workspace.root
-        with self._using() as store:
-            if store.workspace.config and not store.workspace.exists:
-                store.workspace.start()
-
-    @contextmanager
-    def _using(self, text: object = "") -> Iterator[Store]:
-        if not isinstance(text, str):
-            raise Error("expected text, not {} ¦ 应为文本，而不是 {}", type(text).__name__)
-        with self._turn, file_errors():
-            yield self._store
-
-    def add(self, title: str, content: str, type: str = "convention", **fields: Any) -> Memory:
-        """Save a memory as a person does: active at once. `fields` are its front matter, such as terms or paths."""
-        with self._using(type) as store, store.writing():
-            if "id" in fields and (
-                store.find(as_text(fields["id"])) or not re.fullmatch(r"[a-z0-9][\w.-]{0,63}", as_text(fields["id"]))
-            ):
-                raise Error("the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", fields["id"], code="conflict")
-            return store.add(type, ACTIVE, title, content, "person", **fields)
-
-    def memories(self) -> list[Memory]:
-        """Every memory, of any status."""
-        with self._using() as store:
-            return store.all()
-
-    def search(self, query: str, top_k: int = 10) -> list[Hit]:
-        """The best active matches, with no floor. Nothing is logged."""
-        with self._using(query) as store:
-            return search(store, query, max(top_k, 0), wait=HOUR)
-
-    def recall(self, task: str) -> Recall:
-        """What an agent would be told for this task."""
-        with self._using(task) as store:
-            return recall(store, task)
-
-    def dream(self) -> Json:
-        """All upkeep, now."""
-        with self._using() as store:
-            return for_programs(perform("dream", Call(store, {}, "person")))
-
-    def call(self, tool: str, /, **arguments: Any) -> Json:
-        """Any MCP tool, with an agent's rights, as the dict that MCP returns."""
-        with self._using(tool) as store:
-            return for_programs(perform(tool_name(tool), Call(store, arguments)))
 
 
 # ======================================================================================================================
@@ -7860,12 +7823,26 @@ def plan_reply(call: Call, plan: Plan, notes: list[str]) -> Json:
     }
 
 
+def installed_hosts(workspace: Workspace) -> list[Host]:
+    return [host for host in HOSTS.values() if not host.home and is_installed(workspace, host)]
+
+
+def sync_if_set_up(store: Store) -> None:
+    """The write path's last step. A repository that never asked for the hosts' files gets none."""
+    plan, hosts = Plan(store.workspace), installed_hosts(store.workspace)
+    if hosts or BLOCK_BEGIN in plan.read(store.workspace.file("AGENTS.md")):
+        plan_sync(plan, store, hosts)
+        plan.apply()
+
+
+def open_store(workspace: Workspace, clock: Callable[[], float] = time.time) -> Store:
+    return Store(workspace, clock, sync_if_set_up)
+
+
 @handles("sync")
 def run_sync(call: Call) -> Json:
-    workspace, plan = call.store.workspace, Plan(call.store.workspace)
-    hosts = [host for host in HOSTS.values() if not host.home and is_installed(workspace, host)]
-    if hosts or not call.get("if_wired") or BLOCK_BEGIN in plan.read(workspace.file("AGENTS.md")):
-        plan_sync(plan, call.store, hosts)
+    plan = Plan(call.store.workspace)
+    plan_sync(plan, call.store, installed_hosts(call.store.workspace))
     return plan_reply(call, plan, [])
 
 
@@ -8171,7 +8148,6 @@ class Hook:
         if found and re.match(REMEMBER, words):
             with suppress(Error):  # if the lock is busy, the turn's end still nominates it
                 parts.append(remember(store, found[0], words))
-                HANDLERS["sync"][""](Call(store, {"if_wired": True}))
         elif found and not any(candidate.sure for candidate in found):
             parts.append(
                 self.say(
@@ -8292,7 +8268,7 @@ def hook(name: str, data: bytes, root: str = "", lang: str = "") -> str:
         workspaces = (Workspace(found, lang) for found in project_roots(root, map(text_in, starts)))
         if not (workspace := next((workspace for workspace in workspaces if workspace.exists), None)):
             return ""
-        store = Store(workspace)
+        store = open_store(workspace)
         store.deadline, store.log.wait = time.monotonic() + HOOK_SECONDS, HOOK_LOCK_WAIT
         if name not in HOSTS:
             log_hook_error(workspace, name[:40], "", Error("unknown host {}; there are: {}", name, " ".join(HOSTS)))
@@ -8503,6 +8479,65 @@ def run_doctor(call: Call) -> Json:
     }
 
 
+class Project:
+    """A repository's memory. `path` is any folder in it; the store is found, or started. Safe to share by threads."""
+
+    def __init__(self, path: str | os.PathLike[str] = ".", clock: Callable[[], float] = time.time) -> None:
+        if not os.path.isdir(path):
+            raise Error("{} is not a folder ¦ {} 不是文件夹", path)
+        self._store, self._turn = open_store(Workspace(project_root(os.fspath(path))), clock), _thread.RLock()
+        self.root = self._store.workspace.root
+        with self._using() as store:
+            if store.workspace.config and not store.workspace.exists:
+                store.workspace.start()
+
+    @contextmanager
+    def _using(self, text: object = "") -> Iterator[Store]:
+        if not isinstance(text, str):
+            raise Error("expected text, not {} ¦ 应为文本，而不是 {}", type(text).__name__)
+        with self._turn, file_errors():
+            yield self._store
+
+    def add(self, title: str, content: str, type: str = "convention", **fields: Any) -> Memory:
+        """Save a memory as a person does: active at once. `fields` are its front matter, such as terms or paths."""
+        with self._using(type) as store, store.writing():
+            if "id" in fields and (
+                store.find(as_text(fields["id"])) or not re.fullmatch(r"[a-z0-9][\w.-]{0,63}", as_text(fields["id"]))
+            ):
+                raise Error("the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", fields["id"], code="conflict")
+            memory = store.add(type, ACTIVE, title, content, "person", **fields)
+        if warning := store.sync_warning():
+            from warnings import warn
+
+            warn(warning, RuntimeWarning, stacklevel=2)
+        return memory
+
+    def memories(self) -> list[Memory]:
+        """Every memory, of any status."""
+        with self._using() as store:
+            return store.all()
+
+    def search(self, query: str, top_k: int = 10) -> list[Hit]:
+        """The best active matches, with no floor. Nothing is logged."""
+        with self._using(query) as store:
+            return search(store, query, max(top_k, 0), wait=HOUR)
+
+    def recall(self, task: str) -> Recall:
+        """What an agent would be told for this task."""
+        with self._using(task) as store:
+            return recall(store, task)
+
+    def dream(self) -> Json:
+        """All upkeep, now."""
+        with self._using() as store:
+            return for_programs(perform("dream", Call(store, {}, "person")))
+
+    def call(self, tool: str, /, **arguments: Any) -> Json:
+        """Any MCP tool, with an agent's rights, as the dict that MCP returns."""
+        with self._using(tool) as store:
+            return for_programs(perform(tool_name(tool), Call(store, arguments)))
+
+
 # ======================================================================================================================
 # MCP: JSON-RPC framing and the two protocol eras
 # ======================================================================================================================
@@ -8707,7 +8742,7 @@ class Server:
         params = request["params"]
         try:
             if not (self.store and self.store.workspace.exists):
-                self.store = Store(Workspace(bind(self.root, self.roots), self.lang))
+                self.store = open_store(Workspace(bind(self.root, self.roots), self.lang))
             result = for_programs(
                 perform(params["name"], Call(self.store, as_dict(decoded(params.get("arguments"))), "agent", answers))
             )
@@ -9623,7 +9658,7 @@ def show_progress(path: str) -> None:
 
 
 def run_command(command: Command, given: Json, workspace: Workspace) -> int:
-    store, as_json = Store(workspace), "json" in given or (command.name in JSON_COMMANDS and "md" not in given)
+    store, as_json = open_store(workspace), "json" in given or (command.name in JSON_COMMANDS and "md" not in given)
     if command.name == "call":
         text = decode(read_input()) if given.get("arguments") == "-" else given.get("arguments", "{}")
         if not isinstance(arguments := strict_json(text, "JSON"), dict):

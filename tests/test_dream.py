@@ -53,7 +53,7 @@ def test_after_five_conversations_it_runs_unattended_and_only_proposes(untidy):
 
 @pytest.mark.parametrize(("days", "due"), [(0.9, False), (1.1, True), (-30, True)])
 def test_it_is_due_after_a_day_or_when_the_clock_jumps_back(untidy, clock, days, due):
-    store = rsi.Store(rsi.Workspace(str(untidy.path)), clock)
+    store = rsi.open_store(rsi.Workspace(str(untidy.path)), clock)
     rsi.upkeep_if_due(store, 60)
     clock.advance(days=days)
     rsi.upkeep_if_due(store, 60)

@@ -233,7 +233,7 @@ def test_damaged_caches_and_state_files_mend_themselves(repo, damage):
 def test_a_cache_from_another_place_is_not_believed(repo, project, tmp_path):
     project.add("Helm", "Deploy with helm")
     repo.run("memory", "reindex")
-    store = rsi.Store(rsi.Workspace(str(Repo(tmp_path / "other").path)))
+    store = rsi.open_store(rsi.Workspace(str(Repo(tmp_path / "other").path)))
     (data,) = repo.files(".rsi/cache").values()
     assert rsi.Index(data, project._store.owner()).paths
     assert not rsi.Index(data, store.owner()).paths

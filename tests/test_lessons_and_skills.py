@@ -10,7 +10,7 @@ MISSING = Step("failed", "python check.py", "Exit code 1\nerror: missing --env a
 
 
 def learn(repo, *steps, conversation="c"):
-    return rsi.learn_steps(rsi.Store(rsi.Workspace(str(repo.path))), conversation, [], list(steps))
+    return rsi.learn_steps(rsi.open_store(rsi.Workspace(str(repo.path))), conversation, [], list(steps))
 
 
 @pytest.mark.parametrize(

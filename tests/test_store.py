@@ -163,8 +163,8 @@ def test_events_over_90_days_old_move_to_their_month_and_still_count(repo, clock
 
 
 def test_archiving_loses_nothing_that_is_appended_meanwhile(repo, clock):
-    old = rsi.Store(rsi.Workspace(str(repo.path)), clock)
-    new = rsi.Store(rsi.Workspace(str(repo.path)), lambda: clock() + 100 * 86_400)
+    old = rsi.open_store(rsi.Workspace(str(repo.path)), clock)
+    new = rsi.open_store(rsi.Workspace(str(repo.path)), lambda: clock() + 100 * 86_400)
     writer = threading.Thread(target=lambda: [new.log.append("recall", task=f"new {n:03}") for n in range(300)])
     writer.start()
     for number in range(40):

@@ -1,5 +1,6 @@
 """Sync: the AGENTS.md block, Cursor's rules and skill copies."""
 
+import pytest
 from helpers import without_ours
 
 import rsi
@@ -33,3 +34,22 @@ def test_sync_takes_over_the_old_block_and_follows_reviews(repo, project):
 def test_without_a_block_or_a_host_nothing_is_synced(repo):
     repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use npm")
     assert without_ours(repo) == {}
+
+
+def test_the_librarys_add_syncs_and_a_later_read_changes_nothing(repo, project):
+    repo.run("install", "claude")
+    project.add("Fridays", "Never deploy on a Friday", "prohibition")
+    assert "Never deploy on a Friday" in repo.read("AGENTS.md")
+    repo.write(".rsi/memory/prohibitions/by-hand.md", "Never rename a migration")
+    before = repo.read("AGENTS.md")
+    project.call("rsi_stats", period="week")
+    assert repo.read("AGENTS.md") == before
+
+
+def test_a_write_that_cannot_be_synced_is_saved_with_a_warning(repo, project):
+    repo.write("AGENTS.md", rsi.BLOCK_BEGIN)
+    with pytest.warns(RuntimeWarning, match="sync failed"):
+        project.add("Fridays", "Never deploy on a Friday", "prohibition")
+    assert "sync failed" in repo.json("knowledge", "add", "--type", "prohibition", "--content", "No npm")["warning"]
+    assert len(project.memories()) == 2
+    assert "warning" not in project.call("rsi_stats", period="week")
