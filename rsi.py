@@ -6056,6 +6056,8 @@ def run_add(call: Call) -> Json:
     store, fields = call.store, dict(call.arguments)
     named = fields.pop("content_type", "") or fields.get("type", "")
     kind, fields["source"] = memory_type(named) or "documentation", fields.pop("source_url", "")
+    misnamed = bool(named.strip()) and not memory_type(named)  # it may have been meant as a rule
+    status = PENDING if misnamed else landing(call, kind)
     check_length(call, kind)
     if fields.pop("pack_id", ""):
         pack, run = (
@@ -6067,9 +6069,7 @@ def run_add(call: Call) -> Json:
     fields.update(
         {name: [store.get(key).id for key in fields[name]] for name in ("supersedes", "refs") if name in fields}
     )
-    return saved_reply(
-        call, store.add(kind, landing(call, kind), fields.pop("title"), fields.pop("content"), call.by, **fields)
-    )
+    return saved_reply(call, store.add(kind, status, fields.pop("title"), fields.pop("content"), call.by, **fields))
 
 
 @handles("rsi_knowledge_update", "update")
@@ -9611,7 +9611,9 @@ def completed(command: Command, given: Json) -> Json:
             **given,
             "content": given.get("content") or read_text(given.get("file", "")),
         }
-        if not given["content"].strip() or not memory_type(given["type"]):
+        if not given["content"].strip() or not all(
+            memory_type(given[name]) for name in ("type", "content_type") if name in given
+        ):
             raise Error(
                 "give --content or --file, and a --type of: {} ¦ 请提供 --content 或 --file，且 --type 为：{}",
                 ", ".join(TYPES),

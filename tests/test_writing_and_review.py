@@ -94,3 +94,14 @@ def test_a_blocked_candidate_is_named_when_all_are_approved_and_goes_when_all_ar
     assert len(pending(project)) == 1
     repo.run("review", "reject", "--all")
     assert pending(project) == []
+
+
+@pytest.mark.parametrize("flag", ["--type", "--content-type"])
+def test_a_mistyped_type_is_refused_on_the_command_line(repo, project, flag):
+    assert "prohibition" in repo.run("knowledge", "add", "--content", "No npm", flag, "prohibiton", code=2).stderr
+    assert project.memories() == []
+
+
+def test_an_agents_memory_of_an_unknown_type_waits_for_review(project):
+    identity = nominated(project, "Never use npm", "prohibited")
+    assert [memory.id for memory in pending(project)] == [identity]
