@@ -2283,6 +2283,8 @@ tell help let go know think give take put keep start continue next now still fir
 write read create update good right wrong sure done again python java javascript typescript always never instead something anything everything
 使用 添加 增加 新增 修改 代码 文件 项目 问题 需要 现在 继续 进行 这里 时候 没有 不要 一些 看看 已经 应该 必须 所有 然后 还是"""
 MONTHS = "january february march april may june july august september october november december"
+MONTH_WORD = r"(?<=[^A-Za-z])[A-Z][a-z]+(?![A-Za-z]| (?:I|we|be)\b)"  # "in May", but not "Maybe" or "May I"
+MONTH_NUMBER = r"(?<=(?<!\d)(?:19|20)\d\d-)\d\d(?!\d)|(?<!\d)\d\d?(?= ?月)"  # "2024-05", "5 月"
 
 # Developer concepts in both languages, between semicolons. A word finds the others of its group at a lower weight.
 CONCEPTS = """test spec unittest pytest jest vitest 测试 单测 用例; mock stub fake patch 模拟 打桩; assert expect 断言;
@@ -2640,8 +2642,9 @@ def common_terms() -> frozenset[str]:
 def dates_in(query: str) -> str:
     """A pattern for the days, as YYYYMMDD, of the month that a query names; "" if it names none."""
     year = re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", query)
-    named = [number for number, month in enumerate(MONTHS.split(), 1) if month.title() in query[1:]]
-    months = [*named, *map(int, re.findall(r"(?:(?<=\d{4}-)\d\d|\d\d?(?= ?月))", query))]
+    words = re.findall(MONTH_WORD, query)
+    named = [number for number, month in enumerate(MONTHS.split(), 1) if month.title() in words]
+    months = [*named, *map(int, re.findall(MONTH_NUMBER, query))]
     return f"{year[0] if year else '....'}{months[0]:02}" if months else ""
 
 

@@ -128,3 +128,20 @@ def test_a_prohibition_that_matches_weakly_does_not_come_beyond_the_count(projec
     project.add("Weak", "Never run helm as root", "prohibition")
     assert "Weak" in titles(project.search("sign the helm chart"))
     assert "Weak" not in titles(project.recall("sign the helm chart"))
+
+
+@pytest.mark.parametrize(
+    ("query", "names_may"),
+    [
+        ("The cache was slow in May", True),
+        ("cache 2024-05", True),
+        ("5 月的 cache", True),
+        ("The cache is slow. Maybe", False),
+        ("The cache is slow. May I clear it?", False),
+        ("cache on ports 8000-0500", False),
+    ],
+)
+def test_only_a_month_that_is_named_lifts_its_memories(project, query, names_may):
+    project.add("Cache", "The cache is slow", created_at="2024-05-03")
+    (hit,) = project.search(query)
+    assert ("(date)" in hit.why) == names_may
