@@ -1220,7 +1220,10 @@ def local_folder(text: str) -> str:
     if text.startswith("file:"):
         from urllib.parse import unquote, urlparse
 
-        text = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlparse(text).path))
+        try:
+            text = re.sub(r"^/(?=[A-Za-z]:)", "", unquote(urlparse(text).path))
+        except ValueError:
+            return ""
     return text if text and os.path.isdir(text) else ""
 
 
@@ -8629,7 +8632,7 @@ class Server:
         elif reply := self.handle(message):
             self.send(reply)
 
-    def handle(self, message: Any) -> Json | None:
+    def handle(self, message: Any, answers: dict[str, str] | None = None) -> Json | None:
         identity, method = dig(message, "id"), dig(message, "method")
         if not isinstance(message, dict) or not isinstance(identity, (str, int, float, type(None))):
             return failure(None, -32600, "not a request")
@@ -8650,9 +8653,17 @@ class Server:
                 requested=as_text(version),
             )
         try:
-            result = self.result(method, as_dict(message.get("params")), message, bool(version))
+            if answers is None:
+                result = self.result(method, as_dict(message.get("params")), message, bool(version))
+            else:
+                result = self.attempt(message, answers, modern=False)
         except Error as error:
             return failure(identity, -32601 if error.code == "no_method" else -32602, str(error))
+        except Exception as error:  # one request must never end the server
+            sys.excepthook(*sys.exc_info())
+            if method != "tools/call":
+                return failure(identity, -32603, redact(repr(error))[:500])
+            result = tool_result({"status": "error", "code": "internal", "message": redact(repr(error))[:500]})
         modern: Json = {"resultType": "complete"} if version or method == "server/discover" else {}
         if modern and method.endswith(("/list", "/discover")):
             modern.update(ttlMs=0, cacheScope="private")
@@ -8706,8 +8717,7 @@ class Server:
             )
             self.release()
         elif dialog := self.dialogs.pop(as_text(message.get("id")), None):
-            result = self.attempt(dialog.request, with_answer(dialog, message.get("result")), modern=False)
-            return result and {"jsonrpc": "2.0", "id": dialog.request["id"], "result": result}
+            return self.handle(dialog.request, with_answer(dialog, message.get("result")))
         return None
 
     def release(self) -> None:
@@ -8774,10 +8784,7 @@ class Server:
                 "code": error.code,
                 "message": error.text(self.store.workspace.lang if self.store else language(self.lang)),
             }
-        except Exception as error:  # one request must never end the server
-            sys.excepthook(*sys.exc_info())
-            result = {"status": "error", "code": "internal", "message": redact(repr(error))[:500]}
-        return {"content": [{"type": "text", "text": to_json(result)}], "isError": result["status"] == "error"}
+        return tool_result(result)
 
     def idle(self) -> None:
         if self.roots_due:
@@ -8787,6 +8794,10 @@ class Server:
                 upkeep_if_due(self.store, 2.0)
             except Exception as error:
                 print(f"rsi: upkeep: {error!r}", file=sys.stderr)
+
+
+def tool_result(result: Json) -> Json:
+    return {"content": [{"type": "text", "text": to_json(result)}], "isError": result["status"] == "error"}
 
 
 def failure(identity: object, code: int, message: str, **data: object) -> Json:

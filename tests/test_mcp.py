@@ -176,3 +176,34 @@ def test_a_merge_dialog_shows_the_text_that_would_be_written(project, client):
         "tools/call", name="rsi_knowledge_update", arguments={"action": "merge", "ids": ids, "content": "Skip CI"}
     )
     assert "Skip CI" in asked["params"]["message"]
+
+
+def test_a_workspace_that_is_no_uri_does_not_end_the_server(repo, project):
+    project.add("Helm", "Deploy with helm")
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {"roots": {}},
+        "x-codex-turn-metadata": {"workspaces": {"file://[x": {}}},
+    }
+    with Client(repo.path) as client:
+        reply = client.request("tools/call", name="rsi_knowledge_search", arguments={"query": "helm"}, _meta=meta)
+    assert [item["title"] for item in tool_result(reply)["items"]] == ["Helm"]
+
+
+@pytest.mark.parametrize(("method", "part"), [("tools/call", "result"), ("tools/list", "error")])
+def test_a_fault_of_ours_in_any_request_is_answered(repo, monkeypatch, capsys, method, part):
+    def broken(*_):
+        raise ValueError("planted")
+
+    monkeypatch.chdir(repo.path)
+    monkeypatch.setattr(rsi, "ancestors", broken)
+    monkeypatch.setattr(rsi, "tool_schema", broken)
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {"roots": {}},
+    }
+    sent = []
+    request = {"id": 7, "method": method, "params": {"name": "rsi_explore", "_meta": meta}}
+    rsi.Server(sent.append).receive(json.dumps(request).encode())
+    assert [reply["id"] for reply in sent] == [7]
+    assert "planted" in json.dumps(sent[0][part])
