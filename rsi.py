@@ -14,20 +14,49 @@ while the agent acts, learned after it and consolidated when idle. Feedback tune
 
 The sections, in order. Each names only what stands above it.
 
-    Foundations    errors, messages, time, files, the lock, YAML and front matter
-    Text           terms, redaction, the blocklist, Markdown passages
-    Workspace      which repository, and its configuration
-    Store          memories, their index, the event log, the one write path
-    Recall         the ranker, embeddings, the floor and the budget
-    Guards         does this command, path or text break a prohibition
-    Learning       extraction, lessons, skills, bootstrap, conflicts, health, imports, dream
-    Harness        signals, proposals, gates, observation, snapshots, bundles
-    Insight        statistics, impact, the HTML report
-    Project        the table of operations, and the library's face
-    Hosts          rule files, install, transcripts, hooks, doctor
-    MCP            JSON-RPC framing and the two protocol eras
-    Status line    segments and quips
-    Command line   main
+Ground
+    Foundations           errors, messages, time, loosely typed data, files and the lock
+    YAML                  what PyYAML writes, and what people type
+    Text                  terms, sameness, sentences, polarity and globs
+    Redaction             secrets that must not be stored, and text that must not reach an agent
+    Workspace             which repository, and its configuration
+
+Core
+    Rule files            the rules that a repository already keeps for its agents
+    Memories              the record, and the Markdown file that holds it
+    Index                 a cache of what the memory files say
+    Store                 the event log, and the one write path
+    Recall                the ranker, embeddings, the floor and the budget
+    Shell                 what a command line does
+    Guards                does this command, path or text break a prohibition
+
+Doors
+    Operations            one declaration for each thing that rsi.py can be asked to do
+    Hosts                 the agent programs, as rows of data and their translations
+    Sync                  the files outside .rsi/ that are made from the store
+
+Features, each with its records, logic and operations
+    Conflicts and health  memories that contradict, are disputed or have lost their source
+    Candidates            what rsi.py itself proposes to remember
+    Lessons and skills    a command that was fixed, and steps that keep recurring
+    Capture               learning from a conversation
+    Bootstrap             what the repository already says
+    Harness               feedback, proposals, gates, observation, snapshots and bundles
+    Dream                 upkeep
+    Writing and review    adding, editing and retiring memories, and deciding on what waits
+    Reading               the tools that recall, search and browse
+    Check                 guards over a git diff
+    Insight               statistics, impact and the HTML report
+    Switching             imports, migration, and what only pretends for rsi-boot's users
+
+Edges
+    Install               our entries in the hosts' settings
+    Hooks                 one event of a host
+    Doctor                is everything working
+    Project               the library
+    MCP                   JSON-RPC framing and the two protocol eras
+    Status line           segments and quips
+    Command line          reading the words, help, and printing a reply
 
 Python compiles this file on every run, so its size is latency: data sits in strings that are parsed on first use, and
 slow modules are imported where they are needed. MIT licence.
@@ -59,7 +88,10 @@ __all__ = ["Candidate", "Error", "Hit", "Memory", "Project", "Recall", "extract"
 
 
 # ======================================================================================================================
-# Foundations: errors, messages, time, files, the lock, YAML and front matter
+# Foundations: errors, messages, time, loosely typed data, files and the lock
+#
+# Every failure that a user can act on is an `Error`, and every message holds both languages. Files are replaced with
+# `write_file`, paths are kept in bounds by `confined`, and processes take turns with `locked`.
 # ======================================================================================================================
 
 HOUR = 3600  # seconds
@@ -161,9 +193,6 @@ def derived_id(*parts: object) -> str:
     return sha256(encode("\0".join(map(str, parts)))).hexdigest()[:32]
 
 
-# ---- Loosely typed data ----------------------------------------------------------------------------------------------
-
-
 def parse_json(data: str | bytes) -> Any:
     """The value, or None if this is not JSON."""
     try:
@@ -234,9 +263,6 @@ def revive(kind: Callable[..., T], saved: object) -> T:
         if type(value) is type(default) or default is None or (type(default), type(value)) == (float, int):
             setattr(result, name, value)
     return result
-
-
-# ---- Files -----------------------------------------------------------------------------------------------------------
 
 
 def encode(text: str) -> bytes:
@@ -416,7 +442,19 @@ def unified_diff(before: str, after: str, name: str) -> str:
     return "\n".join(differences(before.splitlines(), after.splitlines(), f"a/{name}", f"b/{name}", lineterm=""))
 
 
-# ---- YAML: what PyYAML writes, and what people type ------------------------------------------------------------------
+def by_prefix(rows: dict[str, T], prefix: str) -> T:
+    found = [row for key, row in rows.items() if prefix and key.startswith(prefix)]
+    if len(found) != 1:
+        raise Error("{!r} is not the id of one item ¦ {!r} 不是某一项的 id", prefix, code="not_found")
+    return found[0]
+
+
+# ======================================================================================================================
+# YAML: what PyYAML writes, and what people type
+#
+# `parse_yaml` reads leniently and names the line of a fault. `dump_yaml` writes what any YAML reader takes.
+# ======================================================================================================================
+
 
 YAML_QUOTED = r""""[^"\\]*(?:\\[\s\S][^"\\]*)*"|'[^']*(?:''[^']*)*'"""
 YAML_KEY = rf"""({YAML_QUOTED}|[^\s"'\[{{#](?:[^#]|(?<! )#){{0,200}}?)[ \t]{{0,40}}:(?:[ \t\xa0\u3000]+|$)"""
@@ -652,8 +690,12 @@ def yaml_block(header: str, lines: list[str]) -> str:
 
 
 # ======================================================================================================================
-# Text: terms, redaction, the blocklist, Markdown passages
+# Text: terms, sameness, sentences, polarity and globs
+#
+# `terms_of` gives what the index holds of English and Chinese text. `fingerprint` says whether two texts are the same,
+# and NEGATION is the one list of words that speak against something.
 # ======================================================================================================================
+
 
 STOP_WORDS = """a about after again all also am an and any are as at be because been before being both but by can cant
 could did didnt do does doesnt doing dont each few for from had has have having he her here hers him his how i if im in
@@ -864,8 +906,6 @@ def sentences(text: str) -> list[str]:
     return [piece.strip() for piece in pieces if piece.strip()]
 
 
-# ---- For or against --------------------------------------------------------------------------------------------------
-
 NEGATION = (  # the one list of words that speak against something
     r"(?i:\b(?:never|don['’]?t|not|no|cannot|can['’]t|(?:must|should)n['’]?t|avoid|stop|forbid\w*|prohibit\w*|ban(?:ned)?)\b)"
     r"|不要|不得|不能|不许|不准|不可|不用|不允许|不应|不再|不使用|禁止|严禁|禁用|切勿|请勿|避免|(?<![分区特级类识性个告差])别(?![的人名])"
@@ -891,7 +931,30 @@ def split_clauses(text: str) -> list[tuple[bool, str]]:
     return [(not re.search(NEGATION, part), part.strip()) for part in parts if part.strip()]
 
 
-# ---- Redaction -------------------------------------------------------------------------------------------------------
+def glob_matches(pattern: str, path: str) -> bool:
+    """As in .gitignore: a bare name matches at any depth, and a folder matches all that it holds."""
+    from fnmatch import fnmatchcase
+
+    if pattern.count("{") < 4 and (choice := re.search(r"\{([^{}]{1,200})\}", pattern)):
+        return any(glob_matches(pattern.replace(choice[0], one, 1), path) for one in choice[1].split(","))
+    pattern = pattern.replace("\\", "/").rstrip("/").casefold()
+    parts, reached = path.casefold().split("/"), {0}
+    for step in filter(None, (pattern.removeprefix("./") if "/" in pattern else f"**/{pattern}").split("/")):
+        matching = {n + 1 for n in reached if n < len(parts) and fnmatchcase(parts[n], step)}
+        reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1)) if step == "**" else matching
+    return bool(reached and path)
+
+
+def any_glob(patterns: Iterable[str], path: str) -> bool:
+    return any(glob_matches(pattern, path) for pattern in patterns)
+
+
+# ======================================================================================================================
+# Redaction: secrets that must not be stored, and text that must not reach an agent
+#
+# `redact` masks credentials by their shape. `blocked_reason` names text that tries to take over the agent that reads it.
+# ======================================================================================================================
+
 
 REDACTED = "[REDACTED]"
 PASSWORD_NAME = r"pass(?:word|wd|phrase)|_(?:pass|pwd?)(?![a-z])|(?<![a-z])(?:pass|pwd)(?= ?=)|密码|口令|授权码"
@@ -1029,8 +1092,6 @@ def map_texts(value: Any, change: Callable[[str], str], depth: int = 0) -> Any:
     return result
 
 
-# ---- The blocklist ---------------------------------------------------------------------------------------------------
-
 # Text that tries to take over the agent that reads it: hint words, what to call it, and the pattern.
 OVERRIDES = (
     (
@@ -1073,83 +1134,12 @@ def blocked(text: str) -> str:
     return ""
 
 
-# ---- Markdown passages -----------------------------------------------------------------------------------------------
-
-BLOCK_BEGIN, BLOCK_END = (
-    "<!-- rsi-boot:begin -->",
-    "<!-- rsi-boot:end -->",
-)  # rsi-boot's, so that we take its block over
-LIST_MARK = r"(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\] )?|\d{1,3}、"
-
-
-@record
-class Passage:
-    heading: str
-    text: str
-    line: int
-    lead: str = ""  # the line that introduces its list, as in "Never:"
-
-
-def passages(markdown: str) -> list[Passage]:
-    """A document's list items, table rows and paragraphs. Code belongs to the line that announces it with a colon."""
-    found: list[Passage] = []
-    heading = lead = ""
-    open_passage, margin = False, 0
-    for number, line, code in markdown_lines(markdown):
-        text, indent = line.strip(), len(line) - len(line.lstrip())
-        mark = re.match(LIST_MARK, text)
-        if code:
-            if found and found[-1].heading == heading and found[-1].text.endswith((":", "：")) and len(line) < 600:
-                found[-1].text += f"\n```\n{line}\n```"
-            open_passage = False
-        elif title := re.match(r"#{1,6}(?:\s+|(?=[^\0-\x7f]))(.*)", text):
-            heading, lead, open_passage = title[1].strip("# *"), "", False
-        elif not text or re.fullmatch(r"[-=*_~^|: ]{3,}", text):
-            if text and open_passage and not margin and found[-1].line == number - 1:
-                heading, lead = found.pop().text, ""  # an underlined heading, or the head of a table
-            open_passage = False
-        elif open_passage and not mark and text[0] != "|" and not starts_anew(found[-1].text, text, indent):
-            found[-1].text += ("" if has_chinese(found[-1].text[-1] + text[0]) else " ") + text.lstrip("> ")
-        else:
-            if mark and found and found[-1].heading == heading and found[-1].text.rstrip("*").endswith((":", "：")):
-                lead = found[-1].text if indent >= margin else ""
-            elif not mark or indent + mark.end() < margin:
-                lead = ""
-            text = " — ".join(cell.strip() for cell in text.strip("|").split("|")) if text[0] == "|" else text
-            found.append(Passage(heading, text[mark.end() if mark else 0 :].lstrip("> ") or "-", number, lead))
-            open_passage, margin = True, indent + mark.end() if mark else 0
-    return found
-
-
-def starts_anew(before: str, line: str, indent: int) -> bool:
-    """Whether a line is a rule of its own, as in a file of one rule a line, and not the rest of a wrapped paragraph."""
-    ended = before.endswith("。") or len(before) < 60 or len(before) > 4000
-    return ended and not indent and not before.endswith((",", "，")) and not line[0].islower()
-
-
-def markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
-    """Numbered lines without front matter, comments or our own block. A code block comes as one, marked True."""
-    body = split_front_matter(markdown)[1]
-    hidden = rf"(?s){BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|(?:\A|(?<=\n))<!--.*?(?:-->|\Z)|(?<!`)<!--.{{0,500}}?-->"
-    visible = re.sub(hidden, lambda span: "\n" * span[0].count("\n"), body)
-    fence = ""
-    code: list[str] = []
-    for number, line in enumerate(visible.expandtabs(4).split("\n"), markdown.count("\n") - body.count("\n") + 1):
-        text = line.strip()
-        if fence and text.startswith(fence):
-            yield number, "\n".join(code), True
-            fence, code = "", []
-        elif fence:
-            code.append(text)
-        elif text.startswith(("```", "~~~")) and "`" not in text.lstrip("`"):
-            fence = text[:3]
-        else:
-            yield number, line.replace("\xa0", " "), False
-
-
 # ======================================================================================================================
 # Workspace: which repository, and its configuration
+#
+# `project_roots` finds the project. A `Workspace` makes the paths into it, reads its settings and keeps its state files.
 # ======================================================================================================================
+
 
 FORMAT = 1  # of the store; raise it only with a migration
 IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
@@ -1432,8 +1422,119 @@ def just_changed(path: str) -> bool:
 
 
 # ======================================================================================================================
-# Store: memories, their index, the event log, the one write path
+# Rule files: the rules that a repository already keeps for its agents
+#
+# `repository_files` and RULE_FILE find them, and `split_passages` cuts Markdown into pieces that a memory can cite.
 # ======================================================================================================================
+
+
+BLOCK_BEGIN, BLOCK_END = (
+    "<!-- rsi-boot:begin -->",
+    "<!-- rsi-boot:end -->",
+)  # rsi-boot's, so that we take its block over
+LIST_MARK = r"(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\] )?|\d{1,3}、"
+
+
+@record
+class Passage:
+    heading: str
+    text: str
+    line: int
+    lead: str = ""  # the line that introduces its list, as in "Never:"
+
+
+def passages(markdown: str) -> list[Passage]:
+    """A document's list items, table rows and paragraphs. Code belongs to the line that announces it with a colon."""
+    found: list[Passage] = []
+    heading = lead = ""
+    open_passage, margin = False, 0
+    for number, line, code in markdown_lines(markdown):
+        text, indent = line.strip(), len(line) - len(line.lstrip())
+        mark = re.match(LIST_MARK, text)
+        if code:
+            if found and found[-1].heading == heading and found[-1].text.endswith((":", "：")) and len(line) < 600:
+                found[-1].text += f"\n```\n{line}\n```"
+            open_passage = False
+        elif title := re.match(r"#{1,6}(?:\s+|(?=[^\0-\x7f]))(.*)", text):
+            heading, lead, open_passage = title[1].strip("# *"), "", False
+        elif not text or re.fullmatch(r"[-=*_~^|: ]{3,}", text):
+            if text and open_passage and not margin and found[-1].line == number - 1:
+                heading, lead = found.pop().text, ""  # an underlined heading, or the head of a table
+            open_passage = False
+        elif open_passage and not mark and text[0] != "|" and not starts_anew(found[-1].text, text, indent):
+            found[-1].text += ("" if has_chinese(found[-1].text[-1] + text[0]) else " ") + text.lstrip("> ")
+        else:
+            if mark and found and found[-1].heading == heading and found[-1].text.rstrip("*").endswith((":", "：")):
+                lead = found[-1].text if indent >= margin else ""
+            elif not mark or indent + mark.end() < margin:
+                lead = ""
+            text = " — ".join(cell.strip() for cell in text.strip("|").split("|")) if text[0] == "|" else text
+            found.append(Passage(heading, text[mark.end() if mark else 0 :].lstrip("> ") or "-", number, lead))
+            open_passage, margin = True, indent + mark.end() if mark else 0
+    return found
+
+
+def starts_anew(before: str, line: str, indent: int) -> bool:
+    """Whether a line is a rule of its own, as in a file of one rule a line, and not the rest of a wrapped paragraph."""
+    ended = before.endswith("。") or len(before) < 60 or len(before) > 4000
+    return ended and not indent and not before.endswith((",", "，")) and not line[0].islower()
+
+
+def markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
+    """Numbered lines without front matter, comments or our own block. A code block comes as one, marked True."""
+    body = split_front_matter(markdown)[1]
+    hidden = rf"(?s){BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|(?:\A|(?<=\n))<!--.*?(?:-->|\Z)|(?<!`)<!--.{{0,500}}?-->"
+    visible = re.sub(hidden, lambda span: "\n" * span[0].count("\n"), body)
+    fence = ""
+    code: list[str] = []
+    for number, line in enumerate(visible.expandtabs(4).split("\n"), markdown.count("\n") - body.count("\n") + 1):
+        text = line.strip()
+        if fence and text.startswith(fence):
+            yield number, "\n".join(code), True
+            fence, code = "", []
+        elif fence:
+            code.append(text)
+        elif text.startswith(("```", "~~~")) and "`" not in text.lstrip("`"):
+            fence = text[:3]
+        else:
+            yield number, line.replace("\xa0", " "), False
+
+
+RULE_FILES = (
+    r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
+    r"|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
+)
+
+
+def repository_files(workspace: Workspace, include: Sequence[str] = ()) -> list[str]:
+    """The repository's own files: not ignored, vendored or built, unless they are in a folder named in `include`."""
+    skipped = word_set(
+        ".git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea "
+        ".next .nuxt .turbo .worktrees fixtures testdata"
+    )
+
+    def walk(top: str, ignored: list[str]) -> Iterator[str]:
+        for folder, folders, names in os.walk(top):
+            folders[:] = set(folders) - skipped
+            paths = (os.path.relpath(f"{folder}/{name}", workspace.root).replace(os.sep, "/") for name in names)
+            yield from (path for path in paths if not any_glob(ignored, path))
+
+    if (listed := workspace.git("ls-files", "-coz", "--exclude-standard")) is None:
+        listed = "\0".join(
+            walk(workspace.root, re.findall(r"(?m)^[^#!\s]\S*", read_text(workspace.file(".gitignore"))))
+        )
+    own = {path for path in listed.split("\0") if path and skipped.isdisjoint(path.split("/")[:-1])}
+    return sorted(
+        own.union(*(walk(workspace.file(folder), []) for folder in include)), key=lambda path: (path.count("/"), path)
+    )
+
+
+# ======================================================================================================================
+# Memories: the record, and the Markdown file that holds it
+#
+# `parse_memory` and `render_memory` go between the two, and `memory_path` says where a file belongs. Nothing here does I/O.
+# ======================================================================================================================
+
 
 ACTIVE, PENDING, ARCHIVED = "active", "pending_review", "archived"
 FOLDERS = word_pairs(  # each type's folder, in the order in which recall presents them
@@ -1604,7 +1705,56 @@ def cue_line(kind: str, title: str, path: str) -> str:
     return f"- [{label}](<{path}>) ({kind})"
 
 
-# ---- The index: a cache of what the files say ------------------------------------------------------------------------
+def error_of(memory: Memory) -> str:
+    """The error that a lesson is about. rsi-boot keeps it in the payload."""
+    payload = memory.fields.get("payload")
+    old = dig(payload, "error_signature") or dig(payload, "trigger", "error_signature")
+    return memory.text("error_signature") or as_text(old)
+
+
+def source_file(memory: Memory) -> str:
+    """The repository file that a memory cites as its source; "" for a trace, a URL, a commit or a label."""
+    source = (memory.text("source") or as_text(dig(memory.fields, "extra", "source_url"))).partition("#")[0]
+    traced = source.startswith((".rsi/", "/", "~")) or re.search(
+        r":|\.\.|^[\w.-]+\.(?:com|org|net|io|dev|cn|ai)(?:/|$)", source
+    )
+    return source if not traced and (re.search(r"\.[A-Za-z]\w{0,11}$", source) or "passage" in memory.fields) else ""
+
+
+def run_of(memory: Memory) -> str:
+    return next((tag[17:] for tag in memory.texts("tags") if tag.startswith("bootstrap_run_id:")), "")
+
+
+def pack_of(memory: Memory) -> str:
+    return next((tag[8:] for tag in memory.texts("tags") if tag.startswith("pack_id:")), "")
+
+
+def lesson_weight(memory: Memory) -> int:
+    payload = memory.fields.get("payload")
+    return int(
+        as_number(
+            memory.fields.get("weight") or dig(payload, "weight") or dig(payload, "fix_and_learn", "gene_map_weight")
+        )
+        or 2
+    )
+
+
+def memory_parts(memory: Memory | None, names: Iterable[str]) -> Json:
+    held = {**memory.fields, **vars(memory)} if memory else {}
+    return {name: held.get(name) for name in names}
+
+
+def with_parts(memory: Memory, parts: Json) -> Memory:
+    own: Json = {name: as_text(parts[name]) for name in parts if name in vars(memory)}
+    return replace(memory.changed(**{name: parts[name] for name in parts.keys() - own}), **own)
+
+
+# ======================================================================================================================
+# Index: a cache of what the memory files say
+#
+# `Catalog` is the way in: it reads memories, and `Catalog.refresh` keeps its `Index` true to the files.
+# ======================================================================================================================
+
 
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)  # what an indexed file is now
 INDEX_VERSION = 2  # raise it when terms or columns change
@@ -1767,13 +1917,6 @@ def searchable(memory: Memory) -> str:
     ] * 2
     labels += [memory.text(name) for name in ("description", "domain", "trigger_condition", "deny_command")]
     return "\n".join([memory.statement[:MAX_CONTENT], heading * (heading != memory.title), error_of(memory), *labels])
-
-
-def error_of(memory: Memory) -> str:
-    """The error that a lesson is about. rsi-boot keeps it in the payload."""
-    payload = memory.fields.get("payload")
-    old = dig(payload, "error_signature") or dig(payload, "trigger", "error_signature")
-    return memory.text("error_signature") or as_text(old)
 
 
 class Watch:
@@ -1955,7 +2098,11 @@ class Catalog:
         return next((memory for memory in alike if memory.text("retired") not in LAPSED), None)
 
 
-# ---- The event log ---------------------------------------------------------------------------------------------------
+# ======================================================================================================================
+# Store: the event log, and the one write path
+#
+# `Store.write` redacts, validates, locks, writes atomically, logs and syncs. Nothing else writes a memory.
+# ======================================================================================================================
 
 
 def event_time(row: bytes) -> str:
@@ -2040,9 +2187,6 @@ class EventLog:
                 with locked(self.workspace.path("state/log.lock"), self.wait):
                     write_file(path, b"".join(young) + read_bytes(path, 1 << 62)[offset:])
         return moved
-
-
-# ---- The one write path ----------------------------------------------------------------------------------------------
 
 
 class Store(Catalog):
@@ -2245,18 +2389,42 @@ class Store(Catalog):
         return self.workspace.path(backup)
 
 
-def source_file(memory: Memory) -> str:
-    """The repository file that a memory cites as its source; "" for a trace, a URL, a commit or a label."""
-    source = (memory.text("source") or as_text(dig(memory.fields, "extra", "source_url"))).partition("#")[0]
-    traced = source.startswith((".rsi/", "/", "~")) or re.search(
-        r":|\.\.|^[\w.-]+\.(?:com|org|net|io|dev|cn|ai)(?:/|$)", source
+POSITIVE = ("accepted", "applied", "copied", "referenced")
+
+
+def total_of(events: Iterable[Json], key: str) -> float:
+    return sum(as_number(event.get(key)) or 0 for event in events)
+
+
+def verdict(event: Json) -> int:
+    """Feedback as 1 (for), -1 (against) or 0."""
+    rating = as_number(event.get("rating")) or 3
+    return (
+        -1
+        if event.get("action") in ("rejected", "modified") or rating <= 2
+        else int(event.get("action") in POSITIVE or rating >= 4)
     )
-    return source if not traced and (re.search(r"\.[A-Za-z]\w{0,11}$", source) or "passage" in memory.fields) else ""
+
+
+def feedback_since(store: Store, since: float) -> list[Json]:
+    """The last feedback on each recall, joined to that recall. rsi-boot's oldest logs hold both on one line."""
+    recalls: dict[str, Json] = {}
+    joined = {}
+    for event in store.log.events(since - DAY, ("recall", "feedback")):
+        token = as_text(event.get("token"))
+        if event["kind"] == "recall":
+            recalls[token] = event
+        if event.get("action") and event["ts"] >= stamp(max(since, 0))[:19]:
+            joined[token] = event
+    return [{**recalls.get(token, {}), **event} for token, event in joined.items()]
 
 
 # ======================================================================================================================
 # Recall: the ranker, embeddings, the floor and the budget
+#
+# `search_memories` ranks. `recall_for` also applies the floor and the budget, and gives the text that an agent reads.
 # ======================================================================================================================
+
 
 K1, B = 1.0, 0.6  # BM25: how fast repeats saturate, and how much length counts
 CHARACTER = 0.4  # weight of a lone character beside the pairs
@@ -2441,9 +2609,6 @@ def faded(vote: object, now: float) -> float:
     """A saved [sum, time] of votes, as it stands now."""
     total, when = (as_number(part) or 0 for part in (vote if isinstance(vote, list) and len(vote) == 2 else (0, 0)))
     return total * math.pow(0.5, max(now - when, 0) / VOTE_HALF_LIFE)
-
-
-# ---- The ranker ------------------------------------------------------------------------------------------------------
 
 
 @cache
@@ -2651,8 +2816,6 @@ def dates_in(query: str) -> str:
     return f"{year[0] if year else '....'}{months[0]:02}" if months else ""
 
 
-# ---- Optional embeddings ---------------------------------------------------------------------------------------------
-
 EMBEDDING_BATCH, EMBEDDING_CHARS = 64, 2000  # texts in one request, and the length of each
 EMBEDDING_WAIT, EMBEDDING_PAUSE = 2.0, 60  # seconds that a recall waits, and that a failed endpoint is left alone
 MEANING = 1.4  # weight of the best cosine
@@ -2754,9 +2917,6 @@ def fuse(ranked: dict[int, dict[str, float]], cosines: dict[int, float]) -> None
     for document in {*nearest, *ranked} & cosines.keys():
         likeness = max(cosines[document] - usual, 0) / (best - usual) if best > usual else 1
         ranked.setdefault(document, {})["(meaning)"] = weight * likeness**2
-
-
-# ---- Search and recall -----------------------------------------------------------------------------------------------
 
 
 def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: float = 0) -> list[tuple[float, int, Json]]:
@@ -2939,8 +3099,11 @@ def recall(
 
 
 # ======================================================================================================================
-# Guards: does this command, path or text break a prohibition
+# Shell: what a command line does
+#
+# `simple_commands` lists the commands that a line runs, and `shell_changes` the files that they write. Nothing is run.
 # ======================================================================================================================
+
 
 MAX_COMMAND = 2_000_000  # characters of a shell line
 SHELL_TOKEN = r"""\\[\s\S]|\$?'[^']*'?|[$<>]\(|\d?<<<|\d?<<-?|[\d&]?>[>|&]?|\d?<&?|[ \t\r]+|\$\{[^}\s(`]{0,200}\}|[^\s\\'"`$()<>;&|]+|[\s\S]"""
@@ -2951,9 +3114,6 @@ SHELLS = "sh bash zsh dash ksh fish ash su pwsh powershell cmd"
 WRAPPERS = """sudo:ugCDhpRTU doas:uC env:uC nice:n ionice:cn timeout:sk xargs:InPLdsEa time:fo stdbuf:ioe watch:n exec:a
 command: builtin: nohup: setsid: corepack: if: then: elif: else: do: while: until: !: {:"""
 WRITERS = "tee:all rm:all mv:all touch:all truncate:all cp:last install:last ln:last sed:in-place perl:in-place"
-GENERATED = (
-    r"\.rsi/|\.cursor/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI)\.md$|rsi\.py$"  # where rules may quote what they forbid
-)
 
 
 @record
@@ -2964,13 +3124,6 @@ class Change:
     new: str = ""
     old: str | None = ""
     line: int = 1
-
-
-@record
-class Breach:
-    memory: Memory
-    what: str
-    change: Change | None = None
 
 
 def scan_shell(text: str, at: int, closer: str, depth: int, found: list[list[str]]) -> int:
@@ -3093,24 +3246,6 @@ def begins_with(words: list[str], rule: list[str]) -> bool:
     return not wanted
 
 
-def glob_matches(pattern: str, path: str) -> bool:
-    """As in .gitignore: a bare name matches at any depth, and a folder matches all that it holds."""
-    from fnmatch import fnmatchcase
-
-    if pattern.count("{") < 4 and (choice := re.search(r"\{([^{}]{1,200})\}", pattern)):
-        return any(glob_matches(pattern.replace(choice[0], one, 1), path) for one in choice[1].split(","))
-    pattern = pattern.replace("\\", "/").rstrip("/").casefold()
-    parts, reached = path.casefold().split("/"), {0}
-    for step in filter(None, (pattern.removeprefix("./") if "/" in pattern else f"**/{pattern}").split("/")):
-        matching = {n + 1 for n in reached if n < len(parts) and fnmatchcase(parts[n], step)}
-        reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1)) if step == "**" else matching
-    return bool(reached and path)
-
-
-def any_glob(patterns: Iterable[str], path: str) -> bool:
-    return any(glob_matches(pattern, path) for pattern in patterns)
-
-
 def shell_changes(line: str, commands: list[list[str]]) -> Iterator[Change]:
     """The files that a shell line plainly writes. What `echo` or a here-document puts in one is in the line itself."""
     folder = ""
@@ -3139,6 +3274,23 @@ def patch_changes(patch: str) -> list[Change]:
     """The changes of an `apply_patch` envelope."""
     pieces = re.split(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*)$", unix_lines(patch))
     return list(map(hunk_change, map(str.strip, pieces[1::2]), pieces[2::2]))
+
+
+# ======================================================================================================================
+# Guards: does this command, path or text break a prohibition
+#
+# `find_breaches` is the one matcher. Hooks and `rsi check` both use it.
+# ======================================================================================================================
+GENERATED = (
+    r"\.rsi/|\.cursor/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI)\.md$|rsi\.py$"  # where rules may quote what they forbid
+)
+
+
+@record
+class Breach:
+    memory: Memory
+    what: str
+    change: Change | None = None
 
 
 def breaches(store: Store, command: str = "", changes: Iterable[Change] = (), cwd: str = "") -> Iterator[Breach]:
@@ -3218,119 +3370,346 @@ def clauses(memory: Memory) -> list[tuple[bool, str]]:
     return found
 
 
-def diff_changes(workspace: Workspace, staged: bool, base: str) -> Iterator[Change]:
-    """A change for each file and for each hunk. Without `staged` or `base`: all that is uncommitted, new files too."""
-    git = workspace.git
-    start = (git("merge-base", base, "HEAD") or base).strip() if base and base[0] != "-" else "HEAD"
-    born = git("rev-parse", "--verify", "-q", start)
-    diff = ["diff", "--relative", "--no-color", "--no-ext-diff", "--cached" if staged or not born else start]
-    if (names := git(*diff, "--no-renames", "--name-only", "-z")) is None or (base and not born):
-        raise Error("git cannot compare with {} here ¦ git 无法在此与 {} 比较", base or "HEAD")
-    yield from (Change(name) for name in names.split("\0")[:-1])
-    patch = git(*diff, "-M", "-U0", "--inter-hunk-context=0", "--src-prefix=a/", "--dst-prefix=b/") or ""
-    for section in re.split(r"(?m)^diff --git .*\n", patch):
-        header, *hunks = re.split(r"(?m)^@@ \S+ \+(\d+).*\n", section)
-        name = yaml_unquote(f'"{named[1]}"') if (named := re.search(r'(?m)^\+\+\+ "?b/(.*?)"?\t?$', header)) else ""
-        yield from (
-            replace(hunk_change(name, hunk), line=int(first))
-            for first, hunk in zip(hunks[::2], hunks[1::2], strict=True)
-        )
-    for name in [] if staged or base else (git("ls-files", "-oz", "--exclude-standard") or "").split("\0")[:-1]:
-        yield Change(name)
-        with suppress(Error):
-            yield Change(name, read_text(workspace.file(name)))
-
-
-def check_diff(store: Store, staged: bool = False, base: str = "") -> list[Json]:
-    rows = set()
-    for breach in breaches(store, changes=diff_changes(store.workspace, staged, base)):
-        change, memory = breach.change or Change(""), breach.memory
-        starts = (
-            [0]
-            if breach.what == change.path
-            else [found.start() for found in re.finditer(re.escape(breach.what), change.new)]
-        )
-        first = 1 if breach.what == change.path else change.line
-        rows |= {(change.path, first + change.new.count("\n", 0, at), memory.id, memory.title) for at in starts[:100]}
-    return [dict(zip(("file", "line", "id", "rule"), row, strict=True)) for row in sorted(rows)]
-
-
 # ======================================================================================================================
-# Learning: extraction, lessons, skills, bootstrap, conflicts, health, imports, dream
+# Operations: one declaration for each thing that rsi.py can be asked to do
+#
+# `@operation` declares a handler with its arguments, its MCP tool and its command. The tool's schema, the argument checks,
+# the flags and their help all come from that, and `perform` runs it. For a short example see `run_delete`.
 # ======================================================================================================================
 
-# ---- Extraction: what a person said that will still hold next week ---------------------------------------------------
 
-MAX_SAID = 4000  # characters of a message that are read; the rest of a long one is pasted material
-MACHINE_TAGS = r"rsi-memory|hook_context|hook_prompt|system[-_]\w+|task-notification|(?:local-)?command-\w+|bash-\w+|\w+_context|ide_\w+|user_shell_command"
-REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"
+RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
+MAX_ITEMS = 1000  # in a list argument
 
-DOUBTFUL, SURE = 2, 3  # the weight that a clause needs for each tier
-
-# The signals: each a kind of evidence, with its weight and its patterns. ^^ stands for the opening of a clause.
-SIGNALS = r"""question -9
-  [?？]\W{0,3}$|^(?:why|how|what|where|which|who|is|are|does|did|can|could|would|should) (?!not\b)
-  [吗呢么]\W{0,3}$|为什么|怎么|什么|是不是|能不能|是否|要不要
-passing -9
-  \b(?:for now|right now|yet|this time|today|for this|this (?:one|task|change|pr|step|bug|error)|never ?mind|until)\b
-  暂时|先不|先别|这次|本次|刚才|今天|目前先
-task -1
-  ^^(?:now(?! on)|just|fix|add|create|make(?! sure)|implement|check|change|move|remove)\b|\b(?:can|could|want|need) you\b|帮我|现在
-  \b(?:this|that|these|those|it|them|anything|else)\W{0,3}$|这个(?!项目|仓库)|这里|上面|其他
-report -2
-  \b(?:i|it|that|this|they) (?:\w+ )?(?:don'?t|doesn'?t|didn'?t|can'?t|never|always|keeps?)\b(?! (?:want|like|use|prefer))
-  \b(?:is|are|was|were|has|have|still) (?:not|never|always)\b|\b(?:never|always) \w+(?:[^e]ed|[^su]s)\b|\berror:
-  \b(?:seems?|looks like|i see|i get)\b|报错|还是|总是[不没会]
-product -2
-  \b(?:users?|buttons?|screens?|pages?|click\w*|display\w*|show\w*|visible|modal|icons?|colou?rs?|widgets?|scroll\w*|menu)\b
-  用户|按钮|页面|点击|显示|界面|弹窗|图标|颜色|布局|样式
-lasting 3
-  \b(?:from now on|going forward|in (?:the )?future|as a rule|(?:each|every) (?:change|commit)|(?:whenever|every time) you)\b
-  \bin this (?:repo|project|codebase)|^(?!.*[完好了]以后).{0,6}(?:以后|今后|往后)|从现在|每次|随时|本项目|本仓库|多少遍
-reminder 2
-  \b(?:any ?more|no longer|at all|each time|don'?t forget|a rule|remember(?! ?\?))\b|^^(?:reminder|fyi|note)\b|记住|记得|这个项目|不再
-absolute 3
-  (?:^^|\b(?:you|we|should|must) )(?:always|never)\b|\b(?:don'?t|not) ever\b|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准
-directive 1
-  (?:^^|\b(?:you|we) )(?:do not|don'?t|never|always|stop \w+ing|avoid|use|prefer|only|make sure|must|should)\b
-  \b(?:instead of|rather than)\b|不要|不用|不得|不能|不可以|禁止|严禁|必须|应该|别[用碰动改]|[请改采使要只]用|优先
-ban 1
-  ^^(?:do not|don'?t|stop|avoid) (?!forget|worry|know|need)|(?:^|，|你)(?:不要|别|不可以|不应该)
-choice 1
-  (?:^^|\b(?:you|we|to|let'?s) )(?:(?:do not|don'?t|never|always|only|stop|avoid) )?us(?:e|ing)\b|(?:不要?|别|[请改采只都])使?用(?!户)
-stance 2
-  \bi(?:'d| would)? (?:prefer|like to (?:use|avoid|keep)|(?:don't|do not) (?:want|like))\b|\blet'?s (?:use|go with|stick)
-  \b(?:we|i)(?:'re|'m|'ve| are| am| have| will)? (?:not |only |don'?t )?(?:use|using|decided|switched|migrated|chose|going with|run|deploy|target\w*|host)\b
-  \b(?:project|repo|codebase) (?:is|uses)\b|\b(?:lives?|located|stored|deployed|hosted) (?:in|on|at)\b
-  我们?不?(?:用|使用|采用|喜欢|习惯)|用的是|部署在|决定|线上是
-workflow 1
-  \b(?:commit\w*|push\w*|branch\w*|git|merge|rebase|prs?|pull requests?|tests?|testing|lint\w*|format\w*|build|deploy\w*|release)\b
-  \b(?:install\w*|dependenc\w+|packages?|librar\w+|npm|pnpm|yarn|bun|pip|uv|poetry|conda|venv|docker|scripts?|commands?|run|edit)\b
-  \b(?:comments?|docs?|documentation|readme|changelog|migrations?|imports?|naming|indent\w*|tabs|types?|typescript|python|env)\b
-  \b(?:secrets?|log|logs|logging|directory|ask|reply|respond|answer|emojis?|english|chinese|production|database|mocks?|hard-?cod\w+)\b
-  提交|推送|分支|测试|构建|编译|部署|发布|安装|依赖|脚本|命令|注释|文档|命名|缩进|环境|目录|日志|中文|英文|回答|回复|数据库|框架|迁移|用 ?@?[a-z]
+# Every operation, once. A line gives its name, whether it only reads, and what it is for. Below it, each argument has
+# its name (* if required), its type, and what a model needs to know. Types: text:LONGEST, int:LEAST-MOST, flag, texts,
+# object, objects, value (any JSON), or a list of choices. `action` takes its choices from the handlers. Arguments
+# marked ~ work but are not listed, which keeps `tools/list` short. Only the rsi_ operations are MCP tools.
+OPERATIONS = """
+rsi_recall reads: Get this repository's rules and lessons for a task. Call before starting work.
+  task* text:8192; role text; top_k int:1-10; ~token_budget int:100-20000; ~explain flag
+rsi_explore reads: Browse memories by domain path, with related and conflicting ones.
+  path text; depth int:1-4; limit int:1-100
+rsi_feedback: Say how a recall served. rejected with a comment proposes a prohibition.
+  feedback_token* text:200; action* accepted,applied,copied,ignored,modified,referenced,rejected; rating int:1-5
+  comment text:2048; modified_content text; ids texts: Memories this is about; missed texts: Ids that should have come
+rsi_knowledge_add: Save one lasting rule, fact, lesson or skill. Rules and skills wait for review.
+  title* text; content* text; content_type text: prohibition, convention, documentation, lesson or skill
+  terms texts: Words a later task would use; paths texts: Globs it is about; tags texts; roles texts; domain text:200
+  source_url text:500; pack_id text; description text:1024; personal flag: Keep out of git
+  deny_command texts: Command prefixes to refuse; deny_path texts; deny_text texts
+  trigger_condition text:500; expiry_condition text:500; ~type text; ~supersedes texts; ~refs texts
+rsi_knowledge_search reads: Search active and pending memories.
+  query* text:8192; role text; top_k int:1-20
+rsi_knowledge_update: Edit a memory, or merge ids into keep_id.
+  action; id text; title text; content text; terms texts; paths texts; tags texts; roles texts; domain text:200
+  description text:1024; deny_command texts; deny_path texts; deny_text texts; ids texts; keep_id text
+  trigger_condition text:500; expiry_condition text:500
+rsi_knowledge_delete: Archive a memory.
+  id* text
+rsi_knowledge_review: List pending memories. Approve or reject only when the user says so.
+  action*; id text; ids texts; all_pending flag; bootstrap_run_id text; content_type text; ~include_archived flag
+rsi_memory reads: Open a memory in full, or its source, by id. Or list all, or graph them.
+  action; id text; ~lang zh,en
+rsi_conflicts: Find and settle contradictions among memories and rule files.
+  action*; conflict_id text; resolution user_wins,memory_wins,coexist,keep_peer,keep_item; note text:500; status text
+  decisions objects: {conflict_id,resolution}; limit int:1-200; offset int:0-1000000; ~bootstrap_run_id text:128
+rsi_memory_health: Find and settle memories that are disputed or whose source is gone.
+  action*; finding_id text; resolution archive,revise,keep,snooze; status open,awaiting_edit,snoozed,resolved; note text:200
+rsi_learn: Learn the project: bootstrap or relearn, then each pack: open, add memories with pack_id, done. Record lessons and audits.
+  action*; id text; status done,skipped,pending; reason text; lane text; trigger object; system_attempts objects
+  lesson object: {error_signature,wrong_action,correct_fix}; items objects: {kind,title,content}
+  scope session,full; scope_id text:200; probe_results objects; overall pass,fail; findings objects
+  ~pack_id text; ~draft_id text; ~reopen_skipped flag; ~payload object; ~low_confidence flag; ~promote_to_pattern flag
+  ~changed_files texts; ~globs texts; ~probe_summary object; ~disclaimer_partial flag; ~lang zh,en; ~consent flag
+rsi_review: Proposals that tune recall. Only a person can approve one.
+  action*; proposal_id text; status text; reason text:2000; version int:1-1000000; out_dir text
+  slot prompt_template,skill,strategy,intent_rule,knowledge
+  target text: Key (top_n, floor, synonyms.WORD, text) or memory id; after value: New value as JSON; ~path text
+rsi_stats reads: Usage figures.
+  period* day,week,month; group_by intent,arm; format json,csv; export flag; include_stale flag; stale_days int:1-365
+rsi_impact reads: What memory costs and what it did.
+  period day,week,month; export flag; ~snapshot flag; ab object: {baseline:{tokens,tasks},treatment:{tokens,tasks}}
+bootstrap: Learn from the repository's files and history.
+  host_judge flag: make reading packs for the host's model; local_judge flag: nominate what is certain, with no model
+  consent flag: also read this repository's earlier conversations; dry_run flag: write nothing
+  force flag: read unchanged files too; relearn flag: also retire bootstrapped memories that no longer hold
+  scope texts: of docs,code,git,conversation,config; include texts: folders to read although they are ignored
+  max_file_size text: such as 1MB; max_commits int:1-1000000; strict flag: fail if a file is skipped
+  then_start flag: serve afterwards; ~allow_sensitive flag
+accept: Approve what a bootstrap run found.
+  run text: its id, by default the latest; reject flag; conflicts tend,coexist: tend keeps conflicting ones pending
+dream: Do all upkeep now.
+  dry_run flag: only say what would be done; undo flag: take the last run back
+import: Bring in another tool's memory, as pending.
+  path* text
+migrate: Convert rsi-boot's YAML files and rsi.db to Markdown.
+  dry_run flag
+wipe: Move all memories, logs and traces to a backup.
+  yes flag
+report: Write one self-contained HTML page.
+  out text: where, by default .rsi/cache/report.html
+check: Apply path and text guards to a diff.
+  staged flag; base text: compare with where this revision branched off
+init: Start a store here, and the user's own folder.
+install: Wire agent hosts; with none named, those that are found.
+  hosts texts; dry_run flag: show the diff only; statusline flag: replace another tool's status line
+uninstall: Take out what install put in.
+  hosts texts; dry_run flag
+sync: Rewrite the AGENTS.md block, rule files and skill copies.
+doctor: Try the store, the server and each installed hook.
 """
 
 
-@cache
-def signals() -> dict[str, tuple[int, re.Pattern[str]]]:
-    rows = re.findall(
-        r"(\w+) (-?\d)\n((?:  .*\n)+)", SIGNALS.replace("^^", r"(?:^|[,:;] |\b(?:please|and|but|also|so|now on) )")
-    )
-    return {name: (int(weight), re.compile(body.strip().replace("\n  ", "|"), re.A)) for name, weight, body in rows}
-
-
-def signs_in(clause: str) -> set[str]:
-    return {name for name, (_, pattern) in signals().items() if pattern.search(clause[:700].lower())}
+def notify(store: Store, text: str) -> None:
+    """Leave word for a person; the next review shows it."""
+    with store.writing():
+        notices = as_texts(store.workspace.load("state/notices.json").get("notices"))
+        store.workspace.save(
+            "state/notices.json", {"notices": [*notices[-200:], store.workspace.scrub(one_line(text, 400))]}
+        )
 
 
 @record
-class Candidate:
-    """Words that may deserve to be a memory. A `sure` one is kept for review; the others are left to the host's model."""
+class Argument:
+    name: str
+    kind: str
+    limit: str
+    about: str
+    required: bool
+    listed: bool
 
-    type: str
-    text: str
-    sure: bool
+
+@record
+class Operation:
+    name: str
+    about: str
+    reads: bool
+    arguments: list[Argument] = []
+
+
+class Question(Exception):
+    """Raised by an operation that needs a person. The server asks, and runs the operation again with the answer."""
+
+
+@record
+class Call:
+    """One use of an operation. `answers` is None where nobody can be asked; else it maps questions to yes, no, nobody."""
+
+    store: Store
+    arguments: Json
+    by: str = "agent"
+    answers: dict[str, str] | None = None
+    progress: Callable[[str], None] | None = None
+
+    def get(self, name: str, default: Any = "") -> Any:
+        return self.arguments.get(name, default)
+
+    def need(self, *names: str) -> Any:
+        """The first of these arguments that was given."""
+        for name in filter(self.get, names):
+            return self.arguments[name]
+        raise Error("{} is required ¦ 缺少 {}", names[0])
+
+    def say(self, message: str, *values: object) -> str:
+        return say(language(self.get("lang"), self.store.workspace.lang), message, *values)
+
+    def confirm(self, question: str, command: str = "") -> None:
+        """Get a person's yes. With a `command`, nothing less will do; without, the agent may go on, on the record."""
+        if self.by != "person" and self.answers is not None and question not in self.answers:
+            raise Question(question)
+        answer = "yes" if self.by == "person" else (self.answers or {}).get(question, "nobody")
+        if answer == "yes":
+            self.by = "person"
+        elif answer == "no" or command:
+            message = "Nothing changed: this needs a person's yes. The user can run: python rsi.py {} ¦ 未做改动：需要用户确认。用户可以运行：python rsi.py {}"
+            raise Error(message, command or "review", code="needs_person")
+        else:
+            notify(self.store, self.say("The agent decided alone: {} ¦ 智能体自行决定了：{}", question))
+
+    def confirm_change(self, verb: str, memories: list[Memory], command: str, guards: bool = False) -> None:
+        """Rules need confirming, and their guards a person. So does whatever an agent may not make active by itself."""
+        if guards or any(landing(self, m.type) == PENDING or m.status == PENDING or pack_of(m) for m in memories):
+            lines = [
+                f"- {one_line(m.statement, 300)} {to_json(m.guards) * bool(m.guards)}"
+                for m in sorted(memories, key=lambda m: not m.guards)
+            ]
+            shown = max(20, sum(bool(memory.guards) for memory in memories))
+            self.confirm("\n".join([f"{self.say(verb)} ({len(lines)})", *lines[:shown]]), command * guards)
+
+
+HANDLERS: dict[str, dict[str, Callable[[Call], Json]]] = {}  # filled once, as the module loads
+
+
+def handles(name: str, *actions: str) -> Callable[[Callable[[Call], Json]], Callable[[Call], Json]]:
+    """Make a function the handler of an operation, or of some of its actions. The first action is the default."""
+
+    def register(handler: Callable[[Call], Json]) -> Callable[[Call], Json]:
+        HANDLERS.setdefault(name, {}).update(dict.fromkeys(actions or ("",), handler))
+        return handler
+
+    return register
+
+
+@cache
+def operations() -> dict[str, Operation]:
+    table = {}
+    for name, reads, about, body in re.findall(r"(?m)^(\w+)( reads)?: (.*)((?:\n  .*)*)", OPERATIONS):
+        table[name] = Operation(name, about, bool(reads))
+        for hidden, key, star, kind, limit, note in re.findall(
+            r"(?:\n  |; )(~?)(\w+)(\*?) ?([\w,]*)(?::([\d-]+))?(?:: ([^;\n]+))?", body
+        ):
+            table[name].arguments.append(
+                Argument(key, kind or ",".join(HANDLERS[name]), limit, note, bool(star), not hidden)
+            )
+    return table
+
+
+def checked(argument: Argument, value: Any) -> Any:
+    """The value in its declared type. What is unambiguous is converted, as a list that was sent as a string."""
+    kind, name = argument.kind, argument.name
+    parsed = parse_json(value) if isinstance(value, str) else None
+    if name in GUARD_FIELDS and not (isinstance(parsed, list) and all(isinstance(item, str) for item in parsed)):
+        parsed = None  # "[0]" and "{}" are text to refuse, not a list that was sent as a string
+    if kind == "value":
+        return map_texts(value if parsed is None else parsed, str)
+    if kind == "int":
+        least, most = map(int, argument.limit.split("-"))
+        if (number := as_number(value)) is not None and number == int(number) and least <= number <= most:
+            return int(number)
+        raise Error("{} must be a whole number from {} to {} ¦ {} 必须是 {} 到 {} 的整数", name, least, most)
+    if kind == "flag" and (flag := as_flag(map_texts(value, str))) is not None:
+        return flag
+    if kind in ("texts", "objects", "object"):
+        value = map_texts(parsed if isinstance(parsed, (list, dict)) else value, str)
+        if kind == "texts" and isinstance(value, str):
+            value = comma_list(name, value)
+        fits = isinstance(value, dict if kind == "object" else list) and len(value) <= MAX_ITEMS
+        if fits and not (kind == "texts" and any(isinstance(item, (dict, list)) for item in value)):
+            return as_texts(value) if kind == "texts" else value
+    elif isinstance(value, (str, int, float)) and not isinstance(value, bool):
+        if kind == "text" and len(str(value)) <= int(argument.limit or MAX_CONTENT):
+            return str(value)
+        if "," in kind and str(value).strip().lower() in kind.split(","):
+            return str(value).strip().lower()
+    wanted = {
+        "text": f"text (≤ {argument.limit or MAX_CONTENT} characters)",
+        "flag": "true / false",
+        "texts": f"[text, …] (≤ {MAX_ITEMS})",
+        "objects": f"[{{…}}, …] (≤ {MAX_ITEMS})",
+    }
+    raise Error("{} must be: {} ¦ {} 必须是：{}", name, wanted.get(kind, kind.replace(",", " / ")))
+
+
+def perform(name: str, call: Call) -> Json:
+    """Check the arguments and run an operation. All three doors lead here."""
+    arguments = {}
+    for argument in operations()[name].arguments:
+        value = call.arguments.get(argument.name)
+        if argument.required and (
+            value is None or (not as_text(map_texts(value, str)).strip() and argument.name != "title")
+        ):
+            raise Error("{} is required ¦ 缺少 {}", argument.name)
+        if value is not None and (value != "" or argument.kind.startswith("text")):
+            arguments[argument.name] = checked(argument, value)
+    call.arguments, handlers, store = arguments, HANDLERS[name], call.store
+    with file_errors():
+        if name not in ("doctor", "uninstall"):
+            _ = store.workspace.config  # a broken configuration, or a secret in one, stops everything
+        result = handlers.get(call.get("action"), next(iter(handlers.values())))(call)
+        if warning := store.sync_warning():
+            result["warning"] = warning
+    return {"status": "success", **result}
+
+
+def tool_name(name: str) -> str:
+    if not name.startswith("rsi_") or name not in operations():
+        known = ", ".join(tool for tool in operations() if tool.startswith("rsi_"))
+        raise Error("unknown tool {!r}; there are: {} ¦ 未知工具 {!r}，可用：{}", name, known)
+    return name
+
+
+def row_of(memory: Memory, *names: str) -> Json:
+    """A memory at the JSON boundary. Text that the blocklist stops never crosses it."""
+    source = memory.text("source")
+    known = {
+        **vars(memory),
+        "content_type": memory.type,
+        "brief": one_line(memory.content, 100),
+        "heading": source.partition("#")[2],
+        "source_path": memory.path,
+    }
+    row = {
+        name: known[name] if name in known else memory.texts(name) if name in LIST_FIELDS else memory.fields.get(name)
+        for name in ("id", "title", *names)
+    }
+    if reason := memory.hazard:
+        told = [name for name in row if row[name] and name not in ("id", "type", "status", "path")]
+        row.update(dict.fromkeys(told, f"[withheld: {reason}]"))
+    return row
+
+
+def landing(call: Call, kind: str) -> str:
+    gated = (
+        kind in (*RULES, "skill")
+        or call.get("pack_id")
+        or call.get("supersedes")
+        or call.store.workspace.config["review"].lower() == "all"
+    )
+    return PENDING if gated and call.by != "person" else ACTIVE
+
+
+def as_outline(value: object, indent: str = "") -> str:
+    """A result for people to read."""
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return "".join(f"\n{indent}- {as_outline(item, indent + '  ').lstrip()}" for item in value)
+    if isinstance(value, dict) and value:
+        return "".join(
+            f"\n{indent}{key}: {as_outline(item, indent + '  ')}".replace(": \n", ":\n", 1)
+            for key, item in value.items()
+        )
+    return "no data" if value is None else as_text(value).replace("\n", "\n" + indent) or "-"
+
+
+def outside_path(call: Call, path: str) -> str:
+    """A person may name any path; an agent, only one in the repository."""
+    return os.path.realpath(os.path.expanduser(path)) if call.by == "person" else call.store.workspace.file(path)
+
+
+def for_programs(result: Json) -> Json:
+    return {key: value for key, value in result.items() if key not in ("for_people", "found")}
+
+
+# ======================================================================================================================
+# Hosts: the agent programs, as rows of data and their translations
+#
+# A host is one row of HOSTS, and no other code tests for a particular one. `read_event` turns any host's payload into an
+# `Event`, and the row's `reply` turns our answer into what that host accepts.
+# ======================================================================================================================
+
+
+CONTEXT_BYTES = 9500  # every known cap is 10,000 characters or bytes
+MAX_CUES = 200  # lines at the start of a conversation
+HOOK_SECONDS, HOOK_LOCK_WAIT = 3.0, 0.5  # that a hook spends on reading memories, and on waiting for a lock
+TRANSCRIPT_BYTES = 32_000_000  # read at one turn's end; the rest waits for the next
+NESTED_EVENTS = "SessionStart:start UserPromptSubmit:prompt PreToolUse:before Stop:turn SessionEnd:end"
+FAILED_EXIT = r"(?m)^Exit Code: [1-9]"  # Gemini's only sign of a failed command
+SHIM_EVENTS = "start:start prompt:prompt before:before after:after turn:turn end:end"
+CHANGING_TOOLS, SHELL_TOOLS = r"write|edit|patch|replace|delete|create", r"bash|shell|terminal|^exec$|exec_command"
+
+# The command that hosts run. It must work in any shell and from any subfolder, find this repository's rsi.py and no
+# other, and do nothing if that is missing. It keeps the bytecode in the user's folder, so that a hook skips compiling.
+FIND = (
+    "o=lambda x:p.isfile(x+'/rsi.py')and p.exists(x+'/{marker}');d=p.abspath(os.getenv('{variable}')or'.');"
+    "r=next((x for x in(p.abspath(d+'/..'*n)for n in range(64))if o(x)or p.exists(x+'/.git')),d);"
+    "f=r+'/rsi.py';o(r)or sys.exit();os.environ.setdefault('RSI_PROJECT_ROOT',r);"
+)
+LAUNCH = (
+    "import os,sys,importlib.machinery as m;p=os.path;{find}"
+    "sys.pycache_prefix=p.expanduser(os.getenv('RSI_HOME')or'~/.rsi')+'/bytecode';"
+    "c=m.SourceFileLoader('rsi',f).get_code('rsi');sys.pycache_prefix=None;exec(c,dict(__name__='__main__',__file__=f))"
+)
+OURS = "SourceFileLoader('rsi'"  # by this, install knows its own entries
 
 
 @record
@@ -3342,366 +3721,660 @@ class Step:
     output: str = ""
 
 
-def own_words(message: str) -> str:
-    """A user-role message without what hosts, and we, put into it."""
-    if typed := re.search(r"(?s)<user_query>(.*?)(?:</user_query>|\Z)", message):
-        message = typed[1]
-    text = re.sub(rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)", " ", message).strip()
-    machine = re.match(
-        r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+$", text
-    )
-    return "" if machine else text
+@record
+class Event:
+    """What happened in a host. Kinds: start, prompt, before (a tool), after (a tool), turn (its end), end."""
+
+    kind: str
+    name: str  # the host's own word for it
+    conversation: str = ""
+    cwd: str = ""
+    prompt: str = ""
+    command: str = ""
+    changes: list[Change] = []
+    opened: str = ""  # a file that the tool reads
+    output: str = ""
+    failed: bool | None = None  # None where the host does not say
+    transcript: str = ""
+    fresh: bool = False  # the context was compacted or cleared
+    human: bool = True
+    key: int = 0  # the same for two deliveries of one event
 
 
-def extract(message: str) -> list[Candidate]:
-    """The clauses of a person's message that may be standing rules, decisions or facts."""
-    text = own_words(message)[:MAX_SAID].replace("’", "'")
-    if told := re.match(REMEMBER, text):
-        return [Candidate(rule_type(told[1]), told[1].strip(), True)] if told[1].strip() else []
-    prose = re.sub(r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*", "", text)
-    found = []
-    for sentence in sentences(prose):
-        filler = r"(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*"
-        clause = re.sub(rf"(?i)^(?:{LIST_MARK}|{filler})+", "", sentence)
-        signs = signs_in(clause) if key_terms(clause) and len(terms_of(clause)) >= 3 else set()
-        # A long sentence, or one of a long brief, is more often part of the task than a rule.
-        weight = sum(signals()[name][0] for name in signs) - (estimate_tokens(clause) > 45) - (len(prose) > 1500)
-        if weight + ("directive" in signs) >= DOUBTFUL:  # asking the model costs one line, so any order will do
-            decided = re.search(r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成", clause)
-            kind = (
-                "decision" if decided else rule_type(clause) if signs & {"absolute", "directive", "lasting"} else "fact"
-            )
-            clean = not signs & {"product", "report"} and ("task" not in signs or bool(signs & {"absolute", "lasting"}))
-            found.append(Candidate(kind, clause, weight >= SURE and clean))
-    return found
+def text_in(value: object, depth: int = 0) -> str:
+    """The text of a message or a tool's result, however the host wraps it."""
+    if isinstance(value, (list, dict)) and depth < 5:
+        keys = ("text", "content", "llmContent", "output", "stdout", "stderr", "error", "functionResponse", "response")
+        parts = value if isinstance(value, list) else [value.get(key) for key in keys]
+        return "\n".join(unique(filter(None, (text_in(part, depth + 1) for part in parts))))
+    return value if isinstance(value, str) else ""
 
 
-def rule_type(text: str) -> str:
-    """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
-    for _, clause in split_clauses(re.sub(NO_BAN, "_", text)):
-        if re.search(BAN, clause):
-            return "prohibition"
-        if signs_in(clause) & {"absolute", "directive"}:
-            break
-    return "convention"
+def claude_steps(row: Json, calls: Json) -> Iterator[Step]:
+    content, queued = dig(row, "message", "content"), as_dict(row.get("attachment"))
+    if queued.get("type") == "queued_command" and dig(queued, "origin", "kind") == "human":
+        yield Step("said", text_in(queued.get("prompt")))
+    if row.get("isSidechain") or row.get("isMeta") or row.get("isCompactSummary"):
+        return
+    for block in as_dicts(content):
+        name = as_text(block.get("name")).lower()
+        if block.get("type") == "tool_use" and re.search(SHELL_TOOLS, name):
+            calls[as_text(block.get("id"))] = as_text(dig(block, "input", "command"))
+        elif block.get("type") == "tool_use" and re.search(CHANGING_TOOLS, name) and "todo" not in name:
+            yield Step("edited")
+        elif (command := calls.pop(as_text(block.get("tool_use_id")), "")) and not row.get("toolDenialKind"):
+            yield Step("failed" if block.get("is_error") else "ran", command, text_in(block.get("content")))
+    typed = dig(row, "origin", "kind") in ("human", None) and row.get("promptSource") != "system"
+    if row.get("type") == "user" and typed and not any("tool_use_id" in block for block in as_dicts(content)):
+        yield Step("said", text_in(content))
 
 
-def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
-    """The memory that says this already. `loosely`, other words will do if they add no subject and change no side."""
-    if (exact := store.same_as(content)) or not loosely:
-        return exact
-    ours = stances(split_clauses(content))
-    for memory, _ in similar(store, content, 0.25, LIVE, WAITING, RETIRED):
-        theirs = stances(clauses(memory))
-        said = {(stance.positive, term) for stance in theirs for term in stance.subject}
-        adds = [
-            term
-            for s in ours
-            for term in s.subject - common_terms()
-            if (s.positive, term) not in said and not s.implied
-        ]
-        if ours and not adds and memory.text("retired") not in LAPSED:
-            return memory
-    return None
-
-
-def nominate(
-    store: Store, kind: str, title: str, content: str, trace: str = "", status: str = PENDING, **fields: Any
-) -> Memory | None:
-    """Keep a candidate, unless it is known. A repeat strengthens the one that waits; a rejected one stays rejected."""
-    title, content, trace = store.workspace.scrub((title, content, trace))
-    fields["nominated_at"] = stamp(store.clock()) if "created_at" in fields else None  # expiry counts from now
-    with store.writing():
-        if not (known := known_as(store, content, loosely=bool(trace) and status == PENDING)):
-            identity = fields.pop("id", "") or new_id()
-            if trace:
-                fields["source"] = keep_trace(store, identity, "", trace)
-            return store.add(
-                kind, status, title, content, "person" if status == ACTIVE else "rsi", id=identity, **fields
-            )
-        if status == ACTIVE and known.status != ACTIVE and not known.guards:
-            return store.move(known, ACTIVE, "approve", "person")
-        if known.status == PENDING and trace:
-            keep_trace(store, known.id, known.text("source"), trace)
-            seen = int(as_number(known.fields.get("seen")) or 1) + 1
-            store.write(known.changed(seen=seen, nominated_at=stamp(store.clock())), "repeat", "rsi")
-        return None
-
-
-def remember(store: Store, candidate: Candidate, words: str) -> str:
-    """Save what a person asked to have remembered, and say what became of it."""
-    say = store.workspace.say
-    saved = nominate(store, candidate.type, "", candidate.text, f"User: {words}", ACTIVE)
-    memory = saved or store.same_as(candidate.text)
-    if not memory:
-        return ""
-    if memory.status != ACTIVE:
-        message = (
-            "Not in force yet: this rule has a guard, so the user must run `rsi review approve {0}`. ¦ "
-            "尚未生效：这条规则带有守卫，需要用户运行 `rsi review approve {0}`。"
+def codex_steps(row: Json, calls: Json) -> Iterator[Step]:
+    item = as_dict(dig(row, "payload", "item")) if dig(row, "payload", "type") == "item_completed" else {}
+    if item.get("type") in ("UserMessage", "FileChange"):
+        yield Step("said", text_in(item.get("content"))) if item["type"] == "UserMessage" else Step("edited")
+    elif (
+        item.get("type") == "CommandExecution"
+        and item.get("source") != "user_shell"
+        and item.get("exit_code") is not None
+    ):
+        yield Step(
+            "failed" if item["exit_code"] else "ran",
+            "".join(as_texts(item.get("command"))[-1:]),
+            text_in(item.get("aggregated_output")),
         )
-        return say(message, memory.id[:8])
-    if memory.hazard:
-        return say("This is saved, but withheld from agents ({}). ¦ 已保存，但不会提供给智能体（{}）。", memory.hazard)
-    if saved:
-        return say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。")
-    return say("The repository's memory holds this already ({}). ¦ 仓库记忆中已有这一条（{}）。", memory.id[:8])
 
 
-def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
-    """Add a cited passage to a memory's trace, and give the citation."""
-    name = source[5:] if source.startswith(".rsi/sources/") else f"sources/{slug(identity)}.md"
-    quoted = "\n".join(f"> {line}" for line in text[:MAX_SAID].split("\n"))
-    append_line(store.workspace.path(name), f"## {stamp(store.clock())}\n\n{quoted}\n")
-    return f".rsi/{name}"
+def gemini_steps(row: Json, calls: Json) -> Iterator[Step]:
+    """Gemini writes a message again as it grows, so each id counts once."""
+    for part in [row] if row.get("type") == "user" else as_dicts(row.get("toolCalls")):
+        if (key := as_text(part.get("id"))) not in calls and (part is row or part.get("status") == "success"):
+            calls[key], command, output = "", as_text(dig(part, "args", "command")), text_in(part.get("result"))
+            if part is row:
+                yield Step(
+                    "said", text_in([block.get("text") for block in as_dicts(row.get("content"))] or row.get("content"))
+                )
+            elif command or re.search(CHANGING_TOOLS, as_text(part.get("name"))):
+                yield Step(
+                    "edited" if not command else "failed" if re.search(FAILED_EXIT, output) else "ran", command, output
+                )
 
 
-def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: list[Step]) -> list[Memory]:
-    """All that a turn teaches, redacted before anything is cut. A fix may come a turn after its `earlier` failure."""
-    learned: list[Memory | None] = []
-    steps = [
-        Step(step.kind, *store.workspace.scrub([step.text, step.output * (step.kind == "failed")])) for step in steps
+def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
+    if row.get("role") == "user" and "<user_query>" in (text := text_in(dig(row, "message", "content"))):
+        yield Step("said", text)
+
+
+def nested_reply(event: Event, context: str, denial: str) -> Json:
+    decision = (
+        {"permissionDecision": "deny", "permissionDecisionReason": denial} if denial else {"additionalContext": context}
+    )
+    return {"hookSpecificOutput": {"hookEventName": event.name, **decision}}
+
+
+def gemini_reply(event: Event, context: str, denial: str) -> Json:
+    return {"decision": "deny", "reason": denial} if denial else nested_reply(event, context, "")
+
+
+def cursor_reply(event: Event, context: str, denial: str) -> Json:
+    if denial:
+        return {"permission": "deny", "user_message": denial, "agent_message": denial}
+    return {**({"continue": True} if event.kind == "prompt" else {}), "additional_context": context}
+
+
+def shim_reply(event: Event, context: str, denial: str) -> Json:
+    return present({"context": context, "deny": denial})
+
+
+@record
+class Host:
+    name: str
+    hooks: str  # its settings file, or our shim; in `home` if it has one
+    trust: str  # the step that is left to the user
+    events: str = SHIM_EVENTS  # its name for each event, and ours
+    takes: str = "prompt"  # the events, by its names, at which it takes text for the model
+    reply: Callable[[Event, str, str], Json] = shim_reply
+    mcp: str = ""
+    personal: str = ""  # a second settings file that needs the same hooks
+    variable: str = "RSI_PROJECT_ROOT"  # that holds the folder in which it was started
+    loads: str = r"AGENTS\.md"  # rule files that it reads by itself
+    rivals: str = ""  # files that it reads in place of AGENTS.md, unless they import it
+    skills: str = ".agents/skills"
+    statusline: bool = False
+    matcher: str = ""
+    per_second: int = 1  # units of its timeouts
+    steps: Callable[[Json, Json], Iterator[Step]] | None = None  # reads a row of its transcript
+    history: str = ""  # its transcripts, below the user's home
+    home: str = ""  # for a host that has no project files: the variable for its folder, and the default
+
+
+HOSTS = {host.name: host for host in (
+    Host("claude", ".claude/settings.json",
+         "start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
+         NESTED_EVENTS + " PostToolUseFailure:after", "SessionStart UserPromptSubmit PreToolUse PostToolUseFailure", nested_reply,
+         mcp=".mcp.json", personal=".claude/settings.local.json", variable="CLAUDE_PROJECT_DIR", skills=".claude/skills",
+         loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md", statusline=True, steps=claude_steps,
+         rivals="CLAUDE.md CLAUDE.local.md",
+         matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read", history=".claude/projects/*/*.jsonl"),
+    Host("codex", ".codex/hooks.json",
+         "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ "
+         "启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过",
+         NESTED_EVENTS + " PostToolUse:after", "SessionStart UserPromptSubmit PostToolUse", nested_reply,
+         mcp=".codex/config.toml", steps=codex_steps, history=".codex/sessions/*/*/*/*.jsonl"),
+    Host("cursor", ".cursor/hooks.json", "trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
+         "sessionStart:start beforeSubmitPrompt:prompt preToolUse:before postToolUse:after postToolUseFailure:after preCompact:start stop:turn sessionEnd:end",
+         "sessionStart beforeSubmitPrompt postToolUse SessionStart UserPromptSubmit",  # it also runs Claude Code's hooks
+         cursor_reply, mcp=".cursor/mcp.json", variable="CURSOR_PROJECT_DIR",
+         loads=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*", steps=cursor_steps, history=".cursor/projects/*/agent-transcripts/*/*.jsonl"),
+    Host("qoder", ".qoder/settings.json", "trust the workspace ¦ 信任工作区",
+         NESTED_EVENTS + " PostToolUse:after PostToolUseFailure:after", "SessionStart UserPromptSubmit PostToolUse PostToolUseFailure",
+         nested_reply, mcp=".mcp.json", variable="QODER_PROJECT_DIR", statusline=True),
+    # Gemini puts SessionStart's text in front of the first prompt, and on resuming drops that message, prompt and all.
+    Host("gemini", ".gemini/settings.json", "start gemini in the repository's root and trust the folder ¦ 在仓库根目录启动 gemini 并信任该目录",
+         "SessionStart:start BeforeAgent:prompt BeforeTool:before AfterTool:after PreCompress:start AfterAgent:turn SessionEnd:end",
+         "BeforeAgent AfterTool", gemini_reply, mcp=".gemini/settings.json", variable="GEMINI_PROJECT_DIR",
+         loads=r"GEMINI\.md", per_second=1000, steps=gemini_steps, history=".gemini/tmp/*/chats/*.jsonl"),
+    Host("opencode", ".opencode/plugins/rsi.js", "restart opencode ¦ 重启 opencode", takes="prompt after", mcp="opencode.json"),
+    Host("pi", ".pi/extensions/rsi.js",
+         "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）", takes="prompt after"),
+    Host("hermes", "plugins/rsi/__init__.py", "restart hermes ¦ 重启 hermes", mcp="config.yaml", skills="", home="HERMES_HOME ~/.hermes"),
+    Host("openclaw", "extensions/rsi/index.js", "restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
+         mcp="openclaw.json", skills="", home="OPENCLAW_STATE_DIR ~/.openclaw"),
+)}  # fmt: skip
+
+# The shims pass events on and hold no logic. They catch everything, because these hosts block a tool on an exception.
+SHIM_HEAD = """// Written by rsi.py install. It passes this host's events to "rsi.py hook".
+import { execFile } from "node:child_process";
+import { fileURLToPath } from "node:url";
+const [python, ...launch] = [...@LAUNCH@, fileURLToPath(new URL("@SCRIPT@", import.meta.url))];
+const ask = (hook_event_name, session_id, cwd, more) => new Promise(done => {
+  const finish = (_, printed) => { try { done(JSON.parse(printed) ?? {}) } catch { done({}) } };
+  try {
+    const child = execFile(python, [...launch, "hook", "--host", "@HOST@"], { timeout: 10000 }, finish);
+    child.stdin.on("error", () => {}).end(JSON.stringify({ hook_event_name, session_id, cwd, ...more }));
+  } catch { done({}) }
+});
+"""
+SHIMS = {
+    "pi": """export default function (pi) {
+  const on = (name, kind, read, answer = () => {}) => pi.on(name, async (event, ctx) => {
+    try { return answer(await ask(kind, ctx.sessionManager.getSessionId(), ctx.cwd, read?.(event)), event) } catch {}
+  });
+  const tool = event => ({ tool_name: event.toolName, tool_input: event.input });
+  pi.registerMcpServer?.("rsi", { command: python, args: [...launch, "serve"], exposure: "direct" });
+  on("before_agent_start", "prompt", event => ({ prompt: event.prompt }),
+    ({ context }) => context && { message: { customType: "rsi", content: context, display: false } });
+  on("tool_call", "before", tool, ({ deny }) => deny && { block: true, reason: deny });
+  on("tool_result", "after", event => ({ ...tool(event), tool_response: event.content, failed: !!event.isError }),
+    ({ context }, event) => context && { content: [...event.content, { type: "text", text: context }] });
+  on("session_before_compact", "start", () => ({ source: "compact" }));
+  on("agent_end", "turn");
+  on("session_shutdown", "end");
+}
+""",
+    "opencode": """const unquoted = text => text.replace(/^"(.*)"$/s, "$1"); // "opencode run" wraps its prompt in quotes
+const sessions = new Set(), subagents = new Set();
+const prompted = (id, cwd, text, source) => (sessions.add(id), ask("prompt", id, cwd, { prompt: unquoted(text), source, human: !subagents.has(id) }));
+const ended = cwd => Promise.all([...sessions].map(id => ask("end", id, cwd)));
+const guard = async (id, cwd, tool_name, tool_input) => {
+  const { deny } = await ask("before", id, cwd, { tool_name, tool_input });
+  if (deny) throw new Error(deny);
+};
+const ran = (id, cwd, tool_name, tool_input, tool_response) => ask("after", id, cwd, { tool_name, tool_input, tool_response });
+async function server({ directory }) { // OpenCode 1
+  let learning;
+  return {
+    "chat.message": async ({ sessionID }, { message, parts }) => {
+      try {
+        const typed = parts.filter(part => part.type === "text" && !part.synthetic).map(part => part.text).join("\\n");
+        const { context } = await prompted(sessionID, directory, typed);
+        if (context) parts.push({ id: parts.at(-1).id + "r", sessionID, messageID: message.id, type: "text", text: context, synthetic: true });
+      } catch {}
+    },
+    "tool.execute.before": ({ sessionID, tool }, { args }) => guard(sessionID, directory, tool, args),
+    "tool.execute.after": async ({ sessionID, tool, args }, result) => {
+      const { context } = await ran(sessionID, directory, tool, args, result);
+      if (context && typeof result?.output === "string") result.output += "\\n" + context;
+    },
+    event: async ({ event: { type, properties } }) => {
+      if (type === "session.created" && properties.info?.parentID) subagents.add(properties.info.id);
+      if (type === "session.compacted") await ask("start", properties.sessionID, directory, { source: "compact" });
+      if (type === "session.idle") await (learning = ask("turn", properties.sessionID, directory));
+    },
+    dispose: async () => { await learning; await ended(directory) },
+  };
+}
+async function setup(ctx) { // OpenCode 2. It saves nothing that we add, so all that was sent is added to each request.
+  if (!ctx?.location) return;
+  const cwd = ctx.location.directory, sent = new Map();
+  const keep = (id, { context }) => { if (context) sent.set(id, (sent.get(id) ?? "") + "\\n" + context) };
+  await ctx.session.hook("prompt", async ({ sessionID, prompt }) => // what an earlier process sent went with it
+    keep(sessionID, await prompted(sessionID, cwd, prompt?.text ?? "", sessions.has(sessionID) ? undefined : "clear")));
+  await ctx.session.hook("context", ({ sessionID, system }) => { if (sent.has(sessionID)) system.push({ type: "text", text: sent.get(sessionID) }) });
+  await ctx.session.hook("experimental.idle", async ({ sessionID }) => { await ask("turn", sessionID, cwd) });
+  await ctx.tool.hook("execute.before", ({ sessionID, tool, input }) => guard(sessionID, cwd, tool, input));
+  await ctx.tool.hook("execute.after", async ({ sessionID, tool, input, result }) => keep(sessionID, await ran(sessionID, cwd, tool, input, result)));
+  return () => ended(cwd);
+}
+export default { id: "rsi", server, setup };
+""",
+    "openclaw": """const folders = new Map(); // only the prompt hook is told the workspace
+function register(api) {
+  const on = (name, kind, read, answer) => api.on(name, async (event, ctx) => {
+    try {
+      if (ctx.workspaceDir) folders.set(ctx.sessionKey, ctx.workspaceDir);
+      if (folders.has(ctx.sessionKey)) return answer(await ask(kind, ctx.sessionId ?? ctx.sessionKey, folders.get(ctx.sessionKey), read(event, ctx)));
+    } catch {}
+  });
+  const tool = event => ({ tool_name: event.toolName, tool_input: event.params }), nothing = () => {};
+  // OpenClaw drops injected text after each turn, so every prompt starts with a fresh context.
+  on("before_prompt_build", "prompt", (event, ctx) => ({ prompt: event.prompt, source: "clear", human: (ctx.trigger ?? "user") === "user" }),
+    ({ context }) => context && { prependContext: context });
+  on("before_tool_call", "before", tool, ({ deny }) => deny && { block: true, blockReason: deny });
+  on("after_tool_call", "after", event => ({ ...tool(event), tool_response: event.result }), nothing);
+  on("agent_end", "turn", nothing, nothing);
+  on("session_end", "end", nothing, nothing);
+}
+export default { id: "rsi", register };
+""",
+    "hermes": '''"""Written by rsi.py install. It passes this host's events to "rsi.py hook"."""
+import json, os, subprocess, sys, threading
+
+COMMAND = [sys.executable, *@LAUNCH@[1:], os.path.join(os.path.dirname(__file__), "rsi.py"), "hook", "--host", "hermes"]
+
+
+def handler(kind):
+    def handle(session_id="", user_message="", tool_name="", args=None, result=None, **_):
+        if threading.current_thread().name == "bg-review" and kind != "before":
+            return None  # Hermes reviewing itself, in words that the user never wrote
+        event = {"hook_event_name": kind, "session_id": session_id, "cwd": os.getcwd(), "prompt": user_message}
+        event.update(tool_name=tool_name, tool_input=args, tool_response=result)
+        try:
+            done = subprocess.run(COMMAND, input=json.dumps(event, default=str).encode(), capture_output=True, timeout=10)
+            reply = json.loads(done.stdout)
+        except Exception:
+            return None
+        return {"action": "block", "message": reply["deny"]} if "deny" in reply else reply
+
+    return handle
+
+
+def register(ctx):
+    for name, kind in (("pre_llm_call", "prompt"), ("pre_tool_call", "before"), ("post_tool_call", "after"),
+                       ("on_session_end", "turn"), ("on_session_finalize", "end")):
+        ctx.register_hook(name, handler(kind))
+''',
+}
+SHIM_MANIFESTS = {
+    "hermes": {"plugin.yaml": "name: rsi\n"},
+    "openclaw": {
+        "package.json": '{"name":"rsi","version":"1.0.0","type":"module","openclaw":{"extensions":["./index.js"]}}\n',
+        "openclaw.plugin.json": '{"id":"rsi","activation":{"onStartup":true},"configSchema":{"type":"object"}}\n',
+    },
+}
+
+
+def host_path(workspace: Workspace, host: Host, name: str) -> str:
+    variable, _, default = host.home.partition(" ")
+    return (
+        os.path.join(os.path.expanduser(os.environ.get(variable) or default), name)
+        if host.home
+        else workspace.file(name)
+    )
+
+
+def is_installed(workspace: Workspace, host: Host) -> bool:
+    with suppress(Error, OSError):
+        text = read_text(host_path(workspace, host, host.hooks))
+        return OURS in text and (host.name in SHIMS or f"--host {host.name}" in text)
+    return False
+
+
+def launcher(host: Host | None = None, marker: str = "") -> list[str]:
+    """The command's first words. Without a host, the path of an rsi.py must follow them."""
+    find = (
+        FIND.format(variable=host.variable, marker=marker or host.hooks)
+        if host
+        else "f=sys.argv.pop(1);p.isfile(f)or sys.exit();"
+    )
+    return ["python" if os.name == "nt" else "python3", "-IS", "-c", LAUNCH.format(find=find)]
+
+
+def shell_line(words: list[str]) -> str:
+    return " ".join(
+        word if re.fullmatch(r"[\w-]+", word) else '"' + re.sub(r'(["$`])', r"\\\1", word) + '"' for word in words
+    )
+
+
+def hook_command(host: Host) -> str:
+    return shell_line([*launcher(host), "hook", "--host", host.name])
+
+
+def shim_text(host: Host) -> str:
+    text = SHIM_HEAD * host.hooks.endswith(".js") + SHIMS[host.name]
+    return (
+        text.replace("@LAUNCH@", to_json(launcher()))
+        .replace("@SCRIPT@", "./rsi.py" if host.home else "../../rsi.py")
+        .replace("@HOST@", host.name)
+    )
+
+
+def first_of(values: Json, names: str) -> Any:
+    return next((values[name] for name in names.split() if values.get(name) is not None), None)
+
+
+def decoded(value: object) -> Any:
+    """Some hosts send a tool's input or result as JSON inside a string."""
+    return (parse_json(value) or value) if isinstance(value, str) and value.startswith("{") else value
+
+
+def read_event(host: Host, payload: Json) -> Event:
+    name = as_text(payload.get("hook_event_name"))
+    kinds = {
+        **word_pairs(HOSTS["claude"].events),
+        "PostToolUse": "after",
+        "beforeShellExecution": "before",
+        **word_pairs(host.events),
+    }
+    event = Event(kinds.get(name, ""), name, as_text(first_of(payload, "conversation_id session_id")))
+    event.cwd = text_in(payload.get("cwd")) or "".join(as_texts(payload.get("workspace_roots"))[:1])
+    event.prompt, event.transcript = text_in(payload.get("prompt")), text_in(payload.get("transcript_path"))
+    event.fresh = (
+        payload.get("source") in ("compact", "clear")
+        or name == "preCompact"
+        or (name == "PreCompress" and payload.get("trigger") == "manual")
+    )
+    event.human = payload.get("human") is not False
+    marks = [
+        payload.get(key)
+        for key in ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source", "tool_input")
     ]
-    for said in unique(step.text for step in steps if step.kind == "said"):
-        for candidate in {candidate.text: candidate for candidate in extract(said)}.values():
-            if candidate.sure:
-                learned.append(nominate(store, candidate.type, "", candidate.text, f"User: {candidate.text}"))
-    whole = earlier + steps
-    for at in range(len(earlier), len(whole)):
-        if repair := find_repair(whole[max(at - 12, 0) : at], whole[at]):
-            learned.append(nominate_lesson(store, *repair))
-    starts = [at for at, step in enumerate(steps) if step.kind == "said"]
-    for start, end in zip(starts, [*starts[1:], len(steps)], strict=False):
-        learned.append(learn_routine(store, conversation, steps[start].text, steps[start + 1 : end]))
-    return list(filter(None, learned))
+    event.key = crc32(encode(to_json([event.kind, event.prompt, *marks]))) if any(marks[:6]) else 0
+    read_tool(
+        event,
+        as_text(payload.get("tool_name") or "shell").lower(),
+        as_dict(decoded(payload.get("tool_input", payload))),
+    )
+    result = decoded(first_of(payload, "tool_response tool_output error error_message"))
+    codes = [
+        first_of(as_dict(part), "exit_code exitCode exit")
+        for part in (result, dig(result, "metadata"), dig(result, "details"))
+    ]
+    event.output = text_in(result)
+    if dig(result, "llmContent"):
+        codes.append(int(bool(re.search(FAILED_EXIT, event.output))))
+    known = [bool(code) for code in (*codes, payload.get("failed")) if isinstance(code, int)]
+    event.failed = name.endswith("Failure") or (
+        known[0] if known else False if isinstance(result, dict) and "stdout" in result else None
+    )
+    if payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied":
+        event.kind = ""
+    return event
 
 
-# ---- Lessons: a command that failed and was then really fixed --------------------------------------------------------
+def read_tool(event: Event, tool: str, given: Json) -> None:
+    """Hosts name a tool's arguments differently, but alike enough for one list of names."""
+    command, path = (
+        first_of(given, "command cmd"),
+        text_in(first_of(given, "file_path filePath path notebook_path target_file absolute_path")),
+    )
+    patch = text_in(first_of(given, "patchText patch input command cmd"))
+    if re.search(SHELL_TOOLS, tool):
+        event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
+        event.cwd = os.path.join(event.cwd, text_in(first_of(given, "workdir cwd dir_path working_directory")))
+    if "*** Begin Patch" in patch and ("patch" in tool or "apply_patch" in event.command):
+        event.changes = patch_changes(patch)
+    elif path and re.search(CHANGING_TOOLS, tool):
+        for edit in as_dicts(given.get("edits")) or [given]:
+            whole, new = (
+                first_of(edit, "content contents"),
+                first_of(edit, "new_string newString newText new_source code_edit"),
+            )
+            event.changes.append(
+                Change(
+                    path,
+                    text_in(whole or new),
+                    None if whole else text_in(first_of(edit, "old_string oldString oldText")),
+                )
+            )
+    elif "read" in tool:
+        event.opened = path
 
-LOOKING = """ls cat head tail grep rg find pwd cd echo which wc tree less stat file du df ps sleep true test [ sort uniq
-awk sed diff printf date whoami type env jq git_status git_diff git_log git_show git_branch git_grep git_blame"""
-EVASION = (
-    r"\|\| ?(?:true|:|echo)|\| ?(?:head|tail|grep|tee|cat)|; ?(?:true|echo)|--(?:help|version|no-verify|dry-run"
-    r"|deselect|ignore|skip|force|collect-only)| -[hk]\b"
+
+# ======================================================================================================================
+# Sync: the files outside .rsi/ that are made from the store
+#
+# A `Plan` gathers changes to files that are not ours alone. `open_store` gives a store that syncs after each write.
+# ======================================================================================================================
+
+
+class Plan:
+    """Changes to files that are not ours alone. They are gathered first, so that they can be shown, or dropped whole."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.texts: dict[str, str] = {}  # "" removes a file
+
+    def original(self, path: str) -> str:
+        data = read_bytes(path)
+        try:
+            return data.decode(encoding_of(data))
+        except UnicodeError:
+            raise Error(
+                "{}: its encoding is not one that can be kept; save it as UTF-8 ¦ {}：无法保留其编码，请另存为 UTF-8",
+                path,
+            ) from None
+
+    def read(self, path: str) -> str:
+        return self.texts[path] if path in self.texts else self.original(path)
+
+    def backup(self, path: str) -> str:
+        name = f"backup/settings/{crc32(os.fsencode(path)):08x}-{os.path.basename(path)}"
+        return self.workspace.path(name) if within(self.workspace.root, path) else os.path.join(user_folder(), name)
+
+    def block(self, path: str, begin: str, end: str, body: str) -> None:
+        """Set the text between two marker lines; an empty body takes them out. Every other byte stays."""
+        text = self.read(path)
+        newline = "\r\n" if "\r\n" in text else "\n"
+        if text.count(begin) != text.count(end) or text.find(begin) > text.find(end):
+            raise Error("{}: {} lacks its partner {}; mend it ¦ {}：{} 缺少对应的 {}，请修正", path, begin, end)
+        block = f"{begin}\n{body}\n{end}".replace("\n", newline) if body else ""
+        before, *rest = re.split(f"(?s){re.escape(begin)}.*?{re.escape(end)}", text)
+        after = "".join(rest) if rest else newline * bool(block)
+        if block and not rest:
+            before += newline * bool(before)
+        elif rest and not block:
+            after = after.removeprefix(newline)
+            before = before.removesuffix(newline) if not after or before.endswith(newline * 2) else before
+        self.texts[path] = before + block + after
+
+    def settings(self, path: str, change: Callable[[Json], None]) -> None:
+        """Change a JSON or YAML file's values, in its own layout. If that undoes our change, its old bytes return."""
+
+        def parse(text: str) -> Any:
+            text = unix_lines(text.lstrip("\ufeff"))
+            return parse_yaml_map(text, path) if path.endswith(".yaml") else strict_json(text.strip() or "{}", path)
+
+        text, backup = self.read(path), self.original(self.backup(path))
+        old, values = parse(text), parse(text)
+        try:
+            change(values)
+        except (AttributeError, TypeError):
+            raise Error(
+                "{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该宿主的设置格式，未做改动",
+                path,
+            ) from None
+        if values == old:
+            return
+        with suppress(Error):
+            if backup and present(parse(backup)) == present(values):
+                self.texts[path] = backup
+                return
+        indent = re.search(r"\n([ \t]+)\S", text)
+        fresh = (
+            with_yaml_keys(unix_lines(text), old, values)
+            if path.endswith(".yaml")
+            else json.dumps(values, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
+        )
+        fresh = "\ufeff" * text.startswith("\ufeff") + fresh.lstrip("\ufeff").replace(
+            "\n", "\r\n" if "\r\n" in text else "\n"
+        )
+        self.texts[path] = fresh if values or (path.endswith(".yaml") and fresh.strip()) else ""
+
+    def changes(self) -> dict[str, str]:
+        return {path: text for path, text in self.texts.items() if text != self.original(path)}
+
+    def apply(self) -> None:
+        for path, text in self.changes().items():
+            data = read_bytes(path)
+            if text and data and path.endswith(("json", "yaml", "toml")) and OURS not in (old := self.original(path)):
+                write_file(self.backup(path), self.workspace.scrub(old))
+            if text:
+                try:
+                    write_file(os.path.realpath(path), text.encode(encoding_of(data)))
+                except UnicodeError:
+                    write_file(os.path.realpath(path), text)
+                continue
+            os.remove(path)
+            with suppress(OSError):  # the folders that held nothing else, up to the host's own
+                for folder in list(ancestors(os.path.dirname(path)))[:3]:
+                    os.rmdir(folder)
+
+
+def with_yaml_keys(text: str, old: Json, new: Json) -> str:
+    """Rewrite only the innermost keys that changed, so that the user's other lines stay as they are."""
+    first = re.search(r"(?m)^( *)[^\s#-]", text)
+    indent = first[1] if first else ""
+    text += "\n" * (text[-1:] not in ("", "\n"))
+    for key in (key for key in {**old, **new} if old.get(key) != new.get(key)):
+        block = dump_yaml({key: new[key]}, indent) if key in new else ""
+        below = rf"(?:(?: *#.*\n| *\n){{0,200}}{indent}(?:[ \t]|- ).*\n)*"
+        if not (found := re.search(rf"(?m)^(\ufeff?{indent}{re.escape(key)}:.*\n)({below})", text)):
+            text += block
+            continue
+        if found[2] and "{" not in found[1] and as_dict(old.get(key)) and as_dict(new.get(key)):
+            block = found[1] + with_yaml_keys(found[2], old[key], new[key])
+        text = text[: found.start()] + block + text[found.end() :]
+    return text
+
+
+BLOCK_CHARS = 8000  # of prohibitions in AGENTS.md; Codex reads 32 KiB of that file in all
+COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
+GUIDE = (
+    "## Repository memory\n\nKept by rsi.py in `.rsi/`; this block is generated. If no memory came with the prompt, call "
+    "`rsi_recall` before a task. Save a lasting rule with `rsi_knowledge_add`, and report with `rsi_feedback`. ¦ "
+    "## 仓库记忆\n\n由 rsi.py 保存在 `.rsi/`，本块为自动生成。若提示中没有附带记忆，请在任务开始前调用 `rsi_recall`。"
+    "长期规则用 `rsi_knowledge_add` 保存，效果用 `rsi_feedback` 反馈。"
 )
 
 
-def step_shape(words: list[str]) -> str:
-    """What a command does, without its arguments: the program and its subcommand or script."""
-    size = 3 if words[1:2] in (["run"], ["-m"], ["compose"], ["exec"]) else 2
-    named = [
-        word
-        for word in words[1:size]
-        if re.fullmatch(r"[a-z][a-z:-]*|-m", word) or re.match(r"python|node|bash|sh$", program(words))
-    ]
-    return "_".join([program(words), *named])
-
-
-def doings(line: str) -> list[list[str]]:
-    """The commands of a line that do something, as against looking around."""
-    commands: list[list[str]] = []
-    with suppress(Error):
-        scan_shell(line[:2000], 0, "", 0, commands)
-    bare = [words for words, _ in map(unwrapped, commands) if words]
-    return [w for w in bare if not word_set(LOOKING) & {program(w), step_shape(w)} or w[:2] == ["sed", "-i"]]
-
-
-def error_signature(output: str) -> str:
-    """The line of a failure's output that best names it."""
-    noise = r"(?i)exit code|traceback|process group|</?untrusted|\(?command exited|exited with|[\W\d]*$"
-    lines = [line.strip().removeprefix("Output: ") for line in re.sub(r"\x1b\[[\d;]*m", "", output[-4000:]).split("\n")]
-    lines = [line for line in lines if not re.match(noise, line)]
-    telling = [
-        line
-        for line in lines
-        if re.search(r"(?i)error\b|not found|no such|denied|fatal|cannot|missing|unknown|错误|失败", line)
-    ]
-    return one_line(
-        (telling[-1:] if "Traceback" in output else telling[:1] or lines[-1:] or [""])[0] if telling or lines else "",
-        160,
+def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) -> None:
+    """The files that are made from the store. They are tracked, so they depend on nothing personal, the locale included."""
+    workspace, memories = store.workspace, store.all(LIVE, types=("prohibition", "skill")) * wanted
+    hidden, lang = (
+        store.index.superseded(),
+        as_text(read_settings(workspace.path("config.yaml"), shared=True).get("lang")) if wanted else "",
     )
-
-
-def find_repair(before: list[Step], step: Step) -> tuple[Step, str] | None:
-    """The failure that this step mends, and the fix. After an edit it was the code that changed, which is no lesson."""
-    between: list[str] = []
-    for failure in reversed(before) if step.kind == "ran" and doings(step.text) else ():
-        if failure.kind == "edited" or (failure.kind == "ran" and failure.text == step.text):
-            break
-        if failure.kind == "ran" and doings(failure.text):
-            between.insert(0, failure.text)
-        elif failure.kind == "failed" and doings(failure.text) and (error := error_signature(failure.output)):
-            if failure.text == step.text and 0 < len(between) <= 2:
-                return failure, " && ".join([*between, step.text])
-            if corrects(failure.text, step.text, error) and not any(corrects(failure.text, b, error) for b in between):
-                return failure, step.text
-    return None
-
-
-def corrects(wrong: str, right: str, error: str) -> bool:
-    """Whether `right` does the same job another way, and does not merely do less or hide the failure."""
-    old, new = wrong.split(), right.split()
-    dropped, added = [word for word in old if word not in new], [word for word in new if word not in old]
-    if (
-        len(re.findall(EVASION, right)) > len(re.findall(EVASION, wrong))
-        or len(right) > 300
-        or len(dropped) * 2 > len(old)
+    shared = sorted((m for m in memories if not m.personal and m.id not in hidden), key=lambda m: (not m.guards, m.id))
+    rules = {
+        m.id: one_line(m.statement, 1000).replace("<!--", "<!-\u200b-")
+        for m in shared
+        if m.type == "prohibition" and source_file(m) != "AGENTS.md"
+    }
+    listed = "".join(f"\n- {rule}" for rule in rules.values())
+    listed = listed if len(listed) < BLOCK_CHARS else listed[:BLOCK_CHARS].rpartition("\n")[0]
+    agents, claude = workspace.file("AGENTS.md"), workspace.file("CLAUDE.md")
+    body = say(lang, GUIDE) + (say(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed if listed else "")
+    plan.block(agents, BLOCK_BEGIN, BLOCK_END, body * wanted)
+    if claude != agents and (text := plan.read(claude)) and (BLOCK_BEGIN in text or "@AGENTS.md" not in text):
+        plan.block(claude, BLOCK_BEGIN, BLOCK_END, "@AGENTS.md" * wanted)
+    old = [
+        name
+        for name in list_folder(workspace.file(".cursor/rules"))
+        if re.fullmatch(r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc", name)
+    ]
+    plan.texts.update({workspace.file(f".cursor/rules/{name}"): "" for name in old})
+    for memory in (
+        shared[:MAX_CUES]
+        if HOSTS["cursor"] in hosts or (os.path.isdir(workspace.file(".cursor")) and not hosts)
+        else ()
     ):
-        return False
-    if re.search(r"(?i)assert|\d+ (?:tests? )?fail|FAILED", error) and old[0] == new[0]:
-        return False
-    if dropped:
-        return all(word == old[0] or (word in error and (added or word[0] == "-")) for word in dropped)
-    return bool(added) and (
-        old[0] != new[0] or added[0][0] == "-" or bool(re.search("(?i)missing|required|usage", error))
-    )
+        if memory.type == "prohibition" and not source_file(memory).startswith(".cursor"):
+            front = dump_yaml({"description": memory.title, "alwaysApply": True})
+            plan.texts[workspace.file(f".cursor/rules/rsi-prohibition-{slug(memory.id[:8])}.mdc")] = (
+                f"---\n{front}---\n{memory.statement}\n"
+            )
+    plan_skills(plan, store, [memory for memory in shared if memory.type == "skill"], hosts)
 
 
-def nominate_lesson(store: Store, failure: Step, fix: str) -> Memory | None:
-    error, say = error_signature(failure.output), store.workspace.say
-    content = say("`{}` failed with: {}\nWhat worked: `{}` ¦ `{}` 失败：{}\n有效的做法：`{}`", failure.text, error, fix)
-    title = say("Run `{}`, not `{}` ¦ 用 `{}`，不要用 `{}`", one_line(fix, 50), one_line(failure.text, 50))
-    trace = f"$ {failure.text}\n{failure.output[-600:]}\n$ {fix}"
-    return nominate(
-        store, "teaching_case", title, content, trace, error_signature=error, wrong_action=failure.text, correct_fix=fix
-    )
+def plan_skills(plan: Plan, store: Store, skills: list[Memory], hosts: list[Host]) -> None:
+    """Copies for the hosts' own folders. A skill of the user's with the same name is left alone."""
+    workspace = store.workspace
+    for folder in unique(host.skills for host in HOSTS.values() if host.skills):
+        for name in list_folder(f"{workspace.root}/{folder}"):
+            with suppress(Error):  # a link to a skill elsewhere is the user's
+                if COPIED in plan.read(path := workspace.file(f"{folder}/{name}/SKILL.md")):
+                    plan.texts[path] = ""
+        for skill in skills * any(host.skills == folder for host in hosts):
+            if not plan.read(path := workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")):
+                front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
+                home = f"\nIts other files are in `.rsi/{os.path.dirname(skill.path)}/`.\n" * (
+                    skill.path.endswith(SKILL_FILES) and len(list_folder(os.path.dirname(store.locate(skill.path)))) > 1
+                )
+                plan.texts[path] = f"---\n{front}---\n{skill.content}\n{home}\n{COPIED}\n"
 
 
-def lessons_for(store: Store, output: str) -> list[Memory]:
-    """The lessons whose error is in this output, whatever its numbers."""
-    index, seen = store.refresh(), key_terms(output[-4000:])
-    rows = ranking(store, Ranker(index, {}), error_signature(output) or output[-300:])
-    found = []
-    for memory in store.readable(row[1] for row in rows[:30] if TYPES[index.kinds[row[1]]] in (*LESSONS, "pattern")):
-        wanted = {term for term in key_terms(error_of(memory)) if not term.isdigit()}
-        if wanted and len(wanted & seen) >= 0.8 * len(wanted):
-            found.append(memory)
-    return found[:2]
-
-
-# ---- Skills: steps that worked in three conversations ----------------------------------------------------------------
-
-MAX_ROUTINES = 300  # recent turns that are compared
-
-
-def line_shape(line: str) -> str:
-    return "+".join(map(step_shape, doings(line)))
-
-
-def aligned(shapes: Sequence[str], run: Json) -> list[str]:
-    """A run's lines that have these shapes, in order; fewer than the shapes if some are missing."""
-    rest = zip(as_texts(run.get("shapes")), as_texts(run.get("lines")), strict=False)
-    return [line for shape in shapes if (line := next((text for held, text in rest if held == shape), ""))]
-
-
-def learn_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Memory | None:
-    ran = [step for step in steps if step.kind in ("ran", "failed") and doings(step.text)]
+def plan_reply(call: Call, plan: Plan, notes: list[str]) -> Json:
+    changes, root = plan.changes(), call.store.workspace.root + os.sep
+    names = [path.removeprefix(root) for path in changes]
     lines = [
-        line for line, _ in groupby(step.text.strip() for step in ran if step.kind == "ran" and len(step.text) < 1000)
+        f"{'~' if text and os.path.exists(path) else '+' if text else '-'} {name}"
+        for name, (path, text) in zip(names, changes.items(), strict=True)
     ]
-    shapes, task = list(map(line_shape, lines)), one_line(task, 120)
-    if "+" not in "+".join(shapes) or len(lines) > 20 or ran[-1].kind == "failed":
-        return None
-    with store.writing():
-        routines = as_dicts(store.workspace.load("state/routines.json").get("routines"))[-MAX_ROUTINES:]
-        routines.append(
-            {"conversation": f"{fingerprint(conversation):x}", "task": task, "shapes": shapes, "lines": lines}
-        )
-        store.workspace.save("state/routines.json", {"routines": routines})
-    terms = key_terms(task) - common_terms()
-    peers = [run for run in routines if overlap(terms, key_terms(as_text(run.get("task"))) - common_terms()) >= 0.1]
-    shared = {tuple(shape for shape in shapes if shape in as_texts(peer.get("shapes"))) for peer in peers}
-    for common in sorted(shared, key=lambda steps: (-len(steps), steps)):
-        runs = {as_text(peer.get("conversation")): peer for peer in peers if len(aligned(common, peer)) == len(common)}
-        if len(runs) >= 3 and len(set(re.split(r"\+", "+".join(common)))) > 1:
-            return nominate_skill(store, common, list(runs.values())[-5:])
-    return None
+    if call.get("dry_run"):
+        lines += [
+            unified_diff(plan.original(path), text, path.removeprefix(root))
+            for path, text in changes.items()
+            if not path.endswith("rsi.py")
+        ]
+    else:
+        plan.apply()
+    return {
+        "files": names,
+        "notes": notes,
+        "for_people": "\n".join((lines or [call.say("No file changed. ¦ 没有文件改动。")]) + notes),
+    }
 
 
-def with_parameters(runs: list[list[str]]) -> list[str]:
-    """The steps as they were typed. What varies between runs is a parameter, with one name wherever it varies alike."""
-    names: dict[tuple[str, ...], str] = {}
-    lines = []
-    for typed in zip(*runs, strict=True):
-        versions = [re.findall(r"""(?:"[^"]*"|'[^']*'|[^ ])+""", line) for line in typed]
-        words: list[str] = []
-        for values in zip(*versions, strict=False):
-            name = (
-                "version"
-                if re.match(r"v?\d+\.\d", values[0])
-                else "path"
-                if re.search(r"/|\.\w+$", values[0])
-                else "value"
-            )
-            name = words[-1][2:] if words and re.fullmatch(r"--\w+", words[-1]) else name
-            name += str(len(names) + 1) * (name in names.values())
-            words.append(values[0] if len(set(values)) == 1 else f"<{names.setdefault(values, name)}>")
-        lines.append(" ".join(words + ["<options>"] * (len(set(map(len, versions))) > 1)))
-    return lines
+def installed_hosts(workspace: Workspace) -> list[Host]:
+    return [host for host in HOSTS.values() if not host.home and is_installed(workspace, host)]
 
 
-def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Json]) -> Memory | None:
-    """A new skill, or a revision of the one that these steps extend."""
-    say, lines = store.workspace.say, with_parameters([aligned(shapes, run) for run in runs])
-    tasks = [as_text(run.get("task")) for run in runs]
-    shared = [
-        w.lower() for w in words_of(tasks[0]) if key_terms(w) and all(key_terms(w) <= key_terms(t) for t in tasks)
-    ]
-    name = slug(" ".join(unique([word for word in shared if word.isascii() and not word.isdigit()] or shapes)[:4]))
-    steps = "\n".join(f"{number}. `{line}`" for number, line in enumerate(lines, 1))
-    content = say("## Steps\n\n{} ¦ ## 步骤\n\n{}", steps)
-    kin = [m for m in store.all(types=["skill"]) if overlap(frozenset(m.texts("routine")), frozenset(shapes)) >= 0.6]
-    refused = any(m.text("retired") in ("reject", "delete") and set(m.texts("routine")) == set(shapes) for m in kin)
-    if (
-        refused
-        or store.same_as(content)
-        or any(m.status != ARCHIVED and set(m.texts("routine")) > set(shapes) for m in kin)
-    ):
-        return None
-    current = next((m for m in kin if m.status == ACTIVE), None)
-    for waiting in (m for m in kin if m.status == PENDING):
-        store.move(waiting, ARCHIVED, "expire", "rsi")
-    phrases = "+".join(shapes).replace("_", " ").split("+")
-    replaced = [
-        m.id for m, _ in similar(store, steps, 0.2, LIVE) if m.type != "skill" and all(p in m.content for p in phrases)
-    ]
-    trace = "\n".join(f"{task}: {'; '.join(aligned(shapes, run))}" for task, run in zip(tasks, runs, strict=True))
-    identity, name = new_id(), current.skill_name if current else name
-    description = say("Use for tasks such as: {} ¦ 适用于这类任务：{}", "; ".join(unique(tasks)[:3]))
-    fields = {"routine": list(shapes), "supersedes": current and current.id, "replaces": replaced}
-    source = keep_trace(store, identity, "", trace)
-    return nominate(
-        store, "skill", name, content, id=identity, description=description, source=source, **present(fields)
-    )
+def sync_if_set_up(store: Store) -> None:
+    """The write path's last step. A repository that never asked for the hosts' files gets none."""
+    plan, hosts = Plan(store.workspace), installed_hosts(store.workspace)
+    if hosts or BLOCK_BEGIN in plan.read(store.workspace.file("AGENTS.md")):
+        plan_sync(plan, store, hosts)
+        plan.apply()
 
 
-def approve(store: Store, memory: Memory, by: str) -> Memory:
-    """Make a memory active. A skill is validated first, and the memories that it replaces then point to it."""
-    if memory.hazard:
-        raise Error(
-            "{} holds blocked text ({}); reword it first ¦ {} 含有被拦截的内容（{}），请先改写",
-            memory.id[:8],
-            memory.hazard,
-        )
-    if memory.type == "skill" and (not memory.content or len(memory.text("description")) > 1024):
-        raise Error(
-            "a skill needs steps, and a description of at most 1,024 characters ¦ 技能需要步骤，且描述不超过 1,024 个字符"
-        )
-    with store.writing():
-        memory = store.move(memory, ACTIVE, "approve", by)
-        for old in filter(
-            None, map(store.find, memory.texts("replaces") + memory.texts("supersedes") * (memory.type == "skill"))
-        ):
-            store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=memory.skill_name), "point", by)
-    return memory
+def open_store(workspace: Workspace, clock: Callable[[], float] = time.time) -> Store:
+    return Store(workspace, clock, sync_if_set_up)
 
 
-# ---- Conflicts: the same subject, the opposite polarity --------------------------------------------------------------
+@handles("sync")
+def run_sync(call: Call) -> Json:
+    plan = Plan(call.store.workspace)
+    plan_sync(plan, call.store, installed_hosts(call.store.workspace))
+    return plan_reply(call, plan, [])
 
-RULE_FILES = (
-    r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
-    r"|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
-)
+
+# ======================================================================================================================
+# Conflicts and health: memories that contradict, are disputed or have lost their source
+#
+# Scans open a `Finding`, recall warns of it, and a person or an agent resolves it. `retire` archives a memory and closes
+# its findings.
+# ======================================================================================================================
 DIRECTIVE = (
     r"(?i)\b(?:use[sd]?|using|always|must|should|prefer\w*|only|instead|please|allowed|with)\b|一律|统一|必须|应该"
     r"|总是|始终|可以|允许|[使采改]?用(?![户例于])|[请要]"
@@ -3773,29 +4446,6 @@ def likely_pairs(probes: list[frozenset[str]], texts: list[frozenset[str]]) -> I
         )
         for other in {other for _, term in rarest[:2] for other in holders[term][:COMPARED]}:
             yield number, other
-
-
-def repository_files(workspace: Workspace, include: Sequence[str] = ()) -> list[str]:
-    """The repository's own files: not ignored, vendored or built, unless they are in a folder named in `include`."""
-    skipped = word_set(
-        ".git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea "
-        ".next .nuxt .turbo .worktrees fixtures testdata"
-    )
-
-    def walk(top: str, ignored: list[str]) -> Iterator[str]:
-        for folder, folders, names in os.walk(top):
-            folders[:] = set(folders) - skipped
-            paths = (os.path.relpath(f"{folder}/{name}", workspace.root).replace(os.sep, "/") for name in names)
-            yield from (path for path in paths if not any_glob(ignored, path))
-
-    if (listed := workspace.git("ls-files", "-coz", "--exclude-standard")) is None:
-        listed = "\0".join(
-            walk(workspace.root, re.findall(r"(?m)^[^#!\s]\S*", read_text(workspace.file(".gitignore"))))
-        )
-    own = {path for path in listed.split("\0") if path and skipped.isdisjoint(path.split("/")[:-1])}
-    return sorted(
-        own.union(*(walk(workspace.file(folder), []) for folder in include)), key=lambda path: (path.count("/"), path)
-    )
 
 
 def rule_file_passages(workspace: Workspace) -> Iterator[Memory]:
@@ -3912,33 +4562,7 @@ def conflicts_with(store: Store, memory: Memory) -> list[Json]:
     return list({peer.id: {"id": peer.id, "title": peer.title} for peer in peers if peer.id in ids}.values())
 
 
-# ---- Health: memories that feedback disputes, or whose source has gone -----------------------------------------------
-
-POSITIVE = ("accepted", "applied", "copied", "referenced")
 DISPUTE_WINDOW = 14 * DAY
-
-
-def verdict(event: Json) -> int:
-    """Feedback as 1 (for), -1 (against) or 0."""
-    rating = as_number(event.get("rating")) or 3
-    return (
-        -1
-        if event.get("action") in ("rejected", "modified") or rating <= 2
-        else int(event.get("action") in POSITIVE or rating >= 4)
-    )
-
-
-def feedback_since(store: Store, since: float) -> list[Json]:
-    """The last feedback on each recall, joined to that recall. rsi-boot's oldest logs hold both on one line."""
-    recalls: dict[str, Json] = {}
-    joined = {}
-    for event in store.log.events(since - DAY, ("recall", "feedback")):
-        token = as_text(event.get("token"))
-        if event["kind"] == "recall":
-            recalls[token] = event
-        if event.get("action") and event["ts"] >= stamp(max(since, 0))[:19]:
-            joined[token] = event
-    return [{**recalls.get(token, {}), **event} for token, event in joined.items()]
 
 
 def scan_health(store: Store) -> Json:
@@ -3982,7 +4606,722 @@ def scan_health(store: Store) -> Json:
     return update_findings(store, "health", found)
 
 
-# ---- Bootstrap: what the repository already says ---------------------------------------------------------------------
+def retire(call: Call, identity: str) -> Memory:
+    with call.store.writing():
+        memory = call.store.get(identity)
+        if memory.status == ARCHIVED:
+            raise Error("{} is archived already ¦ {} 已经归档", memory.id, code="not_found")
+        call.confirm_change(
+            "Retire this? ¦ 归档这条记忆？",
+            [memory],
+            f"knowledge delete {memory.id[:8]}",
+            bool(memory.guards) and memory.status == ACTIVE,
+        )
+        for name, closed in (("conflicts", "closed"), ("health", "resolved")):
+            rows = findings(call.store, name)
+            about = [
+                row
+                for row in rows.values()
+                if memory.id in (row.get("item_id"), row.get("peer_id"), row.get("memory_id"))
+            ]
+            save_findings(
+                call.store,
+                name,
+                {**rows, **{row["id"]: {**row, "status": closed, "resolution": "gone"} for row in about}},
+            )
+        return call.store.move(memory, ARCHIVED, "delete", call.by)
+
+
+EFFECTS = {  # what each resolution does
+    "user_wins": "the rule file is right: archive the memory ¦ 以规则文件为准：归档该记忆",
+    "memory_wins": "the memory is right: edit the rule file, and this closes ¦ 以记忆为准：修改规则文件后自动关闭",
+    "keep_item": "keep the newer memory and archive the other ¦ 保留较新的记忆，归档另一条",
+    "keep_peer": "keep the older memory and archive the other ¦ 保留较早的记忆，归档另一条",
+    "coexist": "both hold: change nothing ¦ 两者并存：不做改动",
+    "archive": "retire the memory ¦ 归档该记忆",
+    "revise": "closes when the memory is next updated ¦ 下次更新该记忆时关闭",
+    "keep": "the memory is right as it is ¦ 记忆无误，保持不变",
+    "snooze": "ask again in 7 days ¦ 7 天后再提醒",
+}
+
+
+def conflict_options(row: Json) -> tuple[str, ...]:
+    return ("keep_item", "keep_peer", "coexist") if row.get("peer_id") else ("user_wins", "memory_wins", "coexist")
+
+
+@handles("rsi_conflicts", "list", "scan")
+def run_conflicts(call: Call) -> Json:
+    if call.get("action") == "scan":
+        return {"data": scan_conflicts(call.store)}
+    rows = [
+        row
+        for row in findings(call.store, "conflicts").values()
+        if (call.get("status") or "open") in ("all", row["status"])
+    ]
+    page = rows[call.get("offset", 0) :][: call.get("limit", 100)]
+    return {
+        "data": {
+            "count": len(rows),
+            "conflicts": [{"resolved_at": None, "resolution_note": None, **row} for row in page],
+        }
+    }
+
+
+@handles("rsi_conflicts", "explain")
+def run_conflict_explain(call: Call) -> Json:
+    row = by_prefix(findings(call.store, "conflicts"), call.need("conflict_id"))
+    sides = [
+        {
+            "role": "item",
+            "item_id": row["item_id"],
+            **row_of(memory := call.store.get(row["item_id"]), "status", "source"),
+            "excerpt": one_line(memory.content, 300),
+        }
+    ]
+    sides.append(
+        {
+            "role": "peer",
+            "item_id": row.get("peer_id"),
+            "title": "",
+            "excerpt": row.get("user_rule_excerpt"),
+            "source": row.get("user_rule_path"),
+            "status": ACTIVE,
+        }
+    )
+    options = [
+        {"id": name, "resolution": name, "label": name, "effect": call.say(EFFECTS[name])}
+        for name in conflict_options(row)
+    ]
+    impact = {"recall": call.say("marked as in conflict until resolved ¦ 解决之前，召回时会标注冲突")}
+    return {
+        "data": {
+            **row,
+            "recommended": options[0]["id"],
+            "recommended_reason": options[0]["effect"],
+            "sides": sides,
+            "impact": impact,
+            "options": options,
+        }
+    }
+
+
+@handles("rsi_conflicts", "resolve")
+def run_conflict_resolve(call: Call) -> Json:
+    def resolve(decision: Json) -> Json:
+        with call.store.writing():
+            rows, choice = findings(call.store, "conflicts"), as_text(decision.get("resolution"))
+            row = by_prefix(rows, as_text(decision.get("conflict_id")))
+            if choice not in conflict_options(row) or row["status"] != "open":
+                raise Error(
+                    "resolution must be one of {}, for an open conflict ¦ 冲突须未解决，且 resolution 为 {} 之一",
+                    ", ".join(conflict_options(row)),
+                )
+            loser = {"user_wins": row["item_id"], "keep_peer": row["item_id"], "keep_item": row.get("peer_id")}
+            if (memory := call.store.find(as_text(loser.get(choice)))) and memory.status != ARCHIVED:
+                retire(replace(call), memory.id)
+            row.update(
+                status=choice, resolved_at=stamp(call.store.clock()), resolution_note=as_text(decision.get("note"))
+            )
+            save_findings(call.store, "conflicts", {**findings(call.store, "conflicts"), row["id"]: row})
+        return {"conflict_id": row["id"], "resolution": choice, "guidance": call.say(EFFECTS[choice])}
+
+    if not call.get("decisions"):
+        return {"data": resolve(call.arguments)}
+    resolved, failed = [], []
+    for decision in as_dicts(call.get("decisions")):
+        try:
+            resolved.append(resolve(decision))
+        except Error as error:
+            failed.append({"conflict_id": decision.get("conflict_id"), "reason": call.say("{}", error)})
+    return {"data": {"resolved": resolved, "failed": failed}}
+
+
+@handles("rsi_memory_health", "list", "scan")
+def run_health(call: Call) -> Json:
+    wanted = as_texts(call.get("status")) or ["open", "awaiting_edit"]
+    counts = scan_health(call.store) if call.get("action") == "scan" else {}
+    rows = [row for row in findings(call.store, "health").values() if row["status"] in wanted]
+    return {**(counts or {"findings": rows[:200]}), "unreadable": call.store.refresh().problems()}
+
+
+@handles("rsi_memory_health", "explain", "resolve")
+def run_health_resolve(call: Call) -> Json:
+    store = call.store
+    with store.writing():
+        rows = findings(store, "health")
+        row = by_prefix(rows, call.need("finding_id"))
+        if call.get("action") == "explain":
+            memory = row_of(store.get(row["memory_id"]), "type", "brief")
+            options = [
+                {"resolution": name, "effect": call.say(EFFECTS[name])}
+                for name in ("archive", "revise", "keep", "snooze")
+            ]
+            return {"finding": row, "memory": {**memory, "excerpt": memory["brief"]}, "options": options}
+        choice = call.need("resolution")
+        archived = {"archived_id": retire(call, row["memory_id"]).id} if choice == "archive" else {}
+        state = {"revise": "awaiting_edit", "snooze": "snoozed"}.get(choice, "resolved")
+        row.update(status=state, resolution=choice, note=call.get("note"), snooze_until=stamp(store.clock() + 7 * DAY))
+        save_findings(store, "health", rows)
+    return {"finding_id": row["id"], "state": state, "resolution": choice, **archived}
+
+
+# ======================================================================================================================
+# Candidates: what rsi.py itself proposes to remember
+#
+# `nominate` keeps a `Draft` for review unless the store knows it already. Every feature that learns goes through it.
+# ======================================================================================================================
+
+
+MAX_SAID = 4000  # characters of a message that are read; the rest of a long one is pasted material
+
+
+def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
+    """The memory that says this already. `loosely`, other words will do if they add no subject and change no side."""
+    if (exact := store.same_as(content)) or not loosely:
+        return exact
+    ours = stances(split_clauses(content))
+    for memory, _ in similar(store, content, 0.25, LIVE, WAITING, RETIRED):
+        theirs = stances(clauses(memory))
+        said = {(stance.positive, term) for stance in theirs for term in stance.subject}
+        adds = [
+            term
+            for s in ours
+            for term in s.subject - common_terms()
+            if (s.positive, term) not in said and not s.implied
+        ]
+        if ours and not adds and memory.text("retired") not in LAPSED:
+            return memory
+    return None
+
+
+def nominate(
+    store: Store, kind: str, title: str, content: str, trace: str = "", status: str = PENDING, **fields: Any
+) -> Memory | None:
+    """Keep a candidate, unless it is known. A repeat strengthens the one that waits; a rejected one stays rejected."""
+    title, content, trace = store.workspace.scrub((title, content, trace))
+    fields["nominated_at"] = stamp(store.clock()) if "created_at" in fields else None  # expiry counts from now
+    with store.writing():
+        if not (known := known_as(store, content, loosely=bool(trace) and status == PENDING)):
+            identity = fields.pop("id", "") or new_id()
+            if trace:
+                fields["source"] = keep_trace(store, identity, "", trace)
+            return store.add(
+                kind, status, title, content, "person" if status == ACTIVE else "rsi", id=identity, **fields
+            )
+        if status == ACTIVE and known.status != ACTIVE and not known.guards:
+            return store.move(known, ACTIVE, "approve", "person")
+        if known.status == PENDING and trace:
+            keep_trace(store, known.id, known.text("source"), trace)
+            seen = int(as_number(known.fields.get("seen")) or 1) + 1
+            store.write(known.changed(seen=seen, nominated_at=stamp(store.clock())), "repeat", "rsi")
+        return None
+
+
+def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
+    """Add a cited passage to a memory's trace, and give the citation."""
+    name = source[5:] if source.startswith(".rsi/sources/") else f"sources/{slug(identity)}.md"
+    quoted = "\n".join(f"> {line}" for line in text[:MAX_SAID].split("\n"))
+    append_line(store.workspace.path(name), f"## {stamp(store.clock())}\n\n{quoted}\n")
+    return f".rsi/{name}"
+
+
+# ======================================================================================================================
+# Lessons and skills: a command that was fixed, and steps that keep recurring
+#
+# `learn_repairs` and `learn_routine` take the steps of a turn. An agent records a lesson of its own through rsi_learn.
+# ======================================================================================================================
+
+
+LOOKING = """ls cat head tail grep rg find pwd cd echo which wc tree less stat file du df ps sleep true test [ sort uniq
+awk sed diff printf date whoami type env jq git_status git_diff git_log git_show git_branch git_grep git_blame"""
+EVASION = (
+    r"\|\| ?(?:true|:|echo)|\| ?(?:head|tail|grep|tee|cat)|; ?(?:true|echo)|--(?:help|version|no-verify|dry-run"
+    r"|deselect|ignore|skip|force|collect-only)| -[hk]\b"
+)
+
+
+def step_shape(words: list[str]) -> str:
+    """What a command does, without its arguments: the program and its subcommand or script."""
+    size = 3 if words[1:2] in (["run"], ["-m"], ["compose"], ["exec"]) else 2
+    named = [
+        word
+        for word in words[1:size]
+        if re.fullmatch(r"[a-z][a-z:-]*|-m", word) or re.match(r"python|node|bash|sh$", program(words))
+    ]
+    return "_".join([program(words), *named])
+
+
+def doings(line: str) -> list[list[str]]:
+    """The commands of a line that do something, as against looking around."""
+    commands: list[list[str]] = []
+    with suppress(Error):
+        scan_shell(line[:2000], 0, "", 0, commands)
+    bare = [words for words, _ in map(unwrapped, commands) if words]
+    return [w for w in bare if not word_set(LOOKING) & {program(w), step_shape(w)} or w[:2] == ["sed", "-i"]]
+
+
+def error_signature(output: str) -> str:
+    """The line of a failure's output that best names it."""
+    noise = r"(?i)exit code|traceback|process group|</?untrusted|\(?command exited|exited with|[\W\d]*$"
+    lines = [line.strip().removeprefix("Output: ") for line in re.sub(r"\x1b\[[\d;]*m", "", output[-4000:]).split("\n")]
+    lines = [line for line in lines if not re.match(noise, line)]
+    telling = [
+        line
+        for line in lines
+        if re.search(r"(?i)error\b|not found|no such|denied|fatal|cannot|missing|unknown|错误|失败", line)
+    ]
+    return one_line(
+        (telling[-1:] if "Traceback" in output else telling[:1] or lines[-1:] or [""])[0] if telling or lines else "",
+        160,
+    )
+
+
+def find_repair(before: list[Step], step: Step) -> tuple[Step, str] | None:
+    """The failure that this step mends, and the fix. After an edit it was the code that changed, which is no lesson."""
+    between: list[str] = []
+    for failure in reversed(before) if step.kind == "ran" and doings(step.text) else ():
+        if failure.kind == "edited" or (failure.kind == "ran" and failure.text == step.text):
+            break
+        if failure.kind == "ran" and doings(failure.text):
+            between.insert(0, failure.text)
+        elif failure.kind == "failed" and doings(failure.text) and (error := error_signature(failure.output)):
+            if failure.text == step.text and 0 < len(between) <= 2:
+                return failure, " && ".join([*between, step.text])
+            if corrects(failure.text, step.text, error) and not any(corrects(failure.text, b, error) for b in between):
+                return failure, step.text
+    return None
+
+
+def corrects(wrong: str, right: str, error: str) -> bool:
+    """Whether `right` does the same job another way, and does not merely do less or hide the failure."""
+    old, new = wrong.split(), right.split()
+    dropped, added = [word for word in old if word not in new], [word for word in new if word not in old]
+    if (
+        len(re.findall(EVASION, right)) > len(re.findall(EVASION, wrong))
+        or len(right) > 300
+        or len(dropped) * 2 > len(old)
+    ):
+        return False
+    if re.search(r"(?i)assert|\d+ (?:tests? )?fail|FAILED", error) and old[0] == new[0]:
+        return False
+    if dropped:
+        return all(word == old[0] or (word in error and (added or word[0] == "-")) for word in dropped)
+    return bool(added) and (
+        old[0] != new[0] or added[0][0] == "-" or bool(re.search("(?i)missing|required|usage", error))
+    )
+
+
+def nominate_lesson(store: Store, failure: Step, fix: str) -> Memory | None:
+    error, say = error_signature(failure.output), store.workspace.say
+    content = say("`{}` failed with: {}\nWhat worked: `{}` ¦ `{}` 失败：{}\n有效的做法：`{}`", failure.text, error, fix)
+    title = say("Run `{}`, not `{}` ¦ 用 `{}`，不要用 `{}`", one_line(fix, 50), one_line(failure.text, 50))
+    trace = f"$ {failure.text}\n{failure.output[-600:]}\n$ {fix}"
+    return nominate(
+        store, "teaching_case", title, content, trace, error_signature=error, wrong_action=failure.text, correct_fix=fix
+    )
+
+
+def lessons_for(store: Store, output: str) -> list[Memory]:
+    """The lessons whose error is in this output, whatever its numbers."""
+    index, seen = store.refresh(), key_terms(output[-4000:])
+    rows = ranking(store, Ranker(index, {}), error_signature(output) or output[-300:])
+    found = []
+    for memory in store.readable(row[1] for row in rows[:30] if TYPES[index.kinds[row[1]]] in (*LESSONS, "pattern")):
+        wanted = {term for term in key_terms(error_of(memory)) if not term.isdigit()}
+        if wanted and len(wanted & seen) >= 0.8 * len(wanted):
+            found.append(memory)
+    return found[:2]
+
+
+MAX_ROUTINES = 300  # recent turns that are compared
+
+
+def line_shape(line: str) -> str:
+    return "+".join(map(step_shape, doings(line)))
+
+
+def aligned(shapes: Sequence[str], run: Json) -> list[str]:
+    """A run's lines that have these shapes, in order; fewer than the shapes if some are missing."""
+    rest = zip(as_texts(run.get("shapes")), as_texts(run.get("lines")), strict=False)
+    return [line for shape in shapes if (line := next((text for held, text in rest if held == shape), ""))]
+
+
+def learn_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Memory | None:
+    ran = [step for step in steps if step.kind in ("ran", "failed") and doings(step.text)]
+    lines = [
+        line for line, _ in groupby(step.text.strip() for step in ran if step.kind == "ran" and len(step.text) < 1000)
+    ]
+    shapes, task = list(map(line_shape, lines)), one_line(task, 120)
+    if "+" not in "+".join(shapes) or len(lines) > 20 or ran[-1].kind == "failed":
+        return None
+    with store.writing():
+        routines = as_dicts(store.workspace.load("state/routines.json").get("routines"))[-MAX_ROUTINES:]
+        routines.append(
+            {"conversation": f"{fingerprint(conversation):x}", "task": task, "shapes": shapes, "lines": lines}
+        )
+        store.workspace.save("state/routines.json", {"routines": routines})
+    terms = key_terms(task) - common_terms()
+    peers = [run for run in routines if overlap(terms, key_terms(as_text(run.get("task"))) - common_terms()) >= 0.1]
+    shared = {tuple(shape for shape in shapes if shape in as_texts(peer.get("shapes"))) for peer in peers}
+    for common in sorted(shared, key=lambda steps: (-len(steps), steps)):
+        runs = {as_text(peer.get("conversation")): peer for peer in peers if len(aligned(common, peer)) == len(common)}
+        if len(runs) >= 3 and len(set(re.split(r"\+", "+".join(common)))) > 1:
+            return nominate_skill(store, common, list(runs.values())[-5:])
+    return None
+
+
+def with_parameters(runs: list[list[str]]) -> list[str]:
+    """The steps as they were typed. What varies between runs is a parameter, with one name wherever it varies alike."""
+    names: dict[tuple[str, ...], str] = {}
+    lines = []
+    for typed in zip(*runs, strict=True):
+        versions = [re.findall(r"""(?:"[^"]*"|'[^']*'|[^ ])+""", line) for line in typed]
+        words: list[str] = []
+        for values in zip(*versions, strict=False):
+            name = (
+                "version"
+                if re.match(r"v?\d+\.\d", values[0])
+                else "path"
+                if re.search(r"/|\.\w+$", values[0])
+                else "value"
+            )
+            name = words[-1][2:] if words and re.fullmatch(r"--\w+", words[-1]) else name
+            name += str(len(names) + 1) * (name in names.values())
+            words.append(values[0] if len(set(values)) == 1 else f"<{names.setdefault(values, name)}>")
+        lines.append(" ".join(words + ["<options>"] * (len(set(map(len, versions))) > 1)))
+    return lines
+
+
+def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Json]) -> Memory | None:
+    """A new skill, or a revision of the one that these steps extend."""
+    say, lines = store.workspace.say, with_parameters([aligned(shapes, run) for run in runs])
+    tasks = [as_text(run.get("task")) for run in runs]
+    shared = [
+        w.lower() for w in words_of(tasks[0]) if key_terms(w) and all(key_terms(w) <= key_terms(t) for t in tasks)
+    ]
+    name = slug(" ".join(unique([word for word in shared if word.isascii() and not word.isdigit()] or shapes)[:4]))
+    steps = "\n".join(f"{number}. `{line}`" for number, line in enumerate(lines, 1))
+    content = say("## Steps\n\n{} ¦ ## 步骤\n\n{}", steps)
+    kin = [m for m in store.all(types=["skill"]) if overlap(frozenset(m.texts("routine")), frozenset(shapes)) >= 0.6]
+    refused = any(m.text("retired") in ("reject", "delete") and set(m.texts("routine")) == set(shapes) for m in kin)
+    if (
+        refused
+        or store.same_as(content)
+        or any(m.status != ARCHIVED and set(m.texts("routine")) > set(shapes) for m in kin)
+    ):
+        return None
+    current = next((m for m in kin if m.status == ACTIVE), None)
+    for waiting in (m for m in kin if m.status == PENDING):
+        store.move(waiting, ARCHIVED, "expire", "rsi")
+    phrases = "+".join(shapes).replace("_", " ").split("+")
+    replaced = [
+        m.id for m, _ in similar(store, steps, 0.2, LIVE) if m.type != "skill" and all(p in m.content for p in phrases)
+    ]
+    trace = "\n".join(f"{task}: {'; '.join(aligned(shapes, run))}" for task, run in zip(tasks, runs, strict=True))
+    identity, name = new_id(), current.skill_name if current else name
+    description = say("Use for tasks such as: {} ¦ 适用于这类任务：{}", "; ".join(unique(tasks)[:3]))
+    fields = {"routine": list(shapes), "supersedes": current and current.id, "replaces": replaced}
+    source = keep_trace(store, identity, "", trace)
+    return nominate(
+        store, "skill", name, content, id=identity, description=description, source=source, **present(fields)
+    )
+
+
+def closeout(memories: Iterable[Memory]) -> list[Json]:
+    return [
+        {"kind": memory.type, "id": memory.id, "path": memory.path, "one_liner": memory.title} for memory in memories
+    ]
+
+
+@handles("rsi_learn", "teach_catch", "skip")
+def run_draft(call: Call) -> Json:
+    workspace, skip = call.store.workspace, call.get("action") == "skip"
+    identity = slug(call.need("id", "draft_id")) if skip else new_id()
+    name, given = f"state/teach-drafts/{identity}.json", {**call.get("payload", {}), **call.arguments}
+    if not skip:
+        workspace.save(name, workspace.scrub({key: given.get(key) for key in ("trigger", "system_attempts")}))
+        return {"data": {"id": identity, "path": name}}
+    if not os.path.exists(workspace.path(name)):
+        raise Error("no draft has the id {} ¦ 没有 id 为 {} 的草稿", identity, code="not_found")
+    os.remove(workspace.path(name))
+    call.store.log.note("learn", action="skip", draft_id=identity, reason=call.get("reason"))
+    return {"data": {"id": identity, "closeout": []}}
+
+
+@handles("rsi_learn", "teach_record")
+def run_teach(call: Call) -> Json:
+    store, name = call.store, f"state/teach-drafts/{slug(call.get('id') or call.get('draft_id'))}.json"
+    draft = store.workspace.load(name)
+    given = store.workspace.scrub({**as_dict(draft.get("trigger")), **call.need("lesson")})
+    lesson = Call(store, {key: as_text(value) for key, value in given.items()})
+    fields = {key: lesson.need(key) for key in ("error_signature", "wrong_action", "correct_fix")}
+    content = (
+        call.say("{}\nWrong: {}\nFix: {} ¦ {}\n错误做法：{}\n正确做法：{}", *fields.values())
+        + f"\n{lesson.get('reason')}"
+    )
+    fields.update(
+        failure_type=lesson.get("failure_type"),
+        tags=lesson.get("tags"),
+        terms=lesson.get("applies_to"),
+        promote=call.get("promote_to_pattern") or None,
+    )
+    fields.update(weight=10 if lesson.get("author") == "user" else 2, low_confidence=call.get("low_confidence") or None)
+    status, title = landing(call, "teaching_case"), lesson.get("title") or title_from(fields["correct_fix"])
+    with store.writing():
+        same = (
+            m
+            for m in store.all(LIVE, WAITING, types=["teaching_case"])
+            if m.status == status and m.text("failure_type") in ("", fields["failure_type"])
+        )
+        if old := next((m for m in same if error_of(m) == fields["error_signature"]), None):
+            fields.update(
+                seen=int(as_number(old.fields.get("seen")) or 1) + 1, weight=max(fields["weight"], lesson_weight(old))
+            )
+            memory = store.write(replace(old.changed(**fields), title=title, content=content), "update", call.by)
+        else:
+            identity, attempts = new_id(), as_outline(call.get("system_attempts") or draft.get("system_attempts") or "")
+            source = keep_trace(store, identity, "", store.workspace.scrub(f"{content}\n{attempts}"))
+            memory = store.add("teaching_case", status, title, content, call.by, id=identity, source=source, **fields)
+        with suppress(FileNotFoundError):
+            os.remove(store.workspace.path(name))
+    return {
+        "data": {
+            "id": memory.id,
+            "path": memory.path,
+            "manual_path": memory.path,
+            "status": memory.status,
+            "closeout": closeout([memory]),
+        }
+    }
+
+
+@handles("rsi_learn", "extract")
+def run_extract(call: Call) -> Json:
+    kinds, written = (
+        word_pairs("pattern:pattern gene:gene_case teaching:teaching_case teaching_pending:teaching_case"),
+        [],
+    )
+    items = [item for item in as_dicts(call.need("items")) if item.get("kind") != "skip_dup"]
+    if any(
+        as_text(item.get("kind")) not in kinds or not (item.get("content") or item.get("one_liner")) for item in items
+    ):
+        raise Error("each item needs content, and a kind of: {} ¦ 每项都需要 content，且 kind 为：{}", ", ".join(kinds))
+    for item in items:
+        kind, content = kinds[item["kind"]], as_text(item.get("content") or item.get("one_liner"))
+        status = PENDING if item["kind"] == "teaching_pending" else landing(call, kind)
+        fields = {name: dig(item, "payload", name) for name in ("error_signature", "failure_type")}
+        written.append(
+            call.store.same_as(content)
+            or call.store.add(kind, status, as_text(item.get("title")), content, call.by, source="extract", **fields)
+        )
+    return {"data": {"closeout": closeout(written), "path": "memory", "scope": call.get("scope", "session")}}
+
+
+@handles("rsi_learn", "promote")
+def run_promote(call: Call) -> Json:
+    """A lesson that a person taught, or that was learned three times, is nominated as a rule."""
+    lessons = call.store.all(LIVE, types=LESSONS)
+    proven = [
+        m
+        for m in lessons
+        if lesson_weight(m) >= 8 or (as_number(m.fields.get("seen")) or 0) >= 3 or m.fields.get("promote")
+    ]
+    rules = [
+        nominate(
+            call.store,
+            "convention",
+            m.title,
+            f"{error_of(m)}: {m.text('correct_fix') or m.content}",
+            source="promote",
+            distilled_from=[m.id],
+        )
+        for m in proven
+    ]
+    return {"data": dict.fromkeys(("written", "closeout"), closeout(filter(None, rules)))}
+
+
+# ======================================================================================================================
+# Capture: learning from a conversation
+#
+# `extract` finds lasting statements in a person's message. `learn_turn` learns all that a finished turn teaches.
+# ======================================================================================================================
+MACHINE_TAGS = r"rsi-memory|hook_context|hook_prompt|system[-_]\w+|task-notification|(?:local-)?command-\w+|bash-\w+|\w+_context|ide_\w+|user_shell_command"
+REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"
+
+DOUBTFUL, SURE = 2, 3  # the weight that a clause needs for each tier
+
+# The signals: each a kind of evidence, with its weight and its patterns. ^^ stands for the opening of a clause.
+SIGNALS = r"""question -9
+  [?？]\W{0,3}$|^(?:why|how|what|where|which|who|is|are|does|did|can|could|would|should) (?!not\b)
+  [吗呢么]\W{0,3}$|为什么|怎么|什么|是不是|能不能|是否|要不要
+passing -9
+  \b(?:for now|right now|yet|this time|today|for this|this (?:one|task|change|pr|step|bug|error)|never ?mind|until)\b
+  暂时|先不|先别|这次|本次|刚才|今天|目前先
+task -1
+  ^^(?:now(?! on)|just|fix|add|create|make(?! sure)|implement|check|change|move|remove)\b|\b(?:can|could|want|need) you\b|帮我|现在
+  \b(?:this|that|these|those|it|them|anything|else)\W{0,3}$|这个(?!项目|仓库)|这里|上面|其他
+report -2
+  \b(?:i|it|that|this|they) (?:\w+ )?(?:don'?t|doesn'?t|didn'?t|can'?t|never|always|keeps?)\b(?! (?:want|like|use|prefer))
+  \b(?:is|are|was|were|has|have|still) (?:not|never|always)\b|\b(?:never|always) \w+(?:[^e]ed|[^su]s)\b|\berror:
+  \b(?:seems?|looks like|i see|i get)\b|报错|还是|总是[不没会]
+product -2
+  \b(?:users?|buttons?|screens?|pages?|click\w*|display\w*|show\w*|visible|modal|icons?|colou?rs?|widgets?|scroll\w*|menu)\b
+  用户|按钮|页面|点击|显示|界面|弹窗|图标|颜色|布局|样式
+lasting 3
+  \b(?:from now on|going forward|in (?:the )?future|as a rule|(?:each|every) (?:change|commit)|(?:whenever|every time) you)\b
+  \bin this (?:repo|project|codebase)|^(?!.*[完好了]以后).{0,6}(?:以后|今后|往后)|从现在|每次|随时|本项目|本仓库|多少遍
+reminder 2
+  \b(?:any ?more|no longer|at all|each time|don'?t forget|a rule|remember(?! ?\?))\b|^^(?:reminder|fyi|note)\b|记住|记得|这个项目|不再
+absolute 3
+  (?:^^|\b(?:you|we|should|must) )(?:always|never)\b|\b(?:don'?t|not) ever\b|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准
+directive 1
+  (?:^^|\b(?:you|we) )(?:do not|don'?t|never|always|stop \w+ing|avoid|use|prefer|only|make sure|must|should)\b
+  \b(?:instead of|rather than)\b|不要|不用|不得|不能|不可以|禁止|严禁|必须|应该|别[用碰动改]|[请改采使要只]用|优先
+ban 1
+  ^^(?:do not|don'?t|stop|avoid) (?!forget|worry|know|need)|(?:^|，|你)(?:不要|别|不可以|不应该)
+choice 1
+  (?:^^|\b(?:you|we|to|let'?s) )(?:(?:do not|don'?t|never|always|only|stop|avoid) )?us(?:e|ing)\b|(?:不要?|别|[请改采只都])使?用(?!户)
+stance 2
+  \bi(?:'d| would)? (?:prefer|like to (?:use|avoid|keep)|(?:don't|do not) (?:want|like))\b|\blet'?s (?:use|go with|stick)
+  \b(?:we|i)(?:'re|'m|'ve| are| am| have| will)? (?:not |only |don'?t )?(?:use|using|decided|switched|migrated|chose|going with|run|deploy|target\w*|host)\b
+  \b(?:project|repo|codebase) (?:is|uses)\b|\b(?:lives?|located|stored|deployed|hosted) (?:in|on|at)\b
+  我们?不?(?:用|使用|采用|喜欢|习惯)|用的是|部署在|决定|线上是
+workflow 1
+  \b(?:commit\w*|push\w*|branch\w*|git|merge|rebase|prs?|pull requests?|tests?|testing|lint\w*|format\w*|build|deploy\w*|release)\b
+  \b(?:install\w*|dependenc\w+|packages?|librar\w+|npm|pnpm|yarn|bun|pip|uv|poetry|conda|venv|docker|scripts?|commands?|run|edit)\b
+  \b(?:comments?|docs?|documentation|readme|changelog|migrations?|imports?|naming|indent\w*|tabs|types?|typescript|python|env)\b
+  \b(?:secrets?|log|logs|logging|directory|ask|reply|respond|answer|emojis?|english|chinese|production|database|mocks?|hard-?cod\w+)\b
+  提交|推送|分支|测试|构建|编译|部署|发布|安装|依赖|脚本|命令|注释|文档|命名|缩进|环境|目录|日志|中文|英文|回答|回复|数据库|框架|迁移|用 ?@?[a-z]
+"""
+
+
+@cache
+def signals() -> dict[str, tuple[int, re.Pattern[str]]]:
+    rows = re.findall(
+        r"(\w+) (-?\d)\n((?:  .*\n)+)", SIGNALS.replace("^^", r"(?:^|[,:;] |\b(?:please|and|but|also|so|now on) )")
+    )
+    return {name: (int(weight), re.compile(body.strip().replace("\n  ", "|"), re.A)) for name, weight, body in rows}
+
+
+def signs_in(clause: str) -> set[str]:
+    return {name for name, (_, pattern) in signals().items() if pattern.search(clause[:700].lower())}
+
+
+@record
+class Candidate:
+    """Words that may deserve to be a memory. A `sure` one is kept for review; the others are left to the host's model."""
+
+    type: str
+    text: str
+    sure: bool
+
+
+def own_words(message: str) -> str:
+    """A user-role message without what hosts, and we, put into it."""
+    if typed := re.search(r"(?s)<user_query>(.*?)(?:</user_query>|\Z)", message):
+        message = typed[1]
+    text = re.sub(rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)", " ", message).strip()
+    machine = re.match(
+        r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+$", text
+    )
+    return "" if machine else text
+
+
+def extract(message: str) -> list[Candidate]:
+    """The clauses of a person's message that may be standing rules, decisions or facts."""
+    text = own_words(message)[:MAX_SAID].replace("’", "'")
+    if told := re.match(REMEMBER, text):
+        return [Candidate(rule_type(told[1]), told[1].strip(), True)] if told[1].strip() else []
+    prose = re.sub(r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*", "", text)
+    found = []
+    for sentence in sentences(prose):
+        filler = r"(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*"
+        clause = re.sub(rf"(?i)^(?:{LIST_MARK}|{filler})+", "", sentence)
+        signs = signs_in(clause) if key_terms(clause) and len(terms_of(clause)) >= 3 else set()
+        # A long sentence, or one of a long brief, is more often part of the task than a rule.
+        weight = sum(signals()[name][0] for name in signs) - (estimate_tokens(clause) > 45) - (len(prose) > 1500)
+        if weight + ("directive" in signs) >= DOUBTFUL:  # asking the model costs one line, so any order will do
+            decided = re.search(r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成", clause)
+            kind = (
+                "decision" if decided else rule_type(clause) if signs & {"absolute", "directive", "lasting"} else "fact"
+            )
+            clean = not signs & {"product", "report"} and ("task" not in signs or bool(signs & {"absolute", "lasting"}))
+            found.append(Candidate(kind, clause, weight >= SURE and clean))
+    return found
+
+
+def rule_type(text: str) -> str:
+    """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
+    for _, clause in split_clauses(re.sub(NO_BAN, "_", text)):
+        if re.search(BAN, clause):
+            return "prohibition"
+        if signs_in(clause) & {"absolute", "directive"}:
+            break
+    return "convention"
+
+
+def remember(store: Store, candidate: Candidate, words: str) -> str:
+    """Save what a person asked to have remembered, and say what became of it."""
+    say = store.workspace.say
+    saved = nominate(store, candidate.type, "", candidate.text, f"User: {words}", ACTIVE)
+    memory = saved or store.same_as(candidate.text)
+    if not memory:
+        return ""
+    if memory.status != ACTIVE:
+        message = (
+            "Not in force yet: this rule has a guard, so the user must run `rsi review approve {0}`. ¦ "
+            "尚未生效：这条规则带有守卫，需要用户运行 `rsi review approve {0}`。"
+        )
+        return say(message, memory.id[:8])
+    if memory.hazard:
+        return say("This is saved, but withheld from agents ({}). ¦ 已保存，但不会提供给智能体（{}）。", memory.hazard)
+    if saved:
+        return say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。")
+    return say("The repository's memory holds this already ({}). ¦ 仓库记忆中已有这一条（{}）。", memory.id[:8])
+
+
+def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: list[Step]) -> list[Memory]:
+    """All that a turn teaches, redacted before anything is cut. A fix may come a turn after its `earlier` failure."""
+    learned: list[Memory | None] = []
+    steps = [
+        Step(step.kind, *store.workspace.scrub([step.text, step.output * (step.kind == "failed")])) for step in steps
+    ]
+    for said in unique(step.text for step in steps if step.kind == "said"):
+        for candidate in {candidate.text: candidate for candidate in extract(said)}.values():
+            if candidate.sure:
+                learned.append(nominate(store, candidate.type, "", candidate.text, f"User: {candidate.text}"))
+    whole = earlier + steps
+    for at in range(len(earlier), len(whole)):
+        if repair := find_repair(whole[max(at - 12, 0) : at], whole[at]):
+            learned.append(nominate_lesson(store, *repair))
+    starts = [at for at, step in enumerate(steps) if step.kind == "said"]
+    for start, end in zip(starts, [*starts[1:], len(steps)], strict=False):
+        learned.append(learn_routine(store, conversation, steps[start].text, steps[start + 1 : end]))
+    return list(filter(None, learned))
+
+
+@record
+class Conversation:
+    """What hooks remember between two events."""
+
+    seen: list[str] = []  # memories that are in the context
+    owed: list[str] = []  # memories that wait for an event at which the host takes text
+    recalled: list[str] = []  # at the last prompt
+    steps: list[Json] = []  # of this turn, as the hooks saw them
+    earlier: list[Json] = []
+    offsets: Json = {}  # in each transcript
+    calls: Json = {}  # a transcript's tool calls that await their result, or were counted
+    started: bool = False
+    last_key: int = 0
+    last_at: float = 0.0
+
+
+# ======================================================================================================================
+# Bootstrap: what the repository already says
+#
+# `bootstrap` either nominates what is certain, or makes reading packs for the host's model.
+# ======================================================================================================================
+
 
 SCOPES = ("docs", "code", "git", "conversation", "config")
 NORMATIVE = (
@@ -4257,14 +5596,6 @@ def nominate_run(store: Store, found: list[Json], changed: list[str]) -> Json:
     return {"added": added, "known": len(found) - added, "bootstrap_run_id": run, "fingerprints": sorted(current)}
 
 
-def run_of(memory: Memory) -> str:
-    return next((tag[17:] for tag in memory.texts("tags") if tag.startswith("bootstrap_run_id:")), "")
-
-
-def pack_of(memory: Memory) -> str:
-    return next((tag[8:] for tag in memory.texts("tags") if tag.startswith("pack_id:")), "")
-
-
 def bootstrap_summary(workspace: Workspace, report: Json) -> str:
     message = "Read {} files ({} new or changed): {} new candidates, {} reading packs. ¦ 已读取 {} 个文件（{} 个新增或有改动）：{} 条新候选，{} 个阅读包。"
     lines = [workspace.say(message, *(report.get(key, 0) for key in ("files", "changed", "added", "packs")))]
@@ -4286,398 +5617,164 @@ def write_bootstrap_report(workspace: Workspace) -> None:
     )
 
 
-# ---- Other tools' memory ---------------------------------------------------------------------------------------------
+RUBRIC = (
+    "Save only what an agent on a different task next week would be better off knowing and could not see in the code: a "
+    "standing rule, a decision with its reason, a trap with its fix. One fact each, in a sentence or two, with `terms` "
+    "and `source_url`. No overviews, task notes or secrets. Merge near duplicates. In doubt, save nothing. ¦ "
+    "只保存下周做别的任务时仍有用、且从代码里看不出来的内容：长期规则、带理由的决定、带解法的坑。每条一件事，一两句话，"
+    "附上 `terms` 和 `source_url`。不要概述、任务笔记或密钥。近似重复的请合并。拿不准就不存。"
+)
 
-FOREIGN_TYPES = "preference:convention style:convention workflow:convention feedback:convention"
-PERSONAL_TYPES = "identity preference style ambient user"  # these describe a person, so they stay out of git
+
+@handles("rsi_learn", "pack_list")
+def run_pack_list(call: Call) -> Json:
+    reopened = [
+        {**pack, "status": "pending"}
+        for pack in load_packs(call.store.workspace).values()
+        if pack["status"] == "skipped" and call.get("reopen_skipped")
+    ]
+    if reopened:
+        add_packs(call.store, reopened, reopen=True)
+    held = load_packs(call.store.workspace).values()
+    packs = [
+        {key: pack[key] for key in pack if key not in ("sources", "fingerprint")}
+        for pack in held
+        if call.get("lane") in ("", pack.get("lane"))
+    ]
+
+    def tally(rows: list[Json]) -> Json:
+        waiting = [row["id"] for row in rows if row["status"] == "pending"]
+        counts = {status: sum(row["status"] == status for row in rows) for status in ("pending", "done", "skipped")}
+        return {"total": len(rows), **counts, "sources": int(total_of(rows, "source_count")), "pending_ids": waiting}
+
+    lanes = [
+        {"id": lane, "label": lane, **tally([p for p in packs if p.get("lane") == lane])}
+        for lane in unique(p.get("lane") for p in packs)
+    ]
+    data = {**tally(packs), "reopened": len(reopened), "packs": packs, "lanes": lanes}
+    return {
+        "message": call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data["pending"]),
+        "data": data,
+        "for_people": as_outline(packs),
+    }
 
 
-def foreign_memory(folder: str, name: str) -> Json:
-    """One Markdown file of MemFlywheel, Claude Code or a plain folder. MemFlywheel's header only looks like YAML."""
-    front, body = split_front_matter(read_text(confined(folder, name)))
-    header = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^ {0,4}([\w-]+):(.*)", front or "")}
-    header = {key: yaml_unquote(value) if re.fullmatch(YAML_QUOTED, value) else value for key, value in header.items()}
-    values: Json = {}
-    with suppress(Error):
-        values = parse_yaml_map(front or "", name)
-        header.update({key: as_text(values.get(key)) for key in header if header[key] in ("|", ">", "|-", ">-")})
-    body, _, cited = body.partition("\n## Sources\n") if ".jsonl#L" in body else (body, "", "")
-    said = []
-    for file, first, last in re.findall(r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})", cited):
-        rows = read_text(confined(folder, f".memflywheel/sources/{file}"), MAX_STATE).split("\n")[
-            int(first) - 1 : int(last)
+@handles("rsi_learn", "pack_open", "pack_done")
+def run_pack(call: Call) -> Json:
+    store = call.store
+    pack = by_prefix(load_packs(store.workspace), call.need("id", "pack_id"))
+    if call.get("action") == "pack_open":
+        sources = [
+            {**source, "excerpt": "[withheld]"} if blocked(as_text(source.get("excerpt"))) else source
+            for source in as_dicts(pack.get("sources"))
         ]
-        said += [f"{dig(row, 'role')}: {dig(row, 'text')}" for row in map(parse_json, rows) if row]
-    title, body, label = header.get("title") or header.get("name", ""), body.strip(), header.get("type", "").lower()
-    if not title and body.startswith("# "):
-        title, _, body = body[2:].partition("\n")
-    kind = (
-        "skill"
-        if name.endswith("SKILL.md")
-        else word_pairs(FOREIGN_TYPES).get(label) or memory_type(label) or "documentation"
+        return {"message": call.say(RUBRIC), "data": {**pack, "sources": sources}, "for_people": as_outline(sources)}
+    status = call.get("status", "done")
+    if (
+        status == "done"
+        and not call.get("reason")
+        and pack.get("lane") != "other"
+        and pack["id"] not in map(pack_of, store.all())
+    ):
+        raise Error(
+            "add a memory with this pack_id, or give the reason that there is none ¦ 请先用此 pack_id 添加记忆，或用 reason 说明为何没有",
+            code="need_items",
+        )
+    add_packs(store, [{**pack, "status": status, "reason": store.workspace.scrub(call.get("reason"))}], reopen=True)
+    write_bootstrap_report(store.workspace)
+    return {"id": pack["id"], "pack_status": status}
+
+
+@handles("rsi_learn", "rubric")
+def run_rubric(call: Call) -> Json:
+    return {"message": call.say(RUBRIC), "data": {"rubric": call.say(RUBRIC)}}
+
+
+@handles("bootstrap")
+def run_bootstrap(call: Call) -> Json:
+    store, options = call.store, dict(call.arguments)
+    if bool(call.get("host_judge")) == bool(call.get("local_judge")) and (
+        call.get("host_judge") or not call.get("dry_run")
+    ):
+        raise Error(
+            "give exactly one of --host-judge and --local-judge (必须指定 --host-judge 或 --local-judge) ¦ 必须指定 --host-judge 或 --local-judge",
+            code="usage",
+        )
+    size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG]?)B?", call.get("max_file_size", "1MB").upper())
+    missing = [name for name in call.get("include", ()) if not os.path.isdir(store.workspace.file(name))]
+    if wrong := [
+        *sorted(set(call.get("scope", ())) - set(SCOPES)),
+        *missing,
+        *[call.get("max_file_size")] * (not size),
+    ]:
+        raise Error(
+            "not a scope, a folder or a size: {} ¦ 不是有效的范围、文件夹或大小：{}", ", ".join(wrong), code="usage"
+        )
+    limit = float(size[1]) * 1024 ** " KMG".index(size[2] or " ") if size else 0
+    options.update(
+        scope=call.get("scope") or SCOPES,
+        max_file_size=int(limit),
+        max_commits=call.get("max_commits", 500),
+        force=call.get("force") or call.get("relearn"),
+    )
+    report = bootstrap(store, options, call.progress or (lambda path: None))
+    current = set(report.pop("fingerprints", ()))
+    if call.get("relearn") and not call.get("dry_run"):
+        ours = [
+            m
+            for m in store.all(LIVE, WAITING)
+            if run_of(m)
+            and not m.guards
+            and not m.text("updated_at")
+            and bool(pack_of(m)) == bool(call.get("host_judge"))
+        ]
+        holding = [m.id for m in ours if not pack_of(m) and m.text("passage") in (store.source_passages(m) or ())]
+        outdated = [
+            m for m in ours if fingerprint(m.content) not in current and m.id not in holding and not call.get("scope")
+        ]
+        call.confirm_change("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated, "")
+        with store.writing():
+            report["retired"] = len([store.move(memory, ARCHIVED, "relearn", call.by) for memory in outdated])
+    if call.get("consent") and "conversation" in options["scope"] and not call.get("dry_run"):
+        report["added"] += HANDLERS["rsi_learn"]["history"](call)["data"]["learned"]
+    advice = (
+        'Next: tell your agent "learn this project". ¦ 下一步：对智能体说“学习这个项目”。'
+        if call.get("host_judge")
+        else "Next: rsi review, then rsi knowledge accept. ¦ 下一步：rsi review，然后 rsi knowledge accept。"
+    )
+    ending = (
+        [f"- {one_line(text, 200)}" for text in report["candidates"]]
+        if call.get("dry_run")
+        else [call.say(advice)] * bool(report["added"] or report["packs"])
     )
     return {
-        "kind": rule_type(body) if kind == "convention" and label != kind else kind,
-        "title": title.removeprefix("memflywheel-learned-"),
-        "content": body.strip() or header.get("description", ""),
-        "trace": "\n".join(said),
-        "terms": re.findall(r"(?m)^\s*- (.+)", (front or "").partition("retrieval_terms:")[2]),
-        "personal": label in word_set(PERSONAL_TYPES) or None,
-        **{key: header[key] for key in ("description", "created_at", "occurred_on", "domain") if key in header},
-        **{key: value for key, value in values.items() if key in LIST_FIELDS and key not in ("refs", "supersedes")},
+        **report,
+        "for_people": "\n".join([bootstrap_summary(store.workspace, report), *ending]),
+        "found": bool(call.get("strict") and report["skipped"]),
     }
 
 
-def is_index(text: str) -> bool:
-    return all("](" in line or not line.strip() or line.startswith("#") for line in text.split("\n"))
-
-
-def copy_redacted(workspace: Workspace, source: str, target: str) -> None:
-    """Byte for byte and with its mode, unless it holds a secret."""
-    data = read_bytes(source)
-    write_file(target, data if (text := workspace.scrub(decode(data))) == decode(data) else text)
-    os.chmod(target, os.stat(source).st_mode & 0o777 | 0o600)
-
-
-def graph_memories(text: str) -> list[Json]:
-    """The official MCP memory server's file: a memory for each entity, with its observations and relations."""
-    whole = as_dict(parse_json(text))
-    rows = as_dicts(whole.get("entities")) + as_dicts(whole.get("relations")) or as_dicts(
-        list(map(parse_json, text.split("\n")))
-    )
-    facts: dict[str, list[str]] = {}
-    for row in rows:
-        relation = [f"{row.get('relationType')} {row.get('to')}"] if "from" in row else []
-        facts.setdefault(as_text(row.get("name") or row.get("from")), []).extend(
-            as_texts(row.get("observations")) + relation
-        )
-    return [
-        {"kind": "documentation", "title": name, "content": "\n".join(f"- {name}: {fact}" for fact in said)}
-        for name, said in facts.items()
-        if name
+@handles("rsi_learn", "bootstrap", "relearn")
+def run_learn_project(call: Call) -> Json:
+    options = {"relearn": call.get("action") == "relearn"}
+    reports = [
+        run_bootstrap(replace(call, arguments={**options, judge: True})) for judge in ("local_judge", "host_judge")
     ]
-
-
-def import_memory(store: Store, path: str) -> Json:
-    """Bring another tool's memory in as pending, and say what was skipped and why."""
-    path, taken, skipped = os.path.realpath(os.path.expanduser(path)), [], []
-    if not os.path.exists(path):
-        raise Error("{} does not exist ¦ {} 不存在", path, code="not_found")
-    folder = path if os.path.isdir(path) else os.path.dirname(path)
-    files = [os.path.join(top, name) for top, _, names in os.walk(path) for name in names] or [path]
-    names = sorted(os.path.relpath(file, folder).replace(os.sep, "/") for file in files)
-    origin = (
-        "memflywheel"
-        if any(re.match(r"\.memflywheel|\.last-extraction|learned-skills/", n) for n in names)
-        else "claude-code"
-        if "MEMORY.md" in names
-        else "markdown"
-    )
-    rows: dict[str, Json | None] = {name: None for name in names if not re.search(r"(?:^|/)\.(?!archive/)", name)}
-    if os.path.isfile(path) and not path.lower().endswith(".md"):
-        origin, rows = "mcp-memory", {row["title"]: row for row in graph_memories(read_text(path, MAX_STATE))}
-        if not rows:
-            raise Error("{} is neither Markdown nor an MCP memory file ¦ {} 既不是 Markdown，也不是 MCP 记忆文件", path)
-    skills = tuple(name.removesuffix("SKILL.md") for name in names if name.endswith("/SKILL.md"))
-    for name, row in rows.items():
-        try:
-            if name.startswith(skills) and not name.endswith("SKILL.md"):
-                continue
-            if (
-                name.startswith(".archive/")
-                or not (row or name.lower().endswith(".md"))
-                or (name == "MEMORY.md" and is_index(read_text(confined(folder, name))))
-            ):
-                raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown")
-            row = row or foreign_memory(folder, name)
-            if not (memory := row["content"] and nominate(store, imported=origin, **row)):
-                raise Error("empty, or known already ¦ 内容为空或已存在")
-            taken.append({"id": memory.id, "type": memory.type, "title": memory.title})
-            home = name.removesuffix("SKILL.md")
-            for extra in (
-                other for other in rows if memory.type == "skill" and home and other.startswith(home) and other != name
-            ):
-                target = store.workspace.path(memory.path.removesuffix("SKILL.md") + extra[len(home) :])
-                copy_redacted(store.workspace, confined(folder, extra), target)
-        except (Error, OSError) as error:
-            skipped.append({"path": name, "reason": store.workspace.say("{}", error)})
-    return {"format": origin, "imported": taken, "skipped": skipped}
-
-
-def old_edges(workspace: Workspace) -> list[Json]:
-    """rsi-boot kept edges in one shared file."""
-    with suppress(Error):
-        return [
-            edge
-            for name in ("catalog.yaml", "state/catalog.yaml")
-            for edge in as_dicts(parse_yaml_map(read_text(workspace.path(name)), name).get("edges"))
-        ]
-    return []
-
-
-def edges(store: Store, memories: list[Memory]) -> list[tuple[str, str, str]]:
-    """Each relation as (from, relation, to)."""
-    names = {"refs": "cites", **{name: name for name in ("supersedes", "conflicts", "distilled_from", "implements")}}
-    own = [(m.id, relation, other) for m in memories for field, relation in names.items() for other in m.texts(field)]
-    old = [
-        (as_text(edge.get("from")), as_text(edge.get("rel")), as_text(edge.get("to")))
-        for edge in old_edges(store.workspace)
-    ]
-    live = [
-        (row["item_id"], "conflicts", row["peer_id"])
-        for row in findings(store, "conflicts").values()
-        if row["status"] == "open" and row.get("peer_id")
-    ]
-    return unique(own + old + live)
-
-
-def legacy_tables(path: str) -> dict[str, list[Json]]:
-    try:
-        import sqlite3
-    except ImportError:
-        raise Error("reading rsi.db needs a Python with sqlite3 ¦ 读取 rsi.db 需要带 sqlite3 的 Python") from None
-    database = sqlite3.connect(path)
-    try:
-        database.row_factory = sqlite3.Row
-        names = [name for (name,) in database.execute("select name from sqlite_master where type = 'table'")]
-        return {
-            n: list(map(dict, database.execute(f"select * from {n}")))
-            for n in names
-            if n.isidentifier() and "_fts" not in n
-        }
-    except sqlite3.Error as error:
-        raise Error("{}: {}", path, error) from None
-    finally:
-        database.close()
-
-
-def adopt_row(store: Store, row: Json) -> None:
-    """One of rsi.db's memories. Its id stays, or is derived, so that a second run finds it."""
-    key, kind = as_text(row.get("id")).replace("-", ""), as_text(row.get("content_type"))
-    identity = key if re.fullmatch(r"[\da-f]{32}", key) else derived_id(row.get("id"))
-    status = as_text(row["status"]) if row.get("status") in (ACTIVE, PENDING) else ARCHIVED
-    fields = {name: parse_json(as_text(row.get(name))) for name in ("tags", "roles")}
-    fields.update(
-        {name: row.get(name) for name in ("domain", "created_at", "updated_at")}, source=row.get("source_url")
-    )
-    fields.update(
-        extra={"legacy_type": kind, "legacy_status": row.get("status")},
-        nominated_at=stamp(store.clock()) * (status == PENDING),
-    )
-    if not store.find(identity):
-        title, content = as_text(row.get("title")), as_text(row.get("content"))
-        store.add(memory_type(kind) or "documentation", status, title, content, "person", id=identity, **fields)
-
-
-def adopt_log(store: Store, rows: list[Json]) -> None:
-    columns = word_pairs(
-        "id:id ts:created_at task:raw_input intent:intent arm:strategy_name latency_ms:latency_ms token:feedback_token "
-        "action:feedback_action rating:feedback_rating comment:feedback_comment"
-    )
-    logged = {as_text(event.get("id")) for event in store.log.events()}
-    for row in (row for row in rows if as_text(row.get("id")) not in logged):
-        event = present({key: row.get(column) for key, column in columns.items()})
-        store.log.extend(
-            [{**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(row.get("retrieved_tags")))}]
-        )
-
-
-def migrate(store: Store, dry_run: bool) -> Json:
-    """Convert rsi-boot's YAML files and its older database. Each step can be done twice, so a kill costs nothing."""
-    workspace, database, memories = store.workspace, store.workspace.path("rsi.db"), store.all()
-    tables = legacy_tables(database) if os.path.isfile(database) else {}
-    items, logs, problems = (
-        tables.get("knowledge_items", []),
-        tables.get("interaction_logs", []),
-        store.index.problems(),
-    )
-    unmapped = [name for name, rows in tables.items() if rows and name not in ("knowledge_items", "interaction_logs")]
-    unmapped += [
-        name
-        for name in ("state/proposals", "state/arms.yaml", "state/profile.yaml")
-        if os.path.exists(workspace.path(name))
-    ]
-    count = len(items) + sum(memory.path.endswith(".yaml") for memory in memories)
-    result = {
-        "knowledge": count,
-        "logs": len(logs),
-        "arms": 0,
-        "unmapped": unmapped,
-        "dry_run": dry_run,
-        "unreadable": problems,
+    data = {
+        "added": reports[0]["added"],
+        "bootstrap_run_id": reports[1]["bootstrap_run_id"],
+        **run_pack_list(call)["data"],
     }
-    result.update(tables={name: len(rows) for name, rows in tables.items()}, bak=".rsi/backup/rsi-boot")
-    if dry_run or not workspace.exists:
-        return result
-    with store.writing():
-        shared = old_edges(workspace)
-        for old in memories:
-            memory = (
-                old.changed(nominated_at=stamp(store.clock()))
-                if old.status == PENDING and old.path.endswith(".yaml")
-                else old
-            )
-            for edge in (edge for edge in shared if edge.get("from") == old.id):
-                field = as_text(edge.get("rel")).replace("cites", "refs")
-                memory = memory.changed(**{field: unique([*memory.texts(field), edge.get("to")])})
-            if memory != old or old.path.endswith(".yaml"):
-                store.write(memory, "migrate", "person")
-        for row in items:
-            try:
-                adopt_row(store, row)
-            except Error as error:
-                problems.append(f"rsi.db, {row.get('id')}: {error}")
-        adopt_log(store, logs)
-        if "root" in workspace.load("identity.json"):
-            write_file(workspace.path("identity.json"), IDENTITY)
-        for name in ("rsi.db", "catalog.yaml") if shared else ("rsi.db",):
-            if os.path.isfile(workspace.path(name)) and not problems:
-                move_file(workspace.path(name), workspace.path(f"backup/rsi-boot/{name}"))
-    return {**result, "found": bool(problems)}
-
-
-# ---- Dream: consolidation --------------------------------------------------------------------------------------------
-
-EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed
-UNDO = "state/dream-undo.jsonl"
-
-
-def merge(store: Store, keeper: Memory, others: list[Memory], by: str) -> Memory:
-    """The keeper takes the others' labels and guards and supersedes them. It is written first, so a kill loses none."""
-    lists = {name: [value for m in (keeper, *others) for value in m.texts(name)] for name in LIST_FIELDS}
-    lists["supersedes"] += [other.id for other in others]
-    lists["terms"] += [other.title for other in others if other.titled and other.title != keeper.title]
-    lists.update({name: [] for name in ("roles", "paths") if not all(m.texts(name) for m in (keeper, *others))})
-    with store.writing():
-        keeper = store.write(keeper.changed(**lists), "merge", by)
-        for other in others:
-            store.move(other, ARCHIVED, "merge", by)
-    return keeper
-
-
-def salvage(store: Store, path: str) -> Memory | None:
-    """A file whose front matter is broken, read line by line as its author meant it."""
-    with suppress(Error, OSError):
-        opening = re.match(
-            r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(?:---[ \t]*\n)?", text := read_text(store.workspace.path(path))
-        )
-        if opening and not os.path.islink(store.locate(path)):
-            pairs = [line.split(":", 1) for line in opening[1].splitlines()]
-            header = {key: value.strip(" \"'[]") for key, value in pairs}
-            if len(header) == len(pairs):
-                return parse_memory(path, f"---\n{dump_yaml(header)}---\n{text[opening.end() :]}")
-    return None
-
-
-class Dream:
-    """One run of upkeep over the memories. Unless a person asked for it, it changes no tracked file: it proposes."""
-
-    def __init__(self, store: Store, attended: bool, dry_run: bool = False) -> None:
-        self.store, self.attended, self.dry_run = store, attended, dry_run
-        self.done: list[str] = []
-        self.proposed: list[str] = []
-
-    def allows(self, what: str, *memories: Memory) -> bool:
-        private = all(memory.path.startswith(self.store.workspace.untracked) for memory in memories)
-        allowed = not self.dry_run and (self.attended or private)
-        (self.done if allowed else self.proposed).append(
-            f"{self.store.workspace.say(what)}: {', '.join(m.path for m in memories)}"
-        )
-        if allowed and not self.store.journal:
-            self.store.journal = UNDO
-            append_line(self.store.workspace.path(UNDO), to_json({"run": stamp(self.store.clock())}))
-        return allowed
-
-    def repair(self) -> None:
-        store = self.store
-        memories, index = store.all(LIVE, WAITING), store.index
-        broken = [
-            index.paths[number] for number, note in index.notes.items() if "problem" in note and not index.ids[number]
-        ]
-        for memory in filter(None, (salvage(store, path) for path in broken)):
-            if self.allows("repair ¦ 修复", memory):
-                store.write(memory, "repair", "dream")
-        hidden = index.superseded()
-        for memory in memories:
-            misfiled = memory.path.endswith(".md") and store.destination(memory) != memory.path
-            if memory.id in hidden and memory.status == ACTIVE and not memory.guards:
-                if self.allows("retire, superseded ¦ 归档已被取代的记忆", memory):
-                    store.move(memory, ARCHIVED, "supersede", "dream")
-            elif misfiled and self.allows("refile ¦ 归位", memory):
-                store.write(memory, "repair", "dream")
-
-    def fold(self) -> None:
-        """Exact duplicates. An active one outlives a pending one, a shared one a personal one, and then the lowest id."""
-        groups: dict[tuple[str, str], list[Memory]] = {}
-        for memory in sorted(self.store.all(LIVE, WAITING), key=lambda m: (m.status, m.personal, m.id)):
-            text = essence(memory.content if estimate_tokens(memory.content) > 4 else memory.statement)
-            scope = to_json([memory.type, *map(memory.text, ("paths", "roles", *CONDITIONS))])
-            groups.setdefault((scope, text), []).append(memory)
-        for keeper, *rest in groups.values():
-            peers = [
-                m for m in rest if (m.status, m.personal) == (keeper.status, keeper.personal) and m.id != keeper.id
-            ]
-            if peers and self.allows("fold duplicates ¦ 合并重复项", keeper, *peers):
-                merge(self.store, keeper, peers, "dream")
-            for late in (m for m in rest if m.status != keeper.status and not m.guards and not m.texts("supersedes")):
-                if self.allows("drop, known already ¦ 丢弃已有的候选", late):
-                    self.store.move(late, ARCHIVED, "merge", "dream")
-
-    def expire(self) -> None:
-        """rsi-boot's own queue is left alone: its user was never told of a time limit."""
-        for memory in (memory for memory in self.store.all(WAITING) if not memory.path.endswith(".yaml")):
-            touched = max(moment(memory.text(name)) for name in ("created_at", "updated_at", "nominated_at"))
-            if touched and self.store.clock() - touched > EXPIRE_AFTER and self.allows("expire ¦ 过期", memory):
-                self.store.move(memory, ARCHIVED, "expire", "dream")
-
-    def compare(self) -> None:
-        """Near duplicates take judgement, so they become a pack for the host's model."""
-        memories = self.store.all(LIVE)
-        terms = [key_terms(memory.statement) for memory in memories]
-        least, sources = self.store.workspace.config["dedup.overlap_threshold"], list["Json"]()
-        for one, other in likely_pairs(terms, terms):
-            if one >= other or len(sources) >= 20 or overlap(terms[one], terms[other]) < least:
-                continue
-            first, second = memories[one], memories[other]
-            opposite = clash(stances(clauses(first)), stances(clauses(second)))
-            if (
-                (first.type, first.personal) == (second.type, second.personal)
-                and first.id != second.id
-                and not opposite
-            ):
-                excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
-                sources.append({"kind": "near_duplicates", "ids": [first.id, second.id], "excerpt": excerpt})
-                advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
-                self.proposed.append(self.store.workspace.say("merge? {} ¦ 是否合并：{}", advice))
-        if sources and not self.dry_run:
-            add_packs(self.store, [new_pack(self.store.workspace, "dream", "other", sources)])
-
-
-def undo_dream(store: Store) -> Json:
-    """Take back the last run that changed anything; again, the one before. A file edited since is left, and named."""
-    restored, kept, journal = [], [], store.workspace.path(UNDO)
-    with store.writing():
-        entries = as_dicts(list(map(parse_json, read_bytes(journal, MAX_STATE).splitlines())))
-        while entries and "run" not in (entry := entries.pop()):
-            origin, place = as_text(entry.get("from")), as_text(entry.get("to"))
-            current, free = (
-                read_text(store.workspace.path(place)),
-                origin == place or not os.path.lexists(store.locate(origin)),
-            )
-            if origin.startswith("memory/") and place.startswith("memory/") and current == entry.get("after") and free:
-                store.place(place, origin, as_text(entry.get("before")))
-                restored.append(origin)
-            elif current:
-                kept.append(place)
-        write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-20_000:]))
-        store.log.note("dream", action="undo", restored=len(restored))
-        store.rules_changed = True
-    return {"restored": unique(restored), "kept": unique(kept)}
+    return {"message": call.say("Now pack_open each pending pack. ¦ 接下来逐个 pack_open 待读的阅读包。"), "data": data}
 
 
 # ======================================================================================================================
-# Harness: signals, proposals, gates, observation, snapshots, bundles
+# Harness: feedback, proposals, gates, observation, snapshots and bundles
+#
+# Feedback becomes votes and proposals. `propose` gates one, a person activates it, and `observe_changes` rolls it back if
+# adoption falls. What a proposal changes is a slot: a `FileSlot` or a `MemorySlot`.
 # ======================================================================================================================
+
 
 SLOTS = ("prompt_template", "skill", "strategy", "intent_rule", "knowledge")
 SLOT_TARGETS = {"prompt_template": "text", "intent_rule": r"synonyms\.[\w-]{1,40}|intents\.\w{1,40}\.(?:words|favours)"}
@@ -4721,15 +5818,6 @@ class Proposal:
     activated_at: str = ""
     observe_until: str = ""  # empty again once the observation has a verdict
     files: list[str] = []  # the slot's file before and after it was applied
-
-
-def notify(store: Store, text: str) -> None:
-    """Leave word for a person; the next review shows it."""
-    with store.writing():
-        notices = as_texts(store.workspace.load("state/notices.json").get("notices"))
-        store.workspace.save(
-            "state/notices.json", {"notices": [*notices[-200:], store.workspace.scrub(one_line(text, 400))]}
-        )
 
 
 def vote(store: Store, amounts: Iterable[tuple[str, float]]) -> None:
@@ -4788,23 +5876,6 @@ def save_proposal(store: Store, proposal: Proposal) -> Proposal:
         store.workspace.save("state/proposals.json", saved, precious=True)
         store.log.note("proposal", proposal=proposal.id, slot=proposal.slot, status=proposal.status)
     return proposal
-
-
-def by_prefix(rows: dict[str, T], prefix: str) -> T:
-    found = [row for key, row in rows.items() if prefix and key.startswith(prefix)]
-    if len(found) != 1:
-        raise Error("{!r} is not the id of one item ¦ {!r} 不是某一项的 id", prefix, code="not_found")
-    return found[0]
-
-
-def memory_parts(memory: Memory | None, names: Iterable[str]) -> Json:
-    held = {**memory.fields, **vars(memory)} if memory else {}
-    return {name: held.get(name) for name in names}
-
-
-def with_parts(memory: Memory, parts: Json) -> Memory:
-    own: Json = {name: as_text(parts[name]) for name in parts if name in vars(memory)}
-    return replace(memory.changed(**{name: parts[name] for name in parts.keys() - own}), **own)
 
 
 def carried(current: Any, old: Any, new: Any) -> Any:
@@ -5243,19 +6314,1026 @@ def import_bundle(store: Store, folder: str) -> list[Proposal]:
     return made
 
 
+@handles("rsi_feedback")
+def run_feedback(call: Call) -> Json:
+    store, token, action, comment = (
+        call.store,
+        call.get("feedback_token"),
+        call.get("action"),
+        call.get("comment").strip(),
+    )
+    quoted = to_json(token)
+    recalled = {"token": token} if token == NO_STORE_TOKEN else store.log.latest("recall", quoted)
+    if recalled.get("token") != token:
+        raise Error("no recall has this feedback_token ¦ 没有与此 feedback_token 对应的召回", code="not_found")
+    named = {name: [store.get(key).id for key in call.get(name, [])] for name in ("ids", "missed")}
+    about, wording, candidate = (
+        named["ids"] or as_texts(recalled.get("retrieved")),
+        call.get("modified_content").strip(),
+        None,
+    )
+    with store.writing():
+        if action == "rejected" and comment:
+            nominate(
+                store, "prohibition", "", comment, f"Feedback on: {recalled.get('task', '')}\n{comment}", refs=about
+            )
+            candidate = known_as(store, store.workspace.scrub(comment), loosely=True)
+        elif action == "modified" and any(found.sure for found in extract(wording)):
+            candidate = next(iter(learn_steps(store, "", [], [Step("said", wording)])), None)
+        earlier = store.log.latest("feedback", quoted, 1_000_000)
+        event = {
+            "token": token,
+            "action": action,
+            "rating": call.get("rating"),
+            "comment": comment,
+            **named,
+            "candidate": candidate and candidate.id,
+        }
+        store.log.append("feedback", **event)
+        vote(
+            store,
+            [
+                *judged({**recalled, **present(event)}),
+                *((key, -amount) for key, amount in judged({**recalled, **earlier}) if earlier),
+            ],
+        )
+    redacted = store.workspace.scrub(comment) != comment or None
+    return {
+        "action": action,
+        "queued": bool(candidate),
+        **present({"candidate_id": event["candidate"], "redacted": redacted}),
+    }
+
+
+def proposal_row(proposal: Proposal) -> Json:
+    row = {key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")}
+    return {**row, "payload": {"before": proposal.before, "after": proposal.after}}
+
+
+def proposals_reply(call: Call, proposals: list[Proposal]) -> Json:
+    lines = [
+        f"{p.id[:8]}  {p.status:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or as_text(p.evidence.get('rationale')), 90)}"
+        for p in proposals
+    ]
+    return {
+        "proposals": list(map(proposal_row, proposals[:50])),
+        "for_people": "\n".join(lines) or call.say("No proposals. ¦ 没有提案。"),
+    }
+
+
+@handles("rsi_review", "list")
+def run_proposals(call: Call) -> Json:
+    proposals = [
+        p for p in reversed(load_proposals(call.store.workspace).values()) if call.get("status") in ("", p.status)
+    ]
+    buckets = [
+        {"cause": cause, "target": target, "count": len(events)}
+        for (cause, target), events in failure_buckets(call.store).items()
+    ]
+    return {**proposals_reply(call, proposals), "buckets": buckets[:50]}
+
+
+@handles("rsi_review", "generate", "import")
+def run_generate(call: Call) -> Json:
+    made = (
+        generate(call.store)
+        if call.get("action") == "generate"
+        else import_bundle(call.store, outside_path(call, call.need("path", "out_dir")))
+    )
+    return {**proposals_reply(call, made), "generated": len(made), "proposal_ids": [proposal.id for proposal in made]}
+
+
+@handles("rsi_review", "propose", "show")
+def run_propose(call: Call) -> Json:
+    store = call.store
+    if call.get("action") == "show":
+        proposal = by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
+    else:
+        proposal = save_proposal(
+            store,
+            propose(
+                store, call.need("slot"), call.get("target"), call.get("after", None), {"rationale": call.get("reason")}
+            ),
+        )
+    shown = as_outline(
+        present({key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")})
+    )
+    return {
+        "proposal_id": proposal.id,
+        "proposal": proposal_row(proposal),
+        "for_people": shown,
+        "found": proposal.status == "rejected" and call.get("action") != "show",
+    }
+
+
+@handles("rsi_review", "approve", "reject", "rollback")
+def run_decide(call: Call) -> Json:
+    store, action = call.store, call.get("action")
+    with store.writing():
+        proposal = by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
+        if proposal.status != ("active" if action == "rollback" else "approved"):
+            raise Error(
+                "cannot {} a proposal that is {}. {} ¦ 无法对提案执行 {}，其状态为 {}。{}",
+                action,
+                proposal.status,
+                proposal.note,
+                code="conflict",
+            )
+        target = store.find(proposal.target_ref) if proposal.slot not in HARNESS_FILES else None
+        if action == "reject":
+            save_proposal(store, replace(proposal, status="rejected", note=store.workspace.scrub(call.get("reason"))))
+        else:
+            shown = f"{one_line(target.statement, 300)} {as_text(target.guards)}\n" if target else ""
+            call.confirm(f"{action} {proposal.id[:8]}?\n{shown}{proposal.diff}", f"harness {action} {proposal.id[:8]}")
+            activate(store, proposal) if action == "approve" else roll_back(
+                store, proposal, call.get("reason"), "person"
+            )
+    status = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"}[action]
+    return {
+        "proposal_id": proposal.id,
+        "action": action,
+        "new_status": status,
+        "for_people": f"{proposal.id[:8]}  {status}",
+    }
+
+
+@handles("rsi_review", "snapshot_list", "snapshot_switch", "snapshot_export")
+def run_snapshots(call: Call) -> Json:
+    if call.get("action") == "snapshot_export":
+        export_bundle(call.store, folder := outside_path(call, call.get("out_dir") or "genome-bundle"))
+        return {"bundle": folder}
+    if call.get("action") == "snapshot_switch":
+        version = call.need("version")
+        call.confirm(
+            call.say("Switch the harness to snapshot {}? ¦ 切换到快照 {}？", version), f"harness switch {version}"
+        )
+        switch_snapshot(call.store, version)
+        return {"message": call.say("Switched to snapshot {}. ¦ 已切换到快照 {}。", version)}
+    return {
+        "snapshots": [
+            {key: row[key] for key in row if key not in ("slots", "active")} for row in snapshots(call.store.workspace)
+        ]
+    }
+
+
 # ======================================================================================================================
-# Insight: statistics, impact, the HTML report
+# Dream: upkeep
+#
+# `upkeep` repairs, folds duplicates, expires candidates and runs the scans, in steps that can be resumed and undone.
 # ======================================================================================================================
+DREAM_EVERY, DREAM_CONVERSATIONS = DAY, 5
+
+
+EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed
+UNDO = "state/dream-undo.jsonl"
+
+
+def merge(store: Store, keeper: Memory, others: list[Memory], by: str) -> Memory:
+    """The keeper takes the others' labels and guards and supersedes them. It is written first, so a kill loses none."""
+    lists = {name: [value for m in (keeper, *others) for value in m.texts(name)] for name in LIST_FIELDS}
+    lists["supersedes"] += [other.id for other in others]
+    lists["terms"] += [other.title for other in others if other.titled and other.title != keeper.title]
+    lists.update({name: [] for name in ("roles", "paths") if not all(m.texts(name) for m in (keeper, *others))})
+    with store.writing():
+        keeper = store.write(keeper.changed(**lists), "merge", by)
+        for other in others:
+            store.move(other, ARCHIVED, "merge", by)
+    return keeper
+
+
+def salvage(store: Store, path: str) -> Memory | None:
+    """A file whose front matter is broken, read line by line as its author meant it."""
+    with suppress(Error, OSError):
+        opening = re.match(
+            r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(?:---[ \t]*\n)?", text := read_text(store.workspace.path(path))
+        )
+        if opening and not os.path.islink(store.locate(path)):
+            pairs = [line.split(":", 1) for line in opening[1].splitlines()]
+            header = {key: value.strip(" \"'[]") for key, value in pairs}
+            if len(header) == len(pairs):
+                return parse_memory(path, f"---\n{dump_yaml(header)}---\n{text[opening.end() :]}")
+    return None
+
+
+class Dream:
+    """One run of upkeep over the memories. Unless a person asked for it, it changes no tracked file: it proposes."""
+
+    def __init__(self, store: Store, attended: bool, dry_run: bool = False) -> None:
+        self.store, self.attended, self.dry_run = store, attended, dry_run
+        self.done: list[str] = []
+        self.proposed: list[str] = []
+
+    def allows(self, what: str, *memories: Memory) -> bool:
+        private = all(memory.path.startswith(self.store.workspace.untracked) for memory in memories)
+        allowed = not self.dry_run and (self.attended or private)
+        (self.done if allowed else self.proposed).append(
+            f"{self.store.workspace.say(what)}: {', '.join(m.path for m in memories)}"
+        )
+        if allowed and not self.store.journal:
+            self.store.journal = UNDO
+            append_line(self.store.workspace.path(UNDO), to_json({"run": stamp(self.store.clock())}))
+        return allowed
+
+    def repair(self) -> None:
+        store = self.store
+        memories, index = store.all(LIVE, WAITING), store.index
+        broken = [
+            index.paths[number] for number, note in index.notes.items() if "problem" in note and not index.ids[number]
+        ]
+        for memory in filter(None, (salvage(store, path) for path in broken)):
+            if self.allows("repair ¦ 修复", memory):
+                store.write(memory, "repair", "dream")
+        hidden = index.superseded()
+        for memory in memories:
+            misfiled = memory.path.endswith(".md") and store.destination(memory) != memory.path
+            if memory.id in hidden and memory.status == ACTIVE and not memory.guards:
+                if self.allows("retire, superseded ¦ 归档已被取代的记忆", memory):
+                    store.move(memory, ARCHIVED, "supersede", "dream")
+            elif misfiled and self.allows("refile ¦ 归位", memory):
+                store.write(memory, "repair", "dream")
+
+    def fold(self) -> None:
+        """Exact duplicates. An active one outlives a pending one, a shared one a personal one, and then the lowest id."""
+        groups: dict[tuple[str, str], list[Memory]] = {}
+        for memory in sorted(self.store.all(LIVE, WAITING), key=lambda m: (m.status, m.personal, m.id)):
+            text = essence(memory.content if estimate_tokens(memory.content) > 4 else memory.statement)
+            scope = to_json([memory.type, *map(memory.text, ("paths", "roles", *CONDITIONS))])
+            groups.setdefault((scope, text), []).append(memory)
+        for keeper, *rest in groups.values():
+            peers = [
+                m for m in rest if (m.status, m.personal) == (keeper.status, keeper.personal) and m.id != keeper.id
+            ]
+            if peers and self.allows("fold duplicates ¦ 合并重复项", keeper, *peers):
+                merge(self.store, keeper, peers, "dream")
+            for late in (m for m in rest if m.status != keeper.status and not m.guards and not m.texts("supersedes")):
+                if self.allows("drop, known already ¦ 丢弃已有的候选", late):
+                    self.store.move(late, ARCHIVED, "merge", "dream")
+
+    def expire(self) -> None:
+        """rsi-boot's own queue is left alone: its user was never told of a time limit."""
+        for memory in (memory for memory in self.store.all(WAITING) if not memory.path.endswith(".yaml")):
+            touched = max(moment(memory.text(name)) for name in ("created_at", "updated_at", "nominated_at"))
+            if touched and self.store.clock() - touched > EXPIRE_AFTER and self.allows("expire ¦ 过期", memory):
+                self.store.move(memory, ARCHIVED, "expire", "dream")
+
+    def compare(self) -> None:
+        """Near duplicates take judgement, so they become a pack for the host's model."""
+        memories = self.store.all(LIVE)
+        terms = [key_terms(memory.statement) for memory in memories]
+        least, sources = self.store.workspace.config["dedup.overlap_threshold"], list["Json"]()
+        for one, other in likely_pairs(terms, terms):
+            if one >= other or len(sources) >= 20 or overlap(terms[one], terms[other]) < least:
+                continue
+            first, second = memories[one], memories[other]
+            opposite = clash(stances(clauses(first)), stances(clauses(second)))
+            if (
+                (first.type, first.personal) == (second.type, second.personal)
+                and first.id != second.id
+                and not opposite
+            ):
+                excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
+                sources.append({"kind": "near_duplicates", "ids": [first.id, second.id], "excerpt": excerpt})
+                advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
+                self.proposed.append(self.store.workspace.say("merge? {} ¦ 是否合并：{}", advice))
+        if sources and not self.dry_run:
+            add_packs(self.store, [new_pack(self.store.workspace, "dream", "other", sources)])
+
+
+def undo_dream(store: Store) -> Json:
+    """Take back the last run that changed anything; again, the one before. A file edited since is left, and named."""
+    restored, kept, journal = [], [], store.workspace.path(UNDO)
+    with store.writing():
+        entries = as_dicts(list(map(parse_json, read_bytes(journal, MAX_STATE).splitlines())))
+        while entries and "run" not in (entry := entries.pop()):
+            origin, place = as_text(entry.get("from")), as_text(entry.get("to"))
+            current, free = (
+                read_text(store.workspace.path(place)),
+                origin == place or not os.path.lexists(store.locate(origin)),
+            )
+            if origin.startswith("memory/") and place.startswith("memory/") and current == entry.get("after") and free:
+                store.place(place, origin, as_text(entry.get("before")))
+                restored.append(origin)
+            elif current:
+                kept.append(place)
+        write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-20_000:]))
+        store.log.note("dream", action="undo", restored=len(restored))
+        store.rules_changed = True
+    return {"restored": unique(restored), "kept": unique(kept)}
+
+
+def upkeep(store: Store, attended: bool = False, dry_run: bool = False, deadline: float = math.inf) -> Json:
+    """Dream's steps, as far as the deadline allows. An unattended run goes on where the last one stopped."""
+    workspace, dream, results = store.workspace, Dream(store, attended, dry_run), {}
+    state = workspace.load("state/dream.json")
+    steps: dict[str, Callable[[], object]] = {
+        "repair": dream.repair,
+        "fold": dream.fold,
+        "expire": dream.expire,
+        "compare": dream.compare,
+    }
+    if not dry_run:
+        steps = {"rolled_back": lambda: observe(store), "archived_events": store.log.archive, **steps}
+        steps.update(conflicts=lambda: scan_conflicts(store)["detected"], health=lambda: scan_health(store)["opened"])
+        steps.update(
+            proposals=lambda: len(generate(store, deadline)), cues=store.write_cues, tidy=lambda: tidy_up(store)
+        )
+    finished = [] if attended or dry_run else as_texts(state.get("finished"))
+    dream.proposed = as_texts(state.get("proposed")) if finished else []
+    try:
+        for name in (name for name in steps if name not in finished and time.monotonic() < deadline):
+            finished.append(name)
+            if not dry_run:  # noted first: a step that a host keeps killing must not hold up the others
+                workspace.save("state/dream.json", {**state, "finished": finished})
+            writes = name in ("repair", "fold", "expire", "cues", "archived_events") and not dry_run
+            with store.writing() if writes else nullcontext():
+                results[name] = steps[name]()
+    finally:
+        store.journal = ""
+    if not dry_run:
+        progress = {**state, "finished": finished} if len(finished) < len(steps) else {"at": store.clock()}
+        workspace.save("state/dream.json", {**progress, "proposed": dream.proposed[:50]})
+    return {
+        "done": dream.done,
+        "proposed": dream.proposed,
+        **{name: value for name, value in results.items() if value is not None},
+    }
+
+
+def tidy_up(store: Store) -> None:
+    """Remove what killed processes and long-ended conversations left, and let the index and the vectors catch up."""
+    for folder, _, names in os.walk(store.workspace.private):
+        for path in (
+            os.path.join(folder, name) for name in names if name.endswith(".tmp") or folder.endswith("conversations")
+        ):
+            with suppress(OSError):
+                if time.time() - os.lstat(path).st_mtime > (HOUR if path.endswith(".tmp") else EXPIRE_AFTER):
+                    os.remove(path)
+    store.save_index()
+    if store.workspace.config["embedding.endpoint"]:
+        search(store, "index", 1, wait=EMBEDDING_WAIT * 2)
+
+
+def upkeep_if_due(store: Store, seconds: float, ended: int = 0) -> None:
+    """`ended` counts a conversation. A clock that has jumped back makes upkeep due, or it would never be again."""
+    workspace = store.workspace
+    with store.writing():
+        state = workspace.load("state/dream.json")
+        last, count = (
+            as_number(state.get("at")) or store.clock(),
+            int(as_number(state.get("conversations")) or 0) + ended,
+        )
+        if ended or "at" not in state:
+            workspace.save("state/dream.json", {**state, "at": last, "conversations": count})
+    if state.get("finished") or count >= DREAM_CONVERSATIONS or not 0 <= store.clock() - last < DREAM_EVERY:
+        with locked(workspace.path("state/dream.lock"), 0):
+            upkeep(store, deadline=time.monotonic() + seconds)
+
+
+@handles("dream")
+def run_dream(call: Call) -> Json:
+    if call.get("undo"):
+        return undo_dream(call.store)
+    result = upkeep(call.store, attended=True, dry_run=bool(call.get("dry_run")))
+    counts = as_outline(
+        {key: value for key, value in result.items() if key not in ("done", "proposed") and value} or ""
+    )
+    lines = [
+        *result["done"],
+        *(call.say("proposed: {} ¦ 建议：{}", line) for line in result["proposed"]),
+        counts.strip("-\n"),
+    ]
+    return {**result, "for_people": "\n".join(lines).strip() or call.say("Nothing to do. ¦ 无需整理。")}
+
+
+# ======================================================================================================================
+# Writing and review: adding, editing and retiring memories, and deciding on what waits
+#
+# `initial_status` says where a write lands, and `waiting_candidates` is the one way to choose what a review covers.
+# ======================================================================================================================
+
+
+def approve(store: Store, memory: Memory, by: str) -> Memory:
+    """Make a memory active. A skill is validated first, and the memories that it replaces then point to it."""
+    if memory.hazard:
+        raise Error(
+            "{} holds blocked text ({}); reword it first ¦ {} 含有被拦截的内容（{}），请先改写",
+            memory.id[:8],
+            memory.hazard,
+        )
+    if memory.type == "skill" and (not memory.content or len(memory.text("description")) > 1024):
+        raise Error(
+            "a skill needs steps, and a description of at most 1,024 characters ¦ 技能需要步骤，且描述不超过 1,024 个字符"
+        )
+    with store.writing():
+        memory = store.move(memory, ACTIVE, "approve", by)
+        for old in filter(
+            None, map(store.find, memory.texts("replaces") + memory.texts("supersedes") * (memory.type == "skill"))
+        ):
+            store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=memory.skill_name), "point", by)
+    return memory
+
+
+def saved_reply(call: Call, memory: Memory) -> Json:
+    """What every write answers: where it landed, what is like it or against it, and what was taken out."""
+    store, least = call.store, call.store.workspace.config["dedup.overlap_threshold"]
+    alike = [
+        {**row_of(m, "path"), "overlap": round(share, 2)}
+        for m, share in similar(store, memory.statement, least)
+        if m.id != memory.id
+    ]
+    redacted = store.workspace.scrub(call.arguments) != call.arguments
+    reply = {
+        "possible_duplicates": alike,
+        "conflicts": conflicts_with(store, memory),
+        "redacted": redacted or None,
+        "withheld": memory.hazard,
+        "suggested_guard": suggested_guard(memory),
+    }
+    notes = [call.say("Similar: {} {} ¦ 相似：{} {}", row["id"][:8], row["title"]) for row in alike]
+    notes += [
+        call.say("Conflicts with: {} {} ¦ 与此冲突：{} {}", row["id"][:8], row["title"])
+        for row in as_dicts(reply["conflicts"])
+    ]
+    notes += [call.say("A secret was redacted. ¦ 其中的密钥已被脱敏。")] * redacted
+    notes += [call.say("Withheld from agents: {} ¦ 不会提供给智能体：{}", memory.hazard)] * bool(memory.hazard)
+    line = call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", memory.type, memory.status, memory.id)
+    return {
+        "id": memory.id,
+        "new_status": memory.status,
+        "path": memory.path,
+        **present(reply),
+        "for_people": "\n".join([*notes, line]),
+    }
+
+
+def check_length(call: Call, kind: str) -> None:
+    if call.by != "person" and kind in (*RULES, "documentation") and len(call.get("content")) > RULE_CHARS:
+        raise Error(
+            "content is over {} characters; save one fact at a time ¦ content 超过 {} 个字符，请每次只保存一条",
+            RULE_CHARS,
+        )
+
+
+@handles("rsi_knowledge_add")
+def run_add(call: Call) -> Json:
+    store, fields = call.store, dict(call.arguments)
+    named = fields.pop("content_type", "") or fields.get("type", "")
+    kind, fields["source"] = memory_type(named) or "documentation", fields.pop("source_url", "")
+    misnamed = bool(named.strip()) and not memory_type(named)  # it may have been meant as a rule
+    status = PENDING if misnamed else landing(call, kind)
+    check_length(call, kind)
+    if fields.pop("pack_id", ""):
+        pack, run = (
+            by_prefix(load_packs(store.workspace), call.get("pack_id")),
+            store.workspace.load("state/bootstrap.json").get("run", ""),
+        )
+        fields["tags"] = [*call.get("tags", []), f"pack_id:{pack['id']}", "signal:distilled", f"bootstrap_run_id:{run}"]
+        fields.setdefault("domain", pack.get("domain"))
+    fields.update(
+        {name: [store.get(key).id for key in fields[name]] for name in ("supersedes", "refs") if name in fields}
+    )
+    return saved_reply(call, store.add(kind, status, fields.pop("title"), fields.pop("content"), call.by, **fields))
+
+
+@handles("rsi_knowledge_update", "update")
+def run_update(call: Call) -> Json:
+    store, changes = (
+        call.store,
+        {key: value for key, value in call.arguments.items() if key not in ("action", "id", "ids", "keep_id")},
+    )
+    with store.writing():
+        old = store.get(call.need("id"))
+        if not changes:
+            raise Error("name at least one field to change ¦ 请至少指定一个要修改的字段")
+        check_length(call, old.type)
+        new = replace(store.prepared(replace(with_parts(old, changes), path="")), path=old.path)  # checked as if new
+        if old.status == ACTIVE:
+            guards = new.guards != old.guards or bool(old.guards and new.texts("paths") != old.texts("paths"))
+            call.confirm_change(
+                "Change this rule to: ¦ 将规则改为：", [new], f"knowledge update {old.id[:8]} --help", guards
+            )
+        if new.content != old.content:  # only new words make a memory fresh
+            new = store.with_citations(new.changed(passage=None, cites=None))
+        new = store.write(new.changed(updated_at=stamp(store.clock())), "update", call.by)
+        rows = findings(store, "health")
+        mended = {
+            key: {**row, "status": "resolved"}
+            for key, row in rows.items()
+            if row.get("memory_id") == old.id and row["status"] == "awaiting_edit"
+        }
+        save_findings(store, "health", {**rows, **mended})
+    return {
+        **saved_reply(call, new),
+        "updated": list(changes),
+        "data": row_of(new, "type", "domain", "path", "updated_at"),
+    }
+
+
+@handles("rsi_knowledge_update", "merge")
+def run_merge(call: Call) -> Json:
+    with call.store.writing():
+        memories = list({memory.id: memory for memory in map(call.store.get, call.need("ids"))}.values())
+        keeper = (
+            call.store.get(call.get("keep_id"))
+            if call.get("keep_id")
+            else max(memories, key=lambda m: (not m.personal, len(m.content), m.text("created_at")))
+        )
+        others = [memory for memory in memories if memory.id != keeper.id]
+        if not 1 <= len(others) < len(memories) <= 20 or {memory.status for memory in memories} not in (
+            {ACTIVE},
+            {PENDING},
+        ):
+            raise Error(
+                "merge takes 2 to 20 ids, all active or all pending, with keep_id among them ¦ 合并需要 2 到 20 个状态相同的未归档 id，且包含 keep_id"
+            )
+        keeper = with_parts(keeper, present({name: call.get(name) for name in ("title", "content")}))
+        guarded = any(memory.guards for memory in memories)
+        if guarded and keeper.type != "prohibition":
+            raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
+        call.confirm_change(
+            "Merge these into the first? ¦ 将这些合并到第一条？",
+            [keeper, *others],
+            f"knowledge merge {' '.join(m.id[:8] for m in memories)}",
+            guarded,
+        )
+        merge(call.store, keeper, others, call.by)
+    return {"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)}
+
+
+@handles("rsi_knowledge_delete")
+def run_delete(call: Call) -> Json:
+    memory = retire(call, call.get("id"))
+    return {"deleted": memory.id, "for_people": call.say("Archived: {} ¦ 已归档：{}", memory.id)}
+
+
+@handles("rsi_knowledge_review", "list")
+def run_review_list(call: Call) -> Json:
+    store, workspace = call.store, call.store.workspace
+    pending = sorted(candidates(call), key=lambda memory: -(as_number(memory.fields.get("seen")) or 1))
+    items = [
+        {
+            **present(row_of(m, "type", "content", "source", "seen", *GUARD_FIELDS)),
+            **present({"suggested_guard": suggested_guard(m)}),
+        }
+        for m in pending
+    ]
+    lines = [
+        f"{row['id'][:8]}  {row['type']}  {one_line(row.get('content') or row['title'], 300)}"
+        + "".join(f"\n          {key}: {as_text(row[key])}" for key in list(row)[4:])
+        for row in items
+    ]
+    proposals = [p for p in load_proposals(workspace).values() if p.status == "approved"]
+    lines += [
+        f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(as_text(p.evidence.get('rationale')), 200)}\n{p.diff}"
+        for p in proposals
+    ]
+    lines += [
+        call.say(
+            "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
+        )
+    ] * bool(lines)
+    notices = as_texts(workspace.load("state/notices.json").get("notices")) + as_texts(
+        workspace.load("state/dream.json").get("proposed")
+    )
+    for name, command in (("conflicts", "rsi conflicts list"), ("health", "rsi health list")):
+        if count := sum(row["status"] == "open" for row in findings(store, name).values()):
+            notices.append(call.say("{} open: {} ¦ {} 项待处理：{}", count, command))
+    if notices and call.by == "person":
+        workspace.save("state/notices.json", {})
+    text = "\n".join(notices + lines) or call.say("Nothing awaits review. ¦ 没有待审核的内容。")
+    return {
+        "total": len(items),
+        "items": items if call.by == "person" else items[:50],
+        "proposals": [p.id for p in proposals],
+        "notices": notices,
+        "for_people": text,
+    }
+
+
+def review_targets(call: Call) -> list[Memory]:
+    store, run = call.store, call.get("bootstrap_run_id")
+    if ids := as_texts(call.get("id")) or call.get("ids"):
+        chosen = list({memory.id: memory for memory in map(store.get, ids)}.values())
+        for memory in chosen:
+            if memory.status == ACTIVE or (memory.status == ARCHIVED and call.get("action") == "reject"):
+                raise Error(
+                    "{} is {}, not pending ¦ {} 的状态是 {}，不在待审核之列",
+                    memory.id[:8],
+                    memory.status,
+                    code="conflict",
+                )
+        return chosen
+    call.need("id", "all_pending", "bootstrap_run_id")
+    return decidable(call, run)
+
+
+def candidates(call: Call, run: str | None = None) -> list[Memory]:
+    """What waits for review, narrowed by the call's filters. A `run` of "" means those that no bootstrap found."""
+    named = call.get("content_type")
+    kinds = [known_type(named)] if named else TYPES
+    states = [WAITING, RETIRED] if call.get("include_archived") else [WAITING]
+    return [memory for memory in call.store.all(*states, types=kinds) if run is None or run_of(memory) == run]
+
+
+def decidable(call: Call, run: str | None) -> list[Memory]:
+    """The candidates that one decision about all of them covers."""
+    return [m for m in candidates(call, run) if not (m.hazard and call.get("action") == "approve")]
+
+
+@handles("rsi_knowledge_review", "approve", "reject")
+def run_review(call: Call) -> Json:
+    store, action, config = call.store, call.get("action"), call.store.workspace.config
+    with store.writing():
+        memories, held = review_targets(call), []
+        if action == "approve" and config["dedup.block_on_promote"]:
+            held = [m for m in memories if similar(store, m.statement, config["dedup.overlap_threshold"], LIVE)]
+            memories = [memory for memory in memories if memory not in held]
+        displaced = [old for memory in memories for old in map(store.find, memory.texts("supersedes")) if old]
+        guards = action == "approve" and any(memory.guards for memory in memories + displaced)
+        command = f"review {action} {' '.join(memory.id[:8] for memory in memories[:20])}"
+        call.confirm_change(
+            "Approve? ¦ 批准？" if action == "approve" else "Reject? ¦ 拒绝？", memories, command, guards
+        )
+        done = [
+            approve(store, m, call.by) if action == "approve" else store.move(m, ARCHIVED, "reject", call.by)
+            for m in memories
+        ]
+        store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
+    status = ACTIVE if action == "approve" else ARCHIVED
+    result = {
+        "processed": len(done),
+        "new_status": status,
+        "by": call.by,
+        "for_people": call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status),
+    }
+    if held:
+        result.update(
+            approved=False,
+            requires_adjudication=True,
+            deferred_duplicates=[row_of(m) for m in held[:20]],
+            deferred_total=len(held),
+        )
+    return {**saved_reply(call, done[0]), **result} if len(done) == 1 else {**present({"id": call.get("id")}), **result}
+
+
+@handles("rsi_knowledge_review", "skip")
+def run_review_skip(call: Call) -> Json:
+    """Put a decision off: the candidate stays pending, and its time before expiry starts again."""
+    with call.store.writing():
+        if (memory := call.store.get(call.need("id"))).status == PENDING:
+            call.store.write(memory.changed(nominated_at=stamp(call.store.clock())), "skip", call.by)
+    return {"id": memory.id, "suppressed": True}
+
+
+@handles("accept")
+def run_accept(call: Call) -> Json:
+    store = call.store
+    run = (
+        call.get("run")
+        or as_text(store.workspace.load("state/bootstrap.json").get("run"))
+        or max(map(run_of, store.all(WAITING)), default="")
+    )
+    if not run:
+        raise Error("there is no bootstrap run yet ¦ 还没有运行过 bootstrap", code="not_found")
+    arguments = {"action": "reject" if call.get("reject") else "approve", "bootstrap_run_id": run}
+    if call.get("conflicts") == "tend" and not call.get("reject"):
+        calm = [m.id for m in candidates(call, run) if not m.hazard and not conflicts_with(store, m)]
+        arguments.update(ids=calm, bootstrap_run_id="none")
+    return run_review(replace(call, arguments=arguments))
+
+
+@handles("wipe")
+def run_wipe(call: Call) -> Json:
+    from shlex import quote
+
+    if not call.get("yes"):
+        raise Error(
+            "this clears the project's memory; repeat it with --yes ¦ 这会清空本项目的记忆；确认请加 --yes",
+            code="usage",
+        )
+    backup = call.store.wipe()
+    restore = f"cp -R {quote(backup)}/. {quote(call.store.workspace.shared)}/"
+    return {"backup": backup, "message": call.say("Wiped. To restore: {} ¦ 已清空。恢复方法：{}", restore)}
+
+
+@handles("init")
+def run_init(call: Call) -> Json:
+    workspace, path = call.store.workspace, os.path.join(user_folder(), "config.yaml")
+    if not os.path.exists(path):
+        write_file(path, "".join(f"# {key}: {yaml_inline(default)}\n" for key, (default, _) in SETTINGS.items()))
+    os.makedirs(os.path.join(user_folder(), "skills"), exist_ok=True)
+    if not any(ancestors(workspace.root)):
+        return {"message": path}
+    with call.store.writing():
+        call.store.write_cues()
+    return {
+        "message": call.say("The store is {}. Next: rsi install ¦ 记忆库位于 {}。下一步：rsi install", workspace.shared)
+    }
+
+
+def awaiting(workspace: Workspace) -> int:
+    """Candidates, proposals and notices. Counted from file names, since the status line asks on every render."""
+    folders = os.walk(workspace.path("memory/pending"))
+    pending = sum(
+        1 if "SKILL.md" in names else sum(name.endswith((".md", ".yaml")) for name in names)
+        for folder, _, names in folders
+        if not re.search(r"pending[/\\]skills[/\\].+[/\\]", folder)
+    )
+    proposals = sum(
+        dig(proposal, "status") == "approved" for proposal in workspace.load("state/proposals.json").values()
+    )
+    return pending + proposals + len(as_texts(workspace.load("state/notices.json").get("notices")))
+
+
+# ======================================================================================================================
+# Reading: the tools that recall, search and browse
+#
+# These turn what Recall and the Index find into results. They change no memory.
+# ======================================================================================================================
+
+
+def old_edges(workspace: Workspace) -> list[Json]:
+    """rsi-boot kept edges in one shared file."""
+    with suppress(Error):
+        return [
+            edge
+            for name in ("catalog.yaml", "state/catalog.yaml")
+            for edge in as_dicts(parse_yaml_map(read_text(workspace.path(name)), name).get("edges"))
+        ]
+    return []
+
+
+def edges(store: Store, memories: list[Memory]) -> list[tuple[str, str, str]]:
+    """Each relation as (from, relation, to)."""
+    names = {"refs": "cites", **{name: name for name in ("supersedes", "conflicts", "distilled_from", "implements")}}
+    own = [(m.id, relation, other) for m in memories for field, relation in names.items() for other in m.texts(field)]
+    old = [
+        (as_text(edge.get("from")), as_text(edge.get("rel")), as_text(edge.get("to")))
+        for edge in old_edges(store.workspace)
+    ]
+    live = [
+        (row["item_id"], "conflicts", row["peer_id"])
+        for row in findings(store, "conflicts").values()
+        if row["status"] == "open" and row.get("peer_id")
+    ]
+    return unique(own + old + live)
+
+
+@handles("rsi_recall")
+def run_recall(call: Call) -> Json:
+    store = call.store
+    result = recall(
+        store, call.get("task"), call.get("role"), top_n=call.get("top_k"), token_budget=call.get("token_budget")
+    )
+    groups = word_pairs(
+        "prohibition:prohibitions gene_case:gene_cases teaching_case:teaching_cases episode:episodes skill:skills"
+    )
+    data: Json = {name: [] for name in ("prohibitions", "items", *groups.values(), "suggestions", "decisions")}
+    for hit in result.hits:
+        memory, group = hit.memory, groups.get(hit.memory.type, "items")
+        row = row_of(
+            memory, "content", "source_path", *(("content_type", "heading") if group == "items" else ("domain",))
+        )
+        if memory.type in LESSONS:
+            row.update(weight=lesson_weight(memory), role="constraint" if lesson_weight(memory) >= 8 else "suggestion")
+        if memory.type == "skill":
+            row.update(
+                name=memory.skill_name,
+                description=one_line(memory.text("description"), 200),
+                path=row.pop("source_path"),
+                content="",
+            )
+        elif hit.cue:
+            row["content"] = one_line(memory.content, 100)
+        condition = present(
+            {"must_hold": memory.text("trigger_condition"), "may_expire_when": memory.text("expiry_condition")}
+        )
+        extras = {"cue": hit.cue or None, "warnings": hit.doubts, "condition": condition, "skill": memory.text("skill")}
+        data[group].append(
+            {**row, **present(extras), **({"score": hit.score, "why": hit.why} if call.get("explain") else {})}
+        )
+    hint = "Follow these. Open a cue with rsi_memory; afterwards call rsi_feedback. ¦ 请遵守以上内容。摘要可用 rsi_memory 展开；完成后调用 rsi_feedback。"
+    data.update(feedback_token=result.feedback_token, recall_arm="recall-balanced", omitted=result.omitted)
+    data.update(
+        retrieved=[hit.memory.id for hit in result.hits],
+        hint=call.say(hint if result.hits else "Nothing relevant. ¦ 没有相关记忆。"),
+    )
+    if problems := store.index.problems():
+        data["withheld"] = call.say(
+            "{} files are unreadable or blocked; run rsi doctor ¦ {} 个文件无法读取或被拦截，请运行 rsi doctor",
+            len(problems),
+        )
+    reasons = [
+        f"{hit.memory.id[:8]} {hit.score:.2f} = {as_text(hit.why)}" for hit in result.hits if call.get("explain")
+    ]
+    return {
+        "data": data,
+        "for_people": "\n".join([result.text or data["hint"], *reasons, data.get("withheld", "")]).strip(),
+    }
+
+
+@handles("rsi_knowledge_search")
+def run_search(call: Call) -> Json:
+    hits = search(
+        call.store, call.get("query"), call.get("top_k", 5), call.get("role"), (LIVE, WAITING), EMBEDDING_WAIT
+    )
+    items = [row_of(hit.memory, "content", "tags", "domain", "type", "status") for hit in hits]
+    return {"items": items, "for_people": listing(call, items)}
+
+
+def listing(call: Call, rows: list[Json]) -> str:
+    lines = [f"{row['id'][:8]}  {row['type']:<13}  {row['status']:<14}  {one_line(row['title'])}" for row in rows]
+    return "\n".join(lines) or call.say("Nothing found. ¦ 没有找到。")
+
+
+@handles("rsi_explore")
+def run_explore(call: Call) -> Json:
+    everyone, path = call.store.all(), call.get("path").strip("/ ")
+    places = [(f"{m.text('domain').strip('/') or 'general'}/", m) for m in everyone if m.status == ACTIVE]
+    prefix = f"{path}/".lstrip("/")
+    inside = [(place, memory) for place, memory in places if place.startswith(prefix)]
+
+    def children(start: str, depth: int) -> list[Json]:
+        counts = Counter(
+            place[len(start) :].partition("/")[0] for place, _ in inside if place.startswith(start) and place != start
+        )
+        return [
+            {"name": name, "path": start + name, "total": total, "children": children(f"{start}{name}/", depth - 1)}
+            for name, total in sorted(counts.items())
+            if depth
+        ]
+
+    items = [row_of(memory, "brief", "type") for _, memory in inside[: call.get("limit", 50)]]
+    data = {
+        "path": path,
+        "exists": bool(inside or not path),
+        "total": len(inside),
+        "children": children(prefix, call.get("depth", 2)),
+        "items": items,
+    }
+    if path:
+        known, anchors = {memory.id: memory for memory in everyone}, {memory.id for _, memory in inside}
+        links = [
+            {
+                "rel": relation,
+                "direction": direction,
+                "anchor_id": anchor,
+                **row_of(known[other], "type", "domain", "status"),
+            }
+            for start, relation, end in edges(call.store, everyone)
+            for direction, anchor, other in (("out", start, end), ("in", end, start))
+            if anchor in anchors and other in known
+        ]
+        for name in ("related", "conflicts"):
+            rows = [link for link in links if (link["rel"] == "conflicts") == (name == "conflicts")]
+            data.update({name: rows[:20], **({f"{name}_truncated": True} if rows[20:] else {})})
+    return {"data": data if data["exists"] else {**data, "message": call.say("No such path. ¦ 没有这个路径。")}}
+
+
+@handles("rsi_memory", "index", "reindex")
+def run_index(call: Call) -> Json:
+    store = call.store
+    if call.get("id") and not call.get("action"):
+        return run_open(call)
+    if call.get("action") == "reindex":
+        store.index = Index()
+        with store.writing():
+            store.write_cues()
+            store.save_index()
+        search(store, "index", 1, wait=HOUR)  # fetches the vectors, if there is an endpoint
+    items = [row_of(memory, "type", "status", "path") for memory in store.all()]
+    message = "\n".join([call.say("{} memories ¦ {} 条记忆", len(items)), *store.index.problems()])
+    if call.get("action") == "reindex":
+        return {"message": message, "data": {"n": len(items)}}
+    return {"message": message, "data": {"items": items}, "for_people": f"{listing(call, items)}\n{message}"}
+
+
+@handles("rsi_memory", "open", "source")
+def run_open(call: Call) -> Json:
+    store, memory = call.store, call.store.get(call.need("id"))
+    if memory.hazard and call.by != "person":
+        raise Error(
+            "withheld ({}); a person can read .rsi/{} ¦ 已拦截（{}）；用户可自行查看 .rsi/{}",
+            memory.hazard,
+            memory.path,
+            code="blocked",
+        )
+    if call.get("action") == "source":
+        source, blocks = memory.text("source"), store.source_passages(memory) or {}
+        text = (
+            read_text(store.workspace.path(source[5:]))
+            if source.startswith(".rsi/sources/")
+            else blocks.get(memory.text("passage"), "")
+        )
+        text = "" if blocked(text) else store.workspace.scrub(text[-MAX_CONTENT:])
+        return {
+            "message": text or call.say("The source's text is not at hand here. ¦ 此处没有来源的原文。"),
+            "data": {"source": source, "text": text},
+        }
+    if call.by == "agent" and memory.id in as_texts(store.log.latest("recall", memory.id, 100_000).get("cues")):
+        signal(store, "opened", [memory.id])
+    data = {
+        "tags": [],
+        "roles": [],
+        **memory.fields,
+        **vars(memory),
+        "fields": None,
+        "warnings": doubts_about(store, memory),
+    }
+    return {
+        "message": memory.title,
+        "data": {key: value for key, value in data.items() if value is not None},
+        "for_people": render_memory(memory).strip(),
+    }
+
+
+@handles("rsi_memory", "graph")
+def run_graph(call: Call) -> Json:
+    def label(text: str) -> str:
+        return re.sub(r"[^\w ,.]", lambda char: f"#{ord(char[0])};", one_line(text, 60))
+
+    memories = call.store.all()
+    titles = {memory.id: row_of(memory)["title"] for memory in memories}
+    links = [link for link in edges(call.store, memories) if link[0] in titles and link[2] in titles]
+    nodes = {key: "m" + re.sub(r"\W", "_", key) for start, _, end in links for key in (start, end)}
+    lines = [f'  {node}["{label(titles[key])}"]' for key, node in nodes.items()]
+    mermaid = "\n".join(
+        [
+            "graph LR",
+            *lines,
+            *(f"  {nodes[start]} -->|{label(relation)}| {nodes[end]}" for start, relation, end in links),
+        ]
+    )
+    return {
+        "message": call.say("{} relations ¦ {} 条关系", len(links)),
+        "data": {"mermaid": mermaid},
+        "for_people": mermaid,
+    }
+
+
+# ======================================================================================================================
+# Check: guards over a git diff
+#
+# `rsi check` turns a diff into the same changes that a hook sees, and reports each breach with its line.
+# ======================================================================================================================
+
+
+def diff_changes(workspace: Workspace, staged: bool, base: str) -> Iterator[Change]:
+    """A change for each file and for each hunk. Without `staged` or `base`: all that is uncommitted, new files too."""
+    git = workspace.git
+    start = (git("merge-base", base, "HEAD") or base).strip() if base and base[0] != "-" else "HEAD"
+    born = git("rev-parse", "--verify", "-q", start)
+    diff = ["diff", "--relative", "--no-color", "--no-ext-diff", "--cached" if staged or not born else start]
+    if (names := git(*diff, "--no-renames", "--name-only", "-z")) is None or (base and not born):
+        raise Error("git cannot compare with {} here ¦ git 无法在此与 {} 比较", base or "HEAD")
+    yield from (Change(name) for name in names.split("\0")[:-1])
+    patch = git(*diff, "-M", "-U0", "--inter-hunk-context=0", "--src-prefix=a/", "--dst-prefix=b/") or ""
+    for section in re.split(r"(?m)^diff --git .*\n", patch):
+        header, *hunks = re.split(r"(?m)^@@ \S+ \+(\d+).*\n", section)
+        name = yaml_unquote(f'"{named[1]}"') if (named := re.search(r'(?m)^\+\+\+ "?b/(.*?)"?\t?$', header)) else ""
+        yield from (
+            replace(hunk_change(name, hunk), line=int(first))
+            for first, hunk in zip(hunks[::2], hunks[1::2], strict=True)
+        )
+    for name in [] if staged or base else (git("ls-files", "-oz", "--exclude-standard") or "").split("\0")[:-1]:
+        yield Change(name)
+        with suppress(Error):
+            yield Change(name, read_text(workspace.file(name)))
+
+
+def check_diff(store: Store, staged: bool = False, base: str = "") -> list[Json]:
+    rows = set()
+    for breach in breaches(store, changes=diff_changes(store.workspace, staged, base)):
+        change, memory = breach.change or Change(""), breach.memory
+        starts = (
+            [0]
+            if breach.what == change.path
+            else [found.start() for found in re.finditer(re.escape(breach.what), change.new)]
+        )
+        first = 1 if breach.what == change.path else change.line
+        rows |= {(change.path, first + change.new.count("\n", 0, at), memory.id, memory.title) for at in starts[:100]}
+    return [dict(zip(("file", "line", "id", "rule"), row, strict=True)) for row in sorted(rows)]
+
+
+@handles("check")
+def run_check(call: Call) -> Json:
+    rows = check_diff(call.store, bool(call.get("staged")), call.get("base"))
+    lines = [f"{row['file']}:{row['line']}: {row['rule']}" for row in rows] + call.store.index.problems()
+    return {"breaches": rows, "found": bool(rows), "for_people": "\n".join(lines)}
+
+
+# ======================================================================================================================
+# Insight: statistics, impact and the HTML report
+#
+# `Usage` holds a period's events and the figures that follow from them.
+# ======================================================================================================================
+
 
 PERIODS = {"day": 1, "week": 7, "month": 30}  # UTC days, today included
 
 
 def ratio(part: float, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None
-
-
-def total_of(events: Iterable[Json], key: str) -> float:
-    return sum(as_number(event.get(key)) or 0 for event in events)
 
 
 def adoption(feedback: list[Json]) -> float | None:
@@ -5531,1390 +7609,6 @@ render();
 """  # noqa: E501
 
 
-# ======================================================================================================================
-# Project: the table of operations, and the library's face
-# ======================================================================================================================
-
-RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
-MAX_ITEMS = 1000  # in a list argument
-DREAM_EVERY, DREAM_CONVERSATIONS = DAY, 5
-
-# Every operation, once. A line gives its name, whether it only reads, and what it is for. Below it, each argument has
-# its name (* if required), its type, and what a model needs to know. Types: text:LONGEST, int:LEAST-MOST, flag, texts,
-# object, objects, value (any JSON), or a list of choices. `action` takes its choices from the handlers. Arguments
-# marked ~ work but are not listed, which keeps `tools/list` short. Only the rsi_ operations are MCP tools.
-OPERATIONS = """
-rsi_recall reads: Get this repository's rules and lessons for a task. Call before starting work.
-  task* text:8192; role text; top_k int:1-10; ~token_budget int:100-20000; ~explain flag
-rsi_explore reads: Browse memories by domain path, with related and conflicting ones.
-  path text; depth int:1-4; limit int:1-100
-rsi_feedback: Say how a recall served. rejected with a comment proposes a prohibition.
-  feedback_token* text:200; action* accepted,applied,copied,ignored,modified,referenced,rejected; rating int:1-5
-  comment text:2048; modified_content text; ids texts: Memories this is about; missed texts: Ids that should have come
-rsi_knowledge_add: Save one lasting rule, fact, lesson or skill. Rules and skills wait for review.
-  title* text; content* text; content_type text: prohibition, convention, documentation, lesson or skill
-  terms texts: Words a later task would use; paths texts: Globs it is about; tags texts; roles texts; domain text:200
-  source_url text:500; pack_id text; description text:1024; personal flag: Keep out of git
-  deny_command texts: Command prefixes to refuse; deny_path texts; deny_text texts
-  trigger_condition text:500; expiry_condition text:500; ~type text; ~supersedes texts; ~refs texts
-rsi_knowledge_search reads: Search active and pending memories.
-  query* text:8192; role text; top_k int:1-20
-rsi_knowledge_update: Edit a memory, or merge ids into keep_id.
-  action; id text; title text; content text; terms texts; paths texts; tags texts; roles texts; domain text:200
-  description text:1024; deny_command texts; deny_path texts; deny_text texts; ids texts; keep_id text
-  trigger_condition text:500; expiry_condition text:500
-rsi_knowledge_delete: Archive a memory.
-  id* text
-rsi_knowledge_review: List pending memories. Approve or reject only when the user says so.
-  action*; id text; ids texts; all_pending flag; bootstrap_run_id text; content_type text; ~include_archived flag
-rsi_memory reads: Open a memory in full, or its source, by id. Or list all, or graph them.
-  action; id text; ~lang zh,en
-rsi_conflicts: Find and settle contradictions among memories and rule files.
-  action*; conflict_id text; resolution user_wins,memory_wins,coexist,keep_peer,keep_item; note text:500; status text
-  decisions objects: {conflict_id,resolution}; limit int:1-200; offset int:0-1000000; ~bootstrap_run_id text:128
-rsi_memory_health: Find and settle memories that are disputed or whose source is gone.
-  action*; finding_id text; resolution archive,revise,keep,snooze; status open,awaiting_edit,snoozed,resolved; note text:200
-rsi_learn: Learn the project: bootstrap or relearn, then each pack: open, add memories with pack_id, done. Record lessons and audits.
-  action*; id text; status done,skipped,pending; reason text; lane text; trigger object; system_attempts objects
-  lesson object: {error_signature,wrong_action,correct_fix}; items objects: {kind,title,content}
-  scope session,full; scope_id text:200; probe_results objects; overall pass,fail; findings objects
-  ~pack_id text; ~draft_id text; ~reopen_skipped flag; ~payload object; ~low_confidence flag; ~promote_to_pattern flag
-  ~changed_files texts; ~globs texts; ~probe_summary object; ~disclaimer_partial flag; ~lang zh,en; ~consent flag
-rsi_review: Proposals that tune recall. Only a person can approve one.
-  action*; proposal_id text; status text; reason text:2000; version int:1-1000000; out_dir text
-  slot prompt_template,skill,strategy,intent_rule,knowledge
-  target text: Key (top_n, floor, synonyms.WORD, text) or memory id; after value: New value as JSON; ~path text
-rsi_stats reads: Usage figures.
-  period* day,week,month; group_by intent,arm; format json,csv; export flag; include_stale flag; stale_days int:1-365
-rsi_impact reads: What memory costs and what it did.
-  period day,week,month; export flag; ~snapshot flag; ab object: {baseline:{tokens,tasks},treatment:{tokens,tasks}}
-bootstrap: Learn from the repository's files and history.
-  host_judge flag: make reading packs for the host's model; local_judge flag: nominate what is certain, with no model
-  consent flag: also read this repository's earlier conversations; dry_run flag: write nothing
-  force flag: read unchanged files too; relearn flag: also retire bootstrapped memories that no longer hold
-  scope texts: of docs,code,git,conversation,config; include texts: folders to read although they are ignored
-  max_file_size text: such as 1MB; max_commits int:1-1000000; strict flag: fail if a file is skipped
-  then_start flag: serve afterwards; ~allow_sensitive flag
-accept: Approve what a bootstrap run found.
-  run text: its id, by default the latest; reject flag; conflicts tend,coexist: tend keeps conflicting ones pending
-dream: Do all upkeep now.
-  dry_run flag: only say what would be done; undo flag: take the last run back
-import: Bring in another tool's memory, as pending.
-  path* text
-migrate: Convert rsi-boot's YAML files and rsi.db to Markdown.
-  dry_run flag
-wipe: Move all memories, logs and traces to a backup.
-  yes flag
-report: Write one self-contained HTML page.
-  out text: where, by default .rsi/cache/report.html
-check: Apply path and text guards to a diff.
-  staged flag; base text: compare with where this revision branched off
-init: Start a store here, and the user's own folder.
-install: Wire agent hosts; with none named, those that are found.
-  hosts texts; dry_run flag: show the diff only; statusline flag: replace another tool's status line
-uninstall: Take out what install put in.
-  hosts texts; dry_run flag
-sync: Rewrite the AGENTS.md block, rule files and skill copies.
-doctor: Try the store, the server and each installed hook.
-"""
-
-
-@record
-class Argument:
-    name: str
-    kind: str
-    limit: str
-    about: str
-    required: bool
-    listed: bool
-
-
-@record
-class Operation:
-    name: str
-    about: str
-    reads: bool
-    arguments: list[Argument] = []
-
-
-class Question(Exception):
-    """Raised by an operation that needs a person. The server asks, and runs the operation again with the answer."""
-
-
-@record
-class Call:
-    """One use of an operation. `answers` is None where nobody can be asked; else it maps questions to yes, no, nobody."""
-
-    store: Store
-    arguments: Json
-    by: str = "agent"
-    answers: dict[str, str] | None = None
-    progress: Callable[[str], None] | None = None
-
-    def get(self, name: str, default: Any = "") -> Any:
-        return self.arguments.get(name, default)
-
-    def need(self, *names: str) -> Any:
-        """The first of these arguments that was given."""
-        for name in filter(self.get, names):
-            return self.arguments[name]
-        raise Error("{} is required ¦ 缺少 {}", names[0])
-
-    def say(self, message: str, *values: object) -> str:
-        return say(language(self.get("lang"), self.store.workspace.lang), message, *values)
-
-    def confirm(self, question: str, command: str = "") -> None:
-        """Get a person's yes. With a `command`, nothing less will do; without, the agent may go on, on the record."""
-        if self.by != "person" and self.answers is not None and question not in self.answers:
-            raise Question(question)
-        answer = "yes" if self.by == "person" else (self.answers or {}).get(question, "nobody")
-        if answer == "yes":
-            self.by = "person"
-        elif answer == "no" or command:
-            message = "Nothing changed: this needs a person's yes. The user can run: python rsi.py {} ¦ 未做改动：需要用户确认。用户可以运行：python rsi.py {}"
-            raise Error(message, command or "review", code="needs_person")
-        else:
-            notify(self.store, self.say("The agent decided alone: {} ¦ 智能体自行决定了：{}", question))
-
-    def confirm_change(self, verb: str, memories: list[Memory], command: str, guards: bool = False) -> None:
-        """Rules need confirming, and their guards a person. So does whatever an agent may not make active by itself."""
-        if guards or any(landing(self, m.type) == PENDING or m.status == PENDING or pack_of(m) for m in memories):
-            lines = [
-                f"- {one_line(m.statement, 300)} {to_json(m.guards) * bool(m.guards)}"
-                for m in sorted(memories, key=lambda m: not m.guards)
-            ]
-            shown = max(20, sum(bool(memory.guards) for memory in memories))
-            self.confirm("\n".join([f"{self.say(verb)} ({len(lines)})", *lines[:shown]]), command * guards)
-
-
-HANDLERS: dict[str, dict[str, Callable[[Call], Json]]] = {}  # filled once, as the module loads
-
-
-def handles(name: str, *actions: str) -> Callable[[Callable[[Call], Json]], Callable[[Call], Json]]:
-    """Make a function the handler of an operation, or of some of its actions. The first action is the default."""
-
-    def register(handler: Callable[[Call], Json]) -> Callable[[Call], Json]:
-        HANDLERS.setdefault(name, {}).update(dict.fromkeys(actions or ("",), handler))
-        return handler
-
-    return register
-
-
-@cache
-def operations() -> dict[str, Operation]:
-    table = {}
-    for name, reads, about, body in re.findall(r"(?m)^(\w+)( reads)?: (.*)((?:\n  .*)*)", OPERATIONS):
-        table[name] = Operation(name, about, bool(reads))
-        for hidden, key, star, kind, limit, note in re.findall(
-            r"(?:\n  |; )(~?)(\w+)(\*?) ?([\w,]*)(?::([\d-]+))?(?:: ([^;\n]+))?", body
-        ):
-            table[name].arguments.append(
-                Argument(key, kind or ",".join(HANDLERS[name]), limit, note, bool(star), not hidden)
-            )
-    return table
-
-
-def checked(argument: Argument, value: Any) -> Any:
-    """The value in its declared type. What is unambiguous is converted, as a list that was sent as a string."""
-    kind, name = argument.kind, argument.name
-    parsed = parse_json(value) if isinstance(value, str) else None
-    if name in GUARD_FIELDS and not (isinstance(parsed, list) and all(isinstance(item, str) for item in parsed)):
-        parsed = None  # "[0]" and "{}" are text to refuse, not a list that was sent as a string
-    if kind == "value":
-        return map_texts(value if parsed is None else parsed, str)
-    if kind == "int":
-        least, most = map(int, argument.limit.split("-"))
-        if (number := as_number(value)) is not None and number == int(number) and least <= number <= most:
-            return int(number)
-        raise Error("{} must be a whole number from {} to {} ¦ {} 必须是 {} 到 {} 的整数", name, least, most)
-    if kind == "flag" and (flag := as_flag(map_texts(value, str))) is not None:
-        return flag
-    if kind in ("texts", "objects", "object"):
-        value = map_texts(parsed if isinstance(parsed, (list, dict)) else value, str)
-        if kind == "texts" and isinstance(value, str):
-            value = comma_list(name, value)
-        fits = isinstance(value, dict if kind == "object" else list) and len(value) <= MAX_ITEMS
-        if fits and not (kind == "texts" and any(isinstance(item, (dict, list)) for item in value)):
-            return as_texts(value) if kind == "texts" else value
-    elif isinstance(value, (str, int, float)) and not isinstance(value, bool):
-        if kind == "text" and len(str(value)) <= int(argument.limit or MAX_CONTENT):
-            return str(value)
-        if "," in kind and str(value).strip().lower() in kind.split(","):
-            return str(value).strip().lower()
-    wanted = {
-        "text": f"text (≤ {argument.limit or MAX_CONTENT} characters)",
-        "flag": "true / false",
-        "texts": f"[text, …] (≤ {MAX_ITEMS})",
-        "objects": f"[{{…}}, …] (≤ {MAX_ITEMS})",
-    }
-    raise Error("{} must be: {} ¦ {} 必须是：{}", name, wanted.get(kind, kind.replace(",", " / ")))
-
-
-def perform(name: str, call: Call) -> Json:
-    """Check the arguments and run an operation. All three doors lead here."""
-    arguments = {}
-    for argument in operations()[name].arguments:
-        value = call.arguments.get(argument.name)
-        if argument.required and (
-            value is None or (not as_text(map_texts(value, str)).strip() and argument.name != "title")
-        ):
-            raise Error("{} is required ¦ 缺少 {}", argument.name)
-        if value is not None and (value != "" or argument.kind.startswith("text")):
-            arguments[argument.name] = checked(argument, value)
-    call.arguments, handlers, store = arguments, HANDLERS[name], call.store
-    with file_errors():
-        if name not in ("doctor", "uninstall"):
-            _ = store.workspace.config  # a broken configuration, or a secret in one, stops everything
-        result = handlers.get(call.get("action"), next(iter(handlers.values())))(call)
-        if warning := store.sync_warning():
-            result["warning"] = warning
-    return {"status": "success", **result}
-
-
-def tool_name(name: str) -> str:
-    if not name.startswith("rsi_") or name not in operations():
-        known = ", ".join(tool for tool in operations() if tool.startswith("rsi_"))
-        raise Error("unknown tool {!r}; there are: {} ¦ 未知工具 {!r}，可用：{}", name, known)
-    return name
-
-
-def row_of(memory: Memory, *names: str) -> Json:
-    """A memory at the JSON boundary. Text that the blocklist stops never crosses it."""
-    source = memory.text("source")
-    known = {
-        **vars(memory),
-        "content_type": memory.type,
-        "brief": one_line(memory.content, 100),
-        "heading": source.partition("#")[2],
-        "source_path": memory.path,
-    }
-    row = {
-        name: known[name] if name in known else memory.texts(name) if name in LIST_FIELDS else memory.fields.get(name)
-        for name in ("id", "title", *names)
-    }
-    if reason := memory.hazard:
-        told = [name for name in row if row[name] and name not in ("id", "type", "status", "path")]
-        row.update(dict.fromkeys(told, f"[withheld: {reason}]"))
-    return row
-
-
-# ---- Recalling and looking around ------------------------------------------------------------------------------------
-
-
-@handles("rsi_recall")
-def run_recall(call: Call) -> Json:
-    store = call.store
-    result = recall(
-        store, call.get("task"), call.get("role"), top_n=call.get("top_k"), token_budget=call.get("token_budget")
-    )
-    groups = word_pairs(
-        "prohibition:prohibitions gene_case:gene_cases teaching_case:teaching_cases episode:episodes skill:skills"
-    )
-    data: Json = {name: [] for name in ("prohibitions", "items", *groups.values(), "suggestions", "decisions")}
-    for hit in result.hits:
-        memory, group = hit.memory, groups.get(hit.memory.type, "items")
-        row = row_of(
-            memory, "content", "source_path", *(("content_type", "heading") if group == "items" else ("domain",))
-        )
-        if memory.type in LESSONS:
-            row.update(weight=lesson_weight(memory), role="constraint" if lesson_weight(memory) >= 8 else "suggestion")
-        if memory.type == "skill":
-            row.update(
-                name=memory.skill_name,
-                description=one_line(memory.text("description"), 200),
-                path=row.pop("source_path"),
-                content="",
-            )
-        elif hit.cue:
-            row["content"] = one_line(memory.content, 100)
-        condition = present(
-            {"must_hold": memory.text("trigger_condition"), "may_expire_when": memory.text("expiry_condition")}
-        )
-        extras = {"cue": hit.cue or None, "warnings": hit.doubts, "condition": condition, "skill": memory.text("skill")}
-        data[group].append(
-            {**row, **present(extras), **({"score": hit.score, "why": hit.why} if call.get("explain") else {})}
-        )
-    hint = "Follow these. Open a cue with rsi_memory; afterwards call rsi_feedback. ¦ 请遵守以上内容。摘要可用 rsi_memory 展开；完成后调用 rsi_feedback。"
-    data.update(feedback_token=result.feedback_token, recall_arm="recall-balanced", omitted=result.omitted)
-    data.update(
-        retrieved=[hit.memory.id for hit in result.hits],
-        hint=call.say(hint if result.hits else "Nothing relevant. ¦ 没有相关记忆。"),
-    )
-    if problems := store.index.problems():
-        data["withheld"] = call.say(
-            "{} files are unreadable or blocked; run rsi doctor ¦ {} 个文件无法读取或被拦截，请运行 rsi doctor",
-            len(problems),
-        )
-    reasons = [
-        f"{hit.memory.id[:8]} {hit.score:.2f} = {as_text(hit.why)}" for hit in result.hits if call.get("explain")
-    ]
-    return {
-        "data": data,
-        "for_people": "\n".join([result.text or data["hint"], *reasons, data.get("withheld", "")]).strip(),
-    }
-
-
-def lesson_weight(memory: Memory) -> int:
-    payload = memory.fields.get("payload")
-    return int(
-        as_number(
-            memory.fields.get("weight") or dig(payload, "weight") or dig(payload, "fix_and_learn", "gene_map_weight")
-        )
-        or 2
-    )
-
-
-@handles("rsi_knowledge_search")
-def run_search(call: Call) -> Json:
-    hits = search(
-        call.store, call.get("query"), call.get("top_k", 5), call.get("role"), (LIVE, WAITING), EMBEDDING_WAIT
-    )
-    items = [row_of(hit.memory, "content", "tags", "domain", "type", "status") for hit in hits]
-    return {"items": items, "for_people": listing(call, items)}
-
-
-def listing(call: Call, rows: list[Json]) -> str:
-    lines = [f"{row['id'][:8]}  {row['type']:<13}  {row['status']:<14}  {one_line(row['title'])}" for row in rows]
-    return "\n".join(lines) or call.say("Nothing found. ¦ 没有找到。")
-
-
-@handles("rsi_explore")
-def run_explore(call: Call) -> Json:
-    everyone, path = call.store.all(), call.get("path").strip("/ ")
-    places = [(f"{m.text('domain').strip('/') or 'general'}/", m) for m in everyone if m.status == ACTIVE]
-    prefix = f"{path}/".lstrip("/")
-    inside = [(place, memory) for place, memory in places if place.startswith(prefix)]
-
-    def children(start: str, depth: int) -> list[Json]:
-        counts = Counter(
-            place[len(start) :].partition("/")[0] for place, _ in inside if place.startswith(start) and place != start
-        )
-        return [
-            {"name": name, "path": start + name, "total": total, "children": children(f"{start}{name}/", depth - 1)}
-            for name, total in sorted(counts.items())
-            if depth
-        ]
-
-    items = [row_of(memory, "brief", "type") for _, memory in inside[: call.get("limit", 50)]]
-    data = {
-        "path": path,
-        "exists": bool(inside or not path),
-        "total": len(inside),
-        "children": children(prefix, call.get("depth", 2)),
-        "items": items,
-    }
-    if path:
-        known, anchors = {memory.id: memory for memory in everyone}, {memory.id for _, memory in inside}
-        links = [
-            {
-                "rel": relation,
-                "direction": direction,
-                "anchor_id": anchor,
-                **row_of(known[other], "type", "domain", "status"),
-            }
-            for start, relation, end in edges(call.store, everyone)
-            for direction, anchor, other in (("out", start, end), ("in", end, start))
-            if anchor in anchors and other in known
-        ]
-        for name in ("related", "conflicts"):
-            rows = [link for link in links if (link["rel"] == "conflicts") == (name == "conflicts")]
-            data.update({name: rows[:20], **({f"{name}_truncated": True} if rows[20:] else {})})
-    return {"data": data if data["exists"] else {**data, "message": call.say("No such path. ¦ 没有这个路径。")}}
-
-
-@handles("rsi_memory", "index", "reindex")
-def run_index(call: Call) -> Json:
-    store = call.store
-    if call.get("id") and not call.get("action"):
-        return run_open(call)
-    if call.get("action") == "reindex":
-        store.index = Index()
-        with store.writing():
-            store.write_cues()
-            store.save_index()
-        search(store, "index", 1, wait=HOUR)  # fetches the vectors, if there is an endpoint
-    items = [row_of(memory, "type", "status", "path") for memory in store.all()]
-    message = "\n".join([call.say("{} memories ¦ {} 条记忆", len(items)), *store.index.problems()])
-    if call.get("action") == "reindex":
-        return {"message": message, "data": {"n": len(items)}}
-    return {"message": message, "data": {"items": items}, "for_people": f"{listing(call, items)}\n{message}"}
-
-
-@handles("rsi_memory", "open", "source")
-def run_open(call: Call) -> Json:
-    store, memory = call.store, call.store.get(call.need("id"))
-    if memory.hazard and call.by != "person":
-        raise Error(
-            "withheld ({}); a person can read .rsi/{} ¦ 已拦截（{}）；用户可自行查看 .rsi/{}",
-            memory.hazard,
-            memory.path,
-            code="blocked",
-        )
-    if call.get("action") == "source":
-        source, blocks = memory.text("source"), store.source_passages(memory) or {}
-        text = (
-            read_text(store.workspace.path(source[5:]))
-            if source.startswith(".rsi/sources/")
-            else blocks.get(memory.text("passage"), "")
-        )
-        text = "" if blocked(text) else store.workspace.scrub(text[-MAX_CONTENT:])
-        return {
-            "message": text or call.say("The source's text is not at hand here. ¦ 此处没有来源的原文。"),
-            "data": {"source": source, "text": text},
-        }
-    if call.by == "agent" and memory.id in as_texts(store.log.latest("recall", memory.id, 100_000).get("cues")):
-        signal(store, "opened", [memory.id])
-    data = {
-        "tags": [],
-        "roles": [],
-        **memory.fields,
-        **vars(memory),
-        "fields": None,
-        "warnings": doubts_about(store, memory),
-    }
-    return {
-        "message": memory.title,
-        "data": {key: value for key, value in data.items() if value is not None},
-        "for_people": render_memory(memory).strip(),
-    }
-
-
-@handles("rsi_memory", "graph")
-def run_graph(call: Call) -> Json:
-    def label(text: str) -> str:
-        return re.sub(r"[^\w ,.]", lambda char: f"#{ord(char[0])};", one_line(text, 60))
-
-    memories = call.store.all()
-    titles = {memory.id: row_of(memory)["title"] for memory in memories}
-    links = [link for link in edges(call.store, memories) if link[0] in titles and link[2] in titles]
-    nodes = {key: "m" + re.sub(r"\W", "_", key) for start, _, end in links for key in (start, end)}
-    lines = [f'  {node}["{label(titles[key])}"]' for key, node in nodes.items()]
-    mermaid = "\n".join(
-        [
-            "graph LR",
-            *lines,
-            *(f"  {nodes[start]} -->|{label(relation)}| {nodes[end]}" for start, relation, end in links),
-        ]
-    )
-    return {
-        "message": call.say("{} relations ¦ {} 条关系", len(links)),
-        "data": {"mermaid": mermaid},
-        "for_people": mermaid,
-    }
-
-
-# ---- Writing and reviewing -------------------------------------------------------------------------------------------
-
-
-def saved_reply(call: Call, memory: Memory) -> Json:
-    """What every write answers: where it landed, what is like it or against it, and what was taken out."""
-    store, least = call.store, call.store.workspace.config["dedup.overlap_threshold"]
-    alike = [
-        {**row_of(m, "path"), "overlap": round(share, 2)}
-        for m, share in similar(store, memory.statement, least)
-        if m.id != memory.id
-    ]
-    redacted = store.workspace.scrub(call.arguments) != call.arguments
-    reply = {
-        "possible_duplicates": alike,
-        "conflicts": conflicts_with(store, memory),
-        "redacted": redacted or None,
-        "withheld": memory.hazard,
-        "suggested_guard": suggested_guard(memory),
-    }
-    notes = [call.say("Similar: {} {} ¦ 相似：{} {}", row["id"][:8], row["title"]) for row in alike]
-    notes += [
-        call.say("Conflicts with: {} {} ¦ 与此冲突：{} {}", row["id"][:8], row["title"])
-        for row in as_dicts(reply["conflicts"])
-    ]
-    notes += [call.say("A secret was redacted. ¦ 其中的密钥已被脱敏。")] * redacted
-    notes += [call.say("Withheld from agents: {} ¦ 不会提供给智能体：{}", memory.hazard)] * bool(memory.hazard)
-    line = call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", memory.type, memory.status, memory.id)
-    return {
-        "id": memory.id,
-        "new_status": memory.status,
-        "path": memory.path,
-        **present(reply),
-        "for_people": "\n".join([*notes, line]),
-    }
-
-
-def landing(call: Call, kind: str) -> str:
-    gated = (
-        kind in (*RULES, "skill")
-        or call.get("pack_id")
-        or call.get("supersedes")
-        or call.store.workspace.config["review"].lower() == "all"
-    )
-    return PENDING if gated and call.by != "person" else ACTIVE
-
-
-def check_length(call: Call, kind: str) -> None:
-    if call.by != "person" and kind in (*RULES, "documentation") and len(call.get("content")) > RULE_CHARS:
-        raise Error(
-            "content is over {} characters; save one fact at a time ¦ content 超过 {} 个字符，请每次只保存一条",
-            RULE_CHARS,
-        )
-
-
-@handles("rsi_knowledge_add")
-def run_add(call: Call) -> Json:
-    store, fields = call.store, dict(call.arguments)
-    named = fields.pop("content_type", "") or fields.get("type", "")
-    kind, fields["source"] = memory_type(named) or "documentation", fields.pop("source_url", "")
-    misnamed = bool(named.strip()) and not memory_type(named)  # it may have been meant as a rule
-    status = PENDING if misnamed else landing(call, kind)
-    check_length(call, kind)
-    if fields.pop("pack_id", ""):
-        pack, run = (
-            by_prefix(load_packs(store.workspace), call.get("pack_id")),
-            store.workspace.load("state/bootstrap.json").get("run", ""),
-        )
-        fields["tags"] = [*call.get("tags", []), f"pack_id:{pack['id']}", "signal:distilled", f"bootstrap_run_id:{run}"]
-        fields.setdefault("domain", pack.get("domain"))
-    fields.update(
-        {name: [store.get(key).id for key in fields[name]] for name in ("supersedes", "refs") if name in fields}
-    )
-    return saved_reply(call, store.add(kind, status, fields.pop("title"), fields.pop("content"), call.by, **fields))
-
-
-@handles("rsi_knowledge_update", "update")
-def run_update(call: Call) -> Json:
-    store, changes = (
-        call.store,
-        {key: value for key, value in call.arguments.items() if key not in ("action", "id", "ids", "keep_id")},
-    )
-    with store.writing():
-        old = store.get(call.need("id"))
-        if not changes:
-            raise Error("name at least one field to change ¦ 请至少指定一个要修改的字段")
-        check_length(call, old.type)
-        new = replace(store.prepared(replace(with_parts(old, changes), path="")), path=old.path)  # checked as if new
-        if old.status == ACTIVE:
-            guards = new.guards != old.guards or bool(old.guards and new.texts("paths") != old.texts("paths"))
-            call.confirm_change(
-                "Change this rule to: ¦ 将规则改为：", [new], f"knowledge update {old.id[:8]} --help", guards
-            )
-        if new.content != old.content:  # only new words make a memory fresh
-            new = store.with_citations(new.changed(passage=None, cites=None))
-        new = store.write(new.changed(updated_at=stamp(store.clock())), "update", call.by)
-        rows = findings(store, "health")
-        mended = {
-            key: {**row, "status": "resolved"}
-            for key, row in rows.items()
-            if row.get("memory_id") == old.id and row["status"] == "awaiting_edit"
-        }
-        save_findings(store, "health", {**rows, **mended})
-    return {
-        **saved_reply(call, new),
-        "updated": list(changes),
-        "data": row_of(new, "type", "domain", "path", "updated_at"),
-    }
-
-
-@handles("rsi_knowledge_update", "merge")
-def run_merge(call: Call) -> Json:
-    with call.store.writing():
-        memories = list({memory.id: memory for memory in map(call.store.get, call.need("ids"))}.values())
-        keeper = (
-            call.store.get(call.get("keep_id"))
-            if call.get("keep_id")
-            else max(memories, key=lambda m: (not m.personal, len(m.content), m.text("created_at")))
-        )
-        others = [memory for memory in memories if memory.id != keeper.id]
-        if not 1 <= len(others) < len(memories) <= 20 or {memory.status for memory in memories} not in (
-            {ACTIVE},
-            {PENDING},
-        ):
-            raise Error(
-                "merge takes 2 to 20 ids, all active or all pending, with keep_id among them ¦ 合并需要 2 到 20 个状态相同的未归档 id，且包含 keep_id"
-            )
-        keeper = with_parts(keeper, present({name: call.get(name) for name in ("title", "content")}))
-        guarded = any(memory.guards for memory in memories)
-        if guarded and keeper.type != "prohibition":
-            raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
-        call.confirm_change(
-            "Merge these into the first? ¦ 将这些合并到第一条？",
-            [keeper, *others],
-            f"knowledge merge {' '.join(m.id[:8] for m in memories)}",
-            guarded,
-        )
-        merge(call.store, keeper, others, call.by)
-    return {"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)}
-
-
-def retire(call: Call, identity: str) -> Memory:
-    with call.store.writing():
-        memory = call.store.get(identity)
-        if memory.status == ARCHIVED:
-            raise Error("{} is archived already ¦ {} 已经归档", memory.id, code="not_found")
-        call.confirm_change(
-            "Retire this? ¦ 归档这条记忆？",
-            [memory],
-            f"knowledge delete {memory.id[:8]}",
-            bool(memory.guards) and memory.status == ACTIVE,
-        )
-        for name, closed in (("conflicts", "closed"), ("health", "resolved")):
-            rows = findings(call.store, name)
-            about = [
-                row
-                for row in rows.values()
-                if memory.id in (row.get("item_id"), row.get("peer_id"), row.get("memory_id"))
-            ]
-            save_findings(
-                call.store,
-                name,
-                {**rows, **{row["id"]: {**row, "status": closed, "resolution": "gone"} for row in about}},
-            )
-        return call.store.move(memory, ARCHIVED, "delete", call.by)
-
-
-@handles("rsi_knowledge_delete")
-def run_delete(call: Call) -> Json:
-    memory = retire(call, call.get("id"))
-    return {"deleted": memory.id, "for_people": call.say("Archived: {} ¦ 已归档：{}", memory.id)}
-
-
-@handles("rsi_knowledge_review", "list")
-def run_review_list(call: Call) -> Json:
-    store, workspace = call.store, call.store.workspace
-    pending = sorted(candidates(call), key=lambda memory: -(as_number(memory.fields.get("seen")) or 1))
-    items = [
-        {
-            **present(row_of(m, "type", "content", "source", "seen", *GUARD_FIELDS)),
-            **present({"suggested_guard": suggested_guard(m)}),
-        }
-        for m in pending
-    ]
-    lines = [
-        f"{row['id'][:8]}  {row['type']}  {one_line(row.get('content') or row['title'], 300)}"
-        + "".join(f"\n          {key}: {as_text(row[key])}" for key in list(row)[4:])
-        for row in items
-    ]
-    proposals = [p for p in load_proposals(workspace).values() if p.status == "approved"]
-    lines += [
-        f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(as_text(p.evidence.get('rationale')), 200)}\n{p.diff}"
-        for p in proposals
-    ]
-    lines += [
-        call.say(
-            "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
-        )
-    ] * bool(lines)
-    notices = as_texts(workspace.load("state/notices.json").get("notices")) + as_texts(
-        workspace.load("state/dream.json").get("proposed")
-    )
-    for name, command in (("conflicts", "rsi conflicts list"), ("health", "rsi health list")):
-        if count := sum(row["status"] == "open" for row in findings(store, name).values()):
-            notices.append(call.say("{} open: {} ¦ {} 项待处理：{}", count, command))
-    if notices and call.by == "person":
-        workspace.save("state/notices.json", {})
-    text = "\n".join(notices + lines) or call.say("Nothing awaits review. ¦ 没有待审核的内容。")
-    return {
-        "total": len(items),
-        "items": items if call.by == "person" else items[:50],
-        "proposals": [p.id for p in proposals],
-        "notices": notices,
-        "for_people": text,
-    }
-
-
-def review_targets(call: Call) -> list[Memory]:
-    store, run = call.store, call.get("bootstrap_run_id")
-    if ids := as_texts(call.get("id")) or call.get("ids"):
-        chosen = list({memory.id: memory for memory in map(store.get, ids)}.values())
-        for memory in chosen:
-            if memory.status == ACTIVE or (memory.status == ARCHIVED and call.get("action") == "reject"):
-                raise Error(
-                    "{} is {}, not pending ¦ {} 的状态是 {}，不在待审核之列",
-                    memory.id[:8],
-                    memory.status,
-                    code="conflict",
-                )
-        return chosen
-    call.need("id", "all_pending", "bootstrap_run_id")
-    return decidable(call, run)
-
-
-def candidates(call: Call, run: str | None = None) -> list[Memory]:
-    """What waits for review, narrowed by the call's filters. A `run` of "" means those that no bootstrap found."""
-    named = call.get("content_type")
-    kinds = [known_type(named)] if named else TYPES
-    states = [WAITING, RETIRED] if call.get("include_archived") else [WAITING]
-    return [memory for memory in call.store.all(*states, types=kinds) if run is None or run_of(memory) == run]
-
-
-def decidable(call: Call, run: str | None) -> list[Memory]:
-    """The candidates that one decision about all of them covers."""
-    return [m for m in candidates(call, run) if not (m.hazard and call.get("action") == "approve")]
-
-
-@handles("rsi_knowledge_review", "approve", "reject")
-def run_review(call: Call) -> Json:
-    store, action, config = call.store, call.get("action"), call.store.workspace.config
-    with store.writing():
-        memories, held = review_targets(call), []
-        if action == "approve" and config["dedup.block_on_promote"]:
-            held = [m for m in memories if similar(store, m.statement, config["dedup.overlap_threshold"], LIVE)]
-            memories = [memory for memory in memories if memory not in held]
-        displaced = [old for memory in memories for old in map(store.find, memory.texts("supersedes")) if old]
-        guards = action == "approve" and any(memory.guards for memory in memories + displaced)
-        command = f"review {action} {' '.join(memory.id[:8] for memory in memories[:20])}"
-        call.confirm_change(
-            "Approve? ¦ 批准？" if action == "approve" else "Reject? ¦ 拒绝？", memories, command, guards
-        )
-        done = [
-            approve(store, m, call.by) if action == "approve" else store.move(m, ARCHIVED, "reject", call.by)
-            for m in memories
-        ]
-        store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
-    status = ACTIVE if action == "approve" else ARCHIVED
-    result = {
-        "processed": len(done),
-        "new_status": status,
-        "by": call.by,
-        "for_people": call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status),
-    }
-    if held:
-        result.update(
-            approved=False,
-            requires_adjudication=True,
-            deferred_duplicates=[row_of(m) for m in held[:20]],
-            deferred_total=len(held),
-        )
-    return {**saved_reply(call, done[0]), **result} if len(done) == 1 else {**present({"id": call.get("id")}), **result}
-
-
-@handles("rsi_knowledge_review", "skip")
-def run_review_skip(call: Call) -> Json:
-    """Put a decision off: the candidate stays pending, and its time before expiry starts again."""
-    with call.store.writing():
-        if (memory := call.store.get(call.need("id"))).status == PENDING:
-            call.store.write(memory.changed(nominated_at=stamp(call.store.clock())), "skip", call.by)
-    return {"id": memory.id, "suppressed": True}
-
-
-@handles("rsi_feedback")
-def run_feedback(call: Call) -> Json:
-    store, token, action, comment = (
-        call.store,
-        call.get("feedback_token"),
-        call.get("action"),
-        call.get("comment").strip(),
-    )
-    quoted = to_json(token)
-    recalled = {"token": token} if token == NO_STORE_TOKEN else store.log.latest("recall", quoted)
-    if recalled.get("token") != token:
-        raise Error("no recall has this feedback_token ¦ 没有与此 feedback_token 对应的召回", code="not_found")
-    named = {name: [store.get(key).id for key in call.get(name, [])] for name in ("ids", "missed")}
-    about, wording, candidate = (
-        named["ids"] or as_texts(recalled.get("retrieved")),
-        call.get("modified_content").strip(),
-        None,
-    )
-    with store.writing():
-        if action == "rejected" and comment:
-            nominate(
-                store, "prohibition", "", comment, f"Feedback on: {recalled.get('task', '')}\n{comment}", refs=about
-            )
-            candidate = known_as(store, store.workspace.scrub(comment), loosely=True)
-        elif action == "modified" and any(found.sure for found in extract(wording)):
-            candidate = next(iter(learn_steps(store, "", [], [Step("said", wording)])), None)
-        earlier = store.log.latest("feedback", quoted, 1_000_000)
-        event = {
-            "token": token,
-            "action": action,
-            "rating": call.get("rating"),
-            "comment": comment,
-            **named,
-            "candidate": candidate and candidate.id,
-        }
-        store.log.append("feedback", **event)
-        vote(
-            store,
-            [
-                *judged({**recalled, **present(event)}),
-                *((key, -amount) for key, amount in judged({**recalled, **earlier}) if earlier),
-            ],
-        )
-    redacted = store.workspace.scrub(comment) != comment or None
-    return {
-        "action": action,
-        "queued": bool(candidate),
-        **present({"candidate_id": event["candidate"], "redacted": redacted}),
-    }
-
-
-# ---- Conflicts and health --------------------------------------------------------------------------------------------
-
-EFFECTS = {  # what each resolution does
-    "user_wins": "the rule file is right: archive the memory ¦ 以规则文件为准：归档该记忆",
-    "memory_wins": "the memory is right: edit the rule file, and this closes ¦ 以记忆为准：修改规则文件后自动关闭",
-    "keep_item": "keep the newer memory and archive the other ¦ 保留较新的记忆，归档另一条",
-    "keep_peer": "keep the older memory and archive the other ¦ 保留较早的记忆，归档另一条",
-    "coexist": "both hold: change nothing ¦ 两者并存：不做改动",
-    "archive": "retire the memory ¦ 归档该记忆",
-    "revise": "closes when the memory is next updated ¦ 下次更新该记忆时关闭",
-    "keep": "the memory is right as it is ¦ 记忆无误，保持不变",
-    "snooze": "ask again in 7 days ¦ 7 天后再提醒",
-}
-
-
-def conflict_options(row: Json) -> tuple[str, ...]:
-    return ("keep_item", "keep_peer", "coexist") if row.get("peer_id") else ("user_wins", "memory_wins", "coexist")
-
-
-@handles("rsi_conflicts", "list", "scan")
-def run_conflicts(call: Call) -> Json:
-    if call.get("action") == "scan":
-        return {"data": scan_conflicts(call.store)}
-    rows = [
-        row
-        for row in findings(call.store, "conflicts").values()
-        if (call.get("status") or "open") in ("all", row["status"])
-    ]
-    page = rows[call.get("offset", 0) :][: call.get("limit", 100)]
-    return {
-        "data": {
-            "count": len(rows),
-            "conflicts": [{"resolved_at": None, "resolution_note": None, **row} for row in page],
-        }
-    }
-
-
-@handles("rsi_conflicts", "explain")
-def run_conflict_explain(call: Call) -> Json:
-    row = by_prefix(findings(call.store, "conflicts"), call.need("conflict_id"))
-    sides = [
-        {
-            "role": "item",
-            "item_id": row["item_id"],
-            **row_of(memory := call.store.get(row["item_id"]), "status", "source"),
-            "excerpt": one_line(memory.content, 300),
-        }
-    ]
-    sides.append(
-        {
-            "role": "peer",
-            "item_id": row.get("peer_id"),
-            "title": "",
-            "excerpt": row.get("user_rule_excerpt"),
-            "source": row.get("user_rule_path"),
-            "status": ACTIVE,
-        }
-    )
-    options = [
-        {"id": name, "resolution": name, "label": name, "effect": call.say(EFFECTS[name])}
-        for name in conflict_options(row)
-    ]
-    impact = {"recall": call.say("marked as in conflict until resolved ¦ 解决之前，召回时会标注冲突")}
-    return {
-        "data": {
-            **row,
-            "recommended": options[0]["id"],
-            "recommended_reason": options[0]["effect"],
-            "sides": sides,
-            "impact": impact,
-            "options": options,
-        }
-    }
-
-
-@handles("rsi_conflicts", "resolve")
-def run_conflict_resolve(call: Call) -> Json:
-    def resolve(decision: Json) -> Json:
-        with call.store.writing():
-            rows, choice = findings(call.store, "conflicts"), as_text(decision.get("resolution"))
-            row = by_prefix(rows, as_text(decision.get("conflict_id")))
-            if choice not in conflict_options(row) or row["status"] != "open":
-                raise Error(
-                    "resolution must be one of {}, for an open conflict ¦ 冲突须未解决，且 resolution 为 {} 之一",
-                    ", ".join(conflict_options(row)),
-                )
-            loser = {"user_wins": row["item_id"], "keep_peer": row["item_id"], "keep_item": row.get("peer_id")}
-            if (memory := call.store.find(as_text(loser.get(choice)))) and memory.status != ARCHIVED:
-                retire(replace(call), memory.id)
-            row.update(
-                status=choice, resolved_at=stamp(call.store.clock()), resolution_note=as_text(decision.get("note"))
-            )
-            save_findings(call.store, "conflicts", {**findings(call.store, "conflicts"), row["id"]: row})
-        return {"conflict_id": row["id"], "resolution": choice, "guidance": call.say(EFFECTS[choice])}
-
-    if not call.get("decisions"):
-        return {"data": resolve(call.arguments)}
-    resolved, failed = [], []
-    for decision in as_dicts(call.get("decisions")):
-        try:
-            resolved.append(resolve(decision))
-        except Error as error:
-            failed.append({"conflict_id": decision.get("conflict_id"), "reason": call.say("{}", error)})
-    return {"data": {"resolved": resolved, "failed": failed}}
-
-
-@handles("rsi_memory_health", "list", "scan")
-def run_health(call: Call) -> Json:
-    wanted = as_texts(call.get("status")) or ["open", "awaiting_edit"]
-    counts = scan_health(call.store) if call.get("action") == "scan" else {}
-    rows = [row for row in findings(call.store, "health").values() if row["status"] in wanted]
-    return {**(counts or {"findings": rows[:200]}), "unreadable": call.store.refresh().problems()}
-
-
-@handles("rsi_memory_health", "explain", "resolve")
-def run_health_resolve(call: Call) -> Json:
-    store = call.store
-    with store.writing():
-        rows = findings(store, "health")
-        row = by_prefix(rows, call.need("finding_id"))
-        if call.get("action") == "explain":
-            memory = row_of(store.get(row["memory_id"]), "type", "brief")
-            options = [
-                {"resolution": name, "effect": call.say(EFFECTS[name])}
-                for name in ("archive", "revise", "keep", "snooze")
-            ]
-            return {"finding": row, "memory": {**memory, "excerpt": memory["brief"]}, "options": options}
-        choice = call.need("resolution")
-        archived = {"archived_id": retire(call, row["memory_id"]).id} if choice == "archive" else {}
-        state = {"revise": "awaiting_edit", "snooze": "snoozed"}.get(choice, "resolved")
-        row.update(status=state, resolution=choice, note=call.get("note"), snooze_until=stamp(store.clock() + 7 * DAY))
-        save_findings(store, "health", rows)
-    return {"finding_id": row["id"], "state": state, "resolution": choice, **archived}
-
-
-# ---- Learning, by the host's model -----------------------------------------------------------------------------------
-
-RUBRIC = (
-    "Save only what an agent on a different task next week would be better off knowing and could not see in the code: a "
-    "standing rule, a decision with its reason, a trap with its fix. One fact each, in a sentence or two, with `terms` "
-    "and `source_url`. No overviews, task notes or secrets. Merge near duplicates. In doubt, save nothing. ¦ "
-    "只保存下周做别的任务时仍有用、且从代码里看不出来的内容：长期规则、带理由的决定、带解法的坑。每条一件事，一两句话，"
-    "附上 `terms` 和 `source_url`。不要概述、任务笔记或密钥。近似重复的请合并。拿不准就不存。"
-)
-
-
-@handles("rsi_learn", "pack_list")
-def run_pack_list(call: Call) -> Json:
-    reopened = [
-        {**pack, "status": "pending"}
-        for pack in load_packs(call.store.workspace).values()
-        if pack["status"] == "skipped" and call.get("reopen_skipped")
-    ]
-    if reopened:
-        add_packs(call.store, reopened, reopen=True)
-    held = load_packs(call.store.workspace).values()
-    packs = [
-        {key: pack[key] for key in pack if key not in ("sources", "fingerprint")}
-        for pack in held
-        if call.get("lane") in ("", pack.get("lane"))
-    ]
-
-    def tally(rows: list[Json]) -> Json:
-        waiting = [row["id"] for row in rows if row["status"] == "pending"]
-        counts = {status: sum(row["status"] == status for row in rows) for status in ("pending", "done", "skipped")}
-        return {"total": len(rows), **counts, "sources": int(total_of(rows, "source_count")), "pending_ids": waiting}
-
-    lanes = [
-        {"id": lane, "label": lane, **tally([p for p in packs if p.get("lane") == lane])}
-        for lane in unique(p.get("lane") for p in packs)
-    ]
-    data = {**tally(packs), "reopened": len(reopened), "packs": packs, "lanes": lanes}
-    return {
-        "message": call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data["pending"]),
-        "data": data,
-        "for_people": as_outline(packs),
-    }
-
-
-def as_outline(value: object, indent: str = "") -> str:
-    """A result for people to read."""
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        return "".join(f"\n{indent}- {as_outline(item, indent + '  ').lstrip()}" for item in value)
-    if isinstance(value, dict) and value:
-        return "".join(
-            f"\n{indent}{key}: {as_outline(item, indent + '  ')}".replace(": \n", ":\n", 1)
-            for key, item in value.items()
-        )
-    return "no data" if value is None else as_text(value).replace("\n", "\n" + indent) or "-"
-
-
-@handles("rsi_learn", "pack_open", "pack_done")
-def run_pack(call: Call) -> Json:
-    store = call.store
-    pack = by_prefix(load_packs(store.workspace), call.need("id", "pack_id"))
-    if call.get("action") == "pack_open":
-        sources = [
-            {**source, "excerpt": "[withheld]"} if blocked(as_text(source.get("excerpt"))) else source
-            for source in as_dicts(pack.get("sources"))
-        ]
-        return {"message": call.say(RUBRIC), "data": {**pack, "sources": sources}, "for_people": as_outline(sources)}
-    status = call.get("status", "done")
-    if (
-        status == "done"
-        and not call.get("reason")
-        and pack.get("lane") != "other"
-        and pack["id"] not in map(pack_of, store.all())
-    ):
-        raise Error(
-            "add a memory with this pack_id, or give the reason that there is none ¦ 请先用此 pack_id 添加记忆，或用 reason 说明为何没有",
-            code="need_items",
-        )
-    add_packs(store, [{**pack, "status": status, "reason": store.workspace.scrub(call.get("reason"))}], reopen=True)
-    write_bootstrap_report(store.workspace)
-    return {"id": pack["id"], "pack_status": status}
-
-
-@handles("rsi_learn", "rubric")
-def run_rubric(call: Call) -> Json:
-    return {"message": call.say(RUBRIC), "data": {"rubric": call.say(RUBRIC)}}
-
-
-def closeout(memories: Iterable[Memory]) -> list[Json]:
-    return [
-        {"kind": memory.type, "id": memory.id, "path": memory.path, "one_liner": memory.title} for memory in memories
-    ]
-
-
-@handles("rsi_learn", "teach_catch", "skip")
-def run_draft(call: Call) -> Json:
-    workspace, skip = call.store.workspace, call.get("action") == "skip"
-    identity = slug(call.need("id", "draft_id")) if skip else new_id()
-    name, given = f"state/teach-drafts/{identity}.json", {**call.get("payload", {}), **call.arguments}
-    if not skip:
-        workspace.save(name, workspace.scrub({key: given.get(key) for key in ("trigger", "system_attempts")}))
-        return {"data": {"id": identity, "path": name}}
-    if not os.path.exists(workspace.path(name)):
-        raise Error("no draft has the id {} ¦ 没有 id 为 {} 的草稿", identity, code="not_found")
-    os.remove(workspace.path(name))
-    call.store.log.note("learn", action="skip", draft_id=identity, reason=call.get("reason"))
-    return {"data": {"id": identity, "closeout": []}}
-
-
-@handles("rsi_learn", "teach_record")
-def run_teach(call: Call) -> Json:
-    store, name = call.store, f"state/teach-drafts/{slug(call.get('id') or call.get('draft_id'))}.json"
-    draft = store.workspace.load(name)
-    given = store.workspace.scrub({**as_dict(draft.get("trigger")), **call.need("lesson")})
-    lesson = Call(store, {key: as_text(value) for key, value in given.items()})
-    fields = {key: lesson.need(key) for key in ("error_signature", "wrong_action", "correct_fix")}
-    content = (
-        call.say("{}\nWrong: {}\nFix: {} ¦ {}\n错误做法：{}\n正确做法：{}", *fields.values())
-        + f"\n{lesson.get('reason')}"
-    )
-    fields.update(
-        failure_type=lesson.get("failure_type"),
-        tags=lesson.get("tags"),
-        terms=lesson.get("applies_to"),
-        promote=call.get("promote_to_pattern") or None,
-    )
-    fields.update(weight=10 if lesson.get("author") == "user" else 2, low_confidence=call.get("low_confidence") or None)
-    status, title = landing(call, "teaching_case"), lesson.get("title") or title_from(fields["correct_fix"])
-    with store.writing():
-        same = (
-            m
-            for m in store.all(LIVE, WAITING, types=["teaching_case"])
-            if m.status == status and m.text("failure_type") in ("", fields["failure_type"])
-        )
-        if old := next((m for m in same if error_of(m) == fields["error_signature"]), None):
-            fields.update(
-                seen=int(as_number(old.fields.get("seen")) or 1) + 1, weight=max(fields["weight"], lesson_weight(old))
-            )
-            memory = store.write(replace(old.changed(**fields), title=title, content=content), "update", call.by)
-        else:
-            identity, attempts = new_id(), as_outline(call.get("system_attempts") or draft.get("system_attempts") or "")
-            source = keep_trace(store, identity, "", store.workspace.scrub(f"{content}\n{attempts}"))
-            memory = store.add("teaching_case", status, title, content, call.by, id=identity, source=source, **fields)
-        with suppress(FileNotFoundError):
-            os.remove(store.workspace.path(name))
-    return {
-        "data": {
-            "id": memory.id,
-            "path": memory.path,
-            "manual_path": memory.path,
-            "status": memory.status,
-            "closeout": closeout([memory]),
-        }
-    }
-
-
-@handles("rsi_learn", "audit_start", "audit_probes", "audit_report", "audit_finish")
-def run_audit(call: Call) -> Json:
-    """An audit is a record of what the agent says it checked. Nothing in it is run."""
-    store, action, scope = call.store, call.get("action"), call.get("scope", "session")
-    data = {"scope": scope, "closed_at": stamp(store.clock()) if action == "audit_finish" else None}
-    if action == "audit_probes":
-        data["n"] = len(call.need("probe_results"))
-    if action == "audit_report":
-        partial = bool(call.get("disclaimer_partial")) or (scope, call.need("overall")) == ("session", "pass")
-        data.update(
-            overall=call.need("overall"),
-            findings=call.get("findings", []),
-            probe_summary=call.get("probe_summary", {}),
-            disclaimer_partial=partial,
-        )
-    folder = slug(store.workspace.scrub(call.need("scope_id"))) if scope == "full" else scope
-    path = f"audit/{folder}/{action[6:]}-{slug(stamp(store.clock()))}-{new_id()[:4]}.json"
-    store.workspace.save(path, store.workspace.scrub({**call.arguments, **data}))
-    return {"data": {"path": path, **{key: value for key, value in data.items() if value is not None}}}
-
-
-@handles("rsi_learn", "extract")
-def run_extract(call: Call) -> Json:
-    kinds, written = (
-        word_pairs("pattern:pattern gene:gene_case teaching:teaching_case teaching_pending:teaching_case"),
-        [],
-    )
-    items = [item for item in as_dicts(call.need("items")) if item.get("kind") != "skip_dup"]
-    if any(
-        as_text(item.get("kind")) not in kinds or not (item.get("content") or item.get("one_liner")) for item in items
-    ):
-        raise Error("each item needs content, and a kind of: {} ¦ 每项都需要 content，且 kind 为：{}", ", ".join(kinds))
-    for item in items:
-        kind, content = kinds[item["kind"]], as_text(item.get("content") or item.get("one_liner"))
-        status = PENDING if item["kind"] == "teaching_pending" else landing(call, kind)
-        fields = {name: dig(item, "payload", name) for name in ("error_signature", "failure_type")}
-        written.append(
-            call.store.same_as(content)
-            or call.store.add(kind, status, as_text(item.get("title")), content, call.by, source="extract", **fields)
-        )
-    return {"data": {"closeout": closeout(written), "path": "memory", "scope": call.get("scope", "session")}}
-
-
-@handles("rsi_learn", "promote")
-def run_promote(call: Call) -> Json:
-    """A lesson that a person taught, or that was learned three times, is nominated as a rule."""
-    lessons = call.store.all(LIVE, types=LESSONS)
-    proven = [
-        m
-        for m in lessons
-        if lesson_weight(m) >= 8 or (as_number(m.fields.get("seen")) or 0) >= 3 or m.fields.get("promote")
-    ]
-    rules = [
-        nominate(
-            call.store,
-            "convention",
-            m.title,
-            f"{error_of(m)}: {m.text('correct_fix') or m.content}",
-            source="promote",
-            distilled_from=[m.id],
-        )
-        for m in proven
-    ]
-    return {"data": dict.fromkeys(("written", "closeout"), closeout(filter(None, rules)))}
-
-
-@handles("bootstrap")
-def run_bootstrap(call: Call) -> Json:
-    store, options = call.store, dict(call.arguments)
-    if bool(call.get("host_judge")) == bool(call.get("local_judge")) and (
-        call.get("host_judge") or not call.get("dry_run")
-    ):
-        raise Error(
-            "give exactly one of --host-judge and --local-judge (必须指定 --host-judge 或 --local-judge) ¦ 必须指定 --host-judge 或 --local-judge",
-            code="usage",
-        )
-    size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG]?)B?", call.get("max_file_size", "1MB").upper())
-    missing = [name for name in call.get("include", ()) if not os.path.isdir(store.workspace.file(name))]
-    if wrong := [
-        *sorted(set(call.get("scope", ())) - set(SCOPES)),
-        *missing,
-        *[call.get("max_file_size")] * (not size),
-    ]:
-        raise Error(
-            "not a scope, a folder or a size: {} ¦ 不是有效的范围、文件夹或大小：{}", ", ".join(wrong), code="usage"
-        )
-    limit = float(size[1]) * 1024 ** " KMG".index(size[2] or " ") if size else 0
-    options.update(
-        scope=call.get("scope") or SCOPES,
-        max_file_size=int(limit),
-        max_commits=call.get("max_commits", 500),
-        force=call.get("force") or call.get("relearn"),
-    )
-    report = bootstrap(store, options, call.progress or (lambda path: None))
-    current = set(report.pop("fingerprints", ()))
-    if call.get("relearn") and not call.get("dry_run"):
-        ours = [
-            m
-            for m in store.all(LIVE, WAITING)
-            if run_of(m)
-            and not m.guards
-            and not m.text("updated_at")
-            and bool(pack_of(m)) == bool(call.get("host_judge"))
-        ]
-        holding = [m.id for m in ours if not pack_of(m) and m.text("passage") in (store.source_passages(m) or ())]
-        outdated = [
-            m for m in ours if fingerprint(m.content) not in current and m.id not in holding and not call.get("scope")
-        ]
-        call.confirm_change("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated, "")
-        with store.writing():
-            report["retired"] = len([store.move(memory, ARCHIVED, "relearn", call.by) for memory in outdated])
-    if call.get("consent") and "conversation" in options["scope"] and not call.get("dry_run"):
-        report["added"] += HANDLERS["rsi_learn"]["history"](call)["data"]["learned"]
-    advice = (
-        'Next: tell your agent "learn this project". ¦ 下一步：对智能体说“学习这个项目”。'
-        if call.get("host_judge")
-        else "Next: rsi review, then rsi knowledge accept. ¦ 下一步：rsi review，然后 rsi knowledge accept。"
-    )
-    ending = (
-        [f"- {one_line(text, 200)}" for text in report["candidates"]]
-        if call.get("dry_run")
-        else [call.say(advice)] * bool(report["added"] or report["packs"])
-    )
-    return {
-        **report,
-        "for_people": "\n".join([bootstrap_summary(store.workspace, report), *ending]),
-        "found": bool(call.get("strict") and report["skipped"]),
-    }
-
-
-@handles("rsi_learn", "bootstrap", "relearn")
-def run_learn_project(call: Call) -> Json:
-    options = {"relearn": call.get("action") == "relearn"}
-    reports = [
-        run_bootstrap(replace(call, arguments={**options, judge: True})) for judge in ("local_judge", "host_judge")
-    ]
-    data = {
-        "added": reports[0]["added"],
-        "bootstrap_run_id": reports[1]["bootstrap_run_id"],
-        **run_pack_list(call)["data"],
-    }
-    return {"message": call.say("Now pack_open each pending pack. ¦ 接下来逐个 pack_open 待读的阅读包。"), "data": data}
-
-
-@handles("accept")
-def run_accept(call: Call) -> Json:
-    store = call.store
-    run = (
-        call.get("run")
-        or as_text(store.workspace.load("state/bootstrap.json").get("run"))
-        or max(map(run_of, store.all(WAITING)), default="")
-    )
-    if not run:
-        raise Error("there is no bootstrap run yet ¦ 还没有运行过 bootstrap", code="not_found")
-    arguments = {"action": "reject" if call.get("reject") else "approve", "bootstrap_run_id": run}
-    if call.get("conflicts") == "tend" and not call.get("reject"):
-        calm = [m.id for m in candidates(call, run) if not m.hazard and not conflicts_with(store, m)]
-        arguments.update(ids=calm, bootstrap_run_id="none")
-    return run_review(replace(call, arguments=arguments))
-
-
-# ---- The harness, figures and upkeep ---------------------------------------------------------------------------------
-
-
-def proposal_row(proposal: Proposal) -> Json:
-    row = {key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")}
-    return {**row, "payload": {"before": proposal.before, "after": proposal.after}}
-
-
-def proposals_reply(call: Call, proposals: list[Proposal]) -> Json:
-    lines = [
-        f"{p.id[:8]}  {p.status:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or as_text(p.evidence.get('rationale')), 90)}"
-        for p in proposals
-    ]
-    return {
-        "proposals": list(map(proposal_row, proposals[:50])),
-        "for_people": "\n".join(lines) or call.say("No proposals. ¦ 没有提案。"),
-    }
-
-
-@handles("rsi_review", "list")
-def run_proposals(call: Call) -> Json:
-    proposals = [
-        p for p in reversed(load_proposals(call.store.workspace).values()) if call.get("status") in ("", p.status)
-    ]
-    buckets = [
-        {"cause": cause, "target": target, "count": len(events)}
-        for (cause, target), events in failure_buckets(call.store).items()
-    ]
-    return {**proposals_reply(call, proposals), "buckets": buckets[:50]}
-
-
-@handles("rsi_review", "generate", "import")
-def run_generate(call: Call) -> Json:
-    made = (
-        generate(call.store)
-        if call.get("action") == "generate"
-        else import_bundle(call.store, outside_path(call, call.need("path", "out_dir")))
-    )
-    return {**proposals_reply(call, made), "generated": len(made), "proposal_ids": [proposal.id for proposal in made]}
-
-
-@handles("rsi_review", "propose", "show")
-def run_propose(call: Call) -> Json:
-    store = call.store
-    if call.get("action") == "show":
-        proposal = by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
-    else:
-        proposal = save_proposal(
-            store,
-            propose(
-                store, call.need("slot"), call.get("target"), call.get("after", None), {"rationale": call.get("reason")}
-            ),
-        )
-    shown = as_outline(
-        present({key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")})
-    )
-    return {
-        "proposal_id": proposal.id,
-        "proposal": proposal_row(proposal),
-        "for_people": shown,
-        "found": proposal.status == "rejected" and call.get("action") != "show",
-    }
-
-
-@handles("rsi_review", "approve", "reject", "rollback")
-def run_decide(call: Call) -> Json:
-    store, action = call.store, call.get("action")
-    with store.writing():
-        proposal = by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
-        if proposal.status != ("active" if action == "rollback" else "approved"):
-            raise Error(
-                "cannot {} a proposal that is {}. {} ¦ 无法对提案执行 {}，其状态为 {}。{}",
-                action,
-                proposal.status,
-                proposal.note,
-                code="conflict",
-            )
-        target = store.find(proposal.target_ref) if proposal.slot not in HARNESS_FILES else None
-        if action == "reject":
-            save_proposal(store, replace(proposal, status="rejected", note=store.workspace.scrub(call.get("reason"))))
-        else:
-            shown = f"{one_line(target.statement, 300)} {as_text(target.guards)}\n" if target else ""
-            call.confirm(f"{action} {proposal.id[:8]}?\n{shown}{proposal.diff}", f"harness {action} {proposal.id[:8]}")
-            activate(store, proposal) if action == "approve" else roll_back(
-                store, proposal, call.get("reason"), "person"
-            )
-    status = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"}[action]
-    return {
-        "proposal_id": proposal.id,
-        "action": action,
-        "new_status": status,
-        "for_people": f"{proposal.id[:8]}  {status}",
-    }
-
-
-@handles("rsi_review", "snapshot_list", "snapshot_switch", "snapshot_export")
-def run_snapshots(call: Call) -> Json:
-    if call.get("action") == "snapshot_export":
-        export_bundle(call.store, folder := outside_path(call, call.get("out_dir") or "genome-bundle"))
-        return {"bundle": folder}
-    if call.get("action") == "snapshot_switch":
-        version = call.need("version")
-        call.confirm(
-            call.say("Switch the harness to snapshot {}? ¦ 切换到快照 {}？", version), f"harness switch {version}"
-        )
-        switch_snapshot(call.store, version)
-        return {"message": call.say("Switched to snapshot {}. ¦ 已切换到快照 {}。", version)}
-    return {
-        "snapshots": [
-            {key: row[key] for key in row if key not in ("slots", "active")} for row in snapshots(call.store.workspace)
-        ]
-    }
-
-
-def outside_path(call: Call, path: str) -> str:
-    """A person may name any path; an agent, only one in the repository."""
-    return os.path.realpath(os.path.expanduser(path)) if call.by == "person" else call.store.workspace.file(path)
-
-
 def export(call: Call, name: str, figures: Json) -> str:
     form = call.get("format", "json")
     path = os.path.join(
@@ -6971,88 +7665,232 @@ def run_report(call: Call) -> Json:
     return {"path": path, "for_people": path}
 
 
-def upkeep(store: Store, attended: bool = False, dry_run: bool = False, deadline: float = math.inf) -> Json:
-    """Dream's steps, as far as the deadline allows. An unattended run goes on where the last one stopped."""
-    workspace, dream, results = store.workspace, Dream(store, attended, dry_run), {}
-    state = workspace.load("state/dream.json")
-    steps: dict[str, Callable[[], object]] = {
-        "repair": dream.repair,
-        "fold": dream.fold,
-        "expire": dream.expire,
-        "compare": dream.compare,
-    }
-    if not dry_run:
-        steps = {"rolled_back": lambda: observe(store), "archived_events": store.log.archive, **steps}
-        steps.update(conflicts=lambda: scan_conflicts(store)["detected"], health=lambda: scan_health(store)["opened"])
-        steps.update(
-            proposals=lambda: len(generate(store, deadline)), cues=store.write_cues, tidy=lambda: tidy_up(store)
-        )
-    finished = [] if attended or dry_run else as_texts(state.get("finished"))
-    dream.proposed = as_texts(state.get("proposed")) if finished else []
-    try:
-        for name in (name for name in steps if name not in finished and time.monotonic() < deadline):
-            finished.append(name)
-            if not dry_run:  # noted first: a step that a host keeps killing must not hold up the others
-                workspace.save("state/dream.json", {**state, "finished": finished})
-            writes = name in ("repair", "fold", "expire", "cues", "archived_events") and not dry_run
-            with store.writing() if writes else nullcontext():
-                results[name] = steps[name]()
-    finally:
-        store.journal = ""
-    if not dry_run:
-        progress = {**state, "finished": finished} if len(finished) < len(steps) else {"at": store.clock()}
-        workspace.save("state/dream.json", {**progress, "proposed": dream.proposed[:50]})
-    return {
-        "done": dream.done,
-        "proposed": dream.proposed,
-        **{name: value for name, value in results.items() if value is not None},
-    }
+# ======================================================================================================================
+# Switching: imports, migration, and what only pretends for rsi-boot's users
+#
+# `import_memory` takes another tool's memory, and `migrate` converts rsi-boot's files in place.
+# ======================================================================================================================
 
 
-def tidy_up(store: Store) -> None:
-    """Remove what killed processes and long-ended conversations left, and let the index and the vectors catch up."""
-    for folder, _, names in os.walk(store.workspace.private):
-        for path in (
-            os.path.join(folder, name) for name in names if name.endswith(".tmp") or folder.endswith("conversations")
-        ):
-            with suppress(OSError):
-                if time.time() - os.lstat(path).st_mtime > (HOUR if path.endswith(".tmp") else EXPIRE_AFTER):
-                    os.remove(path)
-    store.save_index()
-    if store.workspace.config["embedding.endpoint"]:
-        search(store, "index", 1, wait=EMBEDDING_WAIT * 2)
+FOREIGN_TYPES = "preference:convention style:convention workflow:convention feedback:convention"
+PERSONAL_TYPES = "identity preference style ambient user"  # these describe a person, so they stay out of git
 
 
-def upkeep_if_due(store: Store, seconds: float, ended: int = 0) -> None:
-    """`ended` counts a conversation. A clock that has jumped back makes upkeep due, or it would never be again."""
-    workspace = store.workspace
-    with store.writing():
-        state = workspace.load("state/dream.json")
-        last, count = (
-            as_number(state.get("at")) or store.clock(),
-            int(as_number(state.get("conversations")) or 0) + ended,
-        )
-        if ended or "at" not in state:
-            workspace.save("state/dream.json", {**state, "at": last, "conversations": count})
-    if state.get("finished") or count >= DREAM_CONVERSATIONS or not 0 <= store.clock() - last < DREAM_EVERY:
-        with locked(workspace.path("state/dream.lock"), 0):
-            upkeep(store, deadline=time.monotonic() + seconds)
-
-
-@handles("dream")
-def run_dream(call: Call) -> Json:
-    if call.get("undo"):
-        return undo_dream(call.store)
-    result = upkeep(call.store, attended=True, dry_run=bool(call.get("dry_run")))
-    counts = as_outline(
-        {key: value for key, value in result.items() if key not in ("done", "proposed") and value} or ""
+def foreign_memory(folder: str, name: str) -> Json:
+    """One Markdown file of MemFlywheel, Claude Code or a plain folder. MemFlywheel's header only looks like YAML."""
+    front, body = split_front_matter(read_text(confined(folder, name)))
+    header = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^ {0,4}([\w-]+):(.*)", front or "")}
+    header = {key: yaml_unquote(value) if re.fullmatch(YAML_QUOTED, value) else value for key, value in header.items()}
+    values: Json = {}
+    with suppress(Error):
+        values = parse_yaml_map(front or "", name)
+        header.update({key: as_text(values.get(key)) for key in header if header[key] in ("|", ">", "|-", ">-")})
+    body, _, cited = body.partition("\n## Sources\n") if ".jsonl#L" in body else (body, "", "")
+    said = []
+    for file, first, last in re.findall(r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})", cited):
+        rows = read_text(confined(folder, f".memflywheel/sources/{file}"), MAX_STATE).split("\n")[
+            int(first) - 1 : int(last)
+        ]
+        said += [f"{dig(row, 'role')}: {dig(row, 'text')}" for row in map(parse_json, rows) if row]
+    title, body, label = header.get("title") or header.get("name", ""), body.strip(), header.get("type", "").lower()
+    if not title and body.startswith("# "):
+        title, _, body = body[2:].partition("\n")
+    kind = (
+        "skill"
+        if name.endswith("SKILL.md")
+        else word_pairs(FOREIGN_TYPES).get(label) or memory_type(label) or "documentation"
     )
-    lines = [
-        *result["done"],
-        *(call.say("proposed: {} ¦ 建议：{}", line) for line in result["proposed"]),
-        counts.strip("-\n"),
+    return {
+        "kind": rule_type(body) if kind == "convention" and label != kind else kind,
+        "title": title.removeprefix("memflywheel-learned-"),
+        "content": body.strip() or header.get("description", ""),
+        "trace": "\n".join(said),
+        "terms": re.findall(r"(?m)^\s*- (.+)", (front or "").partition("retrieval_terms:")[2]),
+        "personal": label in word_set(PERSONAL_TYPES) or None,
+        **{key: header[key] for key in ("description", "created_at", "occurred_on", "domain") if key in header},
+        **{key: value for key, value in values.items() if key in LIST_FIELDS and key not in ("refs", "supersedes")},
+    }
+
+
+def is_index(text: str) -> bool:
+    return all("](" in line or not line.strip() or line.startswith("#") for line in text.split("\n"))
+
+
+def copy_redacted(workspace: Workspace, source: str, target: str) -> None:
+    """Byte for byte and with its mode, unless it holds a secret."""
+    data = read_bytes(source)
+    write_file(target, data if (text := workspace.scrub(decode(data))) == decode(data) else text)
+    os.chmod(target, os.stat(source).st_mode & 0o777 | 0o600)
+
+
+def graph_memories(text: str) -> list[Json]:
+    """The official MCP memory server's file: a memory for each entity, with its observations and relations."""
+    whole = as_dict(parse_json(text))
+    rows = as_dicts(whole.get("entities")) + as_dicts(whole.get("relations")) or as_dicts(
+        list(map(parse_json, text.split("\n")))
+    )
+    facts: dict[str, list[str]] = {}
+    for row in rows:
+        relation = [f"{row.get('relationType')} {row.get('to')}"] if "from" in row else []
+        facts.setdefault(as_text(row.get("name") or row.get("from")), []).extend(
+            as_texts(row.get("observations")) + relation
+        )
+    return [
+        {"kind": "documentation", "title": name, "content": "\n".join(f"- {name}: {fact}" for fact in said)}
+        for name, said in facts.items()
+        if name
     ]
-    return {**result, "for_people": "\n".join(lines).strip() or call.say("Nothing to do. ¦ 无需整理。")}
+
+
+def import_memory(store: Store, path: str) -> Json:
+    """Bring another tool's memory in as pending, and say what was skipped and why."""
+    path, taken, skipped = os.path.realpath(os.path.expanduser(path)), [], []
+    if not os.path.exists(path):
+        raise Error("{} does not exist ¦ {} 不存在", path, code="not_found")
+    folder = path if os.path.isdir(path) else os.path.dirname(path)
+    files = [os.path.join(top, name) for top, _, names in os.walk(path) for name in names] or [path]
+    names = sorted(os.path.relpath(file, folder).replace(os.sep, "/") for file in files)
+    origin = (
+        "memflywheel"
+        if any(re.match(r"\.memflywheel|\.last-extraction|learned-skills/", n) for n in names)
+        else "claude-code"
+        if "MEMORY.md" in names
+        else "markdown"
+    )
+    rows: dict[str, Json | None] = {name: None for name in names if not re.search(r"(?:^|/)\.(?!archive/)", name)}
+    if os.path.isfile(path) and not path.lower().endswith(".md"):
+        origin, rows = "mcp-memory", {row["title"]: row for row in graph_memories(read_text(path, MAX_STATE))}
+        if not rows:
+            raise Error("{} is neither Markdown nor an MCP memory file ¦ {} 既不是 Markdown，也不是 MCP 记忆文件", path)
+    skills = tuple(name.removesuffix("SKILL.md") for name in names if name.endswith("/SKILL.md"))
+    for name, row in rows.items():
+        try:
+            if name.startswith(skills) and not name.endswith("SKILL.md"):
+                continue
+            if (
+                name.startswith(".archive/")
+                or not (row or name.lower().endswith(".md"))
+                or (name == "MEMORY.md" and is_index(read_text(confined(folder, name))))
+            ):
+                raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown")
+            row = row or foreign_memory(folder, name)
+            if not (memory := row["content"] and nominate(store, imported=origin, **row)):
+                raise Error("empty, or known already ¦ 内容为空或已存在")
+            taken.append({"id": memory.id, "type": memory.type, "title": memory.title})
+            home = name.removesuffix("SKILL.md")
+            for extra in (
+                other for other in rows if memory.type == "skill" and home and other.startswith(home) and other != name
+            ):
+                target = store.workspace.path(memory.path.removesuffix("SKILL.md") + extra[len(home) :])
+                copy_redacted(store.workspace, confined(folder, extra), target)
+        except (Error, OSError) as error:
+            skipped.append({"path": name, "reason": store.workspace.say("{}", error)})
+    return {"format": origin, "imported": taken, "skipped": skipped}
+
+
+def legacy_tables(path: str) -> dict[str, list[Json]]:
+    try:
+        import sqlite3
+    except ImportError:
+        raise Error("reading rsi.db needs a Python with sqlite3 ¦ 读取 rsi.db 需要带 sqlite3 的 Python") from None
+    database = sqlite3.connect(path)
+    try:
+        database.row_factory = sqlite3.Row
+        names = [name for (name,) in database.execute("select name from sqlite_master where type = 'table'")]
+        return {
+            n: list(map(dict, database.execute(f"select * from {n}")))
+            for n in names
+            if n.isidentifier() and "_fts" not in n
+        }
+    except sqlite3.Error as error:
+        raise Error("{}: {}", path, error) from None
+    finally:
+        database.close()
+
+
+def adopt_row(store: Store, row: Json) -> None:
+    """One of rsi.db's memories. Its id stays, or is derived, so that a second run finds it."""
+    key, kind = as_text(row.get("id")).replace("-", ""), as_text(row.get("content_type"))
+    identity = key if re.fullmatch(r"[\da-f]{32}", key) else derived_id(row.get("id"))
+    status = as_text(row["status"]) if row.get("status") in (ACTIVE, PENDING) else ARCHIVED
+    fields = {name: parse_json(as_text(row.get(name))) for name in ("tags", "roles")}
+    fields.update(
+        {name: row.get(name) for name in ("domain", "created_at", "updated_at")}, source=row.get("source_url")
+    )
+    fields.update(
+        extra={"legacy_type": kind, "legacy_status": row.get("status")},
+        nominated_at=stamp(store.clock()) * (status == PENDING),
+    )
+    if not store.find(identity):
+        title, content = as_text(row.get("title")), as_text(row.get("content"))
+        store.add(memory_type(kind) or "documentation", status, title, content, "person", id=identity, **fields)
+
+
+def adopt_log(store: Store, rows: list[Json]) -> None:
+    columns = word_pairs(
+        "id:id ts:created_at task:raw_input intent:intent arm:strategy_name latency_ms:latency_ms token:feedback_token "
+        "action:feedback_action rating:feedback_rating comment:feedback_comment"
+    )
+    logged = {as_text(event.get("id")) for event in store.log.events()}
+    for row in (row for row in rows if as_text(row.get("id")) not in logged):
+        event = present({key: row.get(column) for key, column in columns.items()})
+        store.log.extend(
+            [{**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(row.get("retrieved_tags")))}]
+        )
+
+
+def migrate(store: Store, dry_run: bool) -> Json:
+    """Convert rsi-boot's YAML files and its older database. Each step can be done twice, so a kill costs nothing."""
+    workspace, database, memories = store.workspace, store.workspace.path("rsi.db"), store.all()
+    tables = legacy_tables(database) if os.path.isfile(database) else {}
+    items, logs, problems = (
+        tables.get("knowledge_items", []),
+        tables.get("interaction_logs", []),
+        store.index.problems(),
+    )
+    unmapped = [name for name, rows in tables.items() if rows and name not in ("knowledge_items", "interaction_logs")]
+    unmapped += [
+        name
+        for name in ("state/proposals", "state/arms.yaml", "state/profile.yaml")
+        if os.path.exists(workspace.path(name))
+    ]
+    count = len(items) + sum(memory.path.endswith(".yaml") for memory in memories)
+    result = {
+        "knowledge": count,
+        "logs": len(logs),
+        "arms": 0,
+        "unmapped": unmapped,
+        "dry_run": dry_run,
+        "unreadable": problems,
+    }
+    result.update(tables={name: len(rows) for name, rows in tables.items()}, bak=".rsi/backup/rsi-boot")
+    if dry_run or not workspace.exists:
+        return result
+    with store.writing():
+        shared = old_edges(workspace)
+        for old in memories:
+            memory = (
+                old.changed(nominated_at=stamp(store.clock()))
+                if old.status == PENDING and old.path.endswith(".yaml")
+                else old
+            )
+            for edge in (edge for edge in shared if edge.get("from") == old.id):
+                field = as_text(edge.get("rel")).replace("cites", "refs")
+                memory = memory.changed(**{field: unique([*memory.texts(field), edge.get("to")])})
+            if memory != old or old.path.endswith(".yaml"):
+                store.write(memory, "migrate", "person")
+        for row in items:
+            try:
+                adopt_row(store, row)
+            except Error as error:
+                problems.append(f"rsi.db, {row.get('id')}: {error}")
+        adopt_log(store, logs)
+        if "root" in workspace.load("identity.json"):
+            write_file(workspace.path("identity.json"), IDENTITY)
+        for name in ("rsi.db", "catalog.yaml") if shared else ("rsi.db",):
+            if os.path.isfile(workspace.path(name)) and not problems:
+                move_file(workspace.path(name), workspace.path(f"backup/rsi-boot/{name}"))
+    return {**result, "found": bool(problems)}
 
 
 @handles("import")
@@ -7075,494 +7913,32 @@ def run_migrate(call: Call) -> Json:
     return migrate(call.store, bool(call.get("dry_run")))
 
 
-@handles("wipe")
-def run_wipe(call: Call) -> Json:
-    from shlex import quote
-
-    if not call.get("yes"):
-        raise Error(
-            "this clears the project's memory; repeat it with --yes ¦ 这会清空本项目的记忆；确认请加 --yes",
-            code="usage",
+@handles("rsi_learn", "audit_start", "audit_probes", "audit_report", "audit_finish")
+def run_audit(call: Call) -> Json:
+    """An audit is a record of what the agent says it checked. Nothing in it is run."""
+    store, action, scope = call.store, call.get("action"), call.get("scope", "session")
+    data = {"scope": scope, "closed_at": stamp(store.clock()) if action == "audit_finish" else None}
+    if action == "audit_probes":
+        data["n"] = len(call.need("probe_results"))
+    if action == "audit_report":
+        partial = bool(call.get("disclaimer_partial")) or (scope, call.need("overall")) == ("session", "pass")
+        data.update(
+            overall=call.need("overall"),
+            findings=call.get("findings", []),
+            probe_summary=call.get("probe_summary", {}),
+            disclaimer_partial=partial,
         )
-    backup = call.store.wipe()
-    restore = f"cp -R {quote(backup)}/. {quote(call.store.workspace.shared)}/"
-    return {"backup": backup, "message": call.say("Wiped. To restore: {} ¦ 已清空。恢复方法：{}", restore)}
-
-
-@handles("check")
-def run_check(call: Call) -> Json:
-    rows = check_diff(call.store, bool(call.get("staged")), call.get("base"))
-    lines = [f"{row['file']}:{row['line']}: {row['rule']}" for row in rows] + call.store.index.problems()
-    return {"breaches": rows, "found": bool(rows), "for_people": "\n".join(lines)}
-
-
-@handles("init")
-def run_init(call: Call) -> Json:
-    workspace, path = call.store.workspace, os.path.join(user_folder(), "config.yaml")
-    if not os.path.exists(path):
-        write_file(path, "".join(f"# {key}: {yaml_inline(default)}\n" for key, (default, _) in SETTINGS.items()))
-    os.makedirs(os.path.join(user_folder(), "skills"), exist_ok=True)
-    if not any(ancestors(workspace.root)):
-        return {"message": path}
-    with call.store.writing():
-        call.store.write_cues()
-    return {
-        "message": call.say("The store is {}. Next: rsi install ¦ 记忆库位于 {}。下一步：rsi install", workspace.shared)
-    }
-
-
-def for_programs(result: Json) -> Json:
-    return {key: value for key, value in result.items() if key not in ("for_people", "found")}
+    folder = slug(store.workspace.scrub(call.need("scope_id"))) if scope == "full" else scope
+    path = f"audit/{folder}/{action[6:]}-{slug(stamp(store.clock()))}-{new_id()[:4]}.json"
+    store.workspace.save(path, store.workspace.scrub({**call.arguments, **data}))
+    return {"data": {"path": path, **{key: value for key, value in data.items() if value is not None}}}
 
 
 # ======================================================================================================================
-# Hosts: rule files, install, transcripts, hooks, doctor
+# Install: our entries in the hosts' settings
+#
+# `plan_install` and `plan_uninstall` read a host's row and plan the changes to its files.
 # ======================================================================================================================
-
-CONTEXT_BYTES = 9500  # every known cap is 10,000 characters or bytes
-MAX_CUES = 200  # lines at the start of a conversation
-HOOK_SECONDS, HOOK_LOCK_WAIT = 3.0, 0.5  # that a hook spends on reading memories, and on waiting for a lock
-TRANSCRIPT_BYTES = 32_000_000  # read at one turn's end; the rest waits for the next
-NESTED_EVENTS = "SessionStart:start UserPromptSubmit:prompt PreToolUse:before Stop:turn SessionEnd:end"
-FAILED_EXIT = r"(?m)^Exit Code: [1-9]"  # Gemini's only sign of a failed command
-SHIM_EVENTS = "start:start prompt:prompt before:before after:after turn:turn end:end"
-CHANGING_TOOLS, SHELL_TOOLS = r"write|edit|patch|replace|delete|create", r"bash|shell|terminal|^exec$|exec_command"
-
-# The command that hosts run. It must work in any shell and from any subfolder, find this repository's rsi.py and no
-# other, and do nothing if that is missing. It keeps the bytecode in the user's folder, so that a hook skips compiling.
-FIND = (
-    "o=lambda x:p.isfile(x+'/rsi.py')and p.exists(x+'/{marker}');d=p.abspath(os.getenv('{variable}')or'.');"
-    "r=next((x for x in(p.abspath(d+'/..'*n)for n in range(64))if o(x)or p.exists(x+'/.git')),d);"
-    "f=r+'/rsi.py';o(r)or sys.exit();os.environ.setdefault('RSI_PROJECT_ROOT',r);"
-)
-LAUNCH = (
-    "import os,sys,importlib.machinery as m;p=os.path;{find}"
-    "sys.pycache_prefix=p.expanduser(os.getenv('RSI_HOME')or'~/.rsi')+'/bytecode';"
-    "c=m.SourceFileLoader('rsi',f).get_code('rsi');sys.pycache_prefix=None;exec(c,dict(__name__='__main__',__file__=f))"
-)
-OURS = "SourceFileLoader('rsi'"  # by this, install knows its own entries
-
-
-@record
-class Event:
-    """What happened in a host. Kinds: start, prompt, before (a tool), after (a tool), turn (its end), end."""
-
-    kind: str
-    name: str  # the host's own word for it
-    conversation: str = ""
-    cwd: str = ""
-    prompt: str = ""
-    command: str = ""
-    changes: list[Change] = []
-    opened: str = ""  # a file that the tool reads
-    output: str = ""
-    failed: bool | None = None  # None where the host does not say
-    transcript: str = ""
-    fresh: bool = False  # the context was compacted or cleared
-    human: bool = True
-    key: int = 0  # the same for two deliveries of one event
-
-
-@record
-class Conversation:
-    """What hooks remember between two events."""
-
-    seen: list[str] = []  # memories that are in the context
-    owed: list[str] = []  # memories that wait for an event at which the host takes text
-    recalled: list[str] = []  # at the last prompt
-    steps: list[Json] = []  # of this turn, as the hooks saw them
-    earlier: list[Json] = []
-    offsets: Json = {}  # in each transcript
-    calls: Json = {}  # a transcript's tool calls that await their result, or were counted
-    started: bool = False
-    last_key: int = 0
-    last_at: float = 0.0
-
-
-def text_in(value: object, depth: int = 0) -> str:
-    """The text of a message or a tool's result, however the host wraps it."""
-    if isinstance(value, (list, dict)) and depth < 5:
-        keys = ("text", "content", "llmContent", "output", "stdout", "stderr", "error", "functionResponse", "response")
-        parts = value if isinstance(value, list) else [value.get(key) for key in keys]
-        return "\n".join(unique(filter(None, (text_in(part, depth + 1) for part in parts))))
-    return value if isinstance(value, str) else ""
-
-
-def claude_steps(row: Json, calls: Json) -> Iterator[Step]:
-    content, queued = dig(row, "message", "content"), as_dict(row.get("attachment"))
-    if queued.get("type") == "queued_command" and dig(queued, "origin", "kind") == "human":
-        yield Step("said", text_in(queued.get("prompt")))
-    if row.get("isSidechain") or row.get("isMeta") or row.get("isCompactSummary"):
-        return
-    for block in as_dicts(content):
-        name = as_text(block.get("name")).lower()
-        if block.get("type") == "tool_use" and re.search(SHELL_TOOLS, name):
-            calls[as_text(block.get("id"))] = as_text(dig(block, "input", "command"))
-        elif block.get("type") == "tool_use" and re.search(CHANGING_TOOLS, name) and "todo" not in name:
-            yield Step("edited")
-        elif (command := calls.pop(as_text(block.get("tool_use_id")), "")) and not row.get("toolDenialKind"):
-            yield Step("failed" if block.get("is_error") else "ran", command, text_in(block.get("content")))
-    typed = dig(row, "origin", "kind") in ("human", None) and row.get("promptSource") != "system"
-    if row.get("type") == "user" and typed and not any("tool_use_id" in block for block in as_dicts(content)):
-        yield Step("said", text_in(content))
-
-
-def codex_steps(row: Json, calls: Json) -> Iterator[Step]:
-    item = as_dict(dig(row, "payload", "item")) if dig(row, "payload", "type") == "item_completed" else {}
-    if item.get("type") in ("UserMessage", "FileChange"):
-        yield Step("said", text_in(item.get("content"))) if item["type"] == "UserMessage" else Step("edited")
-    elif (
-        item.get("type") == "CommandExecution"
-        and item.get("source") != "user_shell"
-        and item.get("exit_code") is not None
-    ):
-        yield Step(
-            "failed" if item["exit_code"] else "ran",
-            "".join(as_texts(item.get("command"))[-1:]),
-            text_in(item.get("aggregated_output")),
-        )
-
-
-def gemini_steps(row: Json, calls: Json) -> Iterator[Step]:
-    """Gemini writes a message again as it grows, so each id counts once."""
-    for part in [row] if row.get("type") == "user" else as_dicts(row.get("toolCalls")):
-        if (key := as_text(part.get("id"))) not in calls and (part is row or part.get("status") == "success"):
-            calls[key], command, output = "", as_text(dig(part, "args", "command")), text_in(part.get("result"))
-            if part is row:
-                yield Step(
-                    "said", text_in([block.get("text") for block in as_dicts(row.get("content"))] or row.get("content"))
-                )
-            elif command or re.search(CHANGING_TOOLS, as_text(part.get("name"))):
-                yield Step(
-                    "edited" if not command else "failed" if re.search(FAILED_EXIT, output) else "ran", command, output
-                )
-
-
-def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
-    if row.get("role") == "user" and "<user_query>" in (text := text_in(dig(row, "message", "content"))):
-        yield Step("said", text)
-
-
-def nested_reply(event: Event, context: str, denial: str) -> Json:
-    decision = (
-        {"permissionDecision": "deny", "permissionDecisionReason": denial} if denial else {"additionalContext": context}
-    )
-    return {"hookSpecificOutput": {"hookEventName": event.name, **decision}}
-
-
-def gemini_reply(event: Event, context: str, denial: str) -> Json:
-    return {"decision": "deny", "reason": denial} if denial else nested_reply(event, context, "")
-
-
-def cursor_reply(event: Event, context: str, denial: str) -> Json:
-    if denial:
-        return {"permission": "deny", "user_message": denial, "agent_message": denial}
-    return {**({"continue": True} if event.kind == "prompt" else {}), "additional_context": context}
-
-
-def shim_reply(event: Event, context: str, denial: str) -> Json:
-    return present({"context": context, "deny": denial})
-
-
-@record
-class Host:
-    name: str
-    hooks: str  # its settings file, or our shim; in `home` if it has one
-    trust: str  # the step that is left to the user
-    events: str = SHIM_EVENTS  # its name for each event, and ours
-    takes: str = "prompt"  # the events, by its names, at which it takes text for the model
-    reply: Callable[[Event, str, str], Json] = shim_reply
-    mcp: str = ""
-    personal: str = ""  # a second settings file that needs the same hooks
-    variable: str = "RSI_PROJECT_ROOT"  # that holds the folder in which it was started
-    loads: str = r"AGENTS\.md"  # rule files that it reads by itself
-    rivals: str = ""  # files that it reads in place of AGENTS.md, unless they import it
-    skills: str = ".agents/skills"
-    statusline: bool = False
-    matcher: str = ""
-    per_second: int = 1  # units of its timeouts
-    steps: Callable[[Json, Json], Iterator[Step]] | None = None  # reads a row of its transcript
-    history: str = ""  # its transcripts, below the user's home
-    home: str = ""  # for a host that has no project files: the variable for its folder, and the default
-
-
-HOSTS = {host.name: host for host in (
-    Host("claude", ".claude/settings.json",
-         "start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
-         NESTED_EVENTS + " PostToolUseFailure:after", "SessionStart UserPromptSubmit PreToolUse PostToolUseFailure", nested_reply,
-         mcp=".mcp.json", personal=".claude/settings.local.json", variable="CLAUDE_PROJECT_DIR", skills=".claude/skills",
-         loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md", statusline=True, steps=claude_steps,
-         rivals="CLAUDE.md CLAUDE.local.md",
-         matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read", history=".claude/projects/*/*.jsonl"),
-    Host("codex", ".codex/hooks.json",
-         "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ "
-         "启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过",
-         NESTED_EVENTS + " PostToolUse:after", "SessionStart UserPromptSubmit PostToolUse", nested_reply,
-         mcp=".codex/config.toml", steps=codex_steps, history=".codex/sessions/*/*/*/*.jsonl"),
-    Host("cursor", ".cursor/hooks.json", "trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
-         "sessionStart:start beforeSubmitPrompt:prompt preToolUse:before postToolUse:after postToolUseFailure:after preCompact:start stop:turn sessionEnd:end",
-         "sessionStart beforeSubmitPrompt postToolUse SessionStart UserPromptSubmit",  # it also runs Claude Code's hooks
-         cursor_reply, mcp=".cursor/mcp.json", variable="CURSOR_PROJECT_DIR",
-         loads=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*", steps=cursor_steps, history=".cursor/projects/*/agent-transcripts/*/*.jsonl"),
-    Host("qoder", ".qoder/settings.json", "trust the workspace ¦ 信任工作区",
-         NESTED_EVENTS + " PostToolUse:after PostToolUseFailure:after", "SessionStart UserPromptSubmit PostToolUse PostToolUseFailure",
-         nested_reply, mcp=".mcp.json", variable="QODER_PROJECT_DIR", statusline=True),
-    # Gemini puts SessionStart's text in front of the first prompt, and on resuming drops that message, prompt and all.
-    Host("gemini", ".gemini/settings.json", "start gemini in the repository's root and trust the folder ¦ 在仓库根目录启动 gemini 并信任该目录",
-         "SessionStart:start BeforeAgent:prompt BeforeTool:before AfterTool:after PreCompress:start AfterAgent:turn SessionEnd:end",
-         "BeforeAgent AfterTool", gemini_reply, mcp=".gemini/settings.json", variable="GEMINI_PROJECT_DIR",
-         loads=r"GEMINI\.md", per_second=1000, steps=gemini_steps, history=".gemini/tmp/*/chats/*.jsonl"),
-    Host("opencode", ".opencode/plugins/rsi.js", "restart opencode ¦ 重启 opencode", takes="prompt after", mcp="opencode.json"),
-    Host("pi", ".pi/extensions/rsi.js",
-         "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）", takes="prompt after"),
-    Host("hermes", "plugins/rsi/__init__.py", "restart hermes ¦ 重启 hermes", mcp="config.yaml", skills="", home="HERMES_HOME ~/.hermes"),
-    Host("openclaw", "extensions/rsi/index.js", "restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
-         mcp="openclaw.json", skills="", home="OPENCLAW_STATE_DIR ~/.openclaw"),
-)}  # fmt: skip
-
-# The shims pass events on and hold no logic. They catch everything, because these hosts block a tool on an exception.
-SHIM_HEAD = """// Written by rsi.py install. It passes this host's events to "rsi.py hook".
-import { execFile } from "node:child_process";
-import { fileURLToPath } from "node:url";
-const [python, ...launch] = [...@LAUNCH@, fileURLToPath(new URL("@SCRIPT@", import.meta.url))];
-const ask = (hook_event_name, session_id, cwd, more) => new Promise(done => {
-  const finish = (_, printed) => { try { done(JSON.parse(printed) ?? {}) } catch { done({}) } };
-  try {
-    const child = execFile(python, [...launch, "hook", "--host", "@HOST@"], { timeout: 10000 }, finish);
-    child.stdin.on("error", () => {}).end(JSON.stringify({ hook_event_name, session_id, cwd, ...more }));
-  } catch { done({}) }
-});
-"""
-SHIMS = {
-    "pi": """export default function (pi) {
-  const on = (name, kind, read, answer = () => {}) => pi.on(name, async (event, ctx) => {
-    try { return answer(await ask(kind, ctx.sessionManager.getSessionId(), ctx.cwd, read?.(event)), event) } catch {}
-  });
-  const tool = event => ({ tool_name: event.toolName, tool_input: event.input });
-  pi.registerMcpServer?.("rsi", { command: python, args: [...launch, "serve"], exposure: "direct" });
-  on("before_agent_start", "prompt", event => ({ prompt: event.prompt }),
-    ({ context }) => context && { message: { customType: "rsi", content: context, display: false } });
-  on("tool_call", "before", tool, ({ deny }) => deny && { block: true, reason: deny });
-  on("tool_result", "after", event => ({ ...tool(event), tool_response: event.content, failed: !!event.isError }),
-    ({ context }, event) => context && { content: [...event.content, { type: "text", text: context }] });
-  on("session_before_compact", "start", () => ({ source: "compact" }));
-  on("agent_end", "turn");
-  on("session_shutdown", "end");
-}
-""",
-    "opencode": """const unquoted = text => text.replace(/^"(.*)"$/s, "$1"); // "opencode run" wraps its prompt in quotes
-const sessions = new Set(), subagents = new Set();
-const prompted = (id, cwd, text, source) => (sessions.add(id), ask("prompt", id, cwd, { prompt: unquoted(text), source, human: !subagents.has(id) }));
-const ended = cwd => Promise.all([...sessions].map(id => ask("end", id, cwd)));
-const guard = async (id, cwd, tool_name, tool_input) => {
-  const { deny } = await ask("before", id, cwd, { tool_name, tool_input });
-  if (deny) throw new Error(deny);
-};
-const ran = (id, cwd, tool_name, tool_input, tool_response) => ask("after", id, cwd, { tool_name, tool_input, tool_response });
-async function server({ directory }) { // OpenCode 1
-  let learning;
-  return {
-    "chat.message": async ({ sessionID }, { message, parts }) => {
-      try {
-        const typed = parts.filter(part => part.type === "text" && !part.synthetic).map(part => part.text).join("\\n");
-        const { context } = await prompted(sessionID, directory, typed);
-        if (context) parts.push({ id: parts.at(-1).id + "r", sessionID, messageID: message.id, type: "text", text: context, synthetic: true });
-      } catch {}
-    },
-    "tool.execute.before": ({ sessionID, tool }, { args }) => guard(sessionID, directory, tool, args),
-    "tool.execute.after": async ({ sessionID, tool, args }, result) => {
-      const { context } = await ran(sessionID, directory, tool, args, result);
-      if (context && typeof result?.output === "string") result.output += "\\n" + context;
-    },
-    event: async ({ event: { type, properties } }) => {
-      if (type === "session.created" && properties.info?.parentID) subagents.add(properties.info.id);
-      if (type === "session.compacted") await ask("start", properties.sessionID, directory, { source: "compact" });
-      if (type === "session.idle") await (learning = ask("turn", properties.sessionID, directory));
-    },
-    dispose: async () => { await learning; await ended(directory) },
-  };
-}
-async function setup(ctx) { // OpenCode 2. It saves nothing that we add, so all that was sent is added to each request.
-  if (!ctx?.location) return;
-  const cwd = ctx.location.directory, sent = new Map();
-  const keep = (id, { context }) => { if (context) sent.set(id, (sent.get(id) ?? "") + "\\n" + context) };
-  await ctx.session.hook("prompt", async ({ sessionID, prompt }) => // what an earlier process sent went with it
-    keep(sessionID, await prompted(sessionID, cwd, prompt?.text ?? "", sessions.has(sessionID) ? undefined : "clear")));
-  await ctx.session.hook("context", ({ sessionID, system }) => { if (sent.has(sessionID)) system.push({ type: "text", text: sent.get(sessionID) }) });
-  await ctx.session.hook("experimental.idle", async ({ sessionID }) => { await ask("turn", sessionID, cwd) });
-  await ctx.tool.hook("execute.before", ({ sessionID, tool, input }) => guard(sessionID, cwd, tool, input));
-  await ctx.tool.hook("execute.after", async ({ sessionID, tool, input, result }) => keep(sessionID, await ran(sessionID, cwd, tool, input, result)));
-  return () => ended(cwd);
-}
-export default { id: "rsi", server, setup };
-""",
-    "openclaw": """const folders = new Map(); // only the prompt hook is told the workspace
-function register(api) {
-  const on = (name, kind, read, answer) => api.on(name, async (event, ctx) => {
-    try {
-      if (ctx.workspaceDir) folders.set(ctx.sessionKey, ctx.workspaceDir);
-      if (folders.has(ctx.sessionKey)) return answer(await ask(kind, ctx.sessionId ?? ctx.sessionKey, folders.get(ctx.sessionKey), read(event, ctx)));
-    } catch {}
-  });
-  const tool = event => ({ tool_name: event.toolName, tool_input: event.params }), nothing = () => {};
-  // OpenClaw drops injected text after each turn, so every prompt starts with a fresh context.
-  on("before_prompt_build", "prompt", (event, ctx) => ({ prompt: event.prompt, source: "clear", human: (ctx.trigger ?? "user") === "user" }),
-    ({ context }) => context && { prependContext: context });
-  on("before_tool_call", "before", tool, ({ deny }) => deny && { block: true, blockReason: deny });
-  on("after_tool_call", "after", event => ({ ...tool(event), tool_response: event.result }), nothing);
-  on("agent_end", "turn", nothing, nothing);
-  on("session_end", "end", nothing, nothing);
-}
-export default { id: "rsi", register };
-""",
-    "hermes": '''"""Written by rsi.py install. It passes this host's events to "rsi.py hook"."""
-import json, os, subprocess, sys, threading
-
-COMMAND = [sys.executable, *@LAUNCH@[1:], os.path.join(os.path.dirname(__file__), "rsi.py"), "hook", "--host", "hermes"]
-
-
-def handler(kind):
-    def handle(session_id="", user_message="", tool_name="", args=None, result=None, **_):
-        if threading.current_thread().name == "bg-review" and kind != "before":
-            return None  # Hermes reviewing itself, in words that the user never wrote
-        event = {"hook_event_name": kind, "session_id": session_id, "cwd": os.getcwd(), "prompt": user_message}
-        event.update(tool_name=tool_name, tool_input=args, tool_response=result)
-        try:
-            done = subprocess.run(COMMAND, input=json.dumps(event, default=str).encode(), capture_output=True, timeout=10)
-            reply = json.loads(done.stdout)
-        except Exception:
-            return None
-        return {"action": "block", "message": reply["deny"]} if "deny" in reply else reply
-
-    return handle
-
-
-def register(ctx):
-    for name, kind in (("pre_llm_call", "prompt"), ("pre_tool_call", "before"), ("post_tool_call", "after"),
-                       ("on_session_end", "turn"), ("on_session_finalize", "end")):
-        ctx.register_hook(name, handler(kind))
-''',
-}
-SHIM_MANIFESTS = {
-    "hermes": {"plugin.yaml": "name: rsi\n"},
-    "openclaw": {
-        "package.json": '{"name":"rsi","version":"1.0.0","type":"module","openclaw":{"extensions":["./index.js"]}}\n',
-        "openclaw.plugin.json": '{"id":"rsi","activation":{"onStartup":true},"configSchema":{"type":"object"}}\n',
-    },
-}
-
-
-# ---- Editing the user's files ----------------------------------------------------------------------------------------
-
-
-class Plan:
-    """Changes to files that are not ours alone. They are gathered first, so that they can be shown, or dropped whole."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-        self.texts: dict[str, str] = {}  # "" removes a file
-
-    def original(self, path: str) -> str:
-        data = read_bytes(path)
-        try:
-            return data.decode(encoding_of(data))
-        except UnicodeError:
-            raise Error(
-                "{}: its encoding is not one that can be kept; save it as UTF-8 ¦ {}：无法保留其编码，请另存为 UTF-8",
-                path,
-            ) from None
-
-    def read(self, path: str) -> str:
-        return self.texts[path] if path in self.texts else self.original(path)
-
-    def backup(self, path: str) -> str:
-        name = f"backup/settings/{crc32(os.fsencode(path)):08x}-{os.path.basename(path)}"
-        return self.workspace.path(name) if within(self.workspace.root, path) else os.path.join(user_folder(), name)
-
-    def block(self, path: str, begin: str, end: str, body: str) -> None:
-        """Set the text between two marker lines; an empty body takes them out. Every other byte stays."""
-        text = self.read(path)
-        newline = "\r\n" if "\r\n" in text else "\n"
-        if text.count(begin) != text.count(end) or text.find(begin) > text.find(end):
-            raise Error("{}: {} lacks its partner {}; mend it ¦ {}：{} 缺少对应的 {}，请修正", path, begin, end)
-        block = f"{begin}\n{body}\n{end}".replace("\n", newline) if body else ""
-        before, *rest = re.split(f"(?s){re.escape(begin)}.*?{re.escape(end)}", text)
-        after = "".join(rest) if rest else newline * bool(block)
-        if block and not rest:
-            before += newline * bool(before)
-        elif rest and not block:
-            after = after.removeprefix(newline)
-            before = before.removesuffix(newline) if not after or before.endswith(newline * 2) else before
-        self.texts[path] = before + block + after
-
-    def settings(self, path: str, change: Callable[[Json], None]) -> None:
-        """Change a JSON or YAML file's values, in its own layout. If that undoes our change, its old bytes return."""
-
-        def parse(text: str) -> Any:
-            text = unix_lines(text.lstrip("\ufeff"))
-            return parse_yaml_map(text, path) if path.endswith(".yaml") else strict_json(text.strip() or "{}", path)
-
-        text, backup = self.read(path), self.original(self.backup(path))
-        old, values = parse(text), parse(text)
-        try:
-            change(values)
-        except (AttributeError, TypeError):
-            raise Error(
-                "{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该宿主的设置格式，未做改动",
-                path,
-            ) from None
-        if values == old:
-            return
-        with suppress(Error):
-            if backup and present(parse(backup)) == present(values):
-                self.texts[path] = backup
-                return
-        indent = re.search(r"\n([ \t]+)\S", text)
-        fresh = (
-            with_yaml_keys(unix_lines(text), old, values)
-            if path.endswith(".yaml")
-            else json.dumps(values, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
-        )
-        fresh = "\ufeff" * text.startswith("\ufeff") + fresh.lstrip("\ufeff").replace(
-            "\n", "\r\n" if "\r\n" in text else "\n"
-        )
-        self.texts[path] = fresh if values or (path.endswith(".yaml") and fresh.strip()) else ""
-
-    def changes(self) -> dict[str, str]:
-        return {path: text for path, text in self.texts.items() if text != self.original(path)}
-
-    def apply(self) -> None:
-        for path, text in self.changes().items():
-            data = read_bytes(path)
-            if text and data and path.endswith(("json", "yaml", "toml")) and OURS not in (old := self.original(path)):
-                write_file(self.backup(path), self.workspace.scrub(old))
-            if text:
-                try:
-                    write_file(os.path.realpath(path), text.encode(encoding_of(data)))
-                except UnicodeError:
-                    write_file(os.path.realpath(path), text)
-                continue
-            os.remove(path)
-            with suppress(OSError):  # the folders that held nothing else, up to the host's own
-                for folder in list(ancestors(os.path.dirname(path)))[:3]:
-                    os.rmdir(folder)
-
-
-def with_yaml_keys(text: str, old: Json, new: Json) -> str:
-    """Rewrite only the innermost keys that changed, so that the user's other lines stay as they are."""
-    first = re.search(r"(?m)^( *)[^\s#-]", text)
-    indent = first[1] if first else ""
-    text += "\n" * (text[-1:] not in ("", "\n"))
-    for key in (key for key in {**old, **new} if old.get(key) != new.get(key)):
-        block = dump_yaml({key: new[key]}, indent) if key in new else ""
-        below = rf"(?:(?: *#.*\n| *\n){{0,200}}{indent}(?:[ \t]|- ).*\n)*"
-        if not (found := re.search(rf"(?m)^(\ufeff?{indent}{re.escape(key)}:.*\n)({below})", text)):
-            text += block
-            continue
-        if found[2] and "{" not in found[1] and as_dict(old.get(key)) and as_dict(new.get(key)):
-            block = found[1] + with_yaml_keys(found[2], old[key], new[key])
-        text = text[: found.start()] + block + text[found.end() :]
-    return text
 
 
 def put(values: Json, keys: str, value: object, listed: bool = False, force: bool = False, mark: str = OURS) -> None:
@@ -7584,51 +7960,6 @@ def put(values: Json, keys: str, value: object, listed: bool = False, force: boo
         values[key] = value
     elif held is not None:
         del values[key]
-
-
-def host_path(workspace: Workspace, host: Host, name: str) -> str:
-    variable, _, default = host.home.partition(" ")
-    return (
-        os.path.join(os.path.expanduser(os.environ.get(variable) or default), name)
-        if host.home
-        else workspace.file(name)
-    )
-
-
-def is_installed(workspace: Workspace, host: Host) -> bool:
-    with suppress(Error, OSError):
-        text = read_text(host_path(workspace, host, host.hooks))
-        return OURS in text and (host.name in SHIMS or f"--host {host.name}" in text)
-    return False
-
-
-def launcher(host: Host | None = None, marker: str = "") -> list[str]:
-    """The command's first words. Without a host, the path of an rsi.py must follow them."""
-    find = (
-        FIND.format(variable=host.variable, marker=marker or host.hooks)
-        if host
-        else "f=sys.argv.pop(1);p.isfile(f)or sys.exit();"
-    )
-    return ["python" if os.name == "nt" else "python3", "-IS", "-c", LAUNCH.format(find=find)]
-
-
-def shell_line(words: list[str]) -> str:
-    return " ".join(
-        word if re.fullmatch(r"[\w-]+", word) else '"' + re.sub(r'(["$`])', r"\\\1", word) + '"' for word in words
-    )
-
-
-def hook_command(host: Host) -> str:
-    return shell_line([*launcher(host), "hook", "--host", host.name])
-
-
-def shim_text(host: Host) -> str:
-    text = SHIM_HEAD * host.hooks.endswith(".js") + SHIMS[host.name]
-    return (
-        text.replace("@LAUNCH@", to_json(launcher()))
-        .replace("@SCRIPT@", "./rsi.py" if host.home else "../../rsi.py")
-        .replace("@HOST@", host.name)
-    )
 
 
 def plan_hooks(plan: Plan, host: Host, wanted: bool, replace_statusline: bool) -> None:
@@ -7741,117 +8072,6 @@ def plan_cursor_statusline(plan: Plan, wanted: bool, force: bool) -> None:
         plan.texts[pinned] = read_text(__file__) * (OURS in plan.read(path))
 
 
-BLOCK_CHARS = 8000  # of prohibitions in AGENTS.md; Codex reads 32 KiB of that file in all
-COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
-GUIDE = (
-    "## Repository memory\n\nKept by rsi.py in `.rsi/`; this block is generated. If no memory came with the prompt, call "
-    "`rsi_recall` before a task. Save a lasting rule with `rsi_knowledge_add`, and report with `rsi_feedback`. ¦ "
-    "## 仓库记忆\n\n由 rsi.py 保存在 `.rsi/`，本块为自动生成。若提示中没有附带记忆，请在任务开始前调用 `rsi_recall`。"
-    "长期规则用 `rsi_knowledge_add` 保存，效果用 `rsi_feedback` 反馈。"
-)
-
-
-def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) -> None:
-    """The files that are made from the store. They are tracked, so they depend on nothing personal, the locale included."""
-    workspace, memories = store.workspace, store.all(LIVE, types=("prohibition", "skill")) * wanted
-    hidden, lang = (
-        store.index.superseded(),
-        as_text(read_settings(workspace.path("config.yaml"), shared=True).get("lang")) if wanted else "",
-    )
-    shared = sorted((m for m in memories if not m.personal and m.id not in hidden), key=lambda m: (not m.guards, m.id))
-    rules = {
-        m.id: one_line(m.statement, 1000).replace("<!--", "<!-\u200b-")
-        for m in shared
-        if m.type == "prohibition" and source_file(m) != "AGENTS.md"
-    }
-    listed = "".join(f"\n- {rule}" for rule in rules.values())
-    listed = listed if len(listed) < BLOCK_CHARS else listed[:BLOCK_CHARS].rpartition("\n")[0]
-    agents, claude = workspace.file("AGENTS.md"), workspace.file("CLAUDE.md")
-    body = say(lang, GUIDE) + (say(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed if listed else "")
-    plan.block(agents, BLOCK_BEGIN, BLOCK_END, body * wanted)
-    if claude != agents and (text := plan.read(claude)) and (BLOCK_BEGIN in text or "@AGENTS.md" not in text):
-        plan.block(claude, BLOCK_BEGIN, BLOCK_END, "@AGENTS.md" * wanted)
-    old = [
-        name
-        for name in list_folder(workspace.file(".cursor/rules"))
-        if re.fullmatch(r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc", name)
-    ]
-    plan.texts.update({workspace.file(f".cursor/rules/{name}"): "" for name in old})
-    for memory in (
-        shared[:MAX_CUES]
-        if HOSTS["cursor"] in hosts or (os.path.isdir(workspace.file(".cursor")) and not hosts)
-        else ()
-    ):
-        if memory.type == "prohibition" and not source_file(memory).startswith(".cursor"):
-            front = dump_yaml({"description": memory.title, "alwaysApply": True})
-            plan.texts[workspace.file(f".cursor/rules/rsi-prohibition-{slug(memory.id[:8])}.mdc")] = (
-                f"---\n{front}---\n{memory.statement}\n"
-            )
-    plan_skills(plan, store, [memory for memory in shared if memory.type == "skill"], hosts)
-
-
-def plan_skills(plan: Plan, store: Store, skills: list[Memory], hosts: list[Host]) -> None:
-    """Copies for the hosts' own folders. A skill of the user's with the same name is left alone."""
-    workspace = store.workspace
-    for folder in unique(host.skills for host in HOSTS.values() if host.skills):
-        for name in list_folder(f"{workspace.root}/{folder}"):
-            with suppress(Error):  # a link to a skill elsewhere is the user's
-                if COPIED in plan.read(path := workspace.file(f"{folder}/{name}/SKILL.md")):
-                    plan.texts[path] = ""
-        for skill in skills * any(host.skills == folder for host in hosts):
-            if not plan.read(path := workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")):
-                front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
-                home = f"\nIts other files are in `.rsi/{os.path.dirname(skill.path)}/`.\n" * (
-                    skill.path.endswith(SKILL_FILES) and len(list_folder(os.path.dirname(store.locate(skill.path)))) > 1
-                )
-                plan.texts[path] = f"---\n{front}---\n{skill.content}\n{home}\n{COPIED}\n"
-
-
-def plan_reply(call: Call, plan: Plan, notes: list[str]) -> Json:
-    changes, root = plan.changes(), call.store.workspace.root + os.sep
-    names = [path.removeprefix(root) for path in changes]
-    lines = [
-        f"{'~' if text and os.path.exists(path) else '+' if text else '-'} {name}"
-        for name, (path, text) in zip(names, changes.items(), strict=True)
-    ]
-    if call.get("dry_run"):
-        lines += [
-            unified_diff(plan.original(path), text, path.removeprefix(root))
-            for path, text in changes.items()
-            if not path.endswith("rsi.py")
-        ]
-    else:
-        plan.apply()
-    return {
-        "files": names,
-        "notes": notes,
-        "for_people": "\n".join((lines or [call.say("No file changed. ¦ 没有文件改动。")]) + notes),
-    }
-
-
-def installed_hosts(workspace: Workspace) -> list[Host]:
-    return [host for host in HOSTS.values() if not host.home and is_installed(workspace, host)]
-
-
-def sync_if_set_up(store: Store) -> None:
-    """The write path's last step. A repository that never asked for the hosts' files gets none."""
-    plan, hosts = Plan(store.workspace), installed_hosts(store.workspace)
-    if hosts or BLOCK_BEGIN in plan.read(store.workspace.file("AGENTS.md")):
-        plan_sync(plan, store, hosts)
-        plan.apply()
-
-
-def open_store(workspace: Workspace, clock: Callable[[], float] = time.time) -> Store:
-    return Store(workspace, clock, sync_if_set_up)
-
-
-@handles("sync")
-def run_sync(call: Call) -> Json:
-    plan = Plan(call.store.workspace)
-    plan_sync(plan, call.store, installed_hosts(call.store.workspace))
-    return plan_reply(call, plan, [])
-
-
 def chosen_hosts(call: Call, wanted: bool) -> list[Host]:
     """Those named; else, among the hosts that have project files, those that the repository or the machine uses."""
     from shutil import which
@@ -7922,89 +8142,11 @@ def run_uninstall(call: Call) -> Json:
     return wire(call, False)
 
 
-# ---- Hooks -----------------------------------------------------------------------------------------------------------
-
-
-def first_of(values: Json, names: str) -> Any:
-    return next((values[name] for name in names.split() if values.get(name) is not None), None)
-
-
-def decoded(value: object) -> Any:
-    """Some hosts send a tool's input or result as JSON inside a string."""
-    return (parse_json(value) or value) if isinstance(value, str) and value.startswith("{") else value
-
-
-def read_event(host: Host, payload: Json) -> Event:
-    name = as_text(payload.get("hook_event_name"))
-    kinds = {
-        **word_pairs(HOSTS["claude"].events),
-        "PostToolUse": "after",
-        "beforeShellExecution": "before",
-        **word_pairs(host.events),
-    }
-    event = Event(kinds.get(name, ""), name, as_text(first_of(payload, "conversation_id session_id")))
-    event.cwd = text_in(payload.get("cwd")) or "".join(as_texts(payload.get("workspace_roots"))[:1])
-    event.prompt, event.transcript = text_in(payload.get("prompt")), text_in(payload.get("transcript_path"))
-    event.fresh = (
-        payload.get("source") in ("compact", "clear")
-        or name == "preCompact"
-        or (name == "PreCompress" and payload.get("trigger") == "manual")
-    )
-    event.human = payload.get("human") is not False
-    marks = [
-        payload.get(key)
-        for key in ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source", "tool_input")
-    ]
-    event.key = crc32(encode(to_json([event.kind, event.prompt, *marks]))) if any(marks[:6]) else 0
-    read_tool(
-        event,
-        as_text(payload.get("tool_name") or "shell").lower(),
-        as_dict(decoded(payload.get("tool_input", payload))),
-    )
-    result = decoded(first_of(payload, "tool_response tool_output error error_message"))
-    codes = [
-        first_of(as_dict(part), "exit_code exitCode exit")
-        for part in (result, dig(result, "metadata"), dig(result, "details"))
-    ]
-    event.output = text_in(result)
-    if dig(result, "llmContent"):
-        codes.append(int(bool(re.search(FAILED_EXIT, event.output))))
-    known = [bool(code) for code in (*codes, payload.get("failed")) if isinstance(code, int)]
-    event.failed = name.endswith("Failure") or (
-        known[0] if known else False if isinstance(result, dict) and "stdout" in result else None
-    )
-    if payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied":
-        event.kind = ""
-    return event
-
-
-def read_tool(event: Event, tool: str, given: Json) -> None:
-    """Hosts name a tool's arguments differently, but alike enough for one list of names."""
-    command, path = (
-        first_of(given, "command cmd"),
-        text_in(first_of(given, "file_path filePath path notebook_path target_file absolute_path")),
-    )
-    patch = text_in(first_of(given, "patchText patch input command cmd"))
-    if re.search(SHELL_TOOLS, tool):
-        event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
-        event.cwd = os.path.join(event.cwd, text_in(first_of(given, "workdir cwd dir_path working_directory")))
-    if "*** Begin Patch" in patch and ("patch" in tool or "apply_patch" in event.command):
-        event.changes = patch_changes(patch)
-    elif path and re.search(CHANGING_TOOLS, tool):
-        for edit in as_dicts(given.get("edits")) or [given]:
-            whole, new = (
-                first_of(edit, "content contents"),
-                first_of(edit, "new_string newString newText new_source code_edit"),
-            )
-            event.changes.append(
-                Change(
-                    path,
-                    text_in(whole or new),
-                    None if whole else text_in(first_of(edit, "old_string oldString oldText")),
-                )
-            )
-    elif "read" in tool:
-        event.opened = path
+# ======================================================================================================================
+# Hooks: one event of a host
+#
+# `answer_hook` takes the payload and gives the reply. It never fails, and a refusal stands whatever else breaks.
+# ======================================================================================================================
 
 
 def denial_for(store: Store, event: Event) -> tuple[str, list[str]]:
@@ -8239,20 +8381,6 @@ def converse(store: Store, host: Host, event: Event, denied: list[str] | None = 
     return context
 
 
-def awaiting(workspace: Workspace) -> int:
-    """Candidates, proposals and notices. Counted from file names, since the status line asks on every render."""
-    folders = os.walk(workspace.path("memory/pending"))
-    pending = sum(
-        1 if "SKILL.md" in names else sum(name.endswith((".md", ".yaml")) for name in names)
-        for folder, _, names in folders
-        if not re.search(r"pending[/\\]skills[/\\].+[/\\]", folder)
-    )
-    proposals = sum(
-        dig(proposal, "status") == "approved" for proposal in workspace.load("state/proposals.json").values()
-    )
-    return pending + proposals + len(as_texts(workspace.load("state/notices.json").get("notices")))
-
-
 def log_hook_error(workspace: Workspace, host: str, event: str, error: Exception) -> None:
     with suppress(Exception):
         workspace.start()
@@ -8337,7 +8465,12 @@ def run_history(call: Call) -> Json:
     }
 
 
-# ---- Doctor ----------------------------------------------------------------------------------------------------------
+# ======================================================================================================================
+# Doctor: is everything working
+#
+# Each group of checks yields a `Diagnosis` for each thing that it tried, with the remedy if it failed.
+# ======================================================================================================================
+
 
 HOOK_ERROR_WINDOW = 14 * DAY
 if TYPE_CHECKING:
@@ -8485,6 +8618,13 @@ def run_doctor(call: Call) -> Json:
     }
 
 
+# ======================================================================================================================
+# Project: the library
+#
+# The public face, for Python programs. It holds no logic of its own.
+# ======================================================================================================================
+
+
 class Project:
     """A repository's memory. `path` is any folder in it; the store is found, or started. Safe to share by threads."""
 
@@ -8546,7 +8686,10 @@ class Project:
 
 # ======================================================================================================================
 # MCP: JSON-RPC framing and the two protocol eras
+#
+# `Server.receive` takes one line. Tool calls go to `perform`, and a question for a person becomes a dialog.
 # ======================================================================================================================
+
 
 MODERN, LEGACY = "2026-07-28", ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 META = "io.modelcontextprotocol/"
@@ -8849,7 +8992,10 @@ def serve(root: str, lang: str) -> int:
 
 # ======================================================================================================================
 # Status line: segments and quips
+#
+# `status_line` turns the host's JSON into one line, in bounded time whatever the size of the transcript.
 # ======================================================================================================================
+
 
 STYLES = {
     "mixed": "core motto kudos fortune geek dry healing food cat game hype slack offwork weather",
@@ -9460,8 +9606,11 @@ def read_input() -> bytes:
 
 
 # ======================================================================================================================
-# Command line: main
+# Command line: reading the words, help, and printing a reply
+#
+# `main` finds the command and reads its flags from the declarations. Nothing here knows a particular command.
 # ======================================================================================================================
+
 
 # Each command: its words = its operation[:action], its positional arguments (? if optional, + or * for several), and
 # after a bar what it does, if the operation does not say. Every other argument of the operation is a flag, unless the

@@ -24,7 +24,7 @@ def names_in(node, kind):
 
 
 def test_the_docstring_lists_the_sections_in_order():
-    assert [name for _, name in BANNERS] == re.findall(r"(?m)^    ([A-Z][\w ]+?)  +\S", rsi.__doc__)
+    assert [name for _, name in BANNERS] == re.findall(r"(?m)^ +([A-Z][\w ]+?)  +\S", rsi.__doc__)
 
 
 def test_a_section_names_only_what_stands_above_it():
