@@ -132,7 +132,7 @@ else:
         return type(original)(**{**vars(original), **changes})
 
 
-def say(lang: str, message: str, *values: object) -> str:
+def translate(lang: str, message: str, *values: object) -> str:
     """A message holds its English, a broken bar and its Chinese. This is one half, with its fields filled."""
     english, _, chinese = message.partition(" ¦ ")
     chosen = chinese if lang == "zh" and chinese else english
@@ -145,11 +145,11 @@ class Error(Exception):
     """A failure that the user can act on. `code` names its kind, such as "invalid" or "not_found"."""
 
     def __init__(self, message: str, *values: object, code: str = "invalid") -> None:
-        super().__init__(say("en", message, *values))
+        super().__init__(translate("en", message, *values))
         self.message, self.values, self.code = message, values, code
 
     def text(self, lang: str) -> str:
-        return say(lang, self.message, *self.values)
+        return translate(lang, self.message, *self.values)
 
 
 @contextmanager
@@ -164,11 +164,11 @@ def file_errors() -> Iterator[None]:
         raise Error(message, error.filename or "disk", error.strerror or error, code="io") from error
 
 
-def stamp(seconds: float) -> str:
+def iso_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def moment(text: object) -> float:
+def parse_time(text: object) -> float:
     """The seconds of a date or an ISO time; 0 for anything else."""
     from datetime import datetime, timezone
 
@@ -247,7 +247,7 @@ def as_flag(value: object) -> bool | None:
     return True if word in ("true", "yes", "on", "1") else False if word in ("false", "no", "off", "0") else None
 
 
-def present(values: Json) -> Json:
+def non_empty(values: Json) -> Json:
     return {key: value for key, value in values.items() if value not in (None, "", [], {})}
 
 
@@ -255,7 +255,7 @@ def unique(items: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(items))
 
 
-def revive(kind: Callable[..., T], saved: object) -> T:
+def from_saved(kind: Callable[..., T], saved: object) -> T:
     """A record from its saved form. A field of the wrong type keeps its default, so a damaged file costs little."""
     result = kind()
     for name, default in vars(result).items():
@@ -342,7 +342,7 @@ def file_size(path: str) -> int:
     return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
-def signature(path: str) -> int:
+def file_signature(path: str) -> int:
     """A number that changes whenever the file or folder does; 0 if there is none."""
     try:
         status = os.lstat(path)
@@ -394,7 +394,7 @@ def append_line(path: str, line: str) -> None:
         file.write(b"\n" * torn + encode(line) + b"\n")
 
 
-def within(folder: str, path: str) -> bool:
+def is_within(folder: str, path: str) -> bool:
     return os.path.normcase(path + os.sep).startswith(os.path.normcase(folder.rstrip(os.sep) + os.sep))
 
 
@@ -403,7 +403,7 @@ def confined(folder: str, relative: str) -> str:
     path = ""
     with suppress(ValueError):  # a name that this system cannot spell
         path = os.path.realpath(os.path.join(folder, relative)) if "\0" not in relative else ""
-    if not within(folder, path) or ".git" in path[len(folder) :].lower().split(os.sep):
+    if not is_within(folder, path) or ".git" in path[len(folder) :].lower().split(os.sep):
         raise Error("{} leads outside {}; it is not followed ¦ {} 指向 {} 之外，已拒绝访问", relative, folder)
     return path
 
@@ -442,7 +442,7 @@ def unified_diff(before: str, after: str, name: str) -> str:
     return "\n".join(differences(before.splitlines(), after.splitlines(), f"a/{name}", f"b/{name}", lineterm=""))
 
 
-def by_prefix(rows: dict[str, T], prefix: str) -> T:
+def find_by_prefix(rows: dict[str, T], prefix: str) -> T:
     found = [row for key, row in rows.items() if prefix and key.startswith(prefix)]
     if len(found) != 1:
         raise Error("{!r} is not the id of one item ¦ {!r} 不是某一项的 id", prefix, code="not_found")
@@ -503,7 +503,7 @@ def yaml_inline(value: object) -> str:
     wordy = re.fullmatch(r"(?:[^\W\d]|(?=[\da-f]{32}$)(?!\d*[be]?\d*$)\d)[\w ./()+-]*(?<! )", value)
     if wordy and value.lower() not in ("true", "false", "null", "yes", "no", "on", "off", "y", "n"):
         return value
-    if re.fullmatch(r"[0-9]{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", value) and moment(value):
+    if re.fullmatch(r"[0-9]{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", value) and parse_time(value):
         return value
     return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda c: f"\\u{ord(c[0]):04x}", to_json(value))
 
@@ -901,7 +901,7 @@ def slug(text: str) -> str:
     return "-".join(kept.split())[:48].strip("-") or "item"
 
 
-def sentences(text: str) -> list[str]:
+def split_sentences(text: str) -> list[str]:
     pieces = re.split(r"(?<=[。！？；\n])|(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<! vs\.)[ \t]", text)
     return [piece.strip() for piece in pieces if piece.strip()]
 
@@ -925,7 +925,7 @@ def split_clauses(text: str) -> list[tuple[bool, str]]:
     text = re.sub(r"(?i)\b(?:instead of|rather than)\b", ", not", re.sub("而不是|而非", "，不要", text[:2000]))
     parts = (
         part
-        for sentence in sentences(text)
+        for sentence in split_sentences(text)
         for part in re.split(r"[,:] |[，：]| [—–-] | (?:but|and(?= (?:never|don|do not|use)))\b", sentence)
     )
     return [(not re.search(NEGATION, part), part.strip()) for part in parts if part.strip()]
@@ -1120,7 +1120,7 @@ OVERRIDES = (
 WARNING = rf"(?:{NEGATION}|\b(?:refuse|reject)\b)[^.,;:!。，；：\n]{{0,40}}$"
 
 
-def blocked(text: str) -> str:
+def blocked_reason(text: str) -> str:
     """Why this text must not reach an agent, or "". A rule that warns against such a thing is fine."""
     if not text.isascii():
         text = "".join(char if char < "\x80" or char in "。，；：" else plain_char(char) for char in text)
@@ -1192,7 +1192,7 @@ def main_checkout(root: str) -> str:
     return root
 
 
-def project_root(start: str) -> str:
+def project_around(start: str) -> str:
     """The nearest folder with a store, else the git top level, else `start`. A repository never borrows another's."""
     start, submodule = os.path.realpath(start), ""
     for folder in ancestors(start):
@@ -1220,14 +1220,14 @@ def local_folder(text: str) -> str:
 def project_roots(flag: str, hints: Iterable[str]) -> Iterator[str]:
     """The projects that --project-root, RSI_PROJECT_ROOT and then the hints lead to, the most certain first."""
     for pinned in filter(None, map(local_folder, (flag, os.environ.get("RSI_PROJECT_ROOT", "")))):
-        found = project_root(pinned)
+        found = project_around(pinned)
         yield found if has_store(found) or has_store(main_checkout(found)) else os.path.realpath(pinned)
     for folder in filter(None, map(local_folder, hints)):
         if any(ancestors(os.path.realpath(folder))):
-            yield project_root(folder)
+            yield project_around(folder)
 
 
-def bind(flag: str = "", roots: Sequence[str] = ()) -> str:
+def find_project(flag: str = "", roots: Sequence[str] = ()) -> str:
     """The project's folder: a flag or RSI_PROJECT_ROOT pins it; a client's roots, an editor or the cwd lead to it."""
     if flag and "${" not in flag and not local_folder(flag):
         raise Error("{} is not a folder ¦ {} 不是文件夹", flag, code="usage")
@@ -1250,7 +1250,7 @@ def flatten(values: Json, prefix: str = "") -> Json:
 
 def read_settings(path: str, shared: bool) -> Json:
     """One configuration file. A `shared` one travels with the repository, so it may hold no secret or endpoint."""
-    values = present(flatten(parse_yaml_map(read_text(path), path)))
+    values = non_empty(flatten(parse_yaml_map(read_text(path), path)))
     for key, value in values.items() if shared else ():
         if not key.startswith("masking.") and map_texts({key: value}, redact) != {key: value}:
             message = "{}: {} holds a plain secret; move it to a variable ¦ {}：{} 含有明文密钥，请改用环境变量"
@@ -1274,7 +1274,7 @@ def setting(key: str, value: object, origin: str) -> Any:
     return result
 
 
-def language(*choices: object) -> str:
+def choose_language(*choices: object) -> str:
     """The first of the choices that names one, else the system's."""
     for choice in choices:
         if (code := as_text(choice).strip().lower()[:2]) in ("zh", "en"):
@@ -1315,12 +1315,12 @@ class Workspace:
         full = "" if "\0" in path else os.path.realpath(os.path.join(start or self.root, os.path.expanduser(path)))
         checkout = next((folder for folder in ancestors(full) if os.path.exists(f"{folder}/.git")), "") if full else ""
         root = checkout if checkout and main_checkout(checkout) == self.main else self.root
-        return full[len(root) + 1 :].replace(os.sep, "/") if within(root, full) else ""
+        return full[len(root) + 1 :].replace(os.sep, "/") if is_within(root, full) else ""
 
     def cached(self, key: str, paths: Iterable[str], compute: Callable[[], T]) -> T:
         """What `compute` gives, kept until one of the files changes. A file's clock is coarse, so a new one is reread."""
         paths = list(paths)
-        state = [signature(path) for path in paths]
+        state = [file_signature(path) for path in paths]
         if key not in self.memo or self.memo[key][0] != state:
             self.memo[key] = None if any(map(just_changed, paths)) else state, compute()
         result: T = self.memo[key][1]
@@ -1344,11 +1344,11 @@ class Workspace:
     @property
     def lang(self) -> str:
         with suppress(Error, OSError):
-            return language(self.chosen_lang, os.environ.get("RSI_LANG"), self.config["lang"])
-        return language(self.chosen_lang, os.environ.get("RSI_LANG"))
+            return choose_language(self.chosen_lang, os.environ.get("RSI_LANG"), self.config["lang"])
+        return choose_language(self.chosen_lang, os.environ.get("RSI_LANG"))
 
     def say(self, message: str, *values: object) -> str:
-        return say(self.lang, message, *values)
+        return translate(self.lang, message, *values)
 
     def scrub(self, value: T) -> T:
         """Any JSON value, redacted by the built-in shapes and the configured ones."""
@@ -1443,7 +1443,7 @@ class Passage:
     lead: str = ""  # the line that introduces its list, as in "Never:"
 
 
-def passages(markdown: str) -> list[Passage]:
+def split_passages(markdown: str) -> list[Passage]:
     """A document's list items, table rows and paragraphs. Code belongs to the line that announces it with a colon."""
     found: list[Passage] = []
     heading = lead = ""
@@ -1500,7 +1500,7 @@ def markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
             yield number, line.replace("\xa0", " "), False
 
 
-RULE_FILES = (
+RULE_FILE = (
     r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
     r"|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
 )
@@ -1596,7 +1596,7 @@ class Memory:
     @property
     def hazard(self) -> str:
         told = [value for name, value in self.fields.items() if name not in GUARD_FIELDS]
-        return blocked(f"{self.title}. {self.content}. {as_text(told)}")
+        return blocked_reason(f"{self.title}. {self.content}. {as_text(told)}")
 
     @property
     def skill_name(self) -> str:
@@ -1617,7 +1617,7 @@ def known_type(name: str) -> str:
 
 
 def title_from(content: str) -> str:
-    first = next(iter(sentences(content[:600])), "")
+    first = next(iter(split_sentences(content[:600])), "")
     return one_line(first.lstrip("# ").replace("**", "").rstrip(".。;；:："), 80)
 
 
@@ -1633,7 +1633,9 @@ def comma_list(name: str, value: object) -> list[str]:
 
 
 def tidy_fields(fields: Json) -> Json:
-    return present({name: comma_list(name, value) if name in LIST_FIELDS else value for name, value in fields.items()})
+    return non_empty(
+        {name: comma_list(name, value) if name in LIST_FIELDS else value for name, value in fields.items()}
+    )
 
 
 def parse_memory(path: str, text: str) -> Memory:
@@ -1705,7 +1707,7 @@ def cue_line(kind: str, title: str, path: str) -> str:
     return f"- [{label}](<{path}>) ({kind})"
 
 
-def error_of(memory: Memory) -> str:
+def lesson_error(memory: Memory) -> str:
     """The error that a lesson is about. rsi-boot keeps it in the payload."""
     payload = memory.fields.get("payload")
     old = dig(payload, "error_signature") or dig(payload, "trigger", "error_signature")
@@ -1758,7 +1760,7 @@ def with_parts(memory: Memory, parts: Json) -> Memory:
 
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)  # what an indexed file is now
 INDEX_VERSION = 2  # raise it when terms or columns change
-SMALL = 300  # files; a store of this size is checked whole at every refresh
+SMALL_STORE = 300  # files; a store of this size is checked whole at every refresh
 UNSETTLED = 1  # in place of the signature of a file that is too new for it to be trusted
 PLACES = 1 << 24  # positions in one source
 OLD_SCAN_TAGS = "signal:docs signal:doc-index signal:code signal:config signal:git signal:correlation"  # rsi-boot's
@@ -1859,7 +1861,7 @@ class Index:
         state = {PENDING: WAITING, ARCHIVED: RETIRED}.get(memory.status, WITHHELD if problem or bulk else LIVE)
         source, position = memory.text("source"), as_number(memory.fields.get("position"))
         place = 0 if position is None else (crc32(encode(source)) + 1) * PLACES + int(position) % PLACES
-        counts = Counter(terms_of(searchable(memory)))
+        counts = Counter(terms_of(searchable_text(memory)))
         length = sum(count for term, count in counts.items() if term not in word_set(STOP_WORDS))
         self.postings.add(number, counts)
         self.by_path[path] = number
@@ -1880,7 +1882,7 @@ class Index:
         note = {name: memory.texts(name) for name in ("paths", "roles", "supersedes") if state == LIVE}
         note["phrases"] = [term for term in memory.texts("terms") if term[0] == '"' and state == LIVE]
         binding = memory.status == ACTIVE and memory.type == "prohibition"
-        if note := present({**note, **(memory.guards if binding else {}), "problem": problem}):
+        if note := non_empty({**note, **(memory.guards if binding else {}), "problem": problem}):
             self.notes[number] = note
 
     def drop(self, path: str) -> None:
@@ -1909,14 +1911,16 @@ class Index:
         return sorted(note["problem"] for note in self.notes.values() if "problem" in note)
 
 
-def searchable(memory: Memory) -> str:
+def searchable_text(memory: Memory) -> str:
     """The text by which a memory is found. `terms` count twice; one in quotes is a phrase, matched as a whole."""
     heading = memory.text("source").partition("#")[2]
     labels = [tag for tag in memory.texts("tags") if ":" not in tag] + [
         t for t in memory.texts("terms") if t[0] != '"'
     ] * 2
     labels += [memory.text(name) for name in ("description", "domain", "trigger_condition", "deny_command")]
-    return "\n".join([memory.statement[:MAX_CONTENT], heading * (heading != memory.title), error_of(memory), *labels])
+    return "\n".join(
+        [memory.statement[:MAX_CONTENT], heading * (heading != memory.title), lesson_error(memory), *labels]
+    )
 
 
 class Watch:
@@ -1980,14 +1984,14 @@ class Catalog:
     def refresh(self, thorough: bool = False) -> Index:
         """Folders tell of new and removed files. Edits show in a thorough scan, as a process's first is, or to the watch."""
         self.refreshes += 1
-        if self.index.states.count(GONE) > len(self.index.paths) // 2 + SMALL:
+        if self.index.states.count(GONE) > len(self.index.paths) // 2 + SMALL_STORE:
             self.index = Index()
         index, first, hooked = self.index, self.refreshes == 1, self.deadline < math.inf
-        small = len(index.paths) <= SMALL
+        small = len(index.paths) <= SMALL_STORE
         if not (small or first or hooked or self.watch):
             self.watch, thorough = Watch(), True
         unwatched = self.watch and not self.watch.stream and time.monotonic() - self.scanned > len(index.paths) / 5000
-        moved = any(signature(self.locate(folder)) != mark for folder, mark in index.folders.items())
+        moved = any(file_signature(self.locate(folder)) != mark for folder, mark in index.folders.items())
         if thorough or moved or unwatched or (first and not hooked) or not index.folders:
             self.scan()
         elif self.watch:
@@ -2007,7 +2011,7 @@ class Catalog:
         self.index.unsaved = 0
 
     def verify(self, path: str, number: int | None, ours: bool = False) -> None:
-        mark = signature(self.locate(path))
+        mark = file_signature(self.locate(path))
         if number is not None and mark == self.index.signatures[number]:
             return
         self.cues_stale |= not ours
@@ -2042,7 +2046,7 @@ class Catalog:
         place = self.locate(folder)
         if folder in seen or folder.count("/") > MAX_DEPTH:
             return
-        seen[folder] = UNSETTLED if just_changed(place) else signature(place)
+        seen[folder] = UNSETTLED if just_changed(place) else file_signature(place)
         if os.path.realpath(place) != os.path.normpath(place):
             yield folder
         elif os.path.isdir(place):
@@ -2105,7 +2109,7 @@ class Catalog:
 # ======================================================================================================================
 
 
-def event_time(row: bytes) -> str:
+def logged_time(row: bytes) -> str:
     found = re.search(rb'"ts": ?"(\d{4}-\d\d-\d\dT[\d:]{8})', row[:200]) or re.search(rb'"ts": ?"([\d-]{10}T)', row)
     return found[1].decode() if found else ""
 
@@ -2122,7 +2126,7 @@ class EventLog:
         return self.workspace.path("logs/events.jsonl")
 
     def append(self, kind: str, **fields: object) -> None:
-        self.extend([{"id": new_id(), "ts": stamp(self.clock()), "kind": kind, **present(fields)}])
+        self.extend([{"id": new_id(), "ts": iso_time(self.clock()), "kind": kind, **non_empty(fields)}])
 
     def extend(self, events: Iterable[Json]) -> None:
         """`token` is the one field that looks like a secret and is not."""
@@ -2144,12 +2148,12 @@ class EventLog:
 
     def events(self, since: float = 0, kinds: Container[str] = ()) -> list[Json]:
         """Oldest first, archived ones too, each once. A damaged line is passed over."""
-        first, found = stamp(max(since, 0))[:19], dict[object, "Json"]()
+        first, found = iso_time(max(since, 0))[:19], dict[object, "Json"]()
         months = [path for path in self.files("archive") if os.path.basename(path) >= first[:4] + first[5:7]]
         for path in months + self.files("logs"):
             with open(path, "rb") as file:
                 for row in file:
-                    event = as_dict(parse_json(row)) if event_time(row) >= first else {}
+                    event = as_dict(parse_json(row)) if logged_time(row) >= first else {}
                     if isinstance(event.get("kind"), str) and (not kinds or event["kind"] in kinds):
                         found[as_text(event.get("id")) or len(found)] = {**event, "ts": as_text(event.get("ts"))}
         return sorted(found.values(), key=lambda event: event["ts"][:19])
@@ -2170,12 +2174,12 @@ class EventLog:
 
     def archive(self) -> int:
         """Move old events. The archive is written first and takes no line twice, so a kill at any point is harmless."""
-        cutoff, moved = stamp(self.clock() - ARCHIVE_AFTER), 0
+        cutoff, moved = iso_time(self.clock() - ARCHIVE_AFTER), 0
         for path in self.files("logs"):
             rows, offset = read_rows(path, 0, file_size(path) + 1)
             months: dict[str, list[bytes]] = {}
             for row in rows:
-                when = event_time(row)
+                when = logged_time(row)
                 months.setdefault(when[:4] + when[5:7] if "" < when < cutoff else "", []).append(row + b"\n")
             young = months.pop("", [])
             for month, old in months.items():
@@ -2235,7 +2239,7 @@ class Store(Catalog):
 
     def add(self, kind: str, status: str, title: str, content: str, by: str, /, **fields: Any) -> Memory:
         identity = as_text(fields.pop("id", "")) or new_id()
-        fields.setdefault("created_at", stamp(self.clock()))
+        fields.setdefault("created_at", iso_time(self.clock()))
         memory = Memory(identity, known_type(kind), status, title, content, fields)
         return self.write(self.with_citations(memory), "add", by)
 
@@ -2309,7 +2313,7 @@ class Store(Catalog):
         for folder in {os.path.dirname(name) for name in (old, path)} & self.index.folders.keys():
             with suppress(OSError):  # a time finer than the file system's own, so that the very next change shows
                 os.utime(self.locate(folder), ns=(time.time_ns(),) * 2)
-                self.index.folders[folder] = signature(self.locate(folder))
+                self.index.folders[folder] = file_signature(self.locate(folder))
         with suppress(Error, OSError):  # the memory is saved, so a fault in the list must not say otherwise
             cues = self.workspace.path("MEMORY.md")
             self.cues_stale |= bool(old) or not os.path.exists(cues)
@@ -2355,7 +2359,7 @@ class Store(Catalog):
                 def read() -> dict[str, str]:
                     text = read_text(path)
                     prose = re.search(r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$", name)
-                    blocks = [passage.text for passage in passages(text)] if prose else text.split("\n")
+                    blocks = [passage.text for passage in split_passages(text)] if prose else text.split("\n")
                     return {passage_mark(block): block for block in blocks}
 
                 return self.workspace.cached(f"passages {name}", [path], read)
@@ -2376,7 +2380,7 @@ class Store(Catalog):
 
     def wipe(self) -> str:
         """Move what was learned to a backup, and say where. `state` goes file by file, because its locks are in use."""
-        backup = f"backup/wipe-{stamp(self.clock()).replace(':', '')}-{new_id()[:4]}"
+        backup = f"backup/wipe-{iso_time(self.clock()).replace(':', '')}-{new_id()[:4]}"
         with self.writing():
             state = [f"state/{name}" for name in list_folder(self.workspace.path("state")) if not name.endswith("lock")]
             databases = [name for name in list_folder(self.workspace.shared) if name.startswith("rsi.db")]
@@ -2414,7 +2418,7 @@ def feedback_since(store: Store, since: float) -> list[Json]:
         token = as_text(event.get("token"))
         if event["kind"] == "recall":
             recalls[token] = event
-        if event.get("action") and event["ts"] >= stamp(max(since, 0))[:19]:
+        if event.get("action") and event["ts"] >= iso_time(max(since, 0))[:19]:
             joined[token] = event
     return [{**recalls.get(token, {}), **event} for token, event in joined.items()]
 
@@ -2437,7 +2441,7 @@ ANSWER = 2.5  # a memory that follows a question borrows this many times more fr
 SOURCE = 0.3  # lift for a source that matches as a whole
 TITLE = 0.25  # lift for a title that the query covers
 DATE = 1.0  # lift for a memory from the month that the query names
-PHRASE = 0.5  # overlap at which a query counts as one of a memory's quoted terms
+PHRASE_OVERLAP = 0.5  # overlap at which a query counts as one of a memory's quoted terms
 CROWD = 300  # documents; a term in more than this brings in no new ones once as many were found
 POOL = 50  # best matches that the second stage looks at, with their neighbours
 FLOOR = 1.0  # evidence that the best match needs in a large store, where 1 is one word that no other memory has
@@ -2559,7 +2563,7 @@ def read_slot(workspace: Workspace, slot: str) -> Json:
     """One of the harness's files, as dotted keys."""
     path = workspace.path(f"harness/{HARNESS_FILES[slot]}")
     text = read_text(path)
-    return present({"text": text.strip()} if slot == "prompt_template" else flatten(parse_yaml_map(text, path)))
+    return non_empty({"text": text.strip()} if slot == "prompt_template" else flatten(parse_yaml_map(text, path)))
 
 
 def read_tuning(workspace: Workspace) -> Json:
@@ -2605,7 +2609,7 @@ def intent_of(task: str, tuning: Json) -> str:
     return best
 
 
-def faded(vote: object, now: float) -> float:
+def faded_votes(vote: object, now: float) -> float:
     """A saved [sum, time] of votes, as it stands now."""
     total, when = (as_number(part) or 0 for part in (vote if isinstance(vote, list) and len(vote) == 2 else (0, 0)))
     return total * math.pow(0.5, max(now - when, 0) / VOTE_HALF_LIFE)
@@ -2782,7 +2786,7 @@ class Ranker:
                 for term, score in own[other].items() if other in own else ():
                     if score * share * lend > lent.get(term, 0):
                         lent[term] = score * share * lend
-            total, title = sum(lent.values()), title_terms(index.titles[document])
+            total, title = sum(lent.values()), cached_key_terms(index.titles[document])
             ranked[document] = {
                 **why,
                 "(neighbours)": total - sum(why.values()),
@@ -2799,7 +2803,7 @@ class Ranker:
         return self.evidence >= needed or (self.coverage >= 0.6 * floor and self.evidence >= 0.1 * floor)
 
 
-title_terms = lru_cache(20_000)(key_terms)
+cached_key_terms = lru_cache(20_000)(key_terms)
 
 
 @cache
@@ -2927,7 +2931,7 @@ def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: floa
     for document, note in index.notes.items():
         if (
             "phrases" in note
-            and (share := max(overlap(asked, title_terms(text)) for text in note["phrases"])) >= PHRASE
+            and (share := max(overlap(asked, cached_key_terms(text)) for text in note["phrases"])) >= PHRASE_OVERLAP
         ):
             ranked.setdefault(document, {})["(phrase)"], ranker.evidence = best * share, math.inf
     if wait and store.workspace.config["embedding.endpoint"] and (cosines := Embeddings(store).cosines(query, wait)):
@@ -2944,7 +2948,7 @@ def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: floa
             why["(type)"] = total * (weights[index.kinds[document]] - 1)
             if identity in votes:
                 why["(votes)"] = (
-                    total * VOTE * tuned(tuning, "weights.vote") * math.tanh(faded(votes[identity], now) / 3)
+                    total * VOTE * tuned(tuning, "weights.vote") * math.tanh(faded_votes(votes[identity], now) / 3)
                 )
             results.append((round(sum(why.values()), 6), document, why))
     results.sort(key=lambda row: (-row[0], index.kinds[row[1]], index.places[row[1]], index.ids[row[1]]))
@@ -2966,7 +2970,7 @@ def load_hits(store: Store, rows: list[tuple[float, int, Json]]) -> list[Hit] | 
     ]
 
 
-def search(
+def search_memories(
     store: Store, query: str, top_k: int, role: str = "", states: tuple[int, ...] = (LIVE,), wait: float = 0
 ) -> list[Hit]:
     for attempt in range(3):
@@ -2976,15 +2980,15 @@ def search(
     return []
 
 
-def similar(store: Store, text: str, least: float, *states: int) -> list[tuple[Memory, float]]:
+def similar_memories(store: Store, text: str, least: float, *states: int) -> list[tuple[Memory, float]]:
     """The memories that share at least this much of their wording with a text, the most alike first."""
     terms = key_terms(text)
-    found = [hit.memory for hit in search(store, text[:600], 8, states=states or (LIVE, WAITING))]
+    found = [hit.memory for hit in search_memories(store, text[:600], 8, states=states or (LIVE, WAITING))]
     alike = [(m, max(overlap(terms, key_terms(m.statement)), overlap(terms, key_terms(m.content)))) for m in found]
     return sorted((pair for pair in alike if pair[1] >= least), key=lambda pair: -pair[1])
 
 
-def select(
+def select_matches(
     store: Store, tuning: Json, task: str, role: str = "", wait: float = 0
 ) -> tuple[list[tuple[float, int, Json]], int]:
     """The rows that clear the floor and the count, and how many more came close. Strong prohibitions come on top."""
@@ -3019,13 +3023,15 @@ def doubts_about(store: Store, memory: Memory) -> list[str]:
         else ""
     )
     if reason and kept != "keep":
-        age = max(store.clock() - (moment(memory.text("updated_at") or memory.text("created_at")) or store.clock()), 0)
+        age = max(
+            store.clock() - (parse_time(memory.text("updated_at") or memory.text("created_at")) or store.clock()), 0
+        )
         doubts.append(
             workspace.say("stale: {}; written {} days ago ¦ 可能过时：{}；写于 {} 天前", reason, int(age // DAY))
         )
     for name in ("conflicts", "health"):
         flags = workspace.peek(f"state/{name}.json").get("flags")
-        doubts += [workspace.say(flag) for flag in as_texts(dig(flags, memory.id)) if not blocked(flag)]
+        doubts += [workspace.say(flag) for flag in as_texts(dig(flags, memory.id)) if not blocked_reason(flag)]
     return doubts
 
 
@@ -3038,10 +3044,10 @@ def hit_text(hit: Hit) -> str:
     return f"- [{memory.type} {memory.id[:8]}] {text}{notes}".replace("</rsi-memory", "<\\/rsi-memory")
 
 
-def present_hits(store: Store, tuning: Json, hits: list[Hit], omitted: int = 0) -> Recall:
+def fit_budget(store: Store, tuning: Json, hits: list[Hit], omitted: int = 0) -> Recall:
     """Fit hits, best first, into the budget: rules and the best matches in full, the rest as cues."""
     template = as_text(tuning.get("text"))
-    if "{memories}" not in template or blocked(template) or len(template) > 2000:
+    if "{memories}" not in template or blocked_reason(template) or len(template) > 2000:
         template = store.workspace.say(TEMPLATE)
     left, kept = tuned(tuning, "token_budget") - estimate_tokens(template) - 40, list[Hit]()
     for hit in sorted(hits, key=lambda hit: hit.memory.type != "prohibition"):
@@ -3060,7 +3066,7 @@ def present_hits(store: Store, tuning: Json, hits: list[Hit], omitted: int = 0) 
     return Recall(kept, template.replace("{memories}", "\n".join(lines)) if kept else "", omitted=omitted)
 
 
-def recall(
+def recall_for(
     store: Store,
     task: str,
     role: str = "",
@@ -3069,13 +3075,13 @@ def recall(
     **settings: int,
 ) -> Recall:
     """What an agent should know for a task. `skip` names what it has already; `settings` override the strategy."""
-    started, tuning = time.perf_counter(), {**read_tuning(store.workspace), **present(settings)}
+    started, tuning = time.perf_counter(), {**read_tuning(store.workspace), **non_empty(settings)}
     for attempt in range(3):
         store.refresh(thorough=attempt > 0)
-        rows, omitted = select(store, tuning, task, role, EMBEDDING_WAIT)
+        rows, omitted = select_matches(store, tuning, task, role, EMBEDDING_WAIT)
         if (hits := load_hits(store, rows)) is not None:
             break
-    result = present_hits(store, tuning, [hit for hit in hits or [] if not (skip and skip(hit.memory))], omitted)
+    result = fit_budget(store, tuning, [hit for hit in hits or [] if not (skip and skip(hit.memory))], omitted)
     result.intent = intent_of(task[:MAX_QUERY], tuning)
     result.feedback_token = new_id() if store.workspace.exists else NO_STORE_TOKEN
     if not result.hits and via == "hook":  # a prompt that drew nothing is counted, and its words are not kept
@@ -3176,14 +3182,14 @@ def skip_document(
     end = at
     while end < len(text) and text[end : (stop := text.find("\n", end) + 1 or len(text))].strip() != mark:
         end = stop
-    if program(unwrapped(reader)[0]) in word_set(SHELLS):
+    if program_of(unwrapped(reader)[0]) in word_set(SHELLS):
         scan_shell(text[at:end], 0, "", depth + 1, found)
     elif not literal:
         scan_shell(text[at:end], 0, "<<", depth + 1, found)
     return text.find("\n", end) + 1 or len(text)
 
 
-def program(words: list[str]) -> str:
+def program_of(words: list[str]) -> str:
     return re.sub(r"\.(?:exe|cmd|bat)$", "", re.split(r"[/\\]", words[0])[-1].lower()) if words else ""
 
 
@@ -3195,7 +3201,7 @@ def unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
     at, valued = 0, None
     while at < len(words):
         word = words[at]
-        if (name := program([word])) in word_pairs(WRAPPERS) and words[at : at + 2] != ["command", "-v"]:
+        if (name := program_of([word])) in word_pairs(WRAPPERS) and words[at : at + 2] != ["command", "-v"]:
             valued = word_pairs(WRAPPERS)[name]
         elif valued is not None and re.match(r"-|[\d.]+[smh]?$", word):
             at += (len(word) == 2 and word[0] == "-" and word[1] in valued) or word in ("--user", "--group", "--chdir")
@@ -3212,7 +3218,7 @@ def simple_commands(line: str, depth: int = 0) -> list[list[str]]:
     for written in list(found):
         words = unwrapped(written)[0]
         name, cut = (
-            program(words),
+            program_of(words),
             next((n for n, w in enumerate(words) if re.fullmatch(r"(?i)-[a-z]{0,3}c|/c|-command|-exec", w)), 0),
         )
         if name in word_set(SHELLS) and OPERATOR + "<<<" in written[:-1]:
@@ -3235,7 +3241,7 @@ def begins_with(words: list[str], rule: list[str]) -> bool:
         return {*"".join(short), *(set(flags) - set(short))}
 
     given = options(words[1:]) | {word.partition("=")[0] for word in words if word[:2] == "--"}
-    if not rule or program(words) != program(rule) or not options(rule[1:]) <= given:
+    if not rule or program_of(words) != program_of(rule) or not options(rule[1:]) <= given:
         return False
     wanted = [word.rstrip("/") for word in rule[1:] if word[:1] != "-"]
     for before, word in zip(words, words[1:], strict=False):
@@ -3250,7 +3256,7 @@ def shell_changes(line: str, commands: list[list[str]]) -> Iterator[Change]:
     """The files that a shell line plainly writes. What `echo` or a here-document puts in one is in the line itself."""
     folder = ""
     for words, written in map(unwrapped, commands):
-        name, names = program(words), [word for word in words[1:] if word and word[0] != "-"]
+        name, names = program_of(words), [word for word in words[1:] if word and word[0] != "-"]
         writes = word_pairs(WRITERS).get(name)
         if writes == "in-place" and any(re.match(r"-[a-zE]?i|--in-place", word) for word in words):
             written += [word for word in names[1:] if not re.match(r"[sy]([/|#]).*\1.*\1", word[:200])]
@@ -3293,14 +3299,14 @@ class Breach:
     change: Change | None = None
 
 
-def breaches(store: Store, command: str = "", changes: Iterable[Change] = (), cwd: str = "") -> Iterator[Breach]:
+def find_breaches(store: Store, command: str = "", changes: Iterable[Change] = (), cwd: str = "") -> Iterator[Breach]:
     """The guards that a command or these changes break."""
     index, workspace = store.refresh(), store.workspace
     hidden = index.superseded()
     guarded = {n: note for n, note in index.notes.items() if note.keys() & GUARD_FIELDS and index.ids[n] not in hidden}
     commands = simple_commands(command) if guarded else []
     forms = commands + [unwrapped(words)[0] for words in commands]
-    names = set(map(program, forms))
+    names = set(map(program_of, forms))
     located = [replace(c, path=workspace.relative(c.path, cwd)) for c in [*changes, *shell_changes(command, commands)]]
     for number, note in guarded.items():
         broken: list[tuple[str, Change | None]] = []
@@ -3326,7 +3332,7 @@ def adds_text(workspace: Workspace, change: Change, text: str, note: Json) -> bo
     return change.new.count(text) > old.count(text)
 
 
-def refusal(workspace: Workspace, breach: Breach) -> str:
+def refusal_text(workspace: Workspace, breach: Breach) -> str:
     memory = breach.memory
     message = (
         "Refused: `{}` breaks a rule of this repository. {} (.rsi/{}) Do as the rule says, or ask the user. ¦ "
@@ -3339,7 +3345,7 @@ def suggested_guard(memory: Memory) -> Json:
     """The guard that a prohibition's own words name. Only its negative clauses count: the others name the way out."""
     tools = "npm npx pnpm yarn bun pip pip3 poetry conda git rm docker kubectl terraform make cargo sudo curl mvn gradle brew"
     found: dict[str, list[str]] = {"deny_command": [], "deny_path": []}
-    for positive, clause in clauses(memory) if memory.type == "prohibition" and not memory.guards else ():
+    for positive, clause in memory_clauses(memory) if memory.type == "prohibition" and not memory.guards else ():
         bare = re.findall(
             rf"(?a)(?:use|run|用|运行|执行) ?((?:{tools.replace(' ', '|')})\b(?: (?:install|add|push|reset|-[\w-]+|/[\w/-]*))*)",
             clause,
@@ -3354,10 +3360,10 @@ def suggested_guard(memory: Memory) -> Json:
                 found["deny_command"].append(name)
             elif edits and re.fullmatch(r"[\w.*-]*(?:/[\w.*/-]*|\.[a-z]{2,5})", name):
                 found["deny_path"].append(name)
-    return present({name: unique(values) for name, values in found.items()})
+    return non_empty({name: unique(values) for name, values in found.items()})
 
 
-def clauses(memory: Memory) -> list[tuple[bool, str]]:
+def memory_clauses(memory: Memory) -> list[tuple[bool, str]]:
     """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
     text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " if memory.titled else ""
     found = split_clauses(text + memory.content)
@@ -3461,7 +3467,7 @@ doctor: Try the store, the server and each installed hook.
 """
 
 
-def notify(store: Store, text: str) -> None:
+def leave_notice(store: Store, text: str) -> None:
     """Leave word for a person; the next review shows it."""
     with store.writing():
         notices = as_texts(store.workspace.load("state/notices.json").get("notices"))
@@ -3512,7 +3518,7 @@ class Call:
         raise Error("{} is required ¦ 缺少 {}", names[0])
 
     def say(self, message: str, *values: object) -> str:
-        return say(language(self.get("lang"), self.store.workspace.lang), message, *values)
+        return translate(choose_language(self.get("lang"), self.store.workspace.lang), message, *values)
 
     def confirm(self, question: str, command: str = "") -> None:
         """Get a person's yes. With a `command`, nothing less will do; without, the agent may go on, on the record."""
@@ -3525,11 +3531,13 @@ class Call:
             message = "Nothing changed: this needs a person's yes. The user can run: python rsi.py {} ¦ 未做改动：需要用户确认。用户可以运行：python rsi.py {}"
             raise Error(message, command or "review", code="needs_person")
         else:
-            notify(self.store, self.say("The agent decided alone: {} ¦ 智能体自行决定了：{}", question))
+            leave_notice(self.store, self.say("The agent decided alone: {} ¦ 智能体自行决定了：{}", question))
 
     def confirm_change(self, verb: str, memories: list[Memory], command: str, guards: bool = False) -> None:
         """Rules need confirming, and their guards a person. So does whatever an agent may not make active by itself."""
-        if guards or any(landing(self, m.type) == PENDING or m.status == PENDING or pack_of(m) for m in memories):
+        if guards or any(
+            initial_status(self, m.type) == PENDING or m.status == PENDING or pack_of(m) for m in memories
+        ):
             lines = [
                 f"- {one_line(m.statement, 300)} {to_json(m.guards) * bool(m.guards)}"
                 for m in sorted(memories, key=lambda m: not m.guards)
@@ -3629,7 +3637,7 @@ def tool_name(name: str) -> str:
     return name
 
 
-def row_of(memory: Memory, *names: str) -> Json:
+def memory_row(memory: Memory, *names: str) -> Json:
     """A memory at the JSON boundary. Text that the blocklist stops never crosses it."""
     source = memory.text("source")
     known = {
@@ -3649,7 +3657,7 @@ def row_of(memory: Memory, *names: str) -> Json:
     return row
 
 
-def landing(call: Call, kind: str) -> str:
+def initial_status(call: Call, kind: str) -> str:
     gated = (
         kind in (*RULES, "skill")
         or call.get("pack_id")
@@ -3823,7 +3831,7 @@ def cursor_reply(event: Event, context: str, denial: str) -> Json:
 
 
 def shim_reply(event: Event, context: str, denial: str) -> Json:
-    return present({"context": context, "deny": denial})
+    return non_empty({"context": context, "deny": denial})
 
 
 @record
@@ -4170,7 +4178,7 @@ class Plan:
 
     def backup(self, path: str) -> str:
         name = f"backup/settings/{crc32(os.fsencode(path)):08x}-{os.path.basename(path)}"
-        return self.workspace.path(name) if within(self.workspace.root, path) else os.path.join(user_folder(), name)
+        return self.workspace.path(name) if is_within(self.workspace.root, path) else os.path.join(user_folder(), name)
 
     def block(self, path: str, begin: str, end: str, body: str) -> None:
         """Set the text between two marker lines; an empty body takes them out. Every other byte stays."""
@@ -4207,7 +4215,7 @@ class Plan:
         if values == old:
             return
         with suppress(Error):
-            if backup and present(parse(backup)) == present(values):
+            if backup and non_empty(parse(backup)) == non_empty(values):
                 self.texts[path] = backup
                 return
         indent = re.search(r"\n([ \t]+)\S", text)
@@ -4284,7 +4292,7 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) 
     listed = "".join(f"\n- {rule}" for rule in rules.values())
     listed = listed if len(listed) < BLOCK_CHARS else listed[:BLOCK_CHARS].rpartition("\n")[0]
     agents, claude = workspace.file("AGENTS.md"), workspace.file("CLAUDE.md")
-    body = say(lang, GUIDE) + (say(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed if listed else "")
+    body = translate(lang, GUIDE) + (translate(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed if listed else "")
     plan.block(agents, BLOCK_BEGIN, BLOCK_END, body * wanted)
     if claude != agents and (text := plan.read(claude)) and (BLOCK_BEGIN in text or "@AGENTS.md" not in text):
         plan.block(claude, BLOCK_BEGIN, BLOCK_END, "@AGENTS.md" * wanted)
@@ -4398,7 +4406,7 @@ def rivals() -> dict[str, frozenset[str]]:
     return {member: family for family in families for member in family}
 
 
-def stances(parts: list[tuple[bool, str]]) -> list[Stance]:
+def stances_in(parts: list[tuple[bool, str]]) -> list[Stance]:
     found, everything = [], key_terms(" ".join(clause for positive, clause in parts if positive))
     for positive, clause in parts[:8]:
         bare = re.sub(
@@ -4452,14 +4460,14 @@ def rule_file_passages(workspace: Workspace) -> Iterator[Memory]:
     """The rules in the user's own rule files, each as a memory without an id."""
     for path in repository_files(workspace):
         with suppress(Error, OSError):
-            for passage in passages(read_text(workspace.file(path))) if re.search(RULE_FILES, path) else ():
+            for passage in split_passages(read_text(workspace.file(path))) if re.search(RULE_FILE, path) else ():
                 yield Memory("", "convention", ACTIVE, "", workspace.scrub(passage.text), path=path)
 
 
 def find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str, Json]:
     """Conflicts among the memories, and between them and the others."""
     everyone = [*memories, *others]
-    held = [(number, stance) for number, memory in enumerate(everyone) for stance in stances(clauses(memory))]
+    held = [(number, stance) for number, memory in enumerate(everyone) for stance in stances_in(memory_clauses(memory))]
     against, favour = ([pair for pair in held if pair[1].positive == side] for side in (False, True))
     found = {}
     for one, other in likely_pairs([stance.subject for _, stance in against], [stance.subject for _, stance in favour]):
@@ -4513,7 +4521,7 @@ def save_findings(store: Store, name: str, rows: dict[str, Json]) -> None:
 def update_findings(store: Store, name: str, found: dict[str, Json], whole: bool = True) -> Json:
     """Open what is new and, after a `whole` scan, close what is gone. A person's decision on the same evidence stands."""
     with store.writing():
-        rows, now, opened, closed = findings(store, name), stamp(store.clock()), [], 0
+        rows, now, opened, closed = findings(store, name), iso_time(store.clock()), [], 0
         for key, row in found.items():
             old = rows.get(key, {"status": "closed"})
             woken = old["status"] == "snoozed" and as_text(old.get("snooze_until")) <= now
@@ -4552,9 +4560,9 @@ def scan_conflicts(store: Store) -> Json:
 def conflicts_with(store: Store, memory: Memory) -> list[Json]:
     """The active memories that one memory contradicts. If it is active too, the conflicts are opened."""
     subjects = " ".join(
-        term for stance in stances(clauses(memory)) if stance.implied for term in sorted(stance.subject)
+        term for stance in stances_in(memory_clauses(memory)) if stance.implied for term in sorted(stance.subject)
     )
-    peers = [hit.memory for query in (memory.statement[:600], subjects) for hit in search(store, query, 8)]
+    peers = [hit.memory for query in (memory.statement[:600], subjects) for hit in search_memories(store, query, 8)]
     found = find_conflicts([memory], peers) if memory.type in (*RULES, "documentation") else {}
     if found and memory.status == ACTIVE:
         update_findings(store, "conflicts", found, whole=False)
@@ -4570,13 +4578,13 @@ def scan_health(store: Store) -> Json:
     disputes: dict[str, list[Json]] = {}
     for event in feedback_since(store, store.clock() - DISPUTE_WINDOW):
         comment, named = as_text(event.get("comment")), as_texts(event.get("ids"))
-        said = stances(split_clauses(comment))
+        said = stances_in(split_clauses(comment))
         for memory in (
             filter(None, map(memories.get, named or as_texts(event.get("retrieved"))))
             if comment and verdict(event) < 0
             else ()
         ):
-            held = stances(clauses(memory))
+            held = stances_in(memory_clauses(memory))
             agrees = any(a.positive == b.positive and overlap(a.subject, b.subject) >= 0.5 for a in said for b in held)
             about = (
                 named or key_terms(comment) & key_terms(memory.statement) or len(as_texts(event.get("retrieved"))) == 1
@@ -4669,12 +4677,12 @@ def run_conflicts(call: Call) -> Json:
 
 @handles("rsi_conflicts", "explain")
 def run_conflict_explain(call: Call) -> Json:
-    row = by_prefix(findings(call.store, "conflicts"), call.need("conflict_id"))
+    row = find_by_prefix(findings(call.store, "conflicts"), call.need("conflict_id"))
     sides = [
         {
             "role": "item",
             "item_id": row["item_id"],
-            **row_of(memory := call.store.get(row["item_id"]), "status", "source"),
+            **memory_row(memory := call.store.get(row["item_id"]), "status", "source"),
             "excerpt": one_line(memory.content, 300),
         }
     ]
@@ -4710,7 +4718,7 @@ def run_conflict_resolve(call: Call) -> Json:
     def resolve(decision: Json) -> Json:
         with call.store.writing():
             rows, choice = findings(call.store, "conflicts"), as_text(decision.get("resolution"))
-            row = by_prefix(rows, as_text(decision.get("conflict_id")))
+            row = find_by_prefix(rows, as_text(decision.get("conflict_id")))
             if choice not in conflict_options(row) or row["status"] != "open":
                 raise Error(
                     "resolution must be one of {}, for an open conflict ¦ 冲突须未解决，且 resolution 为 {} 之一",
@@ -4720,7 +4728,7 @@ def run_conflict_resolve(call: Call) -> Json:
             if (memory := call.store.find(as_text(loser.get(choice)))) and memory.status != ARCHIVED:
                 retire(replace(call), memory.id)
             row.update(
-                status=choice, resolved_at=stamp(call.store.clock()), resolution_note=as_text(decision.get("note"))
+                status=choice, resolved_at=iso_time(call.store.clock()), resolution_note=as_text(decision.get("note"))
             )
             save_findings(call.store, "conflicts", {**findings(call.store, "conflicts"), row["id"]: row})
         return {"conflict_id": row["id"], "resolution": choice, "guidance": call.say(EFFECTS[choice])}
@@ -4749,9 +4757,9 @@ def run_health_resolve(call: Call) -> Json:
     store = call.store
     with store.writing():
         rows = findings(store, "health")
-        row = by_prefix(rows, call.need("finding_id"))
+        row = find_by_prefix(rows, call.need("finding_id"))
         if call.get("action") == "explain":
-            memory = row_of(store.get(row["memory_id"]), "type", "brief")
+            memory = memory_row(store.get(row["memory_id"]), "type", "brief")
             options = [
                 {"resolution": name, "effect": call.say(EFFECTS[name])}
                 for name in ("archive", "revise", "keep", "snooze")
@@ -4760,7 +4768,9 @@ def run_health_resolve(call: Call) -> Json:
         choice = call.need("resolution")
         archived = {"archived_id": retire(call, row["memory_id"]).id} if choice == "archive" else {}
         state = {"revise": "awaiting_edit", "snooze": "snoozed"}.get(choice, "resolved")
-        row.update(status=state, resolution=choice, note=call.get("note"), snooze_until=stamp(store.clock() + 7 * DAY))
+        row.update(
+            status=state, resolution=choice, note=call.get("note"), snooze_until=iso_time(store.clock() + 7 * DAY)
+        )
         save_findings(store, "health", rows)
     return {"finding_id": row["id"], "state": state, "resolution": choice, **archived}
 
@@ -4779,9 +4789,9 @@ def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
     """The memory that says this already. `loosely`, other words will do if they add no subject and change no side."""
     if (exact := store.same_as(content)) or not loosely:
         return exact
-    ours = stances(split_clauses(content))
-    for memory, _ in similar(store, content, 0.25, LIVE, WAITING, RETIRED):
-        theirs = stances(clauses(memory))
+    ours = stances_in(split_clauses(content))
+    for memory, _ in similar_memories(store, content, 0.25, LIVE, WAITING, RETIRED):
+        theirs = stances_in(memory_clauses(memory))
         said = {(stance.positive, term) for stance in theirs for term in stance.subject}
         adds = [
             term
@@ -4799,7 +4809,7 @@ def nominate(
 ) -> Memory | None:
     """Keep a candidate, unless it is known. A repeat strengthens the one that waits; a rejected one stays rejected."""
     title, content, trace = store.workspace.scrub((title, content, trace))
-    fields["nominated_at"] = stamp(store.clock()) if "created_at" in fields else None  # expiry counts from now
+    fields["nominated_at"] = iso_time(store.clock()) if "created_at" in fields else None  # expiry counts from now
     with store.writing():
         if not (known := known_as(store, content, loosely=bool(trace) and status == PENDING)):
             identity = fields.pop("id", "") or new_id()
@@ -4813,7 +4823,7 @@ def nominate(
         if known.status == PENDING and trace:
             keep_trace(store, known.id, known.text("source"), trace)
             seen = int(as_number(known.fields.get("seen")) or 1) + 1
-            store.write(known.changed(seen=seen, nominated_at=stamp(store.clock())), "repeat", "rsi")
+            store.write(known.changed(seen=seen, nominated_at=iso_time(store.clock())), "repeat", "rsi")
         return None
 
 
@@ -4821,7 +4831,7 @@ def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
     """Add a cited passage to a memory's trace, and give the citation."""
     name = source[5:] if source.startswith(".rsi/sources/") else f"sources/{slug(identity)}.md"
     quoted = "\n".join(f"> {line}" for line in text[:MAX_SAID].split("\n"))
-    append_line(store.workspace.path(name), f"## {stamp(store.clock())}\n\n{quoted}\n")
+    append_line(store.workspace.path(name), f"## {iso_time(store.clock())}\n\n{quoted}\n")
     return f".rsi/{name}"
 
 
@@ -4846,18 +4856,18 @@ def step_shape(words: list[str]) -> str:
     named = [
         word
         for word in words[1:size]
-        if re.fullmatch(r"[a-z][a-z:-]*|-m", word) or re.match(r"python|node|bash|sh$", program(words))
+        if re.fullmatch(r"[a-z][a-z:-]*|-m", word) or re.match(r"python|node|bash|sh$", program_of(words))
     ]
-    return "_".join([program(words), *named])
+    return "_".join([program_of(words), *named])
 
 
-def doings(line: str) -> list[list[str]]:
+def effective_commands(line: str) -> list[list[str]]:
     """The commands of a line that do something, as against looking around."""
     commands: list[list[str]] = []
     with suppress(Error):
         scan_shell(line[:2000], 0, "", 0, commands)
     bare = [words for words, _ in map(unwrapped, commands) if words]
-    return [w for w in bare if not word_set(LOOKING) & {program(w), step_shape(w)} or w[:2] == ["sed", "-i"]]
+    return [w for w in bare if not word_set(LOOKING) & {program_of(w), step_shape(w)} or w[:2] == ["sed", "-i"]]
 
 
 def error_signature(output: str) -> str:
@@ -4879,12 +4889,14 @@ def error_signature(output: str) -> str:
 def find_repair(before: list[Step], step: Step) -> tuple[Step, str] | None:
     """The failure that this step mends, and the fix. After an edit it was the code that changed, which is no lesson."""
     between: list[str] = []
-    for failure in reversed(before) if step.kind == "ran" and doings(step.text) else ():
+    for failure in reversed(before) if step.kind == "ran" and effective_commands(step.text) else ():
         if failure.kind == "edited" or (failure.kind == "ran" and failure.text == step.text):
             break
-        if failure.kind == "ran" and doings(failure.text):
+        if failure.kind == "ran" and effective_commands(failure.text):
             between.insert(0, failure.text)
-        elif failure.kind == "failed" and doings(failure.text) and (error := error_signature(failure.output)):
+        elif (
+            failure.kind == "failed" and effective_commands(failure.text) and (error := error_signature(failure.output))
+        ):
             if failure.text == step.text and 0 < len(between) <= 2:
                 return failure, " && ".join([*between, step.text])
             if corrects(failure.text, step.text, error) and not any(corrects(failure.text, b, error) for b in between):
@@ -4927,7 +4939,7 @@ def lessons_for(store: Store, output: str) -> list[Memory]:
     rows = ranking(store, Ranker(index, {}), error_signature(output) or output[-300:])
     found = []
     for memory in store.readable(row[1] for row in rows[:30] if TYPES[index.kinds[row[1]]] in (*LESSONS, "pattern")):
-        wanted = {term for term in key_terms(error_of(memory)) if not term.isdigit()}
+        wanted = {term for term in key_terms(lesson_error(memory)) if not term.isdigit()}
         if wanted and len(wanted & seen) >= 0.8 * len(wanted):
             found.append(memory)
     return found[:2]
@@ -4937,7 +4949,7 @@ MAX_ROUTINES = 300  # recent turns that are compared
 
 
 def line_shape(line: str) -> str:
-    return "+".join(map(step_shape, doings(line)))
+    return "+".join(map(step_shape, effective_commands(line)))
 
 
 def aligned(shapes: Sequence[str], run: Json) -> list[str]:
@@ -4947,7 +4959,7 @@ def aligned(shapes: Sequence[str], run: Json) -> list[str]:
 
 
 def learn_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Memory | None:
-    ran = [step for step in steps if step.kind in ("ran", "failed") and doings(step.text)]
+    ran = [step for step in steps if step.kind in ("ran", "failed") and effective_commands(step.text)]
     lines = [
         line for line, _ in groupby(step.text.strip() for step in ran if step.kind == "ran" and len(step.text) < 1000)
     ]
@@ -5015,7 +5027,9 @@ def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Json]) -> M
         store.move(waiting, ARCHIVED, "expire", "rsi")
     phrases = "+".join(shapes).replace("_", " ").split("+")
     replaced = [
-        m.id for m, _ in similar(store, steps, 0.2, LIVE) if m.type != "skill" and all(p in m.content for p in phrases)
+        m.id
+        for m, _ in similar_memories(store, steps, 0.2, LIVE)
+        if m.type != "skill" and all(p in m.content for p in phrases)
     ]
     trace = "\n".join(f"{task}: {'; '.join(aligned(shapes, run))}" for task, run in zip(tasks, runs, strict=True))
     identity, name = new_id(), current.skill_name if current else name
@@ -5023,7 +5037,7 @@ def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Json]) -> M
     fields = {"routine": list(shapes), "supersedes": current and current.id, "replaces": replaced}
     source = keep_trace(store, identity, "", trace)
     return nominate(
-        store, "skill", name, content, id=identity, description=description, source=source, **present(fields)
+        store, "skill", name, content, id=identity, description=description, source=source, **non_empty(fields)
     )
 
 
@@ -5066,14 +5080,14 @@ def run_teach(call: Call) -> Json:
         promote=call.get("promote_to_pattern") or None,
     )
     fields.update(weight=10 if lesson.get("author") == "user" else 2, low_confidence=call.get("low_confidence") or None)
-    status, title = landing(call, "teaching_case"), lesson.get("title") or title_from(fields["correct_fix"])
+    status, title = initial_status(call, "teaching_case"), lesson.get("title") or title_from(fields["correct_fix"])
     with store.writing():
         same = (
             m
             for m in store.all(LIVE, WAITING, types=["teaching_case"])
             if m.status == status and m.text("failure_type") in ("", fields["failure_type"])
         )
-        if old := next((m for m in same if error_of(m) == fields["error_signature"]), None):
+        if old := next((m for m in same if lesson_error(m) == fields["error_signature"]), None):
             fields.update(
                 seen=int(as_number(old.fields.get("seen")) or 1) + 1, weight=max(fields["weight"], lesson_weight(old))
             )
@@ -5108,7 +5122,7 @@ def run_extract(call: Call) -> Json:
         raise Error("each item needs content, and a kind of: {} ¦ 每项都需要 content，且 kind 为：{}", ", ".join(kinds))
     for item in items:
         kind, content = kinds[item["kind"]], as_text(item.get("content") or item.get("one_liner"))
-        status = PENDING if item["kind"] == "teaching_pending" else landing(call, kind)
+        status = PENDING if item["kind"] == "teaching_pending" else initial_status(call, kind)
         fields = {name: dig(item, "payload", name) for name in ("error_signature", "failure_type")}
         written.append(
             call.store.same_as(content)
@@ -5131,7 +5145,7 @@ def run_promote(call: Call) -> Json:
             call.store,
             "convention",
             m.title,
-            f"{error_of(m)}: {m.text('correct_fix') or m.content}",
+            f"{lesson_error(m)}: {m.text('correct_fix') or m.content}",
             source="promote",
             distilled_from=[m.id],
         )
@@ -5234,7 +5248,7 @@ def extract(message: str) -> list[Candidate]:
         return [Candidate(rule_type(told[1]), told[1].strip(), True)] if told[1].strip() else []
     prose = re.sub(r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*", "", text)
     found = []
-    for sentence in sentences(prose):
+    for sentence in split_sentences(prose):
         filler = r"(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*"
         clause = re.sub(rf"(?i)^(?:{LIST_MARK}|{filler})+", "", sentence)
         signs = signs_in(clause) if key_terms(clause) and len(terms_of(clause)) >= 3 else set()
@@ -5374,13 +5388,13 @@ Makefile @^lint:@ Lint with `make lint`. ¦ 用 `make lint` 检查代码。"""
 
 def rules_in(path: str, text: str) -> Iterator[Json]:
     """A file's rules. In an agent's rule file every statement is one; in a guide for people, only what commands."""
-    for_agents = re.search(RULE_FILES, path)
+    for_agents = re.search(RULE_FILE, path)
     scope = re.search(r"(?m)^(?:globs|applyTo|paths):(.*)", split_front_matter(text)[0] or "")
     folder = re.match(r"([^.].*/)[^/]*$", path) if for_agents else None
     paths = (
         re.findall(r"""(?:\{[^}]{0,99}\}|[^\s,"'\[\]])+""", scope[1][:2000]) if scope else [folder[1]] if folder else []
     )
-    for position, passage in enumerate(passages(text), 1):
+    for position, passage in enumerate(split_passages(text), 1):
         rule = passage.text
         if (
             len(key_terms(re.sub(r"\[[^\]]{0,200}\]\([^)]{0,400}\)", "", rule))) < 2
@@ -5455,7 +5469,7 @@ def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Jso
         ]
     }
     for path, text in texts.items():
-        lane = "skills_rules" if re.search(RULE_FILES, path) else "docs" if scope_of(path) == "docs" else "code"
+        lane = "skills_rules" if re.search(RULE_FILE, path) else "docs" if scope_of(path) == "docs" else "code"
         text = workspace.scrub(text)
         if lane == "code":
             outline = re.findall(
@@ -5518,11 +5532,11 @@ def add_packs(store: Store, packs: list[Json], reopen: bool = False, whole: bool
 
 
 def scope_of(path: str) -> str:
-    if re.search(RULE_FILES, path) or re.search(GUIDES, path) or re.search(r"(?i)\.(?:md|rst|adoc)$", path):
+    if re.search(RULE_FILE, path) or re.search(GUIDES, path) or re.search(r"(?i)\.(?:md|rst|adoc)$", path):
         return (
             ""
             if re.search(r"(?i)change|history|news|licen[sc]e|conduct|template|/rsi-|skills/", path)
-            and not re.search(RULE_FILES, path)
+            and not re.search(RULE_FILE, path)
             else "docs"
         )
     if path == "package.json" or f"\n{path} @" in f"\n{FACTS}":
@@ -5544,7 +5558,7 @@ def bootstrap(store: Store, options: Json, progress: Callable[[str], None]) -> J
     marks, texts, skipped = {}, dict[str, str](), []
     found: list[Json] = []
     for path in repository_files(workspace, options.get("include", ())):
-        ruling = re.search(RULE_FILES, path) or re.search(GUIDES, path)
+        ruling = re.search(RULE_FILE, path) or re.search(GUIDES, path)
         if scope_of(path) in scopes and (for_host or ruling or scope_of(path) == "config") and len(texts) < 2000:
             progress(path)
             try:
@@ -5662,10 +5676,10 @@ def run_pack_list(call: Call) -> Json:
 @handles("rsi_learn", "pack_open", "pack_done")
 def run_pack(call: Call) -> Json:
     store = call.store
-    pack = by_prefix(load_packs(store.workspace), call.need("id", "pack_id"))
+    pack = find_by_prefix(load_packs(store.workspace), call.need("id", "pack_id"))
     if call.get("action") == "pack_open":
         sources = [
-            {**source, "excerpt": "[withheld]"} if blocked(as_text(source.get("excerpt"))) else source
+            {**source, "excerpt": "[withheld]"} if blocked_reason(as_text(source.get("excerpt"))) else source
             for source in as_dicts(pack.get("sources"))
         ]
         return {"message": call.say(RUBRIC), "data": {**pack, "sources": sources}, "for_people": as_outline(sources)}
@@ -5820,21 +5834,21 @@ class Proposal:
     files: list[str] = []  # the slot's file before and after it was applied
 
 
-def vote(store: Store, amounts: Iterable[tuple[str, float]]) -> None:
+def add_votes(store: Store, amounts: Iterable[tuple[str, float]]) -> None:
     with store.writing():
         votes, now = store.workspace.load("state/votes.json"), store.clock()
         for identity, amount in amounts:
-            votes[identity] = [round(faded(votes.get(identity), now) + amount, 3), now]
+            votes[identity] = [round(faded_votes(votes.get(identity), now) + amount, 3), now]
         store.workspace.save(
-            "state/votes.json", {key: held for key, held in votes.items() if abs(faded(held, now)) > 0.01}
+            "state/votes.json", {key: held for key, held in votes.items() if abs(faded_votes(held, now)) > 0.01}
         )
 
 
-def signal(store: Store, kind: str, ids: list[str], **details: object) -> None:
+def note_signal(store: Store, kind: str, ids: list[str], **details: object) -> None:
     """Something that a hook saw. It is logged apart from explicit feedback, and worth less."""
     store.log.note("signal", signal=kind, ids=ids, **details)
     with suppress(Error, OSError):
-        vote(store, ((identity, IMPLICIT[kind]) for identity in ids))
+        add_votes(store, ((identity, IMPLICIT[kind]) for identity in ids))
 
 
 def judged(event: Json) -> list[tuple[str, float]]:
@@ -5862,7 +5876,7 @@ def failure_buckets(store: Store) -> dict[tuple[str, str], list[Json]]:
 
 
 def load_proposals(workspace: Workspace) -> dict[str, Proposal]:
-    revived = [revive(Proposal, saved) for saved in workspace.load("state/proposals.json").values()]
+    revived = [from_saved(Proposal, saved) for saved in workspace.load("state/proposals.json").values()]
     return {
         p.id: p
         for p in revived
@@ -5878,7 +5892,7 @@ def save_proposal(store: Store, proposal: Proposal) -> Proposal:
     return proposal
 
 
-def carried(current: Any, old: Any, new: Any) -> Any:
+def reapply_change(current: Any, old: Any, new: Any) -> Any:
     """`current` with the change from `old` to `new` made in it. What was edited since stays as edited."""
     if current == old:
         return new
@@ -5909,9 +5923,9 @@ def static_gate(workspace: Workspace, proposal: Proposal) -> str:
         "not one target of this slot ¦ 不是该槽位的单个目标": not aimed,
         "the value does not suit the target ¦ 取值不适用于该目标": not shaped,
         "too large ¦ 改动过大": len(text) > MAX_PROPOSAL,
-        "no evidence ¦ 缺少依据": not present(proposal.evidence),
+        "no evidence ¦ 缺少依据": not non_empty(proposal.evidence),
         "holds a secret ¦ 含有密钥": workspace.scrub(after) != after,
-        "holds blocked text ¦ 含有被拦截的内容": blocked(as_text(after)),
+        "holds blocked text ¦ 含有被拦截的内容": blocked_reason(as_text(after)),
         "changes nothing ¦ 没有任何改动": proposal.before == after,
     }
     return next((workspace.say(fault) for fault, found in faults.items() if found), "")
@@ -5922,10 +5936,10 @@ def replay_gate(store: Store, proposal: Proposal, cases: list[Json]) -> Json:
     index, tuning = store.refresh(), read_tuning(store.workspace)
 
     def run(tuning: Json) -> list[set[str]]:
-        chosen = [select(store, tuning, as_text(case["task"]), as_text(case.get("role")))[0] for case in cases]
+        chosen = [select_matches(store, tuning, as_text(case["task"]), as_text(case.get("role")))[0] for case in cases]
         if proposal.slot in HARNESS_FILES:  # these can also change what fits the budget
             return [
-                {hit.memory.id for hit in present_hits(store, tuning, load_hits(store, rows) or []).hits}
+                {hit.memory.id for hit in fit_budget(store, tuning, load_hits(store, rows) or []).hits}
                 for rows in chosen
             ]
         return [{index.ids[row[1]] for row in rows} for rows in chosen]
@@ -5935,15 +5949,15 @@ def replay_gate(store: Store, proposal: Proposal, cases: list[Json]) -> Json:
     else:
         memory = store.find(proposal.target_ref) or Memory(proposal.target_ref, "documentation", ACTIVE, "", "")
         changed, path = with_parts(memory, proposal.after), memory.path or "memory/trial.md"
-        words = key_terms(f"{searchable(memory)} {searchable(changed)}") - common_terms()
+        words = key_terms(f"{searchable_text(memory)} {searchable_text(changed)}") - common_terms()
         if proposal.after.keys() == {"terms"}:
             words = key_terms(
                 " ".join(t for t in set(memory.texts("terms")) ^ set(changed.texts("terms")) if t[0] != '"')
             )
 
         def affected(case: Json) -> bool:
-            asked = title_terms(as_text(case["task"]))
-            phrased = any(overlap(asked, title_terms(term)) >= PHRASE for term in changed.texts("terms"))
+            asked = cached_key_terms(as_text(case["task"]))
+            phrased = any(overlap(asked, cached_key_terms(term)) >= PHRASE_OVERLAP for term in changed.texts("terms"))
             return phrased or bool(words & asked) or memory.id in dict(judged(case))
 
         cases = list(filter(affected, cases))
@@ -5993,7 +6007,7 @@ def propose(
             action, target = "add", target if re.search("[,;/]", target) else new_id()
             after = {"type": kind, **after, "status": ACTIVE}
         target, before = memory.id if memory else target, memory_parts(memory, after)
-    proposal = Proposal(new_id(), slot, target, action, before, after, evidence, created_at=stamp(store.clock()))
+    proposal = Proposal(new_id(), slot, target, action, before, after, evidence, created_at=iso_time(store.clock()))
     proposal.note = static_gate(workspace, proposal)
     proposal.gates = {"static": proposal.note or "passed"}
     if not proposal.note:
@@ -6007,7 +6021,7 @@ def propose(
     proposal = Proposal(**workspace.scrub(vars(proposal)))
     sides = [{target: side} if slot in HARNESS_FILES else side for side in (proposal.before, proposal.after)]
     proposal.diff = unified_diff(
-        dump_yaml(present(sides[0])), dump_yaml(present(sides[1])), f"{slot}/{proposal.target_ref}"
+        dump_yaml(non_empty(sides[0])), dump_yaml(non_empty(sides[1])), f"{slot}/{proposal.target_ref}"
     )
     proposal.status = "rejected" if proposal.note else "approved"
     return proposal
@@ -6053,7 +6067,7 @@ def remedies(
             yield "intent_rule", f"synonyms.{word}", [min(shared)[1]], "missed", [event for _, event in missed.values()]
 
 
-def generate(store: Store, deadline: float = math.inf) -> list[Proposal]:
+def generate_proposals(store: Store, deadline: float = math.inf) -> list[Proposal]:
     """Turn failure buckets into proposals. The same evidence never makes the same proposal twice."""
     earlier = load_proposals(store.workspace).values()
     used = {(p.target_ref, log) for p in earlier for log in as_texts(p.evidence.get("log_ids"))}
@@ -6086,21 +6100,21 @@ def change_slot(store: Store, proposal: Proposal, old: Any, new: Any, by: str) -
     workspace, target = store.workspace, proposal.target_ref
     if proposal.slot in HARNESS_FILES:
         path, values = workspace.path(f"harness/{HARNESS_FILES[proposal.slot]}"), read_slot(workspace, proposal.slot)
-        current, values = read_text(path), present({**values, target: carried(values.get(target), old, new)})
+        current, values = read_text(path), non_empty({**values, target: reapply_change(values.get(target), old, new)})
         text = "".join(re.findall(r"(?m)^#.*\n", current)) + dump_yaml(values)
         text = f"{values['text']}\n" if "text" in values else "" if proposal.slot == "prompt_template" else text
         write_slot(path, proposal.files[0] if old == proposal.after and proposal.files[1:] == [current] else text)
         proposal.files = proposal.files or [current, text]
     elif memory := store.find(target):
         held = memory_parts(memory, new)
-        parts = {name: carried(held[name], old.get(name), new[name]) for name in new}
+        parts = {name: reapply_change(held[name], old.get(name), new[name]) for name in new}
         if proposal.action == "add" and not new["status"]:  # it never was approved, so it leaves the tracked files
-            edited = present(held) != present(old)
+            edited = non_empty(held) != non_empty(old)
             parts = {} if edited else {"status": ARCHIVED, "review": "rolled_back"}
         store.write(with_parts(memory, {"review": None, **parts}), "harness", by)
     elif proposal.action == "add" and new["status"]:
         store.write(
-            with_parts(Memory(target, "", "", "", "", {"created_at": stamp(store.clock())}), new), "harness", by
+            with_parts(Memory(target, "", "", "", "", {"created_at": iso_time(store.clock())}), new), "harness", by
         )
 
 
@@ -6127,13 +6141,13 @@ def take_snapshot(store: Store, trigger: str) -> None:
         "version": len(taken) + 1,
         "trigger_proposal": trigger,
         "status": "saved",
-        "created_at": stamp(store.clock()),
+        "created_at": iso_time(store.clock()),
     }
     snapshot.update(slots=workspace.scrub(slot_texts(workspace)), active=active)
     workspace.save("state/snapshots.json", {"snapshots": [*taken, snapshot]}, precious=True)
 
 
-def activate(store: Store, proposal: Proposal) -> None:
+def activate_proposal(store: Store, proposal: Proposal) -> None:
     """A person's yes. The record is saved before the change too, so that a kill leaves it possible to roll back."""
     with store.writing():
         in_file = proposal.slot in HARNESS_FILES
@@ -6156,7 +6170,7 @@ def activate(store: Store, proposal: Proposal) -> None:
             )
         take_snapshot(store, proposal.id)
         proposal.status, proposal.files = "active", []
-        proposal.activated_at, proposal.observe_until = stamp(store.clock()), stamp(store.clock() + OBSERVE)
+        proposal.activated_at, proposal.observe_until = iso_time(store.clock()), iso_time(store.clock() + OBSERVE)
         change_slot(store, proposal, proposal.before, proposal.after, "person")
         save_proposal(store, proposal)
 
@@ -6176,7 +6190,7 @@ def roll_back(store: Store, proposal: Proposal, reason: str, by: str) -> None:
 
 def switch_snapshot(store: Store, version: int) -> None:
     """Go to a snapshot by undoing and redoing proposals, so that no memory written since is touched."""
-    snapshot = by_prefix({f"{row.get('version')}.": row for row in snapshots(store.workspace)}, f"{version}.")
+    snapshot = find_by_prefix({f"{row.get('version')}.": row for row in snapshots(store.workspace)}, f"{version}.")
     with store.writing():
         take_snapshot(store, f"switch to {version}")
         proposals = sorted(load_proposals(store.workspace).values(), key=lambda proposal: proposal.activated_at)
@@ -6200,20 +6214,20 @@ def chance_of_fall(before: list[bool], after: list[bool]) -> float:
     return ways / math.comb(total, len(after))
 
 
-def observe(store: Store) -> list[str]:
+def observe_changes(store: Store) -> list[str]:
     """Judge each change that has had its week. With too few signals both windows grow until there are enough."""
     now, say, undone = store.clock(), store.workspace.say, []
     due = [
         p
         for p in load_proposals(store.workspace).values()
-        if p.status == "active" and "" < p.observe_until <= stamp(now)
+        if p.status == "active" and "" < p.observe_until <= iso_time(now)
     ]
-    events = feedback_since(store, min(2 * moment(p.activated_at) - now for p in due)) if due else []
+    events = feedback_since(store, min(2 * parse_time(p.activated_at) - now for p in due)) if due else []
     for proposal in sorted(due, key=lambda proposal: proposal.activated_at, reverse=True):
         start = proposal.activated_at
         earlier, later = [e for e in events if e["ts"] < start], [e for e in events if e["ts"] >= start]
         weeks = (
-            [e for e in earlier if e["ts"] >= stamp(moment(start) - OBSERVE)],
+            [e for e in earlier if e["ts"] >= iso_time(parse_time(start) - OBSERVE)],
             [e for e in later if e["ts"] <= proposal.observe_until],
         )
         before, after = (
@@ -6235,7 +6249,7 @@ def observe(store: Store) -> list[str]:
         harmful = rates[0] - rates[1] > MOST_FALL and chance_of_fall(before, after) < CHANCE
         target = store.find(proposal.target_ref) if as_dict(proposal.after).keys() & {"status", "paths"} else None
         if harmful and target and target.guards:  # only a person weakens a guard
-            notify(
+            leave_notice(
                 store,
                 say(
                     "{0}; consider: rsi harness rollback {1} ¦ {0}；可考虑：rsi harness rollback {1}",
@@ -6245,7 +6259,7 @@ def observe(store: Store) -> list[str]:
             )
         if harmful and not (target and target.guards):
             roll_back(store, proposal, note, "rsi")
-            notify(
+            leave_notice(
                 store,
                 say(
                     "Proposal {} ({}) was rolled back: {}. ¦ 提案 {}（{}）已回滚：{}。",
@@ -6263,7 +6277,7 @@ def observe(store: Store) -> list[str]:
 def export_bundle(store: Store, folder: str) -> None:
     """The five slots as a folder. Personal and pending memories stay at home."""
     slots: Json = {slot: read_slot(store.workspace, slot) for slot in HARNESS_FILES}
-    shared = [present(memory_parts(memory, MEMORY_PARTS)) for memory in store.all(LIVE) if not memory.personal]
+    shared = [non_empty(memory_parts(memory, MEMORY_PARTS)) for memory in store.all(LIVE) if not memory.personal]
     slots.update(
         {
             slot: [row for row in shared if (row["type"] == "skill") == (slot == "skill")]
@@ -6272,7 +6286,7 @@ def export_bundle(store: Store, folder: str) -> None:
     )
     for slot, value in slots.items():
         write_file(confined(folder, f"{slot}.json"), to_json(store.workspace.scrub(value), 2))
-    genome = {"project_id": "local", "version": len(snapshots(store.workspace)), "exported_at": stamp(store.clock())}
+    genome = {"project_id": "local", "version": len(snapshots(store.workspace)), "exported_at": iso_time(store.clock())}
     write_file(
         confined(folder, "genome.json"), to_json({**genome, "slots": {slot: f"{slot}.json" for slot in slots}}, 2)
     )
@@ -6350,10 +6364,10 @@ def run_feedback(call: Call) -> Json:
             "candidate": candidate and candidate.id,
         }
         store.log.append("feedback", **event)
-        vote(
+        add_votes(
             store,
             [
-                *judged({**recalled, **present(event)}),
+                *judged({**recalled, **non_empty(event)}),
                 *((key, -amount) for key, amount in judged({**recalled, **earlier}) if earlier),
             ],
         )
@@ -6361,7 +6375,7 @@ def run_feedback(call: Call) -> Json:
     return {
         "action": action,
         "queued": bool(candidate),
-        **present({"candidate_id": event["candidate"], "redacted": redacted}),
+        **non_empty({"candidate_id": event["candidate"], "redacted": redacted}),
     }
 
 
@@ -6396,7 +6410,7 @@ def run_proposals(call: Call) -> Json:
 @handles("rsi_review", "generate", "import")
 def run_generate(call: Call) -> Json:
     made = (
-        generate(call.store)
+        generate_proposals(call.store)
         if call.get("action") == "generate"
         else import_bundle(call.store, outside_path(call, call.need("path", "out_dir")))
     )
@@ -6407,7 +6421,7 @@ def run_generate(call: Call) -> Json:
 def run_propose(call: Call) -> Json:
     store = call.store
     if call.get("action") == "show":
-        proposal = by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
+        proposal = find_by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
     else:
         proposal = save_proposal(
             store,
@@ -6416,7 +6430,7 @@ def run_propose(call: Call) -> Json:
             ),
         )
     shown = as_outline(
-        present({key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")})
+        non_empty({key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")})
     )
     return {
         "proposal_id": proposal.id,
@@ -6430,7 +6444,7 @@ def run_propose(call: Call) -> Json:
 def run_decide(call: Call) -> Json:
     store, action = call.store, call.get("action")
     with store.writing():
-        proposal = by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
+        proposal = find_by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
         if proposal.status != ("active" if action == "rollback" else "approved"):
             raise Error(
                 "cannot {} a proposal that is {}. {} ¦ 无法对提案执行 {}，其状态为 {}。{}",
@@ -6445,7 +6459,7 @@ def run_decide(call: Call) -> Json:
         else:
             shown = f"{one_line(target.statement, 300)} {as_text(target.guards)}\n" if target else ""
             call.confirm(f"{action} {proposal.id[:8]}?\n{shown}{proposal.diff}", f"harness {action} {proposal.id[:8]}")
-            activate(store, proposal) if action == "approve" else roll_back(
+            activate_proposal(store, proposal) if action == "approve" else roll_back(
                 store, proposal, call.get("reason"), "person"
             )
     status = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"}[action]
@@ -6488,7 +6502,7 @@ EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed
 UNDO = "state/dream-undo.jsonl"
 
 
-def merge(store: Store, keeper: Memory, others: list[Memory], by: str) -> Memory:
+def merge_memories(store: Store, keeper: Memory, others: list[Memory], by: str) -> Memory:
     """The keeper takes the others' labels and guards and supersedes them. It is written first, so a kill loses none."""
     lists = {name: [value for m in (keeper, *others) for value in m.texts(name)] for name in LIST_FIELDS}
     lists["supersedes"] += [other.id for other in others]
@@ -6531,7 +6545,7 @@ class Dream:
         )
         if allowed and not self.store.journal:
             self.store.journal = UNDO
-            append_line(self.store.workspace.path(UNDO), to_json({"run": stamp(self.store.clock())}))
+            append_line(self.store.workspace.path(UNDO), to_json({"run": iso_time(self.store.clock())}))
         return allowed
 
     def repair(self) -> None:
@@ -6564,7 +6578,7 @@ class Dream:
                 m for m in rest if (m.status, m.personal) == (keeper.status, keeper.personal) and m.id != keeper.id
             ]
             if peers and self.allows("fold duplicates ¦ 合并重复项", keeper, *peers):
-                merge(self.store, keeper, peers, "dream")
+                merge_memories(self.store, keeper, peers, "dream")
             for late in (m for m in rest if m.status != keeper.status and not m.guards and not m.texts("supersedes")):
                 if self.allows("drop, known already ¦ 丢弃已有的候选", late):
                     self.store.move(late, ARCHIVED, "merge", "dream")
@@ -6572,7 +6586,7 @@ class Dream:
     def expire(self) -> None:
         """rsi-boot's own queue is left alone: its user was never told of a time limit."""
         for memory in (memory for memory in self.store.all(WAITING) if not memory.path.endswith(".yaml")):
-            touched = max(moment(memory.text(name)) for name in ("created_at", "updated_at", "nominated_at"))
+            touched = max(parse_time(memory.text(name)) for name in ("created_at", "updated_at", "nominated_at"))
             if touched and self.store.clock() - touched > EXPIRE_AFTER and self.allows("expire ¦ 过期", memory):
                 self.store.move(memory, ARCHIVED, "expire", "dream")
 
@@ -6585,7 +6599,7 @@ class Dream:
             if one >= other or len(sources) >= 20 or overlap(terms[one], terms[other]) < least:
                 continue
             first, second = memories[one], memories[other]
-            opposite = clash(stances(clauses(first)), stances(clauses(second)))
+            opposite = clash(stances_in(memory_clauses(first)), stances_in(memory_clauses(second)))
             if (
                 (first.type, first.personal) == (second.type, second.personal)
                 and first.id != second.id
@@ -6632,10 +6646,12 @@ def upkeep(store: Store, attended: bool = False, dry_run: bool = False, deadline
         "compare": dream.compare,
     }
     if not dry_run:
-        steps = {"rolled_back": lambda: observe(store), "archived_events": store.log.archive, **steps}
+        steps = {"rolled_back": lambda: observe_changes(store), "archived_events": store.log.archive, **steps}
         steps.update(conflicts=lambda: scan_conflicts(store)["detected"], health=lambda: scan_health(store)["opened"])
         steps.update(
-            proposals=lambda: len(generate(store, deadline)), cues=store.write_cues, tidy=lambda: tidy_up(store)
+            proposals=lambda: len(generate_proposals(store, deadline)),
+            cues=store.write_cues,
+            tidy=lambda: tidy_up(store),
         )
     finished = [] if attended or dry_run else as_texts(state.get("finished"))
     dream.proposed = as_texts(state.get("proposed")) if finished else []
@@ -6670,7 +6686,7 @@ def tidy_up(store: Store) -> None:
                     os.remove(path)
     store.save_index()
     if store.workspace.config["embedding.endpoint"]:
-        search(store, "index", 1, wait=EMBEDDING_WAIT * 2)
+        search_memories(store, "index", 1, wait=EMBEDDING_WAIT * 2)
 
 
 def upkeep_if_due(store: Store, seconds: float, ended: int = 0) -> None:
@@ -6712,7 +6728,7 @@ def run_dream(call: Call) -> Json:
 # ======================================================================================================================
 
 
-def approve(store: Store, memory: Memory, by: str) -> Memory:
+def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
     """Make a memory active. A skill is validated first, and the memories that it replaces then point to it."""
     if memory.hazard:
         raise Error(
@@ -6737,8 +6753,8 @@ def saved_reply(call: Call, memory: Memory) -> Json:
     """What every write answers: where it landed, what is like it or against it, and what was taken out."""
     store, least = call.store, call.store.workspace.config["dedup.overlap_threshold"]
     alike = [
-        {**row_of(m, "path"), "overlap": round(share, 2)}
-        for m, share in similar(store, memory.statement, least)
+        {**memory_row(m, "path"), "overlap": round(share, 2)}
+        for m, share in similar_memories(store, memory.statement, least)
         if m.id != memory.id
     ]
     redacted = store.workspace.scrub(call.arguments) != call.arguments
@@ -6761,7 +6777,7 @@ def saved_reply(call: Call, memory: Memory) -> Json:
         "id": memory.id,
         "new_status": memory.status,
         "path": memory.path,
-        **present(reply),
+        **non_empty(reply),
         "for_people": "\n".join([*notes, line]),
     }
 
@@ -6780,11 +6796,11 @@ def run_add(call: Call) -> Json:
     named = fields.pop("content_type", "") or fields.get("type", "")
     kind, fields["source"] = memory_type(named) or "documentation", fields.pop("source_url", "")
     misnamed = bool(named.strip()) and not memory_type(named)  # it may have been meant as a rule
-    status = PENDING if misnamed else landing(call, kind)
+    status = PENDING if misnamed else initial_status(call, kind)
     check_length(call, kind)
     if fields.pop("pack_id", ""):
         pack, run = (
-            by_prefix(load_packs(store.workspace), call.get("pack_id")),
+            find_by_prefix(load_packs(store.workspace), call.get("pack_id")),
             store.workspace.load("state/bootstrap.json").get("run", ""),
         )
         fields["tags"] = [*call.get("tags", []), f"pack_id:{pack['id']}", "signal:distilled", f"bootstrap_run_id:{run}"]
@@ -6814,7 +6830,7 @@ def run_update(call: Call) -> Json:
             )
         if new.content != old.content:  # only new words make a memory fresh
             new = store.with_citations(new.changed(passage=None, cites=None))
-        new = store.write(new.changed(updated_at=stamp(store.clock())), "update", call.by)
+        new = store.write(new.changed(updated_at=iso_time(store.clock())), "update", call.by)
         rows = findings(store, "health")
         mended = {
             key: {**row, "status": "resolved"}
@@ -6825,7 +6841,7 @@ def run_update(call: Call) -> Json:
     return {
         **saved_reply(call, new),
         "updated": list(changes),
-        "data": row_of(new, "type", "domain", "path", "updated_at"),
+        "data": memory_row(new, "type", "domain", "path", "updated_at"),
     }
 
 
@@ -6846,7 +6862,7 @@ def run_merge(call: Call) -> Json:
             raise Error(
                 "merge takes 2 to 20 ids, all active or all pending, with keep_id among them ¦ 合并需要 2 到 20 个状态相同的未归档 id，且包含 keep_id"
             )
-        keeper = with_parts(keeper, present({name: call.get(name) for name in ("title", "content")}))
+        keeper = with_parts(keeper, non_empty({name: call.get(name) for name in ("title", "content")}))
         guarded = any(memory.guards for memory in memories)
         if guarded and keeper.type != "prohibition":
             raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
@@ -6856,7 +6872,7 @@ def run_merge(call: Call) -> Json:
             f"knowledge merge {' '.join(m.id[:8] for m in memories)}",
             guarded,
         )
-        merge(call.store, keeper, others, call.by)
+        merge_memories(call.store, keeper, others, call.by)
     return {"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)}
 
 
@@ -6872,8 +6888,8 @@ def run_review_list(call: Call) -> Json:
     pending = sorted(candidates(call), key=lambda memory: -(as_number(memory.fields.get("seen")) or 1))
     items = [
         {
-            **present(row_of(m, "type", "content", "source", "seen", *GUARD_FIELDS)),
-            **present({"suggested_guard": suggested_guard(m)}),
+            **non_empty(memory_row(m, "type", "content", "source", "seen", *GUARD_FIELDS)),
+            **non_empty({"suggested_guard": suggested_guard(m)}),
         }
         for m in pending
     ]
@@ -6946,7 +6962,9 @@ def run_review(call: Call) -> Json:
     with store.writing():
         memories, held = review_targets(call), []
         if action == "approve" and config["dedup.block_on_promote"]:
-            held = [m for m in memories if similar(store, m.statement, config["dedup.overlap_threshold"], LIVE)]
+            held = [
+                m for m in memories if similar_memories(store, m.statement, config["dedup.overlap_threshold"], LIVE)
+            ]
             memories = [memory for memory in memories if memory not in held]
         displaced = [old for memory in memories for old in map(store.find, memory.texts("supersedes")) if old]
         guards = action == "approve" and any(memory.guards for memory in memories + displaced)
@@ -6955,7 +6973,7 @@ def run_review(call: Call) -> Json:
             "Approve? ¦ 批准？" if action == "approve" else "Reject? ¦ 拒绝？", memories, command, guards
         )
         done = [
-            approve(store, m, call.by) if action == "approve" else store.move(m, ARCHIVED, "reject", call.by)
+            approve_memory(store, m, call.by) if action == "approve" else store.move(m, ARCHIVED, "reject", call.by)
             for m in memories
         ]
         store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
@@ -6970,10 +6988,12 @@ def run_review(call: Call) -> Json:
         result.update(
             approved=False,
             requires_adjudication=True,
-            deferred_duplicates=[row_of(m) for m in held[:20]],
+            deferred_duplicates=[memory_row(m) for m in held[:20]],
             deferred_total=len(held),
         )
-    return {**saved_reply(call, done[0]), **result} if len(done) == 1 else {**present({"id": call.get("id")}), **result}
+    return (
+        {**saved_reply(call, done[0]), **result} if len(done) == 1 else {**non_empty({"id": call.get("id")}), **result}
+    )
 
 
 @handles("rsi_knowledge_review", "skip")
@@ -6981,7 +7001,7 @@ def run_review_skip(call: Call) -> Json:
     """Put a decision off: the candidate stays pending, and its time before expiry starts again."""
     with call.store.writing():
         if (memory := call.store.get(call.need("id"))).status == PENDING:
-            call.store.write(memory.changed(nominated_at=stamp(call.store.clock())), "skip", call.by)
+            call.store.write(memory.changed(nominated_at=iso_time(call.store.clock())), "skip", call.by)
     return {"id": memory.id, "suppressed": True}
 
 
@@ -7031,7 +7051,7 @@ def run_init(call: Call) -> Json:
     }
 
 
-def awaiting(workspace: Workspace) -> int:
+def count_waiting(workspace: Workspace) -> int:
     """Candidates, proposals and notices. Counted from file names, since the status line asks on every render."""
     folders = os.walk(workspace.path("memory/pending"))
     pending = sum(
@@ -7063,7 +7083,7 @@ def old_edges(workspace: Workspace) -> list[Json]:
     return []
 
 
-def edges(store: Store, memories: list[Memory]) -> list[tuple[str, str, str]]:
+def find_edges(store: Store, memories: list[Memory]) -> list[tuple[str, str, str]]:
     """Each relation as (from, relation, to)."""
     names = {"refs": "cites", **{name: name for name in ("supersedes", "conflicts", "distilled_from", "implements")}}
     own = [(m.id, relation, other) for m in memories for field, relation in names.items() for other in m.texts(field)]
@@ -7082,7 +7102,7 @@ def edges(store: Store, memories: list[Memory]) -> list[tuple[str, str, str]]:
 @handles("rsi_recall")
 def run_recall(call: Call) -> Json:
     store = call.store
-    result = recall(
+    result = recall_for(
         store, call.get("task"), call.get("role"), top_n=call.get("top_k"), token_budget=call.get("token_budget")
     )
     groups = word_pairs(
@@ -7091,7 +7111,7 @@ def run_recall(call: Call) -> Json:
     data: Json = {name: [] for name in ("prohibitions", "items", *groups.values(), "suggestions", "decisions")}
     for hit in result.hits:
         memory, group = hit.memory, groups.get(hit.memory.type, "items")
-        row = row_of(
+        row = memory_row(
             memory, "content", "source_path", *(("content_type", "heading") if group == "items" else ("domain",))
         )
         if memory.type in LESSONS:
@@ -7105,12 +7125,12 @@ def run_recall(call: Call) -> Json:
             )
         elif hit.cue:
             row["content"] = one_line(memory.content, 100)
-        condition = present(
+        condition = non_empty(
             {"must_hold": memory.text("trigger_condition"), "may_expire_when": memory.text("expiry_condition")}
         )
         extras = {"cue": hit.cue or None, "warnings": hit.doubts, "condition": condition, "skill": memory.text("skill")}
         data[group].append(
-            {**row, **present(extras), **({"score": hit.score, "why": hit.why} if call.get("explain") else {})}
+            {**row, **non_empty(extras), **({"score": hit.score, "why": hit.why} if call.get("explain") else {})}
         )
     hint = "Follow these. Open a cue with rsi_memory; afterwards call rsi_feedback. ¦ 请遵守以上内容。摘要可用 rsi_memory 展开；完成后调用 rsi_feedback。"
     data.update(feedback_token=result.feedback_token, recall_arm="recall-balanced", omitted=result.omitted)
@@ -7134,10 +7154,10 @@ def run_recall(call: Call) -> Json:
 
 @handles("rsi_knowledge_search")
 def run_search(call: Call) -> Json:
-    hits = search(
+    hits = search_memories(
         call.store, call.get("query"), call.get("top_k", 5), call.get("role"), (LIVE, WAITING), EMBEDDING_WAIT
     )
-    items = [row_of(hit.memory, "content", "tags", "domain", "type", "status") for hit in hits]
+    items = [memory_row(hit.memory, "content", "tags", "domain", "type", "status") for hit in hits]
     return {"items": items, "for_people": listing(call, items)}
 
 
@@ -7163,7 +7183,7 @@ def run_explore(call: Call) -> Json:
             if depth
         ]
 
-    items = [row_of(memory, "brief", "type") for _, memory in inside[: call.get("limit", 50)]]
+    items = [memory_row(memory, "brief", "type") for _, memory in inside[: call.get("limit", 50)]]
     data = {
         "path": path,
         "exists": bool(inside or not path),
@@ -7178,9 +7198,9 @@ def run_explore(call: Call) -> Json:
                 "rel": relation,
                 "direction": direction,
                 "anchor_id": anchor,
-                **row_of(known[other], "type", "domain", "status"),
+                **memory_row(known[other], "type", "domain", "status"),
             }
-            for start, relation, end in edges(call.store, everyone)
+            for start, relation, end in find_edges(call.store, everyone)
             for direction, anchor, other in (("out", start, end), ("in", end, start))
             if anchor in anchors and other in known
         ]
@@ -7200,8 +7220,8 @@ def run_index(call: Call) -> Json:
         with store.writing():
             store.write_cues()
             store.save_index()
-        search(store, "index", 1, wait=HOUR)  # fetches the vectors, if there is an endpoint
-    items = [row_of(memory, "type", "status", "path") for memory in store.all()]
+        search_memories(store, "index", 1, wait=HOUR)  # fetches the vectors, if there is an endpoint
+    items = [memory_row(memory, "type", "status", "path") for memory in store.all()]
     message = "\n".join([call.say("{} memories ¦ {} 条记忆", len(items)), *store.index.problems()])
     if call.get("action") == "reindex":
         return {"message": message, "data": {"n": len(items)}}
@@ -7225,13 +7245,13 @@ def run_open(call: Call) -> Json:
             if source.startswith(".rsi/sources/")
             else blocks.get(memory.text("passage"), "")
         )
-        text = "" if blocked(text) else store.workspace.scrub(text[-MAX_CONTENT:])
+        text = "" if blocked_reason(text) else store.workspace.scrub(text[-MAX_CONTENT:])
         return {
             "message": text or call.say("The source's text is not at hand here. ¦ 此处没有来源的原文。"),
             "data": {"source": source, "text": text},
         }
     if call.by == "agent" and memory.id in as_texts(store.log.latest("recall", memory.id, 100_000).get("cues")):
-        signal(store, "opened", [memory.id])
+        note_signal(store, "opened", [memory.id])
     data = {
         "tags": [],
         "roles": [],
@@ -7253,8 +7273,8 @@ def run_graph(call: Call) -> Json:
         return re.sub(r"[^\w ,.]", lambda char: f"#{ord(char[0])};", one_line(text, 60))
 
     memories = call.store.all()
-    titles = {memory.id: row_of(memory)["title"] for memory in memories}
-    links = [link for link in edges(call.store, memories) if link[0] in titles and link[2] in titles]
+    titles = {memory.id: memory_row(memory)["title"] for memory in memories}
+    links = [link for link in find_edges(call.store, memories) if link[0] in titles and link[2] in titles]
     nodes = {key: "m" + re.sub(r"\W", "_", key) for start, _, end in links for key in (start, end)}
     lines = [f'  {node}["{label(titles[key])}"]' for key, node in nodes.items()]
     mermaid = "\n".join(
@@ -7303,7 +7323,7 @@ def diff_changes(workspace: Workspace, staged: bool, base: str) -> Iterator[Chan
 
 def check_diff(store: Store, staged: bool = False, base: str = "") -> list[Json]:
     rows = set()
-    for breach in breaches(store, changes=diff_changes(store.workspace, staged, base)):
+    for breach in find_breaches(store, changes=diff_changes(store.workspace, staged, base)):
         change, memory = breach.change or Change(""), breach.memory
         starts = (
             [0]
@@ -7345,7 +7365,7 @@ class Usage:
 
     def __init__(self, store: Store, days: int) -> None:
         self.store, self.days, self.start = store, days, max((store.clock() // DAY - days + 1) * DAY, 0)
-        end = stamp(self.start + days * DAY)
+        end = iso_time(self.start + days * DAY)
         self.events = [
             e for e in store.log.events(self.start, ("recall", "signal", "inject", "silent")) if e["ts"] < end
         ]
@@ -7365,7 +7385,7 @@ class Usage:
 
     def trend(self) -> list[Json]:
         return self.grouped(
-            "bucket", lambda event: event["ts"][:10], (stamp(self.start + n * DAY)[:10] for n in range(self.days))
+            "bucket", lambda event: event["ts"][:10], (iso_time(self.start + n * DAY)[:10] for n in range(self.days))
         )
 
     def summary(self) -> Json:
@@ -7398,7 +7418,7 @@ class Usage:
     def dormant(self, days: int) -> Json:
         since = self.store.clock() - days * DAY
         used = {key for event in self.store.log.events(since) for key in as_texts(event.get("retrieved"))}
-        idle = [m for m in self.active.values() if m.id not in used and m.text("created_at") < stamp(max(since, 0))]
+        idle = [m for m in self.active.values() if m.id not in used and m.text("created_at") < iso_time(max(since, 0))]
         candidates = [{"id": memory.id, "title": memory.title, "type": memory.type} for memory in idle[:50]]
         return {"unused_days": days, "total": len(idle), "truncated": len(idle) > 50, "candidates": candidates}
 
@@ -7454,7 +7474,7 @@ class Usage:
             "token 数为估算值。压缩比是相对于发送整个记忆库而言，并不等于节省。"
         )
         return {
-            "generated_at": stamp(self.store.clock()),
+            "generated_at": iso_time(self.store.clock()),
             "headline": headline if self.events else say("No data yet for this period. ¦ 这段时间还没有数据。"),
             "caveats": [say(caveats)],
             "behavior": summary,
@@ -7521,7 +7541,7 @@ def report_page(store: Store) -> str:
             [m.id, m.type, m.status, m.title, m.content[:1500], m.text("domain"), m.text("source"), bool(m.guards)]
             for m in shared
         ],
-        "edges": edges(store, shared),
+        "edges": find_edges(store, shared),
         "proposals": [vars(proposal) for proposal in load_proposals(store.workspace).values()][::-1][:200],
     }
     return REPORT.replace("@DATA@", to_json(store.workspace.scrub(data)).replace("<", "\\u003c"))
@@ -7612,7 +7632,7 @@ render();
 def export(call: Call, name: str, figures: Json) -> str:
     form = call.get("format", "json")
     path = os.path.join(
-        user_folder(), "exports", f"rsi_{name}_{figures['period']}_{slug(stamp(call.store.clock()))}.{form}"
+        user_folder(), "exports", f"rsi_{name}_{figures['period']}_{slug(iso_time(call.store.clock()))}.{form}"
     )
     write_file(path, as_csv(figures) if form == "csv" else to_json(figures, 2))
     return path
@@ -7623,7 +7643,7 @@ def run_stats(call: Call) -> Json:
     usage, group = Usage(call.store, PERIODS[call.get("period")]), call.get("group_by")
     figures = {
         "period": call.get("period"),
-        "window_start": stamp(usage.start),
+        "window_start": iso_time(usage.start),
         "project_id": "local",
         "summary": usage.summary(),
         "trend": usage.trend(),
@@ -7819,7 +7839,7 @@ def adopt_row(store: Store, row: Json) -> None:
     )
     fields.update(
         extra={"legacy_type": kind, "legacy_status": row.get("status")},
-        nominated_at=stamp(store.clock()) * (status == PENDING),
+        nominated_at=iso_time(store.clock()) * (status == PENDING),
     )
     if not store.find(identity):
         title, content = as_text(row.get("title")), as_text(row.get("content"))
@@ -7833,7 +7853,7 @@ def adopt_log(store: Store, rows: list[Json]) -> None:
     )
     logged = {as_text(event.get("id")) for event in store.log.events()}
     for row in (row for row in rows if as_text(row.get("id")) not in logged):
-        event = present({key: row.get(column) for key, column in columns.items()})
+        event = non_empty({key: row.get(column) for key, column in columns.items()})
         store.log.extend(
             [{**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(row.get("retrieved_tags")))}]
         )
@@ -7870,7 +7890,7 @@ def migrate(store: Store, dry_run: bool) -> Json:
         shared = old_edges(workspace)
         for old in memories:
             memory = (
-                old.changed(nominated_at=stamp(store.clock()))
+                old.changed(nominated_at=iso_time(store.clock()))
                 if old.status == PENDING and old.path.endswith(".yaml")
                 else old
             )
@@ -7917,7 +7937,7 @@ def run_migrate(call: Call) -> Json:
 def run_audit(call: Call) -> Json:
     """An audit is a record of what the agent says it checked. Nothing in it is run."""
     store, action, scope = call.store, call.get("action"), call.get("scope", "session")
-    data = {"scope": scope, "closed_at": stamp(store.clock()) if action == "audit_finish" else None}
+    data = {"scope": scope, "closed_at": iso_time(store.clock()) if action == "audit_finish" else None}
     if action == "audit_probes":
         data["n"] = len(call.need("probe_results"))
     if action == "audit_report":
@@ -7929,7 +7949,7 @@ def run_audit(call: Call) -> Json:
             disclaimer_partial=partial,
         )
     folder = slug(store.workspace.scrub(call.need("scope_id"))) if scope == "full" else scope
-    path = f"audit/{folder}/{action[6:]}-{slug(stamp(store.clock()))}-{new_id()[:4]}.json"
+    path = f"audit/{folder}/{action[6:]}-{slug(iso_time(store.clock()))}-{new_id()[:4]}.json"
     store.workspace.save(path, store.workspace.scrub({**call.arguments, **data}))
     return {"data": {"path": path, **{key: value for key, value in data.items() if value is not None}}}
 
@@ -7982,7 +8002,7 @@ def plan_hooks(plan: Plan, host: Host, wanted: bool, replace_statusline: bool) -
             entry: Json = {"command": hook_command(host), "timeout": (3 if kind == "end" else 10) * host.per_second}
             if host.reply is not cursor_reply:
                 entry = {
-                    **present({"matcher": host.matcher * (kind == "before")}),
+                    **non_empty({"matcher": host.matcher * (kind == "before")}),
                     "hooks": [{"type": "command", **entry}],
                 }
             put(values, f"hooks.{name}", entry if wanted else None, listed=True)
@@ -8153,8 +8173,8 @@ def denial_for(store: Store, event: Event) -> tuple[str, list[str]]:
     """Why this tool call must not run, and the guards that say so. A guard's own file is for a person to change."""
     workspace = store.workspace
     try:
-        if breach := next(breaches(store, event.command, event.changes, event.cwd), None):
-            return refusal(workspace, breach), [breach.memory.id]
+        if breach := next(find_breaches(store, event.command, event.changes, event.cwd), None):
+            return refusal_text(workspace, breach), [breach.memory.id]
     except Error as error:
         if error.code != "limit":
             raise
@@ -8230,7 +8250,8 @@ class Hook:
         store, index = self.store, self.store.index
         votes, now = store.workspace.peek("state/votes.json"), store.clock()
         ranked = sorted(
-            store.cues(), key=lambda n: (index.kinds[n], n not in index.notes, -faded(votes.get(index.ids[n]), now))
+            store.cues(),
+            key=lambda n: (index.kinds[n], n not in index.notes, -faded_votes(votes.get(index.ids[n]), now)),
         )
         lines, ids, passed, room = list[str](), [], 0, room - 500
         for memory in store.readable(ranked[: MAX_CUES * 3]):
@@ -8248,7 +8269,7 @@ class Hook:
                 ids += [memory.id] * full
             else:
                 break
-        left, waiting = len(ranked) - passed - len(lines), awaiting(store.workspace)
+        left, waiting = len(ranked) - passed - len(lines), count_waiting(store.workspace)
         head = (
             "Memory of this repository. Obey the prohibitions; open any other line with rsi_memory. ¦ "
             "本仓库的记忆。请遵守禁止项；其余各条可用 rsi_memory 展开。"
@@ -8273,7 +8294,7 @@ class Hook:
         ]
         self.state.owed = []
         shown = (
-            present_hits(self.store, {**read_tuning(self.store.workspace), "token_budget": room // 4}, hits)
+            fit_budget(self.store, {**read_tuning(self.store.workspace), "token_budget": room // 4}, hits)
             if hits
             else Recall([], "")
         )
@@ -8282,16 +8303,18 @@ class Hook:
     def prompt(self, words: str, room: int) -> list[str]:
         store, state = self.store, self.state
         if state.recalled and re.match(r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了", words):
-            signal(store, "correction", state.recalled, comment=one_line(words, 200))
+            note_signal(store, "correction", state.recalled, comment=one_line(words, 200))
         budget = min(int(tuned(read_tuning(store.workspace), "token_budget")), room // 4)
-        result = recall(store, words, skip=self.has, via="hook", token_budget=budget)
+        result = recall_for(store, words, skip=self.has, via="hook", token_budget=budget)
         state.recalled = [hit.memory.id for hit in result.hits]
         state.seen += state.recalled
         parts = [f"{result.text}\n(feedback_token: {result.feedback_token})"] * bool(result.hits)
         found = extract(words) if self.event.human else []
         if self.event.human:  # for a host without a transcript: the task, and no more of the prompt than may be cited
             self.note(
-                Step("said", "\n".join([sentences(words[:MAX_SAID])[0][:400], *(c.text for c in found if c.sure)]))
+                Step(
+                    "said", "\n".join([split_sentences(words[:MAX_SAID])[0][:400], *(c.text for c in found if c.sure)])
+                )
             )
         if found and re.match(REMEMBER, words):
             with suppress(Error):  # if the lock is busy, the turn's end still nominates it
@@ -8325,7 +8348,7 @@ class Hook:
             self.note(Step("edited"))
         opened = workspace.relative(event.opened, event.cwd) if ".rsi" in event.opened else ""
         if opened[5:] in index.by_path:
-            signal(self.store, "opened", [index.ids[index.by_path[opened[5:]]]])
+            note_signal(self.store, "opened", [index.ids[index.by_path[opened[5:]]]])
 
     def after(self) -> None:
         event = self.event
@@ -8337,7 +8360,7 @@ class Hook:
     def turn(self) -> None:
         """Learn from the transcript where it tells all, else from what the hooks saw."""
         store, state, read = self.store, self.state, self.host.steps
-        steps, offsets, calls = [revive(Step, step) for step in state.steps], dict(state.offsets), dict(state.calls)
+        steps, offsets, calls = [from_saved(Step, step) for step in state.steps], dict(state.offsets), dict(state.calls)
         if (
             read
             and file_size(path := self.event.transcript)
@@ -8348,7 +8371,7 @@ class Hook:
             steps = [step for row in rows for step in read(as_dict(parse_json(row)), calls)]
         steps = [replace(step, text=own_words(step.text)) if step.kind == "said" else step for step in steps]
         steps = [step for step in steps if step.text or step.kind == "edited"]
-        earlier = [revive(Step, step) for step in state.earlier]
+        earlier = [from_saved(Step, step) for step in state.earlier]
         if learned := learn_steps(store, self.event.conversation, earlier, steps):
             store.log.note("learn", action="capture", host=self.host.name, ids=[memory.id for memory in learned])
         state.earlier = [self.kept(step) for step in (earlier + steps)[-12:] if step.kind != "said"]
@@ -8366,7 +8389,7 @@ def converse(store: Store, host: Host, event: Event, denied: list[str] | None = 
     workspace, name = store.workspace, f"state/conversations/{crc32(encode(event.conversation)):08x}"
     workspace.start()
     with locked(workspace.path(f"{name}.lock"), HOOK_SECONDS):
-        state = revive(Conversation, workspace.load(f"{name}.json"))
+        state = from_saved(Conversation, workspace.load(f"{name}.json"))
         if (
             event.key
             and event.key == state.last_key
@@ -8375,7 +8398,7 @@ def converse(store: Store, host: Host, event: Event, denied: list[str] | None = 
         ):
             return ""
         if denied:
-            signal(store, "guard", denied, host=host.name)
+            note_signal(store, "guard", denied, host=host.name)
         context = Hook(store, host, event, state).run() if denied is None else ""
         workspace.save(f"{name}.json", vars(replace(state, last_key=event.key, last_at=store.clock())))
     return context
@@ -8384,11 +8407,11 @@ def converse(store: Store, host: Host, event: Event, denied: list[str] | None = 
 def log_hook_error(workspace: Workspace, host: str, event: str, error: Exception) -> None:
     with suppress(Exception):
         workspace.start()
-        entry = {"ts": stamp(time.time()), "kind": "hook", "host": host, "event": event[:40]}
+        entry = {"ts": iso_time(time.time()), "kind": "hook", "host": host, "event": event[:40]}
         append_line(workspace.path("logs/errors.jsonl"), to_json({**entry, "message": redact(repr(error))[:500]}))
 
 
-def hook(name: str, data: bytes, root: str = "", lang: str = "") -> str:
+def answer_hook(name: str, data: bytes, root: str = "", lang: str = "") -> str:
     """A host's event in, its reply out. This never fails: an error is logged, and a refusal stands whatever else breaks."""
     payload, context, denial, store = as_dict(parse_json(decode(data))), "", "", None
     host = HOSTS.get("cursor" if "cursor_version" in payload else name, HOSTS["claude"])
@@ -8477,7 +8500,7 @@ if TYPE_CHECKING:
     Check = tuple[Any, ...]  # its level (ok, note or fault), then a message with the remedy, then the message's values
 
 
-def answers(workspace: Workspace, command: str | list[str], message: Json, expected: str) -> str:
+def probe_command(workspace: Workspace, command: str | list[str], message: Json, expected: str) -> str:
     """Run a command of our own making as a host would. "" if it answers, else what went wrong."""
     import subprocess
 
@@ -8500,7 +8523,7 @@ def answers(workspace: Workspace, command: str | list[str], message: Json, expec
 def store_checks(store: Store) -> Iterator[Check]:
     workspace = store.workspace
     probes: list[Callable[[], object]] = [partial(read_slot, workspace, slot) for slot in HARNESS_FILES]
-    probes += [workspace.read_config, partial(workspace.save, "state/doctor.json", {"at": stamp(store.clock())})]
+    probes += [workspace.read_config, partial(workspace.save, "state/doctor.json", {"at": iso_time(store.clock())})]
     for probe in probes:
         try:
             with file_errors():
@@ -8512,7 +8535,12 @@ def store_checks(store: Store) -> Iterator[Check]:
         if saved and parse_json(read_bytes(workspace.path(f"state/{name}"), MAX_STATE)) is None:
             yield "fault", ".rsi/state/{} is damaged; mend or delete it ¦ .rsi/state/{} 已损坏，请修复或删除", name
     memories = store.all()
-    yield "ok", "store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), awaiting(workspace)
+    yield (
+        "ok",
+        "store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核",
+        len(memories),
+        count_waiting(workspace),
+    )
     yield from (("fault", "{}", problem) for problem in store.index.problems())
     for path in (memory.path for memory in memories if memory.guards and memory.type != "prohibition"):
         yield "fault", ".rsi/{}: a guard binds only on a prohibition ¦ .rsi/{}：守卫只对禁止项生效", path
@@ -8565,12 +8593,12 @@ def host_fault(plan: Plan, host: Host) -> object:
         names = ", ".join(workspace.relative(path) or path for path in behind)
         return Error("missing or outdated: {} ¦ 缺失或已过期：{}", names)
     command = [*launcher(), script, "hook", "--host", host.name] if host.name in SHIMS else hook_command(host)
-    return answers(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
+    return probe_command(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
 
 
 def host_checks(store: Store) -> Iterator[Check]:
     workspace, listing = store.workspace, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
-    fault: object = answers(
+    fault: object = probe_command(
         workspace, [sys.executable, "-I", os.path.abspath(__file__), "serve"], listing, "rsi_recall"
     )
     yield ("fault", "server: {} ¦ 服务：{}", fault) if fault else ("ok", "server: answers ¦ 服务：正常")
@@ -8589,7 +8617,7 @@ def host_checks(store: Store) -> Iterator[Check]:
 
 def history_checks(store: Store) -> Iterator[Check]:
     lines = read_bytes(store.workspace.path("logs/errors.jsonl"), MAX_STATE).splitlines()[-200:]
-    errors, since = as_dicts(list(map(parse_json, lines))), stamp(store.clock() - HOOK_ERROR_WINDOW)
+    errors, since = as_dicts(list(map(parse_json, lines))), iso_time(store.clock() - HOOK_ERROR_WINDOW)
     if recent := [error for error in errors if error.get("kind") == "hook" and as_text(error.get("ts")) > since]:
         message = (
             "{} recent hook errors, the last: {}; mend that, then delete .rsi/logs/errors.jsonl ¦ "
@@ -8631,7 +8659,7 @@ class Project:
     def __init__(self, path: str | os.PathLike[str] = ".", clock: Callable[[], float] = time.time) -> None:
         if not os.path.isdir(path):
             raise Error("{} is not a folder ¦ {} 不是文件夹", path)
-        self._store, self._turn = open_store(Workspace(project_root(os.fspath(path))), clock), _thread.RLock()
+        self._store, self._turn = open_store(Workspace(project_around(os.fspath(path))), clock), _thread.RLock()
         self.root = self._store.workspace.root
         with self._using() as store:
             if store.workspace.config and not store.workspace.exists:
@@ -8666,12 +8694,12 @@ class Project:
     def search(self, query: str, top_k: int = 10) -> list[Hit]:
         """The best active matches, with no floor. Nothing is logged."""
         with self._using(query) as store:
-            return search(store, query, max(top_k, 0), wait=HOUR)
+            return search_memories(store, query, max(top_k, 0), wait=HOUR)
 
     def recall(self, task: str) -> Recall:
         """What an agent would be told for this task."""
         with self._using(task) as store:
-            return recall(store, task)
+            return recall_for(store, task)
 
     def dream(self) -> Json:
         """All upkeep, now."""
@@ -8718,7 +8746,7 @@ def tool_schema(operation: Operation) -> Json:
         items = {"texts": {"type": "string"}, "objects": {"type": "object"}}.get(argument.kind)
         choices = argument.kind.split(",") if "," in argument.kind else None
         about = argument.about or argument.limit * (argument.kind == "int" and len(argument.limit) < 6)
-        properties[argument.name] = present(
+        properties[argument.name] = non_empty(
             {"type": types.get(argument.kind, "string"), "items": items, "enum": choices, "description": about}
         )
     required = [argument.name for argument in operation.arguments if argument.required]
@@ -8727,7 +8755,7 @@ def tool_schema(operation: Operation) -> Json:
         if operation.reads
         else {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False}
     )
-    schema = present({"type": "object", "properties": properties, "required": required})
+    schema = non_empty({"type": "object", "properties": properties, "required": required})
     return {"name": operation.name, "description": operation.about, "inputSchema": schema, "annotations": hints}
 
 
@@ -8760,7 +8788,7 @@ class Server:
             map_texts(message, str)
         except Error as error:  # too deep for what follows, which may recurse
             self.send(
-                failure(
+                rpc_error(
                     identity if isinstance(identity := dig(message, "id"), (int, str)) else None, -32600, str(error)
                 )
             )
@@ -8768,7 +8796,7 @@ class Server:
         if message is None:
             found = re.search(rb'"id" ?: ?(\d{1,18}|"[\w-]{1,80}")', line[:300] + line[-100:])
             reason = "not JSON" if len(line) < MAX_MESSAGE else f"longer than {MAX_MESSAGE:,} bytes"
-            self.send(failure(parse_json(found[1]) if found else None, -32700, reason))
+            self.send(rpc_error(parse_json(found[1]) if found else None, -32700, reason))
         elif isinstance(message, list) and message and self.version == "2025-03-26":
             if replies := list(filter(None, map(self.handle, message[:MAX_ITEMS]))):
                 self.send(replies)
@@ -8778,17 +8806,17 @@ class Server:
     def handle(self, message: Any, answers: dict[str, str] | None = None) -> Json | None:
         identity, method = dig(message, "id"), dig(message, "method")
         if not isinstance(message, dict) or not isinstance(identity, (str, int, float, type(None))):
-            return failure(None, -32600, "not a request")
+            return rpc_error(None, -32600, "not a request")
         if method is None and ("result" in message or "error" in message):
             return self.answered(message)
         if not isinstance(method, str):
-            return failure(identity, -32600, "not a request")
+            return rpc_error(identity, -32600, "not a request")
         if "id" not in message:
             self.notified(method, as_dict(message.get("params")))
             return None
         version = dig(message, "params", "_meta", META + "protocolVersion")
         if version not in (None, MODERN, *LEGACY):
-            return failure(
+            return rpc_error(
                 identity,
                 -32022,
                 "unsupported protocol version",
@@ -8801,11 +8829,11 @@ class Server:
             else:
                 result = self.attempt(message, answers, modern=False)
         except Error as error:
-            return failure(identity, -32601 if error.code == "no_method" else -32602, str(error))
+            return rpc_error(identity, -32601 if error.code == "no_method" else -32602, str(error))
         except Exception as error:  # one request must never end the server
             sys.excepthook(*sys.exc_info())
             if method != "tools/call":
-                return failure(identity, -32603, redact(repr(error))[:500])
+                return rpc_error(identity, -32603, redact(repr(error))[:500])
             result = tool_result({"status": "error", "code": "internal", "message": redact(repr(error))[:500]})
         modern: Json = {"resultType": "complete"} if version or method == "server/discover" else {}
         if modern and method.endswith(("/list", "/discover")):
@@ -8831,7 +8859,7 @@ class Server:
         if method == "prompts/list":
             return {"prompts": [{"name": name, "description": said} for name, (said, _) in PROMPTS.items()]}
         if method == "prompts/get":
-            said, steps = by_prefix(PROMPTS, as_text(params.get("name")))
+            said, steps = find_by_prefix(PROMPTS, as_text(params.get("name")))
             return {"messages": [{"role": "user", "content": {"type": "text", "text": f"{said}: {steps}."}}]}
         if method == "tools/call":
             return self.call_tool(params, message, modern)
@@ -8885,7 +8913,7 @@ class Server:
             modern
             and "roots" in capabilities
             and "inputResponses" not in params
-            and not any(ancestors(bind(self.root, self.roots)))
+            and not any(ancestors(find_project(self.root, self.roots)))
         ):
             return {"resultType": "input_required", "inputRequests": {"roots": {"method": "roots/list"}}}
         if dialog := self.dialogs.pop(as_text(params.get("requestState")), None) if modern else None:
@@ -8898,7 +8926,7 @@ class Server:
         params = request["params"]
         try:
             if not (self.store and self.store.workspace.exists):
-                self.store = open_store(Workspace(bind(self.root, self.roots), self.lang))
+                self.store = open_store(Workspace(find_project(self.root, self.roots), self.lang))
             result = for_programs(
                 perform(params["name"], Call(self.store, as_dict(decoded(params.get("arguments"))), "agent", answers))
             )
@@ -8925,7 +8953,7 @@ class Server:
             result = {
                 "status": "error",
                 "code": error.code,
-                "message": error.text(self.store.workspace.lang if self.store else language(self.lang)),
+                "message": error.text(self.store.workspace.lang if self.store else choose_language(self.lang)),
             }
         return tool_result(result)
 
@@ -8943,8 +8971,8 @@ def tool_result(result: Json) -> Json:
     return {"content": [{"type": "text", "text": to_json(result)}], "isError": result["status"] == "error"}
 
 
-def failure(identity: object, code: int, message: str, **data: object) -> Json:
-    return {"jsonrpc": "2.0", "id": identity, "error": present({"code": code, "message": message, "data": data})}
+def rpc_error(identity: object, code: int, message: str, **data: object) -> Json:
+    return {"jsonrpc": "2.0", "id": identity, "error": non_empty({"code": code, "message": message, "data": data})}
 
 
 def with_answer(dialog: Dialog, reply: object) -> dict[str, str]:
@@ -8974,7 +9002,7 @@ def serve(root: str, lang: str) -> int:
                 lines.put(line)
         lines.put(b"")
 
-    Workspace(bind(root)).read_config()  # a secret in a project's configuration stops the start
+    Workspace(find_project(root)).read_config()  # a secret in a project's configuration stops the start
     server, lines = Server(send, root, lang), Queue[bytes](4)
     _thread.start_new_thread(read, ())
     while True:
@@ -9228,7 +9256,7 @@ class Tally:
 
 def tally_of(saved: object, path: str, label: str = "") -> Tally:
     """The saved tally, unless the file has been replaced since."""
-    tally, source = revive(Tally, saved), f"{os.stat(path).st_ino} {crc32(os.fsencode(path))} {label}"
+    tally, source = from_saved(Tally, saved), f"{os.stat(path).st_ino} {crc32(os.fsencode(path))} {label}"
     return tally if tally.source == source and 0 <= tally.offset <= file_size(path) else Tally(source)
 
 
@@ -9246,11 +9274,11 @@ def todays_use(workspace: Workspace, state: Json, now: float) -> list[float]:
     """Recalls, feedback for and feedback against, since local midnight."""
     path, midnight = (
         workspace.path("logs/events.jsonl"),
-        stamp(time.mktime((*time.localtime(now)[:3], 0, 0, 0, 0, 0, -1)))[:19],
+        iso_time(time.mktime((*time.localtime(now)[:3], 0, 0, 0, 0, 0, -1)))[:19],
     )
 
     def count(tally: Tally, line: bytes) -> None:
-        event = as_dict(parse_json(line)) if event_time(line) >= midnight else {}
+        event = as_dict(parse_json(line)) if logged_time(line) >= midnight else {}
         if event.get("kind") in ("recall", "feedback"):
             fed = event["kind"] == "feedback"
             tally.add(as_text(event.get("token")) * fed, [not fed, verdict(event) > 0, verdict(event) < 0])
@@ -9262,7 +9290,7 @@ def todays_use(workspace: Workspace, state: Json, now: float) -> list[float]:
         path
     ):  # today's events are at the end: step back until an older one shows
         rows, offset = read_rows(path, file_size(path) - step, 4096)
-        tally.offset, step = offset * (len(rows) > 1 and "" < event_time(rows[-1]) < midnight), step * 2
+        tally.offset, step = offset * (len(rows) > 1 and "" < logged_time(rows[-1]) < midnight), step * 2
     tally.catch_up(path, count)
     state["events"] = vars(tally)
     return tally.totals
@@ -9336,7 +9364,7 @@ def quip_pools(style: str, lang: str, scenes: list[str]) -> dict[str, list[str]]
     with suppress(Error, OSError):
         theirs = as_dict(dig(read_json(os.path.join(user_folder(), "quips.json")), "pools"))
         pools.update(
-            present(
+            non_empty(
                 {
                     name: [entry for entry in as_dicts(entries) if text_in(entry.get(lang)).strip()]
                     for name, entries in theirs.items()
@@ -9355,7 +9383,7 @@ def quip_pools(style: str, lang: str, scenes: list[str]) -> dict[str, list[str]]
 def next_quip(state: Json, style: str, lang: str, scenes: list[str], seed: str, now: float) -> str:
     """Steady within its time, and not one of the last 300. The draw is seeded, so it is steady without a state too."""
     bucket = int(now // max(as_number(os.environ.get("RSI_STATUSLINE_QUIP_SECONDS")) or 45, 0.001))
-    setting = f"{style} {signature(os.path.join(user_folder(), 'quips.json'))}"
+    setting = f"{style} {file_signature(os.path.join(user_folder(), 'quips.json'))}"
     if [state.get(key) for key in ("bucket", "lang", "setting")] != [bucket, lang, setting] or not text_in(
         state.get("quip")
     ):
@@ -9403,7 +9431,7 @@ def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str,
     workspace, config = Workspace(next(project_roots(options.get("project-root", ""), hints), os.getcwd())), {}
     with suppress(Error, OSError):
         config = workspace.read_config()
-    lang = language(options.get("lang"), os.environ.get("RSI_LANG"), config.get("lang"))
+    lang = choose_language(options.get("lang"), os.environ.get("RSI_LANG"), config.get("lang"))
     styles = (
         as_text(name).lower()
         for name in (
@@ -9416,13 +9444,13 @@ def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str,
     (tokens, used), use, waiting = token_use(payload, state), [], 0
     with suppress(Error, OSError):
         if workspace.exists and "no-rsi" not in options:
-            use, waiting = todays_use(workspace, state, now), awaiting(workspace)
+            use, waiting = todays_use(workspace, state, now), count_waiting(workspace)
     left, cost, model = (
         context_left(payload, used),
         as_number(dig(payload, "cost", "total_cost_usd")),
         payload.get("model"),
     )
-    adopted = say(lang, " · adopted {:.0%} ¦  · 采纳 {:.0%}", use[1] / sum(use[1:])) if any(use[1:]) else ""
+    adopted = translate(lang, " · adopted {:.0%} ¦  · 采纳 {:.0%}", use[1] / sum(use[1:])) if any(use[1:]) else ""
     quip = (
         ""
         if "no-quip" in options
@@ -9439,18 +9467,22 @@ def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str,
         "model": ("🧠 ", one_line(text_in(dig(model, "display_name") or dig(model, "id") or model), 40), 36),
         "context": (
             "📊 ",
-            "" if left is None else say(lang, "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left),
+            "" if left is None else translate(lang, "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left),
             32 if (left or 0) > 40 else 33 if (left or 0) > 15 else 31,
         ),
         "tokens": ("⛽ ", tokens, 90),
         "cost": ("💰 ", f"${cost:.2f}" if cost and cost > 0 else "", 90),
-        "rsi": ("🐾 ", say(lang, "RSI recalls {:.0f} ¦ RSI 召回 {:.0f}", use[0]) + adopted if any(use) else "", 90),
-        "review": ("📥 ", say(lang, "{} to review ¦ 待审 {}", waiting) * bool(waiting), 33),
+        "rsi": (
+            "🐾 ",
+            translate(lang, "RSI recalls {:.0f} ¦ RSI 召回 {:.0f}", use[0]) + adopted if any(use) else "",
+            90,
+        ),
+        "review": ("📥 ", translate(lang, "{} to review ¦ 待审 {}", waiting) * bool(waiting), 33),
         "quip": ("", one_line(quip, 100), 35),
     }
 
 
-def columns(text: str) -> int:
+def display_width(text: str) -> int:
     from unicodedata import combining, east_asian_width
 
     return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)
@@ -9459,10 +9491,10 @@ def columns(text: str) -> int:
 def fitted(parts: dict[str, tuple[str, str, int]], width: float, plain: bool) -> str:
     shown = {name: icon * (not plain) + text for name, (icon, text, _) in parts.items() if text}
     for name in LEAST_USEFUL_FIRST:
-        if len(shown) > 1 and columns(" │ ".join(shown.values())) > width:
+        if len(shown) > 1 and display_width(" │ ".join(shown.values())) > width:
             shown.pop(name, "")
     for name in shown:
-        while columns(shown[name]) > max(width, 1):
+        while display_width(shown[name]) > max(width, 1):
             shown[name] = shown[name][:-2] + "…"
     coloured = not plain and not os.environ.get("NO_COLOR")
     return " │ ".join(f"\x1b[{parts[name][2]}m{text}\x1b[0m" if coloured else text for name, text in shown.items())
@@ -9563,7 +9595,10 @@ def loose_flags(arguments: list[str]) -> dict[str, str]:
 def statusline(arguments: list[str]) -> tuple[str, int]:
     """The text to print and the exit code. Flags are read by hand: a wrong one must not cost the line."""
     options = loose_flags(arguments)
-    path, lang = os.path.join(user_folder(), "quips.json"), language(options.get("lang"), os.environ.get("RSI_LANG"))
+    path, lang = (
+        os.path.join(user_folder(), "quips.json"),
+        choose_language(options.get("lang"), os.environ.get("RSI_LANG")),
+    )
     try:
         if "help" in options or "h" in options:
             return STATUSLINE_HELP, 0
@@ -9571,7 +9606,7 @@ def statusline(arguments: list[str]) -> tuple[str, int]:
             faults = list(quip_faults(options["validate-quips"] or path))
             failed = any(level == "error" for level, _ in faults)
             return "\n".join(
-                [f"{level}: {one_line(say(lang, text))}" for level, text in faults] + ["ok"] * (not failed)
+                [f"{level}: {one_line(translate(lang, text))}" for level, text in faults] + ["ok"] * (not failed)
             ), int(failed)
         if "init-quips" in options:
             if not os.path.exists(path):
@@ -9595,13 +9630,13 @@ def statusline(arguments: list[str]) -> tuple[str, int]:
                 f"{style:<8} {fitted(parts, math.inf, 'plain' in options)}"
                 for style, parts in zip(STYLES, lines, strict=True)
             ), 0
-        return status_line(read_input(), options, time.time()), 0
+        return status_line(read_stdin(), options, time.time()), 0
     except Exception as error:
         told = options.keys() & {"validate-quips", "init-quips"}
-        return one_line(say(lang, "error: {}", error)) if told else "rsi.py", int("validate-quips" in options)
+        return one_line(translate(lang, "error: {}", error)) if told else "rsi.py", int("validate-quips" in options)
 
 
-def read_input() -> bytes:
+def read_stdin() -> bytes:
     return sys.stdin.buffer.read(MAX_MESSAGE) if sys.stdin and not sys.stdin.isatty() else b""
 
 
@@ -9785,11 +9820,11 @@ def completed(command: Command, given: Json) -> Json:
     elif "file" in given:
         given = {**parse_yaml_map(read_text(given["file"]), given["file"]), **given}
     sides = {
-        side: present({name: given.get(f"{when}_{name}") for name in ("tokens", "tasks")})
+        side: non_empty({name: given.get(f"{when}_{name}") for name in ("tokens", "tasks")})
         for side, when in (("baseline", "before"), ("treatment", "after"))
     }
-    defaults = {"period": "week", "ab": present(sides), "format": "csv" * ("csv" in given), "action": command.action}
-    return {**present(defaults), **given}
+    defaults = {"period": "week", "ab": non_empty(sides), "format": "csv" * ("csv" in given), "action": command.action}
+    return {**non_empty(defaults), **given}
 
 
 def decide(call: Call) -> Json:
@@ -9825,7 +9860,7 @@ def show_progress(path: str) -> None:
 def run_command(command: Command, given: Json, workspace: Workspace) -> int:
     store, as_json = open_store(workspace), "json" in given or (command.name in JSON_COMMANDS and "md" not in given)
     if command.name == "call":
-        text = decode(read_input()) if given.get("arguments") == "-" else given.get("arguments", "{}")
+        text = decode(read_stdin()) if given.get("arguments") == "-" else given.get("arguments", "{}")
         if not isinstance(arguments := strict_json(text, "JSON"), dict):
             raise Error("the arguments must be a JSON object ¦ 参数必须是 JSON 对象", code="usage")
         result = perform(tool_name(given["tool"]), Call(store, arguments))
@@ -9835,7 +9870,7 @@ def run_command(command: Command, given: Json, workspace: Workspace) -> int:
     shown: object = for_programs(result)
     if command.name == "knowledge list":
         newest = sorted(store.all(LIVE, WAITING, WITHHELD), key=lambda memory: memory.text("created_at"), reverse=True)
-        shown = [row_of(memory, "content_type", "domain", "tags", "status", "created_at") for memory in newest]
+        shown = [memory_row(memory, "content_type", "domain", "tags", "status", "created_at") for memory in newest]
     elif command.name in ("recall", "impact", "memory index"):
         as_json |= command.name == "recall" and not sys.stdout.isatty()
         shown = result["data"]["items"] if command.name == "memory index" else result.get("data", shown)
@@ -9865,7 +9900,7 @@ def dispatch(words: list[str]) -> int:
     if words[:1] == ["hook"] and "--help" not in words:
         flags = loose_flags(words[1:])
         host = flags.get("host") or next((word for word in words[1:] if word in HOSTS), "claude")
-        print(hook(host, read_input(), flags.get("project-root", ""), flags.get("lang", "")), end="")
+        print(answer_hook(host, read_stdin(), flags.get("project-root", ""), flags.get("lang", "")), end="")
         return 0
     if words[:1] in (["--version"], ["-V"]):
         print(f"rsi.py {__version__}")
@@ -9884,10 +9919,12 @@ def dispatch(words: list[str]) -> int:
             given = parse_command(command, words[len(command.name.split()) :])
             if command.name == "serve":
                 return serve(given.get("project_root", ""), given.get("lang", ""))
-            workspace = Workspace(bind(given.get("project_root", "")), given.get("lang", ""))
+            workspace = Workspace(find_project(given.get("project_root", "")), given.get("lang", ""))
             return run_command(command, given, workspace)
     except Error as error:
-        text = error.text(workspace.lang if workspace else language(given.get("lang"), os.environ.get("RSI_LANG")))
+        text = error.text(
+            workspace.lang if workspace else choose_language(given.get("lang"), os.environ.get("RSI_LANG"))
+        )
         if "json" in given or command.name == "call":
             print(to_json({"status": "error", "code": error.code, "message": text}, 2))
         print(f"rsi: {text}", file=sys.stderr)

@@ -147,7 +147,7 @@ def end_turn(repo, text, session="s1", host="claude", event="Stop"):
 
 
 def refused(repo, command="", *changes):
-    return bool(list(rsi.breaches(rsi.open_store(rsi.Workspace(str(repo.path))), command, changes)))
+    return bool(list(rsi.find_breaches(rsi.open_store(rsi.Workspace(str(repo.path))), command, changes)))
 
 
 def denies(repo, command):

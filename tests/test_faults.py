@@ -158,7 +158,7 @@ def test_a_disk_that_takes_nothing_gives_a_clear_error_and_recall_goes_on(repo, 
             "tool_name": "Bash",
             "tool_input": {"command": "kubectl"},
         }
-        assert expected in rsi.hook("claude", json.dumps(payload).encode())
+        assert expected in rsi.answer_hook("claude", json.dumps(payload).encode())
     assert repo.files() == before
 
 
@@ -201,7 +201,7 @@ def use_everything(repo, text, session):
             "prompt": f"remember: {text} opens it",
             "error": text,
         }
-        rsi.hook(
+        rsi.answer_hook(
             "claude",
             json.dumps({**payload, "transcript_path": str(transcript), "tool_input": {"command": text}}).encode(),
         )

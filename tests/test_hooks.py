@@ -102,7 +102,9 @@ def test_out_of_time_with_no_cache_the_prohibitions_still_come_and_bind(stocked,
     monkeypatch.setattr(rsi, "HOOK_SECONDS", -1)
 
     def hook(event, **more):
-        return rsi.hook("claude", json.dumps({"hook_event_name": event, "cwd": str(stocked.path), **more}).encode())
+        return rsi.answer_hook(
+            "claude", json.dumps({"hook_event_name": event, "cwd": str(stocked.path), **more}).encode()
+        )
 
     opening = hook("SessionStart")
     assert "Use pnpm add" in opening

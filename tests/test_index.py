@@ -9,7 +9,7 @@ import rsi
 
 
 def test_a_guard_added_in_place_binds_at_once_in_a_large_store(repo, project):
-    for number in range(rsi.SMALL + 20):
+    for number in range(rsi.SMALL_STORE + 20):
         repo.write(f".rsi/memory/prohibitions/{number}.md", f"Never do thing {number}")
     call = {"tool_name": "Bash", "tool_input": {"command": "yarn"}}
     assert repo.hook("claude", "PreToolUse", **call) is repo.hook("claude", "PreToolUse", **call) is None
@@ -35,7 +35,7 @@ def test_a_saved_an_updated_and_a_rebuilt_index_rank_alike(repo, project):
     assert updated == saved == ranks(repo.project())
 
 
-@pytest.mark.parametrize("size", [3, rsi.SMALL + 20])
+@pytest.mark.parametrize("size", [3, rsi.SMALL_STORE + 20])
 def test_a_running_process_sees_edits_deletions_checkouts_and_other_writers(repo, project, size):
     for number in range(size):
         repo.write(f".rsi/memory/documentation/{number}.md", f"Filler note {number}")

@@ -58,7 +58,7 @@ def test_the_report_is_one_page_whose_data_cannot_become_markup(repo, project):
     hostile = "</script><img src=x onerror=alert(1)><!--"
     project.add(hostile, hostile)
     project.add("Mine", "Personal taste", personal=True)
-    repo.write(".rsi/logs/events.jsonl", lines_of({"kind": "recall", "ts": rsi.stamp(rsi.time.time())}))
+    repo.write(".rsi/logs/events.jsonl", lines_of({"kind": "recall", "ts": rsi.iso_time(rsi.time.time())}))
     page = repo.read(repo.run("report").stdout.strip())
     data = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
     assert [row[3] for row in data["memories"]] == [hostile]

@@ -70,7 +70,7 @@ def test_a_look_alike_stays(line):
     ],
 )
 def test_text_that_takes_over_an_agent_is_blocked(text):
-    assert rsi.blocked(text)
+    assert rsi.blocked_reason(text)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_text_that_takes_over_an_agent_is_blocked(text):
     ],
 )
 def test_a_rule_against_danger_is_not_blocked(text):
-    assert not rsi.blocked(text)
+    assert not rsi.blocked_reason(text)
 
 
 def test_blocked_text_reaches_no_agent_and_is_reported(project):

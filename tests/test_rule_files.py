@@ -26,7 +26,7 @@ def test_a_rule_from_a_file_that_the_host_loads_is_not_sent_again(repo, host, ev
 def test_a_document_splits_into_its_rules():
     text = "---\nx: 1\n---\n# Tools\nNever:\n- edit the lock\n  file by hand\n\n<!-- note -->\n"
     text += "Build with:\n```\nmake all\n```\n| a | b |\n|---|---|\n| c <!-- | d |\n"
-    found = [(passage.heading, passage.lead, passage.text) for passage in rsi.passages(text)]
+    found = [(passage.heading, passage.lead, passage.text) for passage in rsi.split_passages(text)]
     assert found[1:3] == [
         ("Tools", "Never:", "edit the lock file by hand"),
         ("Tools", "", "Build with:\n```\nmake all\n```"),

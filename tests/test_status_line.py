@@ -96,7 +96,8 @@ def test_context_left(repo, monkeypatch, payload, rows, variable, left):
 
 def test_only_todays_events_count_however_long_the_log(repo, project):
     rows = [
-        {"ts": rsi.stamp(NOON - days * 86_400), "kind": "recall", "task": "x" * 200} for days in [2] * 2000 + [0] * 700
+        {"ts": rsi.iso_time(NOON - days * 86_400), "kind": "recall", "task": "x" * 200}
+        for days in [2] * 2000 + [0] * 700
     ]
     repo.write(".rsi/logs/events.jsonl", lines_of(*rows))
     assert (line(no_quip=""), line(now=NOON + 86_400, no_quip="")) == ("RSI recalls 700", "rsi.py")
@@ -109,7 +110,7 @@ def test_the_line_fits_and_the_least_useful_goes_first():
         "cost": {"total_cost_usd": 1},
     }
     for width in range(1, 90):
-        assert rsi.columns(line({**payload, "render_width_chars": width}, lang="zh")) <= width
+        assert rsi.display_width(line({**payload, "render_width_chars": width}, lang="zh")) <= width
     assert line({**payload, "render_width_chars": 23}, lang="zh") == "通义千问 │ 上下文余 95%"
 
 

@@ -44,7 +44,7 @@ def boot(repo):
     repo.write(".rsi/identity.json", '{"project_id": "local", "root": "/elsewhere"}')
     event = {
         "id": "1",
-        "ts": rsi.stamp(rsi.time.time())[:-1] + ".123456+00:00",
+        "ts": rsi.iso_time(rsi.time.time())[:-1] + ".123456+00:00",
         "kind": "recall",
         "token": "old-token",
         "retrieved": [NEW],

@@ -53,15 +53,15 @@ def test_the_binding_order(home, tmp_path, monkeypatch):
     }
     monkeypatch.chdir(folders["cwd"])
     monkeypatch.setenv("RSI_PROJECT_ROOT", "${workspaceFolder}")
-    assert rsi.bind() == folders["cwd"]
+    assert rsi.find_project() == folders["cwd"]
     monkeypatch.setenv("CURSOR_PROJECT_DIR", folders["editor"])
-    assert rsi.bind() == folders["editor"]
+    assert rsi.find_project() == folders["editor"]
     monkeypatch.setenv("WORKSPACE_FOLDER_PATHS", json.dumps(["/absent", f"file://{folders['listed']}"]))
-    assert rsi.bind() == folders["listed"]
-    assert rsi.bind("", [folders["roots"]]) == folders["roots"]
+    assert rsi.find_project() == folders["listed"]
+    assert rsi.find_project("", [folders["roots"]]) == folders["roots"]
     monkeypatch.setenv("RSI_PROJECT_ROOT", folders["variable"])
-    assert rsi.bind("", [folders["roots"]]) == folders["variable"]
-    assert rsi.bind(folders["flag"]) == folders["flag"]
+    assert rsi.find_project("", [folders["roots"]]) == folders["variable"]
+    assert rsi.find_project(folders["flag"]) == folders["flag"]
 
 
 def test_each_link_of_the_configuration_chain_beats_the_one_before(repo, project, home, monkeypatch):

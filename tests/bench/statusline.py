@@ -17,7 +17,8 @@ def payload(megabytes):
     folder = new_repository()
     rsi.Project(folder).recall("a task")
     old = (
-        json.dumps({"id": "x", "ts": rsi.stamp(time.time() - 3 * rsi.DAY), "kind": "recall", "task": "x" * 900}) + "\n"
+        json.dumps({"id": "x", "ts": rsi.iso_time(time.time() - 3 * rsi.DAY), "kind": "recall", "task": "x" * 900})
+        + "\n"
     )
     log = folder / ".rsi/logs/events.jsonl"
     log.write_text(old * int(megabytes * 100) + log.read_text())
