@@ -99,8 +99,9 @@ DAY = 24 * HOUR
 MAX_FILE = 2_000_000  # bytes of a memory, rule, settings or configuration file
 MAX_MESSAGE = 16_000_000  # bytes of one JSON-RPC line, hook payload or transcript row
 MAX_DEPTH = 40  # levels of nesting in YAML, in a tool's arguments and in a shell line
-MAX_NODES = 200_000  # values in one YAML document, with its aliases expanded
+NO_LIMIT = 1 << 62  # bytes
 LOCK_WAIT = 30.0  # seconds that a writer waits for another
+PERSON = "person"  # who made a change; otherwise it was "agent", "dream" or "rsi"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,21 +116,32 @@ else:
 
     def record(cls):
         """What we use of `dataclass`. Importing that and `typing` would double the status line's time."""
-        names = tuple(cls.__annotations__)
-        defaults = {name: getattr(cls, name) for name in names if hasattr(cls, name)}
+        names = (*getattr(cls, "__match_args__", ()), *cls.__annotations__)
+        defaults = {name: getattr(cls, name, None) for name in names}
+        required = {name for name in names if not hasattr(cls, name)}
         mutable = [name for name, value in defaults.items() if isinstance(value, (list, dict))]
 
         def initialise(self, *values, **named):
-            fresh = {name: defaults[name].copy() for name in mutable}
-            self.__dict__ = {**defaults, **fresh, **dict(zip(names, values, strict=False)), **named}
+            given = dict(zip(names, values, strict=False), **named)
+            if len(given) < len(values) + len(named) or not required <= given.keys() <= defaults.keys():
+                raise TypeError(f"{cls.__name__} takes {', '.join(names)}, and needs {sorted(required)}")
+            self.__dict__ = {**defaults, **given}
+            for name in mutable:
+                if name not in given:
+                    self.__dict__[name] = defaults[name].copy()
 
+        cls.__match_args__ = names
         cls.__init__ = initialise
-        cls.__eq__ = lambda self, other: type(other) is cls and vars(self) == vars(other)
+        cls.__eq__ = lambda self, other: type(other) is type(self) and vars(self) == vars(other)
+        cls.__hash__ = lambda self: hash(tuple(v for v in vars(self).values() if isinstance(v, (str, int, float))))
         cls.__repr__ = lambda self: f"{cls.__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in names)})"
         return cls
 
     def replace(original, /, **changes):
         return type(original)(**{**vars(original), **changes})
+
+
+# ---- Messages and errors ---------------------------------------------------------------------------------------------
 
 
 def translate(lang: str, message: str, *values: object) -> str:
@@ -146,7 +158,9 @@ class Error(Exception):
 
     def __init__(self, message: str, *values: object, code: str = "invalid") -> None:
         super().__init__(translate("en", message, *values))
-        self.message, self.values, self.code = message, values, code
+        self.message = message
+        self.values = values
+        self.code = code
 
     def text(self, lang: str) -> str:
         return translate(lang, self.message, *self.values)
@@ -164,15 +178,23 @@ def file_errors() -> Iterator[None]:
         raise Error(message, error.filename or "disk", error.strerror or error, code="io") from error
 
 
+# ---- Time and ids ----------------------------------------------------------------------------------------------------
+
+DATE_TIME = (  # 2024-05-01, 2024/5/1 09:30, 2024-05-01T09:30:00.5+08
+    r"(\d{4})[-/](\d\d?)[-/](\d\d?)"
+    r"(?:[T ](\d\d):(\d\d)(?::(\d\d))?[.\d]* ?([+-]\d\d)?)?"
+)
+
+
 def iso_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def parse_time(text: object) -> float:
+def parse_time(text: str) -> float:
     """The seconds of a date or an ISO time; 0 for anything else."""
     from datetime import datetime, timezone
 
-    found = re.match(r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[T ](\d\d):(\d\d)(?::(\d\d))?[.\d]* ?([+-]\d\d)?)?", str(text))
+    found = re.match(DATE_TIME, text)
     if not found:
         return 0
     year, month, day, hour, minute, second, zone = (int(part or 0) for part in found.groups())
@@ -193,12 +215,34 @@ def derived_id(*parts: object) -> str:
     return sha256(encode("\0".join(map(str, parts)))).hexdigest()[:32]
 
 
+def find_by_prefix(items: dict[str, T], prefix: str) -> T:
+    """The one item whose id begins so."""
+    found = [item for key, item in items.items() if key.startswith(prefix)]
+    if not prefix or len(found) != 1:
+        raise Error("{!r} is not the id of one item ¦ {!r} 不是某一项的 id", prefix, code="not_found")
+    return found[0]
+
+
+# ---- Loosely typed data, as it comes from JSON and YAML --------------------------------------------------------------
+
+MAX_NUMBER = 1e18  # a larger one is taken for no number, as infinity and NaN are
+
+
 def parse_json(data: str | bytes) -> Any:
     """The value, or None if this is not JSON."""
     try:
         return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig", "replace"))
     except (ValueError, RecursionError):
         return None
+
+
+def strict_json(text: str, name: str) -> Any:
+    """The value of JSON that a person wrote; None if the text is blank."""
+    try:
+        return json.loads(text) if text.strip() else None
+    except (ValueError, RecursionError) as error:
+        message = "{}: not valid JSON ({}); mend it first ¦ {}：不是有效的 JSON（{}），请先修正"
+        raise Error(message, name, error) from None
 
 
 def to_json(value: object, indent: int | None = None) -> str:
@@ -221,11 +265,15 @@ def as_dicts(value: object) -> list[Json]:
 
 def as_text(value: object) -> str:
     """A scalar as text. A list or a map, which YAML makes of unquoted text with brackets or a colon, is joined."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, dict):
         return ", ".join(f"{key}: {as_text(item)}" for key, item in value.items())
     if isinstance(value, (list, tuple)):
         return ", ".join(map(as_text, value))
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value)
 
 
 def as_texts(value: object) -> list[str]:
@@ -238,21 +286,39 @@ def as_texts(value: object) -> list[str]:
 def as_number(value: object) -> float | None:
     if isinstance(value, (int, float, str)) and not isinstance(value, bool):
         with suppress(ValueError, OverflowError):
-            return float(value) if abs(float(value)) < 1e18 else None
+            return float(value) if abs(float(value)) < MAX_NUMBER else None
     return None
+
+
+def as_amount(value: object) -> float:
+    """A number to add up: 0 if there is none."""
+    return as_number(value) or 0
 
 
 def as_flag(value: object) -> bool | None:
     word = as_text(value).strip().lower()
-    return True if word in ("true", "yes", "on", "1") else False if word in ("false", "no", "off", "0") else None
+    if word in ("true", "yes", "on", "1"):
+        return True
+    if word in ("false", "no", "off", "0"):
+        return False
+    return None
 
 
 def non_empty(values: Json) -> Json:
     return {key: value for key, value in values.items() if value not in (None, "", [], {})}
 
 
+def without(values: Json, *keys: str) -> Json:
+    return {key: value for key, value in values.items() if key not in keys}
+
+
 def unique(items: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(items))
+
+
+def batched(items: list[T], size: int) -> Iterator[list[T]]:
+    for start in range(0, len(items), size):
+        yield items[start : start + size]
 
 
 def from_saved(kind: Callable[..., T], saved: object) -> T:
@@ -260,35 +326,53 @@ def from_saved(kind: Callable[..., T], saved: object) -> T:
     result = kind()
     for name, default in vars(result).items():
         value = dig(saved, name)
-        if type(value) is type(default) or default is None or (type(default), type(value)) == (float, int):
+        whole_float = type(default) is float and type(value) is int
+        if default is None or type(value) is type(default) or whole_float:
             setattr(result, name, value)
     return result
+
+
+# ---- Files -----------------------------------------------------------------------------------------------------------
+
+BYTE_ORDER_MARKS = {b"\xff\xfe\0\0": "utf-32-le", b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+REPLACE_RETRIES = 40  # Windows refuses to replace a file while a reader has it open; this waits a second in all
 
 
 def encode(text: str) -> bytes:
     return text.encode("utf-8", "replace")
 
 
+def decode(data: bytes) -> str:
+    text = data.decode(encoding_of(data), "replace")
+    return unix_lines(text.lstrip("\ufeff").rstrip("\x1a"))
+
+
 def encoding_of(data: bytes) -> str:
     """How a person's editor saved this. Decoding with it keeps any byte-order mark, so a rewrite keeps it too."""
-    for mark, name in ((b"\xff\xfe\0\0", "utf-32-le"), (b"\xff\xfe", "utf-16-le"), (b"\xfe\xff", "utf-16-be")):
+    for mark, name in BYTE_ORDER_MARKS.items():
         if data.startswith(mark):
             return name
-    if data.count(0, 0, 400) * 10 > len(data[:400]):
-        return "utf-16-le" if data[1:400:2].count(0) > data[:400:2].count(0) else "utf-16-be"
+    head = data[:400]
+    if head.count(0) * 10 > len(head):  # only UTF-16 has this many zero bytes
+        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
     with suppress(UnicodeError):
         data.decode("utf-8")
         return "utf-8"
-    with suppress(UnicodeError):  # Western text can be valid GBK by chance, but then its characters are rare ones
+    if is_gbk(data):
+        return "gb18030"
+    damaged = data.decode("utf-8", "replace")
+    mostly_sound = len(re.findall(r"[^\0-\x7f]", damaged)) > 2 * damaged.count("\ufffd")
+    return "utf-8" if mostly_sound else "cp1252"
+
+
+def is_gbk(data: bytes) -> bool:
+    """Western text can be valid GBK by chance, but then its characters are rare ones, outside GB2312."""
+    try:
         wide = "".join(char for char in data.decode("gb18030") if char > "\x7f")
-        if len(wide.encode("gb2312", "ignore")) >= 1.6 * len(wide):
-            return "gb18030"
-    mostly = data.decode("utf-8", "replace")
-    return "utf-8" if len(re.findall(r"[^\0-\x7f]", mostly)) > 2 * mostly.count("\ufffd") else "cp1252"
-
-
-def decode(data: bytes) -> str:
-    return unix_lines(data.decode(encoding_of(data), "replace").lstrip("\ufeff").rstrip("\x1a"))
+    except UnicodeError:
+        return False
+    common = len(wide.encode("gb2312", "ignore")) / 2
+    return common >= 0.8 * len(wide)
 
 
 def unix_lines(text: str) -> str:
@@ -301,9 +385,8 @@ def read_bytes(path: str, limit: int = MAX_FILE) -> bytes:
         return b""
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size > limit:
-            raise Error(
-                "{}: larger than {:,} bytes; split or shorten it ¦ {}：超过 {:,} 字节，请拆分或精简", path, limit
-            )
+            message = "{}: larger than {:,} bytes; split or shorten it ¦ {}：超过 {:,} 字节，请拆分或精简"
+            raise Error(message, path, limit)
         return file.read()
 
 
@@ -314,15 +397,6 @@ def read_text(path: str, limit: int = MAX_FILE) -> str:
 def read_json(path: str, limit: int = MAX_FILE) -> Any:
     """A user's JSON file; None if it is absent or blank."""
     return strict_json(read_text(path, limit), path)
-
-
-def strict_json(text: str, name: str) -> Any:
-    try:
-        return json.loads(text) if text.strip() else None
-    except (ValueError, RecursionError) as error:
-        raise Error(
-            "{}: not valid JSON ({}); mend it first ¦ {}：不是有效的 JSON（{}），请先修正", name, error
-        ) from None
 
 
 def read_rows(path: str, offset: int, limit: int) -> tuple[list[bytes], int]:
@@ -336,6 +410,10 @@ def read_rows(path: str, offset: int, limit: int) -> tuple[list[bytes], int]:
     if len(rest) >= MAX_MESSAGE or (rest.rstrip().endswith(b"}") and parse_json(rest) is not None):
         return [*rows, rest], offset + len(data)
     return rows, offset + len(data) - len(rest)
+
+
+def read_stdin() -> bytes:
+    return sys.stdin.buffer.read(MAX_MESSAGE) if sys.stdin and not sys.stdin.isatty() else b""
 
 
 def file_size(path: str) -> int:
@@ -378,20 +456,23 @@ def write_file(path: str, data: str | bytes, durable: bool = True) -> None:
 
 def move_file(source: str, target: str) -> None:
     os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
-    for _ in range(40 if os.name == "nt" else 0):  # Windows refuses while a reader has either file open
-        with suppress(PermissionError):
-            return os.replace(source, target)
-        time.sleep(0.025)
+    if os.name == "nt":
+        for _ in range(REPLACE_RETRIES):
+            with suppress(PermissionError):
+                return os.replace(source, target)
+            time.sleep(0.025)
     return os.replace(source, target)
 
 
 def append_line(path: str, line: str) -> None:
+    """A last line that a kill left unfinished is ended first, so that it spoils no other."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "a+b") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
-        torn = file.read(1) not in (b"", b"\n")
+        if file.read(1) not in (b"", b"\n"):
+            line = "\n" + line
         file.seek(0, os.SEEK_END)
-        file.write(b"\n" * torn + encode(line) + b"\n")
+        file.write(encode(line) + b"\n")
 
 
 def is_within(folder: str, path: str) -> bool:
@@ -442,24 +523,31 @@ def unified_diff(before: str, after: str, name: str) -> str:
     return "\n".join(differences(before.splitlines(), after.splitlines(), f"a/{name}", f"b/{name}", lineterm=""))
 
 
-def find_by_prefix(rows: dict[str, T], prefix: str) -> T:
-    found = [row for key, row in rows.items() if prefix and key.startswith(prefix)]
-    if len(found) != 1:
-        raise Error("{!r} is not the id of one item ¦ {!r} 不是某一项的 id", prefix, code="not_found")
-    return found[0]
-
-
 # ======================================================================================================================
 # YAML: what PyYAML writes, and what people type
 #
 # `parse_yaml` reads leniently and names the line of a fault. `dump_yaml` writes what any YAML reader takes.
 # ======================================================================================================================
 
-
-YAML_QUOTED = r""""[^"\\]*(?:\\[\s\S][^"\\]*)*"|'[^']*(?:''[^']*)*'"""
-YAML_KEY = rf"""({YAML_QUOTED}|[^\s"'\[{{#](?:[^#]|(?<! )#){{0,200}}?)[ \t]{{0,40}}:(?:[ \t\xa0\u3000]+|$)"""
+MAX_NODES = 200_000  # values in one document, with its aliases expanded
+YAML_QUOTED = r""""[^"\\]*(?:\\[\s\S][^"\\]*)*"|'[^']*(?:''[^']*)*'"""  # "a \" b", 'it''s'
+YAML_KEY = (
+    rf"""({YAML_QUOTED}|[^\s"'\[{{#](?:[^#]|(?<! )#){{0,200}}?)[ \t]{{0,40}}:(?:[ \t\xa0\u3000]+|$)"""  # "lang: "
+)
 YAML_LOOSE_KEY = r"([A-Za-z_][\w.-]{0,60})(?::(?!//)|：)\s*"  # "lang:zh", "title：标题"
+YAML_PROPERTY = r"(&[\w-]+|!![\w/.:]+)(?: +|$)"  # "&anchor ", "!!str "
+YAML_BLOCK_HEADER = r"[|>][-+\d]{0,2}\s*(#.*)?"  # "|", ">-"
+YAML_COMMENT = r"(?:^|[ \t])#(?!\d)"  # " # why", but not the " #12" of a ticket
+YAML_FLOW_ITEM = rf"""({YAML_QUOTED})|(?!["'])(?:[^,\[\]{{}}:#]|:(?![\s,])|(?<!\s)#)+"""  # each of [a b, "c, d"]
+YAML_ESCAPE = r"\\(x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U00(?:0[\dA-Fa-f]|10)[\dA-Fa-f]{4}|\n[ \t]*|.)"  # \x41, \u4e2d, \t
 YAML_ESCAPES = dict(zip('0abtnvfre "/\\N_LP', '\0\a\b\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029', strict=True))
+YAML_CLOSERS = {"[": "]", "{": "}"}
+
+# What is written without quotes: words, an id that no reader takes for a number, and a time.
+YAML_WORDS = r"(?:[^\W\d]|(?=[\da-f]{32}$)(?!\d*[be]?\d*$)\d)[\w ./()+-]*(?<! )"
+YAML_TIME = r"[0-9]{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ"
+YAML_KEYWORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
+YAML_UNPRINTABLE = "[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"  # JSON allows these as they are, and YAML does not
 
 
 def parse_yaml(text: str, name: str, first_line: int = 1) -> Any:
@@ -480,17 +568,23 @@ def parse_yaml_map(text: str, name: str, first_line: int = 1) -> Json:
 def split_front_matter(text: str) -> tuple[str | None, str]:
     """The front matter, None if there is none, and the body."""
     opening = re.match(r"\s*---[ \t]*\n", text)
-    closing = opening and re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.M).search(text, opening.end())
-    return (text[opening.end() : closing.start()], text[closing.end() + 1 :]) if opening and closing else (None, text)
+    if not opening:
+        return None, text
+    closing = re.compile(r"(?m)^(?:---|\.\.\.)[ \t]*$").search(text, opening.end())
+    if not closing:
+        return None, text
+    return text[opening.end() : closing.start()], text[closing.end() + 1 :]
 
 
 def dump_yaml(values: Json, indent: str = "") -> str:
-    lines = []
+    text = ""
     for key, value in values.items():
-        nested = isinstance(value, dict) and value
-        rest = "\n" + dump_yaml(value, indent + "  ") if nested else f" {yaml_inline(value)}\n"
-        lines.append(f"{indent}{yaml_inline(str(key))}:{rest}")
-    return "".join(lines)
+        text += f"{indent}{yaml_inline(str(key))}:"
+        if isinstance(value, dict) and value:
+            text += "\n" + dump_yaml(value, indent + "  ")
+        else:
+            text += f" {yaml_inline(value)}\n"
+    return text
 
 
 def yaml_inline(value: object) -> str:
@@ -499,13 +593,12 @@ def yaml_inline(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{yaml_inline(str(key))}: {yaml_inline(item)}" for key, item in value.items()) + "}"
     if not isinstance(value, str):
-        return re.sub(r"^(-?\d)e", r"\1.0e", json.dumps(value))
-    wordy = re.fullmatch(r"(?:[^\W\d]|(?=[\da-f]{32}$)(?!\d*[be]?\d*$)\d)[\w ./()+-]*(?<! )", value)
-    if wordy and value.lower() not in ("true", "false", "null", "yes", "no", "on", "off", "y", "n"):
+        return re.sub(r"^(-?\d)e", r"\1.0e", json.dumps(value))  # to PyYAML, 1e-07 without its point is text
+    if re.fullmatch(YAML_WORDS, value) and value.lower() not in YAML_KEYWORDS:
         return value
-    if re.fullmatch(r"[0-9]{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", value) and parse_time(value):
+    if re.fullmatch(YAML_TIME, value) and parse_time(value):
         return value
-    return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda c: f"\\u{ord(c[0]):04x}", to_json(value))
+    return re.sub(YAML_UNPRINTABLE, lambda char: f"\\u{ord(char[0]):04x}", to_json(value))
 
 
 class YamlReader:
@@ -513,8 +606,11 @@ class YamlReader:
 
     def __init__(self, text: str, name: str, first_line: int) -> None:
         self.lines = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text).split("\n")
-        self.name, self.first_line, self.row, self.nodes = name, first_line, 0, 0
-        self.anchors: dict[str, tuple[Any, int]] = {}
+        self.name = name
+        self.first_line = first_line
+        self.row = 0
+        self.nodes = 0
+        self.anchors: dict[str, tuple[Any, int]] = {}  # each with the nodes that an alias of it adds
 
     def error(self, problem: str) -> Error:
         return Error("{}:{}: {} ¦ {}:{}：{}", self.name, self.first_line + self.row, Error(problem))
@@ -524,16 +620,20 @@ class YamlReader:
         if depth > MAX_DEPTH or self.nodes > MAX_NODES:
             raise self.error("nested too deeply, or too many values ¦ 嵌套过深或值过多")
 
+    def set_anchor(self, name: str, value: object, nodes_before: int) -> None:
+        """A long text counts as many nodes, so that aliases cannot multiply it without bound either."""
+        self.anchors[name] = (value, self.nodes - nodes_before + len(to_json(value)) // 100)
+
     def indent(self) -> int:
         """Move to the next line that says something, and give its indentation; -1 at the end."""
         while self.row < len(self.lines):
             line = self.lines[self.row]
-            if line.strip()[:1] not in ("", "#") and line.rstrip() not in ("---", "..."):
+            if not is_yaml_blank(line) and line.rstrip() not in ("---", "..."):
                 return len(line) - len(line.lstrip(" "))
             self.row += 1
         return -1
 
-    def marked(self, indent: int, mark: str) -> bool:
+    def at_mark(self, indent: int, mark: str) -> bool:
         return self.indent() == indent and self.lines[self.row][indent : indent + 2].rstrip() == mark
 
     def after_mark(self, indent: int, depth: int) -> Any:
@@ -545,23 +645,24 @@ class YamlReader:
         indent = self.indent()
         if indent <= parent:
             return None
-        if self.marked(indent, "-"):
+        if self.at_mark(indent, "-"):
             items = []
-            while self.marked(indent, "-"):
+            while self.at_mark(indent, "-"):
                 items.append(self.after_mark(indent, depth))
             return items
         text = self.lines[self.row][indent:]
-        if self.marked(indent, "?") or re.match(YAML_KEY, text) or (not depth and re.match(YAML_LOOSE_KEY, text)):
+        if self.at_mark(indent, "?") or re.match(YAML_KEY, text) or (not depth and re.match(YAML_LOOSE_KEY, text)):
             return self.mapping(indent, depth)
         return self.value(text, parent, depth, keyed=False)
 
     def mapping(self, indent: int, depth: int) -> Json:
         result: Json = {}
         while self.indent() == indent:
-            text, row = self.lines[self.row][indent:], self.row
+            row = self.row
+            text = self.lines[row][indent:]
             if text.startswith("? "):
                 key = as_text(self.after_mark(indent, depth))
-                value = self.after_mark(indent, depth) if self.marked(indent, ":") else None
+                value = self.after_mark(indent, depth) if self.at_mark(indent, ":") else None
             elif found := re.match(YAML_KEY, text) or re.match(YAML_LOOSE_KEY, text):
                 key = yaml_unquote(found[1]) if found[1][0] in "\"'" else found[1]
                 value = self.value(text[found.end() :], indent, depth + 1, keyed=True)
@@ -576,14 +677,15 @@ class YamlReader:
     def value(self, text: str, parent: int, depth: int, keyed: bool) -> Any:
         """The value that begins with `text`, the rest of the current line."""
         self.count(depth)
-        if text[:1] in ("&", "!") and (found := re.match(r"(&[\w-]+|!![\w/.:]+)(?: +|$)", text)):
+        if text[:1] in ("&", "!") and (found := re.match(YAML_PROPERTY, text)):
             before = self.nodes
             value = self.value(text[found.end() :], parent, depth + 1, keyed)
-            self.anchors[found[1][1:]] = value, self.nodes - before + len(to_json(value)) // 100
+            self.set_anchor(found[1][1:], value, before)
             return value
         if not text.strip() or text.startswith("#"):
             self.row += 1
-            return self.node(parent - 1 if keyed and self.marked(parent, "-") else parent, depth)
+            level_list = keyed and self.at_mark(parent, "-")  # a list may stand at its key's own indentation
+            return self.node(parent - 1 if level_list else parent, depth)
         end = self.extent(parent)
         value = self.scalar(text, self.lines[self.row + 1 : end], depth)
         self.row = end
@@ -598,20 +700,25 @@ class YamlReader:
         return len(self.lines)
 
     def scalar(self, text: str, more: list[str], depth: int) -> Any:
-        if text[0] in "|>" and re.fullmatch(r"[|>][-+\d]{0,2}\s*(#.*)?", text):
+        if text[0] in "|>" and re.fullmatch(YAML_BLOCK_HEADER, text):
             return yaml_block(text, more)
-        whole = "\n".join([text, *more])
         if text[0] in "\"'[{":
+            whole = "\n".join([text, *more])
             with suppress(ValueError):
                 position, value = self.flow(whole, 0, depth)
-                if all(line.strip()[:1] in ("", "#") for line in whole[position:].split("\n")):
+                if all(map(is_yaml_blank, whole[position:].split("\n"))):
                     return value
-            if whole.count(closer := {"[": "]", "{": "}"}.get(text[0], text[0]), 1) == 0:
-                raise self.error(f"unclosed quote or bracket; add {closer} ¦ 引号或括号未闭合，请补上 {closer}")
-            if text[0] == "[" and text.rstrip().endswith("]") and ", " in text:
-                raise self.error("quote the items of this list ¦ 请给列表中的各项加上引号")
-        lines = [re.split(r"(?:^|[ \t])#(?!\d)", line, maxsplit=1)[0] for line in [text, *more]]
+            self.refuse_broken_flow(text, whole)
+        lines = [re.split(YAML_COMMENT, line, maxsplit=1)[0] for line in [text, *more]]
         return self.plain(yaml_fold("\n".join(lines).strip(" \t\n")), depth)
+
+    def refuse_broken_flow(self, first_line: str, whole: str) -> None:
+        """`[WIP] fix it` is text. What was plainly meant as a list or a quotation is an error."""
+        closer = YAML_CLOSERS.get(whole[0], whole[0])
+        if closer not in whole[1:]:
+            raise self.error(f"unclosed quote or bracket; add {closer} ¦ 引号或括号未闭合，请补上 {closer}")
+        if closer == "]" and first_line.rstrip().endswith("]") and ", " in first_line:
+            raise self.error("quote the items of this list ¦ 请给列表中的各项加上引号")
 
     def plain(self, text: str, depth: int) -> Any:
         if text[:1] == "*" and text[1:] in self.anchors:
@@ -625,38 +732,50 @@ class YamlReader:
         return text
 
     def flow(self, text: str, position: int, depth: int) -> tuple[int, Any]:
-        """A quoted scalar or a bracketed collection. ValueError if it is neither after all."""
+        """The end and the value of a quoted scalar or a bracketed collection. ValueError if it is neither after all."""
         self.count(depth)
         if found := re.compile(r"&([\w-]+)\s+").match(text, position):
             before = self.nodes
             position, value = self.flow(text, found.end(), depth + 1)
-            self.anchors[found[1]] = value, self.nodes - before + len(to_json(value)) // 100
+            self.set_anchor(found[1], value, before)
             return position, value
-        closer = {"[": "]", "{": "}"}.get(text[position : position + 1])
-        if not closer:
-            word = r"""(?!["'])(?:[^,\[\]{}:#]|:(?![\s,])|(?<!\s)#)+"""
-            if not (found := re.compile(f"({YAML_QUOTED})|{word}").match(text, position)):
-                raise ValueError(position)
-            return found.end(), yaml_unquote(found[0]) if found[1] else self.plain(
-                yaml_fold(found[0].strip(" \n")), depth
-            )
-        items, pairs = [], {}
+        if text[position : position + 1] in YAML_CLOSERS:
+            return self.flow_collection(text, position, depth)
+        found = re.compile(YAML_FLOW_ITEM).match(text, position)
+        if not found:
+            raise ValueError(position)
+        if found[1]:
+            return found.end(), yaml_unquote(found[0])
+        return found.end(), self.plain(yaml_fold(found[0].strip(" \n")), depth)
+
+    def flow_collection(self, text: str, position: int, depth: int) -> tuple[int, Any]:
+        closer = YAML_CLOSERS[text[position]]
+        items = []
+        pairs = {}
         position = yaml_skip(text, position + 1, r"\? ")
         while not text.startswith(closer, position):
             position, item = self.flow(text, position, depth + 1)
-            if text.startswith(":", position := yaml_skip(text, position)):
-                position, pairs[as_text(item)] = self.flow(text, yaml_skip(text, position + 1), depth + 1)
-                item = {as_text(item): pairs[as_text(item)]}
+            position = yaml_skip(text, position)
+            if text.startswith(":", position):
+                position, value = self.flow(text, yaml_skip(text, position + 1), depth + 1)
+                item = {as_text(item): value}
+                pairs.update(item)
             elif closer == "}":
                 raise ValueError(position)
             items.append(item)
-            if not text.startswith((",", closer), position := yaml_skip(text, position)):
+            position = yaml_skip(text, position)
+            if not text.startswith((",", closer), position):
                 raise ValueError(position)
             position = yaml_skip(text, position, r",|\? ")
         return position + 1, items if closer == "]" else pairs
 
 
+def is_yaml_blank(line: str) -> bool:
+    return line.strip()[:1] in ("", "#")
+
+
 def yaml_skip(text: str, position: int, also: str = " ") -> int:
+    """The position after any spaces, comments and matches of `also`."""
     found = re.compile(rf"(?:[ \t\n]|#.*|{also})*").match(text, position)
     return found.end() if found else position
 
@@ -674,19 +793,27 @@ def yaml_unquote(quoted: str) -> str:
     if quoted[0] == "'":
         text = re.sub("(?<=[\u2028\u2029])\n", "\n\n", quoted[1:-1])  # to PyYAML these two are line breaks
         return re.sub("(?<=[\u2028\u2029]) +", "", yaml_fold(text)).replace("''", "'")
-    pieces = re.split(r"\\(x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U00(?:0[\dA-Fa-f]|10)[\dA-Fa-f]{4}|\n[ \t]*|.)", quoted[1:-1])
+    pieces = re.split(YAML_ESCAPE, quoted[1:-1])
     pieces[::2] = map(yaml_fold, pieces[::2])
-    pieces[1::2] = (
-        "" if code[0] == "\n" else chr(int(code[1:], 16)) if code[1:] else YAML_ESCAPES.get(code, "\\" + code)
-        for code in pieces[1::2]
-    )
-    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    pieces[1::2] = map(yaml_unescape, pieces[1::2])
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins surrogate pairs
+
+
+def yaml_unescape(code: str) -> str:
+    """What a backslash and this code stand for. An unknown one, as in a Windows path, stays as typed."""
+    if code[0] == "\n":
+        return ""
+    if len(code) > 1:
+        return chr(int(code[1:], 16))
+    return YAML_ESCAPES.get(code, "\\" + code)
 
 
 def yaml_block(header: str, lines: list[str]) -> str:
     margin = min((len(line) - len(line.lstrip(" ")) for line in lines if line.strip()), default=0)
     text = "\n".join(line[margin:] for line in lines).rstrip("\n")
-    return (yaml_fold(text) if header[0] == ">" else text) + ("" if "-" in header[:3] else "\n")
+    if header[0] == ">":
+        text = yaml_fold(text)
+    return text if "-" in header[:3] else text + "\n"
 
 
 # ======================================================================================================================
@@ -9634,10 +9761,6 @@ def statusline(arguments: list[str]) -> tuple[str, int]:
     except Exception as error:
         told = options.keys() & {"validate-quips", "init-quips"}
         return one_line(translate(lang, "error: {}", error)) if told else "rsi.py", int("validate-quips" in options)
-
-
-def read_stdin() -> bytes:
-    return sys.stdin.buffer.read(MAX_MESSAGE) if sys.stdin and not sys.stdin.isatty() else b""
 
 
 # ======================================================================================================================
