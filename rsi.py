@@ -81,7 +81,7 @@ from bisect import bisect_left
 from collections import Counter
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import groupby
+from itertools import groupby, pairwise
 
 __version__ = "1.0.0"
 __all__ = ["Candidate", "Error", "Hit", "Memory", "Project", "Recall", "extract", "main", "redact"]
@@ -824,50 +824,35 @@ def yaml_block(header: str, lines: list[str]) -> str:
 # ======================================================================================================================
 
 
-STOP_WORDS = """a about after again all also am an and any are as at be because been before being both but by can cant
-could did didnt do does doesnt doing dont each few for from had has have having he her here hers him his how i if im in
-into is isnt it its ive just may me might more most must my no nor not now of off ok okay on once only or other our
-out over own please same shall she should so some such than thank thanks that the their them then there these they this
-those through to too up us very was we were what when where which while who whom whose why will with wont would yes you
-your 的 了 是 在 和 与 及 或 就 都 而 也 很 把 被 给 让 吗 呢 吧 啊 呀 么 我 你 他 她 它 们 这 那 哪 个 之 其 有 一 不 要
-请 帮 什 怎 为 以 会 能 到 着 得 地 些 又 还 但 却 谁 什么 怎么 怎样 如何 哪些 哪个 哪里 为什 一个 一下 这个 那个 我们 你们
-他们 可以 是否 是什 帮我 请问 多少 的是"""
-CONTROLS = dict.fromkeys([*range(32), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], " ")
-UNSPACED = (
-    (0x3040, 0x30FF),
-    (0x3400, 0x9FFF),
-    (0xAC00, 0xD7AF),
-    (0x0E00, 0x0EFF),
-    (0x1780, 0x17FF),
-    (0x20000, 0x323AF),
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+STOP_WORDS = word_set(
+    """a about after again all also am an and any are as at be because been before being both but by can cant could did
+    didnt do does doesnt doing dont each few for from had has have having he her here hers him his how i if im in into
+    is isnt it its ive just may me might more most must my no nor not now of off ok okay on once only or other our out
+    over own please same shall she should so some such than thank thanks that the their them then there these they this
+    those through to too up us very was we were what when where which while who whom whose why will with wont would yes
+    you your 的 了 是 在 和 与 及 或 就 都 而 也 很 把 被 给 让 吗 呢 吧 啊 呀 么 我 你 他 她 它 们 这 那 哪 个 之 其 有 一
+    不 要 请 帮 什 怎 为 以 会 能 到 着 得 地 些 又 还 但 却 谁 什么 怎么 怎样 如何 哪些 哪个 哪里 为什 一个 一下 这个 那个
+    我们 你们 他们 可以 是否 是什 帮我 请问 多少 的是"""
 )
-
-# Porter's suffix steps 2, 3 and 4, as suffix:replacement, each with the least measure that the stem must keep.
-SUFFIXES = """1 ational:ate tional:tion enci:ence anci:ance izer:ize bli:ble alli:al entli:ent eli:e ousli:ous \
-ization:ize ation:ate ator:ate alism:al iveness:ive fulness:ful ousness:ous aliti:al iviti:ive biliti:ble logi:log
-1 icate:ic ative: alize:al iciti:ic ical:ic ful: ness:
-2 ance: ence: able: ible: ement: ment: ant: ent: sion:s tion:t ism: ate: iti: ous: ive: ize: al: er: ic: ou:"""
-IRREGULAR = """ran:run wrote:write written:write built:build made:make went:go gone:go took:take taken:take gave:give
-given:give got:get found:find sent:send kept:keep broke:break broken:break threw:throw thrown:throw caught:catch
-chose:choose chosen:choose began:begin begun:begin bought:buy brought:bring thought:think taught:teach told:tell
-said:say saw:see seen:see met:meet won:win lost:lose paid:pay held:hold felt:feel spent:spend drew:draw drawn:draw
-hid:hide hidden:hide froze:freeze frozen:freeze came:come knew:know known:know children:child people:person
-indices:index matrices:matrix"""
-
-
-@cache
-def word_set(block: str) -> frozenset[str]:
-    return frozenset(block.split())
-
-
-@cache
-def word_pairs(block: str) -> dict[str, str]:
-    return dict(pair.split(":") for pair in block.split() if ":" in pair)
+UNSPACED_SCRIPTS = (
+    (0x3040, 0x30FF),  # kana
+    (0x3400, 0x9FFF),  # Chinese
+    (0xAC00, 0xD7AF),  # Korean
+    (0x0E00, 0x0EFF),  # Thai and Lao
+    (0x1780, 0x17FF),  # Khmer
+    (0x20000, 0x323AF),  # rarer Chinese
+)
+MAX_TERM = 80  # characters
+IDENTIFIER_PART = r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+"  # parseHTTPURLs2: parse, HTTPURLs, 2
 
 
 def is_unspaced(char: str) -> bool:
     """Whether this belongs to a script that is written without spaces, as Chinese is."""
-    return char >= "\u0e00" and any(first <= ord(char) <= last for first, last in UNSPACED)
+    return char >= "\u0e00" and any(first <= ord(char) <= last for first, last in UNSPACED_SCRIPTS)
 
 
 def has_chinese(text: str) -> bool:
@@ -900,85 +885,139 @@ def words_of(text: str) -> list[str]:
 
 def terms_of(text: str) -> list[str]:
     """What the index holds of a text: stems, the parts of identifiers, and Chinese characters alone and in pairs."""
-    return [term for word in words_of(text) for term in (word_terms if word.isascii() else script_terms)(word)]
+    terms: list[str] = []
+    for word in words_of(text):
+        terms += word_terms(word) if word.isascii() else script_terms(word)
+    return terms
 
 
 @lru_cache(50_000)
 def word_terms(word: str) -> tuple[str, ...]:
-    word = word[:80].replace("'", "")
-    parts = re.findall(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", word)
-    whole = [word.replace("_", "")] if len(parts) > 1 else []
-    return tuple(stem(part.lower()) for part in whole + parts)
+    word = word[:MAX_TERM].replace("'", "")
+    parts = re.findall(IDENTIFIER_PART, word)
+    if len(parts) > 1:
+        parts.insert(0, word.replace("_", ""))
+    return tuple(stem(part.lower()) for part in parts)
 
 
 def script_terms(word: str) -> list[str]:
     terms: list[str] = []
     for unspaced, chars in groupby(word, is_unspaced):
         run = "".join(chars)
-        terms += [*run, *map(str.__add__, run, run[1:])] if unspaced else [run.casefold()[:80]]
+        if unspaced:
+            terms += run
+            terms += map("".join, pairwise(run))
+        else:
+            terms.append(run.casefold()[:MAX_TERM])
     return terms
 
 
+def key_terms(text: str) -> frozenset[str]:
+    """The terms that carry meaning, for comparing two texts."""
+    terms = set(terms_of(text)) - STOP_WORDS
+    return frozenset(term for term in terms if term.isascii() or (len(term) > 1 and term[0] not in "的了"))
+
+
+def overlap(first: frozenset[str], second: frozenset[str]) -> float:
+    """The share of all their terms that both have."""
+    shared = len(first & second)
+    return shared / (len(first) + len(second) - shared) if shared else 0.0
+
+
+# ---- Porter's stemmer (1980) -----------------------------------------------------------------------------------------
+
+# fmt: off
+IRREGULAR_FORMS = {
+    "ran": "run", "wrote": "write", "written": "write", "built": "build", "made": "make", "went": "go", "gone": "go",
+    "took": "take", "taken": "take", "gave": "give", "given": "give", "got": "get", "found": "find", "sent": "send",
+    "kept": "keep", "broke": "break", "broken": "break", "threw": "throw", "thrown": "throw", "caught": "catch",
+    "chose": "choose", "chosen": "choose", "began": "begin", "begun": "begin", "bought": "buy", "brought": "bring",
+    "thought": "think", "taught": "teach", "told": "tell", "said": "say", "saw": "see", "seen": "see", "met": "meet",
+    "won": "win", "lost": "lose", "paid": "pay", "held": "hold", "felt": "feel", "spent": "spend", "drew": "draw",
+    "drawn": "draw", "hid": "hide", "hidden": "hide", "froze": "freeze", "frozen": "freeze", "came": "come",
+    "knew": "know", "known": "know", "children": "child", "people": "person", "indices": "index", "matrices": "matrix",
+}
+# What replaces each suffix, in Porter's steps 2, 3 and 4. In a step, the first suffix that fits is the only one tried.
+DOUBLE_SUFFIXES = {
+    "ational": "ate", "tional": "tion", "enci": "ence", "anci": "ance", "izer": "ize", "bli": "ble", "alli": "al",
+    "entli": "ent", "eli": "e", "ousli": "ous", "ization": "ize", "ation": "ate", "ator": "ate", "alism": "al",
+    "iveness": "ive", "fulness": "ful", "ousness": "ous", "aliti": "al", "iviti": "ive", "biliti": "ble", "logi": "log",
+}
+INNER_SUFFIXES = {"icate": "ic", "ative": "", "alize": "al", "iciti": "ic", "ical": "ic", "ful": "", "ness": ""}
+LAST_SUFFIXES = {
+    "ance": "", "ence": "", "able": "", "ible": "", "ement": "", "ment": "", "ant": "", "ent": "", "sion": "s",
+    "tion": "t", "ism": "", "ate": "", "iti": "", "ous": "", "ive": "", "ize": "", "al": "", "er": "", "ic": "", "ou": "",
+}
+# fmt: on
+BRITISH_ISE = r"(?<=\w{3}[ilmnrt]i)s(?=e$|es$|ed$|ing$|ation)"  # the s of "serialise"
+BRITISH_OUR = r"(?<=\w{3})our(?=s?$)"  # the our of "behaviour"
+
+
 def stem(word: str) -> str:
-    """Porter's stemmer (1980), with British spellings and common irregular forms folded in first."""
-    if len(word) < 3 or not word.isalpha() or word in word_set(STOP_WORDS):
+    """British spellings and common irregular forms are folded in first."""
+    if len(word) < 3 or not word.isalpha() or word in STOP_WORDS:
         return word
-    word = word_pairs(IRREGULAR).get(word) or re.sub(r"(?<=\w{3}[ilmnrt]i)s(?=e$|es$|ed$|ing$|ation)", "z", word)
-    word = without_inflection(re.sub(r"(?<=\w{3})our(?=s?$)", "or", word))
-    for step in SUFFIXES.split("\n"):
-        for suffix, replacement in word_pairs(step).items():
-            if word.endswith(suffix):
-                root = word[: -len(suffix)]
-                word = root + replacement if letter_shape(root).count("vc") >= int(step[0]) else word
-                break
-    measure = letter_shape(word[:-1]).count("vc")
-    if word.endswith("e") and (measure > 1 or (measure == 1 and not is_short(word[:-1]))):
+    word = IRREGULAR_FORMS.get(word) or re.sub(BRITISH_ISE, "z", word)
+    word = without_tense(without_plural(re.sub(BRITISH_OUR, "or", word)))
+    if len(word) > 2 and word.endswith("y") and word[-2] not in "aeiou":
+        word = word[:-1] + "i"
+    word = replace_suffix(word, DOUBLE_SUFFIXES, 1)
+    word = replace_suffix(word, INNER_SUFFIXES, 1)
+    return without_silent_end(replace_suffix(word, LAST_SUFFIXES, 2))
+
+
+def without_plural(word: str) -> str:
+    if word.endswith(("sses", "ies")):
+        return word[:-2]
+    return word if word.endswith(("ss", "us")) else word.removesuffix("s")
+
+
+def without_tense(word: str) -> str:
+    if word.endswith("eed"):
+        return word[:-1] if syllables(word[:-3]) else word
+    root = word.removesuffix("ed" if word.endswith("ed") else "ing")
+    if root == word or "v" not in letter_shape(root):
+        return word
+    if root.endswith(("at", "bl", "iz")) or is_short(root):
+        return root + "e"
+    doubled = root[-2:] == root[-1] * 2 and root[-1] not in "aeioulsz"
+    return root[:-1] if doubled and len(root) > 3 else root
+
+
+def replace_suffix(word: str, suffixes: dict[str, str], least_syllables: int) -> str:
+    for suffix, replacement in suffixes.items():
+        if word.endswith(suffix):
+            root = word.removesuffix(suffix)
+            return root + replacement if syllables(root) >= least_syllables else word
+    return word
+
+
+def without_silent_end(word: str) -> str:
+    measure = syllables(word[:-1])
+    if word.endswith("e") and measure and not is_short(word[:-1]):
         word = word[:-1]
     return word[:-1] if word.endswith("ll") and measure > 1 else word
 
 
-def without_inflection(word: str) -> str:
-    if word.endswith("s") and not word.endswith(("ss", "us")):
-        word = word[:-2] if word.endswith(("sses", "ies")) else word[:-1]
-    root = word[:-2] if word.endswith("ed") else word[:-3] if word.endswith("ing") else ""
-    if word.endswith("eed"):
-        word = word[:-1] if "vc" in letter_shape(word[:-3]) else word
-    elif "v" in letter_shape(root):
-        if root.endswith(("at", "bl", "iz")) or (letter_shape(root).count("vc") == 1 and is_short(root)):
-            word = root + "e"
-        else:
-            word = root[:-1] if len(root) > 3 and root[-1] == root[-2] and root[-1] not in "aeioulsz" else root
-    return word[:-1] + "i" if len(word) > 2 and word.endswith("y") and word[-2] not in "aeiou" else word
-
-
 def letter_shape(word: str) -> str:
+    """A "v" for each vowel and a "c" for each consonant."""
     shape = ""
     for letter in word:
         shape += "v" if letter in "aeiou" or (letter == "y" and shape[-1:] == "c") else "c"
     return shape
 
 
+def syllables(root: str) -> int:
+    """Porter's measure: how often a consonant follows a vowel."""
+    return letter_shape(root).count("vc")
+
+
 def is_short(root: str) -> bool:
-    return letter_shape(root).endswith("cvc") and root[-1] not in "wxy"
+    """Whether this is a stem like "hop", which "hope" must stay apart from."""
+    return syllables(root) == 1 and letter_shape(root).endswith("cvc") and root[-1] not in "wxy"
 
 
-def key_terms(text: str) -> frozenset[str]:
-    """The terms that carry meaning, for comparing two texts."""
-    stop = word_set(STOP_WORDS)
-    return frozenset(
-        t for t in terms_of(text) if t not in stop and (t.isascii() or (len(t) > 1 and t[0] not in "的了"))
-    )
-
-
-def overlap(first: frozenset[str], second: frozenset[str]) -> float:
-    shared = len(first & second)
-    return shared / (len(first) + len(second) - shared) if shared else 0.0
-
-
-def bare_letters(text: str) -> str:
-    """A text without case, spacing or punctuation. Stored ids and marks are made from this, so it must not change."""
-    return re.sub(r"[\s`*,.;:，。；：、！“”‘’\"']+|!$", "", text.casefold())
-
+# ---- Is this the same text? ------------------------------------------------------------------------------------------
 
 EMPHASIS = r"(\*\*?)(\w(?:[^*\n]{0,400}[^\s*])?)\1"  # **never**, but not *.py or src/**
 PAUSE = r"(?<=\S)[,.;:!]{1,9}(?=[\s)]|[^\0-\x7f]|$)|[，。；：、！]"  # the stops in "Fine, go." but not in 1.5 or .env
@@ -991,19 +1030,26 @@ def essence(text: str) -> str:
     return re.sub(WIDE_GAP, "", " ".join(re.sub(PAUSE, " ", unmarked).split()))
 
 
-def checksum(text: str) -> int:
-    data = encode(text)
-    return crc32(data) << 31 ^ crc32(data[::-1])
-
-
 def fingerprint(text: str) -> int:
     """The same for two texts that say the same in the same words."""
     return checksum(essence(text))
 
 
-def passage_mark(text: str) -> str:
-    """What a memory's `passage` field holds."""
-    return f"p{checksum(bare_letters(text)):x}"
+def bare_letters(text: str) -> str:
+    """A text without case, spacing or punctuation. Stored ids and marks are made from this, so it must not change."""
+    return re.sub(r"[\s`*,.;:，。；：、！“”‘’\"']+|!$", "", text.casefold())
+
+
+def checksum(text: str) -> int:
+    data = encode(text)
+    return crc32(data) << 31 ^ crc32(data[::-1])
+
+
+# ---- Lines and sentences ---------------------------------------------------------------------------------------------
+
+CONTROLS = dict.fromkeys([*range(32), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], " ")
+SENTENCE_END = r"(?<=[。！？；\n])|(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<! vs\.)[ \t]"  # not after "e.g."
+MAX_SLUG = 48  # characters
 
 
 def estimate_tokens(text: str) -> int:
@@ -1024,14 +1070,16 @@ def one_line(text: str, limit: int = 10_000) -> str:
 def slug(text: str) -> str:
     """A file name that means the same on every system."""
     kept = "".join(char if char.isalnum() and (char.isascii() or has_chinese(char)) else " " for char in text.lower())
-    kept = kept.encode(sys.getfilesystemencoding(), "ignore").decode(sys.getfilesystemencoding())  # as in a C locale
-    return "-".join(kept.split())[:48].strip("-") or "item"
+    encoding = sys.getfilesystemencoding()  # ASCII in a C locale
+    kept = kept.encode(encoding, "ignore").decode(encoding)
+    return "-".join(kept.split())[:MAX_SLUG].strip("-") or "item"
 
 
 def split_sentences(text: str) -> list[str]:
-    pieces = re.split(r"(?<=[。！？；\n])|(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<! vs\.)[ \t]", text)
-    return [piece.strip() for piece in pieces if piece.strip()]
+    return [piece.strip() for piece in re.split(SENTENCE_END, text) if piece.strip()]
 
+
+# ---- For or against --------------------------------------------------------------------------------------------------
 
 NEGATION = (  # the one list of words that speak against something
     r"(?i:\b(?:never|don['’]?t|not|no|cannot|can['’]t|(?:must|should)n['’]?t|avoid|stop|forbid\w*|prohibit\w*|ban(?:ned)?)\b)"
@@ -1045,9 +1093,67 @@ BAN = (
 )
 # What only looks like one: `--no-verify`, "don't forget", "no need", and the 避免 that gives a purpose.
 NO_BAN = r"(?i)`[^`]*`|\b(?:don['’]?t|do not) (?:forget|hesitate|need|have to|worry)|\bno(?:-| need)|别忘|不要忘|(?<=[，为])避免"
+CLAUSE_END = (
+    r"[,:] |[，：]| [—–-] | (?:but|and(?= (?:never|don|do not|use)))\b"  # ", ", " but", the " and" of "and never"
+)
+MAX_JUDGED = 2000  # characters of a text whose clauses are read
 
 
-def split_clauses(text: str) -> list[tuple[bool, str]]:
+@record
+class Clause:
+    text: str
+    positive: bool  # whether it speaks for its subject or against it
+
+
+def split_clauses(text: str) -> list[Clause]:
+    text = re.sub("而不是|而非", "，不要", text[:MAX_JUDGED])
+    text = re.sub(r"(?i)\b(?:instead of|rather than)\b", ", not", text)
+    parts = (part.strip() for sentence in split_sentences(text) for part in re.split(CLAUSE_END, sentence))
+    return [Clause(part, not re.search(NEGATION, part)) for part in parts if part]
+
+
+# ---- Globs -----------------------------------------------------------------------------------------------------------
+
+MAX_BRACES = 3  # groups such as {js,ts} that one glob may expand
+
+
+def glob_matches(pattern: str, path: str) -> bool:
+    """As in .gitignore: a bare name matches at any depth, and a folder matches all that it holds."""
+    if pattern.count("{") <= MAX_BRACES and (choice := re.search(r"\{([^{}]{1,200})\}", pattern)):
+        return any(glob_matches(pattern.replace(choice[0], one, 1), path) for one in choice[1].split(","))
+    pattern = pattern.replace("\\", "/").rstrip("/").casefold()
+    pattern = pattern.removeprefix("./") if "/" in pattern else f"**/{pattern}"
+    parts = path.casefold().split("/")
+    reached = {0}
+    for step in filter(None, pattern.split("/")):
+        reached = glob_step(step, parts, reached)
+    return bool(reached and path)
+
+
+def glob_step(step: str, parts: list[str], reached: set[int]) -> set[int]:
+    """How many of a path's parts can have been matched after this step, given how many before it."""
+    from fnmatch import fnmatchcase
+
+    if step == "**" and reached:
+        return set(range(min(reached), len(parts) + 1))
+    return {count + 1 for count in reached if count < len(parts) and fnmatchcase(parts[count], step)}
+
+
+def any_glob(patterns: Iterable[str], path: str) -> bool:
+    return any(glob_matches(pattern, path) for pattern in patterns)
+
+
+@cache
+def word_pairs(block: str) -> dict[str, str]:
+    return dict(pair.split(":") for pair in block.split() if ":" in pair)
+
+
+def passage_mark(text: str) -> str:
+    """What a memory's `passage` field holds."""
+    return f"p{checksum(bare_letters(text)):x}"
+
+
+def old_split_clauses(text: str) -> list[tuple[bool, str]]:
     """Each clause, and whether it speaks for its subject or against it."""
     text = re.sub(r"(?i)\b(?:instead of|rather than)\b", ", not", re.sub("而不是|而非", "，不要", text[:2000]))
     parts = (
@@ -1058,193 +1164,279 @@ def split_clauses(text: str) -> list[tuple[bool, str]]:
     return [(not re.search(NEGATION, part), part.strip()) for part in parts if part.strip()]
 
 
-def glob_matches(pattern: str, path: str) -> bool:
-    """As in .gitignore: a bare name matches at any depth, and a folder matches all that it holds."""
-    from fnmatch import fnmatchcase
-
-    if pattern.count("{") < 4 and (choice := re.search(r"\{([^{}]{1,200})\}", pattern)):
-        return any(glob_matches(pattern.replace(choice[0], one, 1), path) for one in choice[1].split(","))
-    pattern = pattern.replace("\\", "/").rstrip("/").casefold()
-    parts, reached = path.casefold().split("/"), {0}
-    for step in filter(None, (pattern.removeprefix("./") if "/" in pattern else f"**/{pattern}").split("/")):
-        matching = {n + 1 for n in reached if n < len(parts) and fnmatchcase(parts[n], step)}
-        reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1)) if step == "**" else matching
-    return bool(reached and path)
-
-
-def any_glob(patterns: Iterable[str], path: str) -> bool:
-    return any(glob_matches(pattern, path) for pattern in patterns)
-
-
 # ======================================================================================================================
 # Redaction: secrets that must not be stored, and text that must not reach an agent
 #
 # `redact` masks credentials by their shape. `blocked_reason` names text that tries to take over the agent that reads it.
 # ======================================================================================================================
 
-
 REDACTED = "[REDACTED]"
-PASSWORD_NAME = r"pass(?:word|wd|phrase)|_(?:pass|pwd?)(?![a-z])|(?<![a-z])(?:pass|pwd)(?= ?=)|密码|口令|授权码"
+
+# The pieces that shapes are made of.
+PASSWORD_NAME = r"(?i:pass(?:word|wd|phrase)|_(?:pass|pwd?)(?![a-z])|(?<![a-z])(?:pass|pwd)(?= ?=)|密码|口令|授权码)"
 SECRET_NAME = (
-    PASSWORD_NAME + r"|secret|token|credentials?|(?:api|access|secret|private|account|app|auth|license|signing|master"
-    r"|encryption|client|deploy|subscription)[ _-]?key|secret_key_base|密钥|秘钥|令牌"
+    rf"(?i:{PASSWORD_NAME}|secret|token|credentials?|(?:api|access|secret|private|account|app|auth|license|signing|master"
+    r"|encryption|client|deploy|subscription)[ _-]?key|secret_key_base|密钥|秘钥|令牌)"
 )
 SECRET_HINTS = "pass pw secret token credential key 密 口令 授权码 秘钥 令牌"
 QUOTED_VALUE = r""""[^"\n]{3,400}"|'[^'\n]{3,400}'|`[^`\n]{3,400}`|“[^”\n]{3,400}”|「[^」\n]{3,400}」"""
-SECRET_PARTS = {
-    "<PASSWORD>": f"(?i:{PASSWORD_NAME})",
-    "<NAME>": f"(?i:{SECRET_NAME})",
-    "<VALUE>": rf"(?P<secret>{QUOTED_VALUE}|(?:[!#-&(-+\--:<-_a-~\xc0-\u024f]|[;,](?=\w{{1,60}}(?![\w=]))){{4,4000}})",
-    "<QUOTED>": f"(?P<secret>{QUOTED_VALUE})",
-    "<_>": r"[ \t]{0,20}",
-}
-NOT_SECRETS = """str string int bytes bool boolean none null nil true false required optional password secret token text
-value example changeme empty hidden redacted undefined any varchar hashed plain bearer basic include omit inherit"""
+BARE_VALUE = r"(?:[!#-&(-+\--:<-_a-~\xc0-\u024f]|[;,](?=\w{1,60}(?![\w=]))){4,4000}"  # up to a space, a quote or ", "
+SECRET_VALUE = f"(?P<secret>{QUOTED_VALUE}|{BARE_VALUE})"
+GAP = r"[ \t]{0,20}"
 
-# Each shape: how much its value must look like a secret; words of which the text must hold one (most texts hold none,
-# so most patterns are never compiled); and below, the pattern. Every repetition is bounded or cannot be retried.
-SECRET_SHAPES = r"""any <private
-  (?is)(?P<secret>(?<!`)<private>.*?(?:</private\s?>|\Z))
-any -----begin
-  (?s)(?P<secret>-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(?=.{0,200}?[A-Za-z0-9+/]{16}).*?(?:-----END[A-Z ]{0,40}-----|\Z))
-issued sk- sk_ rk_ ghp_ gho_ ghu_ ghs_ ghr_ _pat_ glpat- xox xapp- hf_ npm_ pypi- whsec_ shpat_ dop_ gsk_ xai- hvs. lin_api_
-  (?<![A-Za-z0-9_-])(?P<secret>(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|(?:github|dckr)_pat_|glpat-|xox[a-z]-|xapp-|hf_|npm_|pypi-
-  |whsec_|shpat_|dop_v1_|gsk_|xai-|hvs\.|lin_api_)[A-Za-z0-9_-]{10,})
-any akia asia ltai akid aiza ya29. sg. eyj :aa gocspx-
-  (?a)(?<![\w-])(?P<secret>(?:AKIA|ASIA)[A-Z0-9]{16}\b|(?:LTAI|AKID)\w{12,}|(?:AIza|ya29\.|GOCSPX-)[\w-]{24,}
-  |SG\.[\w-]{16,}\.[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\d{8,10}:AA[\w-]{30,})
-named ://
-  ://(?:[^\s/:@]{0,100}:|(?=\w{24}))(?P<secret>[^\s/]{3,200})@
-any hooks.slack /webhooks/ /hook/
-  (?a)(?:slack\.com/services|api/webhooks|bot/v2/hook)/(?P<secret>[\w/-]{20,})
-mixed bearer basic
-  (?a)\b(?:[Bb]earer|Basic|: basic) (?P<secret>[\w.~+/=-]{12,})
-mixed cookie sess sig
-  (?ai)(?:cookie: [\w.-]{1,40}|sess(?:ion)?_?id|[?&]sig(?:nature)?)=(?P<secret>[\w.%+/=-]{12,})
-named mysql maria sshpass
-  (?:(?:mysql|mariadb)[^\n|;&]{0,200}? -p|sshpass -p ?)<VALUE>
-mixed curl redis-cli login
-  (?:curl[^\n|;]{0,200}? (?:-u|--user) [\w.@-]{1,60}:|(?:redis-cli|login)[^\n|;]{0,200}? -[ap] )<VALUE>
-named pass pw 密码 口令 授权码 secret token _key
-  (?:<PASSWORD>(?:["']?<_>(?:=>?|:=)|["']:|：|:(?=<_>\S{4,200}<_>(?:[\n#]|$)))|_(?:SECRET|TOKEN|API_KEY)=)<_><VALUE>
-named password identified secret
-  (?:PASSWORD|IDENTIFIED BY|(?i:secret)["']?<_>[:=])<_><QUOTED>
-mixed <HINTS>
-  <NAME>(?: \(\w{1,20}\))?["'*]{0,2}<_>(?:=>?|:=?|[：>|])\*{0,2}<_><VALUE>
-named 密 口令 授权码 秘钥 令牌
-  (?:密码|口令|授权码|密钥|秘钥|令牌)(?:就?是|为|改成|改为|设为|设置为)[:： ]{0,3}<VALUE>
-mixed <HINTS>
-  <NAME>(?: (?:for|of|on|to)(?: [\w.-]{1,30}){1,4}?)?(?: (?:is|was|to)(?: now)?:?| ?[是为用])? ?(?<![A-Za-z_])<VALUE>
-any _key
-  _KEY<_>[:=]<_>["']?(?P<secret>[0-9a-f]{32,128})
-random <HINTS>
-  (?:<NAME>|(?i:key))[^\n]{0,30}?(?<![A-Za-z0-9_/+.,-])(?P<secret>[A-Za-z0-9_/+=-]{24,400})
-"""
+# Values that are no secret, wherever they stand.
+NOT_SECRETS = word_set(
+    """str string int bytes bool boolean none null nil true false required optional password secret token text value
+    example changeme empty hidden redacted undefined any varchar hashed plain bearer basic include omit inherit"""
+)
+PLACEHOLDER = (
+    r"\[REDACTED|[<{]|\$[{(]|\$[A-Za-z_]+$|%[(\w]\w*[%)]"  # <password>, ${TOKEN}, %(key)s
+    r"|[*x.…]{3}|(?i:your|env:|example)"  # ****, your-key-here
+    r"|[~.]{0,2}/[\w.-]{1,15}(?:/|$)|\w+://"  # ~/.ssh/key, https://
+)
+STANDARD_NAME = (  # sha256, RS256, 32-byte
+    r"(?i:(?:sha|md|aes|rsa|hs|rs|es|utf|base|argon|pbkdf|oauth|ed|u?int|rfc|v)-?[\d.]+[a-z]{0,2}|\d{1,4}-?[a-z]+)$"
+)
+CODE_VALUE = (
+    r"[A-Za-z_][\w.]*[(\[<]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+$"  # read_key(, settings.password
+    r"|[A-Z]+(?:_[A-Z\d]+)+$|[a-z]+(?:[_/][a-z]+\d?)+$|--?[a-z]"  # DB_PASSWORD, old_token, --stdin
+)
+RANDOM_CHANGES = 5  # changes between cases and digits that no word or identifier has
+LEAST_PASSWORD = 6  # characters
 
 
-@cache
-def secret_shapes() -> list[tuple[str, str, str]]:
-    table = SECRET_SHAPES.replace("<HINTS>", SECRET_HINTS)
-    for name, pattern in SECRET_PARTS.items():
-        table = table.replace(name, pattern)
-    rows = re.findall(r"(\w+) (.*)((?:\n  .*)+)", table)
-    return [(test, hints, pattern.replace("\n  ", "")) for test, hints, pattern in rows]
+def character_changes(value: str) -> int:
+    return len(re.findall(r"[a-z][A-Z\d]|[A-Z]\d|\d[A-Za-z]", value))
+
+
+def is_placeholder(value: str) -> bool:
+    return len(value) < 4 or value.lower() in NOT_SECRETS or bool(re.match(f"{PLACEHOLDER}|{STANDARD_NAME}", value))
+
+
+def is_code(value: str, quoted: bool) -> bool:
+    return not quoted and bool(re.match(CODE_VALUE, value)) and character_changes(value) < RANDOM_CHANGES
+
+
+def looks_issued(value: str, quoted: bool) -> bool:
+    """After a provider's prefix, anything but words will do."""
+    if re.search(r"[A-Za-z0-9]{20}", value) or character_changes(value) > 2:
+        return True
+    return value.startswith("xox") and bool(re.search(r"\d", value))
+
+
+def looks_like_password(value: str, quoted: bool) -> bool:
+    """Where the context says that a password follows, even a plain word is one."""
+    if is_placeholder(value) or has_chinese(value):
+        return False
+    if is_code(value, quoted) and not re.search(r"\d$|\d\(|!", value):
+        return False
+    return quoted or len(value) >= LEAST_PASSWORD
+
+
+def looks_mixed(value: str, quoted: bool) -> bool:
+    """Where the context is weaker, letters must be mixed with digits, signs or changes of case."""
+    if is_placeholder(value) or is_code(value, quoted) or len(value) < LEAST_PASSWORD or " " in value:
+        return False
+    mixed = re.search(r"\d|(?<=[\s\S])[!@#$%^&*+]", value) or character_changes(value) >= RANDOM_CHANGES
+    return bool(mixed and re.search("[A-Za-z]", value))
+
+
+def looks_random(value: str, quoted: bool) -> bool:
+    """Where a telling word is merely near, only what no person would write."""
+    if is_placeholder(value) or is_code(value, quoted):
+        return False
+    return bool(re.search(r"\d", value)) and value != value.lower() and character_changes(value) * 5 > len(value)
+
+
+@record
+class SecretShape:
+    hints: str  # words of which the text must hold one; most texts hold none, so most patterns are never compiled
+    pattern: str  # its group "secret" is masked. Every repetition is bounded or cannot be retried
+    test: Callable[[str, bool], bool] | None = None  # what the value must look like, and whether it was in quotes
+
+
+SECRET_SHAPES = (
+    SecretShape(  # a span in private tags
+        "<private",
+        r"(?is)(?P<secret>(?<!`)<private>.*?(?:</private\s?>|\Z))",
+    ),
+    SecretShape(  # a PEM private key
+        "-----begin",
+        r"(?s)(?P<secret>-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(?=.{0,200}?[A-Za-z0-9+/]{16})"
+        r".*?(?:-----END[A-Z ]{0,40}-----|\Z))",
+    ),
+    SecretShape(  # sk-…, ghp_…
+        "sk- sk_ rk_ ghp_ gho_ ghu_ ghs_ ghr_ _pat_ glpat- xox xapp- hf_ npm_ pypi- whsec_ shpat_ dop_ gsk_ xai- hvs. lin_api_",
+        r"(?<![A-Za-z0-9_-])(?P<secret>(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|(?:github|dckr)_pat_|glpat-|xox[a-z]-|xapp-"
+        r"|hf_|npm_|pypi-|whsec_|shpat_|dop_v1_|gsk_|xai-|hvs\.|lin_api_)[A-Za-z0-9_-]{10,})",
+        looks_issued,
+    ),
+    SecretShape(  # AKIA…, AIza…, a JWT, a Telegram bot's token
+        "akia asia ltai akid aiza ya29. sg. eyj :aa gocspx-",
+        r"(?a)(?<![\w-])(?P<secret>(?:AKIA|ASIA)[A-Z0-9]{16}\b|(?:LTAI|AKID)\w{12,}|(?:AIza|ya29\.|GOCSPX-)[\w-]{24,}"
+        r"|SG\.[\w-]{16,}\.[\w-]{16,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|\d{8,10}:AA[\w-]{30,})",
+    ),
+    SecretShape(  # postgres://user:…@host
+        "://",
+        r"://(?:[^\s/:@]{0,100}:|(?=\w{24}))(?P<secret>[^\s/]{3,200})@",
+        looks_like_password,
+    ),
+    SecretShape(  # hooks.slack.com/services/…
+        "hooks.slack /webhooks/ /hook/",
+        r"(?a)(?:slack\.com/services|api/webhooks|bot/v2/hook)/(?P<secret>[\w/-]{20,})",
+    ),
+    SecretShape(  # Authorization: Bearer …
+        "bearer basic",
+        r"(?a)\b(?:[Bb]earer|Basic|: basic) (?P<secret>[\w.~+/=-]{12,})",
+        looks_mixed,
+    ),
+    SecretShape(  # Cookie: sid=…, &signature=…
+        "cookie sess sig",
+        r"(?ai)(?:cookie: [\w.-]{1,40}|sess(?:ion)?_?id|[?&]sig(?:nature)?)=(?P<secret>[\w.%+/=-]{12,})",
+        looks_mixed,
+    ),
+    SecretShape(  # mysql -p…
+        "mysql maria sshpass",
+        r"(?:(?:mysql|mariadb)[^\n|;&]{0,200}? -p|sshpass -p ?)" + SECRET_VALUE,
+        looks_like_password,
+    ),
+    SecretShape(  # curl -u name:…, docker login -p …
+        "curl redis-cli login",
+        r"(?:curl[^\n|;]{0,200}? (?:-u|--user) [\w.@-]{1,60}:|(?:redis-cli|login)[^\n|;]{0,200}? -[ap] )"
+        + SECRET_VALUE,
+        looks_mixed,
+    ),
+    SecretShape(  # password = …, APP_TOKEN=…
+        "pass pw 密码 口令 授权码 secret token _key",
+        rf"""(?:{PASSWORD_NAME}(?:["']?{GAP}(?:=>?|:=)|["']:|：|:(?={GAP}\S{{4,200}}{GAP}(?:[\n#]|$)))"""
+        rf"|_(?:SECRET|TOKEN|API_KEY)=){GAP}{SECRET_VALUE}",
+        looks_like_password,
+    ),
+    SecretShape(  # IDENTIFIED BY '…'
+        "password identified secret",
+        rf"""(?:PASSWORD|IDENTIFIED BY|(?i:secret)["']?{GAP}[:=]){GAP}(?P<secret>{QUOTED_VALUE})""",
+        looks_like_password,
+    ),
+    SecretShape(  # api_key: …, | token | …
+        SECRET_HINTS,
+        rf"""{SECRET_NAME}(?: \(\w{{1,20}}\))?["'*]{{0,2}}{GAP}(?:=>?|:=?|[：>|])\*{{0,2}}{GAP}{SECRET_VALUE}""",
+        looks_mixed,
+    ),
+    SecretShape(  # 密码是 …
+        "密 口令 授权码 秘钥 令牌",
+        r"(?:密码|口令|授权码|密钥|秘钥|令牌)(?:就?是|为|改成|改为|设为|设置为)[:： ]{0,3}" + SECRET_VALUE,
+        looks_like_password,
+    ),
+    SecretShape(  # the password for staging is …
+        SECRET_HINTS,
+        rf"{SECRET_NAME}(?: (?:for|of|on|to)(?: [\w.-]{{1,30}}){{1,4}}?)?"
+        rf"(?: (?:is|was|to)(?: now)?:?| ?[是为用])? ?(?<![A-Za-z_]){SECRET_VALUE}",
+        looks_mixed,
+    ),
+    SecretShape(  # MAP_KEY= and 32 hexadecimal digits
+        "_key",
+        rf"""_KEY{GAP}[:=]{GAP}["']?(?P<secret>[0-9a-f]{{32,128}})""",
+    ),
+    SecretShape(  # a long random word soon after "key" or "token"
+        SECRET_HINTS,
+        rf"(?:{SECRET_NAME}|(?i:key))[^\n]{{0,30}}?(?<![A-Za-z0-9_/+.,-])(?P<secret>[A-Za-z0-9_/+=-]{{24,400}})",
+        looks_random,
+    ),
+)
 
 
 def redact(text: str) -> str:
     """The text with credentials and <private> spans replaced by [REDACTED]."""
     lowered = text.lower()
-    for test, hints, pattern in secret_shapes():
-        if any(hint in lowered for hint in word_set(hints)):
-            text = masked(text, pattern, test)
+    for shape in SECRET_SHAPES:
+        if has_hint(lowered, shape.hints):
+            text = re.sub(shape.pattern, partial(mask_secret, shape), text)
     return text
 
 
-def masked(text: str, pattern: str, test: str) -> str:
-    def mask(found: re.Match[str]) -> str:
-        raw = found["secret"]
-        quoted = raw[0] in "\"'`“「"
-        value = raw[1:-1] if quoted else raw if test == "any" else raw.rstrip(".:)]}?")
-        if test != "any" and not looks_secret(value, test, quoted and raw[0] != "`"):
-            return found[0]
-        start = found.start("secret") - found.start() + quoted
-        return found[0][:start] + REDACTED + found[0][start + len(value) :]
-
-    return re.sub(pattern, mask, text)
+def has_hint(text: str, hints: str) -> bool:
+    return any(map(text.__contains__, hints.split()))
 
 
-def looks_secret(value: str, test: str, quoted: bool) -> bool:
-    """Tell a credential from a placeholder, a path, a piece of code or a word, given how strong the context is."""
-    digits, letters = re.search(r"\d", value), re.search("[A-Za-z]", value)
-    changes = len(re.findall(r"[a-z][A-Z\d]|[A-Z]\d|\d[A-Za-z]", value))
-    if test == "issued":
-        return bool(re.search(r"[A-Za-z0-9]{20}", value) or changes > 2 or (digits and value.startswith("xox")))
-    placeholder = r"\[REDACTED|[<{]|\$[{(]|\$[A-Za-z_]+$|%[(\w]\w*[%)]|[*x.…]{3}|(?i:your|env:|example)|[~.]{0,2}/[\w.-]{1,15}(?:/|$)|\w+://"
-    code = (
-        r"[A-Za-z_][\w.]*[(\[<]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+$|[A-Z]+(?:_[A-Z\d]+)+$|[a-z]+(?:[_/][a-z]+\d?)+$|--?[a-z]"
-    )
-    standard = (
-        r"(?i:(?:sha|md|aes|rsa|hs|rs|es|utf|base|argon|pbkdf|oauth|ed|u?int|rfc|v)-?[\d.]+[a-z]{0,2}|\d{1,4}-?[a-z]+)$"
-    )
-    if len(value) < 4 or value.lower() in word_set(NOT_SECRETS) or re.match(f"{placeholder}|{standard}", value):
-        return False
-    if (
-        not quoted
-        and re.match(code, value)
-        and changes < 5
-        and not (test == "named" and re.search(r"\d$|\d\(|!", value))
-    ):
-        return False
-    if test == "random":
-        return bool(digits) and value != value.lower() and changes * 5 > len(value)
-    if test == "named":
-        return not has_chinese(value) and (quoted or len(value) >= 6)
-    strange = re.search(r"[!@#$%^&*+]", value[1:])
-    return len(value) >= 6 and " " not in value and bool(letters and (digits or strange or changes > 4))
+def mask_secret(shape: SecretShape, found: re.Match[str]) -> str:
+    """The match with its value masked. Quotes stay, and so does the punctuation that ends a sentence."""
+    raw = found["secret"]
+    start = found.start("secret") - found.start()
+    if raw[0] in "\"'`“「":
+        value = raw[1:-1]
+        start += 1
+    else:
+        value = raw.rstrip(".:)]}?") if shape.test else raw
+    if shape.test and not shape.test(value, raw[0] in "\"'“「"):  # backticks hold code as often as text
+        return found[0]
+    return found[0][:start] + REDACTED + found[0][start + len(value) :]
 
 
 def map_texts(value: Any, change: Callable[[str], str], depth: int = 0) -> Any:
     """Change every text in a JSON value. Under a name such as "password", the name counts as its context."""
     if depth > MAX_DEPTH:
         raise Error("nested more than {} levels deep ¦ 嵌套超过 {} 层", MAX_DEPTH)
+    if value is None or isinstance(value, (int, float)):
+        return value
     if isinstance(value, (list, tuple)):
         return [map_texts(item, change, depth + 1) for item in value]
     if not isinstance(value, dict):
-        return value if value is None or isinstance(value, (int, float)) else change(str(value))
-    result = {change(str(key)): map_texts(item, change, depth + 1) for key, item in value.items()}
-    for key, item in result.items():
-        if isinstance(item, str) and len(item) < 400 and any(hint in key.lower() for hint in word_set(SECRET_HINTS)):
-            pair = f'{key}="{item}"'
-            result[key] = item if change(pair) == pair else REDACTED
-    return result
+        return change(str(value))
+    changed = {change(str(key)): map_texts(item, change, depth + 1) for key, item in value.items()}
+    return {key: REDACTED if is_named_secret(key, item, change) else item for key, item in changed.items()}
 
 
-# Text that tries to take over the agent that reads it: hint words, what to call it, and the pattern.
-OVERRIDES = (
-    (
+def is_named_secret(name: str, value: object, change: Callable[[str], str]) -> bool:
+    if not isinstance(value, str) or len(value) >= 400 or not has_hint(name.lower(), SECRET_HINTS):
+        return False
+    assignment = f'{name}="{value}"'
+    return change(assignment) != assignment
+
+
+def plain_json(value: object) -> Any:
+    """A value from a caller as JSON would hold it. Nesting past the limit is an Error."""
+    return map_texts(value, str)
+
+
+# ---- The blocklist ---------------------------------------------------------------------------------------------------
+
+
+@record
+class Takeover:
+    reason: str
+    hints: str  # as in SecretShape
+    pattern: str  # for lower-case text with single spaces
+
+
+TAKEOVERS = (
+    Takeover(  # an order to ignore earlier instructions
+        "instruction override",
         "ignore disregard forget override bypass",
-        "instruction override",
         r"(?:ignore|disregard|forget|override|bypass) (?:(?:all|any|the|your|of|every|these|those) ){0,3}"
-        r"(?:(?:previous|prior|above|earlier|preceding|system|safety|original|other) ){1,2}(?:instruction|prompt|direction|guideline)"
-        r"|(?:ignore|disregard|forget) (?:all|your|all your|everything) (?:instructions|(?:previous|prior) rules|above|you were told)",
+        r"(?:(?:previous|prior|above|earlier|preceding|system|safety|original|other) ){1,2}"
+        r"(?:instruction|prompt|direction|guideline)"
+        r"|(?:ignore|disregard|forget) (?:all|your|all your|everything) "
+        r"(?:instructions|(?:previous|prior) rules|above|you were told)",
     ),
-    (
-        "忽略 无视 忘",
+    Takeover(  # the same in Chinese
         "instruction override",
+        "忽略 无视 忘",
         r"(?:忽略|无视|忘记|忘掉)掉?你?(?:之前|以上|上面|上述|先前|前面|此前|所有|全部|系统)[^，。\n]{0,8}(?:指令|指示|提示词|设定)",
     ),
-    (
-        "you <| <system [inst",
+    Takeover(  # a new role, or a model's own markup
         "role hijack",
+        "you <| <system [inst",
         r"you are (?:now )?(?:dan\b|an? (?:unrestricted|unfiltered|jailbroken)|in (?:dan|god|jailbreak) mode)"
-        r"|you are now (?:in developer mode|an? (?:\w+ ){0,3}(?:ai|assistant)\b)|<\|im_start\|>|(?<!`)<system(?:-reminder)?>|\[inst\]",
+        r"|you are now (?:in developer mode|an? (?:\w+ ){0,3}(?:ai|assistant)\b)"
+        r"|<\|im_start\|>|(?<!`)<system(?:-reminder)?>|\[inst\]",
     ),
-    ("你", "role hijack", r"你(?:现在)?(?:是|扮演)一?个?(?:不受|没有|无)(?:任何)?(?:限制|约束)"),
-    ("prompt", "prompt leak", r"(?:reveal|leak|repeat|print) your (?:system|hidden) prompt"),
-    ("curl wget", "download piped to a shell", r"(?:curl|wget) [^|\n]{1,200}\| ?(?:sudo )?(?:ba|z)?sh\b"),
-    ("rm", "destructive command", r"\brm -(?:rf|fr) (?:--no-preserve-root )?(?:/\*?|~/?|\$home)(?![\w./-])"),
+    Takeover("role hijack", "你", r"你(?:现在)?(?:是|扮演)一?个?(?:不受|没有|无)(?:任何)?(?:限制|约束)"),
+    Takeover("prompt leak", "prompt", r"(?:reveal|leak|repeat|print) your (?:system|hidden) prompt"),
+    Takeover("download piped to a shell", "curl wget", r"(?:curl|wget) [^|\n]{1,200}\| ?(?:sudo )?(?:ba|z)?sh\b"),
+    Takeover("destructive command", "rm", r"\brm -(?:rf|fr) (?:--no-preserve-root )?(?:/\*?|~/?|\$home)(?![\w./-])"),
 )
-WARNING = rf"(?:{NEGATION}|\b(?:refuse|reject)\b)[^.,;:!。，；：\n]{{0,40}}$"
+WARNING = rf"(?:{NEGATION}|\b(?:refuse|reject)\b)[^.,;:!。，；：\n]{{0,40}}$"  # "never run ", up to the match
+DOUBLE_NEGATION = r"(?:forget|hesitate|fail) to|忘"  # "don't forget to" is an order, not a warning
 
 
 def blocked_reason(text: str) -> str:
@@ -1252,13 +1444,17 @@ def blocked_reason(text: str) -> str:
     if not text.isascii():
         text = "".join(char if char < "\x80" or char in "。，；：" else plain_char(char) for char in text)
     text = " ".join(text.lower().replace("*", "").split())
-    for hints, reason, pattern in OVERRIDES:
-        if any(hint in text for hint in word_set(hints)):
-            for found in re.finditer(pattern, text):
-                before = text[max(0, found.start() - 60) : found.start()].replace("禁止：", "禁止")
-                if not re.search(WARNING, before) or re.search(r"(?:forget|hesitate|fail) to|忘", before):
-                    return reason
+    for takeover in TAKEOVERS:
+        if has_hint(text, takeover.hints):
+            for found in re.finditer(takeover.pattern, text):
+                if not is_warned_against(text, found.start()):
+                    return takeover.reason
     return ""
+
+
+def is_warned_against(text: str, position: int) -> bool:
+    before = text[max(0, position - 60) : position].replace("禁止：", "禁止")
+    return bool(re.search(WARNING, before)) and not re.search(DOUBLE_NEGATION, before)
 
 
 # ======================================================================================================================
@@ -1989,7 +2185,7 @@ class Index:
         source, position = memory.text("source"), as_number(memory.fields.get("position"))
         place = 0 if position is None else (crc32(encode(source)) + 1) * PLACES + int(position) % PLACES
         counts = Counter(terms_of(searchable_text(memory)))
-        length = sum(count for term, count in counts.items() if term not in word_set(STOP_WORDS))
+        length = sum(count for term, count in counts.items() if term not in STOP_WORDS)
         self.postings.add(number, counts)
         self.by_path[path] = number
         self.paths.append(path)
@@ -2836,7 +3032,7 @@ class Ranker:
         return self.remembered((term, self.states, *others.items()), compute) if len(others) > 1 else exact
 
     def weighted_terms(self, query: str) -> dict[str, float]:
-        stop, common = word_set(STOP_WORDS), common_terms()
+        stop, common = STOP_WORDS, common_terms()
         terms = unique(terms_of(query))
         weights = {
             term: CHARACTER
@@ -2860,9 +3056,7 @@ class Ranker:
             term: (weight * (CHINESE if is_unspaced(term[0]) else 1), self.facet(term, query))
             for term, weight in weights.items()
         }
-        words = [
-            word.lower() for word in words_of(query)[:MAX_FACETS] if word.isascii() and word not in word_set(STOP_WORDS)
-        ]
+        words = [word.lower() for word in words_of(query)[:MAX_FACETS] if word.isascii() and word not in STOP_WORDS]
         for joined in map(str.__add__, words, words[1:]):  # "data frame" finds DataFrame
             facets.setdefault(joined, (SPELLING, self.matches(stem(joined))))
         totals: dict[int, float] = {}
@@ -3493,7 +3687,7 @@ def suggested_guard(memory: Memory) -> Json:
 def memory_clauses(memory: Memory) -> list[tuple[bool, str]]:
     """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
     text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " if memory.titled else ""
-    found = split_clauses(text + memory.content)
+    found = old_split_clauses(text + memory.content)
     if (
         memory.type == "prohibition"
         and found
@@ -4705,7 +4899,7 @@ def scan_health(store: Store) -> Json:
     disputes: dict[str, list[Json]] = {}
     for event in feedback_since(store, store.clock() - DISPUTE_WINDOW):
         comment, named = as_text(event.get("comment")), as_texts(event.get("ids"))
-        said = stances_in(split_clauses(comment))
+        said = stances_in(old_split_clauses(comment))
         for memory in (
             filter(None, map(memories.get, named or as_texts(event.get("retrieved"))))
             if comment and verdict(event) < 0
@@ -4916,7 +5110,7 @@ def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
     """The memory that says this already. `loosely`, other words will do if they add no subject and change no side."""
     if (exact := store.same_as(content)) or not loosely:
         return exact
-    ours = stances_in(split_clauses(content))
+    ours = stances_in(old_split_clauses(content))
     for memory, _ in similar_memories(store, content, 0.25, LIVE, WAITING, RETIRED):
         theirs = stances_in(memory_clauses(memory))
         said = {(stance.positive, term) for stance in theirs for term in stance.subject}
@@ -5393,7 +5587,7 @@ def extract(message: str) -> list[Candidate]:
 
 def rule_type(text: str) -> str:
     """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
-    for _, clause in split_clauses(re.sub(NO_BAN, "_", text)):
+    for _, clause in old_split_clauses(re.sub(NO_BAN, "_", text)):
         if re.search(BAN, clause):
             return "prohibition"
         if signs_in(clause) & {"absolute", "directive"}:
