@@ -1148,11 +1148,6 @@ def word_pairs(block: str) -> dict[str, str]:
     return dict(pair.split(":") for pair in block.split() if ":" in pair)
 
 
-def passage_mark(text: str) -> str:
-    """What a memory's `passage` field holds."""
-    return f"p{checksum(bare_letters(text)):x}"
-
-
 def old_split_clauses(text: str) -> list[tuple[bool, str]]:
     """Each clause, and whether it speaks for its subject or against it."""
     text = re.sub(r"(?i)\b(?:instead of|rather than)\b", ", not", re.sub("而不是|而非", "，不要", text[:2000]))
@@ -1463,46 +1458,66 @@ def is_warned_against(text: str, position: int) -> bool:
 # `project_roots` finds the project. A `Workspace` makes the paths into it, reads its settings and keeps its state files.
 # ======================================================================================================================
 
-
 FORMAT = 1  # of the store; raise it only with a migration
 IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
 UNTRACKED = (
-    "memory/pending/ memory/local/ MEMORY.md bootstrap_report.md sources/ logs/ archive/ cache/ state/ audit/ backup/"
+    "memory/pending/",
+    "memory/local/",
+    "MEMORY.md",
+    "bootstrap_report.md",
+    "sources/",
+    "logs/",
+    "archive/",
+    "cache/",
+    "state/",
+    "audit/",
+    "backup/",
 )
-INJECTED_ROOTS = "WORKSPACE_FOLDER CURSOR_WORKSPACE_ROOT CURSOR_WORKSPACE CURSOR_PROJECT_DIR VSCODE_WORKSPACE"
+GITIGNORE = "".join(f"/{name}\n" for name in (*UNTRACKED, "rsi.db*", "bootstrap_*.json")) + "*.tmp\n"
 MAX_STATE = 200_000_000  # bytes of one of our own state or cache files
+CLOCK_TICK = 0.02  # seconds within which a file system may give two changes the same time
+GIT_WAIT = 120  # seconds
 
-# Each setting: its default, and the variables that override the files. The default's type is the setting's type.
-SETTINGS: dict[str, tuple[Any, str]] = {
-    "lang": ("", "RSI_LANG"),
-    "statusline_style": ("mixed", "RSI_STATUSLINE_STYLE"),
-    "review": ("rules", "RSI_REVIEW"),
-    "retrieval.top_n": (5, "RSI_TOP_N"),
-    "retrieval.token_budget": (2000, "RSI_TOKEN_BUDGET"),
-    "dedup.overlap_threshold": (0.6, ""),
-    "dedup.block_on_promote": (False, ""),
-    "masking.extra_rules": ([], ""),
-    "embedding.endpoint": ("", "RSI_EMBEDDING_ENDPOINT MEMFLYWHEEL_EMBEDDING_ENDPOINT MEMFLYWHEEL_EMBEDDING_BASE_URL"),
-    "embedding.api_key": ("", "RSI_EMBEDDING_API_KEY MEMFLYWHEEL_EMBEDDING_API_KEY"),
-    "embedding.model": ("text-embedding-3-small", "RSI_EMBEDDING_MODEL MEMFLYWHEEL_EMBEDDING_MODEL"),
-}
+# ---- Finding the project ---------------------------------------------------------------------------------------------
+
+EDITOR_VARIABLES = "WORKSPACE_FOLDER CURSOR_WORKSPACE_ROOT CURSOR_WORKSPACE CURSOR_PROJECT_DIR VSCODE_WORKSPACE"
 
 
-def user_folder() -> str:
-    return os.path.realpath(os.path.expanduser(os.environ.get("RSI_HOME") or "~/.rsi"))
+def project_roots(flag: str, hints: Iterable[str]) -> Iterator[str]:
+    """The projects that --project-root, RSI_PROJECT_ROOT and then the hints lead to, the most certain first."""
+    for pinned in filter(None, map(local_folder, (flag, os.environ.get("RSI_PROJECT_ROOT", "")))):
+        found = project_around(pinned)
+        yield found if has_store(found) or has_store(main_checkout(found)) else os.path.realpath(pinned)
+    for folder in filter(None, map(local_folder, hints)):
+        if can_be_project(os.path.realpath(folder)):
+            yield project_around(folder)
 
 
-def ancestors(folder: str) -> Iterator[str]:
-    """The folder and those above it, short of the home folder and the root, which are nobody's project."""
-    home = os.path.realpath(os.path.expanduser("~"))
-    while folder not in (home, os.path.dirname(folder)):
-        yield folder
-        folder = os.path.dirname(folder)
+def find_project(flag: str = "", client_roots: Sequence[str] = ()) -> str:
+    """The project of a command or a server. Its hints are a client's roots, an editor's variables and the cwd."""
+    if flag and "${" not in flag and not local_folder(flag):
+        raise Error("{} is not a folder ¦ {} 不是文件夹", flag, code="usage")
+    listed = os.environ.get("WORKSPACE_FOLDER_PATHS", "")
+    editor_roots = as_texts(parse_json(listed)) or listed.split(";")
+    editor_roots += [os.environ.get(name, "") for name in EDITOR_VARIABLES.split()]
+    if root := next(project_roots(flag, [*client_roots, *editor_roots, os.getcwd()]), ""):
+        return root
+    beside = os.path.dirname(os.path.realpath(__file__))
+    return beside if __name__ == "__main__" and has_store(beside) else os.getcwd()  # a repository's own copy
 
 
-def has_store(folder: str) -> bool:
-    store = os.path.join(folder, ".rsi")
-    return os.path.isdir(store) and store != user_folder()
+def project_around(start: str) -> str:
+    """The nearest folder with a store, else the git top level, else `start`. A repository never borrows another's."""
+    start = os.path.realpath(start)
+    submodule = ""
+    for folder in ancestors(start):
+        if has_store(folder):
+            return folder
+        if os.path.isdir(os.path.join(folder, ".git")) or main_checkout(folder) != folder:
+            return submodule or folder
+        if os.path.isfile(os.path.join(folder, ".git")):
+            submodule = submodule or folder
+    return submodule or start
 
 
 def main_checkout(root: str) -> str:
@@ -1513,19 +1528,6 @@ def main_checkout(root: str) -> str:
         shared = os.path.realpath(os.path.join(private, common))
         return os.path.dirname(shared) if os.path.basename(shared) == ".git" else root
     return root
-
-
-def project_around(start: str) -> str:
-    """The nearest folder with a store, else the git top level, else `start`. A repository never borrows another's."""
-    start, submodule = os.path.realpath(start), ""
-    for folder in ancestors(start):
-        if has_store(folder):
-            return folder
-        if os.path.isdir(os.path.join(folder, ".git")) or main_checkout(folder) != folder:
-            return submodule or folder
-        if os.path.isfile(os.path.join(folder, ".git")):
-            submodule = submodule or folder
-    return submodule or start
 
 
 def local_folder(text: str) -> str:
@@ -1540,82 +1542,135 @@ def local_folder(text: str) -> str:
     return text if text and os.path.isdir(text) else ""
 
 
-def project_roots(flag: str, hints: Iterable[str]) -> Iterator[str]:
-    """The projects that --project-root, RSI_PROJECT_ROOT and then the hints lead to, the most certain first."""
-    for pinned in filter(None, map(local_folder, (flag, os.environ.get("RSI_PROJECT_ROOT", "")))):
-        found = project_around(pinned)
-        yield found if has_store(found) or has_store(main_checkout(found)) else os.path.realpath(pinned)
-    for folder in filter(None, map(local_folder, hints)):
-        if any(ancestors(os.path.realpath(folder))):
-            yield project_around(folder)
+def ancestors(folder: str) -> Iterator[str]:
+    """The folder and those above it, short of the home folder and the root, which are nobody's project."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    while folder not in (home, os.path.dirname(folder)):
+        yield folder
+        folder = os.path.dirname(folder)
 
 
-def find_project(flag: str = "", roots: Sequence[str] = ()) -> str:
-    """The project's folder: a flag or RSI_PROJECT_ROOT pins it; a client's roots, an editor or the cwd lead to it."""
-    if flag and "${" not in flag and not local_folder(flag):
-        raise Error("{} is not a folder ¦ {} 不是文件夹", flag, code="usage")
-    listed = os.environ.get("WORKSPACE_FOLDER_PATHS", "")
-    injected = as_texts(parse_json(listed)) or listed.split(";")
-    injected += [os.environ.get(name, "") for name in INJECTED_ROOTS.split()]
-    for root in project_roots(flag, [*roots, *injected, os.getcwd()]):
-        return root
-    beside = os.path.dirname(os.path.realpath(__file__))
-    return beside if __name__ == "__main__" and has_store(beside) else os.getcwd()  # a repository's own copy
+def can_be_project(folder: str) -> bool:
+    return any(ancestors(folder))
+
+
+def has_store(folder: str) -> bool:
+    store = os.path.join(folder, ".rsi")
+    return os.path.isdir(store) and store != user_folder()
+
+
+def user_folder() -> str:
+    return os.path.realpath(os.path.expanduser(os.environ.get("RSI_HOME") or "~/.rsi"))
+
+
+# ---- Configuration ---------------------------------------------------------------------------------------------------
+
+
+@record
+class Setting:
+    default: Any  # its type is the setting's type
+    variables: str = ""  # those that override the files; the first that is set counts
+    choices: tuple[str, ...] = ()
+
+    def parse(self, value: object) -> Any:
+        """The value in this setting's type, or None if it has none."""
+        kind = type(self.default)
+        if kind is bool:
+            return as_flag(value)
+        if kind is list:  # the one list holds masking rules
+            rules = as_dicts(value)
+            return rules if rules == value and all(rule.get("pattern") for rule in rules) else None
+        if kind is str:
+            text = as_text(value).strip()
+            return None if self.choices and text.lower() not in self.choices else text
+        return kind(as_amount(value)) if as_amount(value) > 0 else None
+
+
+SETTINGS = {
+    "lang": Setting("", "RSI_LANG"),
+    "statusline_style": Setting("mixed", "RSI_STATUSLINE_STYLE"),
+    "review": Setting("rules", "RSI_REVIEW", choices=("rules", "all")),
+    "retrieval.top_n": Setting(5, "RSI_TOP_N"),
+    "retrieval.token_budget": Setting(2000, "RSI_TOKEN_BUDGET"),
+    "dedup.overlap_threshold": Setting(0.6),
+    "dedup.block_on_promote": Setting(False),
+    "masking.extra_rules": Setting([]),
+    "embedding.endpoint": Setting(
+        "", "RSI_EMBEDDING_ENDPOINT MEMFLYWHEEL_EMBEDDING_ENDPOINT MEMFLYWHEEL_EMBEDDING_BASE_URL"
+    ),
+    "embedding.api_key": Setting("", "RSI_EMBEDDING_API_KEY MEMFLYWHEEL_EMBEDDING_API_KEY"),
+    "embedding.model": Setting("text-embedding-3-small", "RSI_EMBEDDING_MODEL MEMFLYWHEEL_EMBEDDING_MODEL"),
+}
+
+
+def read_user_settings() -> Json:
+    path = os.path.join(user_folder(), "config.yaml")
+    return {key: parse_setting(key, value, path) for key, value in read_dotted(path).items()}
+
+
+def read_project_settings(path: str) -> Json:
+    """This file travels with the repository, so it may hold no secret and name no endpoint."""
+    values = read_dotted(path)
+    for key, value in values.items():
+        if not key.startswith("masking.") and map_texts({key: value}, redact) != {key: value}:
+            message = "{}: {} holds a plain secret; move it to a variable ¦ {}：{} 含有明文密钥，请改用环境变量"
+            raise Error(message, path, key, code="secret")
+    return {key: parse_setting(key, value, path) for key, value in values.items() if not key.startswith("embedding.")}
+
+
+def parse_setting(key: str, value: object, origin: str) -> Any:
+    """An unknown setting is kept as it is, for doctor to name."""
+    parsed = SETTINGS[key].parse(value) if key in SETTINGS else value
+    if parsed is None:
+        raise Error("{}: {} cannot be {!r} ¦ {}：{} 不能是 {!r}", origin, key, value)
+    return parsed
+
+
+def read_dotted(path: str) -> Json:
+    """A YAML file's values under keys such as "retrieval.top_n"."""
+    return non_empty(flatten(parse_yaml_map(read_text(path), path)))
 
 
 def flatten(values: Json, prefix: str = "") -> Json:
     flat: Json = {}
     for key, value in values.items():
-        name = prefix + re.sub(r"[- ]", "_", key.strip().lower())
+        name = prefix + usual_key(key)
         flat.update(flatten(value, name + ".") if isinstance(value, dict) else {name: value})
     return flat
 
 
-def read_settings(path: str, shared: bool) -> Json:
-    """One configuration file. A `shared` one travels with the repository, so it may hold no secret or endpoint."""
-    values = non_empty(flatten(parse_yaml_map(read_text(path), path)))
-    for key, value in values.items() if shared else ():
-        if not key.startswith("masking.") and map_texts({key: value}, redact) != {key: value}:
-            message = "{}: {} holds a plain secret; move it to a variable ¦ {}：{} 含有明文密钥，请改用环境变量"
-            raise Error(message, path, key, code="secret")
-    return {
-        key: setting(key, value, path) if key in SETTINGS else value
-        for key, value in values.items()
-        if not (shared and key.startswith("embedding."))
-    }
+def usual_key(key: str) -> str:
+    """A key in the spelling that the code uses: "top_n" for "Top-N"."""
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
 
 
-def setting(key: str, value: object, origin: str) -> Any:
-    kind = type(SETTINGS[key][0])
-    number = as_number(value)
-    result: Any = as_text(value).strip() if kind is str else as_dicts(value) if kind is list else as_flag(value)
-    if kind in (int, float):
-        result = kind(number) if number and number > 0 else None
-    shapeless = kind is list and (result != value or not all(rule.get("pattern") for rule in result))
-    if result is None or shapeless or (key == "review" and result.lower() not in ("rules", "all")):
-        raise Error("{}: {} cannot be {!r} ¦ {}：{} 不能是 {!r}", origin, key, value)
-    return result
-
-
-def choose_language(*choices: object) -> str:
+def choose_language(*choices: str) -> str:
     """The first of the choices that names one, else the system's."""
     for choice in choices:
-        if (code := as_text(choice).strip().lower()[:2]) in ("zh", "en"):
+        if (code := choice.strip().lower()[:2]) in ("zh", "en"):
             return code
     system = next(filter(None, map(os.environ.get, ("LC_ALL", "LC_MESSAGES", "LANG"))), "")
     return "zh" if system.lower().startswith("zh") else "en"
 
 
+def language_outside(chosen: str) -> str:
+    """The language where no project's settings are at hand."""
+    return choose_language(chosen, os.environ.get("RSI_LANG", ""))
+
+
+# ---- The workspace ---------------------------------------------------------------------------------------------------
+
+
 class Workspace:
-    """Where a project's files are. Every path into the store or the repository is made, and confined, here."""
+    """Where a project's files are. Every path into the store is made here."""
 
     def __init__(self, root: str, lang: str = "") -> None:
-        self.root, self.chosen_lang = os.path.realpath(root), lang
+        self.root = os.path.realpath(root)
+        self.chosen_lang = lang
         self.main = main_checkout(self.root)
-        self.private = os.path.join(self.main, ".rsi")
+        self.private = os.path.join(self.main, ".rsi")  # untracked files, which all worktrees share
         borrows = not has_store(self.root) and has_store(self.main)
-        self.shared = self.private if borrows else os.path.join(self.root, ".rsi")
-        self.untracked = tuple(UNTRACKED.split())
+        self.shared = self.private if borrows else os.path.join(self.root, ".rsi")  # tracked files
         self.memo: dict[str, tuple[object, Any]] = {}
 
     @property
@@ -1623,86 +1678,86 @@ class Workspace:
         return has_store(os.path.dirname(self.shared))
 
     def base(self, relative: str) -> str:
-        return self.private if (relative + "/").startswith(self.untracked) else self.shared
+        return self.private if (relative + "/").startswith(UNTRACKED) else self.shared
 
     def path(self, relative: str) -> str:
-        """A path in the store."""
+        """A path in the store, confined to it."""
         return confined(self.base(relative), relative)
 
+    def unresolved(self, relative: str) -> str:
+        """A path in the store with no link followed or refused: to look at a file's state, or if a scan vetted it."""
+        return f"{self.base(relative)}/{relative}"
+
     def file(self, relative: str) -> str:
-        """A path in the repository."""
+        """A path in the repository, confined to it."""
         return confined(self.root, relative)
 
     def relative(self, path: str, start: str = "") -> str:
         """A path as the repository names it, in any of its worktrees; "" if it lies outside."""
-        full = "" if "\0" in path else os.path.realpath(os.path.join(start or self.root, os.path.expanduser(path)))
-        checkout = next((folder for folder in ancestors(full) if os.path.exists(f"{folder}/.git")), "") if full else ""
+        if "\0" in path:
+            return ""
+        full = os.path.realpath(os.path.join(start or self.root, os.path.expanduser(path)))
+        checkout = next((folder for folder in ancestors(full) if os.path.exists(f"{folder}/.git")), "")
         root = checkout if checkout and main_checkout(checkout) == self.main else self.root
         return full[len(root) + 1 :].replace(os.sep, "/") if is_within(root, full) else ""
 
-    def cached(self, key: str, paths: Iterable[str], compute: Callable[[], T]) -> T:
+    def cached(self, key: str, paths: list[str], compute: Callable[[], T]) -> T:
         """What `compute` gives, kept until one of the files changes. A file's clock is coarse, so a new one is reread."""
-        paths = list(paths)
         state = [file_signature(path) for path in paths]
         if key not in self.memo or self.memo[key][0] != state:
-            self.memo[key] = None if any(map(just_changed, paths)) else state, compute()
+            settled = not any(map(just_changed, paths))
+            self.memo[key] = (state if settled else None, compute())
         result: T = self.memo[key][1]
         return result
 
     @property
     def config(self) -> Json:
-        files = [f"{user_folder()}/config.yaml", f"{self.root}/rsi-boot.yaml", f"{self.shared}/config.yaml"]
+        """The value of each of SETTINGS."""
+        files = [f"{user_folder()}/config.yaml", f"{self.root}/rsi-boot.yaml", self.unresolved("config.yaml")]
         return self.cached("config", files, self.read_config)
 
     def read_config(self) -> Json:
-        values = {key: default for key, (default, _) in SETTINGS.items()}
-        values.update(read_settings(os.path.join(user_folder(), "config.yaml"), shared=False))
-        for path in (self.file("rsi-boot.yaml"), self.path("config.yaml")) if any(ancestors(self.root)) else ():
-            values.update(read_settings(path, shared=True))
-        for key, (_, names) in SETTINGS.items():
-            if name := next(filter(os.environ.get, names.split()), ""):
-                values[key] = setting(key, os.environ[name], name)
+        values = {key: setting.default for key, setting in SETTINGS.items()}
+        values.update(read_user_settings())
+        if can_be_project(self.root):
+            values.update(read_project_settings(self.file("rsi-boot.yaml")))
+            values.update(read_project_settings(self.path("config.yaml")))
+        for key, setting in SETTINGS.items():
+            if name := next(filter(os.environ.get, setting.variables.split()), ""):
+                values[key] = parse_setting(key, os.environ[name], name)
         return values
 
     @property
     def lang(self) -> str:
-        with suppress(Error, OSError):
-            return choose_language(self.chosen_lang, os.environ.get("RSI_LANG"), self.config["lang"])
-        return choose_language(self.chosen_lang, os.environ.get("RSI_LANG"))
+        try:
+            return choose_language(self.chosen_lang, os.environ.get("RSI_LANG", ""), self.config["lang"])
+        except (Error, OSError):
+            return language_outside(self.chosen_lang)
 
     def say(self, message: str, *values: object) -> str:
         return translate(self.lang, message, *values)
 
     def scrub(self, value: T) -> T:
-        """Any JSON value, redacted by the built-in shapes and the configured ones."""
-        rules = self.config["masking.extra_rules"]
-
-        def clean(text: str) -> str:
-            for rule in rules:
-                pattern, replacement = as_text(rule.get("pattern")), as_text(rule.get("replacement")) or REDACTED
-                try:
-                    text = re.sub(pattern, replacement, text) if pattern else text
-                except re.error as error:
-                    raise Error("masking.extra_rules: {}: {}", pattern, error) from None
-            return redact(text)
-
-        result: T = map_texts(value, clean)
+        """Any JSON value, redacted by the configured rules and the built-in shapes."""
+        result: T = map_texts(value, partial(redact_with, self.config["masking.extra_rules"]))
         return result
 
     def start(self) -> None:
         """Make sure that there is a store, and one that this version may write to."""
-        if not any(ancestors(self.root)) or self.shared == user_folder():
-            message = "{} is not a project; set RSI_PROJECT_ROOT or --project-root ¦ {} 不是项目目录，请设置 RSI_PROJECT_ROOT 或 --project-root"
+        if not can_be_project(self.root) or self.shared == user_folder():
+            message = (
+                "{} is not a project; set RSI_PROJECT_ROOT or --project-root ¦ "
+                "{} 不是项目目录，请设置 RSI_PROJECT_ROOT 或 --project-root"
+            )
             raise Error(message, self.root, code="no_project")
         identity = self.path("identity.json")
-        version = self.cached("format", [identity], lambda: as_number(dig(parse_json(read_text(identity)), "format")))
-        if version and version > FORMAT:
+        version = self.cached("format", [identity], lambda: as_amount(dig(parse_json(read_text(identity)), "format")))
+        if version > FORMAT:
             message = "this store has format {:g}; update rsi.py before writing to it ¦ 此存储的格式为 {:g}，请先升级 rsi.py 再写入"
             raise Error(message, version, code="newer_format")
         for base in unique((self.shared, self.private)):
             if not os.path.exists(f"{base}/.gitignore"):
-                ignored = [*self.untracked, "rsi.db*", "bootstrap_*.json", "*.tmp"]
-                write_file(confined(base, ".gitignore"), "".join(f"/{name}\n".replace("/*", "*") for name in ignored))
+                write_file(confined(base, ".gitignore"), GITIGNORE)
         if not os.path.exists(identity):
             write_file(identity, IDENTITY)
 
@@ -1715,7 +1770,7 @@ class Workspace:
 
     def peek(self, name: str) -> Json:
         """As `load`, for readers that come often and change nothing."""
-        return self.cached(name, [f"{self.base(name)}/{name}"], lambda: self.load(name))
+        return self.cached(name, [self.unresolved(name)], lambda: self.load(name))
 
     def save(self, name: str, value: Json, precious: bool = False) -> None:
         """A `precious` file cannot be made again: it is synced to disk, and a damaged one is kept beside it."""
@@ -1729,17 +1784,30 @@ class Workspace:
         """What git prints; None if it fails or is missing."""
         import subprocess
 
-        with suppress(OSError, subprocess.TimeoutExpired):
-            command = ["git", "-c", "core.quotepath=false", *arguments]
-            done = subprocess.run(command, cwd=self.root, capture_output=True, stdin=subprocess.DEVNULL, timeout=120)
-            return None if done.returncode else done.stdout.decode("utf-8", "replace")
-        return None
+        command = ["git", "-c", "core.quotepath=false", *arguments]
+        try:
+            done = subprocess.run(
+                command, cwd=self.root, capture_output=True, stdin=subprocess.DEVNULL, timeout=GIT_WAIT
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        return None if done.returncode else done.stdout.decode("utf-8", "replace")
+
+
+def redact_with(rules: list[Json], text: str) -> str:
+    for rule in rules:
+        pattern = as_text(rule["pattern"])
+        try:
+            text = re.sub(pattern, as_text(rule.get("replacement")) or REDACTED, text)
+        except re.error as error:
+            raise Error("masking.extra_rules: {}: {}", pattern, error) from None
+    return redact(text)
 
 
 def just_changed(path: str) -> bool:
     """Whether a second change could still follow within the same tick of the file system's clock, unseen."""
     try:
-        return abs(time.time() - os.lstat(path).st_mtime) < 0.02
+        return abs(time.time() - os.lstat(path).st_mtime) < CLOCK_TICK
     except OSError:
         return False
 
@@ -1750,12 +1818,51 @@ def just_changed(path: str) -> bool:
 # `repository_files` and RULE_FILE find them, and `split_passages` cuts Markdown into pieces that a memory can cite.
 # ======================================================================================================================
 
+RULE_FILE = (  # AGENTS.md, web/CLAUDE.md, .cursor/rules/api.mdc; not the rsi-* files, which we write
+    r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
+    r"|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
+)
+FOREIGN_FOLDERS = word_set(
+    """.git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea .next
+    .nuxt .turbo .worktrees fixtures testdata"""
+)
 
-BLOCK_BEGIN, BLOCK_END = (
-    "<!-- rsi-boot:begin -->",
-    "<!-- rsi-boot:end -->",
-)  # rsi-boot's, so that we take its block over
-LIST_MARK = r"(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\] )?|\d{1,3}、"
+
+def is_rule_file(path: str) -> bool:
+    return bool(re.search(RULE_FILE, path))
+
+
+def repository_files(workspace: Workspace, include: Sequence[str] = ()) -> list[str]:
+    """The repository's own files: not ignored, vendored or built, unless they are in a folder named in `include`."""
+    if (listed := workspace.git("ls-files", "-coz", "--exclude-standard")) is not None:
+        paths = {path for path in listed.split("\0") if path and FOREIGN_FOLDERS.isdisjoint(path.split("/")[:-1])}
+    else:
+        ignored = re.findall(r"(?m)^[^#!\s]\S*", read_text(workspace.file(".gitignore")))
+        paths = {path for path in files_below(workspace, workspace.root) if not any_glob(ignored, path)}
+    for folder in include:
+        paths.update(files_below(workspace, workspace.file(folder)))
+    return sorted(paths, key=lambda path: (path.count("/"), path))
+
+
+def files_below(workspace: Workspace, top: str) -> Iterator[str]:
+    for folder, folders, names in os.walk(top):
+        folders[:] = set(folders) - FOREIGN_FOLDERS
+        for name in names:
+            yield os.path.relpath(f"{folder}/{name}", workspace.root).replace(os.sep, "/")
+
+
+# ---- Markdown passages -----------------------------------------------------------------------------------------------
+
+BLOCK_BEGIN = "<!-- rsi-boot:begin -->"  # rsi-boot's markers, so that we take its block over
+BLOCK_END = "<!-- rsi-boot:end -->"
+HIDDEN_SPAN = (  # our own block, and comments
+    rf"(?s){BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|(?:\A|(?<=\n))<!--.*?(?:-->|\Z)|(?<!`)<!--.{{0,500}}?-->"
+)
+LIST_MARK = r"(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\] )?|\d{1,3}、"  # "- ", "1. [x] ", "1、"
+HEADING = r"#{1,6}(?:\s+|(?=[^\0-\x7f]))(.*)"  # "## Tests", "##测试"
+DIVIDER = r"[-=*_~^|: ]{3,}"  # "---", "|:--|--|"
+COLONS = (":", "：")
+MAX_EXAMPLE = 600  # characters of a code block that stays with its passage
 
 
 @record
@@ -1766,44 +1873,113 @@ class Passage:
     lead: str = ""  # the line that introduces its list, as in "Never:"
 
 
+@record
+class MarkdownLine:
+    number: int
+    text: str
+    is_code: bool = False  # a whole code block
+
+
+def passage_mark(text: str) -> str:
+    """What a memory's `passage` field holds."""
+    return f"p{checksum(bare_letters(text)):x}"
+
+
 def split_passages(markdown: str) -> list[Passage]:
     """A document's list items, table rows and paragraphs. Code belongs to the line that announces it with a colon."""
-    found: list[Passage] = []
-    heading = lead = ""
-    open_passage, margin = False, 0
-    for number, line, code in markdown_lines(markdown):
-        text, indent = line.strip(), len(line) - len(line.lstrip())
+    splitter = PassageSplitter()
+    for line in markdown_lines(markdown):
+        splitter.take(line)
+    return splitter.found
+
+
+class PassageSplitter:
+    def __init__(self) -> None:
+        self.found: list[Passage] = []
+        self.heading = ""
+        self.lead = ""
+        self.is_open = False  # the next line may continue the last passage
+        self.margin = 0  # where the last list item's text begins
+
+    @property
+    def last_text(self) -> str:
+        """Of the last passage under this heading."""
+        return self.found[-1].text if self.found and self.found[-1].heading == self.heading else ""
+
+    def take(self, line: MarkdownLine) -> None:
+        text = line.text.strip()
+        if line.is_code:
+            if self.last_text.endswith(COLONS) and len(line.text) < MAX_EXAMPLE:
+                self.found[-1].text += f"\n```\n{line.text}\n```"
+        elif title := re.match(HEADING, text):
+            self.begin_heading(title[1].strip("# *"))
+        elif re.fullmatch(DIVIDER, text):
+            if self.is_open and not self.margin and self.found[-1].line == line.number - 1:
+                self.begin_heading(self.found.pop().text)  # an underlined heading, or the head of a table
+        elif text:
+            self.take_prose(text, len(line.text) - len(line.text.lstrip()), line.number)
+            return
+        self.is_open = False
+
+    def begin_heading(self, heading: str) -> None:
+        self.heading = heading
+        self.lead = ""
+
+    def take_prose(self, text: str, indent: int, number: int) -> None:
         mark = re.match(LIST_MARK, text)
-        if code:
-            if found and found[-1].heading == heading and found[-1].text.endswith((":", "：")) and len(line) < 600:
-                found[-1].text += f"\n```\n{line}\n```"
-            open_passage = False
-        elif title := re.match(r"#{1,6}(?:\s+|(?=[^\0-\x7f]))(.*)", text):
-            heading, lead, open_passage = title[1].strip("# *"), "", False
-        elif not text or re.fullmatch(r"[-=*_~^|: ]{3,}", text):
-            if text and open_passage and not margin and found[-1].line == number - 1:
-                heading, lead = found.pop().text, ""  # an underlined heading, or the head of a table
-            open_passage = False
-        elif open_passage and not mark and text[0] != "|" and not starts_anew(found[-1].text, text, indent):
-            found[-1].text += ("" if has_chinese(found[-1].text[-1] + text[0]) else " ") + text.lstrip("> ")
+        if self.is_open and not mark and not starts_anew(self.last_text, text, indent):
+            gap = "" if has_chinese(self.last_text[-1] + text[0]) else " "
+            self.found[-1].text += gap + text.lstrip("> ")
+            return
+        if mark:
+            self.begin_item(indent, indent + mark.end())
+            text = text[mark.end() :]
         else:
-            if mark and found and found[-1].heading == heading and found[-1].text.rstrip("*").endswith((":", "：")):
-                lead = found[-1].text if indent >= margin else ""
-            elif not mark or indent + mark.end() < margin:
-                lead = ""
-            text = " — ".join(cell.strip() for cell in text.strip("|").split("|")) if text[0] == "|" else text
-            found.append(Passage(heading, text[mark.end() if mark else 0 :].lstrip("> ") or "-", number, lead))
-            open_passage, margin = True, indent + mark.end() if mark else 0
-    return found
+            self.lead = ""
+            self.margin = 0
+            if text[0] == "|":
+                text = " — ".join(cell.strip() for cell in text.strip("|").split("|"))
+        self.found.append(Passage(self.heading, text.lstrip("> ") or "-", number, self.lead))
+        self.is_open = True
+
+    def begin_item(self, indent: int, margin: int) -> None:
+        if self.last_text.rstrip("*").endswith(COLONS):
+            self.lead = self.last_text if indent >= self.margin else ""
+        elif margin < self.margin:
+            self.lead = ""
+        self.margin = margin
 
 
 def starts_anew(before: str, line: str, indent: int) -> bool:
-    """Whether a line is a rule of its own, as in a file of one rule a line, and not the rest of a wrapped paragraph."""
+    """Whether a line is a table's row or a rule of its own, as in a file of one rule a line, and not a wrapped one."""
+    if line[0] == "|":
+        return True
     ended = before.endswith("。") or len(before) < 60 or len(before) > 4000
     return ended and not indent and not before.endswith((",", "，")) and not line[0].islower()
 
 
-def markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
+def markdown_lines(markdown: str) -> Iterator[MarkdownLine]:
+    """The lines without front matter, comments or our own block."""
+    _, body = split_front_matter(markdown)
+    visible = re.sub(HIDDEN_SPAN, lambda span: "\n" * span[0].count("\n"), body)
+    first = markdown.count("\n") - body.count("\n") + 1
+    fence = ""
+    code: list[str] = []
+    for number, line in enumerate(visible.expandtabs(4).split("\n"), first):
+        text = line.strip()
+        if fence and text.startswith(fence):
+            yield MarkdownLine(number, "\n".join(code), is_code=True)
+            fence = ""
+        elif fence:
+            code.append(text)
+        elif text.startswith(("```", "~~~")) and "`" not in text.lstrip("`"):
+            fence = text[:3]
+            code = []
+        else:
+            yield MarkdownLine(number, line.replace("\xa0", " "))
+
+
+def old_markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
     """Numbered lines without front matter, comments or our own block. A code block comes as one, marked True."""
     body = split_front_matter(markdown)[1]
     hidden = rf"(?s){BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|(?:\A|(?<=\n))<!--.*?(?:-->|\Z)|(?<!`)<!--.{{0,500}}?-->"
@@ -1823,59 +1999,51 @@ def markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
             yield number, line.replace("\xa0", " "), False
 
 
-RULE_FILE = (
-    r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
-    r"|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
-)
-
-
-def repository_files(workspace: Workspace, include: Sequence[str] = ()) -> list[str]:
-    """The repository's own files: not ignored, vendored or built, unless they are in a folder named in `include`."""
-    skipped = word_set(
-        ".git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea "
-        ".next .nuxt .turbo .worktrees fixtures testdata"
-    )
-
-    def walk(top: str, ignored: list[str]) -> Iterator[str]:
-        for folder, folders, names in os.walk(top):
-            folders[:] = set(folders) - skipped
-            paths = (os.path.relpath(f"{folder}/{name}", workspace.root).replace(os.sep, "/") for name in names)
-            yield from (path for path in paths if not any_glob(ignored, path))
-
-    if (listed := workspace.git("ls-files", "-coz", "--exclude-standard")) is None:
-        listed = "\0".join(
-            walk(workspace.root, re.findall(r"(?m)^[^#!\s]\S*", read_text(workspace.file(".gitignore"))))
-        )
-    own = {path for path in listed.split("\0") if path and skipped.isdisjoint(path.split("/")[:-1])}
-    return sorted(
-        own.union(*(walk(workspace.file(folder), []) for folder in include)), key=lambda path: (path.count("/"), path)
-    )
-
-
 # ======================================================================================================================
 # Memories: the record, and the Markdown file that holds it
 #
 # `parse_memory` and `render_memory` go between the two, and `memory_path` says where a file belongs. Nothing here does I/O.
 # ======================================================================================================================
 
-
-ACTIVE, PENDING, ARCHIVED = "active", "pending_review", "archived"
-FOLDERS = word_pairs(  # each type's folder, in the order in which recall presents them
-    "prohibition:prohibitions convention:conventions documentation:documentation pattern:patterns "
-    "teaching_case:teaching-cases gene_case:gene-map episode:episodes skill:skills"
-)
-TYPES = list(FOLDERS)
-TYPE_ALIASES = """experience:convention rule:convention constraint:convention decision:documentation fact:documentation
-architecture:documentation faq:documentation lesson:teaching_case 禁止项:prohibition 约定:convention 文档:documentation"""
+ACTIVE = "active"
+PENDING = "pending_review"
+ARCHIVED = "archived"
+FOLDERS = {  # each type's folder, in the order in which recall presents them
+    "prohibition": "prohibitions",
+    "convention": "conventions",
+    "documentation": "documentation",
+    "pattern": "patterns",
+    "teaching_case": "teaching-cases",
+    "gene_case": "gene-map",
+    "episode": "episodes",
+    "skill": "skills",
+}
+TYPES = tuple(FOLDERS)
+TYPE_ALIASES = {
+    **dict.fromkeys(("experience", "rule", "constraint", "约定"), "convention"),
+    **dict.fromkeys(("decision", "fact", "architecture", "faq", "文档"), "documentation"),
+    "lesson": "teaching_case",
+    "禁止项": "prohibition",
+}
 RULES = ("prohibition", "convention")
 LESSONS = ("teaching_case", "gene_case")
 GUARD_FIELDS = ("deny_command", "deny_path", "deny_text")
 LIST_FIELDS = ("tags", "roles", "terms", "paths", "cites", "refs", "supersedes", *GUARD_FIELDS)
 LAPSED = ("expire", "relearn")  # retirements that are no verdict: such a memory may be learned again
 SKILL_FILES = ("SKILL.md", "skill.yaml")
-MAX_TITLE, MAX_CONTENT, MAX_FIELDS = 120, 20_000, 100_000  # characters
-MAX_MEMORIES = 1_000_000
-ARCHIVE_AFTER = 90 * DAY
+RUN_TAG = "bootstrap_run_id:"
+PACK_TAG = "pack_id:"
+MAX_TITLE = 120  # characters
+MAX_CONTENT = 20_000  # characters
+USUAL_WEIGHT = 2  # of a lesson, on rsi-boot's scale
+BINDING_WEIGHT = 8  # from here on a lesson counts as a constraint
+TAUGHT_WEIGHT = 10  # of one that the user taught
+
+MEMORY_ID = r"[a-z0-9][a-z0-9_.-]{0,63}"
+LIST_ITEM = r"(?:\{[^{}]{0,200}\}|[^,，])+"  # each of "a, *.{js,ts}"
+NOT_A_FILE = (
+    r"^(?:\.rsi/|/|~)|:|\.\.|^[\w.-]+\.(?:com|org|net|io|dev|cn|ai)(?:/|$)"  # a trace, commit:1a2b, example.com/x
+)
 
 
 @record
@@ -1928,9 +2096,9 @@ class Memory:
 
 
 def memory_type(name: str) -> str:
-    name = re.sub(r"[- ]", "_", name.strip().lower())
-    singular = name.removesuffix("s")
-    return singular if singular in FOLDERS else word_pairs(TYPE_ALIASES).get(singular, "")
+    """The type that a person means by this name, or ""."""
+    singular = usual_key(name).removesuffix("s")
+    return singular if singular in FOLDERS else TYPE_ALIASES.get(singular, "")
 
 
 def known_type(name: str) -> str:
@@ -1944,15 +2112,16 @@ def title_from(content: str) -> str:
     return one_line(first.lstrip("# ").replace("**", "").rstrip(".。;；:："), 80)
 
 
+# ---- What the fields say ---------------------------------------------------------------------------------------------
+
+
 def comma_list(name: str, value: object) -> list[str]:
     """A list, also from text with commas. A guard's text is taken as typed: its commas and spaces count."""
     if name == "deny_text":
         return unique(as_texts(value))
-    return unique(
-        map(
-            str.strip, as_texts(re.findall(r"(?:\{[^{}]{0,200}\}|[^,，])+", value) if isinstance(value, str) else value)
-        )
-    )
+    if isinstance(value, str):
+        value = re.findall(LIST_ITEM, value)
+    return unique(item.strip() for item in as_texts(value))
 
 
 def tidy_fields(fields: Json) -> Json:
@@ -1961,48 +2130,144 @@ def tidy_fields(fields: Json) -> Json:
     )
 
 
+def memory_parts(memory: Memory | None, names: Iterable[str]) -> Json:
+    """These of a memory's attributes and fields, by name."""
+    held = {**memory.fields, **vars(memory)} if memory else {}
+    return {name: held.get(name) for name in names}
+
+
+def with_parts(memory: Memory, parts: Json) -> Memory:
+    attributes: Json = {name: as_text(value) for name, value in parts.items() if name in vars(memory)}
+    return replace(memory.changed(**without(parts, *attributes)), **attributes)
+
+
+def is_phrase(term: str) -> bool:
+    """A term in double quotes matches only as a whole."""
+    return term.startswith('"')
+
+
+def source_file(memory: Memory) -> str:
+    """The repository file that a memory cites as its source; "" for a trace, a URL, a commit or a label."""
+    source = (memory.text("source") or as_text(dig(memory.fields, "extra", "source_url"))).partition("#")[0]
+    if re.search(NOT_A_FILE, source):
+        return ""
+    has_suffix = re.search(r"\.[A-Za-z]\w{0,11}$", source)
+    return source if has_suffix or "passage" in memory.fields else ""
+
+
+def source_heading(memory: Memory) -> str:
+    return memory.text("source").partition("#")[2]
+
+
+def tag_value(memory: Memory, prefix: str) -> str:
+    """The rest of the tag that begins so, such as RUN_TAG."""
+    return next((tag.removeprefix(prefix) for tag in memory.texts("tags") if tag.startswith(prefix)), "")
+
+
+def times_seen(memory: Memory) -> int:
+    return int(as_number(memory.fields.get("seen")) or 1)
+
+
+def lesson_error(memory: Memory) -> str:
+    """The error that a lesson is about. rsi-boot keeps it in the payload."""
+    payload = memory.fields.get("payload")
+    old = dig(payload, "error_signature") or dig(payload, "trigger", "error_signature")
+    return memory.text("error_signature") or as_text(old)
+
+
+def lesson_weight(memory: Memory) -> int:
+    payload = memory.fields.get("payload")
+    weight = memory.fields.get("weight") or dig(payload, "weight") or dig(payload, "fix_and_learn", "gene_map_weight")
+    return int(as_number(weight) or USUAL_WEIGHT)
+
+
+# ---- The file --------------------------------------------------------------------------------------------------------
+
+
 def parse_memory(path: str, text: str) -> Memory:
     """A Markdown memory, or one of rsi-boot's YAML files. The folder decides the status."""
-    name, parts = f".rsi/{path}", path.split("/")[1:]
+    name = f".rsi/{path}"
+    fields, body = read_front_matter(name, text)
+    respell_keys(fields)
+    check_guard_keys(name, fields)
+    if path.endswith("/SKILL.md"):
+        fields = {**as_dict(fields.pop("metadata", None)), **fields}
+    status, place = status_and_place(path)
+    if status == ACTIVE:
+        fields["personal"] = True if path.startswith("memory/local/") else None
+    kind = memory_type(as_text(fields.pop("type", ""))) or folder_type(place)
+    title, content = take_title_and_content(fields, body)
+    if not (title or content.strip()) or "\0" in text:
+        raise Error("{}: empty, or not text; fill or remove it ¦ {}：内容为空或不是文本，请补全或删除", name)
+    identity = as_text(fields.pop("id", "")).strip().lower()
+    if not re.fullmatch(MEMORY_ID, identity):
+        identity = derived_id(identity or place)
+    fields = tidy_fields(without(fields, "status", "path"))
+    return Memory(identity, kind, status, title or title_from(content), content, fields, path)
+
+
+def read_front_matter(name: str, text: str) -> tuple[Json, str]:
+    """The fields and the body."""
     if conflict := ">>>>>>>" in text and re.search(r"(?m)^<{7}(?: |$)", text):
         message = "{}:{}: merge conflict markers; resolve them ¦ {}:{}：存在合并冲突标记，请先解决"
         raise Error(message, name, text.count("\n", 0, conflict.start()) + 1)
     front, body = split_front_matter(text)
-    if front is None and path.endswith(".yaml"):
-        fields, body = parse_yaml_map(text, name), ""
-    elif front is None and re.match(r"\s{0,9}---\s{1,9}[\w-]{1,30}:", text):
+    if front is not None:
+        return parse_yaml_map(front, name, 2), body
+    if name.endswith(".yaml"):
+        return parse_yaml_map(text, name), ""
+    if re.match(r"\s{0,9}---\s{1,9}[\w-]{1,30}:", text):
         raise Error("{}:1: the front matter has no closing --- ¦ {}:1：文件头缺少结尾的 ---", name)
-    else:
-        fields = parse_yaml_map(front or "", name, 2)
+    return {}, body
+
+
+def respell_keys(fields: Json) -> None:
+    """Read "Deny-Path" as deny_path. A field that we do not know keeps its spelling."""
     for key in list(fields):
-        if (usual := re.sub(r"[- ]", "_", key.lower())) != key and usual in (*LIST_FIELDS, "id", "type", "title"):
+        usual = usual_key(key)
+        if usual != key and usual in (*LIST_FIELDS, "id", "type", "title"):
             fields[usual] = fields.pop(key)
-    for key in (key for key in fields if key.startswith("deny")):
-        if key not in GUARD_FIELDS or fields[key] is None or (isinstance(fields[key], list) and None in fields[key]):
-            message = "{}: {} is empty or unknown; use {}, and quote text with # ¦ {}：{} 为空或无法识别；请用 {}，含 # 的文本要加引号"
+
+
+def check_guard_keys(name: str, fields: Json) -> None:
+    """A misspelt guard would be off, and so would one that YAML took for a comment."""
+    for key, value in fields.items():
+        empty = value is None or (isinstance(value, list) and None in value)
+        if key.startswith("deny") and (empty or key not in GUARD_FIELDS):
+            message = (
+                "{}: {} is empty or unknown; use {}, and quote text with # ¦ "
+                "{}：{} 为空或无法识别；请用 {}，含 # 的文本要加引号"
+            )
             raise Error(message, name, key, " / ".join(GUARD_FIELDS))
-    if parts[-1] == "SKILL.md":
-        fields = {**as_dict(fields.pop("metadata", None)), **fields}
-    if parts[0] == "local":
-        parts.pop(0)
-    status = {"pending": PENDING, "archive": ARCHIVED}.get(parts[0], ACTIVE)
-    if status == ACTIVE:
-        fields["personal"] = path.startswith("memory/local/") or None
-    else:
-        parts.pop(0)
-    by_folder = next((kind for kind in TYPES if FOLDERS[kind] == parts[0].lower()), "documentation")
-    kind = memory_type(as_text(fields.pop("type", ""))) or by_folder
+
+
+def status_and_place(path: str) -> tuple[str, str]:
+    """The status that a path stands for, and the rest of the path, which is the same whatever the status."""
+    place = path.removeprefix("memory/").removeprefix("local/")
+    for folder, status in (("pending/", PENDING), ("archive/", ARCHIVED)):
+        if place.startswith(folder):
+            return status, place.removeprefix(folder)
+    return ACTIVE, place
+
+
+def folder_type(place: str) -> str:
+    folder = place.partition("/")[0].lower()
+    return next((kind for kind in TYPES if FOLDERS[kind] == folder), "documentation")
+
+
+def take_title_and_content(fields: Json, body: str) -> tuple[str, str]:
+    """Either may be a field, which is then taken out of `fields`."""
     content = body.strip("\n").rstrip() or as_text(fields.pop("content", "") or fields.pop("body", ""))
     title = as_text(fields.pop("title", "") or fields.get("name"))
-    if not title and content.startswith("# "):
-        title, _, content = (part.strip() for part in content[2:].partition("\n"))
-    if not (title or content.strip()) or "\0" in text:
-        raise Error("{}: empty, or not text; fill or remove it ¦ {}：内容为空或不是文本，请补全或删除", name)
-    identity = as_text(fields.pop("id", "")).strip().lower()
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,63}", identity):
-        identity = derived_id(identity or "/".join(parts))
-    fields.update(status=None, path=None)
-    return Memory(identity, kind, status, title or title_from(content), content, tidy_fields(fields), path)
+    return (title, content) if title else split_heading(content)
+
+
+def split_heading(markdown: str) -> tuple[str, str]:
+    """The top-level heading that a text begins with, or "", and the rest."""
+    if not markdown.startswith("# "):
+        return "", markdown
+    heading, _, rest = markdown.removeprefix("# ").partition("\n")
+    return heading.strip(), rest.strip()
 
 
 def render_memory(memory: Memory) -> str:
@@ -2015,35 +2280,35 @@ def render_memory(memory: Memory) -> str:
 
 
 def memory_path(memory: Memory) -> str:
-    """Where a memory belongs. What a person never shared stays out of tracked folders."""
-    folder = FOLDERS[memory.type]
-    place = {PENDING: f"pending/{folder}", ARCHIVED: "archive"}.get(memory.status, folder)
-    unshared = memory.status == ARCHIVED and memory.fields.get("review")
-    place = f"memory/local/{place}" if unshared or (memory.personal and memory.status != PENDING) else f"memory/{place}"
-    if memory.type == "skill":
-        return f"{place}/{memory.skill_name}{'' if memory.status == ACTIVE else '--' + slug(memory.id[:8])}/SKILL.md"
-    return f"{place}/{slug(memory.title)}--{slug(memory.id[:8])}.md"
+    name = slug(memory.id[:8])
+    if memory.type != "skill":
+        return f"{memory_folder(memory)}/{slug(memory.title)}--{name}.md"
+    if memory.status == ACTIVE:
+        return f"{memory_folder(memory)}/{memory.skill_name}/SKILL.md"
+    return f"{memory_folder(memory)}/{memory.skill_name}--{name}/SKILL.md"
+
+
+def memory_folder(memory: Memory) -> str:
+    """What a person never shared stays out of tracked folders."""
+    if memory.status == PENDING:
+        return f"memory/pending/{FOLDERS[memory.type]}"
+    if memory.status == ARCHIVED:
+        return "memory/local/archive" if memory.personal or memory.fields.get("review") else "memory/archive"
+    return f"memory/local/{FOLDERS[memory.type]}" if memory.personal else f"memory/{FOLDERS[memory.type]}"
+
+
+MAX_FIELDS = 100_000  # characters
+
+
+MAX_MEMORIES = 1_000_000
+
+
+ARCHIVE_AFTER = 90 * DAY
 
 
 def cue_line(kind: str, title: str, path: str) -> str:
     label = re.sub(r"([\[\]<>\\])", r"\\\1", title)
     return f"- [{label}](<{path}>) ({kind})"
-
-
-def lesson_error(memory: Memory) -> str:
-    """The error that a lesson is about. rsi-boot keeps it in the payload."""
-    payload = memory.fields.get("payload")
-    old = dig(payload, "error_signature") or dig(payload, "trigger", "error_signature")
-    return memory.text("error_signature") or as_text(old)
-
-
-def source_file(memory: Memory) -> str:
-    """The repository file that a memory cites as its source; "" for a trace, a URL, a commit or a label."""
-    source = (memory.text("source") or as_text(dig(memory.fields, "extra", "source_url"))).partition("#")[0]
-    traced = source.startswith((".rsi/", "/", "~")) or re.search(
-        r":|\.\.|^[\w.-]+\.(?:com|org|net|io|dev|cn|ai)(?:/|$)", source
-    )
-    return source if not traced and (re.search(r"\.[A-Za-z]\w{0,11}$", source) or "passage" in memory.fields) else ""
 
 
 def run_of(memory: Memory) -> str:
@@ -2052,26 +2317,6 @@ def run_of(memory: Memory) -> str:
 
 def pack_of(memory: Memory) -> str:
     return next((tag[8:] for tag in memory.texts("tags") if tag.startswith("pack_id:")), "")
-
-
-def lesson_weight(memory: Memory) -> int:
-    payload = memory.fields.get("payload")
-    return int(
-        as_number(
-            memory.fields.get("weight") or dig(payload, "weight") or dig(payload, "fix_and_learn", "gene_map_weight")
-        )
-        or 2
-    )
-
-
-def memory_parts(memory: Memory | None, names: Iterable[str]) -> Json:
-    held = {**memory.fields, **vars(memory)} if memory else {}
-    return {name: held.get(name) for name in names}
-
-
-def with_parts(memory: Memory, parts: Json) -> Memory:
-    own: Json = {name: as_text(parts[name]) for name in parts if name in vars(memory)}
-    return replace(memory.changed(**{name: parts[name] for name in parts.keys() - own}), **own)
 
 
 # ======================================================================================================================
@@ -4602,7 +4847,7 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) 
     workspace, memories = store.workspace, store.all(LIVE, types=("prohibition", "skill")) * wanted
     hidden, lang = (
         store.index.superseded(),
-        as_text(read_settings(workspace.path("config.yaml"), shared=True).get("lang")) if wanted else "",
+        as_text(read_project_settings(workspace.path("config.yaml")).get("lang")) if wanted else "",
     )
     shared = sorted((m for m in memories if not m.personal and m.id not in hidden), key=lambda m: (not m.guards, m.id))
     rules = {
@@ -5799,7 +6044,7 @@ def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Jso
             text = "\n".join(outline if scope_of(path) == "code" else [text])[: EXCERPT_CHARS // 3]
         parts = re.findall(
             rf"(?s).{{1,{EXCERPT_CHARS}}}(?:\n|\Z)",
-            "\n".join(line[:EXCERPT_CHARS] for _, line, _ in markdown_lines(text[:40_000])).strip(),
+            "\n".join(line[:EXCERPT_CHARS] for _, line, _ in old_markdown_lines(text[:40_000])).strip(),
         )
         lanes.setdefault(lane, []).extend(
             {"kind": lane.replace("skills_rules", "rule"), "path": path, "excerpt": part} for part in parts
@@ -6859,7 +7104,7 @@ class Dream:
         self.proposed: list[str] = []
 
     def allows(self, what: str, *memories: Memory) -> bool:
-        private = all(memory.path.startswith(self.store.workspace.untracked) for memory in memories)
+        private = all(memory.path.startswith(UNTRACKED) for memory in memories)
         allowed = not self.dry_run and (self.attended or private)
         (self.done if allowed else self.proposed).append(
             f"{self.store.workspace.say(what)}: {', '.join(m.path for m in memories)}"
@@ -7361,7 +7606,7 @@ def run_wipe(call: Call) -> Json:
 def run_init(call: Call) -> Json:
     workspace, path = call.store.workspace, os.path.join(user_folder(), "config.yaml")
     if not os.path.exists(path):
-        write_file(path, "".join(f"# {key}: {yaml_inline(default)}\n" for key, (default, _) in SETTINGS.items()))
+        write_file(path, "".join(f"# {key}: {yaml_inline(setting.default)}\n" for key, setting in SETTINGS.items()))
     os.makedirs(os.path.join(user_folder(), "skills"), exist_ok=True)
     if not any(ancestors(workspace.root)):
         return {"message": path}
@@ -9752,7 +9997,7 @@ def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str,
     workspace, config = Workspace(next(project_roots(options.get("project-root", ""), hints), os.getcwd())), {}
     with suppress(Error, OSError):
         config = workspace.read_config()
-    lang = choose_language(options.get("lang"), os.environ.get("RSI_LANG"), config.get("lang"))
+    lang = choose_language(options.get("lang", ""), os.environ.get("RSI_LANG", ""), config.get("lang", ""))
     styles = (
         as_text(name).lower()
         for name in (
@@ -9918,7 +10163,7 @@ def statusline(arguments: list[str]) -> tuple[str, int]:
     options = loose_flags(arguments)
     path, lang = (
         os.path.join(user_folder(), "quips.json"),
-        choose_language(options.get("lang"), os.environ.get("RSI_LANG")),
+        language_outside(options.get("lang", "")),
     )
     try:
         if "help" in options or "h" in options:
@@ -10239,9 +10484,7 @@ def dispatch(words: list[str]) -> int:
             workspace = Workspace(find_project(given.get("project_root", "")), given.get("lang", ""))
             return run_command(command, given, workspace)
     except Error as error:
-        text = error.text(
-            workspace.lang if workspace else choose_language(given.get("lang"), os.environ.get("RSI_LANG"))
-        )
+        text = error.text(workspace.lang if workspace else language_outside(given.get("lang", "")))
         if "json" in given or command.name == "call":
             print(to_json({"status": "error", "code": error.code, "message": text}, 2))
         print(f"rsi: {text}", file=sys.stderr)
