@@ -78,7 +78,7 @@ import time
 from array import array
 from binascii import crc32
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, cached_property, lru_cache, partial
 from itertools import groupby, pairwise
@@ -2297,20 +2297,6 @@ def memory_folder(memory: Memory) -> str:
     return f"memory/local/{FOLDERS[memory.type]}" if memory.personal else f"memory/{FOLDERS[memory.type]}"
 
 
-MAX_FIELDS = 100_000  # characters
-
-
-MAX_MEMORIES = 1_000_000
-
-
-ARCHIVE_AFTER = 90 * DAY
-
-
-def cue_line(kind: str, title: str, path: str) -> str:
-    label = re.sub(r"([\[\]<>\\])", r"\\\1", title)
-    return f"- [{label}](<{path}>) ({kind})"
-
-
 def run_of(memory: Memory) -> str:
     return next((tag[17:] for tag in memory.texts("tags") if tag.startswith("bootstrap_run_id:")), "")
 
@@ -2325,21 +2311,37 @@ def pack_of(memory: Memory) -> str:
 # `Catalog` is the way in: it reads memories, and `Catalog.refresh` keeps its `Index` true to the files.
 # ======================================================================================================================
 
-
-GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)  # what an indexed file is now
-INDEX_VERSION = 2  # raise it when terms or columns change
+# What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
+GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)
+INDEX_VERSION = 3  # raise it when terms or columns change
+MAX_MEMORIES = 1_000_000
 SMALL_STORE = 300  # files; a store of this size is checked whole at every refresh
+RESCAN_RATE = 5000  # files a second: with no watch, a large store is scanned again no faster than this
 UNSETTLED = 1  # in place of the signature of a file that is too new for it to be trusted
-PLACES = 1 << 24  # positions in one source
-OLD_SCAN_TAGS = "signal:docs signal:doc-index signal:code signal:config signal:git signal:correlation"  # rsi-boot's
+POSITIONS = 1 << 24  # in one source
+BULK_SCAN_TAGS = word_set("signal:docs signal:doc-index signal:code signal:config signal:git signal:correlation")
+DISTILLED_TAG = (
+    "signal:distilled"  # rsi-boot marks what it copied in bulk with the former, and a model's work with this
+)
 
 
 class Postings:
     """For each term, the documents that hold it, as `document << 8 | count`. What was saved stays packed."""
 
-    def __init__(self, terms: bytes = b"", ends: bytes = b"", entries: bytes = b"") -> None:
-        self.saved_terms, self.ends, self.entries = terms, array("I", ends), array("I", entries)
+    def __init__(self, saved: dict[str, bytes]) -> None:
+        self.saved_terms = saved["terms"]
+        self.ends = array("I", saved["ends"])  # of each saved term's entries
+        self.entries = array("I", saved["entries"])
         self.added: dict[str, array[int]] = {}
+
+    def pack(self) -> dict[str, bytes]:
+        terms = sorted({*self.terms, *self.added})
+        ends = array("I")
+        entries = array("I")
+        for term in terms:
+            entries += self.get(term)
+            ends.append(len(entries))
+        return {"terms": encode("\n".join(terms)), "ends": ends.tobytes(), "entries": entries.tobytes()}
 
     @cached_property
     def terms(self) -> list[str]:
@@ -2356,20 +2358,34 @@ class Postings:
             self.added[term].append(document << 8 | min(count, 255))
 
     def get(self, term: str) -> array[int]:
-        at, entries = bisect_left(self.terms, term), self.added.get(term, array("I"))
-        saved = self.terms[at : at + 1] == [term]
-        return self.entries[self.ends[at - 1] if at else 0 : self.ends[at]] + entries if saved else entries
+        added = self.added.get(term, array("I"))
+        at = bisect_left(self.terms, term)
+        if self.terms[at : at + 1] != [term]:
+            return added
+        start = self.ends[at - 1] if at else 0
+        return self.entries[start : self.ends[at]] + added
 
     def vocabulary(self) -> str:
         """Every Latin term, a line each, for searches by spelling."""
         return self.saved_words + "\n".join([*filter(str.isascii, self.added), ""])
 
-    def pack(self) -> list[bytes]:
-        terms, ends, entries = sorted({*self.terms, *self.added}), array("I"), array("I")
-        for term in terms:
-            entries += self.get(term)
-            ends.append(len(entries))
-        return [encode("\n".join(terms)), ends.tobytes(), entries.tobytes()]
+
+@record
+class Note:
+    """What must be known of a document without reading its file. Few documents have one."""
+
+    paths: Sequence[str] = ()
+    roles: Sequence[str] = ()
+    supersedes: Sequence[str] = ()
+    phrases: Sequence[str] = ()
+    deny_command: Sequence[str] = ()
+    deny_path: Sequence[str] = ()
+    deny_text: Sequence[str] = ()
+    problem: str = ""
+
+    @property
+    def is_guard(self) -> bool:
+        return bool(self.deny_command or self.deny_path or self.deny_text)
 
 
 class Index:
@@ -2377,118 +2393,206 @@ class Index:
 
     def __init__(self, data: bytes = b"", owner: str = "") -> None:
         """Empty, unless `data` is an undamaged index that `owner` saved."""
-        line, _, body = data.partition(b"\n")
-        sound = line == b"%d" % crc32(body, crc32(encode(owner)))
-        line, _, body = body.partition(b"\n") if sound else (b"{}", b"", b"")
-        head, blobs, start = as_dict(parse_json(line)), [], 0
-        for size in head.get("sizes", [0] * 14):
-            blobs.append(body[start : (start := start + size)])
-        self.paths, self.ids, self.titles = (blob.decode().split("\0")[:-1] for blob in blobs[:3])
-        self.signatures, self.prints, self.places, self.days, self.lengths = (array("q", blob) for blob in blobs[3:8])
-        self.states, self.kinds, self.asks = map(bytearray, blobs[8:11])
-        self.postings = Postings(*blobs[11:])
-        self.notes: dict[int, Json] = dict(head.get("notes", ()))  # guards, edges, problems: few documents have any
+        head, saved = unpack_blobs(data, owner)
+        self.paths = unpack_texts(saved["paths"])
+        self.ids = unpack_texts(saved["ids"])
+        self.titles = unpack_texts(saved["titles"])
+        self.signatures = array("q", saved["signatures"])  # of the files
+        self.fingerprints = array("q", saved["fingerprints"])  # of the contents
+        self.places = array("q", saved["places"])  # source and position in one number; 0 for none
+        self.days = array("q", saved["days"])  # of creation, as YYYYMMDD
+        self.lengths = array("q", saved["lengths"])  # in terms
+        self.states = bytearray(saved["states"])
+        self.type_ranks = bytearray(saved["type_ranks"])  # the type's place in TYPES
+        self.is_question = bytearray(saved["is_question"])
+        self.postings = Postings(saved)
+        self.notes = {number: Note(**note) for number, note in head.get("notes", ())}
         self.folders: dict[str, int] = head.get("folders", {})  # each folder's signature when it was listed
         self.total_length: int = head.get("total_length", 0)  # of the live documents
         self.memo: dict[object, Any] = {}  # whatever was derived since the last change
-        self.unsaved = 0
+        self.unsaved = 0  # changes
 
     def pack(self, owner: str) -> bytes:
-        numbers = (
-            self.signatures,
-            self.prints,
-            self.places,
-            self.days,
-            self.lengths,
-            self.states,
-            self.kinds,
-            self.asks,
-        )
-        blobs = [encode("\0".join([*column, ""])) for column in (self.paths, self.ids, self.titles)]
-        blobs += [*map(bytes, numbers), *self.postings.pack()]
-        head = {"notes": list(self.notes.items()), "folders": self.folders, "total_length": self.total_length}
-        body = b"".join([json.dumps({**head, "sizes": list(map(len, blobs))}).encode(), b"\n", *blobs])
-        return b"%d\n" % crc32(body, crc32(encode(owner))) + body
+        head = {
+            "notes": [(number, set_values(note)) for number, note in self.notes.items()],
+            "folders": self.folders,
+            "total_length": self.total_length,
+        }
+        blobs = {
+            "paths": pack_texts(self.paths),
+            "ids": pack_texts(self.ids),
+            "titles": pack_texts(self.titles),
+            "signatures": bytes(self.signatures),
+            "fingerprints": bytes(self.fingerprints),
+            "places": bytes(self.places),
+            "days": bytes(self.days),
+            "lengths": bytes(self.lengths),
+            "states": bytes(self.states),
+            "type_ranks": bytes(self.type_ranks),
+            "is_question": bytes(self.is_question),
+            **self.postings.pack(),
+        }
+        return pack_blobs(head, blobs, owner)
 
     @cached_property
     def by_path(self) -> dict[str, int]:
-        return {path: number for number, path in enumerate(self.paths) if self.states[number]}
+        return {path: number for number, path in enumerate(self.paths) if self.states[number] != GONE}
 
     @cached_property
     def by_place(self) -> dict[int, int]:
         return {place: number for number, place in enumerate(self.places) if self.states[number] == LIVE}
 
-    def put(self, path: str, mark: int, memory: Memory | None, problem: str = "") -> None:
+    def type_of(self, number: int) -> str:
+        return TYPES[self.type_ranks[number]]
+
+    def is_prohibition(self, number: int) -> bool:
+        return self.type_of(number) == "prohibition"
+
+    def put(self, path: str, signature: int, memory: Memory, problem: str = "") -> None:
         """Index a file. One that could not be read, or that the blocklist stops, is kept only as a problem."""
         self.drop(path)
-        number, memory = len(self.paths), memory or Memory("", "documentation", ACTIVE, "", "")
-        if hazard := memory.status != ARCHIVED and memory.hazard:
+        number = len(self.paths)
+        if memory.status != ARCHIVED and (hazard := memory.hazard):
             problem = f".rsi/{path}: withheld from agents ({hazard}); reword or delete it"
-        tags = set(memory.texts("tags"))
-        bulk = tags & word_set(OLD_SCAN_TAGS) and "signal:distilled" not in tags
-        state = {PENDING: WAITING, ARCHIVED: RETIRED}.get(memory.status, WITHHELD if problem or bulk else LIVE)
-        source, position = memory.text("source"), as_number(memory.fields.get("position"))
-        place = 0 if position is None else (crc32(encode(source)) + 1) * PLACES + int(position) % PLACES
+        state = index_state(memory, problem)
         counts = Counter(terms_of(searchable_text(memory)))
-        length = sum(count for term, count in counts.items() if term not in STOP_WORDS)
         self.postings.add(number, counts)
         self.by_path[path] = number
         self.paths.append(path)
         self.ids.append(memory.id)
         self.titles.append(one_line(memory.title, MAX_TITLE))
-        self.signatures.append(mark)
-        self.prints.append(fingerprint(memory.content or memory.title))
-        self.places.append(place)
+        self.signatures.append(signature)
+        self.fingerprints.append(fingerprint(memory.content or memory.title))
+        self.places.append(place_in_source(memory))
         self.days.append(int(re.sub(r"\D", "", memory.text("created_at")[:10]) or 0))
-        self.lengths.append(length)
+        self.lengths.append(sum(count for term, count in counts.items() if term not in STOP_WORDS))
         self.states.append(state)
-        self.kinds.append(TYPES.index(memory.type))
-        self.asks.append("?" in memory.content or "？" in memory.content)
+        self.type_ranks.append(TYPES.index(memory.type))
+        self.is_question.append("?" in memory.content or "？" in memory.content)
         if state == LIVE:
-            self.by_place[place] = number
-            self.total_length += length
-        note = {name: memory.texts(name) for name in ("paths", "roles", "supersedes") if state == LIVE}
-        note["phrases"] = [term for term in memory.texts("terms") if term[0] == '"' and state == LIVE]
-        binding = memory.status == ACTIVE and memory.type == "prohibition"
-        if note := non_empty({**note, **(memory.guards if binding else {}), "problem": problem}):
+            self.by_place[self.places[number]] = number
+            self.total_length += self.lengths[number]
+        note = note_on(memory, state, problem)
+        if set_values(note):
             self.notes[number] = note
 
     def drop(self, path: str) -> None:
         self.memo.clear()
         self.unsaved += 1
-        if (number := self.by_path.pop(path, None)) is not None:
-            self.total_length -= self.lengths[number] if self.states[number] == LIVE else 0
-            self.states[number] = GONE
-            self.notes.pop(number, None)
+        number = self.by_path.pop(path, None)
+        if number is None:
+            return
+        if self.states[number] == LIVE:
+            self.total_length -= self.lengths[number]
+        self.states[number] = GONE
+        self.notes.pop(number, None)
 
     def having(self, column: Sequence[object], value: object) -> list[int]:
         """The present documents with this value in one of the columns, active ones first."""
-        found = [-1]
-        with suppress(ValueError):
+        found = []
+        number = -1
+        with suppress(ValueError):  # from `index`, after the last one
             while True:
-                found.append(column.index(value, found[-1] + 1))
-        held = (number for number in found[1:] if self.states[number])
-        return sorted(held, key=lambda number: (self.states[number], self.kinds[number], self.paths[number]))
+                number = column.index(value, number + 1)
+                if self.states[number] != GONE:
+                    found.append(number)
+        return sorted(found, key=lambda number: (self.states[number], self.type_ranks[number], self.paths[number]))
 
     def superseded(self) -> set[str]:
-        return {
-            old for number, note in self.notes.items() for old in note.get("supersedes", ()) if old != self.ids[number]
-        }
+        """The ids that a live memory replaces."""
+        return {old for number, note in self.notes.items() for old in note.supersedes if old != self.ids[number]}
 
     def problems(self) -> list[str]:
-        return sorted(note["problem"] for note in self.notes.values() if "problem" in note)
+        return sorted(note.problem for note in self.notes.values() if note.problem)
+
+
+def index_state(memory: Memory, problem: str) -> int:
+    if memory.status == PENDING:
+        return WAITING
+    if memory.status == ARCHIVED:
+        return RETIRED
+    tags = set(memory.texts("tags"))
+    in_bulk = tags & BULK_SCAN_TAGS and DISTILLED_TAG not in tags
+    return WITHHELD if problem or in_bulk else LIVE
+
+
+def note_on(memory: Memory, state: int, problem: str) -> Note:
+    """A guard binds even while its text is withheld."""
+    note = Note(problem=problem)
+    if state == LIVE:
+        note.paths = memory.texts("paths")
+        note.roles = memory.texts("roles")
+        note.supersedes = memory.texts("supersedes")
+        note.phrases = list(filter(is_phrase, memory.texts("terms")))
+    if memory.status == ACTIVE and memory.type == "prohibition":
+        note.deny_command = memory.texts("deny_command")
+        note.deny_path = memory.texts("deny_path")
+        note.deny_text = memory.texts("deny_text")
+    return note
+
+
+def set_values(note: Note) -> Json:
+    return {name: value for name, value in vars(note).items() if value}
+
+
+def place_in_source(memory: Memory) -> int:
+    """A number that is one more for the next passage of the same source."""
+    position = as_number(memory.fields.get("position"))
+    if position is None:
+        return 0
+    return (crc32(encode(memory.text("source"))) + 1) * POSITIONS + int(position) % POSITIONS
 
 
 def searchable_text(memory: Memory) -> str:
-    """The text by which a memory is found. `terms` count twice; one in quotes is a phrase, matched as a whole."""
-    heading = memory.text("source").partition("#")[2]
-    labels = [tag for tag in memory.texts("tags") if ":" not in tag] + [
-        t for t in memory.texts("terms") if t[0] != '"'
-    ] * 2
-    labels += [memory.text(name) for name in ("description", "domain", "trigger_condition", "deny_command")]
-    return "\n".join(
-        [memory.statement[:MAX_CONTENT], heading * (heading != memory.title), lesson_error(memory), *labels]
-    )
+    """The text by which a memory is found. `terms` count twice."""
+    terms = [term for term in memory.texts("terms") if not is_phrase(term)]
+    tags = [tag for tag in memory.texts("tags") if ":" not in tag]
+    labels = map(memory.text, ("description", "domain", "trigger_condition", "deny_command"))
+    parts = [memory.statement[:MAX_CONTENT], lesson_error(memory), *tags, *terms, *terms, *labels]
+    if source_heading(memory) != memory.title:
+        parts.append(source_heading(memory))
+    return "\n".join(parts)
+
+
+# ---- The cache file: a checksum, a line of JSON, and blobs end to end ------------------------------------------------
+
+
+def pack_blobs(head: Json, blobs: dict[str, bytes], owner: str) -> bytes:
+    sizes = {name: len(blob) for name, blob in blobs.items()}
+    body = b"".join([json.dumps({**head, "sizes": sizes}).encode(), b"\n", *blobs.values()])
+    return b"%d\n" % crc32(body, crc32(encode(owner))) + body
+
+
+def unpack_blobs(data: bytes, owner: str) -> tuple[Json, dict[str, bytes]]:
+    """The head and the blobs. If the checksum is wrong, every blob is empty."""
+    blobs: dict[str, bytes] = defaultdict(bytes)
+    check, _, body = data.partition(b"\n")
+    if check != b"%d" % crc32(body, crc32(encode(owner))):
+        return {}, blobs
+    line, _, body = body.partition(b"\n")
+    head = as_dict(parse_json(line))
+    start = 0
+    for name, size in head.get("sizes", {}).items():
+        blobs[name] = body[start : start + size]
+        start += size
+    return head, blobs
+
+
+def pack_texts(texts: list[str]) -> bytes:
+    return encode("\0".join([*texts, ""]))
+
+
+def unpack_texts(blob: bytes) -> list[str]:
+    return blob.decode().split("\0")[:-1]
+
+
+# ---- Keeping it true -------------------------------------------------------------------------------------------------
+
+IN_MODIFY = 2
+INOTIFY_HEADER = 16  # bytes: the watch, a mask, a cookie and the length of the name
+MEMORY_SUFFIXES = (".md", ".markdown", ".yaml")
+LEAST_PREFIX = 6  # characters of an id that may stand for it
+UUID_LENGTH = 36  # rsi-boot shows an id with hyphens
 
 
 class Watch:
@@ -2510,14 +2614,16 @@ class Watch:
 
     def add(self, folder: str, path: str) -> None:
         if self.stream:
-            self.folders[self.libc.inotify_add_watch(self.stream.fileno(), os.fsencode(path), 2)] = folder  # IN_MODIFY
+            watch = self.libc.inotify_add_watch(self.stream.fileno(), os.fsencode(path), IN_MODIFY)
+            self.folders[watch] = folder
 
     def edited(self) -> Iterator[str]:
         while self.stream and (events := self.stream.read(1 << 16)):
             at = 0
             while at < len(events):
-                watch, _, _, size = array("i", events[at : at + 16])
-                name = events[at + 16 : (at := at + 16 + size)].rstrip(b"\0")
+                watch, _, _, size = array("i", events[at : at + INOTIFY_HEADER])
+                at += INOTIFY_HEADER + size
+                name = events[at - size : at].rstrip(b"\0")
                 yield f"{self.folders.get(watch)}/{os.fsdecode(name)}"
 
 
@@ -2528,20 +2634,16 @@ class Catalog:
         self.workspace = workspace
         self.cache_name = f"cache/index-{crc32(os.fsencode(workspace.shared)):08x}"
         self.watch: Watch | None = None
-        self.refreshes, self.scanned = 0, time.monotonic()
+        self.refreshes = 0
+        self.scanned_at = time.monotonic()
         self.cues_stale = False  # MEMORY.md is behind, and the next write will redo it
         self.deadline = math.inf  # a hook sets one; what is unread by then waits for the next process
-
-    def locate(self, path: str) -> str:
-        """Quicker than `Workspace.path`, for paths that `scan` has vetted."""
-        return f"{self.workspace.base(path)}/{path}"
 
     def owner(self) -> str:
         """What a saved index is tied to. No clone can know it, so a committed cache is never believed."""
         folder = self.workspace.shared
-        return (
-            f"{INDEX_VERSION} {__version__} {sys.byteorder} {folder} {os.path.isdir(folder) and os.stat(folder).st_ino}"
-        )
+        inode = os.stat(folder).st_ino if os.path.isdir(folder) else 0
+        return f"{INDEX_VERSION} {__version__} {sys.byteorder} {folder} {inode}"
 
     @cached_property
     def index(self) -> Index:
@@ -2549,69 +2651,100 @@ class Catalog:
             return Index(read_bytes(self.workspace.path(self.cache_name), MAX_STATE * 5), self.owner())
         return Index()
 
-    def refresh(self, thorough: bool = False) -> Index:
-        """Folders tell of new and removed files. Edits show in a thorough scan, as a process's first is, or to the watch."""
-        self.refreshes += 1
-        if self.index.states.count(GONE) > len(self.index.paths) // 2 + SMALL_STORE:
-            self.index = Index()
-        index, first, hooked = self.index, self.refreshes == 1, self.deadline < math.inf
-        small = len(index.paths) <= SMALL_STORE
-        if not (small or first or hooked or self.watch):
-            self.watch, thorough = Watch(), True
-        unwatched = self.watch and not self.watch.stream and time.monotonic() - self.scanned > len(index.paths) / 5000
-        moved = any(file_signature(self.locate(folder)) != mark for folder, mark in index.folders.items())
-        if thorough or moved or unwatched or (first and not hooked) or not index.folders:
-            self.scan()
-        elif self.watch:
-            for path in index.by_path.keys() & set(self.watch.edited()):
-                self.verify(path, index.by_path[path])
-        elif small or first:  # a hook before a tool must be quick, and needs only the prohibitions to be right
-            for number in [n for n, kind in enumerate(index.kinds) if (small or not kind) and index.states[n]]:
-                self.verify(index.paths[number], number)
-        if index.unsaved > (0 if first else 20 + len(index.paths) // 5) and self.workspace.exists:
-            self.save_index()
-        return index
-
     def save_index(self) -> None:
         with suppress(Error, OSError):
             self.workspace.start()
             write_file(self.workspace.path(self.cache_name), self.index.pack(self.owner()), durable=False)
         self.index.unsaved = 0
 
-    def verify(self, path: str, number: int | None, ours: bool = False) -> None:
-        mark = file_signature(self.locate(path))
-        if number is not None and mark == self.index.signatures[number]:
+    @property
+    def in_hook(self) -> bool:
+        return self.deadline < math.inf
+
+    def refresh(self, thorough: bool = False) -> Index:
+        """Folders tell of new and removed files. Edits show in a thorough scan, as a process's first is, or to the watch."""
+        self.refreshes += 1
+        if self.index.states.count(GONE) > len(self.index.paths) // 2 + SMALL_STORE:
+            self.index = Index()  # mostly old versions: start again
+        long_lived = self.refreshes > 1 and not self.in_hook
+        if long_lived and not self.watch and len(self.index.paths) > SMALL_STORE:
+            self.watch = Watch()
+            thorough = True
+        if thorough or self.needs_scan():
+            self.scan()
+        else:
+            for number in self.maybe_edited():
+                self.verify(self.index.paths[number], number)
+        if self.worth_saving():
+            self.save_index()
+        return self.index
+
+    def needs_scan(self) -> bool:
+        index = self.index
+        if not index.folders or (self.refreshes == 1 and not self.in_hook):
+            return True
+        watch_is_blind = self.watch and not self.watch.stream
+        if watch_is_blind and time.monotonic() - self.scanned_at > len(index.paths) / RESCAN_RATE:
+            return True
+        return any(file_signature(self.workspace.unresolved(folder)) != seen for folder, seen in index.folders.items())
+
+    def maybe_edited(self) -> list[int]:
+        """The documents to check when no folder has changed."""
+        index = self.index
+        if self.watch:
+            return [index.by_path[path] for path in index.by_path.keys() & set(self.watch.edited())]
+        if len(index.paths) <= SMALL_STORE:
+            return list(index.by_path.values())
+        if self.refreshes == 1:  # a hook before a tool must be quick, and needs only the prohibitions to be right
+            return index.having(index.type_ranks, TYPES.index("prohibition"))
+        return []
+
+    def worth_saving(self) -> bool:
+        """A process that lives on saves only when a fifth has changed, so that a write costs the same in any store."""
+        tolerated = 0 if self.refreshes == 1 else 20 + len(self.index.paths) // 5
+        return self.index.unsaved > tolerated and self.workspace.exists
+
+    def verify(self, path: str, number: int | None) -> None:
+        """Index a file anew if someone else has changed it since it was document `number`."""
+        place = self.workspace.unresolved(path)
+        signature = file_signature(place)
+        if number is not None and signature == self.index.signatures[number]:
             return
-        self.cues_stale |= not ours
-        if not mark:
+        self.cues_stale = True
+        if signature:
+            self.index_file(path, UNSETTLED if just_changed(place) else signature)
+        else:
             self.index.drop(path)
-            return
-        mark = UNSETTLED if not ours and just_changed(self.locate(path)) else mark
+
+    def index_file(self, path: str, signature: int) -> None:
         try:
-            self.index.put(path, mark, self.read(path))
+            self.index.put(path, signature, self.read(path))
         except (Error, OSError) as error:
-            self.index.put(path, mark, None, str(error))
+            self.index.put(path, signature, Memory("", "documentation", ACTIVE, "", ""), str(error))
 
     def scan(self) -> None:
+        """Check every file. Prohibitions come first, and are read even past the deadline."""
+        index = self.index
         folders: dict[str, int] = {}
         found = unique(path for top in ("memory", "memory/pending", "memory/local") for path in self.walk(top, folders))
         if len(found) > MAX_MEMORIES:
             raise Error("more than {:,} files in .rsi/memory ¦ .rsi/memory 中的文件超过 {:,} 个", MAX_MEMORIES)
-        index = self.index
         for path in index.by_path.keys() - set(found):
             index.drop(path)
             self.cues_stale = True
         for path in sorted(found, key=lambda path: "/prohibitions/" not in path):
             if time.monotonic() > self.deadline and "/prohibitions/" not in path:
-                folders.clear()
+                folders.clear()  # so that the next process scans again
                 break
             self.verify(path, index.by_path.get(path))
-        index.unsaved += self.refreshes == 1 and folders != index.folders
-        index.folders, self.scanned = folders, time.monotonic()
+        if self.refreshes == 1 and folders != index.folders:
+            index.unsaved += 1
+        index.folders = folders
+        self.scanned_at = time.monotonic()
 
     def walk(self, folder: str, seen: dict[str, int]) -> Iterator[str]:
         """The memory files below a folder. A link is listed as a file, so that reading it reports it."""
-        place = self.locate(folder)
+        place = self.workspace.unresolved(folder)
         if folder in seen or folder.count("/") > MAX_DEPTH:
             return
         seen[folder] = UNSETTLED if just_changed(place) else file_signature(place)
@@ -2620,15 +2753,14 @@ class Catalog:
         elif os.path.isdir(place):
             if self.watch:
                 self.watch.add(folder, place)
-            entries = {entry.name: entry for entry in os.scandir(place) if entry.name[0] != "."}
-            for name in [name for name in SKILL_FILES if name in entries] or sorted(entries):
-                if entries[name].is_dir():
-                    yield from self.walk(f"{folder}/{name}", seen)
-                elif name.lower().endswith((".md", ".markdown", ".yaml")) and name.lower() != "readme.md":
-                    yield f"{folder}/{name}"
+            for entry in memory_entries(place):
+                if entry.is_dir():
+                    yield from self.walk(f"{folder}/{entry.name}", seen)
+                else:
+                    yield f"{folder}/{entry.name}"
 
     def read(self, path: str) -> Memory:
-        place = self.locate(path)
+        place = self.workspace.unresolved(path)
         if os.path.islink(place):
             raise Error(".rsi/{} is a link; it is not followed ¦ .rsi/{} 是链接，不会被读取", path)
         return parse_memory(path, read_text(place))
@@ -2638,18 +2770,20 @@ class Catalog:
             with suppress(Error, OSError):
                 yield self.read(self.index.paths[number])
 
-    def all(self, *states: int, types: Container[str] = FOLDERS) -> list[Memory]:
+    def all(self, *states: int, types: Container[str] = TYPES) -> list[Memory]:
+        """The memories in these states, or in any, by path."""
         index = self.refresh(thorough=True)
-        wanted = states or (LIVE, WAITING, RETIRED, WITHHELD)
-        numbers = (number for _, number in sorted(index.by_path.items()) if index.states[number] in wanted)
-        return list(self.readable(number for number in numbers if TYPES[index.kinds[number]] in types))
+        numbers = [number for _, number in sorted(index.by_path.items()) if index.type_of(number) in types]
+        return list(self.readable(number for number in numbers if not states or index.states[number] in states))
 
     def copies(self, identity: str) -> list[Memory]:
         """The files with this id, or with one that begins so. rsi-boot writes a lesson as two."""
-        index, identity = self.refresh(), identity.strip().lower()
-        identity = identity.replace("-", "") if len(identity) == 36 else identity
+        index = self.refresh()
+        identity = identity.strip().lower()
+        if len(identity) == UUID_LENGTH:
+            identity = identity.replace("-", "")
         numbers = index.having(index.ids, identity) if identity else []
-        if not numbers and len(identity) >= 6:
+        if not numbers and len(identity) >= LEAST_PREFIX:
             numbers = [number for number in index.by_path.values() if index.ids[number].startswith(identity)]
         if len({index.ids[number] for number in numbers}) > 1:
             raise Error("more than one id begins with {}; give more of it ¦ 多个 id 以 {} 开头，请写全", identity)
@@ -2658,16 +2792,36 @@ class Catalog:
     def find(self, identity: str) -> Memory | None:
         return next(iter(self.copies(identity)), None)
 
+    def find_each(self, identities: Iterable[str]) -> Iterator[Memory]:
+        """Those that exist."""
+        return filter(None, map(self.find, identities))
+
     def get(self, identity: str) -> Memory:
         if memory := self.find(identity):
             return memory
         raise Error("no memory has the id {!r} ¦ 没有 id 为 {!r} 的记忆", identity, code="not_found")
 
+    def get_each(self, identities: Iterable[str]) -> list[Memory]:
+        """Each once. All must exist."""
+        return list({memory.id: memory for memory in map(self.get, identities)}.values())
+
     def same_as(self, content: str) -> Memory | None:
         """A memory of any status that says just this. One that lapsed without a verdict does not count."""
         index = self.refresh()
-        alike = self.readable(index.having(index.prints, fingerprint(content)))
+        alike = self.readable(index.having(index.fingerprints, fingerprint(content)))
         return next((memory for memory in alike if memory.text("retired") not in LAPSED), None)
+
+
+def memory_entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    """A folder's subfolders and memory files, by name. The other files of a skill are no memories."""
+    entries = {entry.name: entry for entry in os.scandir(folder) if not entry.name.startswith(".")}
+    skill_files = [name for name in SKILL_FILES if name in entries]
+    for name in skill_files or sorted(entries):
+        if entries[name].is_dir() or (name.lower().endswith(MEMORY_SUFFIXES) and name.lower() != "readme.md"):
+            yield entries[name]
+
+
+PLACES = 1 << 24  # positions in one source
 
 
 # ======================================================================================================================
@@ -2676,33 +2830,103 @@ class Catalog:
 # `Store.write` redacts, validates, locks, writes atomically, logs and syncs. Nothing else writes a memory.
 # ======================================================================================================================
 
+EVENTS_FILE = "logs/events.jsonl"
+ARCHIVE_AFTER = 90 * DAY
+ADOPTING = ("accepted", "applied", "copied", "referenced")
+DISMISSING = ("rejected", "modified")
+MIDDLE_RATING = 3  # of 1 to 5
 
-def logged_time(row: bytes) -> str:
-    found = re.search(rb'"ts": ?"(\d{4}-\d\d-\d\dT[\d:]{8})', row[:200]) or re.search(rb'"ts": ?"([\d-]{10}T)', row)
+
+@record
+class LogEntry:
+    """A line of the event log: the fields that are read back. Each kind of event has only some."""
+
+    id: str = ""
+    ts: str = ""
+    kind: str = ""
+    token: str = ""  # joins a recall to the feedback on it
+    task: str = ""
+    role: str = ""
+    intent: str = ""
+    arm: str = ""  # in rsi-boot's logs
+    retrieved: list[str] = []  # the memories that were sent
+    cues: list[str] = []  # those of them that were only named
+    chars: float | None = None
+    est_tokens: float | None = None
+    latency_ms: float | None = None
+    action: str = ""
+    rating: float | None = None
+    comment: str = ""
+    ids: list[str] = []  # the memories that feedback is about, if it says
+    missed: list[str] = []
+    candidate: str = ""  # the memory that feedback gave rise to
+    signal: str = ""
+
+    @property
+    def about(self) -> list[str]:
+        return self.ids or self.retrieved
+
+    @property
+    def verdict(self) -> int:
+        """Feedback as 1 (for), -1 (against) or 0."""
+        rating = self.rating or MIDDLE_RATING
+        if self.action in DISMISSING or rating <= MIDDLE_RATING - 1:
+            return -1
+        return 1 if self.action in ADOPTING or rating >= MIDDLE_RATING + 1 else 0
+
+    @property
+    def votes(self) -> list[tuple[str, float]]:
+        """What feedback says of each memory."""
+        return [*((identity, self.verdict) for identity in self.about), *((identity, 1) for identity in self.missed)]
+
+    def joined_to(self, recall: LogEntry) -> LogEntry:
+        return replace(recall, **non_empty(vars(self)))
+
+
+LOG_READERS: dict[type, Callable[[object], object]] = {str: as_text, list: as_texts, type(None): as_number}
+
+
+def read_log_entry(row: object) -> LogEntry:
+    """Each field is read as the type of its default."""
+    entry = LogEntry()
+    for name, value in as_dict(row).items():
+        if name in vars(entry):
+            setattr(entry, name, LOG_READERS[type(getattr(entry, name))](value))
+    return entry
+
+
+def logged_time(line: bytes) -> str:
+    """A line's time to the second, without parsing the line."""
+    found = re.search(rb'"ts": ?"(\d{4}-\d\d-\d\dT[\d:]{8})', line[:200]) or re.search(rb'"ts": ?"([\d-]{10}T)', line)
     return found[1].decode() if found else ""
+
+
+def log_time(seconds: float) -> str:
+    """A time to compare with `logged_time`."""
+    return iso_time(max(seconds, 0)).removesuffix("Z")
+
+
+def archive_month(when: str) -> str:
+    return when[:7].replace("-", "")
 
 
 class EventLog:
     """logs/events.jsonl, and archive/YYYYMM.jsonl for what is over 90 days old."""
 
     def __init__(self, workspace: Workspace, clock: Callable[[], float]) -> None:
-        self.workspace, self.clock = workspace, clock
-        self.wait = LOCK_WAIT
-
-    @property
-    def path(self) -> str:
-        return self.workspace.path("logs/events.jsonl")
+        self.workspace = workspace
+        self.clock = clock
+        self.lock_wait = LOCK_WAIT
 
     def append(self, kind: str, **fields: object) -> None:
-        self.extend([{"id": new_id(), "ts": iso_time(self.clock()), "kind": kind, **non_empty(fields)}])
+        self.append_row({"id": new_id(), "ts": iso_time(self.clock()), "kind": kind, **non_empty(fields)})
 
-    def extend(self, events: Iterable[Json]) -> None:
+    def append_row(self, row: Json) -> None:
         """`token` is the one field that looks like a secret and is not."""
-        scrub = self.workspace.scrub
-        lines = [to_json({key: value if key == "token" else scrub(value) for key, value in e.items()}) for e in events]
+        line = to_json({key: value if key == "token" else self.workspace.scrub(value) for key, value in row.items()})
         self.workspace.start()
-        with locked(self.workspace.path("state/log.lock"), self.wait):
-            append_line(self.path, "\n".join(lines))
+        with locked(self.workspace.path("state/log.lock"), self.lock_wait):
+            append_line(self.workspace.path(EVENTS_FILE), line)
 
     def note(self, kind: str, **fields: object) -> None:
         """Append if that is possible. For events that are not worth failing a read for, or starting a store."""
@@ -2711,8 +2935,83 @@ class EventLog:
                 self.append(kind, **fields)
 
     def files(self, folder: str) -> list[str]:
-        names = list_folder(self.workspace.path(folder))
-        return [self.workspace.path(f"{folder}/{n}") for n in names if re.fullmatch(r"(events-?)?\d*\.jsonl", n)]
+        names = [
+            name for name in list_folder(self.workspace.path(folder)) if re.fullmatch(r"(events-?)?\d*\.jsonl", name)
+        ]
+        return [self.workspace.path(f"{folder}/{name}") for name in names]
+
+    def entries(self, since: float = 0, kinds: Container[str] = ()) -> list[LogEntry]:
+        """Oldest first, archived ones too, each once. A damaged line is passed over."""
+        found: dict[object, LogEntry] = {}
+        for line in self.lines_since(log_time(since)):
+            row = parse_json(line)
+            kind = dig(row, "kind")
+            if isinstance(kind, str) and (not kinds or kind in kinds):
+                entry = read_log_entry(row)
+                found[entry.id or len(found)] = entry
+        return sorted(found.values(), key=lambda entry: entry.ts[:19])
+
+    def lines_since(self, first: str) -> Iterator[bytes]:
+        months = [path for path in self.files("archive") if os.path.basename(path) >= archive_month(first)]
+        for path in months + self.files("logs"):
+            with open(path, "rb") as file:
+                yield from (line for line in file if logged_time(line) >= first)
+
+    def feedback_since(self, since: float) -> list[LogEntry]:
+        """The last feedback on each recall, joined to that recall. rsi-boot's oldest logs hold both on one line."""
+        first = log_time(since)
+        recalls = {}
+        feedback = {}
+        for entry in self.entries(since - DAY, ("recall", "feedback")):
+            if entry.kind == "recall":
+                recalls[entry.token] = entry
+            if entry.action and entry.ts >= first:
+                feedback[entry.token] = entry
+        return [entry.joined_to(recalls.get(token, entry)) for token, entry in feedback.items()]
+
+    def latest(self, kind: str, needle: str, limit: int = NO_LIMIT) -> LogEntry:
+        """The newest event of a kind whose line holds `needle`, among the last `limit` bytes; else an empty one."""
+        import mmap
+
+        for path in filter(file_size, reversed(self.files("archive") + self.files("logs"))):
+            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                end = len(data)
+                while (at := data.rfind(encode(needle), max(len(data) - limit, 0), end)) >= 0:
+                    end = data.rfind(b"\n", 0, at) + 1
+                    data.seek(end)
+                    entry = read_log_entry(parse_json(data.readline()))
+                    if entry.kind == kind:
+                        return entry
+                limit = max(limit - len(data), 0)
+        return LogEntry()
+
+    def archive(self) -> int:
+        """Move old events. The archive is written first and takes no line twice, so a kill at any point is harmless."""
+        cutoff = iso_time(self.clock() - ARCHIVE_AFTER)
+        moved = 0
+        for path in self.files("logs"):
+            lines, offset = read_rows(path, 0, file_size(path) + 1)
+            young = []
+            months: dict[str, list[bytes]] = defaultdict(list)
+            for line in lines:
+                when = logged_time(line)
+                if when and when < cutoff:
+                    months[archive_month(when)].append(line + b"\n")
+                else:
+                    young.append(line + b"\n")
+            for month, old in months.items():
+                self.add_to_archive(month, old)
+                moved += len(old)
+            if months:
+                with locked(self.workspace.path("state/log.lock"), self.lock_wait):
+                    write_file(path, b"".join(young) + read_bytes(path, NO_LIMIT)[offset:])
+        return moved
+
+    def add_to_archive(self, month: str, lines: list[bytes]) -> None:
+        path = self.workspace.path(f"archive/{month}.jsonl")
+        held = [line + b"\n" for line in read_bytes(path, NO_LIMIT).splitlines()]
+        new = Counter(lines) - Counter(held)
+        write_file(path, b"".join([*held, *new.elements()]))
 
     def events(self, since: float = 0, kinds: Container[str] = ()) -> list[Json]:
         """Oldest first, archived ones too, each once. A damaged line is passed over."""
@@ -2726,60 +3025,48 @@ class EventLog:
                         found[as_text(event.get("id")) or len(found)] = {**event, "ts": as_text(event.get("ts"))}
         return sorted(found.values(), key=lambda event: event["ts"][:19])
 
-    def latest(self, kind: str, needle: str, limit: int = 1 << 62) -> Json:
-        """The newest event of a kind whose line holds `needle`, among the last `limit` bytes."""
-        import mmap
 
-        for path in filter(file_size, reversed(self.files("archive") + self.files("logs"))):
-            with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                end = len(data)
-                while (at := data.rfind(encode(needle), max(len(data) - limit, 0), end)) >= 0:
-                    data.seek(end := data.rfind(b"\n", 0, at) + 1)
-                    if (event := as_dict(parse_json(data.readline()))).get("kind") == kind:
-                        return event
-                limit = max(limit - len(data), 0)
-        return {}
+# ---- The one write path ----------------------------------------------------------------------------------------------
 
-    def archive(self) -> int:
-        """Move old events. The archive is written first and takes no line twice, so a kill at any point is harmless."""
-        cutoff, moved = iso_time(self.clock() - ARCHIVE_AFTER), 0
-        for path in self.files("logs"):
-            rows, offset = read_rows(path, 0, file_size(path) + 1)
-            months: dict[str, list[bytes]] = {}
-            for row in rows:
-                when = logged_time(row)
-                months.setdefault(when[:4] + when[5:7] if "" < when < cutoff else "", []).append(row + b"\n")
-            young = months.pop("", [])
-            for month, old in months.items():
-                target = self.workspace.path(f"archive/{month}.jsonl")
-                held = [row + b"\n" for row in read_bytes(target, 1 << 62).splitlines()]
-                write_file(target, b"".join([*held, *(Counter(old) - Counter(held)).elements()]))
-                moved += len(old)
-            if months:
-                with locked(self.workspace.path("state/log.lock"), self.wait):
-                    write_file(path, b"".join(young) + read_bytes(path, 1 << 62)[offset:])
-        return moved
+MAX_FIELDS = 100_000  # characters of front matter
+SYNCED_TYPES = ("prohibition", "skill")
+FILE_NAME = r"(?<![\w./-])[\w.-]{1,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b"  # src/auth.py
+PROSE_FILE = r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$"  # cited by passage; any other file by line
+MAX_CITES = 9  # file names that are looked up, in the opening of a memory
+WIPED = "memory memory/pending memory/local logs archive cache audit sources manifest.json MEMORY.md"
 
 
 class Store(Catalog):
-    """Redact, validate, lock, write atomically, log. Nothing else writes a memory."""
+    """Redact, validate, lock, write atomically, log, sync. Nothing else writes a memory."""
 
     def __init__(self, workspace: Workspace, clock: Callable[[], float], sync: Callable[[Store], None]) -> None:
         super().__init__(workspace)
+        self.clock = clock
+        self.log = EventLog(workspace, clock)
         self.sync = sync  # brings the hosts' files up to date, after a prohibition or a skill has changed
         self.sync_error: Exception | None = None
-        self.clock, self.log = clock, EventLog(workspace, clock)
-        self.holding = self.rules_changed = False
+        self.rules_changed = False
+        self.holds_lock = False
         self.journal = ""  # while set, the state file that gets what is needed to undo each write
+
+    def say(self, message: str, *values: object) -> str:
+        return self.workspace.say(message, *values)
+
+    def scrub(self, value: T) -> T:
+        return self.workspace.scrub(value)
+
+    def now(self) -> str:
+        return iso_time(self.clock())
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        if self.holding:
+        """Hold the store's lock, with the index fresh. It may be nested; the outermost one syncs as it ends."""
+        if self.holds_lock:
             yield
             return
         self.workspace.start()
-        with locked(self.workspace.path("state/lock"), self.log.wait):
-            self.holding = True
+        with locked(self.workspace.path("state/lock"), self.log.lock_wait):
+            self.holds_lock = True
             try:
                 self.refresh()
                 yield
@@ -2787,10 +3074,8 @@ class Store(Catalog):
                     with suppress(Error, OSError):
                         self.write_cues()
             finally:
-                try:
-                    self.sync_if_needed()
-                finally:
-                    self.holding = False
+                self.holds_lock = False
+                self.sync_if_needed()
 
     def sync_if_needed(self) -> None:
         if self.rules_changed:
@@ -2802,163 +3087,196 @@ class Store(Catalog):
 
     def sync_warning(self) -> str:
         """Why the last write could not be synced, or "". It is told once."""
-        error, self.sync_error = self.sync_error, None
-        return self.workspace.say("saved, but sync failed: {} ¦ 已保存，但同步失败：{}", error) if error else ""
+        error = self.sync_error
+        self.sync_error = None
+        return self.say("saved, but sync failed: {} ¦ 已保存，但同步失败：{}", error) if error else ""
 
     def add(self, kind: str, status: str, title: str, content: str, by: str, /, **fields: Any) -> Memory:
+        kind = known_type(kind)
         identity = as_text(fields.pop("id", "")) or new_id()
-        fields.setdefault("created_at", iso_time(self.clock()))
-        memory = Memory(identity, known_type(kind), status, title, content, fields)
-        return self.write(self.with_citations(memory), "add", by)
+        fields.setdefault("created_at", self.now())
+        return self.write(self.with_citations(Memory(identity, kind, status, title, content, fields)), "add", by)
 
     def write(self, memory: Memory, action: str, by: str) -> Memory:
-        """Save a new or changed memory where it belongs. It is rewritten in place and then renamed: one file, always."""
-        old, memory = memory.path, self.prepared(memory)
+        """Save a new or changed memory where it belongs. `action` and `by` go to the log."""
+        old = memory.path
+        memory = self.cleaned(memory) if old else self.validated(memory)
         with self.writing():
-            before = read_text(self.workspace.path(old)) if old else ""
             path = self.destination(memory)
             if memory.type == "skill" and memory.status == ACTIVE and path != old:
                 memory = memory.changed(name=path.split("/")[-2])  # hosts know a skill by name, so it must be its own
             text = render_memory(memory)
             saved = parse_memory(path, text)
-            if self.journal:
-                entry = {"from": old, "before": before, "to": path, "after": text}
-                append_line(self.workspace.path(self.journal), to_json(entry))
-            if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"backup/rsi-boot/{old}")):
-                write_file(backup, self.workspace.scrub(before))
+            self.keep_way_back(old, path, text)
             self.place(old, path, text)
-            was_active = bool(old) and not old.startswith("memory/pending/")
-            self.rules_changed |= saved.type in ("prohibition", "skill") and (was_active or saved.status == ACTIVE)
+            was_active = old and status_and_place(old)[0] == ACTIVE
+            if saved.type in SYNCED_TYPES and (was_active or saved.status == ACTIVE):
+                self.rules_changed = True
             self.log.note("write", action=action, memory=saved.id, title=saved.title, status=saved.status, by=by)
         return saved
 
-    def prepared(self, memory: Memory) -> Memory:
-        limits = (("content", memory.content, MAX_CONTENT), ("title", memory.title, MAX_CONTENT))
-        for name, value, limit in limits if not memory.path else ():
-            if not isinstance(value, str) or len(value) > limit:
-                raise Error(
-                    "{} must be text of at most {:,} characters ¦ {} 必须是不超过 {:,} 个字符的文本", name, limit
-                )
-        title, content, fields = self.workspace.scrub((memory.title, memory.content, memory.fields))
-        if len(to_json(fields)) > MAX_FIELDS:
-            raise Error("the fields are longer than {:,} characters ¦ 字段总长超过 {:,} 个字符", MAX_FIELDS)
-        content = unix_lines(content).replace("\0", "").strip("\n").rstrip()
-        fields = tidy_fields({key: fields[key] for key in fields if key not in ("id", "type", "title", "status")})
-        memory = replace(
-            memory, title=one_line(title, MAX_TITLE) or title_from(content), content=content, fields=fields
-        )
-        if not memory.title:
-            raise Error("a memory needs a title or content ¦ 记忆需要标题或内容")
-        if memory.guards and memory.type != "prohibition" and not memory.path:
+    def validated(self, memory: Memory) -> Memory:
+        """As `cleaned`, for new words, which must also keep the limits that a hand-written file may pass."""
+        for name, value in (("content", memory.content), ("title", memory.title)):
+            if not isinstance(value, str) or len(value) > MAX_CONTENT:
+                message = "{} must be text of at most {:,} characters ¦ {} 必须是不超过 {:,} 个字符的文本"
+                raise Error(message, name, MAX_CONTENT)
+        memory = self.cleaned(memory)
+        if memory.guards and memory.type != "prohibition":
             raise Error("only a prohibition can carry a guard ¦ 只有禁止项可以带守卫")
-        if REDACTED in as_text(memory.guards) and not memory.path:
+        if REDACTED in as_text(memory.guards):
             raise Error("a guard cannot hold a secret; name only its prefix ¦ 守卫中不能含有密钥，请只写其前缀")
         return memory
 
+    def cleaned(self, memory: Memory) -> Memory:
+        """Redacted, and in the form in which it will be read back."""
+        title, content, fields = self.scrub((memory.title, memory.content, memory.fields))
+        if len(to_json(fields)) > MAX_FIELDS:
+            raise Error("the fields are longer than {:,} characters ¦ 字段总长超过 {:,} 个字符", MAX_FIELDS)
+        content = unix_lines(content).replace("\0", "").strip("\n").rstrip()
+        title = one_line(title, MAX_TITLE) or title_from(content)
+        if not title:
+            raise Error("a memory needs a title or content ¦ 记忆需要标题或内容")
+        fields = tidy_fields(without(fields, "id", "type", "title", "status"))
+        return replace(memory, title=title, content=content, fields=fields)
+
     def destination(self, memory: Memory) -> str:
         """A file keeps its name, and its subfolder, for as long as it is in the right folder."""
-        path = memory_path(memory)
-        home = path.rsplit("/", 2 if memory.type == "skill" else 1)[0] + "/"
-        if memory.path.startswith(home) and memory.path.endswith("/SKILL.md" if memory.type == "skill" else ".md"):
+        ending = "/SKILL.md" if memory.type == "skill" else ".md"
+        if memory.path.startswith(memory_folder(memory) + "/") and memory.path.endswith(ending):
             return memory.path
+        path = memory_path(memory)
         while os.path.lexists(self.workspace.path(path)):
-            path = re.sub(r"(?=(?:/SKILL)?\.md$)", f"-{new_id()[:4]}", path, count=1)
+            path = f"{path.removesuffix(ending)}-{new_id()[:4]}{ending}"
         return path
 
+    def keep_way_back(self, old: str, path: str, text: str) -> None:
+        """Before a file is replaced: journal it while dream runs, and back it up if it is one of rsi-boot's."""
+        before = read_text(self.workspace.path(old)) if old else ""
+        if self.journal:
+            entry = {"from": old, "before": before, "to": path, "after": text}
+            append_line(self.workspace.path(self.journal), to_json(entry))
+        if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"backup/rsi-boot/{old}")):
+            write_file(backup, self.scrub(before))
+
     def place(self, old: str, path: str, text: str) -> None:
-        source, target = self.workspace.path(old or path), self.workspace.path(path)
+        """Rewrite a file where it is and then rename it, so that a kill always leaves exactly one."""
+        source = self.workspace.path(old or path)
+        target = self.workspace.path(path)
         write_file(source, text)
         if source != target:
-            folder, name = os.path.split(source)
-            whole_skill = name in SKILL_FILES and folder != os.path.dirname(target)
-            for extra in set(list_folder(folder)) - {name} if whole_skill else ():
-                move_file(os.path.join(folder, extra), os.path.join(os.path.dirname(target), extra))
-            move_file(source, target)
-            if whole_skill:
-                os.rmdir(folder)
+            move_memory_file(source, target)
         self.index.drop(old)
-        self.verify(path, None, ours=True)
-        for folder in {os.path.dirname(name) for name in (old, path)} & self.index.folders.keys():
+        self.index_file(path, file_signature(target))
+        for folder in {os.path.dirname(old), os.path.dirname(path)} & self.index.folders.keys():
+            place = self.workspace.unresolved(folder)
             with suppress(OSError):  # a time finer than the file system's own, so that the very next change shows
-                os.utime(self.locate(folder), ns=(time.time_ns(),) * 2)
-                self.index.folders[folder] = file_signature(self.locate(folder))
+                os.utime(place, ns=(time.time_ns(),) * 2)
+                self.index.folders[folder] = file_signature(place)
         with suppress(Error, OSError):  # the memory is saved, so a fault in the list must not say otherwise
             cues = self.workspace.path("MEMORY.md")
-            self.cues_stale |= bool(old) or not os.path.exists(cues)
-            if not self.cues_stale and self.index.states[-1] == LIVE:
-                append_line(cues, cue_line(TYPES[self.index.kinds[-1]], self.index.titles[-1], path))
+            number = self.index.by_path[path]
+            if old or not os.path.exists(cues):
+                self.cues_stale = True
+            if not self.cues_stale and self.index.states[number] == LIVE:
+                append_line(cues, self.cue_line(number))
 
-    def move(self, memory: Memory, status: str, action: str, by: str) -> Memory:
-        """Approve, reject or retire. What an approved memory supersedes is retired first, to make room for it."""
+    def activate(self, memory: Memory, action: str, by: str) -> Memory:
+        """What the memory supersedes is archived first, to make room for it."""
         with self.writing():
-            for old in filter(None, map(self.find, memory.texts("supersedes") if status == ACTIVE else ())):
+            for old in self.find_each(memory.texts("supersedes")):
                 if old.status == ACTIVE and old.id != memory.id:
-                    self.move(old, ARCHIVED, "supersede", by)
-            verdict = (
-                {PENDING: "rejected", ARCHIVED: memory.text("review")}.get(memory.status)
-                if status == ARCHIVED
-                else None
-            )
-            reason = action if status == ARCHIVED else None
-            moved = self.write(replace(memory.changed(review=verdict, retired=reason), status=status), action, by)
-            for twin in self.copies(memory.id) if memory.type in LESSONS else ():
-                if twin.status == memory.status != status:
-                    self.write(replace(twin, status=status), action, by)
+                    self.archive(old, "supersede", by)
+            return self.change_status(memory.changed(review=None, retired=None), ACTIVE, action, by)
+
+    def archive(self, memory: Memory, action: str, by: str) -> Memory:
+        """Retire a memory or reject a candidate. `review` marks one that was never approved."""
+        review = {PENDING: "rejected", ARCHIVED: memory.text("review")}.get(memory.status)
+        return self.change_status(memory.changed(review=review, retired=action), ARCHIVED, action, by)
+
+    def change_status(self, memory: Memory, status: str, action: str, by: str) -> Memory:
+        """The second file that rsi-boot writes for a lesson goes along."""
+        with self.writing():
+            moved = self.write(replace(memory, status=status), action, by)
+            if memory.type in LESSONS and memory.status != status:
+                for twin in self.copies(memory.id):
+                    if twin.status == memory.status:
+                        self.write(replace(twin, status=status), action, by)
         return moved
 
     def with_citations(self, memory: Memory) -> Memory:
         """Record which files and which passage a memory rests on, so that their going can be noticed."""
-        named = unique(
-            re.findall(r"(?<![\w./-])[\w.-]{1,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b", str(memory.content)[:2000])
-        )
-        cites = [name for name in named[:9] if ".." not in name and os.path.isfile(f"{self.workspace.root}/{name}")]
-        memory = memory.changed(cites=cites) if cites else memory
-        if memory.fields.get("passage") or not (blocks := self.source_passages(memory)):
+        named = unique(re.findall(FILE_NAME, str(memory.content)[:2000]))[:MAX_CITES]
+        if cites := [name for name in named if ".." not in name and os.path.isfile(f"{self.workspace.root}/{name}")]:
+            memory = memory.changed(cites=cites)
+        if memory.fields.get("passage") or not (passages := self.source_passages(memory)):
             return memory
         ours = key_terms(memory.statement)
-        shared, mark = max((len(ours & key_terms(text)), mark) for mark, text in blocks.items())
+        shared, mark = max((len(ours & key_terms(text)), mark) for mark, text in passages.items())
         return memory.changed(passage=mark) if shared * 2 >= len(ours) else memory
 
     def source_passages(self, memory: Memory) -> dict[str, str] | None:
-        """The passages of the repository file that a memory came from, by fingerprint. None if there is no such file."""
+        """The passages of the repository file that a memory came from, by mark. None if there is no such file."""
+        name = source_file(memory)
         with suppress(Error, OSError):
-            if (name := source_file(memory)) and os.path.isfile(path := self.workspace.file(name)):
-
-                def read() -> dict[str, str]:
-                    text = read_text(path)
-                    prose = re.search(r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$", name)
-                    blocks = [passage.text for passage in split_passages(text)] if prose else text.split("\n")
-                    return {passage_mark(block): block for block in blocks}
-
-                return self.workspace.cached(f"passages {name}", [path], read)
+            if name and os.path.isfile(path := self.workspace.file(name)):
+                return self.workspace.cached(f"passages {name}", [path], lambda: marked_passages(name, read_text(path)))
         return None
+
+    def passage_stands(self, memory: Memory) -> bool:
+        """Whether the memory's source still says what it was taken from."""
+        return memory.text("passage") in (self.source_passages(memory) or ())
 
     def cues(self) -> list[int]:
         """The live documents by type, newest first."""
-        index, hidden = self.index, self.index.superseded()
+        index = self.index
+        hidden = index.superseded()
         live = (n for n, state in enumerate(index.states) if state == LIVE and index.ids[n] not in hidden)
-        return sorted(live, key=lambda n: (index.kinds[n], -index.days[n], index.places[n], index.paths[n]))
+        return sorted(live, key=lambda n: (index.type_ranks[n], -index.days[n], index.places[n], index.paths[n]))
+
+    def cue_line(self, number: int) -> str:
+        label = re.sub(r"([\[\]<>\\])", r"\\\1", self.index.titles[number])
+        return f"- [{label}](<{self.index.paths[number]}>) ({self.index.type_of(number)})"
 
     def write_cues(self) -> None:
-        index = self.index
-        lines = [cue_line(TYPES[index.kinds[n]], index.titles[n], index.paths[n]) + "\n" for n in self.cues()]
-        heading = self.workspace.say("# Memory (generated; edit the files) ¦ # 记忆（自动生成，请直接编辑各文件）")
-        write_file(self.workspace.path("MEMORY.md"), "".join([heading, "\n\n", *lines]), durable=False)
+        heading = self.say("# Memory (generated; edit the files) ¦ # 记忆（自动生成，请直接编辑各文件）")
+        lines = [heading, "", *map(self.cue_line, self.cues()), ""]
+        write_file(self.workspace.path("MEMORY.md"), "\n".join(lines), durable=False)
         self.cues_stale = False
 
     def wipe(self) -> str:
         """Move what was learned to a backup, and say where. `state` goes file by file, because its locks are in use."""
-        backup = f"backup/wipe-{iso_time(self.clock()).replace(':', '')}-{new_id()[:4]}"
+        workspace = self.workspace
+        backup = f"backup/wipe-{self.now().replace(':', '')}-{new_id()[:4]}"
         with self.writing():
-            state = [f"state/{name}" for name in list_folder(self.workspace.path("state")) if not name.endswith("lock")]
-            databases = [name for name in list_folder(self.workspace.shared) if name.startswith("rsi.db")]
-            learned = "memory memory/pending memory/local logs archive cache audit sources manifest.json MEMORY.md"
-            for name in [*learned.split(), *state, *databases]:
-                if os.path.lexists(self.locate(name)):
-                    move_file(self.workspace.path(name), self.workspace.path(f"{backup}/{name}"))
+            state = [f"state/{name}" for name in list_folder(workspace.path("state")) if not name.endswith("lock")]
+            databases = [name for name in list_folder(workspace.shared) if name.startswith("rsi.db")]
+            for name in [*WIPED.split(), *state, *databases]:
+                if os.path.lexists(workspace.unresolved(name)):
+                    move_file(workspace.path(name), workspace.path(f"{backup}/{name}"))
             self.index = Index()
             self.rules_changed = True
-        return self.workspace.path(backup)
+        return workspace.path(backup)
+
+    def move(self, memory: Memory, status: str, action: str, by: str) -> Memory:
+        return self.activate(memory, action, by) if status == ACTIVE else self.archive(memory, action, by)
+
+
+def move_memory_file(source: str, target: str) -> None:
+    """A skill takes its other files along. They go first, so that after a kill the move can be done again."""
+    folder, name = os.path.split(source)
+    if name not in SKILL_FILES or folder == os.path.dirname(target):
+        move_file(source, target)
+        return
+    for extra in set(list_folder(folder)) - {name}:
+        move_file(os.path.join(folder, extra), os.path.join(os.path.dirname(target), extra))
+    move_file(source, target)
+    os.rmdir(folder)
+
+
+def marked_passages(name: str, text: str) -> dict[str, str]:
+    pieces = [passage.text for passage in split_passages(text)] if re.search(PROSE_FILE, name) else text.split("\n")
+    return {passage_mark(piece): piece for piece in pieces}
 
 
 POSITIVE = ("accepted", "applied", "copied", "referenced")
@@ -3327,7 +3645,7 @@ class Ranker:
         index, place, found = self.index, self.index.places[document], []
         for step, share in NEIGHBOURS if place else ():
             if (other := index.by_place.get(place + step)) is not None and index.states[other] == LIVE:
-                found.append((other, share * (ANSWER if step == -1 and index.asks[other] else 1)))
+                found.append((other, share * (ANSWER if step == -1 and index.is_question[other] else 1)))
         return found
 
     def in_context(
@@ -3456,7 +3774,9 @@ class Embeddings:
         deadline = time.monotonic() + wait
         vectors = workspace.cached("vectors", [self.path], self.load)
         keys = {
-            n: index.prints[n] ^ crc32(encode(index.titles[n])) for n, state in enumerate(index.states) if state == LIVE
+            n: index.fingerprints[n] ^ crc32(encode(index.titles[n]))
+            for n, state in enumerate(index.states)
+            if state == LIVE
         }
         try:
             (wanted,) = self.request([query], min(wait, EMBEDDING_WAIT))
@@ -3496,8 +3816,8 @@ def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: floa
     best = max((sum(why.values()) for why in ranked.values()), default=1)
     for document, note in index.notes.items():
         if (
-            "phrases" in note
-            and (share := max(overlap(asked, cached_key_terms(text)) for text in note["phrases"])) >= PHRASE_OVERLAP
+            note.phrases
+            and (share := max(overlap(asked, cached_key_terms(text)) for text in note.phrases)) >= PHRASE_OVERLAP
         ):
             ranked.setdefault(document, {})["(phrase)"], ranker.evidence = best * share, math.inf
     if wait and store.workspace.config["embedding.endpoint"] and (cosines := Embeddings(store).cosines(query, wait)):
@@ -3508,16 +3828,16 @@ def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: floa
     weights = [tuned(tuning, f"weights.{kind}") * (FAVOUR if kind in favoured else 1) for kind in TYPES]
     results = []
     for document, why in ranked.items():
-        identity, roles = index.ids[document], index.notes.get(document, {}).get("roles")
+        identity, roles = index.ids[document], index.notes.get(document, Note()).roles
         if identity not in hidden and not (role and roles and role not in roles):
             total = sum(why.values())
-            why["(type)"] = total * (weights[index.kinds[document]] - 1)
+            why["(type)"] = total * (weights[index.type_ranks[document]] - 1)
             if identity in votes:
                 why["(votes)"] = (
                     total * VOTE * tuned(tuning, "weights.vote") * math.tanh(faded_votes(votes[identity], now) / 3)
                 )
             results.append((round(sum(why.values()), 6), document, why))
-    results.sort(key=lambda row: (-row[0], index.kinds[row[1]], index.places[row[1]], index.ids[row[1]]))
+    results.sort(key=lambda row: (-row[0], index.type_ranks[row[1]], index.places[row[1]], index.ids[row[1]]))
     first = {index.ids[row[1]]: row for row in reversed(results)}
     return [row for row in results if row[0] > 0 and first[index.ids[row[1]]] is row]
 
@@ -3565,7 +3885,7 @@ def select_matches(
     count, best = int(tuned(tuning, "top_n")), rows[0][0]
     rows = [row for row in rows if row[0] - row[2].get("(source)", 0) >= TAIL * best]
     strong = [row for row in rows[count:] if row[0] >= 0.6 * best]
-    chosen = rows[:count] + [row for row in strong if not store.index.kinds[row[1]] and row[0] >= 0.8 * best]
+    chosen = rows[:count] + [row for row in strong if not store.index.type_ranks[row[1]] and row[0] >= 0.8 * best]
     return chosen, len(rows[:count]) + len(strong) - len(chosen)
 
 
@@ -3869,30 +4189,26 @@ def find_breaches(store: Store, command: str = "", changes: Iterable[Change] = (
     """The guards that a command or these changes break."""
     index, workspace = store.refresh(), store.workspace
     hidden = index.superseded()
-    guarded = {n: note for n, note in index.notes.items() if note.keys() & GUARD_FIELDS and index.ids[n] not in hidden}
+    guarded = {n: note for n, note in index.notes.items() if note.is_guard and index.ids[n] not in hidden}
     commands = simple_commands(command) if guarded else []
     forms = commands + [unwrapped(words)[0] for words in commands]
     names = set(map(program_of, forms))
     located = [replace(c, path=workspace.relative(c.path, cwd)) for c in [*changes, *shell_changes(command, commands)]]
     for number, note in guarded.items():
         broken: list[tuple[str, Change | None]] = []
-        for rule in note.get("deny_command", ()):
+        for rule in note.deny_command:
             if any(name in rule.lower() for name in names):
                 words = next(iter(simple_commands(rule.rstrip(" *"))), [])
                 broken += [(rule, None)] * any(begins_with(form, words) for form in forms)
         for change in located:
-            broken += [(change.path, change)] * any_glob(note.get("deny_path", ()), change.path)
-            broken += [(text, change) for text in note.get("deny_text", ()) if adds_text(workspace, change, text, note)]
+            broken += [(change.path, change)] * any_glob(note.deny_path, change.path)
+            broken += [(text, change) for text in note.deny_text if adds_text(workspace, change, text, note)]
         for memory in store.readable([number] * bool(broken)):
             yield from (Breach(memory, what, change) for what, change in broken)
 
 
-def adds_text(workspace: Workspace, change: Change, text: str, note: Json) -> bool:
-    if (
-        text not in change.new
-        or re.match(GENERATED, change.path)
-        or not any_glob(note.get("paths", ["**"]), change.path)
-    ):
+def adds_text(workspace: Workspace, change: Change, text: str, note: Note) -> bool:
+    if text not in change.new or re.match(GENERATED, change.path) or not any_glob(note.paths or ["**"], change.path):
         return False
     old = read_text(workspace.file(change.path), MAX_STATE) if change.old is None else change.old
     return change.new.count(text) > old.count(text)
@@ -4893,7 +5209,8 @@ def plan_skills(plan: Plan, store: Store, skills: list[Memory], hosts: list[Host
             if not plan.read(path := workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")):
                 front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
                 home = f"\nIts other files are in `.rsi/{os.path.dirname(skill.path)}/`.\n" * (
-                    skill.path.endswith(SKILL_FILES) and len(list_folder(os.path.dirname(store.locate(skill.path)))) > 1
+                    skill.path.endswith(SKILL_FILES)
+                    and len(list_folder(os.path.dirname(store.workspace.unresolved(skill.path)))) > 1
                 )
                 plan.texts[path] = f"---\n{front}---\n{skill.content}\n{home}\n{COPIED}\n"
 
@@ -5504,7 +5821,9 @@ def lessons_for(store: Store, output: str) -> list[Memory]:
     index, seen = store.refresh(), key_terms(output[-4000:])
     rows = ranking(store, Ranker(index, {}), error_signature(output) or output[-300:])
     found = []
-    for memory in store.readable(row[1] for row in rows[:30] if TYPES[index.kinds[row[1]]] in (*LESSONS, "pattern")):
+    for memory in store.readable(
+        row[1] for row in rows[:30] if TYPES[index.type_ranks[row[1]]] in (*LESSONS, "pattern")
+    ):
         wanted = {term for term in key_terms(lesson_error(memory)) if not term.isdigit()}
         if wanted and len(wanted & seen) >= 0.8 * len(wanted):
             found.append(memory)
@@ -6903,7 +7222,7 @@ def run_feedback(call: Call) -> Json:
         call.get("comment").strip(),
     )
     quoted = to_json(token)
-    recalled = {"token": token} if token == NO_STORE_TOKEN else store.log.latest("recall", quoted)
+    recalled = {"token": token} if token == NO_STORE_TOKEN else non_empty(vars(store.log.latest("recall", quoted)))
     if recalled.get("token") != token:
         raise Error("no recall has this feedback_token ¦ 没有与此 feedback_token 对应的召回", code="not_found")
     named = {name: [store.get(key).id for key in call.get(name, [])] for name in ("ids", "missed")}
@@ -6920,7 +7239,7 @@ def run_feedback(call: Call) -> Json:
             candidate = known_as(store, store.workspace.scrub(comment), loosely=True)
         elif action == "modified" and any(found.sure for found in extract(wording)):
             candidate = next(iter(learn_steps(store, "", [], [Step("said", wording)])), None)
-        earlier = store.log.latest("feedback", quoted, 1_000_000)
+        earlier = non_empty(vars(store.log.latest("feedback", quoted, 1_000_000)))
         event = {
             "token": token,
             "action": action,
@@ -7087,7 +7406,7 @@ def salvage(store: Store, path: str) -> Memory | None:
         opening = re.match(
             r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(?:---[ \t]*\n)?", text := read_text(store.workspace.path(path))
         )
-        if opening and not os.path.islink(store.locate(path)):
+        if opening and not os.path.islink(store.workspace.unresolved(path)):
             pairs = [line.split(":", 1) for line in opening[1].splitlines()]
             header = {key: value.strip(" \"'[]") for key, value in pairs}
             if len(header) == len(pairs):
@@ -7117,9 +7436,7 @@ class Dream:
     def repair(self) -> None:
         store = self.store
         memories, index = store.all(LIVE, WAITING), store.index
-        broken = [
-            index.paths[number] for number, note in index.notes.items() if "problem" in note and not index.ids[number]
-        ]
+        broken = [index.paths[number] for number, note in index.notes.items() if note.problem and not index.ids[number]]
         for memory in filter(None, (salvage(store, path) for path in broken)):
             if self.allows("repair ¦ 修复", memory):
                 store.write(memory, "repair", "dream")
@@ -7188,7 +7505,7 @@ def undo_dream(store: Store) -> Json:
             origin, place = as_text(entry.get("from")), as_text(entry.get("to"))
             current, free = (
                 read_text(store.workspace.path(place)),
-                origin == place or not os.path.lexists(store.locate(origin)),
+                origin == place or not os.path.lexists(store.workspace.unresolved(origin)),
             )
             if origin.startswith("memory/") and place.startswith("memory/") and current == entry.get("after") and free:
                 store.place(place, origin, as_text(entry.get("before")))
@@ -7388,7 +7705,7 @@ def run_update(call: Call) -> Json:
         if not changes:
             raise Error("name at least one field to change ¦ 请至少指定一个要修改的字段")
         check_length(call, old.type)
-        new = replace(store.prepared(replace(with_parts(old, changes), path="")), path=old.path)  # checked as if new
+        new = store.validated(with_parts(old, changes))
         if old.status == ACTIVE:
             guards = new.guards != old.guards or bool(old.guards and new.texts("paths") != old.texts("paths"))
             call.confirm_change(
@@ -7816,7 +8133,9 @@ def run_open(call: Call) -> Json:
             "message": text or call.say("The source's text is not at hand here. ¦ 此处没有来源的原文。"),
             "data": {"source": source, "text": text},
         }
-    if call.by == "agent" and memory.id in as_texts(store.log.latest("recall", memory.id, 100_000).get("cues")):
+    if call.by == "agent" and memory.id in as_texts(
+        non_empty(vars(store.log.latest("recall", memory.id, 100_000))).get("cues")
+    ):
         note_signal(store, "opened", [memory.id])
     data = {
         "tags": [],
@@ -8420,8 +8739,8 @@ def adopt_log(store: Store, rows: list[Json]) -> None:
     logged = {as_text(event.get("id")) for event in store.log.events()}
     for row in (row for row in rows if as_text(row.get("id")) not in logged):
         event = non_empty({key: row.get(column) for key, column in columns.items()})
-        store.log.extend(
-            [{**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(row.get("retrieved_tags")))}]
+        store.log.append_row(
+            {**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(row.get("retrieved_tags")))}
         )
 
 
@@ -8745,7 +9064,7 @@ def denial_for(store: Store, event: Event) -> tuple[str, list[str]]:
         if error.code != "limit":
             raise
         return error.text(workspace.lang), []
-    guarded = [f".rsi/{store.index.paths[n]}" for n, note in store.index.notes.items() if note.keys() & GUARD_FIELDS]
+    guarded = [f".rsi/{store.index.paths[n]}" for n, note in store.index.notes.items() if note.is_guard]
     commands = simple_commands(event.command) if ".rsi" in event.command else []
     for change in [*event.changes, *shell_changes(event.command, commands)]:
         path = workspace.relative(change.path, event.cwd)
@@ -8817,7 +9136,7 @@ class Hook:
         votes, now = store.workspace.peek("state/votes.json"), store.clock()
         ranked = sorted(
             store.cues(),
-            key=lambda n: (index.kinds[n], n not in index.notes, -faded_votes(votes.get(index.ids[n]), now)),
+            key=lambda n: (index.type_ranks[n], n not in index.notes, -faded_votes(votes.get(index.ids[n]), now)),
         )
         lines, ids, passed, room = list[str](), [], 0, room - 500
         for memory in store.readable(ranked[: MAX_CUES * 3]):
@@ -8906,9 +9225,7 @@ class Hook:
         workspace, index, event = self.store.workspace, self.store.index, self.event
         paths = [workspace.relative(change.path, event.cwd) for change in event.changes]
         self.state.owed += [
-            index.ids[n]
-            for n, note in index.notes.items()
-            if any(any_glob(note.get("paths", ()), path) for path in paths)
+            index.ids[n] for n, note in index.notes.items() if any(any_glob(note.paths, path) for path in paths)
         ]
         if paths:
             self.note(Step("edited"))
@@ -8992,7 +9309,7 @@ def answer_hook(name: str, data: bytes, root: str = "", lang: str = "") -> str:
         if not (workspace := next((workspace for workspace in workspaces if workspace.exists), None)):
             return ""
         store = open_store(workspace)
-        store.deadline, store.log.wait = time.monotonic() + HOOK_SECONDS, HOOK_LOCK_WAIT
+        store.deadline, store.log.lock_wait = time.monotonic() + HOOK_SECONDS, HOOK_LOCK_WAIT
         if name not in HOSTS:
             log_hook_error(workspace, name[:40], "", Error("unknown host {}; there are: {}", name, " ".join(HOSTS)))
         if not payload:
@@ -9190,7 +9507,7 @@ def history_checks(store: Store) -> Iterator[Check]:
             "近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl"
         )
         yield "fault", message, len(recent), as_text(recent[-1])
-    if capture := store.log.latest("learn", '"capture"').get("ts"):
+    if capture := non_empty(vars(store.log.latest("learn", '"capture"'))).get("ts"):
         yield "ok", "last capture: {} ¦ 上次学到内容：{}", capture
     else:
         yield "note", "last capture: none; is the host's trust step done? ¦ 上次学到内容：暂无；宿主的信任步骤做了吗？"
