@@ -2821,9 +2821,6 @@ def memory_entries(folder: str) -> Iterator[os.DirEntry[str]]:
             yield entries[name]
 
 
-PLACES = 1 << 24  # positions in one source
-
-
 # ======================================================================================================================
 # Store: the event log, and the one write path
 #
@@ -3315,30 +3312,176 @@ def feedback_since(store: Store, since: float) -> list[Json]:
 # `search_memories` ranks. `recall_for` also applies the floor and the budget, and gives the text that an agent reads.
 # ======================================================================================================================
 
+MAX_QUERY = 8192  # characters
+VOTES_FILE = "state/votes.json"
+CONFLICTS_FILE = "state/conflicts.json"
+HEALTH_FILE = "state/health.json"
 
-K1, B = 1.0, 0.6  # BM25: how fast repeats saturate, and how much length counts
-CHARACTER = 0.4  # weight of a lone character beside the pairs
-CHINESE = 0.7  # weight of a Chinese term; one word makes several
-SECOND = 0.4  # what a facet's weaker match adds to its stronger
-COMMON = 0.6  # weight of a word that most tasks hold, which a small store's own statistics cannot show
-SPELLING = 0.5  # weight of a word that is spelled much like the query's
-NEIGHBOURS = ((-2, 0.2), (-1, 0.3), (1, 0.25), (2, 0.15))  # what a memory borrows, by distance in its source
-ANSWER = 2.5  # a memory that follows a question borrows this many times more from it
-SOURCE = 0.3  # lift for a source that matches as a whole
-TITLE = 0.25  # lift for a title that the query covers
-DATE = 1.0  # lift for a memory from the month that the query names
-PHRASE_OVERLAP = 0.5  # overlap at which a query counts as one of a memory's quoted terms
+
+@record
+class Hit:
+    """A match. `why` is what each word or signal gave; `cue` says that only a cue was sent; `doubts` are warnings."""
+
+    memory: Memory
+    score: float
+    why: dict[str, float] = {}
+    cue: bool = False
+    doubts: list[str] = []
+
+
+@record
+class Recall:
+    """What a task gets: the hits, prohibitions first, and the text that an agent reads. `omitted` did not fit."""
+
+    hits: list[Hit]
+    text: str
+    feedback_token: str = ""
+    omitted: int = 0
+    intent: str = ""
+
+
+@record
+class Match:
+    """A hit before its file is read."""
+
+    document: int
+    score: float
+    why: dict[str, float]
+
+
+# ---- Tuning: what the harness may change -----------------------------------------------------------------------------
+
+HARNESS_FILES = {
+    "prompt_template": "harness/prompt_template.md",
+    "strategy": "harness/strategy.yaml",
+    "intent_rule": "harness/intent_rule.yaml",
+}
+TEMPLATE = (
+    "Memory of this repository. Follow it where it applies:\n{memories} ¦ 本仓库的记忆，适用时请遵守：\n{memories}"
+)
+MAX_TEMPLATE = 2000  # characters
+DEFAULT_INTENTS = {
+    "intents.debug.words": "error exception traceback fail crash bug broken debug 报错 异常 失败 崩溃 排查",
+    "intents.debug.favours": "teaching_case gene_case episode",
+    "intents.code_review.words": "review audit 评审 审查",
+    "intents.code_review.favours": "prohibition convention",
+    "intents.explain.words": "explain describe overview 解释 介绍 原理",
+    "intents.explain.favours": "documentation",
+    "intents.code_gen.words": "add write implement create refactor rename 添加 新增 实现 编写 重构",
+}
+FAVOUR = 1.15  # lift for the types that an intent favours
+
+
+@record
+class Tunable:
+    least: float
+    default: float
+    most: float
+
+
+STRATEGY = {
+    "top_n": Tunable(1, 5, 20),
+    "token_budget": Tunable(100, 2000, 20_000),
+    "floor": Tunable(0, 1, 10),  # times the evidence that `is_relevant` asks for
+    "weights.synonym": Tunable(0, 0.75, 1),
+    "weights.neighbour": Tunable(0, 1, 3),
+    "weights.vote": Tunable(0, 1, 3),
+    **{f"weights.{kind}": Tunable(0, 1, 3) for kind in TYPES},
+}
+
+
+class Tuning:
+    """Everything that steers recall, under the dotted keys of the harness's files."""
+
+    def __init__(self, values: Json) -> None:
+        self.values = values
+
+    def changed(self, values: Json) -> Tuning:
+        return Tuning({**self.values, **values})
+
+    def number(self, key: str) -> float:
+        tunable = STRATEGY[key]
+        value = as_number(self.values.get(key))
+        return tunable.default if value is None else max(tunable.least, min(value, tunable.most))
+
+    @cached_property
+    def synonym_groups(self) -> list[list[str]]:
+        return [
+            [key.removeprefix("synonyms.").replace("_", " "), *as_texts(words)]
+            for key, words in self.values.items()
+            if key.startswith("synonyms.")
+        ]
+
+    def intent_of(self, task: str) -> str:
+        """The intent with the most of its words in the task."""
+        terms = key_terms(task[:MAX_QUERY])
+        shared = {"general_assist": 0}
+        for key, words in self.values.items():
+            if key.startswith("intents.") and key.endswith(".words"):
+                intent = key.removeprefix("intents.").removesuffix(".words")
+                shared[intent] = len(terms & key_terms(as_text(words)))
+        return max(shared, key=shared.__getitem__)
+
+    def type_weights(self, task: str) -> dict[str, float]:
+        favoured = as_text(self.values.get(f"intents.{self.intent_of(task)}.favours"))
+        return {kind: self.number(f"weights.{kind}") * (FAVOUR if kind in favoured else 1) for kind in TYPES}
+
+
+def read_tuning(workspace: Workspace) -> Tuning:
+    """Later beats earlier: the defaults, the configuration, the harness, and the variables."""
+    files = [workspace.unresolved(name) for name in HARNESS_FILES.values()]
+    harness = workspace.cached("harness", files, lambda: read_harness(workspace))
+    config = workspace.config
+    configured = {key: config[f"retrieval.{key}"] for key in ("top_n", "token_budget")}
+    forced = {key: value for key, value in configured.items() if os.environ.get(SETTINGS[f"retrieval.{key}"].variables)}
+    return Tuning({**DEFAULT_INTENTS, **configured, **harness, **forced})
+
+
+def read_harness(workspace: Workspace) -> Json:
+    old_terms = parse_yaml_map(read_text(workspace.path("state/terms.yaml")), "terms.yaml")  # rsi-boot's
+    values = flatten({"synonyms": old_terms.get("synonyms")})
+    for slot in HARNESS_FILES:
+        with suppress(Error):  # doctor reports it; recall goes on with the defaults
+            values.update(read_slot(workspace, slot))
+    return values
+
+
+def read_slot(workspace: Workspace, slot: str) -> Json:
+    """One of the harness's files, as dotted keys. The template's one key is "text"."""
+    path = workspace.path(HARNESS_FILES[slot])
+    return non_empty({"text": read_text(path).strip()}) if slot == "prompt_template" else read_dotted(path)
+
+
+def is_template(text: object) -> bool:
+    return isinstance(text, str) and "{memories}" in text and len(text) <= MAX_TEMPLATE
+
+
+# ---- The ranker ------------------------------------------------------------------------------------------------------
+
+K1 = 1.0  # BM25: how fast repeats saturate
+B = 0.6  # BM25: how much length counts
+LEAST_STORE = 20  # documents; a smaller store's statistics are taken as those of one this large
+CHARACTER_WEIGHT = 0.4  # of a lone character beside the pairs
+CHINESE_WEIGHT = 0.7  # of a Chinese term; one word makes several
+COMMON_WEIGHT = 0.6  # of a word that most tasks hold, which a small store's own statistics cannot show
+STOP_WEIGHT = 0.1  # of a stop word, in a query that has nothing else
+SPELLING_WEIGHT = 0.5  # of a word that is spelled much like the query's
+TRANSLATION_LIFT = 1.4  # a translation loses less than a synonym
+SECOND_MATCH = 0.4  # what a facet's weaker match adds to its stronger
+NEIGHBOUR_SHARES = {-2: 0.2, -1: 0.3, 1: 0.25, 2: 0.15}  # what a memory borrows, by distance in its source
+ANSWER_LIFT = 2.5  # a memory that follows a question borrows this many times more from it
+SOURCE_LIFT = 0.3  # for a source that matches as a whole
+TITLE_LIFT = 0.25  # for a title that the query covers
+DATE_LIFT = 1.0  # for a memory from the month that the query names
 CROWD = 300  # documents; a term in more than this brings in no new ones once as many were found
 POOL = 50  # best matches that the second stage looks at, with their neighbours
-FLOOR = 1.0  # evidence that the best match needs in a large store, where 1 is one word that no other memory has
-TAIL = 0.35  # share of the best score below which a match is not worth its tokens
-VOTE, VOTE_HALF_LIFE = 0.1, 30 * DAY  # the most that feedback moves a score, and how it fades
-ROW_TOKENS = 45  # the ids and keys that come with each hit
-MAX_QUERY = 8192  # characters
-CONDITIONS = {"trigger_condition": "when:", "expiry_condition": "until:", "skill": "see the skill"}
-NO_STORE_TOKEN = "0" * 32  # a recall starts no store, so this one is in no log, and feedback on it is taken on trust
+LEADERS = 5  # best matches among which one must hold a telling word of the query
 MAX_FACETS = 64  # words of a long task that count: the rarest
+SPELLINGS_TRIED = 30  # the shortest
+SPELLINGS_KEPT = 8
+MAX_MEMO = 600  # results kept between queries; it bounds the memory of a long-lived server
 
+# Words that most tasks hold.
 COMMON_WORDS = """use add make get set new need want like work run code file thing way change fix try see look check show
 tell help let go know think give take put keep start continue next now still first last also one two time project repo
 write read create update good right wrong sure done again python java javascript typescript always never instead something anything everything
@@ -3396,109 +3539,246 @@ backup 备份; compress zip gzip 压缩; temporary temp tmp 临时; private inte
 contain include 包含; exist present 存在; strip trim; uppercase upper capitalize 大写; lowercase lower 小写; camelcase 驼峰;
 underscore snakecase 下划线; reverse invert 反转; calculate compute 计算; matrix 矩阵; send post 发送; input prompt 输入; feature 功能 特性"""
 
-HARNESS_FILES = {
-    "prompt_template": "prompt_template.md",
-    "strategy": "strategy.yaml",
-    "intent_rule": "intent_rule.yaml",
-}
-TEMPLATE = (
-    "Memory of this repository. Follow it where it applies:\n{memories} ¦ 本仓库的记忆，适用时请遵守：\n{memories}"
-)
-STRATEGY = {  # each tunable number: least, default, most
-    "top_n": (1, 5, 20),
-    "token_budget": (100, 2000, 20_000),
-    "floor": (0, 1, 10),  # times FLOOR
-    "weights.synonym": (0, 0.75, 1),
-    "weights.neighbour": (0, 1, 3),
-    "weights.vote": (0, 1, 3),
-    **{f"weights.{kind}": (0, 1, 3) for kind in TYPES},
-}
-INTENTS = """intents.debug.words: error exception traceback fail crash bug broken debug 报错 异常 失败 崩溃 排查
-intents.debug.favours: teaching_case gene_case episode
-intents.code_review.words: review audit 评审 审查
-intents.code_review.favours: prohibition convention
-intents.explain.words: explain describe overview 解释 介绍 原理
-intents.explain.favours: documentation
-intents.code_gen.words: add write implement create refactor rename 添加 新增 实现 编写 重构"""
-FAVOUR = 1.15  # lift for the types that an intent favours
+
+@record
+class Facet:
+    """A word of the query with its synonyms and spellings, and what that scores in each document."""
+
+    weight: float
+    scores: dict[int, float]
 
 
 @record
-class Hit:
-    """A match. `why` is what each word or signal gave; `cue` says that only a cue was sent; `doubts` are warnings."""
+class Ranking:
+    reasons: dict[int, dict[str, float]] = {}  # for each document, what every facet and lift gave it
+    evidence: float = 0.0  # of the best match, where 1 is one word that no other memory has
+    coverage: float = 0.0  # the share of the query's telling words that a leading match holds
+    certain: bool = False  # a phrase, or closeness in meaning, settles that something is relevant
 
-    memory: Memory
-    score: float
-    why: dict[str, float] = {}
-    cue: bool = False
-    doubts: list[str] = []
-
-
-@record
-class Recall:
-    """What a task gets: the hits, prohibitions first, and the text that an agent reads. `omitted` did not fit."""
-
-    hits: list[Hit]
-    text: str
-    feedback_token: str = ""
-    omitted: int = 0
-    intent: str = ""
+    @property
+    def best(self) -> float:
+        return max((sum(why.values()) for why in self.reasons.values()), default=1)
 
 
-def read_slot(workspace: Workspace, slot: str) -> Json:
-    """One of the harness's files, as dotted keys."""
-    path = workspace.path(f"harness/{HARNESS_FILES[slot]}")
-    text = read_text(path)
-    return non_empty({"text": text.strip()} if slot == "prompt_template" else flatten(parse_yaml_map(text, path)))
+class Ranker:
+    """BM25 over facets, then a second stage that looks at where each of the best documents stands."""
 
+    def __init__(self, index: Index, tuning: Tuning, states: tuple[int, ...] = (LIVE,)) -> None:
+        self.index = index
+        self.tuning = tuning
+        self.states = states
+        self.count = max(sum(map(index.states.count, states)), 1)
 
-def read_tuning(workspace: Workspace) -> Json:
-    """Everything that steers recall, as dotted keys: the defaults, then the configuration, then the harness."""
-
-    def slots() -> Json:
-        values = flatten(
-            {"synonyms": parse_yaml_map(read_text(workspace.path("state/terms.yaml")), "terms.yaml").get("synonyms")}
+    def rank(self, query: str) -> Ranking:
+        weights = self.weighted_terms(query)
+        facets = self.facets(query, weights)
+        totals = add_facets(facets.values())
+        if not totals:
+            return Ranking()
+        cut = sorted(totals.values(), reverse=True)[:POOL][-1]
+        pool = [document for document, total in totals.items() if total >= cut]
+        pool.sort(key=lambda document: (-totals[document], self.index.ids[document]))
+        telling = [facets[term].scores for term, weight in weights.items() if weight == 1]
+        matched = max(sum(document in scores for scores in telling) for document in pool[:LEADERS])
+        best = totals[pool[0]]
+        return Ranking(
+            reasons=self.in_context(pool[: POOL * 2], facets, query),
+            evidence=best if matched else best / 2,
+            coverage=matched / max(len(telling), 1),
         )
-        for slot in HARNESS_FILES:
-            with suppress(Error):  # doctor reports it; recall goes on with the defaults
-                values.update(read_slot(workspace, slot))
-        return values
 
-    files = [f"{workspace.shared}/harness/{name}" for name in HARNESS_FILES.values()]
-    config = workspace.config
-    configured = {key: config[f"retrieval.{key}"] for key in ("top_n", "token_budget")}
-    forced = {key: configured[key] for key in configured if os.environ.get(f"RSI_{key.upper()}")}
-    return {**default_intents(), **configured, **workspace.cached("harness", files, slots), **forced}
+    def is_relevant(self, ranking: Ranking) -> bool:
+        """Whether the best match is more than chance. Chance matches grow with the store, so the floor does."""
+        floor = self.tuning.number("floor")
+        needed = min(FLOOR_BASE + FLOOR_GROWTH * math.log(self.count), FLOOR_MOST)
+        covered = ranking.coverage >= floor * COVERING_SHARE and ranking.evidence >= floor * COVERING_EVIDENCE
+        return ranking.certain or covered or ranking.evidence >= floor * needed
+
+    def weighted_terms(self, query: str) -> dict[str, float]:
+        terms = unique(terms_of(query))
+        telling = [term for term in terms if term not in STOP_WORDS]
+        if len(telling) > MAX_FACETS:
+            telling = sorted(telling, key=lambda term: len(self.scores(term)) or math.inf)[:MAX_FACETS]
+        return {term: term_weight(term) for term in telling} or dict.fromkeys(terms, STOP_WEIGHT)
+
+    def facets(self, query: str, weights: dict[str, float]) -> dict[str, Facet]:
+        facets = {}
+        for term, weight in weights.items():
+            script_weight = CHINESE_WEIGHT if is_unspaced(term[0]) else 1
+            facets[term] = Facet(weight * script_weight, self.scores_with_stand_ins(term, query))
+        words = [word.lower() for word in words_of(query)[:MAX_FACETS] if word.isascii() and word not in STOP_WORDS]
+        for joined in map("".join, pairwise(words)):  # "data frame" finds DataFrame
+            facets.setdefault(joined, Facet(SPELLING_WEIGHT, self.scores(stem(joined))))
+        return facets
+
+    def remembered(self, key: object, compute: Callable[[], T]) -> T:
+        memo = self.index.memo
+        if key not in memo:
+            if len(memo) > MAX_MEMO:
+                memo.clear()
+            memo[key] = compute()
+        result: T = memo[key]
+        return result
+
+    def rarity(self, documents: int) -> float:
+        """Inverse document frequency, where 1 is a word that occurs once."""
+        count = max(self.count, LEAST_STORE)
+        return math.log((count + 1) / (documents + 0.5)) / math.log((count + 1) / 1.5)
+
+    def scores(self, term: str) -> dict[int, float]:
+        """The term's score in each document that holds it."""
+        return self.remembered((term, self.states), lambda: self.bm25(term))
+
+    def bm25(self, term: str) -> dict[int, float]:
+        states = self.index.states
+        lengths = self.index.lengths
+        entries = [entry for entry in self.index.postings.get(term) if states[entry >> 8] in self.states]
+        mean_length = self.index.total_length / max(states.count(LIVE), 1) or 20
+        top = self.rarity(len(entries)) * (K1 + 1)
+        base = K1 * (1 - B)
+        slope = K1 * B / mean_length
+        return {entry >> 8: top / (1 + (base + slope * lengths[entry >> 8]) / (entry & 255)) for entry in entries}
+
+    def scores_with_stand_ins(self, term: str, query: str) -> dict[int, float]:
+        shares: dict[str, float] = {}
+        if re.fullmatch("[a-z]{4,}", term):
+            shares = dict.fromkeys(self.remembered((term,), lambda: self.spellings(term)), SPELLING_WEIGHT)
+        shares.update(self.synonyms(term, query))
+        shares.pop(term, None)
+        if not shares:
+            return self.scores(term)
+        return self.remembered((term, self.states, *shares.items()), lambda: self.blend(term, shares))
+
+    def blend(self, term: str, shares: dict[str, float]) -> dict[int, float]:
+        """In each document the best match counts most. A stand-in never counts as rarer than the word itself."""
+        exact = self.scores(term)
+        blended = dict(exact)
+        for other, share in shares.items():
+            if not share:
+                continue
+            found = self.scores(other)
+            share *= min(1, self.rarity(len(exact) or len(found)) / self.rarity(len(found)))
+            for document, score in found.items():
+                old = blended.get(document, 0)
+                new = score * share
+                blended[document] = old + SECOND_MATCH * new if old > new else new + SECOND_MATCH * old
+        return blended
+
+    def spellings(self, term: str) -> list[str]:
+        """Terms that hold this one's opening or begin it and, if the store lacks it, those that are one slip away."""
+        vocabulary = self.remembered(("vocabulary",), self.index.postings.vocabulary)
+        found = {term[:size] for size in range(max(4, len(term) // 2), len(term))}
+        at = 0
+        while (at := vocabulary.find(term[:5], at + 1)) > 0:
+            found.add(vocabulary[vocabulary.rfind("\n", 0, at) + 1 : vocabulary.find("\n", at)])
+        if len(term) > 4 and not self.scores(term):
+            found.update(term[size:] for size in range(3, len(term) - 3))
+            found.update(slips_of(term).intersection(re.findall(rf"\n({term[0]}\w+)", vocabulary)))
+        shortest = sorted(found - {term}, key=lambda word: (len(word), word))[:SPELLINGS_TRIED]
+        return list(filter(self.scores, shortest))[:SPELLINGS_KEPT]
+
+    def synonyms(self, term: str, query: str) -> Iterator[tuple[str, float]]:
+        """Each with its weight: from the built-in groups, then from the harness's, which count in full."""
+        weight = self.tuning.number("weights.synonym")
+        for group in concept_groups().get(term[:2], ()):
+            yield from group_synonyms(group, weight, term, query)
+        for group in self.tuning.synonym_groups:
+            yield from group_synonyms(group, 1, term, query)
+
+    def neighbours(self, document: int) -> list[tuple[int, float]]:
+        """The documents beside this one in its source, each with the share of its matches that it lends."""
+        index = self.index
+        if not index.places[document]:
+            return []
+        found = []
+        for step, share in NEIGHBOUR_SHARES.items():
+            other = index.by_place.get(index.places[document] + step)
+            if other is not None and index.states[other] == LIVE:
+                answers_it = step == -1 and index.is_question[other]
+                found.append((other, share * ANSWER_LIFT if answers_it else share))
+        return found
+
+    def in_context(self, pool: list[int], facets: dict[str, Facet], query: str) -> dict[int, dict[str, float]]:
+        """The second stage: words borrowed from neighbours, and lifts for the source, the title and the date."""
+        index = self.index
+        lend = self.tuning.number("weights.neighbour")
+        month = month_pattern(query)
+        beside = [other for document in pool[: POOL // 3] for other, _ in self.neighbours(document)]
+        own = facet_shares([*pool, *beside], facets)
+        in_source = self.source_scores(own)
+        reasons = {}
+        for document, why in own.items():
+            total = self.total_with_loans(document, own, lend)
+            title = cached_key_terms(index.titles[document])
+            reasons[document] = {
+                **why,
+                "(neighbours)": total - sum(why.values()),
+                "(source)": SOURCE_LIFT * lend * in_source[document],
+                "(title)": TITLE_LIFT * total * len(title.intersection(why)) / (len(title) or 1),
+                "(date)": DATE_LIFT * total if month and re.match(month, str(index.days[document])) else 0,
+            }
+        return reasons
+
+    def source_scores(self, own: dict[int, dict[str, float]]) -> dict[int, float]:
+        """For each document, its source's best score for each facet, added up. One with no source is its own."""
+        sources = {document: self.index.places[document] // POSITIONS or -document for document in own}
+        best: dict[int, dict[str, float]] = defaultdict(dict)
+        for document, why in own.items():
+            in_source = best[sources[document]]
+            for term, score in why.items():
+                in_source[term] = max(score, in_source.get(term, 0))
+        return {document: sum(best[source].values()) for document, source in sources.items()}
+
+    def total_with_loans(self, document: int, own: dict[int, dict[str, float]], lend: float) -> float:
+        """For each facet, the better of the document's own score and what a neighbour lends."""
+        scores = own[document].copy()
+        for other, share in self.neighbours(document):
+            for term, score in own.get(other, {}).items():
+                if score * share * lend > scores.get(term, 0):
+                    scores[term] = score * share * lend
+        return sum(scores.values())
 
 
-@cache
-def default_intents() -> Json:
-    return {key: value.split() for key, value in parse_yaml_map(INTENTS, "INTENTS").items()}
+def term_weight(term: str) -> float:
+    if len(term) == 1:
+        return CHARACTER_WEIGHT
+    holds_stop_character = not term.isascii() and STOP_WORDS.intersection(term) - {"a", "i"}
+    return COMMON_WEIGHT if holds_stop_character or term in common_terms() else 1
 
 
-def tuned(tuning: Json, key: str) -> float:
-    least, default, most = STRATEGY[key]
-    value = as_number(tuning.get(key))
-    return default if value is None else max(least, min(value, most))
+def add_facets(facets: Iterable[Facet]) -> dict[int, float]:
+    """Each document's total. The rarest facets go first, since a very common one only sorts what they have found."""
+    totals: dict[int, float] = {}
+    for facet in sorted(facets, key=lambda facet: len(facet.scores)):
+        weight = facet.weight
+        scores = facet.scores
+        crowded = len(totals) > CROWD and len(scores) > CROWD
+        documents = totals.keys() & scores.keys() if crowded else scores.keys()
+        for document in documents:
+            totals[document] = totals.get(document, 0) + weight * scores[document]
+    return totals
 
 
-def intent_of(task: str, tuning: Json) -> str:
-    """The intent with the most of its words in the task."""
-    terms, best, most = key_terms(task), "general_assist", 0
-    for key, words in tuning.items():
-        if (
-            key.startswith("intents.")
-            and key.endswith(".words")
-            and (shared := len(terms & key_terms(as_text(words)))) > most
-        ):
-            best, most = key[8:-6], shared
-    return best
+def facet_shares(documents: list[int], facets: dict[str, Facet]) -> dict[int, dict[str, float]]:
+    """What each facet gives each of these documents."""
+    shares: dict[int, dict[str, float]] = {document: {} for document in documents}
+    for term, facet in facets.items():
+        for document in shares.keys() & facet.scores.keys():
+            shares[document][term] = facet.weight * facet.scores[document]
+    return shares
 
 
-def faded_votes(vote: object, now: float) -> float:
-    """A saved [sum, time] of votes, as it stands now."""
-    total, when = (as_number(part) or 0 for part in (vote if isinstance(vote, list) and len(vote) == 2 else (0, 0)))
-    return total * math.pow(0.5, max(now - when, 0) / VOTE_HALF_LIFE)
+def slips_of(term: str) -> set[str]:
+    """The term with one letter dropped, added, changed or swapped."""
+    slips = set()
+    for cut in range(1, len(term)):
+        head, tail = term[:cut], term[cut:]
+        slips.add(head[:-1] + tail[0] + head[-1] + tail[1:])
+        slips.add(head + tail[1:])
+        for letter in "abcdefghijklmnopqrstuvwxyz":
+            slips.add(head + letter + tail)
+            slips.add(head + letter + tail[1:])
+    return slips
 
 
 @cache
@@ -3511,180 +3791,18 @@ def concept_groups() -> dict[str, list[list[str]]]:
     return groups
 
 
-def names_word(term: str, word: str, query: str) -> bool:
+def group_synonyms(group: list[str], weight: float, term: str, query: str) -> Iterator[tuple[str, float]]:
+    if any(stands_for(term, word.lower(), query) for word in group):
+        for terms in filter(None, map(terms_of, group)):
+            translated = terms[-1].isascii() != term.isascii()
+            yield terms[-1], min(weight * TRANSLATION_LIFT if translated else weight, 1)
+
+
+def stands_for(term: str, word: str, query: str) -> bool:
     """Whether a term of the query stands for this word of a table. A Chinese word is known by its last pair."""
-    return word[:2] == term[:2] and stem(word) == term if word.isascii() else word[-2:] == term and word in query
-
-
-class Ranker:
-    """BM25 over facets. A facet is a word of the query with its synonyms and spellings, of which the best counts most."""
-
-    def __init__(self, index: Index, tuning: Json, states: tuple[int, ...] = (LIVE,)) -> None:
-        self.index, self.tuning, self.states = index, tuning, states
-        self.count = max(sum(map(index.states.count, states)), 1)
-        self.evidence = self.coverage = 0.0  # of the last query's best match
-
-    def remembered(self, key: object, compute: Callable[[], T]) -> T:
-        memo = self.index.memo
-        if key not in memo:
-            if len(memo) > 600:  # bounds the memory of a long-lived server
-                memo.clear()
-            memo[key] = compute()
-        result: T = memo[key]
-        return result
-
-    def rarity(self, documents: int) -> float:
-        """Inverse document frequency, where 1 is a word that occurs once. A tiny store counts as one of 20."""
-        count = max(self.count, 20)
-        return math.log((count + 1) / (documents + 0.5)) / math.log((count + 1) / 1.5)
-
-    def matches(self, term: str) -> dict[int, float]:
-        def compute() -> dict[int, float]:
-            states, lengths, wanted = self.index.states, self.index.lengths, self.states
-            entries = [entry for entry in self.index.postings.get(term) if states[entry >> 8] in wanted]
-            top, base = self.rarity(len(entries)) * (K1 + 1), K1 * (1 - B)
-            slope = K1 * B / (self.index.total_length / max(states.count(LIVE), 1) or 20)
-            return {e >> 8: top / (1 + (base + slope * lengths[e >> 8]) / (e & 255)) for e in entries}
-
-        return self.remembered((term, self.states), compute)
-
-    def spellings(self, term: str) -> list[str]:
-        """Terms that hold this one's opening or begin it and, if the store lacks it, those that are one slip away."""
-        vocabulary = self.remembered(("vocabulary",), self.index.postings.vocabulary)
-        found = {term[:size] for size in range(max(4, len(term) // 2), len(term))}
-        at = 0
-        while (at := vocabulary.find(term[:5], at + 1)) > 0:
-            found.add(vocabulary[vocabulary.rfind("\n", 0, at) + 1 : vocabulary.find("\n", at)])
-        if len(term) > 4 and not self.matches(term):
-            found.update(term[size:] for size in range(3, len(term) - 3))
-            letters, cuts = ["", *"abcdefghijklmnopqrstuvwxyz"], range(1, len(term))
-            slips = {term[:n] + letter + term[n + skip :] for n in cuts for letter in letters for skip in (0, 1)}
-            slips.update(term[: n - 1] + term[n] + term[n - 1] + term[n + 1 :] for n in cuts)
-            found.update(slips.intersection(re.findall(rf"\n({term[0]}\w+)", vocabulary)))
-        return list(filter(self.matches, sorted(found - {term}, key=lambda word: (len(word), word))[:30]))[:8]
-
-    def synonyms(self, term: str, query: str) -> Iterator[tuple[str, float]]:
-        own = [
-            [key[9:].replace("_", " "), *as_texts(words)]
-            for key, words in self.tuning.items()
-            if key[:9] == "synonyms."
-        ]
-        for groups, weight in ((concept_groups().get(term[:2], ()), tuned(self.tuning, "weights.synonym")), (own, 1)):
-            for group in groups:
-                if any(names_word(term, word.lower(), query) for word in group):
-                    for parts in filter(None, map(terms_of, group)):
-                        foreign = parts[-1].isascii() != term.isascii()  # a translation loses less than a synonym
-                        yield parts[-1], min(weight * (1.4 if foreign else 1), 1)
-
-    def facet(self, term: str, query: str) -> dict[int, float]:
-        """A stand-in never counts as rarer than the word itself."""
-        exact = self.matches(term)
-        spelled = self.remembered((term,), lambda: self.spellings(term)) if re.fullmatch("[a-z]{4,}", term) else []
-        others = {**dict.fromkeys(spelled, SPELLING), **dict(self.synonyms(term, query)), term: 0}
-
-        def compute() -> dict[int, float]:
-            scores = dict(exact)
-            for other, share in others.items():
-                found = self.matches(other) if share else {}
-                share *= min(1, self.rarity(len(exact) or len(found)) / self.rarity(len(found)))
-                for document, score in found.items():
-                    old, new = scores.get(document, 0), score * share
-                    scores[document] = old + SECOND * new if old > new else new + SECOND * old
-            return scores
-
-        return self.remembered((term, self.states, *others.items()), compute) if len(others) > 1 else exact
-
-    def weighted_terms(self, query: str) -> dict[str, float]:
-        stop, common = STOP_WORDS, common_terms()
-        terms = unique(terms_of(query))
-        weights = {
-            term: CHARACTER
-            if len(term) == 1
-            else COMMON
-            if term in common or stop.intersection(term) - set("ai")
-            else 1
-            for term in terms
-            if term not in stop
-        }
-        if len(weights) > MAX_FACETS:
-            rarest = sorted(weights, key=lambda term: len(self.matches(term)) or math.inf)
-            return {term: weights[term] for term in rarest[:MAX_FACETS]}
-        return weights or dict.fromkeys(terms, 0.1)
-
-    def rank(self, query: str) -> dict[int, dict[str, float]]:
-        """The best documents, each with what every facet and lift gave it."""
-        weights = self.weighted_terms(query)
-        telling = [term for term, weight in weights.items() if weight == 1]
-        facets = {
-            term: (weight * (CHINESE if is_unspaced(term[0]) else 1), self.facet(term, query))
-            for term, weight in weights.items()
-        }
-        words = [word.lower() for word in words_of(query)[:MAX_FACETS] if word.isascii() and word not in STOP_WORDS]
-        for joined in map(str.__add__, words, words[1:]):  # "data frame" finds DataFrame
-            facets.setdefault(joined, (SPELLING, self.matches(stem(joined))))
-        totals: dict[int, float] = {}
-        for weight, scores in sorted(facets.values(), key=lambda facet: len(facet[1])):
-            known = totals.get
-            if len(totals) > CROWD < len(scores):  # a word this common only sorts what rarer ones have found
-                totals.update({n: totals[n] + weight * scores[n] for n in totals.keys() & scores.keys()})
-            else:
-                totals.update({document: known(document, 0) + weight * score for document, score in scores.items()})
-        if not totals:
-            return {}
-        ordered = sorted(totals.values(), reverse=True)
-        cut, ids = ordered[:POOL][-1], self.index.ids
-        pool = sorted([n for n, total in totals.items() if total >= cut], key=lambda n: (-totals[n], ids[n]))[
-            : POOL * 2
-        ]
-        matched = max(sum(n in facets[term][1] for term in telling) for n in pool[:5])
-        self.evidence, self.coverage = ordered[0] if matched else ordered[0] / 2, matched / max(len(telling), 1)
-        return self.in_context(pool, facets, query)
-
-    def neighbours(self, document: int) -> list[tuple[int, float]]:
-        """The documents beside this one in its source, each with the share of its matches that it lends."""
-        index, place, found = self.index, self.index.places[document], []
-        for step, share in NEIGHBOURS if place else ():
-            if (other := index.by_place.get(place + step)) is not None and index.states[other] == LIVE:
-                found.append((other, share * (ANSWER if step == -1 and index.is_question[other] else 1)))
-        return found
-
-    def in_context(
-        self, pool: list[int], facets: dict[str, tuple[float, dict[int, float]]], query: str
-    ) -> dict[int, dict[str, float]]:
-        """The second stage: words borrowed from neighbours, and lifts for the source, the title and the date."""
-        index, lend, dates = self.index, tuned(self.tuning, "weights.neighbour"), dates_in(query)
-        wider = [*pool, *(other for document in pool[: POOL // 3] for other, _ in self.neighbours(document))]
-        own: dict[int, dict[str, float]] = {document: {} for document in wider}
-        source = {document: index.places[document] // PLACES or -document for document in own}
-        in_source = dict.fromkeys(source.values(), 0.0)
-        for term, (weight, scores) in facets.items():
-            held = sorted(own.keys() & scores.keys(), key=scores.__getitem__)
-            for document in held:
-                own[document][term] = weight * scores[document]
-            for key, best in {source[document]: scores[document] for document in held}.items():
-                in_source[key] += weight * best
-        ranked = {}
-        for document, why in own.items():
-            lent = why.copy()
-            for other, share in self.neighbours(document):
-                for term, score in own[other].items() if other in own else ():
-                    if score * share * lend > lent.get(term, 0):
-                        lent[term] = score * share * lend
-            total, title = sum(lent.values()), cached_key_terms(index.titles[document])
-            ranked[document] = {
-                **why,
-                "(neighbours)": total - sum(why.values()),
-                "(source)": SOURCE * lend * in_source[source[document]],
-                "(title)": TITLE * total * len(title.intersection(why)) / (len(title) or 1),
-                "(date)": DATE * total if dates and re.match(dates, str(index.days[document])) else 0,
-            }
-        return ranked
-
-    def relevant(self) -> bool:
-        """Whether the last query's best match is more than chance. Chance matches grow with the store, so the floor does."""
-        floor = tuned(self.tuning, "floor")
-        needed = floor * FLOOR * min(0.3 + 0.14 * math.log(self.count), 1.2)
-        return self.evidence >= needed or (self.coverage >= 0.6 * floor and self.evidence >= 0.1 * floor)
+    if word.isascii():
+        return word[:2] == term[:2] and stem(word) == term
+    return word[-2:] == term and word in query
 
 
 cached_key_terms = lru_cache(20_000)(key_terms)
@@ -3695,65 +3813,90 @@ def common_terms() -> frozenset[str]:
     return key_terms(COMMON_WORDS)
 
 
-def dates_in(query: str) -> str:
+def month_pattern(query: str) -> str:
     """A pattern for the days, as YYYYMMDD, of the month that a query names; "" if it names none."""
-    year = re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", query)
     words = re.findall(MONTH_WORD, query)
-    named = [number for number, month in enumerate(MONTHS.split(), 1) if month.title() in words]
-    months = [*named, *map(int, re.findall(MONTH_NUMBER, query))]
-    return f"{year[0] if year else '....'}{months[0]:02}" if months else ""
+    months = [number for number, month in enumerate(MONTHS.split(), 1) if month.title() in words]
+    months += map(int, re.findall(MONTH_NUMBER, query))
+    if not months:
+        return ""
+    year = re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", query)
+    return f"{year[0] if year else '....'}{months[0]:02}"
 
 
-EMBEDDING_BATCH, EMBEDDING_CHARS = 64, 2000  # texts in one request, and the length of each
-EMBEDDING_WAIT, EMBEDDING_PAUSE = 2.0, 60  # seconds that a recall waits, and that a failed endpoint is left alone
-MEANING = 1.4  # weight of the best cosine
-CLOSE = 0.5  # a cosine that passes the relevance floor by itself
+# ---- Optional embeddings ---------------------------------------------------------------------------------------------
+
+EMBEDDING_FAILURE_FILE = "state/embedding.json"
+EMBEDDING_BATCH = 64  # texts in one request
+EMBEDDING_CHARS = 2000  # of each text
+EMBEDDING_WAIT = 2.0  # seconds that a recall waits
+EMBEDDING_BATCH_WAIT = 30  # seconds for one batch, however long the caller can wait
+EMBEDDING_PAUSE = 60  # seconds that a failed endpoint is left alone
+MEANING_WEIGHT = 1.4  # of the best cosine
+CLOSE_COSINE = 0.5  # passes the relevance floor by itself
+BAD_REPLY = (ValueError, TypeError, OverflowError)  # what a wrong answer of the endpoint raises
 
 
 class Embeddings:
     """Vectors from an OpenAI-compatible endpoint, cached by content and model. Any fault means keywords alone."""
 
     def __init__(self, store: Store) -> None:
-        self.store, config = store, store.workspace.config
+        config = store.workspace.config
+        self.store = store
         self.url = config["embedding.endpoint"].rstrip("/").removesuffix("/embeddings") + "/embeddings"
-        self.model, self.key = config["embedding.model"], config["embedding.api_key"]
+        self.model = config["embedding.model"]
+        self.key = config["embedding.api_key"]
         if variable := re.fullmatch(r"env:(\w+)|\$\{(\w+)\}", self.key):
             self.key = os.environ.get(variable[1] or variable[2], "")
         self.path = store.workspace.path(f"cache/vectors-{derived_id(self.url, self.model, store.owner())[:16]}")
 
-    def request(self, texts: list[str], wait: float) -> list[array[float]]:
-        """Unit vectors. The request has a thread of its own, because a socket's timeout does not bound a trickle."""
-        import threading
-        import urllib.request
+    def cosines(self, query: str, wait: float) -> dict[int, float]:
+        """Each live document's likeness to the query; nothing until every one of them has its vector."""
+        workspace = self.store.workspace
+        now = self.store.clock()
+        failure = workspace.peek(EMBEDDING_FAILURE_FILE)
+        if failure.get("url") == self.url and 0 <= now - as_amount(failure.get("at")) < EMBEDDING_PAUSE:
+            return {}
+        deadline = time.monotonic() + wait
+        try:
+            (wanted,) = self.request([query], min(wait, EMBEDDING_WAIT))
+            target = tuple(wanted)
+            vectors = self.document_vectors(len(target), deadline)
+            cosines = {number: 1 - math.dist(target, vector) ** 2 / 2 for number, vector in vectors.items()}
+        except (*BAD_REPLY, OSError, Error) as error:
+            self.save_failure({"url": self.url, "at": self.store.clock(), "error": str(error)})
+            return {}
+        if failure and cosines:
+            self.save_failure({})
+        return cosines
 
-        texts = self.store.workspace.scrub(texts)
-        body = encode(to_json({"model": self.model, "input": [text[:EMBEDDING_CHARS] for text in texts]}))
-        outcome: list[object] = []
+    def save_failure(self, failure: Json) -> None:
+        if self.store.workspace.exists:
+            with suppress(Error, OSError):
+                self.store.workspace.save(EMBEDDING_FAILURE_FILE, self.store.scrub(failure))
 
-        def post() -> None:
-            try:
-                request = urllib.request.Request(self.url, body, {"Content-Type": "application/json"})
-                if self.key:
-                    request.add_unredirected_header("Authorization", f"Bearer {self.key}")
-                with urllib.request.urlopen(request, timeout=wait) as reply:
-                    outcome.append(parse_json(reply.read(MAX_MESSAGE)))
-            except Exception as error:
-                outcome.append(error)
+    def document_vectors(self, dimensions: int, deadline: float) -> dict[int, array[float]]:
+        """Fetch those that the cache lacks. If time runs out this gives none, and the next call goes on."""
+        index = self.store.index
+        vectors = self.store.workspace.cached("vectors", [self.path], self.read_cache)
+        live = [number for number, state in enumerate(index.states) if state == LIVE]
+        keys = {number: index.fingerprints[number] ^ crc32(encode(index.titles[number])) for number in live}
+        missing = [number for number in live if len(vectors.get(keys[number], ())) != dimensions]
+        for batch in batched(missing, EMBEDDING_BATCH):
+            left = deadline - time.monotonic()
+            if left < EMBEDDING_WAIT / 4:
+                return {}
+            texts = [self.store.read(index.paths[number]).statement for number in batch]
+            for number, vector in zip(batch, self.request(texts, min(left, EMBEDDING_BATCH_WAIT)), strict=True):
+                vectors[keys[number]] = vector
+                self.add_to_cache(keys[number], vector)
+        return {number: vectors[key] for number, key in keys.items()}
 
-        thread = threading.Thread(target=post, daemon=True)
-        thread.start()
-        thread.join(wait)
-        if not outcome or isinstance(outcome[0], Exception):
-            raise ValueError(outcome[0] if outcome else f"no answer within {wait:.1f} s")
-        rows = sorted(as_dicts(dig(outcome[0], "data")), key=lambda row: as_number(row.get("index")) or 0)
-        vectors = [array("f", row.get("embedding") or ()) for row in rows]
-        sizes = [math.hypot(*vector) for vector in vectors]
-        if len(vectors) != len(texts) or len(set(map(len, vectors))) > 1 or not all(0 < size < 1e30 for size in sizes):
-            raise ValueError("the reply is not one vector for each text")
-        return [array("f", [part / size for part in vector]) for vector, size in zip(vectors, sizes, strict=True)]
+    def add_to_cache(self, key: int, vector: array[float]) -> None:
+        digits = vector.tobytes().hex()
+        append_line(self.path, f"{key} {crc32(digits.encode())} {digits}")
 
-    def load(self) -> dict[int, array[float]]:
-        """The cache has a line for each text: its key, a checksum and the vector in hexadecimal."""
+    def read_cache(self) -> dict[int, array[float]]:
         vectors = {}
         for line in read_bytes(self.path, MAX_STATE * 10).split(b"\n"):
             with suppress(ValueError):
@@ -3762,106 +3905,83 @@ class Embeddings:
                     vectors[int(key)] = array("f", bytes.fromhex(digits.decode()))
         return vectors
 
-    def cosines(self, query: str, wait: float) -> dict[int, float]:
-        """Each live document's likeness to the query; nothing until every one of them has its vector."""
-        store, workspace, index = self.store, self.store.workspace, self.store.index
-        failure = workspace.peek("state/embedding.json")
-        if (
-            failure.get("url") == self.url
-            and 0 <= store.clock() - (as_number(failure.get("at")) or 0) < EMBEDDING_PAUSE
-        ):
-            return {}
-        deadline = time.monotonic() + wait
-        vectors = workspace.cached("vectors", [self.path], self.load)
-        keys = {
-            n: index.fingerprints[n] ^ crc32(encode(index.titles[n]))
-            for n, state in enumerate(index.states)
-            if state == LIVE
-        }
-        try:
-            (wanted,) = self.request([query], min(wait, EMBEDDING_WAIT))
-            missing = [n for n, key in keys.items() if len(vectors.get(key, ())) != len(wanted)]
-            for start in range(0, len(missing), EMBEDDING_BATCH):
-                if (left := deadline - time.monotonic()) < EMBEDDING_WAIT / 4:
-                    return {}
-                batch = missing[start : start + EMBEDDING_BATCH]
-                texts = [store.read(index.paths[n]).statement for n in batch]
-                for number, vector in zip(batch, self.request(texts, min(left, 30)), strict=True):
-                    vectors[keys[number]], digits = vector, vector.tobytes().hex()
-                    append_line(self.path, f"{keys[number]} {crc32(digits.encode())} {digits}")
-            near, target = math.dist, tuple(wanted)
-            cosines = {n: 1 - near(target, vectors[key]) ** 2 / 2 for n, key in keys.items()}
-        except (ValueError, TypeError, OverflowError, OSError, Error) as error:
-            cosines, failure = {}, {"url": self.url, "at": store.clock(), "error": str(error)}
-        if failure and workspace.exists:
-            with suppress(Error, OSError):
-                workspace.save("state/embedding.json", {} if cosines else workspace.scrub(failure))
-        return cosines
+    def request(self, texts: list[str], wait: float) -> list[array[float]]:
+        """A unit vector for each text."""
+        texts = [text[:EMBEDDING_CHARS] for text in self.store.scrub(texts)]
+        reply = self.post({"model": self.model, "input": texts}, wait)
+        rows = sorted(as_dicts(dig(reply, "data")), key=lambda row: as_amount(row.get("index")))
+        vectors = [array("f", row.get("embedding") or ()) for row in rows]
+        sizes = [math.hypot(*vector) for vector in vectors]
+        if len(vectors) != len(texts) or len(set(map(len, vectors))) > 1 or not all(0 < size < 1e30 for size in sizes):
+            raise ValueError("the reply is not one vector for each text")
+        return [array("f", [part / size for part in vector]) for vector, size in zip(vectors, sizes, strict=True)]
+
+    def post(self, body: Json, wait: float) -> object:
+        """The request has a thread of its own, because a socket's timeout does not bound a trickle."""
+        import threading
+        import urllib.request
+
+        outcome: list[object] = []
+
+        def send() -> None:
+            try:
+                request = urllib.request.Request(self.url, encode(to_json(body)), {"Content-Type": "application/json"})
+                if self.key:
+                    request.add_unredirected_header("Authorization", f"Bearer {self.key}")
+                with urllib.request.urlopen(request, timeout=wait) as reply:
+                    outcome.append(parse_json(reply.read(MAX_MESSAGE)))
+            except Exception as error:  # handed to the caller's thread
+                outcome.append(error)
+
+        thread = threading.Thread(target=send, daemon=True)
+        thread.start()
+        thread.join(wait)
+        if not outcome:
+            raise ValueError(f"no answer within {wait:.1f} s")
+        if isinstance(outcome[0], Exception):
+            raise ValueError(outcome[0])
+        return outcome[0]
 
 
-def fuse(ranked: dict[int, dict[str, float]], cosines: dict[int, float]) -> None:
-    """Add likeness in meaning. It grows only with the root of the best keyword score, so strong keywords keep the lead."""
+def fetch_vectors(store: Store, wait: float) -> None:
+    """Let the cache of vectors catch up with the store, if there is an endpoint."""
+    if store.workspace.config["embedding.endpoint"]:
+        store.refresh()
+        Embeddings(store).cosines("index", wait)
+
+
+def add_meaning(ranking: Ranking, cosines: dict[int, float]) -> None:
+    """The weight grows only with the root of the best keyword score, so strong keywords keep the lead."""
     nearest = sorted(cosines, key=cosines.__getitem__, reverse=True)[: POOL * 2]
-    usual, best = sum(cosines.values()) / len(cosines), cosines[nearest[0]]
-    weight = MEANING * math.sqrt(max((sum(why.values()) for why in ranked.values()), default=1))
-    for document in {*nearest, *ranked} & cosines.keys():
+    usual = sum(cosines.values()) / len(cosines)
+    best = cosines[nearest[0]]
+    weight = MEANING_WEIGHT * math.sqrt(ranking.best)
+    for document in {*nearest, *ranking.reasons} & cosines.keys():
         likeness = max(cosines[document] - usual, 0) / (best - usual) if best > usual else 1
-        ranked.setdefault(document, {})["(meaning)"] = weight * likeness**2
+        ranking.reasons.setdefault(document, {})["(meaning)"] = weight * likeness**2
+    if best > CLOSE_COSINE:
+        ranking.certain = True
 
 
-def ranking(store: Store, ranker: Ranker, query: str, role: str = "", wait: float = 0) -> list[tuple[float, int, Json]]:
-    """Score, document and reasons, best first. With `wait`, that many seconds may go to the embedding endpoint."""
-    index, tuning, query = store.index, ranker.tuning, query[:MAX_QUERY]
-    ranked, asked = ranker.rank(query), key_terms(query)
-    best = max((sum(why.values()) for why in ranked.values()), default=1)
-    for document, note in index.notes.items():
-        if (
-            note.phrases
-            and (share := max(overlap(asked, cached_key_terms(text)) for text in note.phrases)) >= PHRASE_OVERLAP
-        ):
-            ranked.setdefault(document, {})["(phrase)"], ranker.evidence = best * share, math.inf
-    if wait and store.workspace.config["embedding.endpoint"] and (cosines := Embeddings(store).cosines(query, wait)):
-        fuse(ranked, cosines)
-        ranker.evidence = math.inf if max(cosines.values()) > CLOSE else ranker.evidence
-    votes, now, hidden = store.workspace.peek("state/votes.json"), store.clock(), index.superseded()
-    favoured = as_text(tuning.get(f"intents.{intent_of(query, tuning)}.favours"))
-    weights = [tuned(tuning, f"weights.{kind}") * (FAVOUR if kind in favoured else 1) for kind in TYPES]
-    results = []
-    for document, why in ranked.items():
-        identity, roles = index.ids[document], index.notes.get(document, Note()).roles
-        if identity not in hidden and not (role and roles and role not in roles):
-            total = sum(why.values())
-            why["(type)"] = total * (weights[index.type_ranks[document]] - 1)
-            if identity in votes:
-                why["(votes)"] = (
-                    total * VOTE * tuned(tuning, "weights.vote") * math.tanh(faded_votes(votes[identity], now) / 3)
-                )
-            results.append((round(sum(why.values()), 6), document, why))
-    results.sort(key=lambda row: (-row[0], index.type_ranks[row[1]], index.places[row[1]], index.ids[row[1]]))
-    first = {index.ids[row[1]]: row for row in reversed(results)}
-    return [row for row in results if row[0] > 0 and first[index.ids[row[1]]] is row]
+# ---- Search ----------------------------------------------------------------------------------------------------------
 
-
-def load_hits(store: Store, rows: list[tuple[float, int, Json]]) -> list[Hit] | None:
-    """The hits as their files stand. None if one had changed: the index knows it now, and the caller ranks again."""
-    for _, document, _ in rows:
-        if store.index.signatures[document] != UNSETTLED:  # the refresh has just read those
-            store.verify(store.index.paths[document], document)
-    memories = list(store.readable(document for _, document, _ in rows if store.index.states[document]))
-    if len(memories) < len(rows):
-        return None
-    return [
-        Hit(memory, score, {name: round(part, 3) for name, part in why.items() if abs(part) > 0.001})
-        for memory, (score, _, why) in zip(memories, rows, strict=True)
-    ]
+PHRASE_OVERLAP = 0.5  # at which a query counts as one of a memory's quoted terms
+VOTE_LIFT = 0.1  # the most that feedback moves a score
+VOTE_SCALE = 3  # votes that give three quarters of that
+VOTE_HALF_LIFE = 30 * DAY
+RANKING_TRIES = 3  # files may change between the ranking and the reading
+COMPARED_CHARS = 600  # of a text, when looking for others like it
+COMPARED_HITS = 8
 
 
 def search_memories(
     store: Store, query: str, top_k: int, role: str = "", states: tuple[int, ...] = (LIVE,), wait: float = 0
 ) -> list[Hit]:
-    for attempt in range(3):
+    """The best matches, with no floor. With `wait`, that many seconds may go to the embedding endpoint."""
+    for attempt in range(RANKING_TRIES):
         ranker = Ranker(store.refresh(thorough=attempt > 0), read_tuning(store.workspace), states)
-        if (hits := load_hits(store, ranking(store, ranker, query, role, wait)[:top_k])) is not None:
+        matches = order_matches(store, ranker.tuning, rank_query(store, ranker, query, wait), query, role)
+        if (hits := load_hits(store, matches[:top_k])) is not None:
             return hits
     return []
 
@@ -3869,125 +3989,238 @@ def search_memories(
 def similar_memories(store: Store, text: str, least: float, *states: int) -> list[tuple[Memory, float]]:
     """The memories that share at least this much of their wording with a text, the most alike first."""
     terms = key_terms(text)
-    found = [hit.memory for hit in search_memories(store, text[:600], 8, states=states or (LIVE, WAITING))]
-    alike = [(m, max(overlap(terms, key_terms(m.statement)), overlap(terms, key_terms(m.content)))) for m in found]
-    return sorted((pair for pair in alike if pair[1] >= least), key=lambda pair: -pair[1])
+    alike = []
+    for hit in search_memories(store, text[:COMPARED_CHARS], COMPARED_HITS, states=states):
+        share = max(overlap(terms, key_terms(hit.memory.statement)), overlap(terms, key_terms(hit.memory.content)))
+        if share >= least:
+            alike.append((hit.memory, share))
+    return sorted(alike, key=lambda pair: -pair[1])
 
 
-def select_matches(
-    store: Store, tuning: Json, task: str, role: str = "", wait: float = 0
-) -> tuple[list[tuple[float, int, Json]], int]:
-    """The rows that clear the floor and the count, and how many more came close. Strong prohibitions come on top."""
-    ranker = Ranker(store.index, tuning)
-    rows = ranking(store, ranker, task, role, wait)
-    if not rows or not ranker.relevant():
-        return [], 0
-    count, best = int(tuned(tuning, "top_n")), rows[0][0]
-    rows = [row for row in rows if row[0] - row[2].get("(source)", 0) >= TAIL * best]
-    strong = [row for row in rows[count:] if row[0] >= 0.6 * best]
-    chosen = rows[:count] + [row for row in strong if not store.index.type_ranks[row[1]] and row[0] >= 0.8 * best]
-    return chosen, len(rows[:count]) + len(strong) - len(chosen)
+def rank_query(store: Store, ranker: Ranker, query: str, wait: float = 0) -> Ranking:
+    """By words, then by quoted phrases, then by meaning."""
+    query = query[:MAX_QUERY]
+    ranking = ranker.rank(query)
+    asked = key_terms(query)
+    best = ranking.best
+    for document, note in store.index.notes.items():
+        if note.phrases and (share := phrase_overlap(asked, note.phrases)) >= PHRASE_OVERLAP:
+            ranking.reasons.setdefault(document, {})["(phrase)"] = best * share
+            ranking.certain = True
+    if wait and store.workspace.config["embedding.endpoint"] and (cosines := Embeddings(store).cosines(query, wait)):
+        add_meaning(ranking, cosines)
+    return ranking
 
 
-def staleness(store: Store, memory: Memory) -> str:
-    """What is wrong with a memory's citations, or ""."""
-    source, blocks = source_file(memory), store.source_passages(memory)
-    for name in filter(None, [source, *memory.texts("cites")]):
-        with suppress(Error):
-            if not os.path.exists(store.workspace.file(name)):
-                return store.workspace.say("{} is gone ¦ {} 已不存在", name)
-    if blocks is not None and memory.fields.get("passage") and memory.text("passage") not in blocks:
-        return store.workspace.say("the cited passage of {} has changed ¦ {} 中被引用的段落已改动", source)
-    return ""
+def phrase_overlap(asked: frozenset[str], phrases: Iterable[str]) -> float:
+    return max((overlap(asked, cached_key_terms(phrase)) for phrase in phrases), default=0)
 
 
-def doubts_about(store: Store, memory: Memory) -> list[str]:
-    workspace, doubts = store.workspace, []
-    kept = (
-        dig(workspace.peek("state/health.json"), derived_id(memory.id, "stale_source"), "resolution")
-        if (reason := staleness(store, memory))
-        else ""
+def order_matches(store: Store, tuning: Tuning, ranking: Ranking, query: str, role: str = "") -> list[Match]:
+    """Weigh in types and votes. Best first, each id once, and none that is superseded or for another role."""
+    index = store.index
+    hidden = index.superseded()
+    weights = tuning.type_weights(query)
+    votes = store.workspace.peek(VOTES_FILE)
+    matches = []
+    for document, why in ranking.reasons.items():
+        identity = index.ids[document]
+        if identity in hidden or not suits_role(index.notes.get(document), role):
+            continue
+        total = sum(why.values())
+        why["(type)"] = total * (weights[index.type_of(document)] - 1)
+        if identity in votes:
+            standing = math.tanh(faded_votes(votes[identity], store.clock()) / VOTE_SCALE)
+            why["(votes)"] = total * VOTE_LIFT * tuning.number("weights.vote") * standing
+        matches.append(Match(document, round(sum(why.values()), 6), why))
+    matches.sort(
+        key=lambda m: (-m.score, index.type_ranks[m.document], index.places[m.document], index.ids[m.document])
     )
-    if reason and kept != "keep":
-        age = max(
-            store.clock() - (parse_time(memory.text("updated_at") or memory.text("created_at")) or store.clock()), 0
-        )
-        doubts.append(
-            workspace.say("stale: {}; written {} days ago ¦ 可能过时：{}；写于 {} 天前", reason, int(age // DAY))
-        )
-    for name in ("conflicts", "health"):
-        flags = workspace.peek(f"state/{name}.json").get("flags")
-        doubts += [workspace.say(flag) for flag in as_texts(dig(flags, memory.id)) if not blocked_reason(flag)]
-    return doubts
+    by_id: dict[str, Match] = {}
+    for match in matches:
+        by_id.setdefault(index.ids[match.document], match)
+    return [match for match in by_id.values() if match.score > 0]
+
+
+def suits_role(note: Note | None, role: str) -> bool:
+    return not (role and note and note.roles) or role in note.roles
+
+
+def faded_votes(saved: object, now: float) -> float:
+    """A saved [sum, time] of votes, as it stands now."""
+    if not isinstance(saved, list) or len(saved) != 2:
+        return 0.0
+    total, when = map(as_amount, saved)
+    return total * math.pow(0.5, max(now - when, 0) / VOTE_HALF_LIFE)
+
+
+def load_hits(store: Store, matches: list[Match]) -> list[Hit] | None:
+    """The hits as their files stand. None if one had changed: the index knows it now, and the caller ranks again."""
+    index = store.index
+    documents = [match.document for match in matches]
+    for document in documents:
+        if index.signatures[document] != UNSETTLED:  # the refresh has just read those
+            store.verify(index.paths[document], document)
+    memories = list(store.readable(document for document in documents if index.states[document] != GONE))
+    if len(memories) < len(matches):
+        return None
+    return [Hit(memory, match.score, rounded(match.why)) for memory, match in zip(memories, matches, strict=True)]
+
+
+def rounded(why: dict[str, float]) -> dict[str, float]:
+    return {name: round(part, 3) for name, part in why.items() if abs(part) > 0.001}
+
+
+# ---- The floor and the budget ----------------------------------------------------------------------------------------
+
+FLOOR_BASE = 0.3  # the evidence that the best match needs in a store of one
+FLOOR_GROWTH = 0.14  # and more for each time that the store is e times as large
+FLOOR_MOST = 1.2
+COVERING_SHARE = 0.6  # of a query's telling words; a match that holds as many needs only
+COVERING_EVIDENCE = 0.1
+TAIL = 0.35  # share of the best score below which a match is not worth its tokens
+NEAR_MISS = 0.6  # share of it at which a match beyond top_n is counted as left out
+STRONG_PROHIBITION = 0.8  # share of it at which a prohibition comes even beyond top_n
+MINOR_MATCH = 0.7  # share of it below which a long memory is only named
+LONG_MEMORY = 240  # characters
+CUE_CHARS = 110
+ROW_TOKENS = 45  # the ids and keys that come with each hit
+FRAME_TOKENS = 40  # the tags around the hits, and the count of those left out
+LOGGED_TASK_CHARS = 1000
+CONDITIONS = {"trigger_condition": "when:", "expiry_condition": "until:", "skill": "see the skill"}
+NO_STORE_TOKEN = "0" * 32  # a recall starts no store, so this one is in no log, and feedback on it is taken on trust
+
+
+def recall_for(
+    store: Store, task: str, tuning: Tuning, role: str = "", in_context: Callable[[Memory], bool] | None = None
+) -> Recall:
+    """What an agent should know for a task. A hook gives `in_context`, which names what the agent has already."""
+    started = time.perf_counter()
+    for attempt in range(RANKING_TRIES):
+        store.refresh(thorough=attempt > 0)
+        matches, omitted = select_matches(store, tuning, task, role, EMBEDDING_WAIT)
+        if (hits := load_hits(store, matches)) is not None:
+            break
+    new = [hit for hit in hits or [] if not (in_context and in_context(hit.memory))]
+    result = fit_budget(store, tuning, new, omitted)
+    result.intent = tuning.intent_of(task)
+    result.feedback_token = new_id() if store.workspace.exists else NO_STORE_TOKEN
+    if result.hits or not in_context:
+        log_recall(store, result, task, role, "hook" if in_context else "tool", started)
+    elif not hits:  # a prompt that drew nothing is counted, and its words are not kept
+        store.log.note("silent")
+    return result
+
+
+def log_recall(store: Store, result: Recall, task: str, role: str, via: str, started: float) -> None:
+    store.log.note(
+        "recall",
+        task=store.scrub(task[:MAX_QUERY])[:LOGGED_TASK_CHARS],
+        retrieved=[hit.memory.id for hit in result.hits],
+        cues=[hit.memory.id for hit in result.hits if hit.cue],
+        token=result.feedback_token,
+        intent=result.intent,
+        role=role,
+        via=via,
+        chars=len(result.text),
+        est_tokens=estimate_tokens(result.text),
+        latency_ms=round((time.perf_counter() - started) * 1000, 1),
+    )
+
+
+def select_matches(store: Store, tuning: Tuning, task: str, role: str = "", wait: float = 0) -> tuple[list[Match], int]:
+    """The matches that clear the floor and the count, and how many more came close."""
+    ranker = Ranker(store.index, tuning)
+    ranking = rank_query(store, ranker, task, wait)
+    matches = order_matches(store, tuning, ranking, task, role)
+    if not matches or not ranker.is_relevant(ranking):
+        return [], 0
+    best = matches[0].score
+    matches = [match for match in matches if match.score - match.why.get("(source)", 0) >= TAIL * best]
+    count = int(tuning.number("top_n"))
+    chosen = matches[:count]
+    omitted = 0
+    for match in matches[count:]:
+        if store.index.is_prohibition(match.document) and match.score >= STRONG_PROHIBITION * best:
+            chosen.append(match)
+        elif match.score >= NEAR_MISS * best:
+            omitted += 1
+    return chosen, omitted
+
+
+def fit_budget(store: Store, tuning: Tuning, hits: list[Hit], omitted: int = 0) -> Recall:
+    """Fit hits, best first, into the budget: prohibitions and the best matches in full, the rest as cues."""
+    template = as_text(tuning.values.get("text"))
+    if not is_template(template) or blocked_reason(template):
+        template = store.say(TEMPLATE)
+    left = tuning.number("token_budget") - estimate_tokens(template) - FRAME_TOKENS
+    kept: list[Hit] = []
+    for hit in sorted(hits, key=lambda hit: hit.memory.type != "prohibition"):
+        hit.doubts = doubts_about(store, hit.memory)
+        hit.cue = cue_suffices(hit, hits[0].score) or hit_tokens(hit) > left
+        room = left if kept else left + ROW_TOKENS  # even the smallest budget holds one cue
+        if hit_tokens(hit) <= room and not hit.memory.hazard:
+            left -= hit_tokens(hit)
+            kept.append(hit)
+    omitted += len(hits) - len(kept)
+    if not kept:
+        return Recall([], "", omitted=omitted)
+    kept.sort(key=lambda hit: TYPES.index(hit.memory.type))
+    lines = list(map(hit_text, kept))
+    if omitted:
+        lines.append(store.say("({} more: rsi_knowledge_search) ¦ （另有 {} 条：rsi_knowledge_search）", omitted))
+    return Recall(kept, template.replace("{memories}", "\n".join(lines)), omitted=omitted)
+
+
+def cue_suffices(hit: Hit, best: float) -> bool:
+    if hit.memory.type == "prohibition":
+        return False
+    return hit.memory.type == "skill" or (hit.score < MINOR_MATCH * best and len(hit.memory.statement) > LONG_MEMORY)
+
+
+def hit_tokens(hit: Hit) -> int:
+    return estimate_tokens(hit_text(hit)) + ROW_TOKENS
 
 
 def hit_text(hit: Hit) -> str:
+    """The line that an agent reads. It cannot close the tag that a hook puts around it."""
     memory = hit.memory
-    summary = f"{memory.title}: {memory.text('description')}" if memory.text("description") else memory.statement
-    text = f"{one_line(summary, 110)} (.rsi/{memory.path})" if hit.cue else memory.statement.replace("\n", "\n  ")
+    if hit.cue:
+        summary = f"{memory.title}: {memory.text('description')}" if memory.text("description") else memory.statement
+        text = f"{one_line(summary, CUE_CHARS)} (.rsi/{memory.path})"
+    else:
+        text = memory.statement.replace("\n", "\n  ")
     conditions = [f"{label} {memory.text(name)}" for name, label in CONDITIONS.items() if memory.text(name)]
     notes = "".join(f" [{one_line(note)}]" for note in conditions + hit.doubts)
     return f"- [{memory.type} {memory.id[:8]}] {text}{notes}".replace("</rsi-memory", "<\\/rsi-memory")
 
 
-def fit_budget(store: Store, tuning: Json, hits: list[Hit], omitted: int = 0) -> Recall:
-    """Fit hits, best first, into the budget: rules and the best matches in full, the rest as cues."""
-    template = as_text(tuning.get("text"))
-    if "{memories}" not in template or blocked_reason(template) or len(template) > 2000:
-        template = store.workspace.say(TEMPLATE)
-    left, kept = tuned(tuning, "token_budget") - estimate_tokens(template) - 40, list[Hit]()
-    for hit in sorted(hits, key=lambda hit: hit.memory.type != "prohibition"):
-        memory, hit.doubts = hit.memory, doubts_about(store, hit.memory)
-        minor = memory.type != "prohibition" and hit.score < 0.7 * hits[0].score and len(memory.statement) > 240
-        hit.cue = minor or memory.type == "skill" or estimate_tokens(hit_text(hit)) + ROW_TOKENS > left
-        if (cost := estimate_tokens(hit_text(hit)) + ROW_TOKENS * bool(kept)) <= left and not memory.hazard:
-            left -= cost + ROW_TOKENS * (not kept)
-            kept.append(hit)
-    kept.sort(key=lambda hit: TYPES.index(hit.memory.type))
-    lines, omitted = list(map(hit_text, kept)), omitted + len(hits) - len(kept)
-    if omitted:
-        lines.append(
-            store.workspace.say("({} more: rsi_knowledge_search) ¦ （另有 {} 条：rsi_knowledge_search）", omitted)
-        )
-    return Recall(kept, template.replace("{memories}", "\n".join(lines)) if kept else "", omitted=omitted)
+def doubts_about(store: Store, memory: Memory) -> list[str]:
+    """The warnings that go with a memory: stale citations, unless someone chose to keep it, and open findings."""
+    workspace = store.workspace
+    doubts = []
+    reason = staleness(store, memory)
+    if reason and dig(workspace.peek(HEALTH_FILE), derived_id(memory.id, "stale_source"), "resolution") != "keep":
+        written = parse_time(memory.text("updated_at") or memory.text("created_at")) or store.clock()
+        days = int(max(store.clock() - written, 0) // DAY)
+        doubts.append(store.say("stale: {}; written {} days ago ¦ 可能过时：{}；写于 {} 天前", reason, days))
+    for name in (CONFLICTS_FILE, HEALTH_FILE):
+        flags = as_texts(dig(workspace.peek(name), "flags", memory.id))
+        doubts += [store.say(flag) for flag in flags if not blocked_reason(flag)]
+    return doubts
 
 
-def recall_for(
-    store: Store,
-    task: str,
-    role: str = "",
-    skip: Callable[[Memory], bool] | None = None,
-    via: str = "tool",
-    **settings: int,
-) -> Recall:
-    """What an agent should know for a task. `skip` names what it has already; `settings` override the strategy."""
-    started, tuning = time.perf_counter(), {**read_tuning(store.workspace), **non_empty(settings)}
-    for attempt in range(3):
-        store.refresh(thorough=attempt > 0)
-        rows, omitted = select_matches(store, tuning, task, role, EMBEDDING_WAIT)
-        if (hits := load_hits(store, rows)) is not None:
-            break
-    result = fit_budget(store, tuning, [hit for hit in hits or [] if not (skip and skip(hit.memory))], omitted)
-    result.intent = intent_of(task[:MAX_QUERY], tuning)
-    result.feedback_token = new_id() if store.workspace.exists else NO_STORE_TOKEN
-    if not result.hits and via == "hook":  # a prompt that drew nothing is counted, and its words are not kept
-        if not hits:
-            store.log.note("silent")
-    else:
-        store.log.note(
-            "recall",
-            task=store.workspace.scrub(task[:MAX_QUERY])[:1000],
-            retrieved=[hit.memory.id for hit in result.hits],
-            cues=[hit.memory.id for hit in result.hits if hit.cue],
-            token=result.feedback_token,
-            intent=result.intent,
-            role=role,
-            via=via,
-            chars=len(result.text),
-            est_tokens=estimate_tokens(result.text),
-            latency_ms=round((time.perf_counter() - started) * 1000, 1),
-        )
-    return result
+def staleness(store: Store, memory: Memory) -> str:
+    """What is wrong with a memory's citations, or ""."""
+    source = source_file(memory)
+    for name in filter(None, [source, *memory.texts("cites")]):
+        with suppress(Error):
+            if not os.path.exists(store.workspace.file(name)):
+                return store.say("{} is gone ¦ {} 已不存在", name)
+    passages = store.source_passages(memory)
+    if passages is not None and memory.fields.get("passage") and memory.text("passage") not in passages:
+        return store.say("the cited passage of {} has changed ¦ {} 中被引用的段落已改动", source)
+    return ""
 
 
 # ======================================================================================================================
@@ -5819,10 +6052,11 @@ def nominate_lesson(store: Store, failure: Step, fix: str) -> Memory | None:
 def lessons_for(store: Store, output: str) -> list[Memory]:
     """The lessons whose error is in this output, whatever its numbers."""
     index, seen = store.refresh(), key_terms(output[-4000:])
-    rows = ranking(store, Ranker(index, {}), error_signature(output) or output[-300:])
+    query = error_signature(output) or output[-300:]
+    rows = order_matches(store, Tuning({}), rank_query(store, Ranker(index, Tuning({})), query), query)
     found = []
     for memory in store.readable(
-        row[1] for row in rows[:30] if TYPES[index.type_ranks[row[1]]] in (*LESSONS, "pattern")
+        row.document for row in rows[:30] if TYPES[index.type_ranks[row.document]] in (*LESSONS, "pattern")
     ):
         wanted = {term for term in key_terms(lesson_error(memory)) if not term.isdigit()}
         if wanted and len(wanted & seen) >= 0.8 * len(wanted):
@@ -6790,7 +7024,7 @@ def reapply_change(current: Any, old: Any, new: Any) -> Any:
 def static_gate(workspace: Workspace, proposal: Proposal) -> str:
     """What is wrong with a proposal on its face, or ""."""
     slot, target, after, text = proposal.slot, proposal.target_ref, proposal.after, to_json(proposal.after)
-    least, _, most = STRATEGY.get(target, (1, 0, 0))
+    least, _, most = vars(STRATEGY.get(target, Tunable(1, 0, 0))).values()
     if slot in HARNESS_FILES:
         aimed = target in STRATEGY if slot == "strategy" else re.fullmatch(SLOT_TARGETS[slot], target)
         number = as_number(after)
@@ -6820,17 +7054,17 @@ def replay_gate(store: Store, proposal: Proposal, cases: list[Json]) -> Json:
     """Run the recalls that have feedback as things stand and under the change, and count what each gives."""
     index, tuning = store.refresh(), read_tuning(store.workspace)
 
-    def run(tuning: Json) -> list[set[str]]:
+    def run(tuning: Tuning) -> list[set[str]]:
         chosen = [select_matches(store, tuning, as_text(case["task"]), as_text(case.get("role")))[0] for case in cases]
         if proposal.slot in HARNESS_FILES:  # these can also change what fits the budget
             return [
                 {hit.memory.id for hit in fit_budget(store, tuning, load_hits(store, rows) or []).hits}
                 for rows in chosen
             ]
-        return [{index.ids[row[1]] for row in rows} for rows in chosen]
+        return [{index.ids[row.document] for row in rows} for rows in chosen]
 
     if proposal.slot in HARNESS_FILES:
-        before, after = run(tuning), run({**tuning, proposal.target_ref: proposal.after})
+        before, after = run(tuning), run(tuning.changed({proposal.target_ref: proposal.after}))
     else:
         memory = store.find(proposal.target_ref) or Memory(proposal.target_ref, "documentation", ACTIVE, "", "")
         changed, path = with_parts(memory, proposal.after), memory.path or "memory/trial.md"
@@ -6936,17 +7170,15 @@ def remedies(
             terms = unique([*memory.texts("terms"), *filter(None, learned)])
             yield "skill" if memory.type == "skill" else "knowledge", target, {"terms": terms}, cause, events
             for words, event in zip(asked, events, strict=True):
-                for word in (word for word in words if word.isalpha() and not ranker.matches(terms_of(word)[-1])):
+                for word in (word for word in words if word.isalpha() and not ranker.scores(terms_of(word)[-1])):
                     unknown.setdefault(word, {})[target] = memory, event
         elif cause == "noise" and len(events) >= 3:
-            yield "strategy", "floor", round(tuned(tuning, "floor") * 1.25, 2), cause, events
-            yield "strategy", "top_n", int(tuned(tuning, "top_n")) - 1, cause, events
+            yield "strategy", "floor", round(tuning.number("floor") * 1.25, 2), cause, events
+            yield "strategy", "top_n", int(tuning.number("top_n")) - 1, cause, events
     for word, missed in unknown.items():  # a word that the store lacks, asked of several memories that share a rare one
         spoken = [set(map(str.lower, words_of(memory.statement))) for memory, _ in missed.values()]
         shared = [
-            (len(ranker.matches(terms_of(w)[-1])), w)
-            for w in set.intersection(*spoken)
-            if key_terms(w) - common_terms()
+            (len(ranker.scores(terms_of(w)[-1])), w) for w in set.intersection(*spoken) if key_terms(w) - common_terms()
         ]
         if len(missed) > 1 and shared and min(shared)[0] <= 5 * len(missed):
             yield "intent_rule", f"synonyms.{word}", [min(shared)[1]], "missed", [event for _, event in missed.values()]
@@ -6984,7 +7216,7 @@ def change_slot(store: Store, proposal: Proposal, old: Any, new: Any, by: str) -
     """Carry a proposal's change into its slot, forwards or backwards."""
     workspace, target = store.workspace, proposal.target_ref
     if proposal.slot in HARNESS_FILES:
-        path, values = workspace.path(f"harness/{HARNESS_FILES[proposal.slot]}"), read_slot(workspace, proposal.slot)
+        path, values = workspace.path(HARNESS_FILES[proposal.slot]), read_slot(workspace, proposal.slot)
         current, values = read_text(path), non_empty({**values, target: reapply_change(values.get(target), old, new)})
         text = "".join(re.findall(r"(?m)^#.*\n", current)) + dump_yaml(values)
         text = f"{values['text']}\n" if "text" in values else "" if proposal.slot == "prompt_template" else text
@@ -7011,7 +7243,7 @@ def write_slot(path: str, text: str) -> None:
 
 
 def slot_texts(workspace: Workspace) -> dict[str, str]:
-    return {slot: read_text(workspace.path(f"harness/{name}")) for slot, name in HARNESS_FILES.items()}
+    return {slot: read_text(workspace.path(name)) for slot, name in HARNESS_FILES.items()}
 
 
 def snapshots(workspace: Workspace) -> list[Json]:
@@ -7089,7 +7321,7 @@ def switch_snapshot(store: Store, version: int) -> None:
                 change_slot(store, proposal, proposal.before, proposal.after, "person")
                 save_proposal(store, replace(proposal, status="active", note=""))
         for slot, name in HARNESS_FILES.items():
-            write_slot(store.workspace.path(f"harness/{name}"), as_text(dig(snapshot, "slots", slot)))
+            write_slot(store.workspace.path(name), as_text(dig(snapshot, "slots", slot)))
 
 
 def chance_of_fall(before: list[bool], after: list[bool]) -> float:
@@ -7637,7 +7869,7 @@ def saved_reply(call: Call, memory: Memory) -> Json:
     store, least = call.store, call.store.workspace.config["dedup.overlap_threshold"]
     alike = [
         {**memory_row(m, "path"), "overlap": round(share, 2)}
-        for m, share in similar_memories(store, memory.statement, least)
+        for m, share in similar_memories(store, memory.statement, least, LIVE, WAITING)
         if m.id != memory.id
     ]
     redacted = store.workspace.scrub(call.arguments) != call.arguments
@@ -7986,7 +8218,12 @@ def find_edges(store: Store, memories: list[Memory]) -> list[tuple[str, str, str
 def run_recall(call: Call) -> Json:
     store = call.store
     result = recall_for(
-        store, call.get("task"), call.get("role"), top_n=call.get("top_k"), token_budget=call.get("token_budget")
+        store,
+        call.get("task"),
+        read_tuning(store.workspace).changed(
+            non_empty({"top_n": call.get("top_k"), "token_budget": call.get("token_budget")})
+        ),
+        call.get("role"),
     )
     groups = word_pairs(
         "prohibition:prohibitions gene_case:gene_cases teaching_case:teaching_cases episode:episodes skill:skills"
@@ -9179,7 +9416,7 @@ class Hook:
         ]
         self.state.owed = []
         shown = (
-            fit_budget(self.store, {**read_tuning(self.store.workspace), "token_budget": room // 4}, hits)
+            fit_budget(self.store, read_tuning(self.store.workspace).changed({"token_budget": room // 4}), hits)
             if hits
             else Recall([], "")
         )
@@ -9189,8 +9426,10 @@ class Hook:
         store, state = self.store, self.state
         if state.recalled and re.match(r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了", words):
             note_signal(store, "correction", state.recalled, comment=one_line(words, 200))
-        budget = min(int(tuned(read_tuning(store.workspace), "token_budget")), room // 4)
-        result = recall_for(store, words, skip=self.has, via="hook", token_budget=budget)
+        budget = min(int(read_tuning(store.workspace).number("token_budget")), room // 4)
+        result = recall_for(
+            store, words, read_tuning(store.workspace).changed({"token_budget": budget}), in_context=self.has
+        )
         state.recalled = [hit.memory.id for hit in result.hits]
         state.seen += state.recalled
         parts = [f"{result.text}\n(feedback_token: {result.feedback_token})"] * bool(result.hits)
@@ -9582,7 +9821,7 @@ class Project:
     def recall(self, task: str) -> Recall:
         """What an agent would be told for this task."""
         with self._using(task) as store:
-            return recall_for(store, task)
+            return recall_for(store, task, read_tuning(store.workspace))
 
     def dream(self) -> Json:
         """All upkeep, now."""
