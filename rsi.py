@@ -4229,16 +4229,39 @@ def staleness(store: Store, memory: Memory) -> str:
 # `simple_commands` lists the commands that a line runs, and `shell_changes` the files that they write. Nothing is run.
 # ======================================================================================================================
 
-
 MAX_COMMAND = 2_000_000  # characters of a shell line
-SHELL_TOKEN = r"""\\[\s\S]|\$?'[^']*'?|[$<>]\(|\d?<<<|\d?<<-?|[\d&]?>[>|&]?|\d?<&?|[ \t\r]+|\$\{[^}\s(`]{0,200}\}|[^\s\\'"`$()<>;&|]+|[\s\S]"""
-QUOTED_TOKEN = r"""\\[$`"\\\n]|\$\(|[^\\"`$]+|[\s\S]"""
-OPERATOR = "\0"  # marks a redirection among a command's words
-SHELLS = "sh bash zsh dash ksh fish ash su pwsh powershell cmd"
-# Words that run the command after them, with the options of each that take a value.
-WRAPPERS = """sudo:ugCDhpRTU doas:uC env:uC nice:n ionice:cn timeout:sk xargs:InPLdsEa time:fo stdbuf:ioe watch:n exec:a
-command: builtin: nohup: setsid: corepack: if: then: elif: else: do: while: until: !: {:"""
-WRITERS = "tee:all rm:all mv:all touch:all truncate:all cp:last install:last ln:last sed:in-place perl:in-place"
+MAX_PATH = 4096  # characters
+SHELL_TOKEN = (
+    r"\\[\s\S]|\$?'[^']*'?"  # an escaped character, 'quoted text'
+    r"|[$<>]\("  # the opening of a substitution
+    r"|\d?<<<|\d?<<-?|[\d&]?>[>|&]?|\d?<&?"  # a redirection
+    r"""|[ \t\r]+|\$\{[^}\s(`]{0,200}\}|[^\s\\'"`$()<>;&|]+|[\s\S]"""  # space, ${name}, a plain run, anything else
+)
+QUOTED_TOKEN = r"""\\[$`"\\\n]|\$\(|[^\\"`$]+|[\s\S]"""  # the same, inside double quotes
+WORD_END = r"[\s;&|)]|\d?[<>]"
+REDIRECTION = "\0"  # marks a redirection's operator among a command's words
+SHELLS = word_set("sh bash zsh dash ksh fish ash su pwsh powershell cmd")
+SCRIPT_OPTION = r"(?i)-[a-z]{0,3}c|/c|-command|-exec"  # bash -lc, cmd /c, find -exec
+RUNNER = r"python[\d.]* -m|(?:uv|poetry|pipenv) run"  # two words that run the command after them
+WRAPPERS = {  # words that run the command after them, with the short options of each that take a value
+    "sudo": "ugCDhpRTU",
+    "doas": "uC",
+    "env": "uC",
+    "nice": "n",
+    "ionice": "cn",
+    "timeout": "sk",
+    "xargs": "InPLdsEa",
+    "time": "fo",
+    "stdbuf": "ioe",
+    "watch": "n",
+    "exec": "a",
+    **dict.fromkeys(word_set("command builtin nohup setsid corepack if then elif else do while until ! {"), ""),
+}
+WRAPPER_ARGUMENT = r"-|[\d.]+[smh]?$"  # an option, or a duration as in "timeout 5s"
+SHORT_OPTIONS = r"-[A-Za-z]{1,3}"  # -f, -rf
+IN_PLACE_OPTION = r"-[a-zE]?i|--in-place"  # sed -i, perl -pi
+SED_SCRIPT = r"[sy]([/|#]).*\1.*\1"  # s/old/new/
+PATCH_FILE = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*)$"  # *** Update File: src/a.py
 
 
 @record
@@ -4249,6 +4272,302 @@ class Change:
     new: str = ""
     old: str | None = ""
     line: int = 1
+
+
+# ---- The commands of a line ------------------------------------------------------------------------------------------
+
+
+def simple_commands(line: str, depth: int = 0) -> list[list[str]]:
+    """Every command that a shell line runs, as written, also inside substitutions, `bash -c` and `eval`."""
+    commands = scan_commands(line, depth)
+    return commands + [inner for command in commands for inner in inner_commands(command, depth)]
+
+
+def scan_commands(line: str, depth: int = 0) -> list[list[str]]:
+    """The commands that the shell itself sees."""
+    found: list[list[str]] = []
+    ShellScanner(line, found, depth).scan()
+    return found
+
+
+def inner_commands(command: list[str], depth: int) -> list[list[str]]:
+    """What a command runs in its turn."""
+    words = unwrapped(command)
+    name = program_of(words)
+    if name in SHELLS and REDIRECTION + "<<<" in command[:-1]:
+        return simple_commands(command[command.index(REDIRECTION + "<<<") + 1], depth + 1)
+    if name == "eval":
+        return simple_commands(" ".join(words[1:]), depth + 4)  # these can double a line's work at each level
+    if (name in SHELLS or name == "find") and (script := after_script_option(words)) is not None:
+        return [script] if name == "find" else simple_commands(" ".join(script), depth + 4)
+    opening = " ".join([name, *words[1:2]])
+    if opening in ("git rm", "git mv"):
+        return [words[1:]]
+    return [words[2:]] if re.fullmatch(RUNNER, opening) else []
+
+
+def after_script_option(words: list[str]) -> list[str] | None:
+    for at, word in enumerate(words):
+        if re.fullmatch(SCRIPT_OPTION, word):
+            return words[at + 1 :]
+    return None
+
+
+@record
+class HereDocument:
+    end_mark: str
+    literal: bool  # its mark was quoted, so nothing in it is expanded
+    reader: list[str]  # the command that gets it
+
+
+class ShellScanner:
+    """Cuts a line into commands and words, and adds each command to `found`. A substitution gets a scanner of its own."""
+
+    def __init__(self, text: str, found: list[list[str]], depth: int, at: int = 0) -> None:
+        if depth > MAX_DEPTH or len(text) > MAX_COMMAND:
+            message = "this command is too long or too deeply nested to check ¦ 命令过长或嵌套过深，无法检查"
+            raise Error(message, code="limit")
+        self.text = text
+        self.found = found
+        self.depth = depth
+        self.at = at
+        self.quoted = False  # inside double quotes
+        self.pieces: list[str] = []  # of the current word; a quote or a backslash adds an empty one
+        self.words: list[str] = []  # of the current command
+        self.documents: list[HereDocument] = []  # that begin at the next line
+
+    def next_token(self) -> str:
+        found = re.compile(QUOTED_TOKEN if self.quoted else SHELL_TOKEN).match(self.text, self.at)
+        token = found[0] if found else ""
+        self.at += len(token)
+        return token
+
+    def scan(self, closer: str = "") -> int:
+        """Read up to `closer` or the end, and give the position after it."""
+        while (token := self.next_token()) and (self.quoted or token != closer):
+            self.take(token)
+        self.end_word(token)
+        self.end_command()
+        return self.at
+
+    def take(self, token: str) -> None:
+        if token in ("$(", "`"):
+            self.scan_nested(token)
+        elif token == '"':
+            self.quoted = not self.quoted
+            self.pieces.append("")
+        elif self.quoted:
+            self.add_piece(token)
+        elif token in ("(", "<(", ">("):
+            self.scan_nested(token)
+        elif token.startswith("#") and not self.pieces:
+            self.skip_comment()
+        elif re.match(WORD_END, token):
+            self.take_separator(token)
+        elif token.startswith(("'", "$'")):
+            self.pieces.append(token.lstrip("$").strip("'"))
+        else:
+            self.add_piece(token)
+
+    def scan_nested(self, opener: str) -> None:
+        self.at = ShellScanner(self.text, self.found, self.depth + 1, self.at).scan("`" if opener == "`" else ")")
+        self.pieces.append("$")
+        if opener == "(":  # after "name()" a new command begins
+            self.pieces = []
+            self.words = []
+
+    def add_piece(self, token: str) -> None:
+        if token == "\\\n":
+            return
+        if token[0] == "\\" and len(token) > 1:
+            self.pieces += ["", token[1:]]
+        else:
+            self.pieces.append(token)
+
+    def skip_comment(self) -> None:
+        end = self.text.find("\n", self.at)
+        self.at = len(self.text) if end < 0 else end
+
+    def take_separator(self, token: str) -> None:
+        self.end_word(token)
+        if "<" in token or ">" in token:
+            self.words.append(REDIRECTION + token.lstrip("0123456789&"))
+        elif token in (";", "&", "|", ")", "\n"):
+            self.end_command()
+        while token == "\n" and self.documents:
+            self.read_document(self.documents.pop(0))
+
+    def end_word(self, separator: str) -> None:
+        if not self.pieces:
+            return
+        word = "".join(self.pieces)
+        if self.words[-1:] in ([REDIRECTION + "<<"], [REDIRECTION + "<<-"]):
+            literal = len(self.pieces) > 1 or self.text[self.at - len(separator) - 1] == "'"
+            self.documents.append(HereDocument(word, literal, self.words))
+        self.words.append(word.replace(REDIRECTION, ""))
+        self.pieces = []
+
+    def end_command(self) -> None:
+        if self.words:
+            self.found.append(self.words)
+        self.words = []
+
+    def read_document(self, document: HereDocument) -> None:
+        """A here-document is only text, unless a shell reads it or it holds a substitution."""
+        start = self.at
+        end = self.at
+        while end < len(self.text):
+            self.at = self.text.find("\n", end) + 1 or len(self.text)
+            if self.text[end : self.at].strip() == document.end_mark:
+                break
+            end = self.at
+        if program_of(unwrapped(document.reader)) in SHELLS:
+            ShellScanner(self.text[start:end], self.found, self.depth + 1).scan()
+        elif not document.literal:
+            ShellScanner(self.text[start:end], self.found, self.depth + 1).scan_substitutions()
+
+    def scan_substitutions(self) -> None:
+        self.quoted = True
+        while token := self.next_token():
+            if token in ("$(", "`"):
+                self.scan_nested(token)
+
+
+# ---- One command -----------------------------------------------------------------------------------------------------
+
+
+def program_of(words: list[str]) -> str:
+    """The name of what a command runs, without its folder or a Windows suffix."""
+    if not words:
+        return ""
+    name = words[0].replace("\\", "/").rpartition("/")[2].lower()
+    return name.rpartition(".")[0] if name.endswith((".exe", ".cmd", ".bat")) else name
+
+
+def is_option(word: str) -> bool:
+    return word.startswith("-")
+
+
+def unwrapped(command: list[str]) -> list[str]:
+    """A command without its redirections, variables and wrappers."""
+    words = [word for before, word in pairwise(["", *command]) if REDIRECTION not in (before[:1], word[:1])]
+    wrapper = ""
+    at = 0
+    while at < len(words):
+        word = words[at]
+        if program_of([word]) in WRAPPERS and words[at : at + 2] != ["command", "-v"]:
+            wrapper = program_of([word])
+        elif wrapper and re.match(WRAPPER_ARGUMENT, word):
+            if takes_value(wrapper, word):
+                at += 1
+        elif not re.match(r"\w+=", word):
+            break
+        at += 1
+    return words[at:]
+
+
+def takes_value(wrapper: str, option: str) -> bool:
+    if len(option) == 2 and is_option(option):
+        return option[1] in WRAPPERS[wrapper]
+    return option in ("--user", "--group", "--chdir")
+
+
+def begins_with(words: list[str], rule: list[str]) -> bool:
+    """Whether a command is the rule's. Options may stand anywhere: `git -C web push origin -f` is `git push -f`."""
+    if not rule or program_of(words) != program_of(rule):
+        return False
+    given = options_of(words[1:]) | {word.partition("=")[0] for word in words if word.startswith("--")}
+    return options_of(rule[1:]) <= given and has_subcommand(words, [word for word in rule[1:] if not is_option(word)])
+
+
+def options_of(words: list[str]) -> set[str]:
+    """A cluster of short options counts as each of its letters."""
+    options: set[str] = set()
+    for word in filter(is_option, words):
+        options.update(word if re.fullmatch(SHORT_OPTIONS, word) else [word])
+    return options
+
+
+def has_subcommand(words: list[str], subcommand: list[str]) -> bool:
+    """Whether these words follow the program, with nothing before or among them but options and their values."""
+    wanted = [word.rstrip("/") for word in subcommand]
+    for before, word in pairwise(words):
+        if not wanted:
+            break
+        may_be_value = is_option(before) and "=" not in before and word not in ("run", "exec")
+        if word.rstrip("/") == wanted[0]:
+            wanted.pop(0)
+        elif not is_option(word) and not may_be_value:
+            return False
+    return not wanted
+
+
+# ---- The files that it changes ---------------------------------------------------------------------------------------
+
+
+def shell_changes(line: str, commands: list[list[str]]) -> Iterator[Change]:
+    """The files that a shell line plainly writes. What `echo` or a here-document puts in one is in the line itself."""
+    folder = ""
+    for command in commands:
+        words = unwrapped(command)
+        name = program_of(words)
+        writes_line = name in ("echo", "printf") or (name in ("cat", "tee") and "<<" in line)
+        if "$" not in folder:
+            for path in redirected_files(command) + written_files(words):
+                yield Change(os.path.join(folder, path), line if writes_line else "")
+        if name == "cd":
+            folder = folder_after(folder, words, line)
+
+
+def operands(words: list[str]) -> list[str]:
+    return [word for word in words[1:] if word and not is_option(word)]
+
+
+def folder_after(folder: str, cd: list[str], line: str) -> str:
+    """A `cd` in parentheses ends with them, so it is not followed."""
+    names = operands(cd)
+    if not names or f"(cd {names[0]}" in line:
+        return folder
+    return os.path.join(folder, names[0])[:MAX_PATH]
+
+
+def redirected_files(command: list[str]) -> list[str]:
+    return [word for before, word in pairwise(command) if before.startswith(REDIRECTION + ">") and before[-1] != "&"]
+
+
+def written_files(words: list[str]) -> list[str]:
+    name = program_of(words)
+    names = operands(words)
+    if name in ("tee", "rm", "mv", "touch", "truncate"):
+        return names
+    if name in ("cp", "install", "ln") and names:
+        *sources, target = names
+        return [target, *(os.path.join(target, os.path.basename(source)) for source in sources)]
+    if name in ("sed", "perl") and any(re.match(IN_PLACE_OPTION, word) for word in words):
+        return [word for word in names[1:] if not re.match(SED_SCRIPT, word[:200])]
+    return []
+
+
+def patch_changes(patch: str) -> list[Change]:
+    """The changes of an `apply_patch` envelope."""
+    pieces = re.split(PATCH_FILE, unix_lines(patch))
+    return [hunk_change(path.strip(), hunk) for path, hunk in zip(pieces[1::2], pieces[2::2], strict=True)]
+
+
+def hunk_change(path: str, hunk: str, line: int = 1) -> Change:
+    added = "\n".join(re.findall(r"(?m)^\+(.*)", hunk))
+    removed = "\n".join(re.findall(r"(?m)^-(.*)", hunk))
+    return Change(path, added, removed, line)
+
+
+OPERATOR = "\0"  # marks a redirection among a command's words
+
+
+OLD_SHELLS = "sh bash zsh dash ksh fish ash su pwsh powershell cmd"
+
+
+OLD_WRAPPERS = """sudo:ugCDhpRTU doas:uC env:uC nice:n ionice:cn timeout:sk xargs:InPLdsEa time:fo stdbuf:ioe watch:n exec:a
+command: builtin: nohup: setsid: corepack: if: then: elif: else: do: while: until: !: {:"""
 
 
 def scan_shell(text: str, at: int, closer: str, depth: int, found: list[list[str]]) -> int:
@@ -4301,18 +4620,14 @@ def skip_document(
     end = at
     while end < len(text) and text[end : (stop := text.find("\n", end) + 1 or len(text))].strip() != mark:
         end = stop
-    if program_of(unwrapped(reader)[0]) in word_set(SHELLS):
+    if program_of(old_unwrapped(reader)[0]) in word_set(OLD_SHELLS):
         scan_shell(text[at:end], 0, "", depth + 1, found)
     elif not literal:
         scan_shell(text[at:end], 0, "<<", depth + 1, found)
     return text.find("\n", end) + 1 or len(text)
 
 
-def program_of(words: list[str]) -> str:
-    return re.sub(r"\.(?:exe|cmd|bat)$", "", re.split(r"[/\\]", words[0])[-1].lower()) if words else ""
-
-
-def unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
+def old_unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
     """A command without its redirections, variables and wrappers; and the files that its redirections write."""
     pairs = list(zip(["", *words], words, strict=False))
     written = [word for before, word in pairs if before[:2] == OPERATOR + ">" and before[-1] != "&"]
@@ -4320,8 +4635,8 @@ def unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
     at, valued = 0, None
     while at < len(words):
         word = words[at]
-        if (name := program_of([word])) in word_pairs(WRAPPERS) and words[at : at + 2] != ["command", "-v"]:
-            valued = word_pairs(WRAPPERS)[name]
+        if (name := program_of([word])) in word_pairs(OLD_WRAPPERS) and words[at : at + 2] != ["command", "-v"]:
+            valued = word_pairs(OLD_WRAPPERS)[name]
         elif valued is not None and re.match(r"-|[\d.]+[smh]?$", word):
             at += (len(word) == 2 and word[0] == "-" and word[1] in valued) or word in ("--user", "--group", "--chdir")
         elif not re.match(r"\w+=", word):
@@ -4330,75 +4645,8 @@ def unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
     return words[at:], written
 
 
-def simple_commands(line: str, depth: int = 0) -> list[list[str]]:
-    """Every command that a shell line runs, as written, also inside substitutions, `bash -c` and `eval`."""
-    found: list[list[str]] = []
-    scan_shell(line, 0, "", depth, found)
-    for written in list(found):
-        words = unwrapped(written)[0]
-        name, cut = (
-            program_of(words),
-            next((n for n, w in enumerate(words) if re.fullmatch(r"(?i)-[a-z]{0,3}c|/c|-command|-exec", w)), 0),
-        )
-        if name in word_set(SHELLS) and OPERATOR + "<<<" in written[:-1]:
-            found += simple_commands(written[written.index(OPERATOR + "<<<") + 1], depth + 1)
-        elif name == "eval" or (cut and name in word_set(SHELLS)):
-            found += simple_commands(" ".join(words[1:] if name == "eval" else words[cut + 1 :]), depth + 4)
-        elif (cut and name == "find") or re.fullmatch(
-            r"python[\d.]* -m|(?:uv|poetry|pipenv) run|git (?:rm|mv)", " ".join([name, *words[1:2]])
-        ):
-            found.append(words[cut + 1 if name == "find" else 1 if name == "git" else 2 :])
-    return found
-
-
-def begins_with(words: list[str], rule: list[str]) -> bool:
-    """Whether a command is the rule's. Options may stand anywhere: `git -C web push origin -f` is `git push -f`."""
-
-    def options(items: list[str]) -> set[str]:
-        flags = [item for item in items if item[:1] == "-"]
-        short = [flag for flag in flags if re.fullmatch(r"-[A-Za-z]{1,3}", flag)]
-        return {*"".join(short), *(set(flags) - set(short))}
-
-    given = options(words[1:]) | {word.partition("=")[0] for word in words if word[:2] == "--"}
-    if not rule or program_of(words) != program_of(rule) or not options(rule[1:]) <= given:
-        return False
-    wanted = [word.rstrip("/") for word in rule[1:] if word[:1] != "-"]
-    for before, word in zip(words, words[1:], strict=False):
-        if wanted and word.rstrip("/") == wanted[0]:
-            wanted.pop(0)
-        elif wanted and word[:1] != "-" and (before[:1] != "-" or "=" in before or word in ("run", "exec")):
-            return False
-    return not wanted
-
-
-def shell_changes(line: str, commands: list[list[str]]) -> Iterator[Change]:
-    """The files that a shell line plainly writes. What `echo` or a here-document puts in one is in the line itself."""
-    folder = ""
-    for words, written in map(unwrapped, commands):
-        name, names = program_of(words), [word for word in words[1:] if word and word[0] != "-"]
-        writes = word_pairs(WRITERS).get(name)
-        if writes == "in-place" and any(re.match(r"-[a-zE]?i|--in-place", word) for word in words):
-            written += [word for word in names[1:] if not re.match(r"[sy]([/|#]).*\1.*\1", word[:200])]
-        elif writes == "last" and names:
-            written += [names[-1], *(os.path.join(names[-1], os.path.basename(word)) for word in names[:-1])]
-        written += names * (writes == "all")
-        text = line if name in ("echo", "printf") or (name in ("cat", "tee") and "<<" in line) else ""
-        yield from (Change(os.path.join(folder, path), text) for path in written if "$" not in folder)
-        folder = (
-            os.path.join(folder, names[0])[:4096]
-            if name == "cd" and names and f"(cd {names[0]}" not in line
-            else folder
-        )
-
-
-def hunk_change(path: str, hunk: str) -> Change:
+def old_hunk_change(path: str, hunk: str) -> Change:
     return Change(path, "\n".join(re.findall(r"(?m)^\+(.*)", hunk)), "\n".join(re.findall(r"(?m)^-(.*)", hunk)))
-
-
-def patch_changes(patch: str) -> list[Change]:
-    """The changes of an `apply_patch` envelope."""
-    pieces = re.split(r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*)$", unix_lines(patch))
-    return list(map(hunk_change, map(str.strip, pieces[1::2]), pieces[2::2]))
 
 
 # ======================================================================================================================
@@ -4406,43 +4654,65 @@ def patch_changes(patch: str) -> list[Change]:
 #
 # `find_breaches` is the one matcher. Hooks and `rsi check` both use it.
 # ======================================================================================================================
-GENERATED = (
-    r"\.rsi/|\.cursor/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI)\.md$|rsi\.py$"  # where rules may quote what they forbid
+
+MAY_QUOTE_RULES = (
+    r"\.rsi/|\.cursor/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI)\.md$|rsi\.py$"  # files that deny_text passes over
 )
+REFUSAL_CHARS = 1500  # of the rule
 
 
 @record
 class Breach:
     memory: Memory
-    what: str
+    what: str  # the command, path or text that is forbidden
     change: Change | None = None
 
 
 def find_breaches(store: Store, command: str = "", changes: Iterable[Change] = (), cwd: str = "") -> Iterator[Breach]:
     """The guards that a command or these changes break."""
-    index, workspace = store.refresh(), store.workspace
+    workspace = store.workspace
+    guards = binding_guards(store.refresh())
+    commands = simple_commands(command) if guards else []
+    forms = commands + list(map(unwrapped, commands))
+    changes = [*changes, *shell_changes(command, commands)]
+    changes = [replace(change, path=workspace.relative(change.path, cwd)) for change in changes]
+    for document, guard in guards.items():
+        broken: list[tuple[str, Change | None]] = [(rule, None) for rule in broken_commands(guard, forms)]
+        for change in changes:
+            broken += [(what, change) for what in broken_by_change(workspace, guard, change)]
+        if broken:
+            for memory in store.readable([document]):
+                yield from (Breach(memory, what, change) for what, change in broken)
+
+
+def binding_guards(index: Index) -> dict[int, Note]:
     hidden = index.superseded()
-    guarded = {n: note for n, note in index.notes.items() if note.is_guard and index.ids[n] not in hidden}
-    commands = simple_commands(command) if guarded else []
-    forms = commands + [unwrapped(words)[0] for words in commands]
-    names = set(map(program_of, forms))
-    located = [replace(c, path=workspace.relative(c.path, cwd)) for c in [*changes, *shell_changes(command, commands)]]
-    for number, note in guarded.items():
-        broken: list[tuple[str, Change | None]] = []
-        for rule in note.deny_command:
-            if any(name in rule.lower() for name in names):
-                words = next(iter(simple_commands(rule.rstrip(" *"))), [])
-                broken += [(rule, None)] * any(begins_with(form, words) for form in forms)
-        for change in located:
-            broken += [(change.path, change)] * any_glob(note.deny_path, change.path)
-            broken += [(text, change) for text in note.deny_text if adds_text(workspace, change, text, note)]
-        for memory in store.readable([number] * bool(broken)):
-            yield from (Breach(memory, what, change) for what, change in broken)
+    return {number: note for number, note in index.notes.items() if note.is_guard and index.ids[number] not in hidden}
 
 
-def adds_text(workspace: Workspace, change: Change, text: str, note: Note) -> bool:
-    if text not in change.new or re.match(GENERATED, change.path) or not any_glob(note.paths or ["**"], change.path):
-        return False
+def broken_commands(guard: Note, commands: list[list[str]]) -> Iterator[str]:
+    programs = set(map(program_of, commands))
+    for rule in guard.deny_command:
+        if any(name in rule.lower() for name in programs):  # spares parsing most rules
+            words = next(iter(simple_commands(rule.rstrip(" *"))), [])
+            if any(begins_with(command, words) for command in commands):
+                yield rule
+
+
+def broken_by_change(workspace: Workspace, guard: Note, change: Change) -> Iterator[str]:
+    if any_glob(guard.deny_path, change.path):
+        yield change.path
+    for text in guard.deny_text:
+        if text in change.new and guards_text_in(guard, change.path) and adds_text(workspace, change, text):
+            yield text
+
+
+def guards_text_in(guard: Note, path: str) -> bool:
+    return not re.match(MAY_QUOTE_RULES, path) and any_glob(guard.paths or ["**"], path)
+
+
+def adds_text(workspace: Workspace, change: Change, text: str) -> bool:
+    """Text that was there before may be moved or kept."""
     old = read_text(workspace.file(change.path), MAX_STATE) if change.old is None else change.old
     return change.new.count(text) > old.count(text)
 
@@ -4453,32 +4723,56 @@ def refusal_text(workspace: Workspace, breach: Breach) -> str:
         "Refused: `{}` breaks a rule of this repository. {} (.rsi/{}) Do as the rule says, or ask the user. ¦ "
         "已拒绝：`{}` 违反了本仓库的规则。{}（.rsi/{}）请按规则操作，或询问用户。"
     )
-    return workspace.say(message, breach.what, "" if memory.hazard else one_line(memory.statement, 1500), memory.path)
+    rule = "" if memory.hazard else one_line(memory.statement, REFUSAL_CHARS)
+    return workspace.say(message, breach.what, rule, memory.path)
+
+
+# ---- Suggesting a guard ----------------------------------------------------------------------------------------------
+
+KNOWN_TOOLS = (
+    "npm|npx|pnpm|yarn|bun|pip|pip3|poetry|conda|git|rm|docker|kubectl|terraform|make|cargo|sudo|curl|mvn|gradle|brew"
+)
+COMMAND_IN_PROSE = (  # "run git push --force"
+    rf"(?a)(?:use|run|用|运行|执行) ?((?:{KNOWN_TOOLS})\b(?: (?:install|add|push|reset|-[\w-]+|/[\w/-]*))*)"
+)
+EDITING_WORD = r"(?i)edit|modif|chang|touch|writ|updat|改|动|编辑"
+PATH_IN_PROSE = r"[\w.*-]*(?:/[\w.*/-]*|\.[a-z]{2,5})"  # dist/, pnpm-lock.yaml
+RECOMMENDING_WORD = r"(?i)\b(?:use|always|must|prefer)\b|必须|使用|一律"
 
 
 def suggested_guard(memory: Memory) -> Json:
     """The guard that a prohibition's own words name. Only its negative clauses count: the others name the way out."""
-    tools = "npm npx pnpm yarn bun pip pip3 poetry conda git rm docker kubectl terraform make cargo sudo curl mvn gradle brew"
+    if memory.type != "prohibition" or memory.guards:
+        return {}
     found: dict[str, list[str]] = {"deny_command": [], "deny_path": []}
-    for positive, clause in memory_clauses(memory) if memory.type == "prohibition" and not memory.guards else ():
-        bare = re.findall(
-            rf"(?a)(?:use|run|用|运行|执行) ?((?:{tools.replace(' ', '|')})\b(?: (?:install|add|push|reset|-[\w-]+|/[\w/-]*))*)",
-            clause,
-        )
-        edits = re.search(r"(?i)edit|modif|chang|touch|writ|updat|改|动|编辑", clause)
-        for name in (
-            []
-            if positive
-            else re.findall(r"`([^`]{2,80})`", clause) or bare or re.findall(r"(?a)[\w.*/-]{0,80}[\w*/]", clause)
-        ):
-            if name.partition(" ")[0] in word_set(tools) and (bare or "`" in clause):
-                found["deny_command"].append(name)
-            elif edits and re.fullmatch(r"[\w.*-]*(?:/[\w.*/-]*|\.[a-z]{2,5})", name):
-                found["deny_path"].append(name)
-    return non_empty({name: unique(values) for name, values in found.items()})
+    for clause in memory_clauses(memory):
+        if not clause.positive:
+            for field, value in guard_values_in(clause.text):
+                found[field].append(value)
+    return non_empty({field: unique(values) for field, values in found.items()})
 
 
-def memory_clauses(memory: Memory) -> list[tuple[bool, str]]:
+def guard_values_in(clause: str) -> Iterator[tuple[str, str]]:
+    commands = re.findall(COMMAND_IN_PROSE, clause)
+    for name in re.findall(r"`([^`]{2,80})`", clause) or commands or re.findall(r"(?a)[\w.*/-]{0,80}[\w*/]", clause):
+        if re.fullmatch(KNOWN_TOOLS, name.partition(" ")[0]) and (commands or "`" in clause):
+            yield "deny_command", name
+        elif re.search(EDITING_WORD, clause) and re.fullmatch(PATH_IN_PROSE, name):
+            yield "deny_path", name
+
+
+def memory_clauses(memory: Memory) -> list[Clause]:
+    """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
+    text = memory.content
+    if memory.titled:
+        text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " + text
+    clauses = split_clauses(text)
+    if memory.type == "prohibition" and clauses and not re.search(RECOMMENDING_WORD, clauses[0].text):
+        clauses[0].positive = False
+    return clauses
+
+
+def old_memory_clauses(memory: Memory) -> list[tuple[bool, str]]:
     """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
     text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " if memory.titled else ""
     found = old_split_clauses(text + memory.content)
@@ -5583,7 +5877,9 @@ def rule_file_passages(workspace: Workspace) -> Iterator[Memory]:
 def find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str, Json]:
     """Conflicts among the memories, and between them and the others."""
     everyone = [*memories, *others]
-    held = [(number, stance) for number, memory in enumerate(everyone) for stance in stances_in(memory_clauses(memory))]
+    held = [
+        (number, stance) for number, memory in enumerate(everyone) for stance in stances_in(old_memory_clauses(memory))
+    ]
     against, favour = ([pair for pair in held if pair[1].positive == side] for side in (False, True))
     found = {}
     for one, other in likely_pairs([stance.subject for _, stance in against], [stance.subject for _, stance in favour]):
@@ -5676,7 +5972,7 @@ def scan_conflicts(store: Store) -> Json:
 def conflicts_with(store: Store, memory: Memory) -> list[Json]:
     """The active memories that one memory contradicts. If it is active too, the conflicts are opened."""
     subjects = " ".join(
-        term for stance in stances_in(memory_clauses(memory)) if stance.implied for term in sorted(stance.subject)
+        term for stance in stances_in(old_memory_clauses(memory)) if stance.implied for term in sorted(stance.subject)
     )
     peers = [hit.memory for query in (memory.statement[:600], subjects) for hit in search_memories(store, query, 8)]
     found = find_conflicts([memory], peers) if memory.type in (*RULES, "documentation") else {}
@@ -5700,7 +5996,7 @@ def scan_health(store: Store) -> Json:
             if comment and verdict(event) < 0
             else ()
         ):
-            held = stances_in(memory_clauses(memory))
+            held = stances_in(old_memory_clauses(memory))
             agrees = any(a.positive == b.positive and overlap(a.subject, b.subject) >= 0.5 for a in said for b in held)
             about = (
                 named or key_terms(comment) & key_terms(memory.statement) or len(as_texts(event.get("retrieved"))) == 1
@@ -5907,7 +6203,7 @@ def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
         return exact
     ours = stances_in(old_split_clauses(content))
     for memory, _ in similar_memories(store, content, 0.25, LIVE, WAITING, RETIRED):
-        theirs = stances_in(memory_clauses(memory))
+        theirs = stances_in(old_memory_clauses(memory))
         said = {(stance.positive, term) for stance in theirs for term in stance.subject}
         adds = [
             term
@@ -5982,7 +6278,7 @@ def effective_commands(line: str) -> list[list[str]]:
     commands: list[list[str]] = []
     with suppress(Error):
         scan_shell(line[:2000], 0, "", 0, commands)
-    bare = [words for words, _ in map(unwrapped, commands) if words]
+    bare = [words for words, _ in map(old_unwrapped, commands) if words]
     return [w for w in bare if not word_set(LOOKING) & {program_of(w), step_shape(w)} or w[:2] == ["sed", "-i"]]
 
 
@@ -7714,7 +8010,7 @@ class Dream:
             if one >= other or len(sources) >= 20 or overlap(terms[one], terms[other]) < least:
                 continue
             first, second = memories[one], memories[other]
-            opposite = clash(stances_in(memory_clauses(first)), stances_in(memory_clauses(second)))
+            opposite = clash(stances_in(old_memory_clauses(first)), stances_in(old_memory_clauses(second)))
             if (
                 (first.type, first.personal) == (second.type, second.personal)
                 and first.id != second.id
@@ -8434,7 +8730,7 @@ def diff_changes(workspace: Workspace, staged: bool, base: str) -> Iterator[Chan
         header, *hunks = re.split(r"(?m)^@@ \S+ \+(\d+).*\n", section)
         name = yaml_unquote(f'"{named[1]}"') if (named := re.search(r'(?m)^\+\+\+ "?b/(.*?)"?\t?$', header)) else ""
         yield from (
-            replace(hunk_change(name, hunk), line=int(first))
+            replace(old_hunk_change(name, hunk), line=int(first))
             for first, hunk in zip(hunks[::2], hunks[1::2], strict=True)
         )
     for name in [] if staged or base else (git("ls-files", "-oz", "--exclude-standard") or "").split("\0")[:-1]:
