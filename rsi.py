@@ -4792,14 +4792,500 @@ def old_memory_clauses(memory: Memory) -> list[tuple[bool, str]]:
 # the flags and their help all come from that, and `perform` runs it. For a short example see `run_delete`.
 # ======================================================================================================================
 
+# ---- Arguments -------------------------------------------------------------------------------------------------------
 
-RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
 MAX_ITEMS = 1000  # in a list argument
 
-# Every operation, once. A line gives its name, whether it only reads, and what it is for. Below it, each argument has
-# its name (* if required), its type, and what a model needs to know. Types: text:LONGEST, int:LEAST-MOST, flag, texts,
-# object, objects, value (any JSON), or a list of choices. `action` takes its choices from the handlers. Arguments
-# marked ~ work but are not listed, which keeps `tools/list` short. Only the rsi_ operations are MCP tools.
+
+@record
+class Argument:
+    """An argument of a tool, and a flag of its command: "dry_run" is also --dry-run. Declare one of the kinds below."""
+
+    name: str
+    help: str  # for people, in --help
+    hint: str = ""  # for a model, in `tools/list`; that is sent with every request, so most arguments have none
+    required: bool = False
+    listed: bool = True  # an unlisted one works, but `tools/list` leaves it out
+
+    def convert(self, value: object) -> Any:
+        """The value in the declared type. What is unambiguous is converted, as a list that was sent as a string."""
+        raise NotImplementedError
+
+    def schema(self) -> Json:
+        """One plain type and no combinators: what every host can read."""
+        return {"type": "string"}
+
+    def is_missing(self, value: object) -> bool:
+        return not as_text(plain_json(value)).strip()
+
+    def wrong(self, wanted: str) -> Error:
+        return Error("{} must be: {} ¦ {} 必须是：{}", self.name, wanted)
+
+
+@record
+class Text(Argument):
+    longest: int = MAX_CONTENT
+    may_be_blank: bool = False  # even if it is required
+
+    def convert(self, value: object) -> str:
+        if not is_scalar(value) or len(str(value)) > self.longest:
+            raise self.wrong(f"text (≤ {self.longest} characters)")
+        return str(value)
+
+    def is_missing(self, value: object) -> bool:
+        return value is None if self.may_be_blank else super().is_missing(value)
+
+
+@record
+class Choice(Argument):
+    choices: Sequence[str] = ()
+
+    def convert(self, value: object) -> str:
+        choice = str(value).strip().lower() if is_scalar(value) else ""
+        if choice not in self.choices:
+            raise self.wrong(" / ".join(self.choices))
+        return choice
+
+    def schema(self) -> Json:
+        return {"type": "string", "enum": list(self.choices)}
+
+
+@record
+class Number(Argument):
+    least: int = 1
+    most: int = 1_000_000
+
+    def convert(self, value: object) -> int:
+        number = as_number(value)
+        if number is None or number != int(number) or not self.least <= number <= self.most:
+            message = "{} must be a whole number from {} to {} ¦ {} 必须是 {} 到 {} 的整数"
+            raise Error(message, self.name, self.least, self.most)
+        return int(number)
+
+    def schema(self) -> Json:
+        within_reach = self.most < 1000  # a model does not run into a higher limit, so it need not read of it
+        return {"type": "integer", "description": f"{self.least}-{self.most}" if within_reach else ""}
+
+
+@record
+class Flag(Argument):
+    """True or false. On the command line it takes no value."""
+
+    def convert(self, value: object) -> bool:
+        flag = as_flag(plain_json(value))
+        if flag is None:
+            raise self.wrong("true / false")
+        return flag
+
+    def schema(self) -> Json:
+        return {"type": "boolean"}
+
+
+@record
+class Texts(Argument):
+    """A list. On the command line the flag may be repeated, and a value split by commas."""
+
+    literal: bool = False  # its items may look like JSON, as the guard "[0]" does
+
+    def convert(self, value: object) -> list[str]:
+        parsed = parse_collection(value)
+        if not self.literal or (isinstance(parsed, list) and all(isinstance(item, str) for item in parsed)):
+            value = parsed
+        items = plain_json(value)
+        if isinstance(items, str):
+            items = comma_list(self.name, items)
+        if not isinstance(items, list) or len(items) > MAX_ITEMS or any(isinstance(i, (dict, list)) for i in items):
+            raise self.wrong(f"[text, …] (≤ {MAX_ITEMS})")
+        return as_texts(items)
+
+    def split_word(self, word: str) -> list[str]:
+        """The items in one word of a command line."""
+        return comma_list(self.name, word) if self.literal else self.convert(word)
+
+    def schema(self) -> Json:
+        return {"type": "array", "items": {"type": "string"}}
+
+
+@record
+class JsonObject(Argument):
+    def convert(self, value: object) -> Json:
+        converted = plain_json(parse_collection(value))
+        if not isinstance(converted, dict) or len(converted) > MAX_ITEMS:
+            raise self.wrong("object")
+        return converted
+
+    def schema(self) -> Json:
+        return {"type": "object"}
+
+
+@record
+class JsonObjects(Argument):
+    def convert(self, value: object) -> list[Any]:
+        converted = plain_json(parse_collection(value))
+        if not isinstance(converted, list) or len(converted) > MAX_ITEMS:
+            raise self.wrong(f"[{{…}}, …] (≤ {MAX_ITEMS})")
+        return converted
+
+    def schema(self) -> Json:
+        return {"type": "array", "items": {"type": "object"}}
+
+
+@record
+class JsonValue(Argument):
+    """Any JSON value, also inside a string. A string that is not JSON stands for itself."""
+
+    def convert(self, value: object) -> Any:
+        parsed = parse_json(value) if isinstance(value, str) else None
+        return plain_json(value if parsed is None else parsed)
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, (str, int, float)) and not isinstance(value, bool)
+
+
+def parse_collection(value: object) -> object:
+    """Models often send a list or an object as JSON inside a string."""
+    parsed = parse_json(value) if isinstance(value, str) else None
+    return parsed if isinstance(parsed, (list, dict)) else value
+
+
+def checked_arguments(declared: Iterable[Argument], given: Json) -> Json:
+    """Those that are declared and given, each in its type. An empty string counts only where text is wanted."""
+    checked = {}
+    for argument in declared:
+        value = given.get(argument.name)
+        if argument.required and argument.is_missing(value):
+            raise missing_argument(argument.name)
+        if value is not None and (value != "" or isinstance(argument, (Text, Texts))):
+            checked[argument.name] = argument.convert(value)
+    return checked
+
+
+def missing_argument(name: str) -> Error:
+    return Error("{} is required ¦ 缺少 {}", name)
+
+
+LANG = Choice("lang", "the language of messages", choices=("zh", "en"), listed=False)
+DRY_RUN = Flag("dry_run", "only show what would be done")
+
+# ---- A call and its reply --------------------------------------------------------------------------------------------
+
+NOTICES_FILE = "state/notices.json"
+MAX_NOTICES = 200
+SHOWN_IN_DIALOG = 20  # memories, and always all that have a guard
+
+
+class Question(Exception):
+    """Raised by an operation that needs a person. The server asks, and runs the operation again with the answer."""
+
+
+@record
+class Call:
+    """One use of an operation. Its handler reads each argument by the method for that kind."""
+
+    store: Store
+    arguments: Json
+    by: str = "agent"
+    answers: dict[str, str] | None = None  # "yes", "no" or "nobody" for each question; None where nobody can be asked
+    progress: Callable[[str], None] | None = None
+
+    def text(self, name: str, default: str = "") -> str:
+        """A Text or a Choice."""
+        return str(self.arguments.get(name, default))
+
+    def texts(self, name: str) -> list[str]:
+        return list(self.arguments.get(name, ()))
+
+    def number(self, name: str, default: int = 0) -> int:
+        return int(self.arguments.get(name, default))
+
+    def flag(self, name: str) -> bool:
+        return bool(self.arguments.get(name))
+
+    def json_object(self, name: str) -> Json:
+        return as_dict(self.arguments.get(name))
+
+    def json_objects(self, name: str) -> list[Json]:
+        return as_dicts(self.arguments.get(name))
+
+    def either_text(self, name: str, other_name: str) -> str:
+        """An argument that has two names, one of which is required."""
+        if text := self.text(name) or self.text(other_name):
+            return text
+        raise missing_argument(name)
+
+    def say(self, message: str, *values: object) -> str:
+        return translate(choose_language(self.text("lang"), self.store.workspace.lang), message, *values)
+
+    def allowed_path(self, path: str) -> str:
+        """A person may name any path; an agent, only one in the repository."""
+        return os.path.realpath(os.path.expanduser(path)) if self.by == PERSON else self.store.workspace.file(path)
+
+    def initial_status(self, kind: str) -> str:
+        """Where a new memory of this type lands. An agent's rule waits for review, and so does what it draws from a pack."""
+        if self.by == PERSON:
+            return ACTIVE
+        gated = kind in (*RULES, "skill") or self.text("pack_id") or self.texts("supersedes")
+        return PENDING if gated or self.store.workspace.config["review"].lower() == "all" else ACTIVE
+
+    def ask(self, question: str) -> str:
+        """A person's answer. After a yes, the call is that person's."""
+        if self.by == PERSON:
+            return "yes"
+        if self.answers is None:
+            return "nobody"
+        if question not in self.answers:
+            raise Question(question)
+        if self.answers[question] == "yes":
+            self.by = PERSON
+        return self.answers[question]
+
+    def require_person(self, question: str, command: str) -> None:
+        """Nothing less than a person's yes will do. `command` is how they can do it themselves."""
+        if self.ask(question) != "yes":
+            raise needs_person(command)
+
+    def confirm(self, question: str) -> None:
+        """Ask a person. If nobody can be asked the agent may go on, and the next review shows that."""
+        answer = self.ask(question)
+        if answer == "no":
+            raise needs_person("review")
+        if answer == "nobody":
+            leave_notice(self.store, self.say("The agent decided alone: {} ¦ 智能体自行决定了：{}", question))
+
+    def confirm_change(self, question: str, memories: list[Memory]) -> None:
+        """What an agent could not have made active by itself, it does not change unasked either."""
+        if any(
+            self.initial_status(m.type) == PENDING or m.status == PENDING or tag_value(m, PACK_TAG) for m in memories
+        ):
+            self.confirm(self.question_about(question, memories))
+
+    def confirm_guard_change(self, question: str, memories: list[Memory], command: str) -> None:
+        self.require_person(self.question_about(question, memories), command)
+
+    def question_about(self, question: str, memories: list[Memory]) -> str:
+        guarded = [f"- {one_line(m.statement, 300)} {to_json(m.guards)}" for m in memories if m.guards]
+        others = [f"- {one_line(m.statement, 300)} " for m in memories if not m.guards]
+        room = max(SHOWN_IN_DIALOG - len(guarded), 0)
+        return "\n".join([f"{self.say(question)} ({len(memories)})", *guarded, *others[:room]])
+
+    def get(self, name: str, default: Any = "") -> Any:
+        return self.arguments.get(name, default)
+
+    def need(self, *names: str) -> Any:
+        """The first of these arguments that was given."""
+        for name in filter(self.get, names):
+            return self.arguments[name]
+        raise Error("{} is required ¦ 缺少 {}", names[0])
+
+    def confirm_as_needed(self, verb: str, memories: list[Memory], command: str, guards: bool = False) -> None:
+        if guards:
+            self.confirm_guard_change(verb, memories, command)
+        else:
+            self.confirm_change(verb, memories)
+
+
+def needs_person(command: str) -> Error:
+    message = (
+        "Nothing changed: this needs a person's yes. The user can run: python rsi.py {} ¦ "
+        "未做改动：需要用户确认。用户可以运行：python rsi.py {}"
+    )
+    return Error(message, command, code="needs_person")
+
+
+def leave_notice(store: Store, text: str) -> None:
+    """Leave word for a person; the next review shows it."""
+    with store.writing():
+        notices = [*read_notices(store.workspace)[-MAX_NOTICES:], store.scrub(one_line(text, 400))]
+        store.workspace.save(NOTICES_FILE, {"notices": notices})
+
+
+def read_notices(workspace: Workspace) -> list[str]:
+    return as_texts(workspace.load(NOTICES_FILE).get("notices"))
+
+
+@record
+class Reply:
+    data: Json  # what a program gets, over MCP, from Project.call and with --json
+    text: str | None = None  # what a person reads; without it, the data's "message", or else an outline of the data
+    failed: bool = False  # the command exits 1, as when a check finds something
+
+    def for_people(self) -> str:
+        text = self.text
+        if text is None:
+            text = self.data.get("message") or as_outline(self.data.get("data", without(self.data, "status")))
+        return f"{text}\n{self.data.get('warning', '')}".strip("\n")
+
+
+def error_result(error: Error, lang: str) -> Json:
+    return {"status": "error", "code": error.code, "message": error.text(lang)}
+
+
+def memory_row(memory: Memory, *names: str) -> Json:
+    """A memory at the JSON boundary: its id, its title and these parts. Text that the blocklist stops never crosses."""
+    parts = {
+        **{name: memory.texts(name) for name in LIST_FIELDS if name in names},
+        **vars(memory),
+        "content_type": memory.type,
+        "brief": one_line(memory.content, 100),
+        "heading": source_heading(memory),
+        "source_path": memory.path,
+    }
+    row = {name: parts.get(name, memory.fields.get(name)) for name in ("id", "title", *names)}
+    if reason := memory.hazard:
+        told = [name for name in row if row[name] and name not in ("id", "type", "status", "path")]
+        row.update(dict.fromkeys(told, f"[withheld: {reason}]"))
+    return row
+
+
+def as_outline(value: object, indent: str = "") -> str:
+    """Any JSON value, for people to read."""
+    deeper = indent + "  "
+    if as_dicts(value) and isinstance(value, list):
+        return "".join(f"\n{indent}- {as_outline(item, deeper).lstrip()}" for item in value)
+    if isinstance(value, dict) and value:
+        entries = (f"\n{indent}{key}: {as_outline(item, deeper)}" for key, item in value.items())
+        return "".join(entry.replace(": \n", ":\n", 1) for entry in entries)
+    if value is None:
+        return "no data"
+    return as_text(value).replace("\n", "\n" + indent) or "-"
+
+
+# ---- Declaring and performing ----------------------------------------------------------------------------------------
+
+
+@record
+class Operation:
+    """What `@operation` and `tool_with_actions` make."""
+
+    about: str
+    arguments: list[Argument]
+    handler: Callable[[Call], Reply] | None = None  # a tool with actions has none of its own
+    read_only: bool = False
+    needs_config: bool = True  # a broken configuration, or a secret in one, stops it
+    actions: dict[str, Operation] = {}
+    default_action: str = ""
+    amend: Callable[[Json], None] | None = None  # adds to its result what only rsi-boot's users need
+
+    def all_arguments(self) -> list[Argument]:
+        """With those of its actions, each name once. What only one action requires is optional in the whole."""
+        if not self.actions:
+            return self.arguments
+        choice = Choice("action", "what to do", required=not self.default_action, choices=list(self.actions))
+        found = {argument.name: argument for argument in (choice, *self.arguments)}
+        for action in self.actions.values():
+            for argument in action.arguments:
+                found.setdefault(argument.name, replace(argument, required=False))
+        return list(found.values())
+
+
+@record
+class Command:
+    """How an operation appears on the command line. Each of its arguments is a flag."""
+
+    name: str  # one word or two, such as "knowledge add"
+    about: str = ""  # if the operation's own is not right for a person
+    positional: Sequence[str] = ()  # arguments that are given by position; a Texts takes all the rest
+    optional: Sequence[str] = ()  # more of them, which may be left out
+    flags: list[Argument] = []  # that only the command line has
+    prepare: Callable[[Json], Json] | None = None  # turns those into arguments, and adds the command line's defaults
+    prints_json: str = "asked"  # with --json; or also when "piped", or "always"
+    text_flag: str = ""  # a flag that asks for text all the same
+    json_part: Sequence[str] = ()  # the keys that lead to the part of the result that is printed
+    epilogue: str = ""  # ends its help
+    tolerant: bool = False  # a wrong flag is passed over, because a host runs this command and it must not fail
+    operation: Operation | None = None  # `@operation` sets this,
+    run: Callable[[Json], int] | None = None  # or `@bare_command` this
+
+
+TOOLS: dict[str, Operation] = {}  # both are filled by the declarations, as the module loads
+COMMANDS: dict[str, Command] = {}
+
+
+def operation(
+    about: str,
+    *arguments: Argument,
+    tool: str = "",
+    action: tuple[Operation, str] | None = None,
+    command: Command | None = None,
+    read_only: bool = False,
+    needs_config: bool = True,
+) -> Callable[[Callable[[Call], Reply]], Operation]:
+    """Declare a handler as an MCP `tool` or as an `action` of one, as a `command` for people, or as both."""
+
+    def declare(handler: Callable[[Call], Reply]) -> Operation:
+        declared = Operation(about, list(arguments), handler, read_only, needs_config)
+        if action:
+            parent, name = action
+            parent.actions[name] = declared
+        return register(declared, tool, command)
+
+    return declare
+
+
+def tool_with_actions(
+    name: str,
+    about: str,
+    *shared: Argument,
+    default_action: str = "",
+    command: Command | None = None,
+    read_only: bool = False,
+) -> Operation:
+    """One MCP tool for several operations, which its `action` argument tells apart. That keeps `tools/list` short."""
+    return register(Operation(about, list(shared), read_only=read_only, default_action=default_action), name, command)
+
+
+def register(declared: Operation, tool: str, command: Command | None) -> Operation:
+    if tool:
+        TOOLS[tool] = declared
+    if command:
+        command.operation = declared
+        command.about = command.about or declared.about
+        COMMANDS[command.name] = command
+    return declared
+
+
+def bare_command(command: Command) -> Callable[[Callable[[Json], int]], Command]:
+    """Declare a command that is no operation. Its function gets the flags, prints for itself and gives the exit code."""
+
+    def declare(run: Callable[[Json], int]) -> Command:
+        command.run = run
+        COMMANDS[command.name] = command
+        return command
+
+    return declare
+
+
+def command_of(declared: Operation) -> Command:
+    return next(command for command in COMMANDS.values() if command.operation is declared)
+
+
+def find_tool(name: str) -> Operation:
+    if name not in TOOLS:
+        raise Error("unknown tool {!r}; there are: {} ¦ 未知工具 {!r}，可用：{}", name, ", ".join(sorted(TOOLS)))
+    return TOOLS[name]
+
+
+def perform(target: Operation, call: Call) -> Reply:
+    """Check the arguments and run an operation. MCP, the library and the command line all lead here."""
+    call.arguments = checked_arguments(target.all_arguments(), call.arguments)
+    if target.actions:
+        target = target.actions[call.text("action", target.default_action)]
+        checked_arguments(target.arguments, call.arguments)  # for those that this action requires
+    assert target.handler
+    with file_errors():
+        if target.needs_config:
+            _ = call.store.workspace.config
+        reply = target.handler(call)
+    reply.data = {"status": "success", **reply.data, **non_empty({"warning": call.store.sync_warning()})}
+    if target.amend:
+        target.amend(reply.data)
+    return reply
+
+
+RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
+
+
 OPERATIONS = """
 rsi_recall reads: Get this repository's rules and lessons for a task. Call before starting work.
   task* text:8192; role text; top_k int:1-10; ~token_budget int:100-20000; ~explain flag
@@ -4876,17 +5362,8 @@ doctor: Try the store, the server and each installed hook.
 """
 
 
-def leave_notice(store: Store, text: str) -> None:
-    """Leave word for a person; the next review shows it."""
-    with store.writing():
-        notices = as_texts(store.workspace.load("state/notices.json").get("notices"))
-        store.workspace.save(
-            "state/notices.json", {"notices": [*notices[-200:], store.workspace.scrub(one_line(text, 400))]}
-        )
-
-
 @record
-class Argument:
+class OldArgument:
     name: str
     kind: str
     limit: str
@@ -4896,63 +5373,11 @@ class Argument:
 
 
 @record
-class Operation:
+class OldOperation:
     name: str
     about: str
     reads: bool
-    arguments: list[Argument] = []
-
-
-class Question(Exception):
-    """Raised by an operation that needs a person. The server asks, and runs the operation again with the answer."""
-
-
-@record
-class Call:
-    """One use of an operation. `answers` is None where nobody can be asked; else it maps questions to yes, no, nobody."""
-
-    store: Store
-    arguments: Json
-    by: str = "agent"
-    answers: dict[str, str] | None = None
-    progress: Callable[[str], None] | None = None
-
-    def get(self, name: str, default: Any = "") -> Any:
-        return self.arguments.get(name, default)
-
-    def need(self, *names: str) -> Any:
-        """The first of these arguments that was given."""
-        for name in filter(self.get, names):
-            return self.arguments[name]
-        raise Error("{} is required ¦ 缺少 {}", names[0])
-
-    def say(self, message: str, *values: object) -> str:
-        return translate(choose_language(self.get("lang"), self.store.workspace.lang), message, *values)
-
-    def confirm(self, question: str, command: str = "") -> None:
-        """Get a person's yes. With a `command`, nothing less will do; without, the agent may go on, on the record."""
-        if self.by != "person" and self.answers is not None and question not in self.answers:
-            raise Question(question)
-        answer = "yes" if self.by == "person" else (self.answers or {}).get(question, "nobody")
-        if answer == "yes":
-            self.by = "person"
-        elif answer == "no" or command:
-            message = "Nothing changed: this needs a person's yes. The user can run: python rsi.py {} ¦ 未做改动：需要用户确认。用户可以运行：python rsi.py {}"
-            raise Error(message, command or "review", code="needs_person")
-        else:
-            leave_notice(self.store, self.say("The agent decided alone: {} ¦ 智能体自行决定了：{}", question))
-
-    def confirm_change(self, verb: str, memories: list[Memory], command: str, guards: bool = False) -> None:
-        """Rules need confirming, and their guards a person. So does whatever an agent may not make active by itself."""
-        if guards or any(
-            initial_status(self, m.type) == PENDING or m.status == PENDING or pack_of(m) for m in memories
-        ):
-            lines = [
-                f"- {one_line(m.statement, 300)} {to_json(m.guards) * bool(m.guards)}"
-                for m in sorted(memories, key=lambda m: not m.guards)
-            ]
-            shown = max(20, sum(bool(memory.guards) for memory in memories))
-            self.confirm("\n".join([f"{self.say(verb)} ({len(lines)})", *lines[:shown]]), command * guards)
+    arguments: list[OldArgument] = []
 
 
 HANDLERS: dict[str, dict[str, Callable[[Call], Json]]] = {}  # filled once, as the module loads
@@ -4969,20 +5394,20 @@ def handles(name: str, *actions: str) -> Callable[[Callable[[Call], Json]], Call
 
 
 @cache
-def operations() -> dict[str, Operation]:
+def operations() -> dict[str, OldOperation]:
     table = {}
     for name, reads, about, body in re.findall(r"(?m)^(\w+)( reads)?: (.*)((?:\n  .*)*)", OPERATIONS):
-        table[name] = Operation(name, about, bool(reads))
+        table[name] = OldOperation(name, about, bool(reads))
         for hidden, key, star, kind, limit, note in re.findall(
             r"(?:\n  |; )(~?)(\w+)(\*?) ?([\w,]*)(?::([\d-]+))?(?:: ([^;\n]+))?", body
         ):
             table[name].arguments.append(
-                Argument(key, kind or ",".join(HANDLERS[name]), limit, note, bool(star), not hidden)
+                OldArgument(key, kind or ",".join(HANDLERS[name]), limit, note, bool(star), not hidden)
             )
     return table
 
 
-def checked(argument: Argument, value: Any) -> Any:
+def checked(argument: OldArgument, value: Any) -> Any:
     """The value in its declared type. What is unambiguous is converted, as a list that was sent as a string."""
     kind, name = argument.kind, argument.name
     parsed = parse_json(value) if isinstance(value, str) else None
@@ -5018,7 +5443,7 @@ def checked(argument: Argument, value: Any) -> Any:
     raise Error("{} must be: {} ¦ {} 必须是：{}", name, wanted.get(kind, kind.replace(",", " / ")))
 
 
-def perform(name: str, call: Call) -> Json:
+def old_perform(name: str, call: Call) -> Json:
     """Check the arguments and run an operation. All three doors lead here."""
     arguments = {}
     for argument in operations()[name].arguments:
@@ -5046,26 +5471,6 @@ def tool_name(name: str) -> str:
     return name
 
 
-def memory_row(memory: Memory, *names: str) -> Json:
-    """A memory at the JSON boundary. Text that the blocklist stops never crosses it."""
-    source = memory.text("source")
-    known = {
-        **vars(memory),
-        "content_type": memory.type,
-        "brief": one_line(memory.content, 100),
-        "heading": source.partition("#")[2],
-        "source_path": memory.path,
-    }
-    row = {
-        name: known[name] if name in known else memory.texts(name) if name in LIST_FIELDS else memory.fields.get(name)
-        for name in ("id", "title", *names)
-    }
-    if reason := memory.hazard:
-        told = [name for name in row if row[name] and name not in ("id", "type", "status", "path")]
-        row.update(dict.fromkeys(told, f"[withheld: {reason}]"))
-    return row
-
-
 def initial_status(call: Call, kind: str) -> str:
     gated = (
         kind in (*RULES, "skill")
@@ -5074,18 +5479,6 @@ def initial_status(call: Call, kind: str) -> str:
         or call.store.workspace.config["review"].lower() == "all"
     )
     return PENDING if gated and call.by != "person" else ACTIVE
-
-
-def as_outline(value: object, indent: str = "") -> str:
-    """A result for people to read."""
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        return "".join(f"\n{indent}- {as_outline(item, indent + '  ').lstrip()}" for item in value)
-    if isinstance(value, dict) and value:
-        return "".join(
-            f"\n{indent}{key}: {as_outline(item, indent + '  ')}".replace(": \n", ":\n", 1)
-            for key, item in value.items()
-        )
-    return "no data" if value is None else as_text(value).replace("\n", "\n" + indent) or "-"
 
 
 def outside_path(call: Call, path: str) -> str:
@@ -6031,7 +6424,7 @@ def retire(call: Call, identity: str) -> Memory:
         memory = call.store.get(identity)
         if memory.status == ARCHIVED:
             raise Error("{} is archived already ¦ {} 已经归档", memory.id, code="not_found")
-        call.confirm_change(
+        call.confirm_as_needed(
             "Retire this? ¦ 归档这条记忆？",
             [memory],
             f"knowledge delete {memory.id[:8]}",
@@ -7161,7 +7554,7 @@ def run_bootstrap(call: Call) -> Json:
         outdated = [
             m for m in ours if fingerprint(m.content) not in current and m.id not in holding and not call.get("scope")
         ]
-        call.confirm_change("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated, "")
+        call.confirm_as_needed("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated, "")
         with store.writing():
             report["retired"] = len([store.move(memory, ARCHIVED, "relearn", call.by) for memory in outdated])
     if call.get("consent") and "conversation" in options["scope"] and not call.get("dry_run"):
@@ -7871,7 +8264,9 @@ def run_decide(call: Call) -> Json:
             save_proposal(store, replace(proposal, status="rejected", note=store.workspace.scrub(call.get("reason"))))
         else:
             shown = f"{one_line(target.statement, 300)} {as_text(target.guards)}\n" if target else ""
-            call.confirm(f"{action} {proposal.id[:8]}?\n{shown}{proposal.diff}", f"harness {action} {proposal.id[:8]}")
+            call.require_person(
+                f"{action} {proposal.id[:8]}?\n{shown}{proposal.diff}", f"harness {action} {proposal.id[:8]}"
+            )
             activate_proposal(store, proposal) if action == "approve" else roll_back(
                 store, proposal, call.get("reason"), "person"
             )
@@ -7891,7 +8286,7 @@ def run_snapshots(call: Call) -> Json:
         return {"bundle": folder}
     if call.get("action") == "snapshot_switch":
         version = call.need("version")
-        call.confirm(
+        call.require_person(
             call.say("Switch the harness to snapshot {}? ¦ 切换到快照 {}？", version), f"harness switch {version}"
         )
         switch_snapshot(call.store, version)
@@ -8236,7 +8631,7 @@ def run_update(call: Call) -> Json:
         new = store.validated(with_parts(old, changes))
         if old.status == ACTIVE:
             guards = new.guards != old.guards or bool(old.guards and new.texts("paths") != old.texts("paths"))
-            call.confirm_change(
+            call.confirm_as_needed(
                 "Change this rule to: ¦ 将规则改为：", [new], f"knowledge update {old.id[:8]} --help", guards
             )
         if new.content != old.content:  # only new words make a memory fresh
@@ -8277,7 +8672,7 @@ def run_merge(call: Call) -> Json:
         guarded = any(memory.guards for memory in memories)
         if guarded and keeper.type != "prohibition":
             raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
-        call.confirm_change(
+        call.confirm_as_needed(
             "Merge these into the first? ¦ 将这些合并到第一条？",
             [keeper, *others],
             f"knowledge merge {' '.join(m.id[:8] for m in memories)}",
@@ -8380,7 +8775,7 @@ def run_review(call: Call) -> Json:
         displaced = [old for memory in memories for old in map(store.find, memory.texts("supersedes")) if old]
         guards = action == "approve" and any(memory.guards for memory in memories + displaced)
         command = f"review {action} {' '.join(memory.id[:8] for memory in memories[:20])}"
-        call.confirm_change(
+        call.confirm_as_needed(
             "Approve? ¦ 批准？" if action == "approve" else "Reject? ¦ 拒绝？", memories, command, guards
         )
         done = [
@@ -9875,7 +10270,7 @@ def run_history(call: Call) -> Json:
             "this reads your earlier conversations; repeat it with --consent ¦ 这会读取你以前的对话；同意请加 --consent",
             code="usage",
         )
-    call.confirm(
+    call.require_person(
         call.say("Read this repository's earlier conversations? ¦ 读取本仓库以前的对话？"), "learn history --consent"
     )
     ours = rf'"cwd": ?{re.escape(to_json(root)[:-1])}["/\\]|{sha256(os.fsencode(root)).hexdigest()}'
@@ -10122,12 +10517,32 @@ class Project:
     def dream(self) -> Json:
         """All upkeep, now."""
         with self._using() as store:
-            return for_programs(perform("dream", Call(store, {}, "person")))
+            return for_programs(old_perform("dream", Call(store, {}, "person")))
 
     def call(self, tool: str, /, **arguments: Any) -> Json:
         """Any MCP tool, with an agent's rights, as the dict that MCP returns."""
         with self._using(tool) as store:
-            return for_programs(perform(tool_name(tool), Call(store, arguments)))
+            return for_programs(old_perform(tool_name(tool), Call(store, arguments)))
+
+
+def as_table_handler(declared: Operation) -> Callable[[Call], Json]:
+    def handle(call: Call) -> Json:
+        reply = perform(declared, call)
+        return {**reply.data, "found": reply.failed, **({} if reply.text is None else {"for_people": reply.text})}
+
+    return handle
+
+
+def serve_from_table() -> None:
+    """Until every operation is declared in Python, the tables still name the tools and the commands."""
+    for name, tool in TOOLS.items():
+        HANDLERS.setdefault(name, {}).update(dict.fromkeys(tool.actions or [""], as_table_handler(tool)))
+    for name, command in COMMANDS.items():
+        if command.operation and f"\n{name.split()[-1]}: " in OPERATIONS and not name.startswith("harness"):
+            HANDLERS[name.split()[-1]] = {"": as_table_handler(command.operation)}
+
+
+serve_from_table()
 
 
 # ======================================================================================================================
@@ -10156,7 +10571,7 @@ INSTRUCTIONS = (
 )
 
 
-def tool_schema(operation: Operation) -> Json:
+def tool_schema(operation: OldOperation) -> Json:
     """One plain type for each property, and no combinators: what every host can read."""
     types = word_pairs("int:integer flag:boolean object:object texts:array objects:array")
     properties = {}
@@ -10346,7 +10761,9 @@ class Server:
             if not (self.store and self.store.workspace.exists):
                 self.store = open_store(Workspace(find_project(self.root, self.roots), self.lang))
             result = for_programs(
-                perform(params["name"], Call(self.store, as_dict(decoded(params.get("arguments"))), "agent", answers))
+                old_perform(
+                    params["name"], Call(self.store, as_dict(decoded(params.get("arguments"))), "agent", answers)
+                )
             )
         except Question as asked:
             token = new_id()
@@ -11064,7 +11481,7 @@ def statusline(arguments: list[str]) -> tuple[str, int]:
 # Each command: its words = its operation[:action], its positional arguments (? if optional, + or * for several), and
 # after a bar what it does, if the operation does not say. Every other argument of the operation is a flag, unless the
 # line lists its flags after "with".
-COMMANDS = """
+COMMAND_TABLE = """
 init = init
 install = install hosts*
 uninstall = uninstall hosts*
@@ -11129,7 +11546,7 @@ JSON_COMMANDS = ("knowledge list", "memory migrate", "impact", "call")  # as rsi
 
 
 @record
-class Command:
+class TableCommand:
     name: str
     operation: str
     action: str
@@ -11138,11 +11555,13 @@ class Command:
     about: str
 
 
-def commands() -> dict[str, Command]:
+def commands() -> dict[str, TableCommand]:
     table = {}
-    for name, target, action, rest, about in re.findall(r"(?m)^(.+?) = ([\w-]+):?(\w*)([^|\n]*)\|? ?(.*)", COMMANDS):
+    for name, target, action, rest, about in re.findall(
+        r"(?m)^(.+?) = ([\w-]+):?(\w*)([^|\n]*)\|? ?(.*)", COMMAND_TABLE
+    ):
         positional, _, flags = rest.partition(" with ")
-        table[name] = Command(
+        table[name] = TableCommand(
             name, target, action, positional.split(), flags.split(), about or operations()[target].about
         )
     return table
@@ -11164,14 +11583,15 @@ def usage(prefix: str = "") -> str:
     )
 
 
-def parse_command(command: Command, words: list[str]) -> Json:
+def parse_command(command: TableCommand, words: list[str]) -> Json:
     import argparse
 
     parser = argparse.ArgumentParser(
         f"rsi {command.name}", description=command.about, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
     arguments = {
-        argument.name: argument for argument in operations().get(command.operation, Operation("", "", False)).arguments
+        argument.name: argument
+        for argument in operations().get(command.operation, OldOperation("", "", False)).arguments
     }
     for word in ["tool", "arguments?"] if command.name == "call" else command.positional:
         name = word.rstrip("?+*")
@@ -11212,7 +11632,7 @@ def parse_command(command: Command, words: list[str]) -> Json:
     return given
 
 
-def completed(command: Command, given: Json) -> Json:
+def completed(command: TableCommand, given: Json) -> Json:
     """What the command line adds to an operation's arguments: its defaults, and what its own flags mean."""
     if "file" in given and not os.path.isfile(given["file"]):
         raise Error("{} is not a file ¦ {} 不是文件", given["file"])
@@ -11247,11 +11667,13 @@ def decide(call: Call) -> Json:
     if call.get("all"):
         ids = [memory.id for memory in decidable(call, call.get("bootstrap_run_id") or None)]
     chosen = [key for key in ids if any(proposal.startswith(key) for proposal in proposals)]
-    results = [perform("rsi_review", replace(call, arguments={**call.arguments, "proposal_id": key})) for key in chosen]
+    results = [
+        old_perform("rsi_review", replace(call, arguments={**call.arguments, "proposal_id": key})) for key in chosen
+    ]
     rest = [key for key in ids if key not in chosen]
     for start in range(0, len(rest), MAX_ITEMS) if ids or call.get("all") else [0]:
         results.append(
-            perform(
+            old_perform(
                 "rsi_knowledge_review",
                 replace(call, arguments={**call.arguments, "ids": rest[start : start + MAX_ITEMS]}),
             )
@@ -11271,16 +11693,16 @@ def show_progress(path: str) -> None:
     print(f"{one_line(path, 70):<70}", end="\n" if os.environ.get("RSI_PROGRESS_PLAIN") else "\r", file=sys.stderr)
 
 
-def run_command(command: Command, given: Json, workspace: Workspace) -> int:
+def run_command(command: TableCommand, given: Json, workspace: Workspace) -> int:
     store, as_json = open_store(workspace), "json" in given or (command.name in JSON_COMMANDS and "md" not in given)
     if command.name == "call":
         text = decode(read_stdin()) if given.get("arguments") == "-" else given.get("arguments", "{}")
         if not isinstance(arguments := strict_json(text, "JSON"), dict):
             raise Error("the arguments must be a JSON object ¦ 参数必须是 JSON 对象", code="usage")
-        result = perform(tool_name(given["tool"]), Call(store, arguments))
+        result = old_perform(tool_name(given["tool"]), Call(store, arguments))
     else:
         call = Call(store, completed(command, given), "person", progress=show_progress if sys.stderr.isatty() else None)
-        result = decide(call) if command.name.startswith("review ") else perform(command.operation, call)
+        result = decide(call) if command.name.startswith("review ") else old_perform(command.operation, call)
     shown: object = for_programs(result)
     if command.name == "knowledge list":
         newest = sorted(store.all(LIVE, WAITING, WITHHELD), key=lambda memory: memory.text("created_at"), reverse=True)
