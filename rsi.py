@@ -6186,14 +6186,224 @@ def run_sync(call: Call) -> Json:
 # Scans open a `Finding`, recall warns of it, and a person or an agent resolves it. `retire` archives a memory and closes
 # its findings.
 # ======================================================================================================================
+
+# ---- Findings --------------------------------------------------------------------------------------------------------
+
+OPEN = "open"
+AWAITING_EDIT = "awaiting_edit"
+SNOOZED = "snoozed"
+RESOLVED = "resolved"
+VANISHED = "gone"  # the resolution of a finding whose cause is no more
+FLAGS_SHOWN = 3  # warnings beside one memory
+RESOLUTION_EFFECTS = {
+    "user_wins": "the rule file is right: archive the memory ¦ 以规则文件为准：归档该记忆",
+    "memory_wins": "the memory is right: edit the rule file, and this closes ¦ 以记忆为准：修改规则文件后自动关闭",
+    "keep_item": "keep the newer memory and archive the other ¦ 保留较新的记忆，归档另一条",
+    "keep_peer": "keep the older memory and archive the other ¦ 保留较早的记忆，归档另一条",
+    "coexist": "both hold: change nothing ¦ 两者并存：不做改动",
+    "archive": "retire the memory ¦ 归档该记忆",
+    "revise": "closes when the memory is next updated ¦ 下次更新该记忆时关闭",
+    "keep": "the memory is right as it is ¦ 记忆无误，保持不变",
+    "snooze": "ask again in 7 days ¦ 7 天后再提醒",
+}
+
+
+@record
+class Finding:
+    """What became of something that a scan found. The names are those of the saved file and of the tools' results."""
+
+    FILE = ""
+
+    id: str = ""  # derived from what was found, so that the next scan knows it
+    status: str = ""
+    detected_at: str = ""
+    resolution: str | None = None
+    resolved_at: str | None = None
+    resolution_note: str | None = None
+    note: str | None = None
+    snooze_until: str | None = None
+
+    def memory_ids(self) -> list[str]:
+        raise NotImplementedError
+
+    def warning(self) -> str:
+        """What recall shows beside its memories, in both languages; "" for nothing."""
+        raise NotImplementedError
+
+    def status_after(self, resolution: str) -> str:
+        raise NotImplementedError
+
+    def is_settled_for(self, found: Finding, now: str) -> bool:
+        """Whether what was decided still answers the same thing, found again."""
+        raise NotImplementedError
+
+    def resolve(self, resolution: str, now: str) -> None:
+        self.status = self.status_after(resolution)
+        self.resolution = resolution
+        self.resolved_at = now
+
+    def row(self) -> Json:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@record
+class Conflict(Finding):
+    """A memory, the item, against an older one, the peer, or against a rule file. A resolution is also its status."""
+
+    FILE = CONFLICTS_FILE
+
+    item_id: str = ""
+    item_title: str = ""
+    item_source: str = ""
+    peer_id: str = ""
+    user_rule_path: str = ""
+    user_rule_excerpt: str = ""  # the other side, whichever it is
+    conflict_type: str = ""
+
+    def memory_ids(self) -> list[str]:
+        return as_texts([self.item_id, self.peer_id])
+
+    def warning(self) -> str:
+        explain = f"rsi_conflicts explain {self.id[:8]}"
+        return f"in conflict: {explain} ¦ 存在冲突：{explain}" if self.status == OPEN else ""
+
+    def status_after(self, resolution: str) -> str:
+        return "closed" if resolution == VANISHED else resolution
+
+    def is_settled_for(self, found: Finding, now: str) -> bool:
+        return self.status in (OPEN, "memory_wins", "coexist")  # after the others, one side should be gone
+
+    def options(self) -> tuple[str, ...]:
+        return ("keep_item", "keep_peer", "coexist") if self.peer_id else ("user_wins", "memory_wins", "coexist")
+
+
+@record
+class Ailment(Finding):
+    """A memory that feedback disputes, whose kind is "incorrect", or one with a "stale_source"."""
+
+    FILE = HEALTH_FILE
+
+    memory_id: str = ""
+    title: str = ""
+    kind: str = ""
+    recommended: str = ""
+    evidence: list[Json] = []
+    evidence_count: int = 0
+
+    def memory_ids(self) -> list[str]:
+        return as_texts(self.memory_id)
+
+    def warning(self) -> str:
+        """Recall sees a stale source by itself."""
+        if self.kind != "incorrect" or self.status not in (OPEN, AWAITING_EDIT):
+            return ""
+        explain = f"rsi_memory_health explain {self.id[:8]}"
+        return f"disputed by feedback: {explain} ¦ 被反馈质疑：{explain}"
+
+    def status_after(self, resolution: str) -> str:
+        return {"revise": AWAITING_EDIT, "snooze": SNOOZED}.get(resolution, RESOLVED)
+
+    def is_settled_for(self, found: Finding, now: str) -> bool:
+        if self.status == SNOOZED:
+            return as_text(self.snooze_until) > now
+        more_evidence = isinstance(found, Ailment) and len(found.evidence) > len(self.evidence)
+        return self.resolution != VANISHED and not (self.status == RESOLVED and more_evidence)
+
+
+@record
+class ScanResult:
+    opened: list[str] = []
+    refreshed: int = 0
+    closed: int = 0
+
+
+if TYPE_CHECKING:
+    F = TypeVar("F", bound=Finding)
+
+
+def load_findings(store: Store, kind: type[F]) -> dict[str, F]:
+    saved = {key: from_saved(kind, row) for key, row in store.workspace.load(kind.FILE).items()}
+    return {
+        key: finding for key, finding in saved.items() if finding.id == key and finding.status and finding.memory_ids()
+    }
+
+
+@contextmanager
+def editing_findings(store: Store, kind: type[F]) -> Iterator[dict[str, F]]:
+    """The findings, to change in place. They are saved with the warnings that recall shows."""
+    with store.writing():
+        findings = load_findings(store, kind)
+        yield findings
+        flags: dict[str, list[str]] = {}
+        for finding in filter(kind.warning, findings.values()):
+            for identity in finding.memory_ids():
+                flags[identity] = [*flags.get(identity, []), finding.warning()][-FLAGS_SHOWN:]
+        if findings or os.path.exists(store.workspace.path(kind.FILE)):
+            rows = {key: finding.row() for key, finding in findings.items()}
+            store.workspace.save(kind.FILE, {**store.scrub(rows), "flags": flags})
+
+
+def open_findings(findings: dict[str, F], found: dict[str, F], now: str) -> list[str]:
+    """Add what is new, and give its ids. A decision on the same evidence stands."""
+    opened = []
+    for key, finding in found.items():
+        old = findings.get(key)
+        if old and old.is_settled_for(finding, now):
+            findings[key] = replace(finding, **{name: getattr(old, name) for name in vars(Finding())})
+        else:
+            findings[key] = replace(finding, status=OPEN, detected_at=now)
+            opened.append(key)
+    return opened
+
+
+def record_scan(store: Store, kind: type[F], found: dict[str, F]) -> ScanResult:
+    """After a scan of everything: open what is new, and close what is gone."""
+    with editing_findings(store, kind) as findings:
+        opened = open_findings(findings, found, store.now())
+        result = ScanResult(opened, refreshed=len(found) - len(opened))
+        for key, finding in findings.items():
+            if key not in found and finding.status in (OPEN, AWAITING_EDIT, SNOOZED, "memory_wins"):
+                finding.resolve(VANISHED, store.now())
+                result.closed += 1
+    return result
+
+
+def retire(call: Call, identity: str) -> Memory:
+    """Archive a memory, with whatever confirming that takes, and close the findings about it."""
+    store = call.store
+    with store.writing():
+        memory = store.get(identity)
+        if memory.status == ARCHIVED:
+            raise Error("{} is archived already ¦ {} 已经归档", memory.id, code="not_found")
+        question = "Retire this? ¦ 归档这条记忆？"
+        if memory.guards and memory.status == ACTIVE:
+            call.confirm_guard_change(question, [memory], f"knowledge delete {memory.id[:8]}")
+        else:
+            call.confirm_change(question, [memory])
+        for kind in (Conflict, Ailment):
+            with editing_findings(store, kind) as findings:
+                for finding in findings.values():
+                    if memory.id in finding.memory_ids():
+                        finding.resolve(VANISHED, store.now())
+        return store.archive(memory, "delete", call.by)
+
+
+# ---- Conflicts: the same subject, the opposite polarity --------------------------------------------------------------
+
+COMPARED_TYPES = (*RULES, "documentation")
 DIRECTIVE = (
     r"(?i)\b(?:use[sd]?|using|always|must|should|prefer\w*|only|instead|please|allowed|with)\b|一律|统一|必须|应该"
     r"|总是|始终|可以|允许|[使采改]?用(?![户例于])|[请要]"
 )
+SCOPE_WORD = r"(?i)\b(?:here|ever|repo\w*|project|going forward)\b|本项目|本仓库|以后|今后|记住"  # no part of a subject
+# Things of which a project chooses one, between semicolons.
 RIVALS = """npm pnpm yarn bun; pip poetry uv pipenv conda; tab space 空格; pytest unittest; jest vitest mocha; maven gradle;
 camelcase snakecase kebabcase 驼峰; mysql postgresql sqlite mongodb; react vue angular svelte; rebase merge; single double;
 单引 双引; 中文 英文; english chinese; webpack vite; requests httpx; prettier biome; black yapf"""
+MAX_STANCES = 8  # clauses of one memory
 COMPARED = 40  # texts that share a rare term with one text and are compared with it; keeps a scan linear
+SAME_SUBJECT = 0.7  # overlap
+SAME_SUBJECT_OF_RIVALS = 0.5
 
 
 @record
@@ -6209,7 +6419,376 @@ def rivals() -> dict[str, frozenset[str]]:
     return {member: family for family in families for member in family}
 
 
-def stances_in(parts: list[tuple[bool, str]]) -> list[Stance]:
+def stances_in(clauses: list[Clause]) -> list[Stance]:
+    favoured = key_terms(" ".join(clause.text for clause in clauses if clause.positive))
+    stances = []
+    for clause in clauses[:MAX_STANCES]:
+        subject = subject_of(clause.text)
+        directs = re.search(DIRECTIVE, clause.text)
+        if len(subject) > 1 or (subject and (directs or not clause.positive)):
+            stances.append(Stance(clause.positive, subject))
+        if clause.positive and directs:
+            stances += implied_stances(subject, favoured)
+    return stances
+
+
+def stances_of(memory: Memory) -> list[Stance]:
+    return stances_in(memory_clauses(memory))
+
+
+def subject_of(clause: str) -> frozenset[str]:
+    for filler in (NEGATION, DIRECTIVE, SCOPE_WORD):
+        clause = re.sub(filler, " ", clause)
+    return key_terms(re.sub(r"(?i)(?<=[a-z])[_ -]?case\b", "case", clause))  # "snake case" is one word
+
+
+def implied_stances(subject: frozenset[str], favoured: frozenset[str]) -> Iterator[Stance]:
+    for chosen in subject & rivals().keys():
+        for other in rivals()[chosen] - favoured - {chosen}:
+            yield Stance(False, subject - {chosen} | {other}, implied=True)
+
+
+def opposed(against: Stance, favour: Stance) -> bool:
+    named = against.subject & rivals().keys()
+    if against.positive or not favour.positive or named - favour.subject:
+        return False
+    covers = against.subject <= favour.subject and len(favour.subject) <= len(against.subject) + 3
+    if covers and (named or len(against.subject) > 1):
+        return True
+    return overlap(against.subject, favour.subject) >= (SAME_SUBJECT_OF_RIVALS if named else SAME_SUBJECT)
+
+
+def clash(first: list[Stance], second: list[Stance]) -> bool:
+    return any(opposed(one, other) or opposed(other, one) for one in first for other in second)
+
+
+def likely_pairs(probes: list[frozenset[str]], texts: list[frozenset[str]]) -> Iterator[tuple[int, int]]:
+    """For each probe, the texts that hold one of its two rarest terms. The two lists may be the same."""
+    holders: dict[str, list[int]] = {}
+    for number, terms in enumerate(texts):
+        for term in terms:
+            holders.setdefault(term, []).append(number)
+    least = 2 if probes is texts else 1  # holders; a text holds its own terms
+    for number, terms in enumerate(probes):
+        rarest = sorted((len(holders[term]), term) for term in terms if len(holders.get(term, ())) >= least)
+        for other in {other for _, term in rarest[:2] for other in holders[term][:COMPARED]}:
+            yield number, other
+
+
+def opposing_pairs(memories: list[Memory]) -> Iterator[tuple[int, int]]:
+    """The positions of two memories that take opposite sides, the lower first."""
+    sides: dict[bool, list[tuple[int, Stance]]] = {False: [], True: []}
+    for number, memory in enumerate(memories):
+        for stance in stances_of(memory):
+            sides[stance.positive].append((number, stance))
+    for one, other in likely_pairs([s.subject for _, s in sides[False]], [s.subject for _, s in sides[True]]):
+        opponent, against = sides[False][one]
+        supporter, favour = sides[True][other]
+        if opposed(against, favour):
+            yield min(opponent, supporter), max(opponent, supporter)
+
+
+def find_conflicts(memories: list[Memory], others: list[Memory]) -> dict[str, Conflict]:
+    """Conflicts among the memories, and between them and the others."""
+    everyone = memories + others
+    found = {}
+    for first, second in opposing_pairs(everyone):
+        if first < len(memories) and can_conflict(everyone[first], everyone[second]):
+            conflict = conflict_between(everyone[first], everyone[second])
+            found[conflict.id] = conflict
+    return found
+
+
+def can_conflict(one: Memory, other: Memory) -> bool:
+    if one.id == other.id or essence(one.content) == essence(other.content):
+        return False
+    if one.id in other.texts("supersedes") or other.id in one.texts("supersedes"):
+        return False
+    return not (one.texts("paths") and other.texts("paths")) or one.texts("paths") == other.texts("paths")
+
+
+def conflict_between(item: Memory, peer: Memory) -> Conflict:
+    if peer.id and (peer.text("created_at"), peer.id) > (item.text("created_at"), item.id):
+        item, peer = peer, item
+    return Conflict(
+        id=derived_id(*sorted([bare_letters(item.statement), bare_letters(peer.statement)])),
+        item_id=item.id,
+        item_title=item.title,
+        item_source=item.text("source"),
+        peer_id=peer.id,
+        user_rule_path="" if peer.id else peer.path,
+        user_rule_excerpt=one_line(peer.statement, 300),
+        conflict_type="incoherent" if peer.id else "contradiction",
+    )
+
+
+def rule_file_passages(workspace: Workspace) -> Iterator[Memory]:
+    """The rules in the user's own rule files, each as a memory without an id."""
+    for path in filter(is_rule_file, repository_files(workspace)):
+        with suppress(Error, OSError):
+            for passage in split_passages(read_text(workspace.file(path))):
+                yield Memory("", "convention", ACTIVE, "", workspace.scrub(passage.text), path=path)
+
+
+def scan_conflicts(store: Store) -> Json:
+    memories = store.all(LIVE, types=COMPARED_TYPES)
+    rules = list(rule_file_passages(store.workspace))
+    hidden = store.index.superseded()
+    found = find_conflicts([memory for memory in memories if memory.id not in hidden], rules)
+    result = record_scan(store, Conflict, found)
+    return {
+        "scanned": len({rule.path for rule in rules}),
+        "detected": len(result.opened),
+        "closed": result.closed,
+        "version_detected": len([key for key in result.opened if found[key].peer_id]),
+    }
+
+
+def conflicts_with(store: Store, memory: Memory) -> list[Memory]:
+    """The active memories that one memory contradicts. If it is active too, the conflicts are opened."""
+    if memory.type not in COMPARED_TYPES:
+        return []
+    peers = possible_opponents(store, memory)
+    found = find_conflicts([memory], peers)
+    if found and memory.status == ACTIVE:
+        with editing_findings(store, Conflict) as findings:
+            open_findings(findings, found, store.now())
+    ids = {identity for conflict in found.values() for identity in conflict.memory_ids()} - {memory.id}
+    return [peer for peer in peers if peer.id in ids]
+
+
+def possible_opponents(store: Store, memory: Memory) -> list[Memory]:
+    """Those that are like it, and those that name a rival of what it chooses."""
+    implied = [term for stance in stances_of(memory) if stance.implied for term in sorted(stance.subject)]
+    hits = search_memories(store, memory.statement[:COMPARED_CHARS], COMPARED_HITS)
+    hits += search_memories(store, " ".join(implied), COMPARED_HITS)
+    return list({hit.memory.id: hit.memory for hit in hits}.values())
+
+
+CONFLICTS_TOOL = tool_with_actions(
+    "rsi_conflicts",
+    "Find and settle contradictions among memories and rule files.",
+    command=Command("conflicts", positional=["action"], optional=["conflict_id", "resolution"]),
+)
+CONFLICT_ID = Text("conflict_id", "the conflict's id, or its beginning")
+RESOLUTION_NOTE_HELP = "a note to keep with the resolution"
+
+
+@operation(
+    "List the conflicts.",
+    Text("status", 'only those with this status, by default open; or "all"'),
+    Number("limit", "how many to list, by default 100", most=200),
+    Number("offset", "how many to pass over", least=0),
+    action=(CONFLICTS_TOOL, "list"),
+)
+def run_conflict_list(call: Call) -> Reply:
+    status = call.text("status") or OPEN
+    conflicts = [
+        conflict for conflict in load_findings(call.store, Conflict).values() if status in ("all", conflict.status)
+    ]
+    page = conflicts[call.number("offset") :][: call.number("limit", 100)]
+    rows = [{"resolved_at": None, "resolution_note": None, **conflict.row()} for conflict in page]
+    return Reply({"data": {"count": len(conflicts), "conflicts": rows}})
+
+
+@operation("Look for conflicts now.", action=(CONFLICTS_TOOL, "scan"))
+def run_conflict_scan(call: Call) -> Reply:
+    return Reply({"data": scan_conflicts(call.store)})
+
+
+@operation(
+    "Show both sides of a conflict, and the ways to settle it.",
+    replace(CONFLICT_ID, required=True),
+    action=(CONFLICTS_TOOL, "explain"),
+)
+def run_conflict_explain(call: Call) -> Reply:
+    conflict = find_by_prefix(load_findings(call.store, Conflict), call.text("conflict_id"))
+    memory = call.store.get(conflict.item_id)
+    item = {
+        "role": "item",
+        "item_id": conflict.item_id,
+        **memory_row(memory, "status", "source"),
+        "excerpt": one_line(memory.content, 300),
+    }
+    peer = {
+        "role": "peer",
+        "item_id": conflict.peer_id,
+        "title": "",
+        "excerpt": conflict.user_rule_excerpt,
+        "source": conflict.user_rule_path,
+        "status": ACTIVE,
+    }
+    options = [
+        {"id": name, "resolution": name, "label": name, "effect": call.say(RESOLUTION_EFFECTS[name])}
+        for name in conflict.options()
+    ]
+    impact = {"recall": call.say("marked as in conflict until resolved ¦ 解决之前，召回时会标注冲突")}
+    return Reply({"data": {**conflict.row(), "sides": [item, peer], "impact": impact, "options": options}})
+
+
+@operation(
+    "Settle a conflict, or several.",
+    CONFLICT_ID,
+    Choice("resolution", "how to settle it", choices=("user_wins", "memory_wins", "coexist", "keep_peer", "keep_item")),
+    Text("note", RESOLUTION_NOTE_HELP, longest=500),
+    JsonObjects("decisions", "several at once, as a JSON list", hint="{conflict_id,resolution}"),
+    action=(CONFLICTS_TOOL, "resolve"),
+)
+def run_conflict_resolve(call: Call) -> Reply:
+    if not call.arguments.get("decisions"):
+        return Reply({"data": resolve_conflict(call, call.arguments)})
+    resolved = []
+    failed = []
+    for decision in call.json_objects("decisions"):
+        try:
+            resolved.append(resolve_conflict(replace(call), decision))  # a copy, so that a yes counts for one only
+        except Error as error:
+            failed.append({"conflict_id": decision.get("conflict_id"), "reason": call.say("{}", error)})
+    return Reply({"data": {"resolved": resolved, "failed": failed}})
+
+
+def resolve_conflict(call: Call, decision: Json) -> Json:
+    store = call.store
+    choice = as_text(decision.get("resolution"))
+    with store.writing():
+        conflict = find_by_prefix(load_findings(store, Conflict), as_text(decision.get("conflict_id")))
+        if choice not in conflict.options() or conflict.status != OPEN:
+            message = "resolution must be one of {}, for an open conflict ¦ 冲突须未解决，且 resolution 为 {} 之一"
+            raise Error(message, ", ".join(conflict.options()))
+        losers = {"user_wins": conflict.item_id, "keep_peer": conflict.item_id, "keep_item": conflict.peer_id}
+        loser = store.find(losers.get(choice, ""))
+        if loser and loser.status != ARCHIVED:
+            retire(call, loser.id)
+        with editing_findings(store, Conflict) as conflicts:
+            conflicts[conflict.id].resolve(choice, store.now())
+            conflicts[conflict.id].resolution_note = as_text(decision.get("note"))
+    return {"conflict_id": conflict.id, "resolution": choice, "guidance": call.say(RESOLUTION_EFFECTS[choice])}
+
+
+# ---- Health: memories that feedback disputes, or whose source has gone -----------------------------------------------
+
+DISPUTE_WINDOW = 14 * DAY
+SNOOZE = 7 * DAY
+VAGUE_DISPUTES = 3  # complaints that open a finding although none of them says the opposite
+AGREEING_OVERLAP = 0.5  # at which a comment takes a memory's own side
+HEALTH_RESOLUTIONS = ("archive", "revise", "keep", "snooze")
+
+
+def scan_health(store: Store) -> ScanResult:
+    memories = {memory.id: memory for memory in store.all(LIVE)}
+    disputes = recent_disputes(store, memories)
+    found = []
+    for memory in memories.values():
+        evidence = disputes.get(memory.id, [])
+        opposite = [row for row in evidence if row["polarity"] == "opposite"]
+        if opposite or len(evidence) >= VAGUE_DISPUTES:
+            found.append(new_ailment(memory, "incorrect", "archive" if len(opposite) > 1 else "revise", evidence))
+        if reason := staleness(store, memory):
+            found.append(new_ailment(memory, "stale_source", "revise", [{"reason": reason}]))
+    return record_scan(store, Ailment, {ailment.id: ailment for ailment in found})
+
+
+def new_ailment(memory: Memory, kind: str, advice: str, evidence: list[Json]) -> Ailment:
+    return Ailment(
+        id=derived_id(memory.id, kind),
+        memory_id=memory.id,
+        title=memory.title,
+        kind=kind,
+        recommended=advice,
+        evidence=evidence,
+        evidence_count=len(evidence),
+    )
+
+
+def recent_disputes(store: Store, memories: dict[str, Memory]) -> dict[str, list[Json]]:
+    """For each memory, the complaints since it was last edited."""
+    disputes: dict[str, list[Json]] = {}
+    for feedback in store.log.feedback_since(store.clock() - DISPUTE_WINDOW):
+        if not feedback.comment or feedback.verdict >= 0:
+            continue
+        for memory in filter(None, map(memories.get, feedback.about)):
+            if feedback.ts >= memory.text("updated_at") and (polarity := dispute_polarity(feedback, memory)):
+                evidence = {"polarity": polarity, "comment_excerpt": one_line(feedback.comment, 200), "ts": feedback.ts}
+                disputes.setdefault(memory.id, []).append(evidence)
+    return disputes
+
+
+def dispute_polarity(feedback: LogEntry, memory: Memory) -> str:
+    """How a complaint stands to a memory: "opposite", "neutral", or "" if it agrees or is about something else."""
+    said = stances_in(split_clauses(feedback.comment))
+    held = stances_of(memory)
+    if clash(said, held):
+        return "opposite"
+    if any(a.positive == b.positive and overlap(a.subject, b.subject) >= AGREEING_OVERLAP for a in said for b in held):
+        return ""
+    singled_out = feedback.ids or len(feedback.retrieved) == 1
+    return "neutral" if singled_out or key_terms(feedback.comment) & key_terms(memory.statement) else ""
+
+
+def note_revision(store: Store, memory: Memory) -> None:
+    """The findings that waited for this memory to be edited are resolved by that."""
+    with editing_findings(store, Ailment) as ailments:
+        for ailment in ailments.values():
+            if ailment.memory_id == memory.id and ailment.status == AWAITING_EDIT:
+                ailment.status = RESOLVED
+
+
+HEALTH_TOOL = tool_with_actions(
+    "rsi_memory_health",
+    "Find and settle memories that are disputed or whose source is gone.",
+    command=Command("health", positional=["action"], optional=["finding_id", "resolution"]),
+)
+FINDING_ID = Text("finding_id", "the finding's id, or its beginning", required=True)
+
+
+@operation(
+    "List the findings, and the files that cannot be read.",
+    Choice("status", "only those with this status", choices=(OPEN, AWAITING_EDIT, SNOOZED, RESOLVED)),
+    action=(HEALTH_TOOL, "list"),
+)
+def run_health_list(call: Call) -> Reply:
+    wanted = as_texts(call.text("status")) or [OPEN, AWAITING_EDIT]
+    rows = [ailment.row() for ailment in load_findings(call.store, Ailment).values() if ailment.status in wanted]
+    return Reply({"findings": rows[:200], "unreadable": call.store.refresh().problems()})
+
+
+@operation("Look for disputed and stale memories now.", action=(HEALTH_TOOL, "scan"))
+def run_health_scan(call: Call) -> Reply:
+    result = scan_health(call.store)
+    counts = {"opened": len(result.opened), "refreshed": result.refreshed, "closed": result.closed}
+    return Reply({**counts, "finding_ids": result.opened, "unreadable": call.store.refresh().problems()})
+
+
+@operation("Show a finding's evidence, and the ways to settle it.", FINDING_ID, action=(HEALTH_TOOL, "explain"))
+def run_health_explain(call: Call) -> Reply:
+    ailment = find_by_prefix(load_findings(call.store, Ailment), call.text("finding_id"))
+    memory = memory_row(call.store.get(ailment.memory_id), "type", "brief")
+    options = [{"resolution": name, "effect": call.say(RESOLUTION_EFFECTS[name])} for name in HEALTH_RESOLUTIONS]
+    return Reply({"finding": ailment.row(), "memory": {**memory, "excerpt": memory["brief"]}, "options": options})
+
+
+@operation(
+    "Settle a finding.",
+    FINDING_ID,
+    Choice("resolution", "how to settle it", required=True, choices=HEALTH_RESOLUTIONS),
+    Text("note", RESOLUTION_NOTE_HELP, longest=200),
+    action=(HEALTH_TOOL, "resolve"),
+)
+def run_health_resolve(call: Call) -> Reply:
+    store = call.store
+    choice = call.text("resolution")
+    with store.writing():
+        ailment = find_by_prefix(load_findings(store, Ailment), call.text("finding_id"))
+        archived = {"archived_id": retire(call, ailment.memory_id).id} if choice == "archive" else {}
+        ailment.resolve(choice, store.now())
+        ailment.note = call.text("note")
+        ailment.snooze_until = iso_time(store.clock() + SNOOZE)
+        with editing_findings(store, Ailment) as ailments:
+            ailments[ailment.id] = ailment
+    return Reply({"finding_id": ailment.id, "state": ailment.status, "resolution": choice, **archived})
+
+
+def old_stances_in(parts: list[tuple[bool, str]]) -> list[Stance]:
     found, everything = [], key_terms(" ".join(clause for positive, clause in parts if positive))
     for positive, clause in parts[:8]:
         bare = re.sub(
@@ -6227,51 +6806,13 @@ def stances_in(parts: list[tuple[bool, str]]) -> list[Stance]:
     return found
 
 
-def opposed(against: Stance, favour: Stance) -> bool:
-    if against.positive or not favour.positive:
-        return False
-    named = against.subject & rivals().keys()
-    if named - favour.subject:
-        return False
-    covers = against.subject <= favour.subject and len(favour.subject) <= len(against.subject) + 3
-    return (covers and (len(against.subject) > 1 or bool(named))) or overlap(against.subject, favour.subject) >= (
-        0.5 if named else 0.7
-    )
-
-
-def clash(first: list[Stance], second: list[Stance]) -> bool:
-    return any(opposed(one, other) or opposed(other, one) for one in first for other in second)
-
-
-def likely_pairs(probes: list[frozenset[str]], texts: list[frozenset[str]]) -> Iterator[tuple[int, int]]:
-    """For each probe, the texts that hold one of its two rarest terms."""
-    holders: dict[str, list[int]] = {}
-    for number, terms in enumerate(texts):
-        for term in terms:
-            holders.setdefault(term, []).append(number)
-    for number, terms in enumerate(probes):
-        rarest = sorted(
-            (len(held), term)
-            for term in terms
-            if (held := holders.get(term)) and (held != [number] or probes is not texts)
-        )
-        for other in {other for _, term in rarest[:2] for other in holders[term][:COMPARED]}:
-            yield number, other
-
-
-def rule_file_passages(workspace: Workspace) -> Iterator[Memory]:
-    """The rules in the user's own rule files, each as a memory without an id."""
-    for path in repository_files(workspace):
-        with suppress(Error, OSError):
-            for passage in split_passages(read_text(workspace.file(path))) if re.search(RULE_FILE, path) else ():
-                yield Memory("", "convention", ACTIVE, "", workspace.scrub(passage.text), path=path)
-
-
-def find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str, Json]:
+def old_find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str, Json]:
     """Conflicts among the memories, and between them and the others."""
     everyone = [*memories, *others]
     held = [
-        (number, stance) for number, memory in enumerate(everyone) for stance in stances_in(old_memory_clauses(memory))
+        (number, stance)
+        for number, memory in enumerate(everyone)
+        for stance in old_stances_in(old_memory_clauses(memory))
     ]
     against, favour = ([pair for pair in held if pair[1].positive == side] for side in (False, True))
     found = {}
@@ -6348,48 +6889,34 @@ def update_findings(store: Store, name: str, found: dict[str, Json], whole: bool
     return {"opened": len(opened), "refreshed": len(found) - len(opened), "closed": closed, "finding_ids": opened}
 
 
-def scan_conflicts(store: Store) -> Json:
-    memories, rules = store.all(LIVE, types=(*RULES, "documentation")), list(rule_file_passages(store.workspace))
-    hidden = store.index.superseded()
-    found = find_conflicts([memory for memory in memories if memory.id not in hidden], rules)
-    counts = update_findings(store, "conflicts", found)
-    between = sum(bool(found[key]["peer_id"]) for key in counts["finding_ids"])
-    return {
-        "scanned": len({rule.path for rule in rules}),
-        "detected": counts["opened"],
-        "closed": counts["closed"],
-        "version_detected": between,
-    }
-
-
-def conflicts_with(store: Store, memory: Memory) -> list[Json]:
+def old_conflicts_with(store: Store, memory: Memory) -> list[Json]:
     """The active memories that one memory contradicts. If it is active too, the conflicts are opened."""
     subjects = " ".join(
-        term for stance in stances_in(old_memory_clauses(memory)) if stance.implied for term in sorted(stance.subject)
+        term
+        for stance in old_stances_in(old_memory_clauses(memory))
+        if stance.implied
+        for term in sorted(stance.subject)
     )
     peers = [hit.memory for query in (memory.statement[:600], subjects) for hit in search_memories(store, query, 8)]
-    found = find_conflicts([memory], peers) if memory.type in (*RULES, "documentation") else {}
+    found = old_find_conflicts([memory], peers) if memory.type in (*RULES, "documentation") else {}
     if found and memory.status == ACTIVE:
         update_findings(store, "conflicts", found, whole=False)
     ids = {row[side] for row in found.values() for side in ("item_id", "peer_id")} - {memory.id}
     return list({peer.id: {"id": peer.id, "title": peer.title} for peer in peers if peer.id in ids}.values())
 
 
-DISPUTE_WINDOW = 14 * DAY
-
-
-def scan_health(store: Store) -> Json:
+def old_scan_health(store: Store) -> Json:
     memories, found = {memory.id: memory for memory in store.all(LIVE)}, {}
     disputes: dict[str, list[Json]] = {}
     for event in feedback_since(store, store.clock() - DISPUTE_WINDOW):
         comment, named = as_text(event.get("comment")), as_texts(event.get("ids"))
-        said = stances_in(old_split_clauses(comment))
+        said = old_stances_in(old_split_clauses(comment))
         for memory in (
             filter(None, map(memories.get, named or as_texts(event.get("retrieved"))))
             if comment and verdict(event) < 0
             else ()
         ):
-            held = stances_in(old_memory_clauses(memory))
+            held = old_stances_in(old_memory_clauses(memory))
             agrees = any(a.positive == b.positive and overlap(a.subject, b.subject) >= 0.5 for a in said for b in held)
             about = (
                 named or key_terms(comment) & key_terms(memory.statement) or len(as_texts(event.get("retrieved"))) == 1
@@ -6419,167 +6946,6 @@ def scan_health(store: Store) -> Json:
     return update_findings(store, "health", found)
 
 
-def retire(call: Call, identity: str) -> Memory:
-    with call.store.writing():
-        memory = call.store.get(identity)
-        if memory.status == ARCHIVED:
-            raise Error("{} is archived already ¦ {} 已经归档", memory.id, code="not_found")
-        call.confirm_as_needed(
-            "Retire this? ¦ 归档这条记忆？",
-            [memory],
-            f"knowledge delete {memory.id[:8]}",
-            bool(memory.guards) and memory.status == ACTIVE,
-        )
-        for name, closed in (("conflicts", "closed"), ("health", "resolved")):
-            rows = findings(call.store, name)
-            about = [
-                row
-                for row in rows.values()
-                if memory.id in (row.get("item_id"), row.get("peer_id"), row.get("memory_id"))
-            ]
-            save_findings(
-                call.store,
-                name,
-                {**rows, **{row["id"]: {**row, "status": closed, "resolution": "gone"} for row in about}},
-            )
-        return call.store.move(memory, ARCHIVED, "delete", call.by)
-
-
-EFFECTS = {  # what each resolution does
-    "user_wins": "the rule file is right: archive the memory ¦ 以规则文件为准：归档该记忆",
-    "memory_wins": "the memory is right: edit the rule file, and this closes ¦ 以记忆为准：修改规则文件后自动关闭",
-    "keep_item": "keep the newer memory and archive the other ¦ 保留较新的记忆，归档另一条",
-    "keep_peer": "keep the older memory and archive the other ¦ 保留较早的记忆，归档另一条",
-    "coexist": "both hold: change nothing ¦ 两者并存：不做改动",
-    "archive": "retire the memory ¦ 归档该记忆",
-    "revise": "closes when the memory is next updated ¦ 下次更新该记忆时关闭",
-    "keep": "the memory is right as it is ¦ 记忆无误，保持不变",
-    "snooze": "ask again in 7 days ¦ 7 天后再提醒",
-}
-
-
-def conflict_options(row: Json) -> tuple[str, ...]:
-    return ("keep_item", "keep_peer", "coexist") if row.get("peer_id") else ("user_wins", "memory_wins", "coexist")
-
-
-@handles("rsi_conflicts", "list", "scan")
-def run_conflicts(call: Call) -> Json:
-    if call.get("action") == "scan":
-        return {"data": scan_conflicts(call.store)}
-    rows = [
-        row
-        for row in findings(call.store, "conflicts").values()
-        if (call.get("status") or "open") in ("all", row["status"])
-    ]
-    page = rows[call.get("offset", 0) :][: call.get("limit", 100)]
-    return {
-        "data": {
-            "count": len(rows),
-            "conflicts": [{"resolved_at": None, "resolution_note": None, **row} for row in page],
-        }
-    }
-
-
-@handles("rsi_conflicts", "explain")
-def run_conflict_explain(call: Call) -> Json:
-    row = find_by_prefix(findings(call.store, "conflicts"), call.need("conflict_id"))
-    sides = [
-        {
-            "role": "item",
-            "item_id": row["item_id"],
-            **memory_row(memory := call.store.get(row["item_id"]), "status", "source"),
-            "excerpt": one_line(memory.content, 300),
-        }
-    ]
-    sides.append(
-        {
-            "role": "peer",
-            "item_id": row.get("peer_id"),
-            "title": "",
-            "excerpt": row.get("user_rule_excerpt"),
-            "source": row.get("user_rule_path"),
-            "status": ACTIVE,
-        }
-    )
-    options = [
-        {"id": name, "resolution": name, "label": name, "effect": call.say(EFFECTS[name])}
-        for name in conflict_options(row)
-    ]
-    impact = {"recall": call.say("marked as in conflict until resolved ¦ 解决之前，召回时会标注冲突")}
-    return {
-        "data": {
-            **row,
-            "recommended": options[0]["id"],
-            "recommended_reason": options[0]["effect"],
-            "sides": sides,
-            "impact": impact,
-            "options": options,
-        }
-    }
-
-
-@handles("rsi_conflicts", "resolve")
-def run_conflict_resolve(call: Call) -> Json:
-    def resolve(decision: Json) -> Json:
-        with call.store.writing():
-            rows, choice = findings(call.store, "conflicts"), as_text(decision.get("resolution"))
-            row = find_by_prefix(rows, as_text(decision.get("conflict_id")))
-            if choice not in conflict_options(row) or row["status"] != "open":
-                raise Error(
-                    "resolution must be one of {}, for an open conflict ¦ 冲突须未解决，且 resolution 为 {} 之一",
-                    ", ".join(conflict_options(row)),
-                )
-            loser = {"user_wins": row["item_id"], "keep_peer": row["item_id"], "keep_item": row.get("peer_id")}
-            if (memory := call.store.find(as_text(loser.get(choice)))) and memory.status != ARCHIVED:
-                retire(replace(call), memory.id)
-            row.update(
-                status=choice, resolved_at=iso_time(call.store.clock()), resolution_note=as_text(decision.get("note"))
-            )
-            save_findings(call.store, "conflicts", {**findings(call.store, "conflicts"), row["id"]: row})
-        return {"conflict_id": row["id"], "resolution": choice, "guidance": call.say(EFFECTS[choice])}
-
-    if not call.get("decisions"):
-        return {"data": resolve(call.arguments)}
-    resolved, failed = [], []
-    for decision in as_dicts(call.get("decisions")):
-        try:
-            resolved.append(resolve(decision))
-        except Error as error:
-            failed.append({"conflict_id": decision.get("conflict_id"), "reason": call.say("{}", error)})
-    return {"data": {"resolved": resolved, "failed": failed}}
-
-
-@handles("rsi_memory_health", "list", "scan")
-def run_health(call: Call) -> Json:
-    wanted = as_texts(call.get("status")) or ["open", "awaiting_edit"]
-    counts = scan_health(call.store) if call.get("action") == "scan" else {}
-    rows = [row for row in findings(call.store, "health").values() if row["status"] in wanted]
-    return {**(counts or {"findings": rows[:200]}), "unreadable": call.store.refresh().problems()}
-
-
-@handles("rsi_memory_health", "explain", "resolve")
-def run_health_resolve(call: Call) -> Json:
-    store = call.store
-    with store.writing():
-        rows = findings(store, "health")
-        row = find_by_prefix(rows, call.need("finding_id"))
-        if call.get("action") == "explain":
-            memory = memory_row(store.get(row["memory_id"]), "type", "brief")
-            options = [
-                {"resolution": name, "effect": call.say(EFFECTS[name])}
-                for name in ("archive", "revise", "keep", "snooze")
-            ]
-            return {"finding": row, "memory": {**memory, "excerpt": memory["brief"]}, "options": options}
-        choice = call.need("resolution")
-        archived = {"archived_id": retire(call, row["memory_id"]).id} if choice == "archive" else {}
-        state = {"revise": "awaiting_edit", "snooze": "snoozed"}.get(choice, "resolved")
-        row.update(
-            status=state, resolution=choice, note=call.get("note"), snooze_until=iso_time(store.clock() + 7 * DAY)
-        )
-        save_findings(store, "health", rows)
-    return {"finding_id": row["id"], "state": state, "resolution": choice, **archived}
-
-
 # ======================================================================================================================
 # Candidates: what rsi.py itself proposes to remember
 #
@@ -6594,9 +6960,9 @@ def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
     """The memory that says this already. `loosely`, other words will do if they add no subject and change no side."""
     if (exact := store.same_as(content)) or not loosely:
         return exact
-    ours = stances_in(old_split_clauses(content))
+    ours = old_stances_in(old_split_clauses(content))
     for memory, _ in similar_memories(store, content, 0.25, LIVE, WAITING, RETIRED):
-        theirs = stances_in(old_memory_clauses(memory))
+        theirs = old_stances_in(old_memory_clauses(memory))
         said = {(stance.positive, term) for stance in theirs for term in stance.subject}
         adds = [
             term
@@ -8405,7 +8771,7 @@ class Dream:
             if one >= other or len(sources) >= 20 or overlap(terms[one], terms[other]) < least:
                 continue
             first, second = memories[one], memories[other]
-            opposite = clash(stances_in(old_memory_clauses(first)), stances_in(old_memory_clauses(second)))
+            opposite = clash(old_stances_in(old_memory_clauses(first)), old_stances_in(old_memory_clauses(second)))
             if (
                 (first.type, first.personal) == (second.type, second.personal)
                 and first.id != second.id
@@ -8453,7 +8819,9 @@ def upkeep(store: Store, attended: bool = False, dry_run: bool = False, deadline
     }
     if not dry_run:
         steps = {"rolled_back": lambda: observe_changes(store), "archived_events": store.log.archive, **steps}
-        steps.update(conflicts=lambda: scan_conflicts(store)["detected"], health=lambda: scan_health(store)["opened"])
+        steps.update(
+            conflicts=lambda: scan_conflicts(store)["detected"], health=lambda: old_scan_health(store)["opened"]
+        )
         steps.update(
             proposals=lambda: len(generate_proposals(store, deadline)),
             cues=store.write_cues,
@@ -8566,7 +8934,7 @@ def saved_reply(call: Call, memory: Memory) -> Json:
     redacted = store.workspace.scrub(call.arguments) != call.arguments
     reply = {
         "possible_duplicates": alike,
-        "conflicts": conflicts_with(store, memory),
+        "conflicts": old_conflicts_with(store, memory),
         "redacted": redacted or None,
         "withheld": memory.hazard,
         "suggested_guard": suggested_guard(memory),
@@ -8823,7 +9191,7 @@ def run_accept(call: Call) -> Json:
         raise Error("there is no bootstrap run yet ¦ 还没有运行过 bootstrap", code="not_found")
     arguments = {"action": "reject" if call.get("reject") else "approve", "bootstrap_run_id": run}
     if call.get("conflicts") == "tend" and not call.get("reject"):
-        calm = [m.id for m in candidates(call, run) if not m.hazard and not conflicts_with(store, m)]
+        calm = [m.id for m in candidates(call, run) if not m.hazard and not old_conflicts_with(store, m)]
         arguments.update(ids=calm, bootstrap_run_id="none")
     return run_review(replace(call, arguments=arguments))
 
@@ -9765,6 +10133,15 @@ def run_audit(call: Call) -> Json:
     path = f"audit/{folder}/{action[6:]}-{slug(iso_time(store.clock()))}-{new_id()[:4]}.json"
     store.workspace.save(path, store.workspace.scrub({**call.arguments, **data}))
     return {"data": {"path": path, **{key: value for key, value in data.items() if value is not None}}}
+
+
+def pretend_recommendation(result: Json) -> None:
+    """It is always the first option."""
+    first = result["data"]["options"][0]
+    result["data"].update(recommended=first["id"], recommended_reason=first["effect"])
+
+
+run_conflict_explain.amend = pretend_recommendation
 
 
 # ======================================================================================================================
