@@ -5522,6 +5522,12 @@ LAUNCH = (
 OURS = "SourceFileLoader('rsi'"  # by this, install knows its own entries
 
 
+SAID = "said"  # by a person
+RAN = "ran"
+FAILED = "failed"
+EDITED = "edited"
+
+
 @record
 class Step:
     """One thing that happened in a conversation. Kinds: said (by a person), ran, failed, edited."""
@@ -6952,8 +6958,114 @@ def old_scan_health(store: Store) -> Json:
 # `nominate` keeps a `Draft` for review unless the store knows it already. Every feature that learns goes through it.
 # ======================================================================================================================
 
+MAX_SAID = 4000  # characters of a message that are read, or kept in a trace; the rest of a long one is pasted material
+TRACES = ".rsi/sources/"
+RESTATING_OVERLAP = 0.25  # from which a memory is checked for saying the same in other words
 
-MAX_SAID = 4000  # characters of a message that are read; the rest of a long one is pasted material
+
+@record
+class Draft:
+    """A memory that is not saved yet."""
+
+    type: str
+    content: str
+    title: str = ""
+    fields: Json = {}
+    trace: str = ""  # what led to it; the memory will cite this
+
+
+def nominate(store: Store, draft: Draft) -> Memory | None:
+    """Keep a candidate, unless it is known. A repeat strengthens the one that waits; a rejected one stays rejected."""
+    draft = scrubbed(store, draft)
+    with store.writing():
+        known = known_in_any_words(store, draft.content) if draft.trace else store.same_as(draft.content)
+        if not known:
+            return save_draft(store, draft, PENDING, "rsi")
+        if known.status == PENDING and draft.trace:
+            keep_trace(store, known.id, draft.trace, known.text("source"))
+            store.write(known.changed(seen=times_seen(known) + 1, nominated_at=store.now()), "repeat", "rsi")
+        return None
+
+
+def scrubbed(store: Store, draft: Draft) -> Draft:
+    """Redacted, as the memories are with which it will be compared."""
+    title, content, trace = store.scrub((draft.title, draft.content, draft.trace))
+    return replace(draft, title=title, content=content, trace=trace)
+
+
+def save_draft(store: Store, draft: Draft, status: str, by: str) -> Memory:
+    fields = {**draft.fields, "id": draft.fields.get("id") or new_id()}
+    if "created_at" in fields:
+        fields["nominated_at"] = store.now()  # it was written elsewhere, and its expiry counts from now
+    if draft.trace:
+        fields["source"] = keep_trace(store, fields["id"], draft.trace)
+    return store.add(draft.type, status, draft.title, draft.content, by, **fields)
+
+
+def known_in_any_words(store: Store, content: str) -> Memory | None:
+    """The memory that says this already. Other words will do if they add no subject and change no side."""
+    if exact := store.same_as(content):
+        return exact
+    ours = stances_in(split_clauses(content))
+    if not ours:
+        return None
+    claims = claims_of([stance for stance in ours if not stance.implied])
+    for memory, _ in similar_memories(store, content, RESTATING_OVERLAP, LIVE, WAITING, RETIRED):
+        if claims <= claims_of(stances_of(memory)) and memory.text("retired") not in LAPSED:
+            return memory
+    return None
+
+
+def claims_of(stances: list[Stance]) -> set[tuple[bool, str]]:
+    """Each telling term, with the side that is taken on it."""
+    return {(stance.positive, term) for stance in stances for term in stance.subject - common_terms()}
+
+
+def keep_trace(store: Store, identity: str, text: str, source: str = "") -> str:
+    """Add a passage to the trace that `source` names, or start one for this memory. Give the citation."""
+    if not source.startswith(TRACES):
+        source = f"{TRACES}{slug(identity)}.md"
+    quoted = "\n".join(f"> {line}" for line in text[:MAX_SAID].split("\n"))
+    append_line(trace_path(store.workspace, source), f"## {store.now()}\n\n{quoted}\n")
+    return source
+
+
+def trace_path(workspace: Workspace, source: str) -> str:
+    return workspace.path(source.removeprefix(".rsi/"))
+
+
+# ---- The tool through which the host's model learns. Its actions stand with their features. --------------------------
+
+FILE_FLAG = Text("file", "a YAML or JSON file that holds the arguments")
+
+
+def read_named_file(path: str) -> str:
+    if not os.path.isfile(path):
+        raise Error("{} is not a file ¦ {} 不是文件", path)
+    return read_text(path)
+
+
+def with_arguments_from_file(given: Json) -> Json:
+    if "file" not in given:
+        return given
+    return {**parse_yaml_map(read_named_file(given["file"]), given["file"]), **given}
+
+
+LEARN_TOOL = tool_with_actions(
+    "rsi_learn",
+    "Learn the project: bootstrap or relearn, then each pack: open, add memories with pack_id, done. "
+    "Record lessons and audits.",
+    Text("id", "the id of a pack or a draft"),
+    Text("pack_id", "the id of a pack", listed=False),
+    LANG,
+    command=Command(
+        "learn",
+        'Work with reading packs and lessons; "learn history --consent" learns from earlier conversations.',
+        positional=["action"],
+        flags=[FILE_FLAG],
+        prepare=with_arguments_from_file,
+    ),
+)
 
 
 def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
@@ -6975,7 +7087,7 @@ def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
     return None
 
 
-def nominate(
+def old_nominate(
     store: Store, kind: str, title: str, content: str, trace: str = "", status: str = PENDING, **fields: Any
 ) -> Memory | None:
     """Keep a candidate, unless it is known. A repeat strengthens the one that waits; a rejected one stays rejected."""
@@ -6985,20 +7097,20 @@ def nominate(
         if not (known := known_as(store, content, loosely=bool(trace) and status == PENDING)):
             identity = fields.pop("id", "") or new_id()
             if trace:
-                fields["source"] = keep_trace(store, identity, "", trace)
+                fields["source"] = old_keep_trace(store, identity, "", trace)
             return store.add(
                 kind, status, title, content, "person" if status == ACTIVE else "rsi", id=identity, **fields
             )
         if status == ACTIVE and known.status != ACTIVE and not known.guards:
             return store.move(known, ACTIVE, "approve", "person")
         if known.status == PENDING and trace:
-            keep_trace(store, known.id, known.text("source"), trace)
+            old_keep_trace(store, known.id, known.text("source"), trace)
             seen = int(as_number(known.fields.get("seen")) or 1) + 1
             store.write(known.changed(seen=seen, nominated_at=iso_time(store.clock())), "repeat", "rsi")
         return None
 
 
-def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
+def old_keep_trace(store: Store, identity: str, source: str, text: str) -> str:
     """Add a cited passage to a memory's trace, and give the citation."""
     name = source[5:] if source.startswith(".rsi/sources/") else f"sources/{slug(identity)}.md"
     quoted = "\n".join(f"> {line}" for line in text[:MAX_SAID].split("\n"))
@@ -7012,52 +7124,455 @@ def keep_trace(store: Store, identity: str, source: str, text: str) -> str:
 # `learn_repairs` and `learn_routine` take the steps of a turn. An agent records a lesson of its own through rsi_learn.
 # ======================================================================================================================
 
-
-LOOKING = """ls cat head tail grep rg find pwd cd echo which wc tree less stat file du df ps sleep true test [ sort uniq
-awk sed diff printf date whoami type env jq git_status git_diff git_log git_show git_branch git_grep git_blame"""
-EVASION = (
-    r"\|\| ?(?:true|:|echo)|\| ?(?:head|tail|grep|tee|cat)|; ?(?:true|echo)|--(?:help|version|no-verify|dry-run"
-    r"|deselect|ignore|skip|force|collect-only)| -[hk]\b"
+LOOKING = word_set(
+    """ls cat head tail grep rg find pwd cd echo which wc tree less stat file du df ps sleep true test [ sort uniq awk
+    sed diff printf date whoami type env jq git_status git_diff git_log git_show git_branch git_grep git_blame"""
 )
+SUBCOMMAND = r"[a-z][a-z:-]*|-m"  # install, test:unit
+INTERPRETER = r"python|node|bash|sh$"  # its script is part of what it does
 
 
-def step_shape(words: list[str]) -> str:
-    """What a command does, without its arguments: the program and its subcommand or script."""
-    size = 3 if words[1:2] in (["run"], ["-m"], ["compose"], ["exec"]) else 2
-    named = [
-        word
-        for word in words[1:size]
-        if re.fullmatch(r"[a-z][a-z:-]*|-m", word) or re.match(r"python|node|bash|sh$", program_of(words))
-    ]
-    return "_".join([program_of(words), *named])
+def command_shape(words: list[str]) -> str:
+    """What a command does, without its arguments: "pnpm_run_lint" for `pnpm run lint --fix`."""
+    program = program_of(words)
+    following = words[1:3] if words[1:2] in (["run"], ["-m"], ["compose"], ["exec"]) else words[1:2]
+    if not re.match(INTERPRETER, program):
+        following = [word for word in following if re.fullmatch(SUBCOMMAND, word)]
+    return "_".join([program, *following])
 
 
 def effective_commands(line: str) -> list[list[str]]:
     """The commands of a line that do something, as against looking around."""
-    commands: list[list[str]] = []
-    with suppress(Error):
-        scan_shell(line[:2000], 0, "", 0, commands)
-    bare = [words for words, _ in map(old_unwrapped, commands) if words]
-    return [w for w in bare if not word_set(LOOKING) & {program_of(w), step_shape(w)} or w[:2] == ["sed", "-i"]]
+    try:
+        commands = map(unwrapped, scan_commands(line[:2000]))
+    except Error:
+        return []
+    return [words for words in commands if words and not only_looks(words)]
+
+
+def only_looks(words: list[str]) -> bool:
+    return words[:2] != ["sed", "-i"] and (program_of(words) in LOOKING or command_shape(words) in LOOKING)
+
+
+# ---- Lessons: a command that failed and was then really fixed --------------------------------------------------------
+
+REPAIR_STEPS = 12  # that may lie between a failure and its fix
+MAX_PREPARATIONS = 2  # commands that, run first, make the same command work
+MAX_FIX = 300  # characters
+OUTPUT_TAIL = 4000  # characters of an output in which its error is looked for
+KNOWN_ERROR = 0.8  # share of the words of a lesson's error that an output must hold
+LESSONS_TRIED = 30
+LESSONS_SENT = 2
+EVASION = (  # ways to hide a failure or do less: "|| true", "| tail", "--no-verify"
+    r"\|\| ?(?:true|:|echo)|\| ?(?:head|tail|grep|tee|cat)|; ?(?:true|echo)"
+    r"|--(?:help|version|no-verify|dry-run|deselect|ignore|skip|force|collect-only)| -[hk]\b"
+)
+WRAPPING_LINE = (
+    r"(?i)exit code|traceback|process group|</?untrusted|\(?command exited|exited with|[\W\d]*$"  # "Exit code 1"
+)
+ERROR_LINE = r"(?i)error\b|not found|no such|denied|fatal|cannot|missing|unknown|错误|失败"
+FAILED_TESTS = r"(?i)assert|\d+ (?:tests? )?fail|FAILED"  # the code is wrong then, and not the command
+MISSING_ARGUMENT = r"(?i)missing|required|usage"
+
+
+@record
+class Repair:
+    failure: Step
+    fix: str
+
+
+def learn_repairs(store: Store, earlier: list[Step], steps: list[Step]) -> Iterator[Memory | None]:
+    """A fix may come a turn after its `earlier` failure."""
+    whole = earlier + steps
+    for at in range(len(earlier), len(whole)):
+        if repair := find_repair(whole[max(at - REPAIR_STEPS, 0) : at], whole[at]):
+            yield nominate(store, lesson_draft(store, repair))
+
+
+def find_repair(before: list[Step], step: Step) -> Repair | None:
+    """The failure that this step mends, and the fix. After an edit it was the code that changed, which is no lesson."""
+    if step.kind != RAN or not effective_commands(step.text):
+        return None
+    between: list[str] = []
+    for earlier in reversed(before):
+        if earlier.kind == EDITED or (earlier.kind, earlier.text) == (RAN, step.text):
+            break
+        if not effective_commands(earlier.text):
+            continue
+        if earlier.kind == RAN:
+            between.insert(0, earlier.text)
+        elif earlier.kind == FAILED and (fix := fix_for(earlier, between, step.text)):
+            return Repair(earlier, fix)
+    return None
+
+
+def fix_for(failure: Step, between: list[str], success: str) -> str:
+    """What mended a failure, or "": commands that had to come first, or the first corrected form of the command."""
+    error = error_signature(failure.output)
+    if not error:
+        return ""
+    if failure.text == success and 0 < len(between) <= MAX_PREPARATIONS:
+        return " && ".join([*between, success])
+    corrected_before = any(corrects(failure.text, line, error) for line in between)
+    return success if corrects(failure.text, success, error) and not corrected_before else ""
+
+
+def corrects(wrong: str, right: str, error: str) -> bool:
+    """Whether `right` does the same job another way, and does not merely do less or hide the failure."""
+    if len(right) > MAX_FIX or len(re.findall(EVASION, right)) > len(re.findall(EVASION, wrong)):
+        return False
+    old = wrong.split()
+    new = right.split()
+    same_program = old[0] == new[0]
+    dropped = [word for word in old if word not in new]
+    added = [word for word in new if word not in old]
+    if len(dropped) * 2 > len(old) or (same_program and re.search(FAILED_TESTS, error)):
+        return False
+    if dropped:
+        return all(word == old[0] or was_at_fault(word, error, added) for word in dropped)
+    return bool(added) and (not same_program or is_option(added[0]) or bool(re.search(MISSING_ARGUMENT, error)))
+
+
+def was_at_fault(word: str, error: str, added: list[str]) -> bool:
+    """The error names it, and it was replaced. Only an option may simply go."""
+    return word in error and (bool(added) or is_option(word))
 
 
 def error_signature(output: str) -> str:
     """The line of a failure's output that best names it."""
-    noise = r"(?i)exit code|traceback|process group|</?untrusted|\(?command exited|exited with|[\W\d]*$"
-    lines = [line.strip().removeprefix("Output: ") for line in re.sub(r"\x1b\[[\d;]*m", "", output[-4000:]).split("\n")]
-    lines = [line for line in lines if not re.match(noise, line)]
-    telling = [
-        line
-        for line in lines
-        if re.search(r"(?i)error\b|not found|no such|denied|fatal|cannot|missing|unknown|错误|失败", line)
-    ]
-    return one_line(
-        (telling[-1:] if "Traceback" in output else telling[:1] or lines[-1:] or [""])[0] if telling or lines else "",
-        160,
+    uncoloured = re.sub(r"\x1b\[[\d;]*m", "", output[-OUTPUT_TAIL:])
+    lines = [line.strip().removeprefix("Output: ") for line in uncoloured.split("\n")]
+    lines = [line for line in lines if not re.match(WRAPPING_LINE, line)]
+    telling = [line for line in lines if re.search(ERROR_LINE, line)] or lines[-1:]
+    if not telling:
+        return ""
+    return one_line(telling[-1] if "Traceback" in output else telling[0], 160)
+
+
+def lesson_draft(store: Store, repair: Repair) -> Draft:
+    wrong = repair.failure.text
+    error = error_signature(repair.failure.output)
+    story = "`{}` failed with: {}\nWhat worked: `{}` ¦ `{}` 失败：{}\n有效的做法：`{}`"
+    return Draft(
+        "teaching_case",
+        store.say(story, wrong, error, repair.fix),
+        title=store.say("Run `{}`, not `{}` ¦ 用 `{}`，不要用 `{}`", one_line(repair.fix, 50), one_line(wrong, 50)),
+        fields={"error_signature": error, "wrong_action": wrong, "correct_fix": repair.fix},
+        trace=f"$ {wrong}\n{repair.failure.output[-600:]}\n$ {repair.fix}",
     )
 
 
-def find_repair(before: list[Step], step: Step) -> tuple[Step, str] | None:
+def lessons_for(store: Store, output: str) -> list[Memory]:
+    """The lessons whose error is in this output, whatever its numbers."""
+    index = store.refresh()
+    tuning = Tuning({})
+    query = error_signature(output) or output[-300:]
+    matches = order_matches(store, tuning, rank_query(store, Ranker(index, tuning), query), query)[:LESSONS_TRIED]
+    lessons = store.readable(m.document for m in matches if index.type_of(m.document) in (*LESSONS, "pattern"))
+    seen = key_terms(output[-OUTPUT_TAIL:])
+    return [lesson for lesson in lessons if is_about_error(lesson, seen)][:LESSONS_SENT]
+
+
+def is_about_error(lesson: Memory, seen: frozenset[str]) -> bool:
+    wanted = {term for term in key_terms(lesson_error(lesson)) if not term.isdigit()}
+    return bool(wanted) and len(wanted & seen) >= KNOWN_ERROR * len(wanted)
+
+
+# ---- Skills: steps that worked in three conversations ----------------------------------------------------------------
+
+ROUTINES_FILE = "state/routines.json"
+MAX_ROUTINES = 300  # recent turns that are compared
+MAX_ROUTINE_LINES = 20
+LEAST_RUNS = 3  # conversations
+RUNS_KEPT = 5  # from which a skill is written
+SIMILAR_TASK = 0.1  # overlap of two tasks' words
+SAME_ROUTINE = 0.6  # overlap of two routines' steps
+COVERED_MEMORY = 0.2  # overlap from which a memory is checked for being replaced by a skill
+SHELL_WORD = r"""(?:"[^"]*"|'[^']*'|[^ ])+"""  # as typed, with its quotes
+
+
+@record
+class Routine:
+    """The commands that worked in one turn."""
+
+    conversation: str = ""
+    task: str = ""
+    shapes: list[str] = []  # of each line; the commands of one line are joined by "+"
+    lines: list[str] = []
+
+    def lines_like(self, shapes: Sequence[str]) -> list[str]:
+        """Its lines that have these shapes, in order; fewer than the shapes if some are missing."""
+        rest = zip(as_texts(self.shapes), as_texts(self.lines), strict=False)
+        return [line for shape in shapes if (line := next((text for held, text in rest if held == shape), ""))]
+
+
+def learn_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Memory | None:
+    routine = routine_of(conversation, task, steps)
+    if not routine:
+        return None
+    with store.writing():
+        saved = [*as_dicts(store.workspace.load(ROUTINES_FILE).get("routines"))[-MAX_ROUTINES:], vars(routine)]
+        store.workspace.save(ROUTINES_FILE, {"routines": saved})
+    peers = [peer for peer in map(partial(from_saved, Routine), saved) if has_similar_task(routine, peer)]
+    shared = {tuple(shape for shape in routine.shapes if shape in peer.shapes) for peer in peers}
+    for shapes in sorted(shared, key=lambda shapes: (-len(shapes), shapes)):
+        runs = {peer.conversation: peer for peer in peers if len(peer.lines_like(shapes)) == len(shapes)}
+        if len(runs) >= LEAST_RUNS and len(set(command_shapes(shapes))) > 1:
+            return nominate_skill(store, shapes, list(runs.values())[-RUNS_KEPT:])
+    return None
+
+
+def routine_of(conversation: str, task: str, steps: list[Step]) -> Routine | None:
+    """None unless the turn ran a few commands and ended well."""
+    tried = [step for step in steps if step.kind in (RAN, FAILED) and effective_commands(step.text)]
+    worked = [step.text.strip() for step in tried if step.kind == RAN and len(step.text) < 1000]
+    lines = [line for line, _ in groupby(worked)]
+    shapes = ["+".join(map(command_shape, effective_commands(line))) for line in lines]
+    if len(command_shapes(shapes)) < 2 or len(lines) > MAX_ROUTINE_LINES or tried[-1].kind == FAILED:
+        return None
+    return Routine(f"{fingerprint(conversation):x}", one_line(task, 120), shapes, lines)
+
+
+def command_shapes(line_shapes: Sequence[str]) -> list[str]:
+    return "+".join(line_shapes).split("+")
+
+
+def has_similar_task(one: Routine, other: Routine) -> bool:
+    return overlap(key_terms(one.task) - common_terms(), key_terms(other.task) - common_terms()) >= SIMILAR_TASK
+
+
+def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Routine]) -> Memory | None:
+    """A new skill, or a revision of the one that these steps extend."""
+    lines = with_parameters([run.lines_like(shapes) for run in runs])
+    steps = "\n".join(f"{number}. `{line}`" for number, line in enumerate(lines, 1))
+    content = store.say("## Steps\n\n{} ¦ ## 步骤\n\n{}", steps)
+    kin = related_skills(store, shapes)
+    if store.same_as(content) or any(rules_out(skill, shapes) for skill in kin):
+        return None
+    for skill in kin:
+        if skill.status == PENDING:
+            store.archive(skill, "expire", "rsi")
+    current = next((skill for skill in kin if skill.status == ACTIVE), None)
+    identity = new_id()
+    tasks = unique(run.task for run in runs)
+    trace = "\n".join(f"{run.task}: {'; '.join(run.lines_like(shapes))}" for run in runs)
+    fields = {
+        "id": identity,
+        "description": store.say("Use for tasks such as: {} ¦ 适用于这类任务：{}", "; ".join(tasks[:3])),
+        "source": keep_trace(store, identity, trace),
+        "routine": list(shapes),
+        "supersedes": current and current.id,
+        "replaces": memories_covered(store, steps, shapes),
+    }
+    name = current.skill_name if current else routine_name(shapes, runs)
+    return nominate(store, Draft("skill", content, name, non_empty(fields)))
+
+
+def related_skills(store: Store, shapes: tuple[str, ...]) -> list[Memory]:
+    skills = store.all(types=["skill"])
+    return [skill for skill in skills if overlap(frozenset(skill.texts("routine")), frozenset(shapes)) >= SAME_ROUTINE]
+
+
+def rules_out(skill: Memory, shapes: tuple[str, ...]) -> bool:
+    """A person refused just these steps, or a skill has them and more."""
+    steps = set(skill.texts("routine"))
+    if skill.text("retired") in ("reject", "delete") and steps == set(shapes):
+        return True
+    return skill.status != ARCHIVED and steps > set(shapes)
+
+
+def memories_covered(store: Store, steps: str, shapes: tuple[str, ...]) -> list[str]:
+    """The ids of those that name every command of a skill."""
+    commands = [shape.replace("_", " ") for shape in command_shapes(shapes)]
+    alike = [memory for memory, _ in similar_memories(store, steps, COVERED_MEMORY, LIVE) if memory.type != "skill"]
+    return [memory.id for memory in alike if all(command in memory.content for command in commands)]
+
+
+def routine_name(shapes: tuple[str, ...], runs: list[Routine]) -> str:
+    """The words that all the tasks share, else the commands."""
+    in_all = frozenset.intersection(*(key_terms(run.task) for run in runs))
+    words = [word for word in words_of(runs[0].task) if word.isascii() and not word.isdigit()]
+    shared = [word.lower() for word in words if key_terms(word) and key_terms(word) <= in_all]
+    return slug(" ".join(unique(shared or shapes)[:4]))
+
+
+def with_parameters(runs: list[list[str]]) -> list[str]:
+    """The steps as they were typed. What varies between runs is a parameter, with one name wherever it varies alike."""
+    names: dict[tuple[str, ...], str] = {}
+    lines = []
+    for typed in zip(*runs, strict=True):
+        versions = [re.findall(SHELL_WORD, line) for line in typed]
+        words: list[str] = []
+        for values in zip(*versions, strict=False):
+            if len(set(values)) == 1:
+                words.append(values[0])
+                continue
+            name = parameter_name(values[0], "".join(words[-1:]))
+            if name in names.values():
+                name += str(len(names) + 1)
+            words.append(f"<{names.setdefault(values, name)}>")
+        if len(set(map(len, versions))) > 1:
+            words.append("<options>")
+        lines.append(" ".join(words))
+    return lines
+
+
+def parameter_name(value: str, word_before: str) -> str:
+    if re.fullmatch(r"--\w+", word_before):
+        return word_before.removeprefix("--")
+    if re.match(r"v?\d+\.\d", value):
+        return "version"
+    return "path" if re.search(r"/|\.\w+$", value) else "value"
+
+
+# ---- Lessons that an agent records -----------------------------------------------------------------------------------
+
+LESSON_PARTS = ("error_signature", "wrong_action", "correct_fix")
+EXTRACTED_TYPES = {
+    "pattern": "pattern",
+    "gene": "gene_case",
+    "teaching": "teaching_case",
+    "teaching_pending": "teaching_case",
+}
+PROVEN_AFTER = 3  # times that a lesson was learned
+DRAFT_ID = Text("draft_id", "the id of a draft", listed=False)
+ATTEMPTS = JsonObjects("system_attempts", "what was tried, as a JSON list")
+LEARN_REASON = Text("reason", "why a pack or a draft is left")
+LEARN_SCOPE = Choice("scope", "what was looked at", choices=("session", "full"))
+
+
+def draft_file(identity: str) -> str:
+    return f"state/teach-drafts/{slug(identity)}.json"
+
+
+def closeout_rows(memories: Iterable[Memory]) -> list[Json]:
+    return [{"kind": m.type, "id": m.id, "path": m.path, "one_liner": m.title} for m in memories]
+
+
+@operation(
+    "Keep a failure as a draft, until its fix is known.",
+    JsonObject("trigger", "the failure, as JSON"),
+    ATTEMPTS,
+    JsonObject("payload", "the trigger and the attempts in one JSON object", listed=False),
+    action=(LEARN_TOOL, "teach_catch"),
+)
+def run_draft(call: Call) -> Reply:
+    identity = new_id()
+    given = {**call.json_object("payload"), **call.arguments}
+    draft = {key: given.get(key) for key in ("trigger", "system_attempts")}
+    call.store.workspace.save(draft_file(identity), call.store.scrub(draft))
+    return Reply({"data": {"id": identity, "path": draft_file(identity)}})
+
+
+@operation("Drop a draft.", DRAFT_ID, LEARN_REASON, action=(LEARN_TOOL, "skip"))
+def run_draft_drop(call: Call) -> Reply:
+    identity = slug(call.either_text("id", "draft_id"))
+    path = call.store.workspace.path(draft_file(identity))
+    if not os.path.exists(path):
+        raise Error("no draft has the id {} ¦ 没有 id 为 {} 的草稿", identity, code="not_found")
+    os.remove(path)
+    call.store.log.note("learn", action="skip", draft_id=identity, reason=call.text("reason"))
+    return Reply({"data": {"id": identity, "closeout": []}})
+
+
+@operation(
+    "Save a lesson: an error, what went wrong, and the fix.",
+    JsonObject("lesson", "the lesson, as JSON", hint="{error_signature,wrong_action,correct_fix}", required=True),
+    DRAFT_ID,
+    ATTEMPTS,
+    Flag("low_confidence", "mark the lesson as unsure", listed=False),
+    Flag("promote_to_pattern", "let `promote` make a rule of it", listed=False),
+    action=(LEARN_TOOL, "teach_record"),
+)
+def run_teach(call: Call) -> Reply:
+    store = call.store
+    name = draft_file(call.text("id") or call.text("draft_id"))
+    caught = store.workspace.load(name)
+    lesson = taught_lesson(call, store.scrub({**as_dict(caught.get("trigger")), **call.json_object("lesson")}))
+    attempts = call.arguments.get("system_attempts") or caught.get("system_attempts") or ""
+    lesson.trace = store.scrub(f"{lesson.content}\n{as_outline(attempts)}")
+    with store.writing():
+        memory = save_lesson(store, lesson, call.initial_status(lesson.type), call.by)
+        with suppress(FileNotFoundError):
+            os.remove(store.workspace.path(name))
+    data = {"id": memory.id, "path": memory.path, "manual_path": memory.path, "status": memory.status}
+    return Reply({"data": {**data, "closeout": closeout_rows([memory])}})
+
+
+def taught_lesson(call: Call, given: Json) -> Draft:
+    told: dict[str, str] = defaultdict(str, {key: as_text(value) for key, value in given.items()})
+    for part in LESSON_PARTS:
+        if not told[part]:
+            raise missing_argument(part)
+    parts = {part: told[part] for part in LESSON_PARTS}
+    content = call.say("{}\nWrong: {}\nFix: {} ¦ {}\n错误做法：{}\n正确做法：{}", *parts.values())
+    fields = {
+        **parts,
+        "failure_type": told["failure_type"],
+        "tags": told["tags"],
+        "terms": told["applies_to"],
+        "promote": call.flag("promote_to_pattern") or None,
+        "weight": TAUGHT_WEIGHT if told["author"] == "user" else USUAL_WEIGHT,
+        "low_confidence": call.flag("low_confidence") or None,
+    }
+    title = told["title"] or title_from(told["correct_fix"])
+    return Draft("teaching_case", f"{content}\n{told['reason']}", title, fields)
+
+
+def save_lesson(store: Store, lesson: Draft, status: str, by: str) -> Memory:
+    """A lesson about the same error is rewritten, and counts as learned once more."""
+    for old in store.all(LIVE, WAITING, types=[lesson.type]):
+        same_failure = old.text("failure_type") in ("", lesson.fields["failure_type"])
+        if old.status == status and same_failure and lesson_error(old) == lesson.fields["error_signature"]:
+            weight = max(lesson.fields["weight"], lesson_weight(old))
+            new = old.changed(**{**lesson.fields, "weight": weight, "seen": times_seen(old) + 1})
+            return store.write(replace(new, title=lesson.title, content=lesson.content), "update", by)
+    return save_draft(store, lesson, status, by)
+
+
+@operation(
+    "Save several lessons and patterns at once.",
+    JsonObjects("items", "the lessons, as a JSON list", hint="{kind,title,content}", required=True),
+    LEARN_SCOPE,
+    action=(LEARN_TOOL, "extract"),
+)
+def run_extract(call: Call) -> Reply:
+    items = [item for item in call.json_objects("items") if item.get("kind") != "skip_dup"]
+    drafts = list(map(extracted_draft, items))  # all are checked before any is saved
+    saved = []
+    for item, draft in zip(items, drafts, strict=True):
+        status = PENDING if item["kind"] == "teaching_pending" else call.initial_status(draft.type)
+        saved.append(call.store.same_as(draft.content) or save_draft(call.store, draft, status, call.by))
+    return Reply({"data": {"closeout": closeout_rows(saved), "path": "memory", "scope": call.text("scope", "session")}})
+
+
+def extracted_draft(item: Json) -> Draft:
+    kind = EXTRACTED_TYPES.get(as_text(item.get("kind")))
+    content = item.get("content") or item.get("one_liner")
+    if not (kind and content):
+        message = "each item needs content, and a kind of: {} ¦ 每项都需要 content，且 kind 为：{}"
+        raise Error(message, ", ".join(EXTRACTED_TYPES))
+    fields = {name: dig(item, "payload", name) for name in ("error_signature", "failure_type")}
+    return Draft(kind, as_text(content), as_text(item.get("title")), {"source": "extract", **fields})
+
+
+@operation("Propose a rule for each lesson that has proved itself.", action=(LEARN_TOOL, "promote"))
+def run_promote(call: Call) -> Reply:
+    rules = []
+    for lesson in call.store.all(LIVE, types=LESSONS):
+        if (
+            lesson_weight(lesson) >= BINDING_WEIGHT
+            or times_seen(lesson) >= PROVEN_AFTER
+            or lesson.fields.get("promote")
+        ):
+            content = f"{lesson_error(lesson)}: {lesson.text('correct_fix') or lesson.content}"
+            fields = {"source": "promote", "distilled_from": [lesson.id]}
+            rules.append(nominate(call.store, Draft("convention", content, lesson.title, fields)))
+    rows = closeout_rows(filter(None, rules))
+    return Reply({"data": {"written": rows, "closeout": rows}})
+
+
+def old_find_repair(before: list[Step], step: Step) -> tuple[Step, str] | None:
     """The failure that this step mends, and the fix. After an edit it was the code that changed, which is no lesson."""
     between: list[str] = []
     for failure in reversed(before) if step.kind == "ran" and effective_commands(step.text) else ():
@@ -7075,257 +7590,14 @@ def find_repair(before: list[Step], step: Step) -> tuple[Step, str] | None:
     return None
 
 
-def corrects(wrong: str, right: str, error: str) -> bool:
-    """Whether `right` does the same job another way, and does not merely do less or hide the failure."""
-    old, new = wrong.split(), right.split()
-    dropped, added = [word for word in old if word not in new], [word for word in new if word not in old]
-    if (
-        len(re.findall(EVASION, right)) > len(re.findall(EVASION, wrong))
-        or len(right) > 300
-        or len(dropped) * 2 > len(old)
-    ):
-        return False
-    if re.search(r"(?i)assert|\d+ (?:tests? )?fail|FAILED", error) and old[0] == new[0]:
-        return False
-    if dropped:
-        return all(word == old[0] or (word in error and (added or word[0] == "-")) for word in dropped)
-    return bool(added) and (
-        old[0] != new[0] or added[0][0] == "-" or bool(re.search("(?i)missing|required|usage", error))
-    )
-
-
 def nominate_lesson(store: Store, failure: Step, fix: str) -> Memory | None:
     error, say = error_signature(failure.output), store.workspace.say
     content = say("`{}` failed with: {}\nWhat worked: `{}` ¦ `{}` 失败：{}\n有效的做法：`{}`", failure.text, error, fix)
     title = say("Run `{}`, not `{}` ¦ 用 `{}`，不要用 `{}`", one_line(fix, 50), one_line(failure.text, 50))
     trace = f"$ {failure.text}\n{failure.output[-600:]}\n$ {fix}"
-    return nominate(
+    return old_nominate(
         store, "teaching_case", title, content, trace, error_signature=error, wrong_action=failure.text, correct_fix=fix
     )
-
-
-def lessons_for(store: Store, output: str) -> list[Memory]:
-    """The lessons whose error is in this output, whatever its numbers."""
-    index, seen = store.refresh(), key_terms(output[-4000:])
-    query = error_signature(output) or output[-300:]
-    rows = order_matches(store, Tuning({}), rank_query(store, Ranker(index, Tuning({})), query), query)
-    found = []
-    for memory in store.readable(
-        row.document for row in rows[:30] if TYPES[index.type_ranks[row.document]] in (*LESSONS, "pattern")
-    ):
-        wanted = {term for term in key_terms(lesson_error(memory)) if not term.isdigit()}
-        if wanted and len(wanted & seen) >= 0.8 * len(wanted):
-            found.append(memory)
-    return found[:2]
-
-
-MAX_ROUTINES = 300  # recent turns that are compared
-
-
-def line_shape(line: str) -> str:
-    return "+".join(map(step_shape, effective_commands(line)))
-
-
-def aligned(shapes: Sequence[str], run: Json) -> list[str]:
-    """A run's lines that have these shapes, in order; fewer than the shapes if some are missing."""
-    rest = zip(as_texts(run.get("shapes")), as_texts(run.get("lines")), strict=False)
-    return [line for shape in shapes if (line := next((text for held, text in rest if held == shape), ""))]
-
-
-def learn_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Memory | None:
-    ran = [step for step in steps if step.kind in ("ran", "failed") and effective_commands(step.text)]
-    lines = [
-        line for line, _ in groupby(step.text.strip() for step in ran if step.kind == "ran" and len(step.text) < 1000)
-    ]
-    shapes, task = list(map(line_shape, lines)), one_line(task, 120)
-    if "+" not in "+".join(shapes) or len(lines) > 20 or ran[-1].kind == "failed":
-        return None
-    with store.writing():
-        routines = as_dicts(store.workspace.load("state/routines.json").get("routines"))[-MAX_ROUTINES:]
-        routines.append(
-            {"conversation": f"{fingerprint(conversation):x}", "task": task, "shapes": shapes, "lines": lines}
-        )
-        store.workspace.save("state/routines.json", {"routines": routines})
-    terms = key_terms(task) - common_terms()
-    peers = [run for run in routines if overlap(terms, key_terms(as_text(run.get("task"))) - common_terms()) >= 0.1]
-    shared = {tuple(shape for shape in shapes if shape in as_texts(peer.get("shapes"))) for peer in peers}
-    for common in sorted(shared, key=lambda steps: (-len(steps), steps)):
-        runs = {as_text(peer.get("conversation")): peer for peer in peers if len(aligned(common, peer)) == len(common)}
-        if len(runs) >= 3 and len(set(re.split(r"\+", "+".join(common)))) > 1:
-            return nominate_skill(store, common, list(runs.values())[-5:])
-    return None
-
-
-def with_parameters(runs: list[list[str]]) -> list[str]:
-    """The steps as they were typed. What varies between runs is a parameter, with one name wherever it varies alike."""
-    names: dict[tuple[str, ...], str] = {}
-    lines = []
-    for typed in zip(*runs, strict=True):
-        versions = [re.findall(r"""(?:"[^"]*"|'[^']*'|[^ ])+""", line) for line in typed]
-        words: list[str] = []
-        for values in zip(*versions, strict=False):
-            name = (
-                "version"
-                if re.match(r"v?\d+\.\d", values[0])
-                else "path"
-                if re.search(r"/|\.\w+$", values[0])
-                else "value"
-            )
-            name = words[-1][2:] if words and re.fullmatch(r"--\w+", words[-1]) else name
-            name += str(len(names) + 1) * (name in names.values())
-            words.append(values[0] if len(set(values)) == 1 else f"<{names.setdefault(values, name)}>")
-        lines.append(" ".join(words + ["<options>"] * (len(set(map(len, versions))) > 1)))
-    return lines
-
-
-def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Json]) -> Memory | None:
-    """A new skill, or a revision of the one that these steps extend."""
-    say, lines = store.workspace.say, with_parameters([aligned(shapes, run) for run in runs])
-    tasks = [as_text(run.get("task")) for run in runs]
-    shared = [
-        w.lower() for w in words_of(tasks[0]) if key_terms(w) and all(key_terms(w) <= key_terms(t) for t in tasks)
-    ]
-    name = slug(" ".join(unique([word for word in shared if word.isascii() and not word.isdigit()] or shapes)[:4]))
-    steps = "\n".join(f"{number}. `{line}`" for number, line in enumerate(lines, 1))
-    content = say("## Steps\n\n{} ¦ ## 步骤\n\n{}", steps)
-    kin = [m for m in store.all(types=["skill"]) if overlap(frozenset(m.texts("routine")), frozenset(shapes)) >= 0.6]
-    refused = any(m.text("retired") in ("reject", "delete") and set(m.texts("routine")) == set(shapes) for m in kin)
-    if (
-        refused
-        or store.same_as(content)
-        or any(m.status != ARCHIVED and set(m.texts("routine")) > set(shapes) for m in kin)
-    ):
-        return None
-    current = next((m for m in kin if m.status == ACTIVE), None)
-    for waiting in (m for m in kin if m.status == PENDING):
-        store.move(waiting, ARCHIVED, "expire", "rsi")
-    phrases = "+".join(shapes).replace("_", " ").split("+")
-    replaced = [
-        m.id
-        for m, _ in similar_memories(store, steps, 0.2, LIVE)
-        if m.type != "skill" and all(p in m.content for p in phrases)
-    ]
-    trace = "\n".join(f"{task}: {'; '.join(aligned(shapes, run))}" for task, run in zip(tasks, runs, strict=True))
-    identity, name = new_id(), current.skill_name if current else name
-    description = say("Use for tasks such as: {} ¦ 适用于这类任务：{}", "; ".join(unique(tasks)[:3]))
-    fields = {"routine": list(shapes), "supersedes": current and current.id, "replaces": replaced}
-    source = keep_trace(store, identity, "", trace)
-    return nominate(
-        store, "skill", name, content, id=identity, description=description, source=source, **non_empty(fields)
-    )
-
-
-def closeout(memories: Iterable[Memory]) -> list[Json]:
-    return [
-        {"kind": memory.type, "id": memory.id, "path": memory.path, "one_liner": memory.title} for memory in memories
-    ]
-
-
-@handles("rsi_learn", "teach_catch", "skip")
-def run_draft(call: Call) -> Json:
-    workspace, skip = call.store.workspace, call.get("action") == "skip"
-    identity = slug(call.need("id", "draft_id")) if skip else new_id()
-    name, given = f"state/teach-drafts/{identity}.json", {**call.get("payload", {}), **call.arguments}
-    if not skip:
-        workspace.save(name, workspace.scrub({key: given.get(key) for key in ("trigger", "system_attempts")}))
-        return {"data": {"id": identity, "path": name}}
-    if not os.path.exists(workspace.path(name)):
-        raise Error("no draft has the id {} ¦ 没有 id 为 {} 的草稿", identity, code="not_found")
-    os.remove(workspace.path(name))
-    call.store.log.note("learn", action="skip", draft_id=identity, reason=call.get("reason"))
-    return {"data": {"id": identity, "closeout": []}}
-
-
-@handles("rsi_learn", "teach_record")
-def run_teach(call: Call) -> Json:
-    store, name = call.store, f"state/teach-drafts/{slug(call.get('id') or call.get('draft_id'))}.json"
-    draft = store.workspace.load(name)
-    given = store.workspace.scrub({**as_dict(draft.get("trigger")), **call.need("lesson")})
-    lesson = Call(store, {key: as_text(value) for key, value in given.items()})
-    fields = {key: lesson.need(key) for key in ("error_signature", "wrong_action", "correct_fix")}
-    content = (
-        call.say("{}\nWrong: {}\nFix: {} ¦ {}\n错误做法：{}\n正确做法：{}", *fields.values())
-        + f"\n{lesson.get('reason')}"
-    )
-    fields.update(
-        failure_type=lesson.get("failure_type"),
-        tags=lesson.get("tags"),
-        terms=lesson.get("applies_to"),
-        promote=call.get("promote_to_pattern") or None,
-    )
-    fields.update(weight=10 if lesson.get("author") == "user" else 2, low_confidence=call.get("low_confidence") or None)
-    status, title = initial_status(call, "teaching_case"), lesson.get("title") or title_from(fields["correct_fix"])
-    with store.writing():
-        same = (
-            m
-            for m in store.all(LIVE, WAITING, types=["teaching_case"])
-            if m.status == status and m.text("failure_type") in ("", fields["failure_type"])
-        )
-        if old := next((m for m in same if lesson_error(m) == fields["error_signature"]), None):
-            fields.update(
-                seen=int(as_number(old.fields.get("seen")) or 1) + 1, weight=max(fields["weight"], lesson_weight(old))
-            )
-            memory = store.write(replace(old.changed(**fields), title=title, content=content), "update", call.by)
-        else:
-            identity, attempts = new_id(), as_outline(call.get("system_attempts") or draft.get("system_attempts") or "")
-            source = keep_trace(store, identity, "", store.workspace.scrub(f"{content}\n{attempts}"))
-            memory = store.add("teaching_case", status, title, content, call.by, id=identity, source=source, **fields)
-        with suppress(FileNotFoundError):
-            os.remove(store.workspace.path(name))
-    return {
-        "data": {
-            "id": memory.id,
-            "path": memory.path,
-            "manual_path": memory.path,
-            "status": memory.status,
-            "closeout": closeout([memory]),
-        }
-    }
-
-
-@handles("rsi_learn", "extract")
-def run_extract(call: Call) -> Json:
-    kinds, written = (
-        word_pairs("pattern:pattern gene:gene_case teaching:teaching_case teaching_pending:teaching_case"),
-        [],
-    )
-    items = [item for item in as_dicts(call.need("items")) if item.get("kind") != "skip_dup"]
-    if any(
-        as_text(item.get("kind")) not in kinds or not (item.get("content") or item.get("one_liner")) for item in items
-    ):
-        raise Error("each item needs content, and a kind of: {} ¦ 每项都需要 content，且 kind 为：{}", ", ".join(kinds))
-    for item in items:
-        kind, content = kinds[item["kind"]], as_text(item.get("content") or item.get("one_liner"))
-        status = PENDING if item["kind"] == "teaching_pending" else initial_status(call, kind)
-        fields = {name: dig(item, "payload", name) for name in ("error_signature", "failure_type")}
-        written.append(
-            call.store.same_as(content)
-            or call.store.add(kind, status, as_text(item.get("title")), content, call.by, source="extract", **fields)
-        )
-    return {"data": {"closeout": closeout(written), "path": "memory", "scope": call.get("scope", "session")}}
-
-
-@handles("rsi_learn", "promote")
-def run_promote(call: Call) -> Json:
-    """A lesson that a person taught, or that was learned three times, is nominated as a rule."""
-    lessons = call.store.all(LIVE, types=LESSONS)
-    proven = [
-        m
-        for m in lessons
-        if lesson_weight(m) >= 8 or (as_number(m.fields.get("seen")) or 0) >= 3 or m.fields.get("promote")
-    ]
-    rules = [
-        nominate(
-            call.store,
-            "convention",
-            m.title,
-            f"{lesson_error(m)}: {m.text('correct_fix') or m.content}",
-            source="promote",
-            distilled_from=[m.id],
-        )
-        for m in proven
-    ]
-    return {"data": dict.fromkeys(("written", "closeout"), closeout(filter(None, rules)))}
 
 
 # ======================================================================================================================
@@ -7451,7 +7723,7 @@ def rule_type(text: str) -> str:
 def remember(store: Store, candidate: Candidate, words: str) -> str:
     """Save what a person asked to have remembered, and say what became of it."""
     say = store.workspace.say
-    saved = nominate(store, candidate.type, "", candidate.text, f"User: {words}", ACTIVE)
+    saved = old_nominate(store, candidate.type, "", candidate.text, f"User: {words}", ACTIVE)
     memory = saved or store.same_as(candidate.text)
     if not memory:
         return ""
@@ -7477,10 +7749,10 @@ def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: lis
     for said in unique(step.text for step in steps if step.kind == "said"):
         for candidate in {candidate.text: candidate for candidate in extract(said)}.values():
             if candidate.sure:
-                learned.append(nominate(store, candidate.type, "", candidate.text, f"User: {candidate.text}"))
+                learned.append(old_nominate(store, candidate.type, "", candidate.text, f"User: {candidate.text}"))
     whole = earlier + steps
     for at in range(len(earlier), len(whole)):
-        if repair := find_repair(whole[max(at - 12, 0) : at], whole[at]):
+        if repair := old_find_repair(whole[max(at - 12, 0) : at], whole[at]):
             learned.append(nominate_lesson(store, *repair))
     starts = [at for at, step in enumerate(steps) if step.kind == "said"]
     for start, end in zip(starts, [*starts[1:], len(steps)], strict=False):
@@ -7780,7 +8052,7 @@ def nominate_run(store: Store, found: list[Json], changed: list[str]) -> Json:
     for memory in (m for m in waiting if source_file(m) in changed and "passage" in m.fields and not pack_of(m)):
         if fingerprint(memory.content) not in current:
             store.move(memory, ARCHIVED, "expire", "rsi")
-    added = sum(bool(nominate(store, **{"title": "", **row}, tags=[f"bootstrap_run_id:{run}"])) for row in found)
+    added = sum(bool(old_nominate(store, **{"title": "", **row}, tags=[f"bootstrap_run_id:{run}"])) for row in found)
     return {"added": added, "known": len(found) - added, "bootstrap_run_id": run, "fingerprints": sorted(current)}
 
 
@@ -8520,7 +8792,7 @@ def run_feedback(call: Call) -> Json:
     )
     with store.writing():
         if action == "rejected" and comment:
-            nominate(
+            old_nominate(
                 store, "prohibition", "", comment, f"Feedback on: {recalled.get('task', '')}\n{comment}", refs=about
             )
             candidate = known_as(store, store.workspace.scrub(comment), loosely=True)
@@ -9975,7 +10247,7 @@ def import_memory(store: Store, path: str) -> Json:
             ):
                 raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown")
             row = row or foreign_memory(folder, name)
-            if not (memory := row["content"] and nominate(store, imported=origin, **row)):
+            if not (memory := row["content"] and old_nominate(store, imported=origin, **row)):
                 raise Error("empty, or known already ¦ 内容为空或已存在")
             taken.append({"id": memory.id, "type": memory.type, "title": memory.title})
             home = name.removesuffix("SKILL.md")
