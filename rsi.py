@@ -1979,26 +1979,6 @@ def markdown_lines(markdown: str) -> Iterator[MarkdownLine]:
             yield MarkdownLine(number, line.replace("\xa0", " "))
 
 
-def old_markdown_lines(markdown: str) -> Iterator[tuple[int, str, bool]]:
-    """Numbered lines without front matter, comments or our own block. A code block comes as one, marked True."""
-    body = split_front_matter(markdown)[1]
-    hidden = rf"(?s){BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|(?:\A|(?<=\n))<!--.*?(?:-->|\Z)|(?<!`)<!--.{{0,500}}?-->"
-    visible = re.sub(hidden, lambda span: "\n" * span[0].count("\n"), body)
-    fence = ""
-    code: list[str] = []
-    for number, line in enumerate(visible.expandtabs(4).split("\n"), markdown.count("\n") - body.count("\n") + 1):
-        text = line.strip()
-        if fence and text.startswith(fence):
-            yield number, "\n".join(code), True
-            fence, code = "", []
-        elif fence:
-            code.append(text)
-        elif text.startswith(("```", "~~~")) and "`" not in text.lstrip("`"):
-            fence = text[:3]
-        else:
-            yield number, line.replace("\xa0", " "), False
-
-
 # ======================================================================================================================
 # Memories: the record, and the Markdown file that holds it
 #
@@ -7776,30 +7756,53 @@ class Conversation:
     last_at: float = 0.0
 
 
+CONSENT = Flag("consent", "agree that this repository's earlier conversations are read", listed=False)
+
+
+def learn_history(store: Store) -> tuple[int, int]:
+    data = HANDLERS["rsi_learn"]["history"](Call(store, {"consent": True}, PERSON))["data"]
+    return data["conversations"], data["learned"]
+
+
 # ======================================================================================================================
 # Bootstrap: what the repository already says
 #
 # `bootstrap` either nominates what is certain, or makes reading packs for the host's model.
 # ======================================================================================================================
 
-
+BOOTSTRAP_FILE = "state/bootstrap.json"
 SCOPES = ("docs", "code", "git", "conversation", "config")
-NORMATIVE = (
+
+# ---- What is certain -------------------------------------------------------------------------------------------------
+
+NORMATIVE = (  # "you must", "Run the tests"
     r"(?i)\b(?:must|never|always|should|do not|don't|make sure|be sure|ensure|avoid|prefer|required|please (?:run"
     r"|use|add|include|keep|follow|write|update)|we (?:use|follow|require))\b|^(?:use|run|keep|write|follow|add)\b"
     r"|必须|禁止|不要|不得|严禁|应当|务必|一律|统一|请确保"
 )
-ETIQUETTE = (
-    r"(?i)\bthere are (?:a few|several|many)\b|\byou do(?: no|n')t (?:need|have|want)\b|\b(?:this (?:guide|document)|up to you|talk to us|feedback)\b|"
-    r"\b(?:issues?|bug reports?|questions?|discord|slack|stack overflow|forum|mailing|conduct|licen[sc]e\w*"
+ETIQUETTE = (  # "feel free to open an issue": for people, and of no use to an agent
+    r"(?i)\bthere are (?:a few|several|many)\b|\byou do(?: no|n')t (?:need|have|want)\b"
+    r"|\b(?:this (?:guide|document)|up to you|talk to us|feedback)\b"
+    r"|\b(?:issues?|bug reports?|questions?|discord|slack|stack overflow|forum|mailing|conduct|licen[sc]e\w*"
     r"|copyright|fork|clone|thank\w*|welcome|hesitate|feel free|maintainers?|volunteers?|community|worry"
     r"|vulnerabilit\w+|sign\w*|cla)\b"
 )
 BANNING_LABEL = (
     rf"(?i)[^.]{{0,40}}?(?:{NEGATION}|don['’]?ts)(?: do)?[^\0-\x7f]{{0,3}}\W*$"  # "Things to avoid", "禁止事项"
 )
-GUIDES = r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding|conventions|code[-_]?style)[^/]*(?:\.(?:md|rst|txt)|(?<=ing))$"
-PACK_CHARS, EXCERPT_CHARS, MAX_PACKS = 12_000, 3000, 8  # of one pack, of one source in it, and packs in a lane
+GUIDE_FILE = (  # CONTRIBUTING.md, docs/style-guide.rst
+    r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding|conventions|code[-_]?style)[^/]*"
+    r"(?:\.(?:md|rst|txt)|(?<=ing))$"
+)
+MARKDOWN_LINK = r"\[[^\]]{0,200}\]\([^)]{0,400}\)"
+NOT_A_STATEMENT = r"@\S+$|<|!\[|\.\. "  # an import, markup, a picture, a directive of reStructuredText
+SCOPE_FIELD = r"(?m)^(?:globs|applyTo|paths):(.*)"  # in a rule file's front matter
+SCOPE_GLOB = r"""(?:\{[^}]{0,99}\}|[^\s,"'\[\]])+"""
+FIX_SUBJECT = r"(?i)(?:hot|bug)?fix|revert|修复|回滚"
+TRIVIAL_SUBJECT = r"(?i)typo|lint|docs?\b|\bci\b"
+COMMIT_TRAILER = r"(?im)^(?:[\w-]+-by:|change-id:|this reverts|(?:fixes|closes|refs?)\b|\* ).*"  # Signed-off-by: …
+LEAST_REASON = 10  # tokens of a commit's body
+MAX_COMMITS_KEPT = 40
 
 SCRIPTS = {
     "test": "Run the tests with {}. ¦ 用 {} 运行测试。",
@@ -7808,142 +7811,619 @@ SCRIPTS = {
     "format": "Format code with {}. ¦ 用 {} 格式化代码。",
     "build": "Build with {}. ¦ 用 {} 构建。",
 }
-# Each row: a file, a pattern that it must hold (none: it need only exist), and what then is certain.
-FACTS = r"""pnpm-lock.yaml @@ Use pnpm to install and add JavaScript dependencies. ¦ JavaScript 依赖用 pnpm 安装和添加。
-yarn.lock @@ Use yarn to install and add JavaScript dependencies. ¦ JavaScript 依赖用 yarn 安装和添加。
-bun.lock @@ Use bun to install and add JavaScript dependencies. ¦ JavaScript 依赖用 bun 安装和添加。
-package-lock.json @@ Use npm to install and add JavaScript dependencies. ¦ JavaScript 依赖用 npm 安装和添加。
-uv.lock @@ Use uv to install and add Python dependencies. ¦ Python 依赖用 uv 安装和添加。
-poetry.lock @@ Use poetry to install and add Python dependencies. ¦ Python 依赖用 poetry 安装和添加。
-Pipfile.lock @@ Use pipenv to install and add Python dependencies. ¦ Python 依赖用 pipenv 安装和添加。
-pyproject.toml @^\[tool\.pytest@ Run the tests with `pytest`. ¦ 用 `pytest` 运行测试。
-pytest.ini @@ Run the tests with `pytest`. ¦ 用 `pytest` 运行测试。
-setup.cfg @^\[tool:pytest@ Run the tests with `pytest`. ¦ 用 `pytest` 运行测试。
-pyproject.toml @^\[tool\.ruff@ Lint Python code with `ruff check`. ¦ 用 `ruff check` 检查 Python 代码。
-ruff.toml @@ Lint Python code with `ruff check`. ¦ 用 `ruff check` 检查 Python 代码。
-pyproject.toml @^\[tool\.black@ Format Python code with `black`. ¦ 用 `black` 格式化 Python 代码。
-pyproject.toml @^\[tool\.mypy@ Check Python types with `mypy`. ¦ 用 `mypy` 检查 Python 类型。
-.pre-commit-config.yaml @@ Run `pre-commit run --all-files` before a commit. ¦ 提交前运行 `pre-commit run --all-files`。
-Cargo.toml @@ Run the Rust tests with `cargo test`. ¦ 用 `cargo test` 运行 Rust 测试。
-go.mod @@ Run the Go tests with `go test ./...`. ¦ 用 `go test ./...` 运行 Go 测试。
-pom.xml @@ Build and test with Maven: `mvn test`. ¦ 用 Maven 构建和测试：`mvn test`。
-gradlew @@ Build and test with `./gradlew test`. ¦ 用 `./gradlew test` 构建和测试。
-Makefile @^test:@ Run the tests with `make test`. ¦ 用 `make test` 运行测试。
-Makefile @^lint:@ Lint with `make lint`. ¦ 用 `make lint` 检查代码。"""
 
 
-def rules_in(path: str, text: str) -> Iterator[Json]:
+@record
+class Fact:
+    """What is certain of a repository that has this file."""
+
+    file: str
+    text: str
+    if_line: str = ""  # begins so
+
+
+def package_fact(lock_file: str, tool: str, language: str) -> Fact:
+    text = f"Use {tool} to install and add {language} dependencies. ¦ {language} 依赖用 {tool} 安装和添加。"
+    return Fact(lock_file, text)
+
+
+USES_PYTEST = "Run the tests with `pytest`. ¦ 用 `pytest` 运行测试。"
+USES_RUFF = "Lint Python code with `ruff check`. ¦ 用 `ruff check` 检查 Python 代码。"
+FACTS = (
+    package_fact("pnpm-lock.yaml", "pnpm", "JavaScript"),
+    package_fact("yarn.lock", "yarn", "JavaScript"),
+    package_fact("bun.lock", "bun", "JavaScript"),
+    package_fact("package-lock.json", "npm", "JavaScript"),
+    package_fact("uv.lock", "uv", "Python"),
+    package_fact("poetry.lock", "poetry", "Python"),
+    package_fact("Pipfile.lock", "pipenv", "Python"),
+    Fact("pyproject.toml", USES_PYTEST, "[tool.pytest"),
+    Fact("pytest.ini", USES_PYTEST),
+    Fact("setup.cfg", USES_PYTEST, "[tool:pytest"),
+    Fact("pyproject.toml", USES_RUFF, "[tool.ruff"),
+    Fact("ruff.toml", USES_RUFF),
+    Fact("pyproject.toml", "Format Python code with `black`. ¦ 用 `black` 格式化 Python 代码。", "[tool.black"),
+    Fact("pyproject.toml", "Check Python types with `mypy`. ¦ 用 `mypy` 检查 Python 类型。", "[tool.mypy"),
+    Fact(
+        ".pre-commit-config.yaml",
+        "Run `pre-commit run --all-files` before a commit. ¦ 提交前运行 `pre-commit run --all-files`。",
+    ),
+    Fact("Cargo.toml", "Run the Rust tests with `cargo test`. ¦ 用 `cargo test` 运行 Rust 测试。"),
+    Fact("go.mod", "Run the Go tests with `go test ./...`. ¦ 用 `go test ./...` 运行 Go 测试。"),
+    Fact("pom.xml", "Build and test with Maven: `mvn test`. ¦ 用 Maven 构建和测试：`mvn test`。"),
+    Fact("gradlew", "Build and test with `./gradlew test`. ¦ 用 `./gradlew test` 构建和测试。"),
+    Fact("Makefile", "Run the tests with `make test`. ¦ 用 `make test` 运行测试。", "test:"),
+    Fact("Makefile", "Lint with `make lint`. ¦ 用 `make lint` 检查代码。", "lint:"),
+)
+MANIFESTS = {"package.json", *(fact.file for fact in FACTS)}
+
+
+def states_rules(path: str) -> bool:
+    return is_rule_file(path) or bool(re.search(GUIDE_FILE, path))
+
+
+def rules_in(path: str, text: str) -> Iterator[Draft]:
     """A file's rules. In an agent's rule file every statement is one; in a guide for people, only what commands."""
-    for_agents = re.search(RULE_FILE, path)
-    scope = re.search(r"(?m)^(?:globs|applyTo|paths):(.*)", split_front_matter(text)[0] or "")
-    folder = re.match(r"([^.].*/)[^/]*$", path) if for_agents else None
-    paths = (
-        re.findall(r"""(?:\{[^}]{0,99}\}|[^\s,"'\[\]])+""", scope[1][:2000]) if scope else [folder[1]] if folder else []
-    )
+    paths = scope_of_rules(path, text)
     for position, passage in enumerate(split_passages(text), 1):
-        rule = passage.text
-        if (
-            len(key_terms(re.sub(r"\[[^\]]{0,200}\]\([^)]{0,400}\)", "", rule))) < 2
-            or re.match(r"@\S+$|<|!\[|\.\. ", rule)
-            or rule.rstrip("*").endswith((":", "："))
-        ):
-            continue
-        commands = re.search(NORMATIVE, rule[:600])
-        if not for_agents and (
-            not commands
-            or re.search(ETIQUETTE, f"{passage.heading} {rule}")
-            or len(rule) > 700
-            or not ("`" in rule or "workflow" in signs_in(rule))
-        ):
-            continue
-        banning = [label for label in (passage.lead, passage.heading) if re.match(BANNING_LABEL, label)]
-        lead = banning[0].strip("*:： ") + ":" if banning else passage.lead if len(passage.lead) < 100 else ""
-        kind = "prohibition" if banning else rule_type(rule)
-        content = f"{lead} {rule}".strip()[:MAX_CONTENT]
-        source = f"{path}#{passage.heading}".rstrip("#")
-        yield {
-            "kind": kind,
-            "content": content,
-            "source": source,
-            "position": position,
-            "passage": passage_mark(rule),
-            "paths": paths,
-        }
+        if is_statement(passage.text) and (is_rule_file(path) or commands_an_agent(passage)):
+            source = f"{path}#{passage.heading}".rstrip("#")
+            fields = {"source": source, "position": position, "passage": passage_mark(passage.text), "paths": paths}
+            yield rule_draft(passage, fields)
 
 
-def facts_in(workspace: Workspace, path: str) -> Iterator[Json]:
+def scope_of_rules(path: str, text: str) -> list[str]:
+    """The globs in its front matter, else the folder of a nested rule file."""
+    front, _ = split_front_matter(text)
+    if declared := re.search(SCOPE_FIELD, front or ""):
+        return re.findall(SCOPE_GLOB, declared[1][:2000])
+    folder = os.path.dirname(path)
+    return [folder + "/"] if folder and is_rule_file(path) and not folder.startswith(".") else []
+
+
+def is_statement(text: str) -> bool:
+    if re.match(NOT_A_STATEMENT, text) or text.rstrip("*").endswith(COLONS):
+        return False
+    return len(key_terms(re.sub(MARKDOWN_LINK, "", text))) >= 2
+
+
+def commands_an_agent(passage: Passage) -> bool:
+    text = passage.text
+    if len(text) > 700 or not re.search(NORMATIVE, text[:600]) or re.search(ETIQUETTE, f"{passage.heading} {text}"):
+        return False
+    return "`" in text or "workflow" in signs_in(text)
+
+
+def rule_draft(passage: Passage, fields: Json) -> Draft:
+    """Under a label such as "Never:" a passage is a prohibition, and the label comes with it."""
+    for label in (passage.lead, passage.heading):
+        if re.match(BANNING_LABEL, label):
+            content = f"{label.strip('*:： ')}: {passage.text}"
+            return Draft("prohibition", content.strip()[:MAX_CONTENT], fields=fields)
+    lead = passage.lead if len(passage.lead) < 100 else ""
+    return Draft(rule_type(passage.text), f"{lead} {passage.text}".strip()[:MAX_CONTENT], fields=fields)
+
+
+def facts_in(workspace: Workspace, path: str, text: str) -> Iterator[Draft]:
     """What a manifest or lock file shows for certain."""
-    for name, pattern, fact in (row.split("@") for row in FACTS.split("\n") if row.startswith(f"{path} @")):
-        if not pattern or re.search(f"(?m){pattern}", read_text(workspace.file(name.strip()))):
-            yield {"kind": "convention", "content": workspace.say(fact.strip()), "source": path}
+    facts = [fact for fact in FACTS if fact.file == path and f"\n{fact.if_line}" in f"\n{text}"]
+    contents = [workspace.say(fact.text) for fact in facts]
     if path == "package.json":
-        manifest = parse_json(read_text(workspace.file(path)))
-        locks = [
-            tool
-            for tool in ("pnpm", "yarn", "bun")
-            if any(os.path.exists(workspace.file(tool + end)) for end in (".lock", "-lock.yaml"))
-        ]
-        tool = as_text(dig(manifest, "packageManager")).partition("@")[0] or (locks or ["npm"])[0]
-        for script, purpose in SCRIPTS.items():
-            if (command := as_text(dig(manifest, "scripts", script))) and "no test specified" not in command:
-                content = workspace.say(purpose, f"`{tool} run {script}` (`{one_line(workspace.scrub(command), 120)}`)")
-                yield {"kind": "convention", "content": content, "source": path}
+        contents += script_facts(workspace, parse_json(text))
+    return (Draft("convention", content, fields={"source": path}) for content in contents)
 
 
-def fix_commits(workspace: Workspace, limit: int) -> Iterator[Json]:
+def script_facts(workspace: Workspace, manifest: object) -> Iterator[str]:
+    tool = as_text(dig(manifest, "packageManager")).partition("@")[0] or locked_package_manager(workspace)
+    for script, purpose in SCRIPTS.items():
+        command = as_text(dig(manifest, "scripts", script))
+        if command and "no test specified" not in command:
+            yield workspace.say(purpose, f"`{tool} run {script}` (`{one_line(workspace.scrub(command), 120)}`)")
+
+
+def locked_package_manager(workspace: Workspace) -> str:
+    for tool in ("pnpm", "yarn", "bun"):
+        if os.path.exists(workspace.file(f"{tool}.lock")) or os.path.exists(workspace.file(f"{tool}-lock.yaml")):
+            return tool
+    return "npm"
+
+
+def fix_commits(workspace: Workspace, limit: int) -> Iterator[Draft]:
     """Fixes and reverts whose message gives a reason. A bare subject teaches nothing."""
-    for entry in (workspace.git("log", f"-{limit}", "--no-merges", "-z", "--format=%h%n%s%n%b", "--", ".") or "").split(
-        "\0"
-    ):
-        commit, subject, body = [*workspace.scrub(entry).split("\n", 2), "", ""][:3]
-        body = one_line(
-            re.sub(r"(?im)^(?:[\w-]+-by:|change-id:|this reverts|(?:fixes|closes|refs?)\b|\* ).*", "", body), 600
-        )
-        if (
-            re.match(r"(?i)(?:hot|bug)?fix|revert|修复|回滚", subject)
-            and estimate_tokens(body) >= 10
-            and not re.search(r"(?i)typo|lint|docs?\b|\bci\b", subject)
-        ):
-            yield {"kind": "episode", "title": subject, "content": body, "source": f"commit:{commit}"}
+    log = workspace.git("log", f"-{limit}", "--no-merges", "-z", "--format=%h%n%s%n%b", "--", ".") or ""
+    for entry in log.split("\0"):
+        commit, _, message = workspace.scrub(entry).partition("\n")
+        subject, _, body = message.partition("\n")
+        reason = one_line(re.sub(COMMIT_TRAILER, "", body), 600)
+        is_fix = re.match(FIX_SUBJECT, subject) and not re.search(TRIVIAL_SUBJECT, subject)
+        if is_fix and estimate_tokens(reason) >= LEAST_REASON:
+            yield Draft("episode", reason, subject, {"source": f"commit:{commit}"})
 
 
-def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Json]) -> list[Json]:
-    """Excerpts for the host's model to read, by lane."""
-    lanes: dict[str, list[Json]] = {
-        "git": [
-            {"kind": "git_fix", "hash": c["source"][7:], "excerpt": f"{c['title']}\n{c['content']}"} for c in commits
-        ]
-    }
+# ---- Reading packs, for the host's model -----------------------------------------------------------------------------
+
+PACKS_FILE = "state/packs.json"
+PACK_CHARS = 12_000
+PACK_SOURCES = 40
+MAX_PACKS = 8  # in a lane
+EXCERPT_CHARS = 3000
+DOCUMENT_CHARS = 40_000  # of one file that go into packs
+UPKEEP_LANE = "other"  # for packs that do not come from bootstrap
+OUTLINE_LINE = r"(?m)^(?:(?:export|pub|public|class|def|func|type|interface)\b|\"\"\"|//[/!]).{3,160}"  # def main():
+RUBRIC = (
+    "Save only what an agent on a different task next week would be better off knowing and could not see in the code: a "
+    "standing rule, a decision with its reason, a trap with its fix. One fact each, in a sentence or two, with `terms` "
+    "and `source_url`. No overviews, task notes or secrets. Merge near duplicates. In doubt, save nothing. ¦ "
+    "只保存下周做别的任务时仍有用、且从代码里看不出来的内容：长期规则、带理由的决定、带解法的坑。每条一件事，一两句话，"
+    "附上 `terms` 和 `source_url`。不要概述、任务笔记或密钥。近似重复的请合并。拿不准就不存。"
+)
+
+
+@record
+class Pack:
+    """Excerpts that the host's model reads in one go."""
+
+    id: str = ""
+    title: str = ""
+    domain: str = ""
+    lane: str = ""  # git, docs, code, skills_rules or UPKEEP_LANE
+    status: str = ""  # pending, done or skipped
+    source_count: int = 0
+    fingerprint: str = ""  # of the sources
+    sources: list[Json] = []
+    reason: str | None = None  # given when it was left
+
+    def row(self) -> Json:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Json], number: int = 0) -> Pack:
+    return Pack(
+        id=f"{domain}-{number:04}",
+        title=one_line(", ".join(unique(source.get("path") or domain for source in sources)), 80),
+        domain=domain,
+        lane=lane,
+        status="pending",
+        source_count=len(sources),
+        fingerprint=derived_id(sources),
+        sources=workspace.scrub(sources),
+    )
+
+
+def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Draft]) -> list[Pack]:
+    lanes = {"git": list(map(commit_source, commits))}
     for path, text in texts.items():
-        lane = "skills_rules" if re.search(RULE_FILE, path) else "docs" if scope_of(path) == "docs" else "code"
-        text = workspace.scrub(text)
-        if lane == "code":
-            outline = re.findall(
-                r"(?m)^(?:(?:export|pub|public|class|def|func|type|interface)\b|\"\"\"|//[/!]).{3,160}", text
-            )
-            text = "\n".join(outline if scope_of(path) == "code" else [text])[: EXCERPT_CHARS // 3]
-        parts = re.findall(
-            rf"(?s).{{1,{EXCERPT_CHARS}}}(?:\n|\Z)",
-            "\n".join(line[:EXCERPT_CHARS] for _, line, _ in old_markdown_lines(text[:40_000])).strip(),
-        )
-        lanes.setdefault(lane, []).extend(
-            {"kind": lane.replace("skills_rules", "rule"), "path": path, "excerpt": part} for part in parts
-        )
+        lane = lane_of(path)
+        kind = "rule" if lane == "skills_rules" else lane
+        excerpts = excerpts_of(path, workspace.scrub(text))
+        lanes.setdefault(lane, []).extend({"kind": kind, "path": path, "excerpt": excerpt} for excerpt in excerpts)
     packs = []
     for lane, sources in lanes.items():
-        groups: list[list[Json]] = []
-        for source in sources:
-            if not groups or len(groups[-1]) >= 40 or len(to_json([*groups[-1], source])) > PACK_CHARS:
-                groups.append([])
-            groups[-1].append(source)
-        packs += [
-            new_pack(workspace, lane.replace("skills_", ""), lane, group, number)
-            for number, group in enumerate(groups[:MAX_PACKS])
-        ]
+        for number, group in enumerate(pack_sized_groups(sources)[:MAX_PACKS]):
+            packs.append(new_pack(workspace, lane.removeprefix("skills_"), lane, group, number))
     return packs
 
 
-def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Json], number: int = 0) -> Json:
+def commit_source(commit: Draft) -> Json:
+    digits = commit.fields["source"].removeprefix("commit:")
+    return {"kind": "git_fix", "hash": digits, "excerpt": f"{commit.title}\n{commit.content}"}
+
+
+def lane_of(path: str) -> str:
+    if is_rule_file(path):
+        return "skills_rules"
+    return "docs" if scope_of(path) == "docs" else "code"
+
+
+def excerpts_of(path: str, text: str) -> list[str]:
+    if scope_of(path) == "code":
+        text = "\n".join(re.findall(OUTLINE_LINE, text))
+    if lane_of(path) == "code":
+        text = text[: EXCERPT_CHARS // 3]
+    lines = [line.text[:EXCERPT_CHARS] for line in markdown_lines(text[:DOCUMENT_CHARS])]
+    return re.findall(rf"(?s).{{1,{EXCERPT_CHARS}}}(?:\n|\Z)", "\n".join(lines).strip())
+
+
+def pack_sized_groups(sources: list[Json]) -> list[list[Json]]:
+    groups: list[list[Json]] = []
+    for source in sources:
+        if not groups or len(groups[-1]) >= PACK_SOURCES or len(to_json([*groups[-1], source])) > PACK_CHARS:
+            groups.append([])
+        groups[-1].append(source)
+    return groups
+
+
+def load_packs(workspace: Workspace) -> dict[str, Pack]:
+    saved = {key: from_saved(Pack, row) for key, row in workspace.load(PACKS_FILE).items()}
+    return {key: pack for key, pack in saved.items() if pack.id == key and pack.status and pack.lane}
+
+
+@contextmanager
+def editing_packs(store: Store) -> Iterator[dict[str, Pack]]:
+    """The packs, to change in place."""
+    with store.writing():
+        packs = load_packs(store.workspace)
+        before = {key: pack.row() for key, pack in packs.items()}
+        yield packs
+        after = {key: pack.row() for key, pack in packs.items()}
+        if after != before:
+            store.workspace.save(PACKS_FILE, after)
+
+
+def unless_read(pack: Pack, held: dict[str, Pack]) -> Pack:
+    """A pack that was read stays done for as long as its sources are the same."""
+    return held[pack.id] if pack.id in held and held[pack.id].fingerprint == pack.fingerprint else pack
+
+
+def pack_overview(store: Store, lane: str = "") -> Json:
+    packs = [pack for pack in load_packs(store.workspace).values() if lane in ("", pack.lane)]
+    lanes = [
+        {"id": name, "label": name, **pack_counts([pack for pack in packs if pack.lane == name])}
+        for name in unique(pack.lane for pack in packs)
+    ]
+    rows = [without(pack.row(), "sources", "fingerprint") for pack in packs]
+    return {**pack_counts(packs), "reopened": 0, "packs": rows, "lanes": lanes}
+
+
+def pack_counts(packs: list[Pack]) -> Json:
+    statuses = Counter(pack.status for pack in packs)
+    return {
+        "total": len(packs),
+        **{status: statuses[status] for status in ("pending", "done", "skipped")},
+        "sources": sum(pack.source_count for pack in packs),
+        "pending_ids": [pack.id for pack in packs if pack.status == "pending"],
+    }
+
+
+@operation(
+    "List the reading packs.",
+    Text("lane", "only those of this lane"),
+    Flag("reopen_skipped", "make the skipped packs pending again", listed=False),
+    action=(LEARN_TOOL, "pack_list"),
+)
+def run_pack_list(call: Call) -> Reply:
+    skipped = [pack.id for pack in load_packs(call.store.workspace).values() if pack.status == "skipped"]
+    reopened = skipped if call.flag("reopen_skipped") else []
+    if reopened:
+        with editing_packs(call.store) as packs:
+            for key in packs.keys() & reopened:
+                packs[key].status = "pending"
+    data = {**pack_overview(call.store, call.text("lane")), "reopened": len(reopened)}
+    message = call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data["pending"])
+    return Reply({"message": message, "data": data}, as_outline(data["packs"]))
+
+
+@operation("Show a pack's excerpts.", action=(LEARN_TOOL, "pack_open"))
+def run_pack_open(call: Call) -> Reply:
+    pack = find_by_prefix(load_packs(call.store.workspace), call.either_text("id", "pack_id"))
+    sources = as_dicts(pack.sources)
+    for source in sources:
+        if blocked_reason(as_text(source.get("excerpt"))):
+            source["excerpt"] = "[withheld]"
+    return Reply({"message": call.say(RUBRIC), "data": {**pack.row(), "sources": sources}}, as_outline(sources))
+
+
+@operation(
+    "Mark a pack as read.",
+    Choice("status", "the pack's new status, by default done", choices=("done", "skipped", "pending")),
+    LEARN_REASON,
+    action=(LEARN_TOOL, "pack_done"),
+)
+def run_pack_done(call: Call) -> Reply:
+    store = call.store
+    pack = find_by_prefix(load_packs(store.workspace), call.either_text("id", "pack_id"))
+    pack.status = call.text("status", "done")
+    pack.reason = store.scrub(call.text("reason"))
+    needs_memory = pack.status == "done" and not pack.reason and pack.lane != UPKEEP_LANE
+    if needs_memory and not any(tag_value(memory, PACK_TAG) == pack.id for memory in store.all()):
+        message = (
+            "add a memory with this pack_id, or give the reason that there is none ¦ "
+            "请先用此 pack_id 添加记忆，或用 reason 说明为何没有"
+        )
+        raise Error(message, code="need_items")
+    with editing_packs(store) as packs:
+        packs[pack.id] = pack
+    write_bootstrap_report(store.workspace)
+    return Reply({"id": pack.id, "pack_status": pack.status})
+
+
+@operation("Say what is worth saving.", action=(LEARN_TOOL, "rubric"))
+def run_rubric(call: Call) -> Reply:
+    return Reply({"message": call.say(RUBRIC), "data": {"rubric": call.say(RUBRIC)}})
+
+
+# ---- A run -----------------------------------------------------------------------------------------------------------
+
+LOCAL_JUDGE = "local"
+HOST_JUDGE = "host"
+MAX_FILES_READ = 2000
+DOCUMENT_FILE = r"(?i)\.(?:md|rst|adoc)$"
+BOILERPLATE_FILE = r"(?i)change|history|news|licen[sc]e|conduct|template|/rsi-|skills/"  # CHANGELOG.md
+SOURCE_FILE = r"\.(?:py|[jt]sx?|go|rs|java|kt|rb|cs|c|cc|cpp|h|php|swift)$"
+LOCK_FILE = r"[.-]lock\b"  # only its being there counts
+FILE_SIZE = r"(\d{1,9}(?:\.\d+)?) ?([KMG]?)B?"  # 1MB, 1.5 K
+SIZE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+@record
+class BootstrapOptions:
+    judge: str
+    scopes: Sequence[str] = SCOPES
+    include: Sequence[str] = ()
+    max_file_size: int = SIZE_UNITS["M"]
+    max_commits: int = 500
+    force: bool = False  # read unchanged files too
+
+
+@record
+class Survey:
+    """What reading the repository gave. Nothing is written yet."""
+
+    checksums: dict[str, int] = {}  # of each file that was read
+    changed: list[str] = []  # since this judge's last run
+    skipped: list[str] = []  # the reasons
+    drafts: list[Draft] = []
+    packs: list[Pack] = []
+
+
+def scope_of(path: str) -> str:
+    """Which of SCOPES a file belongs to; "" if it is not worth reading."""
+    if is_rule_file(path):
+        return "docs"
+    if states_rules(path) or re.search(DOCUMENT_FILE, path):
+        return "" if re.search(BOILERPLATE_FILE, path) else "docs"
+    if path in MANIFESTS:
+        return "config"
+    return "code" if re.search(SOURCE_FILE, path) and path != "rsi.py" and not re.search("test|spec", path) else ""
+
+
+def survey_repository(call: Call, options: BootstrapOptions) -> Survey:
+    """The local judge drafts what is certain; the host judge makes packs for a model to read."""
+    workspace = call.store.workspace
+    survey = Survey()
+    texts = read_sources(call, options, survey.skipped)
+    survey.checksums = {path: crc32(encode(text)) for path, text in texts.items()}
+    known = {} if options.force else as_dict(workspace.load(BOOTSTRAP_FILE).get(options.judge))
+    survey.changed = [path for path in texts if known.get(path) != survey.checksums[path]]
+    commits = list(fix_commits(workspace, options.max_commits))[:MAX_COMMITS_KEPT] if "git" in options.scopes else []
+    if options.judge == HOST_JUDGE:
+        survey.packs = reading_packs(workspace, texts, commits)
+        survey.skipped += unpacked_note(workspace, texts, survey.packs)
+        return survey
+    for path in survey.changed:
+        survey.drafts += rules_in(path, texts[path]) if states_rules(path) else facts_in(workspace, path, texts[path])
+    survey.drafts += commits
+    return survey
+
+
+def read_sources(call: Call, options: BootstrapOptions, skipped: list[str]) -> dict[str, str]:
+    """The text of each file that this judge can use. Why one could not be read is added to `skipped`."""
+    workspace = call.store.workspace
+    texts: dict[str, str] = {}
+    for path in repository_files(workspace, options.include):
+        usable = options.judge == HOST_JUDGE or states_rules(path) or path in MANIFESTS
+        if not usable or scope_of(path) not in options.scopes or len(texts) >= MAX_FILES_READ:
+            continue
+        if call.progress:
+            call.progress(path)
+        try:
+            texts[path] = "" if re.search(LOCK_FILE, path) else read_text(workspace.file(path), options.max_file_size)
+        except (Error, OSError) as error:
+            skipped.append(str(error).replace(workspace.root + os.sep, ""))
+    return texts
+
+
+def unpacked_note(workspace: Workspace, texts: dict[str, str], packs: list[Pack]) -> list[str]:
+    left = texts.keys() - {source.get("path") for pack in packs for source in pack.sources}
+    message = "{} files are empty or beyond the packs' limit ¦ {} 个文件为空或超出阅读包上限"
+    return [workspace.say(message, len(left))] if left else []
+
+
+def survey_report(options: BootstrapOptions, survey: Survey) -> Json:
+    return {
+        "judge": options.judge,
+        "files": len(survey.checksums),
+        "changed": len(survey.changed),
+        "packs": len(survey.packs),
+        "skipped": survey.skipped,
+    }
+
+
+def bootstrap(store: Store, options: BootstrapOptions, survey: Survey) -> Json:
+    """Keep what a survey found, and report it. What still waits stays one run, for one `knowledge accept`."""
+    workspace = store.workspace
+    with store.writing():
+        waiting = [memory for memory in store.all(WAITING) if tag_value(memory, RUN_TAG)]
+        run = tag_value(waiting[0], RUN_TAG) if waiting else new_id()
+        if options.judge == LOCAL_JUDGE:
+            expire_unsaid(store, waiting, survey)
+        tagged = [replace(draft, fields={**draft.fields, "tags": [RUN_TAG + run]}) for draft in survey.drafts]
+        added = len([draft for draft in tagged if nominate(store, draft)])
+        save_packs(store, options, survey.packs)
+        report = {
+            **survey_report(options, survey),
+            "added": added,
+            "known": len(tagged) - added,
+            "bootstrap_run_id": run,
+        }
+        state = workspace.load(BOOTSTRAP_FILE)
+        known = {} if options.force else as_dict(state.get(options.judge))
+        workspace.save(BOOTSTRAP_FILE, {**state, options.judge: known | survey.checksums, "run": run, "report": report})
+        write_bootstrap_report(workspace)
+    return report
+
+
+def said_now(store: Store, survey: Survey) -> set[int]:
+    return {fingerprint(store.scrub(draft.content)) for draft in survey.drafts}
+
+
+def expire_unsaid(store: Store, waiting: list[Memory], survey: Survey) -> None:
+    """A candidate lapses once its file no longer says it."""
+    said = said_now(store, survey)
+    for memory in waiting:
+        copied = "passage" in memory.fields and not tag_value(memory, PACK_TAG)
+        if copied and source_file(memory) in survey.changed and fingerprint(memory.content) not in said:
+            store.archive(memory, "expire", "rsi")
+
+
+def save_packs(store: Store, options: BootstrapOptions, new: list[Pack]) -> None:
+    """The packs of a run over everything displace those of the run before."""
+    with editing_packs(store) as packs:
+        fresh = {pack.id: pack if options.force else unless_read(pack, packs) for pack in new}
+        if options.judge == HOST_JUDGE and set(options.scopes) >= set(SCOPES):
+            for key in [key for key, pack in packs.items() if pack.lane != UPKEEP_LANE]:
+                del packs[key]
+        packs.update(fresh)
+
+
+def retire_outdated(call: Call, judge: str, survey: Survey) -> int:
+    """Relearning: retire what this judge learned and no longer finds. What a person edited or guarded stays."""
+    store = call.store
+    said = said_now(store, survey)
+    learned = [memory for memory in store.all(LIVE, WAITING) if judge_of(memory) == judge]
+    outdated = [memory for memory in learned if not still_holds(store, memory, said)]
+    call.confirm_change("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated)
+    with store.writing():
+        for memory in outdated:
+            store.archive(memory, "relearn", call.by)
+    return len(outdated)
+
+
+def judge_of(memory: Memory) -> str:
+    """Who found it; "" if it did not come from bootstrap."""
+    if not tag_value(memory, RUN_TAG):
+        return ""
+    return HOST_JUDGE if tag_value(memory, PACK_TAG) else LOCAL_JUDGE
+
+
+def still_holds(store: Store, memory: Memory, said: set[int]) -> bool:
+    if memory.guards or memory.text("updated_at") or fingerprint(memory.content) in said:
+        return True
+    return judge_of(memory) == LOCAL_JUDGE and store.passage_stands(memory)
+
+
+def latest_run(store: Store) -> str:
+    return as_text(store.workspace.load(BOOTSTRAP_FILE).get("run"))
+
+
+def bootstrap_summary(workspace: Workspace, report: Json) -> str:
+    message = (
+        "Read {} files ({} new or changed): {} new candidates, {} reading packs. ¦ "
+        "已读取 {} 个文件（{} 个新增或有改动）：{} 条新候选，{} 个阅读包。"
+    )
+    lines = [workspace.say(message, *(report.get(key, 0) for key in ("files", "changed", "added", "packs")))]
+    lines += [workspace.say("- skipped: {} ¦ - 已跳过：{}", reason) for reason in as_texts(report.get("skipped"))]
+    return "\n".join(lines)
+
+
+def write_bootstrap_report(workspace: Workspace) -> None:
+    lines = ["# Bootstrap", "", bootstrap_summary(workspace, as_dict(workspace.load(BOOTSTRAP_FILE).get("report"))), ""]
+    for pack in load_packs(workspace).values():
+        lines.append(f"- [{'x' if pack.status == 'done' else ' '}] {pack.id} ({pack.status}): {pack.title}")
+    write_file(workspace.path("bootstrap_report.md"), workspace.scrub("\n".join([*lines, ""])), durable=False)
+
+
+THEN_START = Flag("then_start", "run the MCP server afterwards")
+
+
+@operation(
+    "Learn from the repository's files and history.",
+    Flag("host_judge", "make reading packs for the host's model"),
+    Flag("local_judge", "propose what is certain, with no model"),
+    CONSENT,
+    DRY_RUN,
+    Flag("force", "read unchanged files too"),
+    Flag("relearn", "also retire bootstrapped memories that no longer hold"),
+    Texts("scope", f"what to read, of: {', '.join(SCOPES)}"),
+    Texts("include", "folders to read although they are ignored"),
+    Text("max_file_size", "skip larger files; by default 1MB"),
+    Number("max_commits", "how many commits to read; by default 500"),
+    Flag("strict", "fail if a file is skipped"),
+    command=Command("bootstrap", flags=[THEN_START]),
+)
+def run_bootstrap(call: Call) -> Reply:
+    store = call.store
+    options = bootstrap_options(call)
+    survey = survey_repository(call, options)
+    if call.flag("dry_run"):
+        contents = store.scrub([draft.content for draft in survey.drafts])
+        report = {**survey_report(options, survey), "dry_run": True, "added": 0, "candidates": contents}
+        ending = [f"- {one_line(content, 200)}" for content in contents]
+    else:
+        report = bootstrap(store, options, survey)
+        if call.flag("relearn"):  # a run over part of the repository cannot tell what no longer holds
+            report["retired"] = 0 if call.texts("scope") else retire_outdated(call, options.judge, survey)
+        if call.flag("consent") and "conversation" in options.scopes:
+            _, learned = learn_history(store)
+            report["added"] += learned
+        ending = [call.say(next_step(options.judge))] if report["added"] or report["packs"] else []
+    text = "\n".join([bootstrap_summary(store.workspace, report), *ending])
+    return Reply(report, text, failed=call.flag("strict") and bool(survey.skipped))
+
+
+def bootstrap_options(call: Call) -> BootstrapOptions:
+    scopes = call.texts("scope")
+    size = re.fullmatch(FILE_SIZE, call.text("max_file_size", "1MB").upper())
+    options = BootstrapOptions(chosen_judge(call), scopes or SCOPES, call.texts("include"))
+    wrong = sorted(set(scopes) - set(SCOPES))
+    wrong += [name for name in options.include if not os.path.isdir(call.store.workspace.file(name))]
+    if size:
+        options.max_file_size = int(float(size[1]) * SIZE_UNITS[size[2]])
+    else:
+        wrong.append(call.text("max_file_size"))
+    if wrong:
+        raise Error(
+            "not a scope, a folder or a size: {} ¦ 不是有效的范围、文件夹或大小：{}", ", ".join(wrong), code="usage"
+        )
+    options.max_commits = call.number("max_commits", options.max_commits)
+    options.force = call.flag("force") or call.flag("relearn")
+    return options
+
+
+def chosen_judge(call: Call) -> str:
+    """A dry run needs none. The English message holds rsi-boot's words too, which scripts may look for."""
+    if call.flag("host_judge") and not call.flag("local_judge"):
+        return HOST_JUDGE
+    if not call.flag("host_judge") and (call.flag("local_judge") or call.flag("dry_run")):
+        return LOCAL_JUDGE
+    message = (
+        "give exactly one of --host-judge and --local-judge (必须指定 --host-judge 或 --local-judge) ¦ "
+        "必须指定 --host-judge 或 --local-judge"
+    )
+    raise Error(message, code="usage")
+
+
+def next_step(judge: str) -> str:
+    if judge == HOST_JUDGE:
+        return 'Next: tell your agent "learn this project". ¦ 下一步：对智能体说“学习这个项目”。'
+    return "Next: rsi review, then rsi knowledge accept. ¦ 下一步：rsi review，然后 rsi knowledge accept。"
+
+
+@operation("Propose what is certain, and make packs of the rest.", action=(LEARN_TOOL, "bootstrap"))
+def run_learn_project(call: Call) -> Reply:
+    reports = []
+    for options in (BootstrapOptions(LOCAL_JUDGE), BootstrapOptions(HOST_JUDGE)):
+        reports.append(bootstrap(call.store, options, survey_repository(call, options)))
+    return learning_reply(call, *reports)
+
+
+@operation("As bootstrap, and retire what no longer holds.", action=(LEARN_TOOL, "relearn"))
+def run_relearn_project(call: Call) -> Reply:
+    reports = []
+    for options in (BootstrapOptions(LOCAL_JUDGE, force=True), BootstrapOptions(HOST_JUDGE, force=True)):
+        survey = survey_repository(call, options)
+        reports.append(bootstrap(call.store, options, survey))
+        retire_outdated(replace(call), options.judge, survey)  # a copy, so that a yes counts for one question only
+    return learning_reply(call, *reports)
+
+
+def learning_reply(call: Call, local: Json, host: Json) -> Reply:
+    data = {"added": local["added"], "bootstrap_run_id": host["bootstrap_run_id"], **pack_overview(call.store)}
+    message = call.say("Now pack_open each pending pack. ¦ 接下来逐个 pack_open 待读的阅读包。")
+    return Reply({"message": message, "data": data})
+
+
+def old_new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Json], number: int = 0) -> Json:
     title = one_line(", ".join(unique(source.get("path") or domain for source in sources)), 80)
     return {
         "id": f"{domain}-{number:04}",
@@ -7957,7 +8437,7 @@ def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Json], 
     }
 
 
-def load_packs(workspace: Workspace) -> dict[str, Json]:
+def old_load_packs(workspace: Workspace) -> dict[str, Json]:
     return {
         key: pack
         for key, pack in workspace.load("state/packs.json").items()
@@ -7968,264 +8448,13 @@ def load_packs(workspace: Workspace) -> dict[str, Json]:
 def add_packs(store: Store, packs: list[Json], reopen: bool = False, whole: bool = False) -> None:
     """A pack that was read stays done for as long as its sources are the same. A `whole` set displaces the last one."""
     with store.writing():
-        held = load_packs(store.workspace)
+        held = old_load_packs(store.workspace)
         kept = {key: pack for key, pack in held.items() if not whole or pack["lane"] == "other"}
         for pack in packs:
             same = not reopen and dig(held, pack["id"], "fingerprint") == pack.get("fingerprint")
             kept[pack["id"]] = held[pack["id"]] if same else pack
         if kept != held:
             store.workspace.save("state/packs.json", kept)
-
-
-def scope_of(path: str) -> str:
-    if re.search(RULE_FILE, path) or re.search(GUIDES, path) or re.search(r"(?i)\.(?:md|rst|adoc)$", path):
-        return (
-            ""
-            if re.search(r"(?i)change|history|news|licen[sc]e|conduct|template|/rsi-|skills/", path)
-            and not re.search(RULE_FILE, path)
-            else "docs"
-        )
-    if path == "package.json" or f"\n{path} @" in f"\n{FACTS}":
-        return "config"
-    return (
-        "code"
-        if re.search(r"\.(?:py|[jt]sx?|go|rs|java|kt|rb|cs|c|cc|cpp|h|php|swift)$", path)
-        and path != "rsi.py"
-        and not re.search("test|spec", path)
-        else ""
-    )
-
-
-def bootstrap(store: Store, options: Json, progress: Callable[[str], None]) -> Json:
-    """Read the repository. The local judge nominates what is certain; the host judge makes packs for a model to read."""
-    workspace, scopes, for_host = store.workspace, options["scope"], bool(options.get("host_judge"))
-    state, judge = workspace.load("state/bootstrap.json"), "host" if for_host else "local"
-    known = {} if options.get("force") else as_dict(state.get(judge))
-    marks, texts, skipped = {}, dict[str, str](), []
-    found: list[Json] = []
-    for path in repository_files(workspace, options.get("include", ())):
-        ruling = re.search(RULE_FILE, path) or re.search(GUIDES, path)
-        if scope_of(path) in scopes and (for_host or ruling or scope_of(path) == "config") and len(texts) < 2000:
-            progress(path)
-            try:
-                texts[path] = (
-                    "" if re.search(r"[.-]lock\b", path) else read_text(workspace.file(path), options["max_file_size"])
-                )
-                marks[path] = crc32(encode(texts[path]))
-                if known.get(path) != marks[path] and not for_host:
-                    found += rules_in(path, texts[path]) if ruling else facts_in(workspace, path)
-            except (Error, OSError) as error:
-                skipped.append(str(error).replace(workspace.root + os.sep, ""))
-    commits = list(fix_commits(workspace, options["max_commits"]))[:40] if "git" in scopes else []
-    found += [] if for_host else commits
-    packs = reading_packs(workspace, texts, commits) if for_host else []
-    changed = [path for path in marks if known.get(path) != marks[path]]
-    if for_host and (left := len(texts.keys() - {source.get("path") for pack in packs for source in pack["sources"]})):
-        skipped.append(
-            workspace.say("{} files are empty or beyond the packs' limit ¦ {} 个文件为空或超出阅读包上限", left)
-        )
-    report: Json = {
-        "judge": judge,
-        "files": len(marks),
-        "changed": len(changed),
-        "packs": len(packs),
-        "skipped": skipped,
-    }
-    if options.get("dry_run"):
-        return {**report, "dry_run": True, "added": 0, "candidates": workspace.scrub([row["content"] for row in found])}
-    with store.writing():
-        report.update(nominate_run(store, found, [] if for_host else changed))
-        add_packs(store, packs, reopen=bool(options.get("force")), whole=for_host and set(scopes) >= set(SCOPES))
-        workspace.save(
-            "state/bootstrap.json",
-            {**state, judge: {**known, **marks}, "run": report["bootstrap_run_id"], "report": report},
-        )
-        write_bootstrap_report(workspace)
-    return report
-
-
-def nominate_run(store: Store, found: list[Json], changed: list[str]) -> Json:
-    """What still waits stays one run, for one `knowledge accept`; what a changed file no longer says lapses."""
-    waiting = [memory for memory in store.all(WAITING) if run_of(memory)]
-    run = run_of(waiting[0]) if waiting else new_id()
-    current = {fingerprint(store.workspace.scrub(row["content"])) for row in found}
-    for memory in (m for m in waiting if source_file(m) in changed and "passage" in m.fields and not pack_of(m)):
-        if fingerprint(memory.content) not in current:
-            store.move(memory, ARCHIVED, "expire", "rsi")
-    added = sum(bool(old_nominate(store, **{"title": "", **row}, tags=[f"bootstrap_run_id:{run}"])) for row in found)
-    return {"added": added, "known": len(found) - added, "bootstrap_run_id": run, "fingerprints": sorted(current)}
-
-
-def bootstrap_summary(workspace: Workspace, report: Json) -> str:
-    message = "Read {} files ({} new or changed): {} new candidates, {} reading packs. ¦ 已读取 {} 个文件（{} 个新增或有改动）：{} 条新候选，{} 个阅读包。"
-    lines = [workspace.say(message, *(report.get(key, 0) for key in ("files", "changed", "added", "packs")))]
-    return "\n".join(
-        lines + [workspace.say("- skipped: {} ¦ - 已跳过：{}", reason) for reason in as_texts(report.get("skipped"))]
-    )
-
-
-def write_bootstrap_report(workspace: Workspace) -> None:
-    summary = bootstrap_summary(workspace, as_dict(workspace.load("state/bootstrap.json").get("report")))
-    packs = [
-        f"- [{'x' if p['status'] == 'done' else ' '}] {key} ({p['status']}): {p.get('title')}"
-        for key, p in load_packs(workspace).items()
-    ]
-    write_file(
-        workspace.path("bootstrap_report.md"),
-        workspace.scrub("\n".join(["# Bootstrap", "", summary, "", *packs, ""])),
-        durable=False,
-    )
-
-
-RUBRIC = (
-    "Save only what an agent on a different task next week would be better off knowing and could not see in the code: a "
-    "standing rule, a decision with its reason, a trap with its fix. One fact each, in a sentence or two, with `terms` "
-    "and `source_url`. No overviews, task notes or secrets. Merge near duplicates. In doubt, save nothing. ¦ "
-    "只保存下周做别的任务时仍有用、且从代码里看不出来的内容：长期规则、带理由的决定、带解法的坑。每条一件事，一两句话，"
-    "附上 `terms` 和 `source_url`。不要概述、任务笔记或密钥。近似重复的请合并。拿不准就不存。"
-)
-
-
-@handles("rsi_learn", "pack_list")
-def run_pack_list(call: Call) -> Json:
-    reopened = [
-        {**pack, "status": "pending"}
-        for pack in load_packs(call.store.workspace).values()
-        if pack["status"] == "skipped" and call.get("reopen_skipped")
-    ]
-    if reopened:
-        add_packs(call.store, reopened, reopen=True)
-    held = load_packs(call.store.workspace).values()
-    packs = [
-        {key: pack[key] for key in pack if key not in ("sources", "fingerprint")}
-        for pack in held
-        if call.get("lane") in ("", pack.get("lane"))
-    ]
-
-    def tally(rows: list[Json]) -> Json:
-        waiting = [row["id"] for row in rows if row["status"] == "pending"]
-        counts = {status: sum(row["status"] == status for row in rows) for status in ("pending", "done", "skipped")}
-        return {"total": len(rows), **counts, "sources": int(total_of(rows, "source_count")), "pending_ids": waiting}
-
-    lanes = [
-        {"id": lane, "label": lane, **tally([p for p in packs if p.get("lane") == lane])}
-        for lane in unique(p.get("lane") for p in packs)
-    ]
-    data = {**tally(packs), "reopened": len(reopened), "packs": packs, "lanes": lanes}
-    return {
-        "message": call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data["pending"]),
-        "data": data,
-        "for_people": as_outline(packs),
-    }
-
-
-@handles("rsi_learn", "pack_open", "pack_done")
-def run_pack(call: Call) -> Json:
-    store = call.store
-    pack = find_by_prefix(load_packs(store.workspace), call.need("id", "pack_id"))
-    if call.get("action") == "pack_open":
-        sources = [
-            {**source, "excerpt": "[withheld]"} if blocked_reason(as_text(source.get("excerpt"))) else source
-            for source in as_dicts(pack.get("sources"))
-        ]
-        return {"message": call.say(RUBRIC), "data": {**pack, "sources": sources}, "for_people": as_outline(sources)}
-    status = call.get("status", "done")
-    if (
-        status == "done"
-        and not call.get("reason")
-        and pack.get("lane") != "other"
-        and pack["id"] not in map(pack_of, store.all())
-    ):
-        raise Error(
-            "add a memory with this pack_id, or give the reason that there is none ¦ 请先用此 pack_id 添加记忆，或用 reason 说明为何没有",
-            code="need_items",
-        )
-    add_packs(store, [{**pack, "status": status, "reason": store.workspace.scrub(call.get("reason"))}], reopen=True)
-    write_bootstrap_report(store.workspace)
-    return {"id": pack["id"], "pack_status": status}
-
-
-@handles("rsi_learn", "rubric")
-def run_rubric(call: Call) -> Json:
-    return {"message": call.say(RUBRIC), "data": {"rubric": call.say(RUBRIC)}}
-
-
-@handles("bootstrap")
-def run_bootstrap(call: Call) -> Json:
-    store, options = call.store, dict(call.arguments)
-    if bool(call.get("host_judge")) == bool(call.get("local_judge")) and (
-        call.get("host_judge") or not call.get("dry_run")
-    ):
-        raise Error(
-            "give exactly one of --host-judge and --local-judge (必须指定 --host-judge 或 --local-judge) ¦ 必须指定 --host-judge 或 --local-judge",
-            code="usage",
-        )
-    size = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([KMG]?)B?", call.get("max_file_size", "1MB").upper())
-    missing = [name for name in call.get("include", ()) if not os.path.isdir(store.workspace.file(name))]
-    if wrong := [
-        *sorted(set(call.get("scope", ())) - set(SCOPES)),
-        *missing,
-        *[call.get("max_file_size")] * (not size),
-    ]:
-        raise Error(
-            "not a scope, a folder or a size: {} ¦ 不是有效的范围、文件夹或大小：{}", ", ".join(wrong), code="usage"
-        )
-    limit = float(size[1]) * 1024 ** " KMG".index(size[2] or " ") if size else 0
-    options.update(
-        scope=call.get("scope") or SCOPES,
-        max_file_size=int(limit),
-        max_commits=call.get("max_commits", 500),
-        force=call.get("force") or call.get("relearn"),
-    )
-    report = bootstrap(store, options, call.progress or (lambda path: None))
-    current = set(report.pop("fingerprints", ()))
-    if call.get("relearn") and not call.get("dry_run"):
-        ours = [
-            m
-            for m in store.all(LIVE, WAITING)
-            if run_of(m)
-            and not m.guards
-            and not m.text("updated_at")
-            and bool(pack_of(m)) == bool(call.get("host_judge"))
-        ]
-        holding = [m.id for m in ours if not pack_of(m) and m.text("passage") in (store.source_passages(m) or ())]
-        outdated = [
-            m for m in ours if fingerprint(m.content) not in current and m.id not in holding and not call.get("scope")
-        ]
-        call.confirm_as_needed("Retire these, to learn them anew? ¦ 归档这些记忆并重新学习？", outdated, "")
-        with store.writing():
-            report["retired"] = len([store.move(memory, ARCHIVED, "relearn", call.by) for memory in outdated])
-    if call.get("consent") and "conversation" in options["scope"] and not call.get("dry_run"):
-        report["added"] += HANDLERS["rsi_learn"]["history"](call)["data"]["learned"]
-    advice = (
-        'Next: tell your agent "learn this project". ¦ 下一步：对智能体说“学习这个项目”。'
-        if call.get("host_judge")
-        else "Next: rsi review, then rsi knowledge accept. ¦ 下一步：rsi review，然后 rsi knowledge accept。"
-    )
-    ending = (
-        [f"- {one_line(text, 200)}" for text in report["candidates"]]
-        if call.get("dry_run")
-        else [call.say(advice)] * bool(report["added"] or report["packs"])
-    )
-    return {
-        **report,
-        "for_people": "\n".join([bootstrap_summary(store.workspace, report), *ending]),
-        "found": bool(call.get("strict") and report["skipped"]),
-    }
-
-
-@handles("rsi_learn", "bootstrap", "relearn")
-def run_learn_project(call: Call) -> Json:
-    options = {"relearn": call.get("action") == "relearn"}
-    reports = [
-        run_bootstrap(replace(call, arguments={**options, judge: True})) for judge in ("local_judge", "host_judge")
-    ]
-    data = {
-        "added": reports[0]["added"],
-        "bootstrap_run_id": reports[1]["bootstrap_run_id"],
-        **run_pack_list(call)["data"],
-    }
-    return {"message": call.say("Now pack_open each pending pack. ¦ 接下来逐个 pack_open 待读的阅读包。"), "data": data}
 
 
 # ======================================================================================================================
@@ -9054,7 +9283,7 @@ class Dream:
                 advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
                 self.proposed.append(self.store.workspace.say("merge? {} ¦ 是否合并：{}", advice))
         if sources and not self.dry_run:
-            add_packs(self.store, [new_pack(self.store.workspace, "dream", "other", sources)])
+            add_packs(self.store, [old_new_pack(self.store.workspace, "dream", "other", sources)])
 
 
 def undo_dream(store: Store) -> Json:
@@ -9246,7 +9475,7 @@ def run_add(call: Call) -> Json:
     check_length(call, kind)
     if fields.pop("pack_id", ""):
         pack, run = (
-            find_by_prefix(load_packs(store.workspace), call.get("pack_id")),
+            find_by_prefix(old_load_packs(store.workspace), call.get("pack_id")),
             store.workspace.load("state/bootstrap.json").get("run", ""),
         )
         fields["tags"] = [*call.get("tags", []), f"pack_id:{pack['id']}", "signal:distilled", f"bootstrap_run_id:{run}"]
