@@ -7759,6 +7759,11 @@ class Conversation:
 CONSENT = Flag("consent", "agree that this repository's earlier conversations are read", listed=False)
 
 
+def learn_statements(store: Store, message: str) -> list[Memory | None]:
+    sure = {candidate.text: candidate for candidate in extract(message) if candidate.sure}
+    return [nominate(store, Draft(found.type, found.text, trace=f"User: {found.text}")) for found in sure.values()]
+
+
 def learn_history(store: Store) -> tuple[int, int]:
     data = HANDLERS["rsi_learn"]["history"](Call(store, {"consent": True}, PERSON))["data"]
     return data["conversations"], data["learned"]
@@ -8464,42 +8469,111 @@ def add_packs(store: Store, packs: list[Json], reopen: bool = False, whole: bool
 # adoption falls. What a proposal changes is a slot: a `FileSlot` or a `MemorySlot`.
 # ======================================================================================================================
 
+# ---- Feedback and votes ----------------------------------------------------------------------------------------------
 
+SIGNAL_VOTES = {"opened": 0.3, "guard": 0.3, "correction": -0.3}  # what a hook sees is worth less than feedback
+SPENT_VOTES = 0.01  # a sum that has faded below this is forgotten
+RECENT_FEEDBACK = 1_000_000  # bytes of the log in which earlier feedback on a recall is looked for
+
+
+def add_votes(store: Store, amounts: Iterable[tuple[str, float]]) -> None:
+    with store.writing():
+        now = store.clock()
+        votes = store.workspace.load(VOTES_FILE)
+        for identity, amount in amounts:
+            votes[identity] = [round(faded_votes(votes.get(identity), now) + amount, 3), now]
+        alive = {identity: held for identity, held in votes.items() if abs(faded_votes(held, now)) > SPENT_VOTES}
+        store.workspace.save(VOTES_FILE, alive)
+
+
+def note_signal(store: Store, kind: str, ids: list[str], **details: object) -> None:
+    """Something that a hook saw. It is logged apart from explicit feedback."""
+    store.log.note("signal", signal=kind, ids=ids, **details)
+    with suppress(Error, OSError):
+        add_votes(store, ((identity, SIGNAL_VOTES[kind]) for identity in ids))
+
+
+@operation(
+    "Say how a recall served. rejected with a comment proposes a prohibition.",
+    Text("feedback_token", "the token that came with the recall", required=True, longest=200),
+    Choice("action", "what was done with it", required=True, choices=sorted([*ADOPTING, *DISMISSING, "ignored"])),
+    Number("rating", "how useful it was", most=5),
+    Text("comment", "what was wrong with it", longest=2048),
+    Text("modified_content", "the wording that was used instead"),
+    Texts("ids", "the memories that this is about", hint="Memories this is about"),
+    Texts("missed", "the memories that should have come", hint="Ids that should have come"),
+    tool="rsi_feedback",
+)
+def run_feedback(call: Call) -> Reply:
+    store = call.store
+    token = call.text("feedback_token")
+    recalled = LogEntry(token=token) if token == NO_STORE_TOKEN else store.log.latest("recall", to_json(token))
+    if recalled.token != token:
+        raise Error("no recall has this feedback_token ¦ 没有与此 feedback_token 对应的召回", code="not_found")
+    given = LogEntry(
+        token=token,
+        action=call.text("action"),
+        rating=call.number("rating") or None,
+        comment=call.text("comment").strip(),
+        ids=[store.get(identity).id for identity in call.texts("ids")],
+        missed=[store.get(identity).id for identity in call.texts("missed")],
+    )
+    with store.writing():
+        if candidate := candidate_from_feedback(store, given.joined_to(recalled), call.text("modified_content")):
+            given.candidate = candidate.id
+        record_feedback(store, given, recalled)
+    redacted = store.scrub(given.comment) != given.comment
+    extras = non_empty({"candidate_id": given.candidate, "redacted": redacted or None})
+    return Reply({"action": given.action, "queued": bool(given.candidate), **extras})
+
+
+def candidate_from_feedback(store: Store, feedback: LogEntry, wording: str) -> Memory | None:
+    if feedback.action == "rejected" and feedback.comment:
+        trace = f"Feedback on: {feedback.task}\n{feedback.comment}"
+        nominate(store, Draft("prohibition", feedback.comment, fields={"refs": feedback.about}, trace=trace))
+        return known_in_any_words(store, store.scrub(feedback.comment))
+    if feedback.action == "modified":
+        return next(filter(None, learn_statements(store, store.scrub(wording.strip()))), None)
+    return None
+
+
+def record_feedback(store: Store, given: LogEntry, recalled: LogEntry) -> None:
+    """Log it and count its votes. Earlier feedback on the same recall is taken back."""
+    earlier = store.log.latest("feedback", to_json(given.token), RECENT_FEEDBACK)
+    store.log.append("feedback", **non_empty(vars(given)))
+    votes = given.joined_to(recalled).votes
+    if earlier.kind:
+        votes += [(identity, -amount) for identity, amount in earlier.joined_to(recalled).votes]
+    add_votes(store, votes)
+
+
+# ---- Proposals, and the slots that they change -----------------------------------------------------------------------
+
+PROPOSALS_FILE = "state/proposals.json"
 SLOTS = ("prompt_template", "skill", "strategy", "intent_rule", "knowledge")
-SLOT_TARGETS = {"prompt_template": "text", "intent_rule": r"synonyms\.[\w-]{1,40}|intents\.\w{1,40}\.(?:words|favours)"}
-# What may be proposed of a memory. A guard comes only with a new one, as from a bundle.
-MEMORY_PARTS = (
-    "type",
-    "title",
-    "content",
-    "status",
-    "description",
-    "terms",
-    "tags",
-    "domain",
-    "paths",
-    "roles",
+AWAITS_PERSON = "approved"  # by the gates; then a person makes it ACTIVE
+REJECTED = "rejected"
+ROLLED_BACK = "rolled_back"
+INTENT_RULE_KEY = r"synonyms\.[\w-]{1,40}|intents\.\w{1,40}\.(?:words|favours)"
+MEMORY_PARTS = (  # that may be proposed; a guard comes only with a new memory, as from a bundle
+    *("type", "title", "content", "status", "description", "terms", "tags", "domain", "paths", "roles"),
     *CONDITIONS,
     *GUARD_FIELDS,
 )
-IMPLICIT = {"opened": 0.3, "guard": 0.3, "correction": -0.3}  # what each implicit signal is worth, in votes
-EVIDENCE_WINDOW, OBSERVE = 30 * DAY, 7 * DAY
-MAX_REPLAYED, MAX_PROPOSAL = 300, 6000  # recalls that a replay runs; characters of a proposed value
-LEAST_SIGNALS, MOST_FALL, CHANCE = 10, 0.05, 0.05  # a rollback needs this many on each side, this fall, and this p
 
 
 @record
 class Proposal:
-    """A change to one target. In a file's slot the target is a key; in `knowledge` and `skill` it is a memory's id."""
+    """A change to one target: a key in a FileSlot, or a memory's id in a MemorySlot."""
 
     id: str = ""
     slot: str = ""
     target_ref: str = ""
-    action: str = "modify"
+    action: str = "modify"  # or "add", for a new memory
     before: Any = None
     after: Any = None
     evidence: Json = {}
-    status: str = "proposed"  # then approved or rejected by the gates, active by a person, perhaps rolled_back
+    status: str = "proposed"
     gates: Json = {}
     diff: str = ""
     note: str = ""
@@ -8508,661 +8582,875 @@ class Proposal:
     observe_until: str = ""  # empty again once the observation has a verdict
     files: list[str] = []  # the slot's file before and after it was applied
 
+    @property
+    def rationale(self) -> str:
+        return as_text(self.evidence.get("rationale"))
 
-def add_votes(store: Store, amounts: Iterable[tuple[str, float]]) -> None:
-    with store.writing():
-        votes, now = store.workspace.load("state/votes.json"), store.clock()
-        for identity, amount in amounts:
-            votes[identity] = [round(faded_votes(votes.get(identity), now) + amount, 3), now]
-        store.workspace.save(
-            "state/votes.json", {key: held for key, held in votes.items() if abs(faded_votes(held, now)) > 0.01}
-        )
+    def summary(self) -> Json:
+        return without(vars(self), "before", "after", "files")
 
-
-def note_signal(store: Store, kind: str, ids: list[str], **details: object) -> None:
-    """Something that a hook saw. It is logged apart from explicit feedback, and worth less."""
-    store.log.note("signal", signal=kind, ids=ids, **details)
-    with suppress(Error, OSError):
-        add_votes(store, ((identity, IMPLICIT[kind]) for identity in ids))
-
-
-def judged(event: Json) -> list[tuple[str, float]]:
-    """What one piece of feedback says of each memory."""
-    about = as_texts(event.get("ids") or event.get("retrieved"))
-    return [
-        *((identity, verdict(event)) for identity in about),
-        *((identity, 1) for identity in as_texts(event.get("missed"))),
-    ]
-
-
-def failure_buckets(store: Store) -> dict[tuple[str, str], list[Json]]:
-    """Negative signals by cause and target."""
-    buckets: dict[tuple[str, str], list[Json]] = {}
-    since = store.clock() - EVIDENCE_WINDOW
-    for event in feedback_since(store, since) + store.log.events(since, ["signal"]):
-        causes = [("missed", identity) for identity in as_texts(event.get("missed"))]
-        if event.get("candidate") or event.get("signal") == "correction":
-            causes.append(("correction" if event.get("signal") else "comment", as_text(event.get("candidate"))))
-        elif event.get("retrieved") and not causes and (verdict(event) < 0 or event.get("action") == "ignored"):
-            causes.append(("noise", ""))
-        for cause in causes:
-            buckets.setdefault(cause, []).append(event)
-    return buckets
+    def row(self) -> Json:
+        return {**self.summary(), "payload": {"before": self.before, "after": self.after}}
 
 
 def load_proposals(workspace: Workspace) -> dict[str, Proposal]:
-    revived = [from_saved(Proposal, saved) for saved in workspace.load("state/proposals.json").values()]
-    return {
-        p.id: p
-        for p in revived
-        if p.slot in HARNESS_FILES or (isinstance(p.before, dict) and (as_dict(p.after) or p.note))
-    }
+    saved = [from_saved(Proposal, row) for row in workspace.load(PROPOSALS_FILE).values()]
+    return {proposal.id: proposal for proposal in saved if slot_kind(proposal.slot).is_whole(proposal)}
+
+
+def proposals_with(workspace: Workspace, status: str) -> list[Proposal]:
+    return [proposal for proposal in load_proposals(workspace).values() if proposal.status == status]
 
 
 def save_proposal(store: Store, proposal: Proposal) -> Proposal:
     with store.writing():
-        saved = {**store.workspace.load("state/proposals.json"), proposal.id: vars(proposal)}
-        store.workspace.save("state/proposals.json", saved, precious=True)
+        saved = {**store.workspace.load(PROPOSALS_FILE), proposal.id: vars(proposal)}
+        store.workspace.save(PROPOSALS_FILE, saved, precious=True)
         store.log.note("proposal", proposal=proposal.id, slot=proposal.slot, status=proposal.status)
     return proposal
+
+
+class FileSlot:
+    """A file in .rsi/harness. A target is one of its keys."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store = store
+        self.name = name
+
+    @staticmethod
+    def is_whole(proposal: Proposal) -> bool:
+        return True
+
+    def draft(self, target: str, after: Any) -> Proposal:
+        proposal = Proposal(slot=self.name, target_ref=target.lower() or "text", after=after)
+        proposal.before = self.current(proposal)
+        return proposal
+
+    def current(self, proposal: Proposal) -> Any:
+        return read_slot(self.store.workspace, self.name).get(proposal.target_ref)
+
+    def target_memory(self, proposal: Proposal) -> Memory | None:
+        return None
+
+    def by_key(self, proposal: Proposal, value: Any) -> Json:
+        return {proposal.target_ref: value}
+
+    def has_target(self, target: str) -> bool:
+        if self.name == "strategy":
+            return target in STRATEGY
+        return bool(re.fullmatch(INTENT_RULE_KEY, target)) if self.name == "intent_rule" else target == "text"
+
+    def suits(self, proposal: Proposal) -> bool:
+        """No value at all takes the key out."""
+        if proposal.after is None:
+            return True
+        if self.name == "strategy":
+            number = as_number(proposal.after)
+            tunable = STRATEGY[proposal.target_ref]
+            return number is not None and tunable.least <= number <= tunable.most
+        return isinstance(proposal.after, list) if self.name == "intent_rule" else is_template(proposal.after)
+
+    def affected(self, proposal: Proposal, cases: list[LogEntry]) -> list[LogEntry]:
+        return cases
+
+    @contextmanager
+    def trial(self, proposal: Proposal, tuning: Tuning) -> Iterator[Tuning]:
+        yield tuning.changed({proposal.target_ref: proposal.after})
+
+    def delivered(self, tuning: Tuning, matches: list[Match]) -> set[str]:
+        """These slots can also change what fits the budget."""
+        return {hit.memory.id for hit in fit_budget(self.store, tuning, load_hits(self.store, matches) or []).hits}
+
+    def apply(self, proposal: Proposal, by: str) -> None:
+        text = self.text_with(proposal, proposal.before, proposal.after)
+        proposal.files = proposal.files or [self.read(), text]
+        self.write(text)
+
+    def revert(self, proposal: Proposal, by: str) -> None:
+        """If nobody has edited the file since, its old text returns as it was."""
+        if proposal.files[1:] == [self.read()]:
+            self.write(proposal.files[0])
+        else:
+            self.write(self.text_with(proposal, proposal.after, proposal.before))
+
+    def text_with(self, proposal: Proposal, old: Any, new: Any) -> str:
+        values = read_slot(self.store.workspace, self.name)
+        values[proposal.target_ref] = reapply_change(values.get(proposal.target_ref), old, new)
+        if self.name == "prompt_template":
+            return f"{values['text']}\n" if values["text"] else ""
+        comments = re.findall(r"(?m)^#.*\n", self.read())
+        return "".join(comments) + dump_yaml(non_empty(values))
+
+    def read(self) -> str:
+        return read_text(self.store.workspace.path(HARNESS_FILES[self.name]))
+
+    def write(self, text: str) -> None:
+        path = self.store.workspace.path(HARNESS_FILES[self.name])
+        if text:
+            write_file(path, text)
+        elif os.path.exists(path):
+            os.remove(path)
+
+
+class MemorySlot:
+    """The memories themselves. A target is an id, and a value holds some of MEMORY_PARTS."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store = store
+        self.name = name
+
+    @staticmethod
+    def is_whole(proposal: Proposal) -> bool:
+        return isinstance(proposal.before, dict) and bool(as_dict(proposal.after) or proposal.note)
+
+    def draft(self, target: str, after: Any) -> Proposal:
+        """A target that is no id means a new memory, unless it lists several, which the gate then refuses."""
+        memory = self.store.get(target) if re.fullmatch(r"[\da-f]{6,32}", target) else self.store.find(target)
+        parts = tidy_fields(as_dict(after))
+        if memory:
+            return Proposal(slot=self.name, target_ref=memory.id, before=memory_parts(memory, parts), after=parts)
+        kind = "skill" if self.name == "skill" else memory_type(as_text(parts.pop("content_type", ""))) or "convention"
+        parts = {"type": kind, **parts, "status": ACTIVE}
+        target = target if re.search("[,;/]", target) else new_id()
+        return Proposal(slot=self.name, target_ref=target, action="add", before=dict.fromkeys(parts), after=parts)
+
+    def current(self, proposal: Proposal) -> Any:
+        return memory_parts(self.target_memory(proposal), proposal.after)
+
+    def target_memory(self, proposal: Proposal) -> Memory | None:
+        return self.store.find(proposal.target_ref)
+
+    def by_key(self, proposal: Proposal, value: Any) -> Json:
+        return as_dict(value)
+
+    def has_target(self, target: str) -> bool:
+        return bool(re.fullmatch(r"[\w.-]{1,64}", target))
+
+    def suits(self, proposal: Proposal) -> bool:
+        parts = as_dict(proposal.after)
+        if not parts or not parts.keys() <= set(MEMORY_PARTS):
+            return False
+        if parts.get("status", ACTIVE) not in (ACTIVE, ARCHIVED) or parts.get("type", "skill") not in TYPES:
+            return False
+        return bool(parts.get("content")) if proposal.action == "add" else parts.keys().isdisjoint(GUARD_FIELDS)
+
+    def target_or_blank(self, proposal: Proposal) -> Memory:
+        blank = Memory(proposal.target_ref, "documentation", ACTIVE, "", "", path="memory/trial.md")
+        return self.target_memory(proposal) or blank
+
+    def affected(self, proposal: Proposal, cases: list[LogEntry]) -> list[LogEntry]:
+        """The recalls that are about this memory, or share a word or a phrase with what changes."""
+        old = self.target_or_blank(proposal)
+        new = with_parts(old, proposal.after)
+        if proposal.after.keys() == {"terms"}:
+            differing = set(old.texts("terms")) ^ set(new.texts("terms"))
+            words = key_terms(" ".join(term for term in differing if not is_phrase(term)))
+        else:
+            words = key_terms(f"{searchable_text(old)} {searchable_text(new)}") - common_terms()
+
+        def is_affected(case: LogEntry) -> bool:
+            asked = cached_key_terms(case.task)
+            phrased = phrase_overlap(asked, new.texts("terms")) >= PHRASE_OVERLAP
+            return phrased or bool(words & asked) or old.id in dict(case.votes)
+
+        return list(filter(is_affected, cases))
+
+    @contextmanager
+    def trial(self, proposal: Proposal, tuning: Tuning) -> Iterator[Tuning]:
+        """Only the index sees the change, and only for the time being."""
+        memory = self.target_or_blank(proposal)
+        self.store.index.put(memory.path, UNSETTLED, with_parts(memory, proposal.after))
+        try:
+            yield tuning
+        finally:
+            self.store.verify(memory.path, None)
+
+    def delivered(self, tuning: Tuning, matches: list[Match]) -> set[str]:
+        return {self.store.index.ids[match.document] for match in matches}
+
+    def apply(self, proposal: Proposal, by: str) -> None:
+        if memory := self.target_memory(proposal):
+            self.write(memory, reapplied_parts(memory, proposal.before, proposal.after), by)
+        elif proposal.action == "add":
+            self.write(
+                Memory(proposal.target_ref, "", "", "", "", {"created_at": self.store.now()}), proposal.after, by
+            )
+
+    def revert(self, proposal: Proposal, by: str) -> None:
+        memory = self.target_memory(proposal)
+        if not memory:
+            return
+        if proposal.action != "add":
+            self.write(memory, reapplied_parts(memory, proposal.after, proposal.before), by)
+        elif non_empty(self.current(proposal)) == non_empty(proposal.after):  # if someone has edited it, it stays
+            self.write(memory, {"status": ARCHIVED, "review": ROLLED_BACK}, by)  # and so leaves the tracked files
+
+    def write(self, memory: Memory, parts: Json, by: str) -> None:
+        self.store.write(with_parts(memory, {"review": None, **parts}), "harness", by)
+
+
+def slot_kind(name: str) -> type[FileSlot | MemorySlot]:
+    return FileSlot if name in HARNESS_FILES else MemorySlot
+
+
+def open_slot(store: Store, name: str) -> FileSlot | MemorySlot:
+    return slot_kind(name)(store, name)
 
 
 def reapply_change(current: Any, old: Any, new: Any) -> Any:
     """`current` with the change from `old` to `new` made in it. What was edited since stays as edited."""
     if current == old:
         return new
-    if isinstance(current, list):
-        kept = [item for item in as_texts(current) if item in as_texts(new) or item not in as_texts(old)]
-        return unique(kept + [item for item in as_texts(new) if item not in as_texts(old)])
-    return current
+    if not isinstance(current, list):
+        return current
+    removed = set(as_texts(old)) - set(as_texts(new))
+    added = [item for item in as_texts(new) if item not in as_texts(old)]
+    return unique([item for item in as_texts(current) if item not in removed] + added)
 
 
-def static_gate(workspace: Workspace, proposal: Proposal) -> str:
-    """What is wrong with a proposal on its face, or ""."""
-    slot, target, after, text = proposal.slot, proposal.target_ref, proposal.after, to_json(proposal.after)
-    least, _, most = vars(STRATEGY.get(target, Tunable(1, 0, 0))).values()
-    if slot in HARNESS_FILES:
-        aimed = target in STRATEGY if slot == "strategy" else re.fullmatch(SLOT_TARGETS[slot], target)
-        number = as_number(after)
-        fits = {"strategy": number is not None and least <= number <= most, "intent_rule": isinstance(after, list)}
-        shaped = after is None or fits.get(
-            slot, isinstance(after, str) and "{memories}" in after and len(after) <= 2000
-        )
-    else:
-        aimed, parts = re.fullmatch(r"[\w.-]{1,64}", target), as_dict(after)
-        shaped = bool(parts) and parts.keys() <= set(MEMORY_PARTS) and parts.get("status", ACTIVE) in (ACTIVE, ARCHIVED)
-        shaped &= parts.get("type", "skill") in TYPES and (
-            bool(parts.get("content")) if proposal.action == "add" else not parts.keys() & GUARD_FIELDS
-        )
-    faults = {
-        "not one target of this slot ¦ 不是该槽位的单个目标": not aimed,
-        "the value does not suit the target ¦ 取值不适用于该目标": not shaped,
-        "too large ¦ 改动过大": len(text) > MAX_PROPOSAL,
-        "no evidence ¦ 缺少依据": not non_empty(proposal.evidence),
-        "holds a secret ¦ 含有密钥": workspace.scrub(after) != after,
-        "holds blocked text ¦ 含有被拦截的内容": blocked_reason(as_text(after)),
-        "changes nothing ¦ 没有任何改动": proposal.before == after,
-    }
-    return next((workspace.say(fault) for fault, found in faults.items() if found), "")
+def reapplied_parts(memory: Memory, old: Json, new: Json) -> Json:
+    held = memory_parts(memory, new)
+    return {name: reapply_change(held[name], old.get(name), new[name]) for name in new}
 
 
-def replay_gate(store: Store, proposal: Proposal, cases: list[Json]) -> Json:
-    """Run the recalls that have feedback as things stand and under the change, and count what each gives."""
-    index, tuning = store.refresh(), read_tuning(store.workspace)
+# ---- The gates -------------------------------------------------------------------------------------------------------
 
-    def run(tuning: Tuning) -> list[set[str]]:
-        chosen = [select_matches(store, tuning, as_text(case["task"]), as_text(case.get("role")))[0] for case in cases]
-        if proposal.slot in HARNESS_FILES:  # these can also change what fits the budget
-            return [
-                {hit.memory.id for hit in fit_budget(store, tuning, load_hits(store, rows) or []).hits}
-                for rows in chosen
-            ]
-        return [{index.ids[row.document] for row in rows} for rows in chosen]
-
-    if proposal.slot in HARNESS_FILES:
-        before, after = run(tuning), run(tuning.changed({proposal.target_ref: proposal.after}))
-    else:
-        memory = store.find(proposal.target_ref) or Memory(proposal.target_ref, "documentation", ACTIVE, "", "")
-        changed, path = with_parts(memory, proposal.after), memory.path or "memory/trial.md"
-        words = key_terms(f"{searchable_text(memory)} {searchable_text(changed)}") - common_terms()
-        if proposal.after.keys() == {"terms"}:
-            words = key_terms(
-                " ".join(t for t in set(memory.texts("terms")) ^ set(changed.texts("terms")) if t[0] != '"')
-            )
-
-        def affected(case: Json) -> bool:
-            asked = cached_key_terms(as_text(case["task"]))
-            phrased = any(overlap(asked, cached_key_terms(term)) >= PHRASE_OVERLAP for term in changed.texts("terms"))
-            return phrased or bool(words & asked) or memory.id in dict(judged(case))
-
-        cases = list(filter(affected, cases))
-        before = run(tuning)
-        index.put(path, UNSETTLED, changed)
-        try:
-            after = run(tuning)
-        finally:
-            store.verify(path, None)
-    wanted, unwanted = (
-        [{key for key, amount in judged(case) if amount * sign > 0} for case in cases] for sign in (1, -1)
-    )
-    unwanted = [
-        bad or set(as_texts(case.get("retrieved")) * (case.get("action") == "ignored"))
-        for bad, case in zip(unwanted, cases, strict=True)
-    ]
-    lost = {key for good, old, new in zip(wanted, before, after, strict=True) for key in good & old - new}
-    counts = {
-        side: {
-            "wanted": sum(map(len, map(set.__and__, wanted, got))),
-            "unwanted": sum(map(len, map(set.__and__, unwanted, got))),
-        }
-        for side, got in (("before", before), ("after", after))
-    }
-    return {"recalls": len(cases), **counts, "lost": sorted(lost)}
+EVIDENCE_WINDOW = 30 * DAY
+MAX_REPLAYED = 300  # recalls
+MAX_PROPOSAL = 6000  # characters of a proposed value
 
 
-def replay_cases(store: Store) -> list[Json]:
-    return [case for case in feedback_since(store, store.clock() - EVIDENCE_WINDOW) if case.get("task")][-MAX_REPLAYED:]
-
-
-def propose(
-    store: Store, slot: str, target: str, after: Any, evidence: Json, cases: list[Json] | None = None
-) -> Proposal:
-    """A proposal that has been through both gates. It is not saved yet."""
-    workspace, action, target = store.workspace, "modify", store.workspace.scrub(target)
-    if slot not in SLOTS:
-        raise Error("a proposal can change only these slots: {} ¦ 提案只能修改这些槽位：{}", ", ".join(SLOTS))
-    if slot in HARNESS_FILES:
-        target = target.lower() or "text"
-        before = read_slot(workspace, slot).get(target)
-    else:
-        memory = store.get(target) if re.fullmatch(r"[\da-f]{6,32}", target) else store.find(target)
-        after = tidy_fields(dict(as_dict(after)))
-        if not memory:
-            kind = "skill" if slot == "skill" else memory_type(as_text(after.pop("content_type", ""))) or "convention"
-            action, target = "add", target if re.search("[,;/]", target) else new_id()
-            after = {"type": kind, **after, "status": ACTIVE}
-        target, before = memory.id if memory else target, memory_parts(memory, after)
-    proposal = Proposal(new_id(), slot, target, action, before, after, evidence, created_at=iso_time(store.clock()))
-    proposal.note = static_gate(workspace, proposal)
+def propose(store: Store, slot_name: str, target: str, after: Any, evidence: Json, cases: list[LogEntry]) -> Proposal:
+    """A proposal that has been through both gates, with `cases` as the recalls to replay. It is not saved yet."""
+    slot = open_slot(store, slot_name)
+    draft = slot.draft(store.scrub(target), after)
+    proposal = replace(draft, id=new_id(), evidence=evidence, created_at=store.now())
+    proposal.note = store.say(static_fault(slot, proposal))
     proposal.gates = {"static": proposal.note or "passed"}
     if not proposal.note:
-        replay = proposal.gates["replay"] = replay_gate(
-            store, proposal, replay_cases(store) if cases is None else cases
-        )
-        if replay["lost"]:
-            proposal.note = workspace.say(
-                "the replay loses {} accepted memories ¦ 回放中丢失了 {} 条已采纳的记忆", len(replay["lost"])
+        proposal.gates["replay"] = replay(slot, proposal, cases)
+        if lost := proposal.gates["replay"]["lost"]:
+            proposal.note = store.say(
+                "the replay loses {} accepted memories ¦ 回放中丢失了 {} 条已采纳的记忆", len(lost)
             )
-    proposal = Proposal(**workspace.scrub(vars(proposal)))
-    sides = [{target: side} if slot in HARNESS_FILES else side for side in (proposal.before, proposal.after)]
-    proposal.diff = unified_diff(
-        dump_yaml(non_empty(sides[0])), dump_yaml(non_empty(sides[1])), f"{slot}/{proposal.target_ref}"
-    )
-    proposal.status = "rejected" if proposal.note else "approved"
+    proposal = Proposal(**store.scrub(vars(proposal)))
+    old = dump_yaml(non_empty(slot.by_key(proposal, proposal.before)))
+    new = dump_yaml(non_empty(slot.by_key(proposal, proposal.after)))
+    proposal.diff = unified_diff(old, new, f"{slot_name}/{proposal.target_ref}")
+    proposal.status = REJECTED if proposal.note else AWAITS_PERSON
     return proposal
 
 
-def remedies(
-    store: Store, buckets: dict[tuple[str, str], list[Json]]
-) -> Iterator[tuple[str, str, Any, str, list[Json]]]:
-    """What a rule can suggest for each bucket: slot, target, value, cause and evidence."""
+def static_fault(slot: FileSlot | MemorySlot, proposal: Proposal) -> str:
+    """What is wrong with a proposal on its face, or ""."""
+    if not slot.has_target(proposal.target_ref):
+        return "not one target of this slot ¦ 不是该槽位的单个目标"
+    if not slot.suits(proposal):
+        return "the value does not suit the target ¦ 取值不适用于该目标"
+    if len(to_json(proposal.after)) > MAX_PROPOSAL:
+        return "too large ¦ 改动过大"
+    if not non_empty(proposal.evidence):
+        return "no evidence ¦ 缺少依据"
+    if slot.store.scrub(proposal.after) != proposal.after:
+        return "holds a secret ¦ 含有密钥"
+    if blocked_reason(as_text(proposal.after)):
+        return "holds blocked text ¦ 含有被拦截的内容"
+    if proposal.before == proposal.after:
+        return "changes nothing ¦ 没有任何改动"
+    return ""
+
+
+def replay_cases(store: Store) -> list[LogEntry]:
+    return [case for case in store.log.feedback_since(store.clock() - EVIDENCE_WINDOW) if case.task][-MAX_REPLAYED:]
+
+
+def replay(slot: FileSlot | MemorySlot, proposal: Proposal, cases: list[LogEntry]) -> Json:
+    """Run the recalls that have feedback as things stand and under the change, and count what each gives."""
+    store = slot.store
+    store.refresh()
+    cases = slot.affected(proposal, cases)
+
+    def run(tuning: Tuning) -> list[set[str]]:
+        chosen = [select_matches(store, tuning, case.task, case.role) for case in cases]
+        return [slot.delivered(tuning, matches) for matches, _ in chosen]
+
+    before = run(read_tuning(store.workspace))
+    with slot.trial(proposal, read_tuning(store.workspace)) as changed:
+        after = run(changed)
+    lost = set()
+    for case, old, new in zip(cases, before, after, strict=True):
+        lost |= wanted_in(case) & (old - new)
+    counts = {"before": replay_counts(cases, before), "after": replay_counts(cases, after)}
+    return {"recalls": len(cases), **counts, "lost": sorted(lost)}
+
+
+def replay_counts(cases: list[LogEntry], results: list[set[str]]) -> Json:
+    pairs = list(zip(cases, results, strict=True))
+    return {
+        "wanted": sum(len(wanted_in(case) & result) for case, result in pairs),
+        "unwanted": sum(len(unwanted_in(case) & result) for case, result in pairs),
+    }
+
+
+def wanted_in(case: LogEntry) -> set[str]:
+    return {identity for identity, amount in case.votes if amount > 0}
+
+
+def unwanted_in(case: LogEntry) -> set[str]:
+    against = {identity for identity, amount in case.votes if amount < 0}
+    return set(case.retrieved) if case.action == "ignored" and not against else against
+
+
+# ---- From failures to proposals --------------------------------------------------------------------------------------
+
+LEAST_COMMENTS = 2  # that gave the same candidate, before it is proposed to make that active
+LEAST_NOISE = 3  # recalls that were of no use, before a stricter strategy is proposed
+FLOOR_STEP = 1.25
+TASK_WORDS = 16  # of a missed task that are looked at
+PHRASE_TERMS = 3  # a task with more becomes a quoted phrase; word by word it would draw the memory to other tasks
+RARE_WORD = 5  # memories that may hold a word, for each that was missed, if it is to be a synonym
+
+
+@record
+class Bucket:
+    """Negative signals with one cause, "missed", "comment", "correction" or "noise", and one target."""
+
+    cause: str
+    target: str
+    entries: list[LogEntry] = []
+
+
+@record
+class Remedy:
+    slot: str
+    target: str
+    value: Any
+    bucket: Bucket
+
+
+def failure_buckets(store: Store) -> list[Bucket]:
+    since = store.clock() - EVIDENCE_WINDOW
+    buckets: dict[tuple[str, str], Bucket] = {}
+    for entry in store.log.feedback_since(since) + store.log.entries(since, ["signal"]):
+        for cause in failure_causes(entry):
+            buckets.setdefault(cause, Bucket(*cause)).entries.append(entry)
+    return list(buckets.values())
+
+
+def failure_causes(entry: LogEntry) -> list[tuple[str, str]]:
+    causes = [("missed", identity) for identity in entry.missed]
+    if entry.candidate or entry.signal == "correction":
+        causes.append(("correction" if entry.signal else "comment", entry.candidate))
+    elif entry.retrieved and not causes and (entry.verdict < 0 or entry.action == "ignored"):
+        causes.append(("noise", ""))
+    return causes
+
+
+def find_remedies(store: Store) -> Iterator[Remedy]:
+    """What a rule can suggest for each bucket."""
     tuning = read_tuning(store.workspace)
-    ranker = Ranker(store.refresh(), tuning)
-    unknown: dict[str, dict[str, tuple[Memory, Json]]] = {}
-    for (cause, target), events in buckets.items():
-        memory = store.find(target)
-        if cause == "comment" and memory and memory.status == PENDING and len(events) >= 2:
-            yield "knowledge", target, {"status": ACTIVE}, cause, events
-        elif cause == "missed" and memory and memory.status == ACTIVE:
-            asked = [
-                [word.lower() for word in words_of(as_text(e.get("task"))) if key_terms(word)][:16] for e in events
-            ]
-            # Word by word, a whole task would draw the memory to others that merely share a word, so it goes in quotes.
-            tasks = [one_line(as_text(event.get("task")), 300) for event in events]
-            learned = [
-                f'"{task}"' if len(key_terms(task)) > 3 else " ".join(words)
-                for task, words in zip(tasks, asked, strict=True)
-            ]
-            terms = unique([*memory.texts("terms"), *filter(None, learned)])
-            yield "skill" if memory.type == "skill" else "knowledge", target, {"terms": terms}, cause, events
-            for words, event in zip(asked, events, strict=True):
-                for word in (word for word in words if word.isalpha() and not ranker.scores(terms_of(word)[-1])):
-                    unknown.setdefault(word, {})[target] = memory, event
-        elif cause == "noise" and len(events) >= 3:
-            yield "strategy", "floor", round(tuning.number("floor") * 1.25, 2), cause, events
-            yield "strategy", "top_n", int(tuning.number("top_n")) - 1, cause, events
-    for word, missed in unknown.items():  # a word that the store lacks, asked of several memories that share a rare one
-        spoken = [set(map(str.lower, words_of(memory.statement))) for memory, _ in missed.values()]
-        shared = [
-            (len(ranker.scores(terms_of(w)[-1])), w) for w in set.intersection(*spoken) if key_terms(w) - common_terms()
-        ]
-        if len(missed) > 1 and shared and min(shared)[0] <= 5 * len(missed):
-            yield "intent_rule", f"synonyms.{word}", [min(shared)[1]], "missed", [event for _, event in missed.values()]
+    misses = []
+    for bucket in failure_buckets(store):
+        memory = store.find(bucket.target)
+        if bucket.cause == "noise" and len(bucket.entries) >= LEAST_NOISE:
+            yield Remedy("strategy", "floor", round(tuning.number("floor") * FLOOR_STEP, 2), bucket)
+            yield Remedy("strategy", "top_n", int(tuning.number("top_n")) - 1, bucket)
+        elif not memory:
+            continue
+        elif (bucket.cause, memory.status) == ("comment", PENDING) and len(bucket.entries) >= LEAST_COMMENTS:
+            yield Remedy("knowledge", bucket.target, {"status": ACTIVE}, bucket)
+        elif (bucket.cause, memory.status) == ("missed", ACTIVE):
+            yield terms_remedy(memory, bucket)
+            misses += [(memory, entry) for entry in bucket.entries]
+    yield from synonym_remedies(Ranker(store.refresh(), tuning), misses)
+
+
+def terms_remedy(memory: Memory, bucket: Bucket) -> Remedy:
+    terms = memory.texts("terms")
+    for entry in bucket.entries:
+        task = one_line(entry.task, 300)
+        terms.append(f'"{task}"' if len(key_terms(task)) > PHRASE_TERMS else " ".join(task_words(entry.task)))
+    slot = "skill" if memory.type == "skill" else "knowledge"
+    return Remedy(slot, bucket.target, {"terms": unique(filter(None, terms))}, bucket)
+
+
+def task_words(task: str) -> list[str]:
+    return [word.lower() for word in words_of(task) if key_terms(word)][:TASK_WORDS]
+
+
+def synonym_remedies(ranker: Ranker, misses: list[tuple[Memory, LogEntry]]) -> Iterator[Remedy]:
+    """A word that the store lacks, asked of several memories that share a rare one, may mean that one."""
+    unknown: dict[str, dict[str, tuple[Memory, LogEntry]]] = {}
+    for memory, entry in misses:
+        for word in filter(str.isalpha, task_words(entry.task)):
+            if not holders_of(ranker, word):
+                unknown.setdefault(word, {})[memory.id] = (memory, entry)
+    for word, missed in unknown.items():
+        memories, entries = zip(*missed.values(), strict=True)
+        if len(memories) > 1 and (synonym := rare_shared_word(ranker, memories)):
+            yield Remedy("intent_rule", f"synonyms.{word}", [synonym], Bucket("missed", word, list(entries)))
+
+
+def rare_shared_word(ranker: Ranker, memories: Sequence[Memory]) -> str:
+    shared = set.intersection(*({word.lower() for word in words_of(memory.statement)} for memory in memories))
+    telling = [(holders_of(ranker, word), word) for word in shared if key_terms(word) - common_terms()]
+    holders, word = min(telling, default=(0, ""))
+    return word if holders <= RARE_WORD * len(memories) else ""
+
+
+def holders_of(ranker: Ranker, word: str) -> int:
+    return len(ranker.scores(terms_of(word)[-1]))
 
 
 def generate_proposals(store: Store, deadline: float = math.inf) -> list[Proposal]:
     """Turn failure buckets into proposals. The same evidence never makes the same proposal twice."""
-    earlier = load_proposals(store.workspace).values()
-    used = {(p.target_ref, log) for p in earlier for log in as_texts(p.evidence.get("log_ids"))}
-    cases, made = replay_cases(store), []
-    for slot, target, after, cause, events in remedies(store, failure_buckets(store)):
-        logs = as_texts([event.get("id") for event in events])
-        if (
-            sum((target, log) not in used for log in logs) >= (3 if cause == "noise" else 1)
-            and time.monotonic() < deadline
-        ):
-            quoted = [one_line(as_text(event.get("comment") or event.get("task")), 80) for event in events[-3:]]
-            evidence = {
-                "bucket": {"cause": cause, "count": len(events)},
-                "log_ids": logs,
-                "rationale": f"{cause} ×{len(events)}: {'; '.join(unique(quoted))}",
-            }
-            proposal = propose(store, slot, target, after, evidence, cases)
-            replay = as_dict(proposal.gates.get("replay"))
-            if replay and (cause != "noise" or replay["after"]["unwanted"] < replay["before"]["unwanted"]):
-                made.append(save_proposal(store, proposal))
-                for old in (
-                    p for p in earlier if (p.target_ref, p.status) == (target, "approved") and "bucket" in p.evidence
-                ):
-                    save_proposal(store, replace(old, status="rejected", note=f"→ {proposal.id[:8]}"))
+    earlier = list(load_proposals(store.workspace).values())
+    cases = replay_cases(store)
+    made = []
+    for remedy in find_remedies(store):
+        if not has_new_evidence(remedy, earlier) or time.monotonic() >= deadline:
+            continue
+        proposal = propose(store, remedy.slot, remedy.target, remedy.value, evidence_of(remedy.bucket), cases)
+        if answers_cause(proposal, remedy.bucket.cause):
+            made.append(save_proposal(store, proposal))
+            for old in earlier:
+                if (old.target_ref, old.status) == (remedy.target, AWAITS_PERSON) and "bucket" in old.evidence:
+                    save_proposal(store, replace(old, status=REJECTED, note=f"→ {proposal.id[:8]}"))
     return made
 
 
-def change_slot(store: Store, proposal: Proposal, old: Any, new: Any, by: str) -> None:
-    """Carry a proposal's change into its slot, forwards or backwards."""
-    workspace, target = store.workspace, proposal.target_ref
-    if proposal.slot in HARNESS_FILES:
-        path, values = workspace.path(HARNESS_FILES[proposal.slot]), read_slot(workspace, proposal.slot)
-        current, values = read_text(path), non_empty({**values, target: reapply_change(values.get(target), old, new)})
-        text = "".join(re.findall(r"(?m)^#.*\n", current)) + dump_yaml(values)
-        text = f"{values['text']}\n" if "text" in values else "" if proposal.slot == "prompt_template" else text
-        write_slot(path, proposal.files[0] if old == proposal.after and proposal.files[1:] == [current] else text)
-        proposal.files = proposal.files or [current, text]
-    elif memory := store.find(target):
-        held = memory_parts(memory, new)
-        parts = {name: reapply_change(held[name], old.get(name), new[name]) for name in new}
-        if proposal.action == "add" and not new["status"]:  # it never was approved, so it leaves the tracked files
-            edited = non_empty(held) != non_empty(old)
-            parts = {} if edited else {"status": ARCHIVED, "review": "rolled_back"}
-        store.write(with_parts(memory, {"review": None, **parts}), "harness", by)
-    elif proposal.action == "add" and new["status"]:
-        store.write(
-            with_parts(Memory(target, "", "", "", "", {"created_at": iso_time(store.clock())}), new), "harness", by
-        )
+def has_new_evidence(remedy: Remedy, earlier: list[Proposal]) -> bool:
+    used = {log for old in earlier if old.target_ref == remedy.target for log in as_texts(old.evidence.get("log_ids"))}
+    new = [entry for entry in remedy.bucket.entries if entry.id and entry.id not in used]
+    return len(new) >= (LEAST_NOISE if remedy.bucket.cause == "noise" else 1)
 
 
-def write_slot(path: str, text: str) -> None:
-    if text:
-        write_file(path, text)
-    elif os.path.exists(path):
-        os.remove(path)
-
-
-def slot_texts(workspace: Workspace) -> dict[str, str]:
-    return {slot: read_text(workspace.path(name)) for slot, name in HARNESS_FILES.items()}
-
-
-def snapshots(workspace: Workspace) -> list[Json]:
-    return as_dicts(workspace.load("state/snapshots.json").get("snapshots"))
-
-
-def take_snapshot(store: Store, trigger: str) -> None:
-    """The slots' files, and which proposals are in force; those stand for the memories that they changed."""
-    workspace, taken = store.workspace, snapshots(store.workspace)
-    active = [key for key, proposal in load_proposals(workspace).items() if proposal.status == "active"]
-    snapshot: Json = {
-        "version": len(taken) + 1,
-        "trigger_proposal": trigger,
-        "status": "saved",
-        "created_at": iso_time(store.clock()),
+def evidence_of(bucket: Bucket) -> Json:
+    quoted = unique(one_line(entry.comment or entry.task, 80) for entry in bucket.entries[-3:])
+    return {
+        "bucket": {"cause": bucket.cause, "count": len(bucket.entries)},
+        "log_ids": [entry.id for entry in bucket.entries if entry.id],
+        "rationale": f"{bucket.cause} ×{len(bucket.entries)}: {'; '.join(quoted)}",
     }
-    snapshot.update(slots=workspace.scrub(slot_texts(workspace)), active=active)
-    workspace.save("state/snapshots.json", {"snapshots": [*taken, snapshot]}, precious=True)
+
+
+def answers_cause(proposal: Proposal, cause: str) -> bool:
+    """It passed the static gate and, if it is against noise, the replay shows less of that."""
+    replayed = proposal.gates.get("replay")
+    if not replayed:
+        return False
+    return cause != "noise" or bool(replayed["after"]["unwanted"] < replayed["before"]["unwanted"])
+
+
+# ---- Activation, observation and rollback ----------------------------------------------------------------------------
+
+SNAPSHOTS_FILE = "state/snapshots.json"
+OBSERVE = 7 * DAY
+LEAST_SIGNALS = 10  # that a rollback needs on each side of the change
+MOST_SIGNALS = 2000  # that are counted on each side
+MOST_FALL = 0.05  # of adoption that is borne
+CHANCE = 0.05  # Fisher's p, below which a fall is not taken for chance
 
 
 def activate_proposal(store: Store, proposal: Proposal) -> None:
-    """A person's yes. The record is saved before the change too, so that a kill leaves it possible to roll back."""
+    """A person's yes. The snapshot comes first, so that a kill leaves a way back."""
+    slot = open_slot(store, proposal.slot)
     with store.writing():
-        in_file = proposal.slot in HARNESS_FILES
-        held: Any = (
-            read_slot(store.workspace, proposal.slot).get(proposal.target_ref)
-            if in_file
-            else memory_parts(store.find(proposal.target_ref), proposal.after)
-        )
-        sides = (
-            [(held, proposal.before, proposal.after)]
-            if in_file
-            else [(held[n], proposal.before.get(n), proposal.after[n]) for n in held]
-        )
-        if held == proposal.after or any(
-            now not in (old, new) and not isinstance(new, list) for now, old, new in sides
-        ):
-            raise Error(
-                "the target has changed since this was proposed; reject it ¦ 目标在提案之后已被修改，请拒绝该提案",
-                code="conflict",
-            )
+        if is_overtaken(slot, proposal):
+            message = "the target has changed since this was proposed; reject it ¦ 目标在提案之后已被修改，请拒绝该提案"
+            raise Error(message, code="conflict")
         take_snapshot(store, proposal.id)
-        proposal.status, proposal.files = "active", []
-        proposal.activated_at, proposal.observe_until = iso_time(store.clock()), iso_time(store.clock() + OBSERVE)
-        change_slot(store, proposal, proposal.before, proposal.after, "person")
+        proposal.status = ACTIVE
+        proposal.files = []
+        proposal.activated_at = store.now()
+        proposal.observe_until = iso_time(store.clock() + OBSERVE)
+        slot.apply(proposal, PERSON)
         save_proposal(store, proposal)
+
+
+def is_overtaken(slot: FileSlot | MemorySlot, proposal: Proposal) -> bool:
+    """The change is there already, or someone has made another. In a list both changes can stand."""
+    current = slot.current(proposal)
+    now, old, new = (slot.by_key(proposal, value) for value in (current, proposal.before, proposal.after))
+    clashing = [key for key in new if now[key] not in (old.get(key), new[key]) and not isinstance(new[key], list)]
+    return current == proposal.after or bool(clashing)
 
 
 def roll_back(store: Store, proposal: Proposal, reason: str, by: str) -> None:
     """A later proposal that started from this one's value now starts from the value before, or it would bring it back."""
     with store.writing():
-        change_slot(store, proposal, proposal.after, proposal.before, by)
-        for later in load_proposals(store.workspace).values():
-            stacked = (later.status, later.target_ref, later.before) == ("active", proposal.target_ref, proposal.after)
+        open_slot(store, proposal.slot).revert(proposal, by)
+        for later in proposals_with(store.workspace, ACTIVE):
+            stacked = (later.target_ref, later.before) == (proposal.target_ref, proposal.after)
             if stacked and not isinstance(as_dict(later.after).get("terms", later.after), list):
                 save_proposal(store, replace(later, before=proposal.before, files=[]))
-        save_proposal(
-            store, replace(proposal, status="rolled_back", note=store.workspace.scrub(reason), observe_until="")
-        )
+        save_proposal(store, replace(proposal, status=ROLLED_BACK, note=store.scrub(reason), observe_until=""))
 
 
-def switch_snapshot(store: Store, version: int) -> None:
-    """Go to a snapshot by undoing and redoing proposals, so that no memory written since is touched."""
-    snapshot = find_by_prefix({f"{row.get('version')}.": row for row in snapshots(store.workspace)}, f"{version}.")
-    with store.writing():
-        take_snapshot(store, f"switch to {version}")
-        proposals = sorted(load_proposals(store.workspace).values(), key=lambda proposal: proposal.activated_at)
-        for proposal in reversed(proposals):
-            if proposal.status == "active" and proposal.id not in as_texts(snapshot.get("active")):
-                roll_back(store, proposal, f"snapshot {version}", "person")
-        for proposal in proposals:
-            if proposal.status == "rolled_back" and proposal.id in as_texts(snapshot.get("active")):
-                if proposal.action == "add" and (memory := store.find(proposal.target_ref)):
-                    store.move(memory, ACTIVE, "harness", "person")
-                change_slot(store, proposal, proposal.before, proposal.after, "person")
-                save_proposal(store, replace(proposal, status="active", note=""))
-        for slot, name in HARNESS_FILES.items():
-            write_slot(store.workspace.path(name), as_text(dig(snapshot, "slots", slot)))
+def observe_changes(store: Store) -> list[str]:
+    """Judge each change that has had its week, the newest first. Give the ids of those that were rolled back."""
+    due = [p for p in proposals_with(store.workspace, ACTIVE) if p.observe_until and p.observe_until <= store.now()]
+    if not due:
+        return []
+    first = min(parse_time(proposal.activated_at) for proposal in due)
+    feedback = store.log.feedback_since(first - (store.clock() - first))  # as long before it as since
+    undone = []
+    for proposal in sorted(due, key=lambda proposal: proposal.activated_at, reverse=True):
+        before, after = adoption_around(proposal, feedback)
+        if min(len(before), len(after)) < LEAST_SIGNALS:
+            keep_observing(store, proposal, len(before), len(after))
+        elif judge_change(store, proposal, before, after):
+            undone.append(proposal.id)
+    return undone
+
+
+def adoption_around(proposal: Proposal, feedback: list[LogEntry]) -> tuple[list[bool], list[bool]]:
+    start = proposal.activated_at
+    earlier = [entry for entry in feedback if entry.ts < start]
+    later = [entry for entry in feedback if entry.ts >= start]
+    week_start = iso_time(parse_time(start) - OBSERVE)
+    week_before = [entry for entry in earlier if entry.ts >= week_start]
+    week_after = [entry for entry in later if entry.ts <= proposal.observe_until]
+    return adoptions(week_before, earlier), adoptions(week_after, later)
+
+
+def adoptions(week: list[LogEntry], longer: list[LogEntry]) -> list[bool]:
+    """Whether each recall was adopted. With too few signals in the week, the window grows."""
+    entries = week if len(week) >= LEAST_SIGNALS else longer
+    return [entry.verdict > 0 for entry in entries[-MOST_SIGNALS:]]
+
+
+def keep_observing(store: Store, proposal: Proposal, before: int, after: int) -> None:
+    message = (
+        "still observing: {} signals before and {} after; each side needs {} ¦ "
+        "继续观察：之前 {} 条信号，之后 {} 条，各需 {} 条"
+    )
+    note = store.say(message, before, after, LEAST_SIGNALS)
+    if note != proposal.note:
+        save_proposal(store, replace(proposal, note=note))
+
+
+def judge_change(store: Store, proposal: Proposal, before: list[bool], after: list[bool]) -> bool:
+    """End the observation, and say whether the change was rolled back. Only a person weakens a guard."""
+    old_rate = sum(before) / len(before)
+    new_rate = sum(after) / len(after)
+    note = store.say("adoption went from {:.0%} to {:.0%} ¦ 采纳率从 {:.0%} 变为 {:.0%}", old_rate, new_rate)
+    harmful = old_rate - new_rate > MOST_FALL and chance_of_fall(before, after) < CHANCE
+    if harmful and not changes_a_guard(store, proposal):
+        roll_back(store, proposal, note, "rsi")
+        message = "Proposal {} ({}) was rolled back: {}. ¦ 提案 {}（{}）已回滚：{}。"
+        leave_notice(store, store.say(message, proposal.id[:8], proposal.slot, note))
+        return True
+    if harmful:
+        message = "{0}; consider: rsi harness rollback {1} ¦ {0}；可考虑：rsi harness rollback {1}"
+        leave_notice(store, store.say(message, note, proposal.id[:8]))
+    save_proposal(store, replace(proposal, note=note, observe_until=""))
+    return False
+
+
+def changes_a_guard(store: Store, proposal: Proposal) -> bool:
+    target = open_slot(store, proposal.slot).target_memory(proposal)
+    return bool(target and target.guards and as_dict(proposal.after).keys() & {"status", "paths"})
 
 
 def chance_of_fall(before: list[bool], after: list[bool]) -> float:
     """Fisher's exact test, one-sided: how likely so few adoptions are after the change if it made no difference."""
-    total, adopted = len(before) + len(after), sum(before) + sum(after)
+    total = len(before) + len(after)
+    adopted = sum(before) + sum(after)
     ways = sum(math.comb(adopted, n) * math.comb(total - adopted, len(after) - n) for n in range(sum(after) + 1))
     return ways / math.comb(total, len(after))
 
 
-def observe_changes(store: Store) -> list[str]:
-    """Judge each change that has had its week. With too few signals both windows grow until there are enough."""
-    now, say, undone = store.clock(), store.workspace.say, []
-    due = [
-        p
-        for p in load_proposals(store.workspace).values()
-        if p.status == "active" and "" < p.observe_until <= iso_time(now)
-    ]
-    events = feedback_since(store, min(2 * parse_time(p.activated_at) - now for p in due)) if due else []
-    for proposal in sorted(due, key=lambda proposal: proposal.activated_at, reverse=True):
-        start = proposal.activated_at
-        earlier, later = [e for e in events if e["ts"] < start], [e for e in events if e["ts"] >= start]
-        weeks = (
-            [e for e in earlier if e["ts"] >= iso_time(parse_time(start) - OBSERVE)],
-            [e for e in later if e["ts"] <= proposal.observe_until],
-        )
-        before, after = (
-            [verdict(e) > 0 for e in (week if len(week) >= LEAST_SIGNALS else whole)][-2000:]
-            for week, whole in zip(weeks, (earlier, later), strict=True)
-        )
-        if min(len(before), len(after)) < LEAST_SIGNALS:
-            note = say(
-                "still observing: {} signals before and {} after; each side needs {} ¦ 继续观察：之前 {} 条信号，之后 {} 条，各需 {} 条",
-                len(before),
-                len(after),
-                LEAST_SIGNALS,
-            )
-            if note != proposal.note:
-                save_proposal(store, replace(proposal, note=note))
-            continue
-        rates = sum(before) / len(before), sum(after) / len(after)
-        note = say("adoption went from {:.0%} to {:.0%} ¦ 采纳率从 {:.0%} 变为 {:.0%}", *rates)
-        harmful = rates[0] - rates[1] > MOST_FALL and chance_of_fall(before, after) < CHANCE
-        target = store.find(proposal.target_ref) if as_dict(proposal.after).keys() & {"status", "paths"} else None
-        if harmful and target and target.guards:  # only a person weakens a guard
-            leave_notice(
-                store,
-                say(
-                    "{0}; consider: rsi harness rollback {1} ¦ {0}；可考虑：rsi harness rollback {1}",
-                    note,
-                    proposal.id[:8],
-                ),
-            )
-        if harmful and not (target and target.guards):
-            roll_back(store, proposal, note, "rsi")
-            leave_notice(
-                store,
-                say(
-                    "Proposal {} ({}) was rolled back: {}. ¦ 提案 {}（{}）已回滚：{}。",
-                    proposal.id[:8],
-                    proposal.slot,
-                    note,
-                ),
-            )
-            undone.append(proposal.id)
-        else:
-            save_proposal(store, replace(proposal, note=note, observe_until=""))
-    return undone
+# ---- Snapshots and bundles -------------------------------------------------------------------------------------------
+
+
+@record
+class Snapshot:
+    version: int = 0
+    trigger_proposal: str = ""
+    status: str = "saved"
+    created_at: str = ""
+    slots: Json = {}  # the text of each FileSlot
+    active: list[str] = []  # the proposals in force; they stand for the memories that they changed
+
+
+def load_snapshots(workspace: Workspace) -> list[Snapshot]:
+    return [from_saved(Snapshot, row) for row in as_dicts(workspace.load(SNAPSHOTS_FILE).get("snapshots"))]
+
+
+def take_snapshot(store: Store, trigger: str) -> None:
+    taken = load_snapshots(store.workspace)
+    snapshot = Snapshot(
+        version=len(taken) + 1,
+        trigger_proposal=trigger,
+        created_at=store.now(),
+        slots=store.scrub({name: FileSlot(store, name).read() for name in HARNESS_FILES}),
+        active=[proposal.id for proposal in proposals_with(store.workspace, ACTIVE)],
+    )
+    store.workspace.save(SNAPSHOTS_FILE, {"snapshots": list(map(vars, [*taken, snapshot]))}, precious=True)
+
+
+def switch_snapshot(store: Store, version: int) -> None:
+    """Go to a snapshot by undoing and redoing proposals, so that no memory written since is touched."""
+    snapshot = next((taken for taken in load_snapshots(store.workspace) if taken.version == version), None)
+    if not snapshot:
+        raise Error("there is no snapshot {} ¦ 没有快照 {}", version, code="not_found")
+    with store.writing():
+        take_snapshot(store, f"switch to {version}")
+        proposals = sorted(load_proposals(store.workspace).values(), key=lambda proposal: proposal.activated_at)
+        for proposal in reversed(proposals):
+            if proposal.status == ACTIVE and proposal.id not in snapshot.active:
+                roll_back(store, proposal, f"snapshot {version}", PERSON)
+        for proposal in proposals:
+            if proposal.status == ROLLED_BACK and proposal.id in snapshot.active:
+                reinstate(store, proposal)
+        for name in HARNESS_FILES:
+            FileSlot(store, name).write(as_text(snapshot.slots.get(name)))
+
+
+def reinstate(store: Store, proposal: Proposal) -> None:
+    slot = open_slot(store, proposal.slot)
+    if proposal.action == "add" and (memory := slot.target_memory(proposal)):
+        store.activate(memory, "harness", PERSON)
+    slot.apply(proposal, PERSON)
+    save_proposal(store, replace(proposal, status=ACTIVE, note=""))
 
 
 def export_bundle(store: Store, folder: str) -> None:
     """The five slots as a folder. Personal and pending memories stay at home."""
-    slots: Json = {slot: read_slot(store.workspace, slot) for slot in HARNESS_FILES}
-    shared = [non_empty(memory_parts(memory, MEMORY_PARTS)) for memory in store.all(LIVE) if not memory.personal]
-    slots.update(
-        {
-            slot: [row for row in shared if (row["type"] == "skill") == (slot == "skill")]
-            for slot in ("skill", "knowledge")
-        }
-    )
-    for slot, value in slots.items():
-        write_file(confined(folder, f"{slot}.json"), to_json(store.workspace.scrub(value), 2))
-    genome = {"project_id": "local", "version": len(snapshots(store.workspace)), "exported_at": iso_time(store.clock())}
-    write_file(
-        confined(folder, "genome.json"), to_json({**genome, "slots": {slot: f"{slot}.json" for slot in slots}}, 2)
-    )
+    slots: Json = {name: read_slot(store.workspace, name) for name in HARNESS_FILES}
+    slots.update(skill=[], knowledge=[])
+    for memory in store.all(LIVE):
+        if not memory.personal:
+            slots["skill" if memory.type == "skill" else "knowledge"].append(
+                non_empty(memory_parts(memory, MEMORY_PARTS))
+            )
+    for name, value in slots.items():
+        write_file(confined(folder, f"{name}.json"), to_json(store.scrub(value), 2))
+    genome = {
+        "project_id": "local",
+        "version": len(load_snapshots(store.workspace)),
+        "exported_at": store.now(),
+        "slots": {name: f"{name}.json" for name in slots},
+    }
+    write_file(confined(folder, "genome.json"), to_json(genome, 2))
 
 
 def import_bundle(store: Store, folder: str) -> list[Proposal]:
-    genome = dig(read_json(confined(folder, "genome.json")), "slots")
-    if not isinstance(genome, dict):
-        raise Error("{} holds no genome.json with slots ¦ {} 中没有带 slots 的 genome.json", folder)
-    values = {
-        slot: read_json(confined(folder, name), MAX_MESSAGE)
-        for slot in SLOTS
-        if isinstance(name := genome.get(slot), str) and name.endswith(".json")
-    }
-    waiting, made, cases = (
-        [
-            (p.target_ref * (p.action != "add"), p.after)
-            for p in load_proposals(store.workspace).values()
-            if p.status == "approved"
-        ],
-        [],
-        replay_cases(store),
-    )
-    if missing := [genome[slot] for slot in values if values[slot] is None]:
-        raise Error("the bundle lacks {} ¦ 该包缺少 {}", ", ".join(missing))
+    """Propose what a bundle has that is neither in force here nor waiting."""
+    values = read_bundle(folder)
+    waiting = proposals_with(store.workspace, AWAITS_PERSON)
+    known = [("" if old.action == "add" else old.target_ref, old.after) for old in waiting]
+    evidence = {"rationale": f"bundle {os.path.basename(folder)}"}
+    cases = replay_cases(store)
+    made = []
     for slot, value in values.items():
-        rows = [
-            ("", {name: row[name] for name in MEMORY_PARTS if name in row and name != "status"})
-            for row in as_dicts(value)
-        ]
-        for target, after in as_dict(value).items() if slot in HARNESS_FILES else rows:
-            proposal = propose(store, slot, target, after, {"rationale": f"bundle {os.path.basename(folder)}"}, cases)
-            if (
-                proposal.before != after
-                and (target, proposal.after) not in waiting
-                and not store.same_as(as_text(dig(after, "content")))
-            ):
+        for target, after in bundle_changes(slot, value):
+            proposal = propose(store, slot, target, after, evidence, cases)
+            in_force = proposal.before == after or store.same_as(as_text(dig(after, "content")))
+            if not in_force and (target, proposal.after) not in known:
                 made.append(save_proposal(store, proposal))
     return made
 
 
-@handles("rsi_feedback")
-def run_feedback(call: Call) -> Json:
-    store, token, action, comment = (
-        call.store,
-        call.get("feedback_token"),
-        call.get("action"),
-        call.get("comment").strip(),
-    )
-    quoted = to_json(token)
-    recalled = {"token": token} if token == NO_STORE_TOKEN else non_empty(vars(store.log.latest("recall", quoted)))
-    if recalled.get("token") != token:
-        raise Error("no recall has this feedback_token ¦ 没有与此 feedback_token 对应的召回", code="not_found")
-    named = {name: [store.get(key).id for key in call.get(name, [])] for name in ("ids", "missed")}
-    about, wording, candidate = (
-        named["ids"] or as_texts(recalled.get("retrieved")),
-        call.get("modified_content").strip(),
-        None,
-    )
-    with store.writing():
-        if action == "rejected" and comment:
-            old_nominate(
-                store, "prohibition", "", comment, f"Feedback on: {recalled.get('task', '')}\n{comment}", refs=about
-            )
-            candidate = known_as(store, store.workspace.scrub(comment), loosely=True)
-        elif action == "modified" and any(found.sure for found in extract(wording)):
-            candidate = next(iter(learn_steps(store, "", [], [Step("said", wording)])), None)
-        earlier = non_empty(vars(store.log.latest("feedback", quoted, 1_000_000)))
-        event = {
-            "token": token,
-            "action": action,
-            "rating": call.get("rating"),
-            "comment": comment,
-            **named,
-            "candidate": candidate and candidate.id,
-        }
-        store.log.append("feedback", **event)
-        add_votes(
-            store,
-            [
-                *judged({**recalled, **non_empty(event)}),
-                *((key, -amount) for key, amount in judged({**recalled, **earlier}) if earlier),
-            ],
-        )
-    redacted = store.workspace.scrub(comment) != comment or None
-    return {
-        "action": action,
-        "queued": bool(candidate),
-        **non_empty({"candidate_id": event["candidate"], "redacted": redacted}),
-    }
+def read_bundle(folder: str) -> Json:
+    """The value of each slot that it has."""
+    files = dig(read_json(confined(folder, "genome.json")), "slots")
+    if not isinstance(files, dict):
+        raise Error("{} holds no genome.json with slots ¦ {} 中没有带 slots 的 genome.json", folder)
+    named = [slot for slot in SLOTS if isinstance(files.get(slot), str) and files[slot].endswith(".json")]
+    values = {slot: read_json(confined(folder, files[slot]), MAX_MESSAGE) for slot in named}
+    if missing := [files[slot] for slot in named if values[slot] is None]:
+        raise Error("the bundle lacks {} ¦ 该包缺少 {}", ", ".join(missing))
+    return values
 
 
-def proposal_row(proposal: Proposal) -> Json:
-    row = {key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")}
-    return {**row, "payload": {"before": proposal.before, "after": proposal.after}}
+def bundle_changes(slot: str, value: object) -> list[tuple[str, Any]]:
+    """Each target with its value. A memory has no target: it will be new."""
+    if slot_kind(slot) is FileSlot:
+        return list(as_dict(value).items())
+    return [
+        ("", {name: row[name] for name in MEMORY_PARTS if name in row and name != "status"}) for row in as_dicts(value)
+    ]
 
 
-def proposals_reply(call: Call, proposals: list[Proposal]) -> Json:
+# ---- Operations ------------------------------------------------------------------------------------------------------
+
+HARNESS_TOOL = tool_with_actions("rsi_review", "Proposals that tune recall. Only a person can approve one.")
+PROPOSAL_ID = Text("proposal_id", "the proposal's id, or its beginning", required=True)
+PROPOSAL_REASON = Text("reason", "why; a proposal without one is rejected for lack of evidence", longest=2000)
+BUNDLE_FOLDER = Text("out_dir", "the bundle's folder")
+MAX_LISTED = 50  # rows in a result for an agent
+
+
+def proposals_reply(call: Call, proposals: list[Proposal], more: Json) -> Reply:
     lines = [
-        f"{p.id[:8]}  {p.status:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or as_text(p.evidence.get('rationale')), 90)}"
+        f"{p.id[:8]}  {p.status:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or p.rationale, 90)}"
         for p in proposals
     ]
-    return {
-        "proposals": list(map(proposal_row, proposals[:50])),
-        "for_people": "\n".join(lines) or call.say("No proposals. ¦ 没有提案。"),
-    }
+    rows = [proposal.row() for proposal in proposals[:MAX_LISTED]]
+    return Reply({"proposals": rows, **more}, "\n".join(lines) or call.say("No proposals. ¦ 没有提案。"))
 
 
-@handles("rsi_review", "list")
-def run_proposals(call: Call) -> Json:
-    proposals = [
-        p for p in reversed(load_proposals(call.store.workspace).values()) if call.get("status") in ("", p.status)
-    ]
-    buckets = [
-        {"cause": cause, "target": target, "count": len(events)}
-        for (cause, target), events in failure_buckets(call.store).items()
-    ]
-    return {**proposals_reply(call, proposals), "buckets": buckets[:50]}
+def new_proposals_reply(call: Call, made: list[Proposal]) -> Reply:
+    return proposals_reply(call, made, {"generated": len(made), "proposal_ids": [proposal.id for proposal in made]})
 
 
-@handles("rsi_review", "generate", "import")
-def run_generate(call: Call) -> Json:
-    made = (
-        generate_proposals(call.store)
-        if call.get("action") == "generate"
-        else import_bundle(call.store, outside_path(call, call.need("path", "out_dir")))
-    )
-    return {**proposals_reply(call, made), "generated": len(made), "proposal_ids": [proposal.id for proposal in made]}
+def proposal_reply(proposal: Proposal) -> Reply:
+    return Reply({"proposal_id": proposal.id, "proposal": proposal.row()}, as_outline(non_empty(proposal.summary())))
 
 
-@handles("rsi_review", "propose", "show")
-def run_propose(call: Call) -> Json:
+def decision_reply(proposal: Proposal, action: str, status: str) -> Reply:
+    return Reply({"proposal_id": proposal.id, "action": action, "new_status": status}, f"{proposal.id[:8]}  {status}")
+
+
+def proposal_to_decide(call: Call, action: str, status: str) -> Proposal:
+    """The proposal that the call names, which must have this status."""
+    proposal = find_by_prefix(load_proposals(call.store.workspace), call.text("proposal_id"))
+    if proposal.status != status:
+        message = "cannot {} a proposal that is {}. {} ¦ 无法对提案执行 {}，其状态为 {}。{}"
+        raise Error(message, action, proposal.status, proposal.note, code="conflict")
+    return proposal
+
+
+def ask_about_proposal(call: Call, action: str, proposal: Proposal) -> None:
+    lines = [f"{action} {proposal.id[:8]}?", proposal.diff]
+    if target := open_slot(call.store, proposal.slot).target_memory(proposal):
+        lines.insert(1, f"{one_line(target.statement, 300)} {as_text(target.guards)}")
+    call.require_person("\n".join(lines), f"harness {action} {proposal.id[:8]}")
+
+
+@operation(
+    "List the proposals.",
+    Text("status", "only those with this status"),
+    action=(HARNESS_TOOL, "list"),
+    command=Command("harness list"),
+)
+def run_proposal_list(call: Call) -> Reply:
+    newest_first = reversed(load_proposals(call.store.workspace).values())
+    proposals = [proposal for proposal in newest_first if call.text("status") in ("", proposal.status)]
+    buckets = [{"cause": b.cause, "target": b.target, "count": len(b.entries)} for b in failure_buckets(call.store)]
+    return proposals_reply(call, proposals, {"buckets": buckets[:MAX_LISTED]})
+
+
+@operation(
+    "Show a proposal with its evidence, gates and diff.",
+    PROPOSAL_ID,
+    action=(HARNESS_TOOL, "show"),
+    command=Command("harness show", positional=["proposal_id"]),
+)
+def run_proposal_show(call: Call) -> Reply:
+    return proposal_reply(find_by_prefix(load_proposals(call.store.workspace), call.text("proposal_id")))
+
+
+@operation("Make proposals from feedback.", action=(HARNESS_TOOL, "generate"), command=Command("harness generate"))
+def run_generate(call: Call) -> Reply:
+    return new_proposals_reply(call, generate_proposals(call.store))
+
+
+@operation(
+    "Propose a change.",
+    Choice("slot", "what to change", required=True, choices=SLOTS),
+    Text("target", "a key, or a memory's id", hint="Key (top_n, floor, synonyms.WORD, text) or memory id"),
+    JsonValue("after", "the new value, as JSON or text", hint="New value as JSON"),
+    PROPOSAL_REASON,
+    action=(HARNESS_TOOL, "propose"),
+    command=Command("harness propose", positional=["slot", "target", "after"]),
+)
+def run_propose(call: Call) -> Reply:
     store = call.store
-    if call.get("action") == "show":
-        proposal = find_by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
-    else:
-        proposal = save_proposal(
-            store,
-            propose(
-                store, call.need("slot"), call.get("target"), call.get("after", None), {"rationale": call.get("reason")}
-            ),
-        )
-    shown = as_outline(
-        non_empty({key: value for key, value in vars(proposal).items() if key not in ("before", "after", "files")})
-    )
-    return {
-        "proposal_id": proposal.id,
-        "proposal": proposal_row(proposal),
-        "for_people": shown,
-        "found": proposal.status == "rejected" and call.get("action") != "show",
-    }
+    evidence = {"rationale": call.text("reason")}
+    after = call.arguments.get("after")
+    proposal = propose(store, call.text("slot"), call.text("target"), after, evidence, replay_cases(store))
+    save_proposal(store, proposal)
+    return replace(proposal_reply(proposal), failed=proposal.status == REJECTED)
 
 
-@handles("rsi_review", "approve", "reject", "rollback")
-def run_decide(call: Call) -> Json:
-    store, action = call.store, call.get("action")
-    with store.writing():
-        proposal = find_by_prefix(load_proposals(store.workspace), call.need("proposal_id"))
-        if proposal.status != ("active" if action == "rollback" else "approved"):
-            raise Error(
-                "cannot {} a proposal that is {}. {} ¦ 无法对提案执行 {}，其状态为 {}。{}",
-                action,
-                proposal.status,
-                proposal.note,
-                code="conflict",
-            )
-        target = store.find(proposal.target_ref) if proposal.slot not in HARNESS_FILES else None
-        if action == "reject":
-            save_proposal(store, replace(proposal, status="rejected", note=store.workspace.scrub(call.get("reason"))))
-        else:
-            shown = f"{one_line(target.statement, 300)} {as_text(target.guards)}\n" if target else ""
-            call.require_person(
-                f"{action} {proposal.id[:8]}?\n{shown}{proposal.diff}", f"harness {action} {proposal.id[:8]}"
-            )
-            activate_proposal(store, proposal) if action == "approve" else roll_back(
-                store, proposal, call.get("reason"), "person"
-            )
-    status = {"approve": "active", "reject": "rejected", "rollback": "rolled_back"}[action]
-    return {
-        "proposal_id": proposal.id,
-        "action": action,
-        "new_status": status,
-        "for_people": f"{proposal.id[:8]}  {status}",
-    }
+@operation(
+    "Make a proposal active.",
+    PROPOSAL_ID,
+    action=(HARNESS_TOOL, "approve"),
+    command=Command("harness approve", positional=["proposal_id"]),
+)
+def run_proposal_approve(call: Call) -> Reply:
+    with call.store.writing():
+        proposal = proposal_to_decide(call, "approve", AWAITS_PERSON)
+        ask_about_proposal(call, "approve", proposal)
+        activate_proposal(call.store, proposal)
+    return decision_reply(proposal, "approve", ACTIVE)
 
 
-@handles("rsi_review", "snapshot_list", "snapshot_switch", "snapshot_export")
-def run_snapshots(call: Call) -> Json:
-    if call.get("action") == "snapshot_export":
-        export_bundle(call.store, folder := outside_path(call, call.get("out_dir") or "genome-bundle"))
-        return {"bundle": folder}
-    if call.get("action") == "snapshot_switch":
-        version = call.need("version")
-        call.require_person(
-            call.say("Switch the harness to snapshot {}? ¦ 切换到快照 {}？", version), f"harness switch {version}"
-        )
-        switch_snapshot(call.store, version)
-        return {"message": call.say("Switched to snapshot {}. ¦ 已切换到快照 {}。", version)}
-    return {
-        "snapshots": [
-            {key: row[key] for key in row if key not in ("slots", "active")} for row in snapshots(call.store.workspace)
-        ]
-    }
+@operation(
+    "Turn a proposal down.",
+    PROPOSAL_ID,
+    replace(PROPOSAL_REASON, help="why"),
+    action=(HARNESS_TOOL, "reject"),
+    command=Command("harness reject", positional=["proposal_id"]),
+)
+def run_proposal_reject(call: Call) -> Reply:
+    with call.store.writing():
+        proposal = proposal_to_decide(call, "reject", AWAITS_PERSON)
+        save_proposal(call.store, replace(proposal, status=REJECTED, note=call.store.scrub(call.text("reason"))))
+    return decision_reply(proposal, "reject", REJECTED)
+
+
+@operation(
+    "Undo an active proposal.",
+    PROPOSAL_ID,
+    replace(PROPOSAL_REASON, help="why"),
+    action=(HARNESS_TOOL, "rollback"),
+    command=Command("harness rollback", positional=["proposal_id"]),
+)
+def run_rollback(call: Call) -> Reply:
+    with call.store.writing():
+        proposal = proposal_to_decide(call, "rollback", ACTIVE)
+        ask_about_proposal(call, "rollback", proposal)
+        roll_back(call.store, proposal, call.text("reason"), PERSON)
+    return decision_reply(proposal, "rollback", ROLLED_BACK)
+
+
+@operation("List the snapshots.", action=(HARNESS_TOOL, "snapshot_list"), command=Command("harness snapshots"))
+def run_snapshot_list(call: Call) -> Reply:
+    rows = [without(vars(snapshot), "slots", "active") for snapshot in load_snapshots(call.store.workspace)]
+    return Reply({"snapshots": rows})
+
+
+@operation(
+    "Go back to a snapshot.",
+    Number("version", "the snapshot's number", required=True),
+    action=(HARNESS_TOOL, "snapshot_switch"),
+    command=Command("harness switch", positional=["version"]),
+)
+def run_snapshot_switch(call: Call) -> Reply:
+    version = call.number("version")
+    question = call.say("Switch the harness to snapshot {}? ¦ 切换到快照 {}？", version)
+    call.require_person(question, f"harness switch {version}")
+    switch_snapshot(call.store, version)
+    return Reply({"message": call.say("Switched to snapshot {}. ¦ 已切换到快照 {}。", version)})
+
+
+@operation(
+    "Write the slots as a bundle, by default to genome-bundle.",
+    BUNDLE_FOLDER,
+    action=(HARNESS_TOOL, "snapshot_export"),
+    command=Command("harness export", optional=["out_dir"]),
+)
+def run_bundle_export(call: Call) -> Reply:
+    folder = call.allowed_path(call.text("out_dir") or "genome-bundle")
+    export_bundle(call.store, folder)
+    return Reply({"bundle": folder})
+
+
+@operation(
+    "Turn a bundle into proposals.",
+    Text("path", "the bundle's folder", listed=False),
+    BUNDLE_FOLDER,
+    action=(HARNESS_TOOL, "import"),
+    command=Command("harness import", positional=["path"]),
+)
+def run_bundle_import(call: Call) -> Reply:
+    folder = call.allowed_path(call.either_text("path", "out_dir"))
+    return new_proposals_reply(call, import_bundle(call.store, folder))
 
 
 # ======================================================================================================================
