@@ -79,9 +79,9 @@ from array import array
 from binascii import crc32
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 __version__ = "1.0.0"
 __all__ = ["Candidate", "Error", "Hit", "Memory", "Project", "Recall", "extract", "main", "redact"]
@@ -5263,9 +5263,6 @@ def perform(target: Operation, call: Call) -> Reply:
     return reply
 
 
-RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
-
-
 OPERATIONS = """
 rsi_recall reads: Get this repository's rules and lessons for a task. Call before starting work.
   task* text:8192; role text; top_k int:1-10; ~token_budget int:100-20000; ~explain flag
@@ -5449,16 +5446,6 @@ def tool_name(name: str) -> str:
         known = ", ".join(tool for tool in operations() if tool.startswith("rsi_"))
         raise Error("unknown tool {!r}; there are: {} ¦ 未知工具 {!r}，可用：{}", name, known)
     return name
-
-
-def initial_status(call: Call, kind: str) -> str:
-    gated = (
-        kind in (*RULES, "skill")
-        or call.get("pack_id")
-        or call.get("supersedes")
-        or call.store.workspace.config["review"].lower() == "all"
-    )
-    return PENDING if gated and call.by != "person" else ACTIVE
 
 
 def outside_path(call: Call, path: str) -> str:
@@ -6792,39 +6779,6 @@ def old_stances_in(parts: list[tuple[bool, str]]) -> list[Stance]:
     return found
 
 
-def old_find_conflicts(memories: list[Memory], others: Iterable[Memory]) -> dict[str, Json]:
-    """Conflicts among the memories, and between them and the others."""
-    everyone = [*memories, *others]
-    held = [
-        (number, stance)
-        for number, memory in enumerate(everyone)
-        for stance in old_stances_in(old_memory_clauses(memory))
-    ]
-    against, favour = ([pair for pair in held if pair[1].positive == side] for side in (False, True))
-    found = {}
-    for one, other in likely_pairs([stance.subject for _, stance in against], [stance.subject for _, stance in favour]):
-        first, second = sorted((against[one][0], favour[other][0]))
-        item, peer = everyone[first], everyone[second]
-        if first < len(memories) and item.id != peer.id and opposed(against[one][1], favour[other][1]):
-            related = item.id in peer.texts("supersedes") or peer.id in item.texts("supersedes")
-            scopes = item.texts("paths"), peer.texts("paths")
-            if not (
-                related or essence(peer.content) == essence(item.content) or (all(scopes) and scopes[0] != scopes[1])
-            ):
-                if peer.id and (peer.text("created_at"), peer.id) > (item.text("created_at"), item.id):
-                    item, peer = peer, item  # the item is the newer
-                found[derived_id(*sorted(map(bare_letters, (item.statement, peer.statement))))] = {
-                    "item_id": item.id,
-                    "item_title": item.title,
-                    "item_source": item.text("source"),
-                    "peer_id": peer.id,
-                    "user_rule_path": "" if peer.id else peer.path,
-                    "user_rule_excerpt": one_line(peer.statement, 300),
-                    "conflict_type": "incoherent" if peer.id else "contradiction",
-                }
-    return found
-
-
 def findings(store: Store, name: str) -> dict[str, Json]:
     """The saved "conflicts" or "health" findings, by id."""
     saved = store.workspace.load(f"state/{name}.json")
@@ -6834,102 +6788,6 @@ def findings(store: Store, name: str) -> dict[str, Json]:
         for key, row in saved.items()
         if dig(row, "id") == key and all(isinstance(row.get(n), str) for n in needed)
     }
-
-
-def save_findings(store: Store, name: str, rows: dict[str, Json]) -> None:
-    """Save them with the warning that recall shows beside each memory that has an open one."""
-    flags: dict[str, list[str]] = {}
-    for key, row in rows.items():
-        flag = f"in conflict: rsi_conflicts explain {key[:8]} ¦ 存在冲突：rsi_conflicts explain {key[:8]}"
-        if row.get("kind") == "incorrect":
-            flag = f"disputed by feedback: rsi_memory_health explain {key[:8]} ¦ 被反馈质疑：rsi_memory_health explain {key[:8]}"
-        if row["status"] in ("open", "awaiting_edit") and row.get("kind") != "stale_source":
-            for identity in as_texts([row.get("item_id"), row.get("peer_id"), row.get("memory_id")]):
-                flags[identity] = [*flags.get(identity, [])[-2:], flag]
-    if rows or os.path.exists(store.workspace.path(f"state/{name}.json")):
-        store.workspace.save(f"state/{name}.json", {**store.workspace.scrub(rows), "flags": flags})
-
-
-def update_findings(store: Store, name: str, found: dict[str, Json], whole: bool = True) -> Json:
-    """Open what is new and, after a `whole` scan, close what is gone. A person's decision on the same evidence stands."""
-    with store.writing():
-        rows, now, opened, closed = findings(store, name), iso_time(store.clock()), [], 0
-        for key, row in found.items():
-            old = rows.get(key, {"status": "closed"})
-            woken = old["status"] == "snoozed" and as_text(old.get("snooze_until")) <= now
-            grown = old["status"] == "resolved" and len(row.get("evidence", ())) > len(as_dicts(old.get("evidence")))
-            if (
-                old["status"] in ("closed", "keep_item", "keep_peer", "user_wins")
-                or old.get("resolution") == "gone"
-                or woken
-                or grown
-            ):
-                old = {"id": key, "status": "open", "detected_at": now}
-                opened.append(key)
-            rows[key] = {**old, **row}
-        for key, row in rows.items():
-            if whole and key not in found and row["status"] in ("open", "awaiting_edit", "snoozed", "memory_wins"):
-                row.update(status="closed" if name == "conflicts" else "resolved", resolution="gone", resolved_at=now)
-                closed += 1
-        save_findings(store, name, rows)
-    return {"opened": len(opened), "refreshed": len(found) - len(opened), "closed": closed, "finding_ids": opened}
-
-
-def old_conflicts_with(store: Store, memory: Memory) -> list[Json]:
-    """The active memories that one memory contradicts. If it is active too, the conflicts are opened."""
-    subjects = " ".join(
-        term
-        for stance in old_stances_in(old_memory_clauses(memory))
-        if stance.implied
-        for term in sorted(stance.subject)
-    )
-    peers = [hit.memory for query in (memory.statement[:600], subjects) for hit in search_memories(store, query, 8)]
-    found = old_find_conflicts([memory], peers) if memory.type in (*RULES, "documentation") else {}
-    if found and memory.status == ACTIVE:
-        update_findings(store, "conflicts", found, whole=False)
-    ids = {row[side] for row in found.values() for side in ("item_id", "peer_id")} - {memory.id}
-    return list({peer.id: {"id": peer.id, "title": peer.title} for peer in peers if peer.id in ids}.values())
-
-
-def old_scan_health(store: Store) -> Json:
-    memories, found = {memory.id: memory for memory in store.all(LIVE)}, {}
-    disputes: dict[str, list[Json]] = {}
-    for event in feedback_since(store, store.clock() - DISPUTE_WINDOW):
-        comment, named = as_text(event.get("comment")), as_texts(event.get("ids"))
-        said = old_stances_in(old_split_clauses(comment))
-        for memory in (
-            filter(None, map(memories.get, named or as_texts(event.get("retrieved"))))
-            if comment and verdict(event) < 0
-            else ()
-        ):
-            held = old_stances_in(old_memory_clauses(memory))
-            agrees = any(a.positive == b.positive and overlap(a.subject, b.subject) >= 0.5 for a in said for b in held)
-            about = (
-                named or key_terms(comment) & key_terms(memory.statement) or len(as_texts(event.get("retrieved"))) == 1
-            )
-            if event["ts"] >= memory.text("updated_at") and ((opposite := clash(said, held)) or (about and not agrees)):
-                evidence = {
-                    "polarity": "opposite" if opposite else "neutral",
-                    "comment_excerpt": one_line(comment, 200),
-                    "ts": event["ts"],
-                }
-                disputes.setdefault(memory.id, []).append(evidence)
-    for identity, memory in memories.items():
-        against = sum(row["polarity"] == "opposite" for row in disputes.get(identity, ()))
-        cases = {"incorrect": disputes[identity]} if against or len(disputes.get(identity, ())) >= 3 else {}
-        if reason := staleness(store, memory):
-            cases["stale_source"] = [{"reason": reason}]
-        for kind, rows in cases.items():
-            advice = "archive" if kind == "incorrect" and against > 1 else "revise"
-            found[derived_id(identity, kind)] = {
-                "memory_id": identity,
-                "title": memory.title,
-                "kind": kind,
-                "recommended": advice,
-                "evidence": rows,
-                "evidence_count": len(rows),
-            }
-    return update_findings(store, "health", found)
 
 
 # ======================================================================================================================
@@ -7756,6 +7614,7 @@ class Conversation:
     last_at: float = 0.0
 
 
+CONVERSATIONS_FOLDER = "state/conversations"
 CONSENT = Flag("consent", "agree that this repository's earlier conversations are read", listed=False)
 
 
@@ -8426,40 +8285,6 @@ def learning_reply(call: Call, local: Json, host: Json) -> Reply:
     data = {"added": local["added"], "bootstrap_run_id": host["bootstrap_run_id"], **pack_overview(call.store)}
     message = call.say("Now pack_open each pending pack. ¦ 接下来逐个 pack_open 待读的阅读包。")
     return Reply({"message": message, "data": data})
-
-
-def old_new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Json], number: int = 0) -> Json:
-    title = one_line(", ".join(unique(source.get("path") or domain for source in sources)), 80)
-    return {
-        "id": f"{domain}-{number:04}",
-        "title": title,
-        "domain": domain,
-        "lane": lane,
-        "status": "pending",
-        "source_count": len(sources),
-        "fingerprint": derived_id(sources),
-        "sources": workspace.scrub(sources),
-    }
-
-
-def old_load_packs(workspace: Workspace) -> dict[str, Json]:
-    return {
-        key: pack
-        for key, pack in workspace.load("state/packs.json").items()
-        if dig(pack, "id") == key and all(isinstance(pack.get(name), str) for name in ("status", "lane"))
-    }
-
-
-def add_packs(store: Store, packs: list[Json], reopen: bool = False, whole: bool = False) -> None:
-    """A pack that was read stays done for as long as its sources are the same. A `whole` set displaces the last one."""
-    with store.writing():
-        held = old_load_packs(store.workspace)
-        kept = {key: pack for key, pack in held.items() if not whole or pack["lane"] == "other"}
-        for pack in packs:
-            same = not reopen and dig(held, pack["id"], "fingerprint") == pack.get("fingerprint")
-            kept[pack["id"]] = held[pack["id"]] if same else pack
-        if kept != held:
-            store.workspace.save("state/packs.json", kept)
 
 
 # ======================================================================================================================
@@ -9458,230 +9283,304 @@ def run_bundle_import(call: Call) -> Reply:
 #
 # `upkeep` repairs, folds duplicates, expires candidates and runs the scans, in steps that can be resumed and undone.
 # ======================================================================================================================
-DREAM_EVERY, DREAM_CONVERSATIONS = DAY, 5
+
+DREAM_FILE = "state/dream.json"
+UNDO_FILE = "state/dream-undo.jsonl"
+DREAM_EVERY = DAY
+DREAM_CONVERSATIONS = 5  # that end, if that comes sooner
+EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed, and for a conversation's state
+MAX_PAIRS = 20  # of near duplicates, in one pack
+MAX_UNDO = 20_000  # writes that stay in the journal
+SHORT_CONTENT = 4  # tokens; so short a content says little without its title
+LOOSE_FRONT_MATTER = r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(?:---[ \t]*\n)?"  # "key: value" lines, closed or not
 
 
-EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed
-UNDO = "state/dream-undo.jsonl"
+@record
+class DreamState:
+    at: float = 0.0  # of the last whole run, or of the first time that we looked
+    conversations: int = 0  # that have ended since
+    finished: list[str] = []  # the steps of a run that was cut short
+    proposed: list[str] = []  # what it left to a person
 
 
-def merge_memories(store: Store, keeper: Memory, others: list[Memory], by: str) -> Memory:
-    """The keeper takes the others' labels and guards and supersedes them. It is written first, so a kill loses none."""
-    lists = {name: [value for m in (keeper, *others) for value in m.texts(name)] for name in LIST_FIELDS}
-    lists["supersedes"] += [other.id for other in others]
-    lists["terms"] += [other.title for other in others if other.titled and other.title != keeper.title]
-    lists.update({name: [] for name in ("roles", "paths") if not all(m.texts(name) for m in (keeper, *others))})
-    with store.writing():
-        keeper = store.write(keeper.changed(**lists), "merge", by)
-        for other in others:
-            store.move(other, ARCHIVED, "merge", by)
-    return keeper
-
-
-def salvage(store: Store, path: str) -> Memory | None:
-    """A file whose front matter is broken, read line by line as its author meant it."""
-    with suppress(Error, OSError):
-        opening = re.match(
-            r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(?:---[ \t]*\n)?", text := read_text(store.workspace.path(path))
-        )
-        if opening and not os.path.islink(store.workspace.unresolved(path)):
-            pairs = [line.split(":", 1) for line in opening[1].splitlines()]
-            header = {key: value.strip(" \"'[]") for key, value in pairs}
-            if len(header) == len(pairs):
-                return parse_memory(path, f"---\n{dump_yaml(header)}---\n{text[opening.end() :]}")
-    return None
+def load_dream_state(workspace: Workspace) -> DreamState:
+    return from_saved(DreamState, workspace.load(DREAM_FILE))
 
 
 class Dream:
-    """One run of upkeep over the memories. Unless a person asked for it, it changes no tracked file: it proposes."""
+    """The steps that change memories. Unless a person asked for the run, it changes no tracked file: it proposes."""
 
     def __init__(self, store: Store, attended: bool, dry_run: bool = False) -> None:
-        self.store, self.attended, self.dry_run = store, attended, dry_run
+        self.store = store
+        self.attended = attended
+        self.dry_run = dry_run
         self.done: list[str] = []
         self.proposed: list[str] = []
 
-    def allows(self, what: str, *memories: Memory) -> bool:
+    def may(self, what: str, *memories: Memory) -> bool:
+        """Whether to make this change. Either way it goes into the report, and the first one starts the journal."""
+        store = self.store
+        line = f"{store.say(what)}: {', '.join(memory.path for memory in memories)}"
         private = all(memory.path.startswith(UNTRACKED) for memory in memories)
-        allowed = not self.dry_run and (self.attended or private)
-        (self.done if allowed else self.proposed).append(
-            f"{self.store.workspace.say(what)}: {', '.join(m.path for m in memories)}"
-        )
-        if allowed and not self.store.journal:
-            self.store.journal = UNDO
-            append_line(self.store.workspace.path(UNDO), to_json({"run": iso_time(self.store.clock())}))
-        return allowed
+        if self.dry_run or not (self.attended or private):
+            self.proposed.append(line)
+            return False
+        self.done.append(line)
+        if not store.journal:
+            store.journal = UNDO_FILE
+            append_line(store.workspace.path(UNDO_FILE), to_json({"run": store.now()}))
+        return True
 
     def repair(self) -> None:
+        """Mend front matter, retire what is superseded, and move a file whose type names another folder."""
         store = self.store
-        memories, index = store.all(LIVE, WAITING), store.index
-        broken = [index.paths[number] for number, note in index.notes.items() if note.problem and not index.ids[number]]
-        for memory in filter(None, (salvage(store, path) for path in broken)):
-            if self.allows("repair ¦ 修复", memory):
+        memories = store.all(LIVE, WAITING)
+        for memory in salvaged_memories(store):
+            if self.may("repair ¦ 修复", memory):
                 store.write(memory, "repair", "dream")
-        hidden = index.superseded()
+        hidden = store.index.superseded()
         for memory in memories:
-            misfiled = memory.path.endswith(".md") and store.destination(memory) != memory.path
             if memory.id in hidden and memory.status == ACTIVE and not memory.guards:
-                if self.allows("retire, superseded ¦ 归档已被取代的记忆", memory):
-                    store.move(memory, ARCHIVED, "supersede", "dream")
-            elif misfiled and self.allows("refile ¦ 归位", memory):
+                if self.may("retire, superseded ¦ 归档已被取代的记忆", memory):
+                    store.archive(memory, "supersede", "dream")
+            elif is_misfiled(store, memory) and self.may("refile ¦ 归位", memory):
                 store.write(memory, "repair", "dream")
 
     def fold(self) -> None:
-        """Exact duplicates. An active one outlives a pending one, a shared one a personal one, and then the lowest id."""
-        groups: dict[tuple[str, str], list[Memory]] = {}
-        for memory in sorted(self.store.all(LIVE, WAITING), key=lambda m: (m.status, m.personal, m.id)):
-            text = essence(memory.content if estimate_tokens(memory.content) > 4 else memory.statement)
-            scope = to_json([memory.type, *map(memory.text, ("paths", "roles", *CONDITIONS))])
-            groups.setdefault((scope, text), []).append(memory)
-        for keeper, *rest in groups.values():
+        for keeper, *rest in exact_duplicates(self.store.all(LIVE, WAITING)):
             peers = [
                 m for m in rest if (m.status, m.personal) == (keeper.status, keeper.personal) and m.id != keeper.id
             ]
-            if peers and self.allows("fold duplicates ¦ 合并重复项", keeper, *peers):
+            if peers and self.may("fold duplicates ¦ 合并重复项", keeper, *peers):
                 merge_memories(self.store, keeper, peers, "dream")
-            for late in (m for m in rest if m.status != keeper.status and not m.guards and not m.texts("supersedes")):
-                if self.allows("drop, known already ¦ 丢弃已有的候选", late):
-                    self.store.move(late, ARCHIVED, "merge", "dream")
+            self.drop_known([memory for memory in rest if memory.status != keeper.status])
+
+    def drop_known(self, candidates: list[Memory]) -> None:
+        """These say what an active memory says. One that would add a guard, or replace something, still waits."""
+        for memory in candidates:
+            adds_nothing = not memory.guards and not memory.texts("supersedes")
+            if adds_nothing and self.may("drop, known already ¦ 丢弃已有的候选", memory):
+                self.store.archive(memory, "merge", "dream")
 
     def expire(self) -> None:
         """rsi-boot's own queue is left alone: its user was never told of a time limit."""
-        for memory in (memory for memory in self.store.all(WAITING) if not memory.path.endswith(".yaml")):
+        for memory in self.store.all(WAITING):
             touched = max(parse_time(memory.text(name)) for name in ("created_at", "updated_at", "nominated_at"))
-            if touched and self.store.clock() - touched > EXPIRE_AFTER and self.allows("expire ¦ 过期", memory):
-                self.store.move(memory, ARCHIVED, "expire", "dream")
+            old = touched and self.store.clock() - touched > EXPIRE_AFTER
+            if old and not memory.path.endswith(".yaml") and self.may("expire ¦ 过期", memory):
+                self.store.archive(memory, "expire", "dream")
 
     def compare(self) -> None:
         """Near duplicates take judgement, so they become a pack for the host's model."""
-        memories = self.store.all(LIVE)
-        terms = [key_terms(memory.statement) for memory in memories]
-        least, sources = self.store.workspace.config["dedup.overlap_threshold"], list["Json"]()
-        for one, other in likely_pairs(terms, terms):
-            if one >= other or len(sources) >= 20 or overlap(terms[one], terms[other]) < least:
-                continue
-            first, second = memories[one], memories[other]
-            opposite = clash(old_stances_in(old_memory_clauses(first)), old_stances_in(old_memory_clauses(second)))
-            if (
-                (first.type, first.personal) == (second.type, second.personal)
-                and first.id != second.id
-                and not opposite
-            ):
-                excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
-                sources.append({"kind": "near_duplicates", "ids": [first.id, second.id], "excerpt": excerpt})
-                advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
-                self.proposed.append(self.store.workspace.say("merge? {} ¦ 是否合并：{}", advice))
+        store = self.store
+        sources = []
+        for first, second in islice(near_duplicates(store), MAX_PAIRS):
+            excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
+            sources.append({"kind": "near_duplicates", "ids": [first.id, second.id], "excerpt": excerpt})
+            advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
+            self.proposed.append(store.say("merge? {} ¦ 是否合并：{}", advice))
         if sources and not self.dry_run:
-            add_packs(self.store, [old_new_pack(self.store.workspace, "dream", "other", sources)])
+            pack = new_pack(store.workspace, "dream", UPKEEP_LANE, sources)
+            with editing_packs(store) as packs:
+                packs[pack.id] = unless_read(pack, packs)
 
 
-def undo_dream(store: Store) -> Json:
-    """Take back the last run that changed anything; again, the one before. A file edited since is left, and named."""
-    restored, kept, journal = [], [], store.workspace.path(UNDO)
+def salvaged_memories(store: Store) -> list[Memory]:
+    """The files whose front matter is broken, where its lines show what their author meant."""
+    index = store.index
+    unread = [index.paths[number] for number, note in index.notes.items() if note.problem and not index.ids[number]]
+    salvaged = []
+    for path in unread:
+        with suppress(Error, OSError):
+            if not os.path.islink(store.workspace.unresolved(path)):
+                salvaged.append(read_loosely(path, read_text(store.workspace.path(path))))
+    return list(filter(None, salvaged))
+
+
+def read_loosely(path: str, text: str) -> Memory | None:
+    opening = re.match(LOOSE_FRONT_MATTER, text)
+    if not opening:
+        return None
+    pairs = [line.split(":", 1) for line in opening[1].splitlines()]
+    fields = {key: value.strip(" \"'[]") for key, value in pairs}
+    if len(fields) < len(pairs):  # a key that stands twice takes a person
+        return None
+    return parse_memory(path, f"---\n{dump_yaml(fields)}---\n{text[opening.end() :]}")
+
+
+def is_misfiled(store: Store, memory: Memory) -> bool:
+    return memory.path.endswith(".md") and store.destination(memory) != memory.path
+
+
+def exact_duplicates(memories: list[Memory]) -> Iterable[list[Memory]]:
+    """Groups, each with the one to keep first: active before pending, shared before personal, then the lowest id."""
+    groups: dict[tuple[str, ...], list[Memory]] = {}
+    for memory in sorted(memories, key=lambda memory: (memory.status != ACTIVE, memory.personal, memory.id)):
+        text = memory.content if estimate_tokens(memory.content) > SHORT_CONTENT else memory.statement
+        scope = map(memory.text, ("paths", "roles", *CONDITIONS))
+        groups.setdefault((memory.type, essence(text), *scope), []).append(memory)
+    return groups.values()
+
+
+def near_duplicates(store: Store) -> Iterator[tuple[Memory, Memory]]:
+    least = store.workspace.config["dedup.overlap_threshold"]
+    memories = store.all(LIVE)
+    terms = [key_terms(memory.statement) for memory in memories]
+    for one, other in likely_pairs(terms, terms):
+        if one < other and overlap(terms[one], terms[other]) >= least and could_merge(memories[one], memories[other]):
+            yield memories[one], memories[other]
+
+
+def could_merge(first: Memory, second: Memory) -> bool:
+    same_kind = (first.type, first.personal) == (second.type, second.personal)
+    return same_kind and first.id != second.id and not clash(stances_of(first), stances_of(second))
+
+
+def merge_memories(store: Store, keeper: Memory, others: list[Memory], by: str) -> None:
+    """The keeper is written first, so that a kill loses nothing."""
     with store.writing():
-        entries = as_dicts(list(map(parse_json, read_bytes(journal, MAX_STATE).splitlines())))
-        while entries and "run" not in (entry := entries.pop()):
-            origin, place = as_text(entry.get("from")), as_text(entry.get("to"))
-            current, free = (
-                read_text(store.workspace.path(place)),
-                origin == place or not os.path.lexists(store.workspace.unresolved(origin)),
-            )
-            if origin.startswith("memory/") and place.startswith("memory/") and current == entry.get("after") and free:
-                store.place(place, origin, as_text(entry.get("before")))
-                restored.append(origin)
-            elif current:
-                kept.append(place)
-        write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-20_000:]))
-        store.log.note("dream", action="undo", restored=len(restored))
-        store.rules_changed = True
-    return {"restored": unique(restored), "kept": unique(kept)}
+        store.write(merged(keeper, others), "merge", by)
+        for other in others:
+            store.archive(other, "merge", by)
 
 
-def upkeep(store: Store, attended: bool = False, dry_run: bool = False, deadline: float = math.inf) -> Json:
-    """Dream's steps, as far as the deadline allows. An unattended run goes on where the last one stopped."""
-    workspace, dream, results = store.workspace, Dream(store, attended, dry_run), {}
-    state = workspace.load("state/dream.json")
-    steps: dict[str, Callable[[], object]] = {
-        "repair": dream.repair,
-        "fold": dream.fold,
-        "expire": dream.expire,
-        "compare": dream.compare,
-    }
-    if not dry_run:
-        steps = {"rolled_back": lambda: observe_changes(store), "archived_events": store.log.archive, **steps}
-        steps.update(
-            conflicts=lambda: scan_conflicts(store)["detected"], health=lambda: old_scan_health(store)["opened"]
-        )
-        steps.update(
-            proposals=lambda: len(generate_proposals(store, deadline)),
-            cues=store.write_cues,
-            tidy=lambda: tidy_up(store),
-        )
-    finished = [] if attended or dry_run else as_texts(state.get("finished"))
-    dream.proposed = as_texts(state.get("proposed")) if finished else []
+def merged(keeper: Memory, others: list[Memory]) -> Memory:
+    """The keeper with the others' labels and guards, superseding them."""
+    everyone = [keeper, *others]
+    lists = {name: [value for memory in everyone for value in memory.texts(name)] for name in LIST_FIELDS}
+    for name in ("roles", "paths"):
+        if not all(memory.texts(name) for memory in everyone):  # one that holds everywhere makes the whole do so
+            lists[name] = []
+    for other in others:
+        lists["supersedes"].append(other.id)
+        if other.titled and other.title != keeper.title:
+            lists["terms"].append(other.title)
+    return keeper.changed(**lists)
+
+
+# ---- A run, and when it is due ---------------------------------------------------------------------------------------
+
+
+def upkeep(store: Store, dream: Dream, deadline: float = math.inf) -> Json:
+    """Every step, as far as the deadline allows. An unattended run goes on where the last one stopped."""
+    state = load_dream_state(store.workspace)
+    if dream.attended:
+        state.finished = []
+    if state.finished:
+        dream.proposed = as_texts(state.proposed)
+    steps = upkeep_steps(store, dream, deadline)
+    results = {}
     try:
-        for name in (name for name in steps if name not in finished and time.monotonic() < deadline):
-            finished.append(name)
-            if not dry_run:  # noted first: a step that a host keeps killing must not hold up the others
-                workspace.save("state/dream.json", {**state, "finished": finished})
-            writes = name in ("repair", "fold", "expire", "cues", "archived_events") and not dry_run
-            with store.writing() if writes else nullcontext():
-                results[name] = steps[name]()
+        for name, step in steps.items():
+            if name not in state.finished and time.monotonic() < deadline:
+                state.finished.append(name)  # noted first: a step that a host keeps killing must not hold up the others
+                store.workspace.save(DREAM_FILE, vars(state))
+                results[name] = step()
     finally:
         store.journal = ""
-    if not dry_run:
-        progress = {**state, "finished": finished} if len(finished) < len(steps) else {"at": store.clock()}
-        workspace.save("state/dream.json", {**progress, "proposed": dream.proposed[:50]})
+    if len(state.finished) >= len(steps):
+        state = DreamState(at=store.clock())
+    store.workspace.save(DREAM_FILE, vars(replace(state, proposed=dream.proposed[:MAX_LISTED])))
+    return {name: result for name, result in results.items() if result is not None}
+
+
+def upkeep_steps(store: Store, dream: Dream, deadline: float) -> dict[str, Callable[[], object]]:
+    """In order, each under the name of its result. A scan takes the lock only to save, so that it holds up nobody."""
+
+    def under_lock(step: Callable[[], object]) -> object:
+        with store.writing():
+            return step()
+
     return {
-        "done": dream.done,
-        "proposed": dream.proposed,
-        **{name: value for name, value in results.items() if value is not None},
+        "rolled_back": lambda: observe_changes(store),
+        "archived_events": lambda: under_lock(store.log.archive),
+        "repair": lambda: under_lock(dream.repair),
+        "fold": lambda: under_lock(dream.fold),
+        "expire": lambda: under_lock(dream.expire),
+        "compare": dream.compare,
+        "conflicts": lambda: scan_conflicts(store)["detected"],
+        "health": lambda: len(scan_health(store).opened),
+        "proposals": lambda: len(generate_proposals(store, deadline)),
+        "cues": lambda: under_lock(store.write_cues),
+        "tidy": lambda: tidy_up(store),
     }
 
 
 def tidy_up(store: Store) -> None:
     """Remove what killed processes and long-ended conversations left, and let the index and the vectors catch up."""
     for folder, _, names in os.walk(store.workspace.private):
-        for path in (
-            os.path.join(folder, name) for name in names if name.endswith(".tmp") or folder.endswith("conversations")
-        ):
-            with suppress(OSError):
-                if time.time() - os.lstat(path).st_mtime > (HOUR if path.endswith(".tmp") else EXPIRE_AFTER):
-                    os.remove(path)
+        for name in names:
+            if name.endswith(".tmp"):
+                remove_if_older(os.path.join(folder, name), HOUR)
+            elif os.path.basename(folder) == os.path.basename(CONVERSATIONS_FOLDER):
+                remove_if_older(os.path.join(folder, name), EXPIRE_AFTER)
     store.save_index()
-    if store.workspace.config["embedding.endpoint"]:
-        search_memories(store, "index", 1, wait=EMBEDDING_WAIT * 2)
+    fetch_vectors(store, EMBEDDING_WAIT * 2)
+
+
+def remove_if_older(path: str, seconds: float) -> None:
+    with suppress(OSError):
+        if time.time() - os.lstat(path).st_mtime > seconds:
+            os.remove(path)
 
 
 def upkeep_if_due(store: Store, seconds: float, ended: int = 0) -> None:
     """`ended` counts a conversation. A clock that has jumped back makes upkeep due, or it would never be again."""
-    workspace = store.workspace
     with store.writing():
-        state = workspace.load("state/dream.json")
-        last, count = (
-            as_number(state.get("at")) or store.clock(),
-            int(as_number(state.get("conversations")) or 0) + ended,
-        )
-        if ended or "at" not in state:
-            workspace.save("state/dream.json", {**state, "at": last, "conversations": count})
-    if state.get("finished") or count >= DREAM_CONVERSATIONS or not 0 <= store.clock() - last < DREAM_EVERY:
-        with locked(workspace.path("state/dream.lock"), 0):
-            upkeep(store, deadline=time.monotonic() + seconds)
+        state = load_dream_state(store.workspace)
+        if ended or not state.at:
+            state.at = state.at or store.clock()
+            state.conversations += ended
+            store.workspace.save(DREAM_FILE, vars(state))
+    recent = 0 <= store.clock() - state.at < DREAM_EVERY
+    if state.finished or state.conversations >= DREAM_CONVERSATIONS or not recent:
+        with locked(store.workspace.path("state/dream.lock"), 0):
+            upkeep(store, Dream(store, attended=False), time.monotonic() + seconds)
 
 
-@handles("dream")
-def run_dream(call: Call) -> Json:
-    if call.get("undo"):
-        return undo_dream(call.store)
-    result = upkeep(call.store, attended=True, dry_run=bool(call.get("dry_run")))
-    counts = as_outline(
-        {key: value for key, value in result.items() if key not in ("done", "proposed") and value} or ""
-    )
-    lines = [
-        *result["done"],
-        *(call.say("proposed: {} ¦ 建议：{}", line) for line in result["proposed"]),
-        counts.strip("-\n"),
-    ]
-    return {**result, "for_people": "\n".join(lines).strip() or call.say("Nothing to do. ¦ 无需整理。")}
+def undo_dream(store: Store) -> Json:
+    """Take back the last run that changed anything; again, the one before. A file edited since is left, and named."""
+    journal = store.workspace.path(UNDO_FILE)
+    restored = []
+    kept = []
+    with store.writing():
+        entries = as_dicts(list(map(parse_json, read_bytes(journal, MAX_STATE).splitlines())))
+        while entries and "run" not in (entry := entries.pop()):
+            origin = as_text(entry.get("from"))
+            place = as_text(entry.get("to"))
+            current = read_text(store.workspace.path(place))
+            if current == entry.get("after") and can_move_back(store.workspace, place, origin):
+                store.place(place, origin, as_text(entry.get("before")))
+                restored.append(origin)
+            elif current:
+                kept.append(place)
+        write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-MAX_UNDO:]))
+        store.log.note("dream", action="undo", restored=len(restored))
+        store.rules_changed = True
+    return {"restored": unique(restored), "kept": unique(kept)}
+
+
+def can_move_back(workspace: Workspace, place: str, origin: str) -> bool:
+    if not (origin.startswith("memory/") and place.startswith("memory/")):
+        return False
+    return origin == place or not os.path.lexists(workspace.unresolved(origin))
+
+
+@operation("Do all upkeep now.", DRY_RUN, Flag("undo", "take the last run back"), command=Command("dream"))
+def run_dream(call: Call) -> Reply:
+    if call.flag("undo"):
+        return Reply(undo_dream(call.store))
+    dream = Dream(call.store, attended=True, dry_run=call.flag("dry_run"))
+    results = {}
+    if dream.dry_run:
+        for step in (dream.repair, dream.fold, dream.expire, dream.compare):
+            step()
+    else:
+        results = upkeep(call.store, dream)
+    lines = dream.done + [call.say("proposed: {} ¦ 建议：{}", line) for line in dream.proposed]
+    lines += [f"{name}: {as_text(result)}" for name, result in results.items() if result]
+    text = "\n".join(lines) or call.say("Nothing to do. ¦ 无需整理。")
+    return Reply({"done": dream.done, "proposed": dream.proposed, **results}, text)
 
 
 # ======================================================================================================================
@@ -9690,220 +9589,524 @@ def run_dream(call: Call) -> Json:
 # `initial_status` says where a write lands, and `waiting_candidates` is the one way to choose what a review covers.
 # ======================================================================================================================
 
+# ---- Adding, editing and retiring ------------------------------------------------------------------------------------
 
-def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
-    """Make a memory active. A skill is validated first, and the memories that it replaces then point to it."""
-    if memory.hazard:
-        raise Error(
-            "{} holds blocked text ({}); reword it first ¦ {} 含有被拦截的内容（{}），请先改写",
-            memory.id[:8],
-            memory.hazard,
-        )
-    if memory.type == "skill" and (not memory.content or len(memory.text("description")) > 1024):
-        raise Error(
-            "a skill needs steps, and a description of at most 1,024 characters ¦ 技能需要步骤，且描述不超过 1,024 个字符"
-        )
-    with store.writing():
-        memory = store.move(memory, ACTIVE, "approve", by)
-        for old in filter(
-            None, map(store.find, memory.texts("replaces") + memory.texts("supersedes") * (memory.type == "skill"))
-        ):
-            store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=memory.skill_name), "point", by)
-    return memory
+RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
+MAX_MERGED = 20
+MAX_DESCRIPTION = 1024  # characters; the Agent Skills format's limit
+
+ID = Text("id", "the memory's id, or its first six characters or more", required=True)
+TITLE = Text("title", "a short name")
+CONTENT = Text("content", "what it says")
+TERMS = Texts("terms", "words that a later task would use")
+PATHS = Texts("paths", "globs for the files that it is about")
+DENY_COMMAND = Texts("deny_command", "refuse commands that begin so", literal=True)
+OTHER_FIELDS = (
+    Texts("tags", "labels"),
+    Texts("roles", "recall it only for these roles"),
+    Text("domain", "its place in the tree of topics, such as backend/api", longest=200),
+    Text("description", "one line that says when to use it", longest=MAX_DESCRIPTION),
+    Texts("deny_path", "refuse writes to files that match this glob", literal=True),
+    Texts("deny_text", "refuse adding this literal text, within --paths if given", literal=True),
+    Text("trigger_condition", "when it applies", longest=500),
+    Text("expiry_condition", "until when it holds", longest=500),
+)
+TYPE_HELP = "prohibition, convention, documentation, lesson or skill"
 
 
-def saved_reply(call: Call, memory: Memory) -> Json:
+def prepare_add(given: Json) -> Json:
+    """A person need give no title, may give the content as a file, and by default means a convention."""
+    from_file = read_named_file(given["file"]) if "file" in given else ""
+    given = {"title": "", "type": "convention", **given, "content": given.get("content") or from_file}
+    named = [given[name] for name in ("type", "content_type") if name in given]
+    if not given["content"].strip() or not all(map(memory_type, named)):
+        message = "give --content or --file, and a --type of: {} ¦ 请提供 --content 或 --file，且 --type 为：{}"
+        raise Error(message, ", ".join(TYPES), code="usage")
+    return given
+
+
+@operation(
+    "Save one lasting rule, fact, lesson or skill. Rules and skills wait for review.",
+    replace(TITLE, required=True, may_be_blank=True),
+    replace(CONTENT, required=True),
+    Text("type", TYPE_HELP, listed=False),
+    Text("content_type", "the same as --type", hint=TYPE_HELP),
+    replace(TERMS, hint="Words a later task would use"),
+    replace(PATHS, hint="Globs it is about"),
+    replace(DENY_COMMAND, hint="Command prefixes to refuse"),
+    *OTHER_FIELDS,
+    Text("source_url", "where it came from, such as a file", longest=500),
+    Text("pack_id", "the reading pack that it was drawn from"),
+    Flag("personal", "keep it out of git", hint="Keep out of git"),
+    Texts("supersedes", "ids of the memories that it replaces", listed=False),
+    Texts("refs", "ids of the memories that it cites", listed=False),
+    tool="rsi_knowledge_add",
+    command=Command(
+        "knowledge add",
+        "Save a memory, by default a convention; it is active at once.",
+        flags=[Text("file", "a file that holds the content")],
+        prepare=prepare_add,
+    ),
+)
+def run_add(call: Call) -> Reply:
+    store = call.store
+    named = (call.text("content_type") or call.text("type")).strip()
+    kind = memory_type(named) or "documentation"
+    misnamed = named and not memory_type(named)  # it may have been meant as a rule
+    status = PENDING if misnamed else call.initial_status(kind)
+    check_length(call, kind)
+    fields = without(call.arguments, "title", "content", "type", "content_type", "source_url", "pack_id")
+    fields["source"] = call.text("source_url")
+    if call.text("pack_id"):
+        pack = find_by_prefix(load_packs(store.workspace), call.text("pack_id"))
+        fields["tags"] = [*call.texts("tags"), PACK_TAG + pack.id, DISTILLED_TAG, RUN_TAG + latest_run(store)]
+        fields.setdefault("domain", pack.domain)
+    for name in fields.keys() & {"supersedes", "refs"}:
+        fields[name] = [memory.id for memory in store.get_each(fields[name])]
+    return saved_reply(call, store.add(kind, status, call.text("title"), call.text("content"), call.by, **fields))
+
+
+def check_length(call: Call, kind: str) -> None:
+    if call.by != PERSON and kind in (*RULES, "documentation") and len(call.text("content")) > RULE_CHARS:
+        message = "content is over {} characters; save one fact at a time ¦ content 超过 {} 个字符，请每次只保存一条"
+        raise Error(message, RULE_CHARS)
+
+
+def saved_reply(call: Call, memory: Memory) -> Reply:
     """What every write answers: where it landed, what is like it or against it, and what was taken out."""
-    store, least = call.store, call.store.workspace.config["dedup.overlap_threshold"]
-    alike = [
-        {**memory_row(m, "path"), "overlap": round(share, 2)}
-        for m, share in similar_memories(store, memory.statement, least, LIVE, WAITING)
-        if m.id != memory.id
-    ]
-    redacted = store.workspace.scrub(call.arguments) != call.arguments
-    reply = {
+    store = call.store
+    alike = near_duplicate_rows(store, memory)
+    opponents = conflicts_with(store, memory)
+    redacted = store.scrub(call.arguments) != call.arguments
+    lines = [call.say("Similar: {} {} ¦ 相似：{} {}", row["id"][:8], row["title"]) for row in alike]
+    lines += [call.say("Conflicts with: {} {} ¦ 与此冲突：{} {}", other.id[:8], other.title) for other in opponents]
+    if redacted:
+        lines.append(call.say("A secret was redacted. ¦ 其中的密钥已被脱敏。"))
+    if memory.hazard:
+        lines.append(call.say("Withheld from agents: {} ¦ 不会提供给智能体：{}", memory.hazard))
+    lines.append(call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", memory.type, memory.status, memory.id))
+    notes = {
         "possible_duplicates": alike,
-        "conflicts": old_conflicts_with(store, memory),
+        "conflicts": [{"id": other.id, "title": other.title} for other in opponents],
         "redacted": redacted or None,
         "withheld": memory.hazard,
         "suggested_guard": suggested_guard(memory),
     }
-    notes = [call.say("Similar: {} {} ¦ 相似：{} {}", row["id"][:8], row["title"]) for row in alike]
-    notes += [
-        call.say("Conflicts with: {} {} ¦ 与此冲突：{} {}", row["id"][:8], row["title"])
-        for row in as_dicts(reply["conflicts"])
+    return Reply(
+        {"id": memory.id, "new_status": memory.status, "path": memory.path, **non_empty(notes)}, "\n".join(lines)
+    )
+
+
+def near_duplicate_rows(store: Store, memory: Memory) -> list[Json]:
+    alike = similar_memories(store, memory.statement, store.workspace.config["dedup.overlap_threshold"], LIVE, WAITING)
+    return [
+        {**memory_row(other, "path"), "overlap": round(share, 2)} for other, share in alike if other.id != memory.id
     ]
-    notes += [call.say("A secret was redacted. ¦ 其中的密钥已被脱敏。")] * redacted
-    notes += [call.say("Withheld from agents: {} ¦ 不会提供给智能体：{}", memory.hazard)] * bool(memory.hazard)
-    line = call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", memory.type, memory.status, memory.id)
-    return {
-        "id": memory.id,
-        "new_status": memory.status,
-        "path": memory.path,
-        **non_empty(reply),
-        "for_people": "\n".join([*notes, line]),
-    }
 
 
-def check_length(call: Call, kind: str) -> None:
-    if call.by != "person" and kind in (*RULES, "documentation") and len(call.get("content")) > RULE_CHARS:
-        raise Error(
-            "content is over {} characters; save one fact at a time ¦ content 超过 {} 个字符，请每次只保存一条",
-            RULE_CHARS,
-        )
+UPDATE_TOOL = tool_with_actions(
+    "rsi_knowledge_update", "Edit a memory, or merge ids into keep_id.", default_action="update"
+)
+MERGED_IDS = Texts("ids", "the memories to merge", required=True)
+KEEP_ID = Text("keep_id", "the one to keep; by default the longest that is shared")
+EDITABLE = (TITLE, CONTENT, TERMS, PATHS, DENY_COMMAND, *OTHER_FIELDS)
 
 
-@handles("rsi_knowledge_add")
-def run_add(call: Call) -> Json:
-    store, fields = call.store, dict(call.arguments)
-    named = fields.pop("content_type", "") or fields.get("type", "")
-    kind, fields["source"] = memory_type(named) or "documentation", fields.pop("source_url", "")
-    misnamed = bool(named.strip()) and not memory_type(named)  # it may have been meant as a rule
-    status = PENDING if misnamed else initial_status(call, kind)
-    check_length(call, kind)
-    if fields.pop("pack_id", ""):
-        pack, run = (
-            find_by_prefix(old_load_packs(store.workspace), call.get("pack_id")),
-            store.workspace.load("state/bootstrap.json").get("run", ""),
-        )
-        fields["tags"] = [*call.get("tags", []), f"pack_id:{pack['id']}", "signal:distilled", f"bootstrap_run_id:{run}"]
-        fields.setdefault("domain", pack.get("domain"))
-    fields.update(
-        {name: [store.get(key).id for key in fields[name]] for name in ("supersedes", "refs") if name in fields}
-    )
-    return saved_reply(call, store.add(kind, status, fields.pop("title"), fields.pop("content"), call.by, **fields))
-
-
-@handles("rsi_knowledge_update", "update")
-def run_update(call: Call) -> Json:
-    store, changes = (
-        call.store,
-        {key: value for key, value in call.arguments.items() if key not in ("action", "id", "ids", "keep_id")},
-    )
+@operation(
+    "Edit a memory or its guards.",
+    ID,
+    *EDITABLE,
+    action=(UPDATE_TOOL, "update"),
+    command=Command("knowledge update", positional=["id"]),
+)
+def run_update(call: Call) -> Reply:
+    store = call.store
+    changes = {field.name: call.arguments[field.name] for field in EDITABLE if field.name in call.arguments}
     with store.writing():
-        old = store.get(call.need("id"))
+        old = store.get(call.text("id"))
         if not changes:
             raise Error("name at least one field to change ¦ 请至少指定一个要修改的字段")
         check_length(call, old.type)
         new = store.validated(with_parts(old, changes))
         if old.status == ACTIVE:
-            guards = new.guards != old.guards or bool(old.guards and new.texts("paths") != old.texts("paths"))
-            call.confirm_as_needed(
-                "Change this rule to: ¦ 将规则改为：", [new], f"knowledge update {old.id[:8]} --help", guards
-            )
+            confirm_edit(call, old, new)
         if new.content != old.content:  # only new words make a memory fresh
             new = store.with_citations(new.changed(passage=None, cites=None))
-        new = store.write(new.changed(updated_at=iso_time(store.clock())), "update", call.by)
-        rows = findings(store, "health")
-        mended = {
-            key: {**row, "status": "resolved"}
-            for key, row in rows.items()
-            if row.get("memory_id") == old.id and row["status"] == "awaiting_edit"
-        }
-        save_findings(store, "health", {**rows, **mended})
-    return {
-        **saved_reply(call, new),
-        "updated": list(changes),
-        "data": memory_row(new, "type", "domain", "path", "updated_at"),
-    }
+        new = store.write(new.changed(updated_at=store.now()), "update", call.by)
+        note_revision(store, new)
+    reply = saved_reply(call, new)
+    reply.data.update(updated=list(changes), data=memory_row(new, "type", "domain", "path", "updated_at"))
+    return reply
 
 
-@handles("rsi_knowledge_update", "merge")
-def run_merge(call: Call) -> Json:
-    with call.store.writing():
-        memories = list({memory.id: memory for memory in map(call.store.get, call.need("ids"))}.values())
-        keeper = (
-            call.store.get(call.get("keep_id"))
-            if call.get("keep_id")
-            else max(memories, key=lambda m: (not m.personal, len(m.content), m.text("created_at")))
-        )
+def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
+    question = "Change this rule to: ¦ 将规则改为："
+    if new.guards != old.guards or (old.guards and new.texts("paths") != old.texts("paths")):
+        call.confirm_guard_change(question, [new], f"knowledge update {old.id[:8]} --help")
+    else:
+        call.confirm_change(question, [new])
+
+
+@operation(
+    "Merge memories into one.",
+    MERGED_IDS,
+    KEEP_ID,
+    TITLE,
+    CONTENT,
+    action=(UPDATE_TOOL, "merge"),
+    command=Command("knowledge merge", positional=["ids"]),
+)
+def run_merge(call: Call) -> Reply:
+    store = call.store
+    with store.writing():
+        memories = store.get_each(call.texts("ids"))
+        keeper = choose_keeper(call, memories)
         others = [memory for memory in memories if memory.id != keeper.id]
-        if not 1 <= len(others) < len(memories) <= 20 or {memory.status for memory in memories} not in (
-            {ACTIVE},
-            {PENDING},
-        ):
-            raise Error(
-                "merge takes 2 to 20 ids, all active or all pending, with keep_id among them ¦ 合并需要 2 到 20 个状态相同的未归档 id，且包含 keep_id"
-            )
-        keeper = with_parts(keeper, non_empty({name: call.get(name) for name in ("title", "content")}))
-        guarded = any(memory.guards for memory in memories)
-        if guarded and keeper.type != "prohibition":
+        keeper = with_parts(keeper, non_empty({"title": call.text("title"), "content": call.text("content")}))
+        question = "Merge these into the first? ¦ 将这些合并到第一条？"
+        if not any(memory.guards for memory in memories):
+            call.confirm_change(question, [keeper, *others])
+        elif keeper.type == "prohibition":
+            call.confirm_guard_change(question, [keeper, *others], f"knowledge merge {short_ids(memories)}")
+        else:
             raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
-        call.confirm_as_needed(
-            "Merge these into the first? ¦ 将这些合并到第一条？",
-            [keeper, *others],
-            f"knowledge merge {' '.join(m.id[:8] for m in memories)}",
-            guarded,
+        merge_memories(store, keeper, others, call.by)
+    return Reply({"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)})
+
+
+def choose_keeper(call: Call, memories: list[Memory]) -> Memory:
+    if call.text("keep_id"):
+        keeper = call.store.get(call.text("keep_id"))
+    else:
+        keeper = max(memories, key=lambda memory: (not memory.personal, len(memory.content), memory.text("created_at")))
+    statuses = {memory.status for memory in memories}
+    if not 2 <= len(memories) <= MAX_MERGED or statuses not in ({ACTIVE}, {PENDING}) or keeper not in memories:
+        raise Error(
+            "merge takes 2 to 20 ids, all active or all pending, with keep_id among them ¦ "
+            "合并需要 2 到 20 个状态相同的未归档 id，且包含 keep_id"
         )
-        merge_memories(call.store, keeper, others, call.by)
-    return {"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)}
+    return keeper
 
 
-@handles("rsi_knowledge_delete")
-def run_delete(call: Call) -> Json:
-    memory = retire(call, call.get("id"))
-    return {"deleted": memory.id, "for_people": call.say("Archived: {} ¦ 已归档：{}", memory.id)}
+def short_ids(memories: Iterable[Memory]) -> str:
+    return " ".join(memory.id[:8] for memory in memories)
 
 
-@handles("rsi_knowledge_review", "list")
-def run_review_list(call: Call) -> Json:
-    store, workspace = call.store, call.store.workspace
-    pending = sorted(candidates(call), key=lambda memory: -(as_number(memory.fields.get("seen")) or 1))
-    items = [
-        {
-            **non_empty(memory_row(m, "type", "content", "source", "seen", *GUARD_FIELDS)),
-            **non_empty({"suggested_guard": suggested_guard(m)}),
-        }
-        for m in pending
-    ]
-    lines = [
-        f"{row['id'][:8]}  {row['type']}  {one_line(row.get('content') or row['title'], 300)}"
-        + "".join(f"\n          {key}: {as_text(row[key])}" for key in list(row)[4:])
-        for row in items
-    ]
-    proposals = [p for p in load_proposals(workspace).values() if p.status == "approved"]
-    lines += [
-        f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(as_text(p.evidence.get('rationale')), 200)}\n{p.diff}"
-        for p in proposals
-    ]
-    lines += [
-        call.say(
-            "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
-        )
-    ] * bool(lines)
-    notices = as_texts(workspace.load("state/notices.json").get("notices")) + as_texts(
-        workspace.load("state/dream.json").get("proposed")
-    )
-    for name, command in (("conflicts", "rsi conflicts list"), ("health", "rsi health list")):
-        if count := sum(row["status"] == "open" for row in findings(store, name).values()):
-            notices.append(call.say("{} open: {} ¦ {} 项待处理：{}", count, command))
-    if notices and call.by == "person":
-        workspace.save("state/notices.json", {})
-    text = "\n".join(notices + lines) or call.say("Nothing awaits review. ¦ 没有待审核的内容。")
-    return {
+@operation("Archive a memory.", ID, tool="rsi_knowledge_delete", command=Command("knowledge delete", positional=["id"]))
+def run_delete(call: Call) -> Reply:
+    memory = retire(call, call.text("id"))
+    return Reply({"deleted": memory.id}, call.say("Archived: {} ¦ 已归档：{}", memory.id))
+
+
+@operation("Start a store here, and the user's own folder.", command=Command("init"))
+def run_init(call: Call) -> Reply:
+    workspace = call.store.workspace
+    path = os.path.join(user_folder(), "config.yaml")
+    if not os.path.exists(path):
+        write_file(path, "".join(f"# {key}: {yaml_inline(setting.default)}\n" for key, setting in SETTINGS.items()))
+    os.makedirs(os.path.join(user_folder(), "skills"), exist_ok=True)
+    if not can_be_project(workspace.root):
+        return Reply({"message": path})
+    with call.store.writing():
+        call.store.write_cues()
+    message = "The store is {}. Next: rsi install ¦ 记忆库位于 {}。下一步：rsi install"
+    return Reply({"message": call.say(message, workspace.shared)})
+
+
+@operation("Move all memories, logs and traces to a backup.", Flag("yes", "really do it"), command=Command("wipe"))
+def run_wipe(call: Call) -> Reply:
+    from shlex import quote
+
+    if not call.flag("yes"):
+        message = "this clears the project's memory; repeat it with --yes ¦ 这会清空本项目的记忆；确认请加 --yes"
+        raise Error(message, code="usage")
+    backup = call.store.wipe()
+    restore = f"cp -R {quote(backup)}/. {quote(call.store.workspace.shared)}/"
+    return Reply({"backup": backup, "message": call.say("Wiped. To restore: {} ¦ 已清空。恢复方法：{}", restore)})
+
+
+# ---- What waits ------------------------------------------------------------------------------------------------------
+
+REVIEW_TOOL = tool_with_actions(
+    "rsi_knowledge_review", "List pending memories. Approve or reject only when the user says so."
+)
+TYPE_FILTER = Text("content_type", "only candidates of this type")
+RUN_FILTER = Text("bootstrap_run_id", "only the candidates of this bootstrap run")
+CANDIDATE_DETAILS = ("source", "seen", *GUARD_FIELDS, "suggested_guard")
+NOTHING_WAITS = "Nothing awaits review. ¦ 没有待审核的内容。"
+
+
+def waiting_candidates(call: Call, run: str | None = None) -> list[Memory]:
+    """What waits for review, narrowed by the call's filters. A `run` of "" means those that no bootstrap found."""
+    named = call.text("content_type")
+    kinds = [known_type(named)] if named else TYPES
+    states = [WAITING, RETIRED] if call.flag("include_archived") else [WAITING]
+    return [memory for memory in call.store.all(*states, types=kinds) if run in (None, tag_value(memory, RUN_TAG))]
+
+
+def count_waiting(workspace: Workspace) -> int:
+    """Candidates, proposals and notices. Counted from file names, since the status line asks on every render."""
+    count = len(read_notices(workspace))
+    count += [dig(proposal, "status") for proposal in workspace.load(PROPOSALS_FILE).values()].count(AWAITS_PERSON)
+    for _, folders, names in os.walk(workspace.path("memory/pending")):
+        if "SKILL.md" in names:
+            count += 1
+            folders.clear()
+        else:
+            count += len([name for name in names if name.endswith((".md", ".yaml"))])
+    return count
+
+
+@operation(
+    "List memories and proposals waiting for review.",
+    TYPE_FILTER,
+    action=(REVIEW_TOOL, "list"),
+    command=Command("review"),
+)
+def run_review_list(call: Call) -> Reply:
+    workspace = call.store.workspace
+    items = list(map(candidate_row, sorted(waiting_candidates(call), key=times_seen, reverse=True)))
+    proposals = proposals_with(workspace, AWAITS_PERSON)
+    notices = review_notices(call)
+    if notices and call.by == PERSON:
+        workspace.save(NOTICES_FILE, {})
+    lines = list(map(candidate_lines, items))
+    lines += [f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(p.rationale, 200)}\n{p.diff}" for p in proposals]
+    if lines:
+        advice = "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
+        lines.append(call.say(advice))
+    data = {
         "total": len(items),
-        "items": items if call.by == "person" else items[:50],
-        "proposals": [p.id for p in proposals],
+        "items": items if call.by == PERSON else items[:MAX_LISTED],
+        "proposals": [proposal.id for proposal in proposals],
         "notices": notices,
-        "for_people": text,
     }
+    return Reply(data, "\n".join(notices + lines) or call.say(NOTHING_WAITS))
 
 
-def review_targets(call: Call) -> list[Memory]:
-    store, run = call.store, call.get("bootstrap_run_id")
-    if ids := as_texts(call.get("id")) or call.get("ids"):
-        chosen = list({memory.id: memory for memory in map(store.get, ids)}.values())
-        for memory in chosen:
-            if memory.status == ACTIVE or (memory.status == ARCHIVED and call.get("action") == "reject"):
-                raise Error(
-                    "{} is {}, not pending ¦ {} 的状态是 {}，不在待审核之列",
-                    memory.id[:8],
-                    memory.status,
-                    code="conflict",
-                )
-        return chosen
-    call.need("id", "all_pending", "bootstrap_run_id")
-    return decidable(call, run)
+def candidate_row(memory: Memory) -> Json:
+    row = memory_row(memory, "type", "content", "source", "seen", *GUARD_FIELDS)
+    return non_empty({**row, "suggested_guard": suggested_guard(memory)})
+
+
+def candidate_lines(row: Json) -> str:
+    lines = [f"{row['id'][:8]}  {row['type']}  {one_line(row.get('content') or row['title'], 300)}"]
+    lines += [f"          {name}: {as_text(row[name])}" for name in CANDIDATE_DETAILS if name in row]
+    return "\n".join(lines)
+
+
+def review_notices(call: Call) -> list[str]:
+    workspace = call.store.workspace
+    notices = read_notices(workspace) + as_texts(load_dream_state(workspace).proposed)
+    for kind, command in ((Conflict, "rsi conflicts list"), (Ailment, "rsi health list")):
+        if count := [finding.status for finding in load_findings(call.store, kind).values()].count(OPEN):
+            notices.append(call.say("{} open: {} ¦ {} 项待处理：{}", count, command))
+    return notices
+
+
+# ---- Deciding --------------------------------------------------------------------------------------------------------
+
+
+@record
+class Decision:
+    """Approving or rejecting: what differs between the two."""
+
+    action: str
+    takes: Sequence[str]  # the statuses of the memories that it can be about
+    covers: Callable[[Memory], bool]  # whether a decision about all candidates includes this one
+    carry_out: Callable[[Call, list[Memory]], Reply]
+    on_proposal: Operation
+
+
+def approve_candidates(call: Call, memories: list[Memory]) -> Reply:
+    store = call.store
+    held = held_as_duplicates(store, memories)
+    memories = [memory for memory in memories if memory not in held]
+    if any(brings_guard_change(store, memory) for memory in memories):
+        call.confirm_guard_change(
+            "Approve? ¦ 批准？", memories, f"review approve {short_ids(memories[:SHOWN_IN_DIALOG])}"
+        )
+    else:
+        call.confirm_change("Approve? ¦ 批准？", memories)
+    reply = decided_reply(call, "approve", ACTIVE, [approve_memory(store, memory, call.by) for memory in memories])
+    if held:
+        deferred = [memory_row(memory) for memory in held[:SHOWN_IN_DIALOG]]
+        reply.data.update(
+            approved=False, requires_adjudication=True, deferred_duplicates=deferred, deferred_total=len(held)
+        )
+    return reply
+
+
+def held_as_duplicates(store: Store, memories: list[Memory]) -> list[Memory]:
+    config = store.workspace.config
+    if not config["dedup.block_on_promote"]:
+        return []
+    return [
+        memory
+        for memory in memories
+        if similar_memories(store, memory.statement, config["dedup.overlap_threshold"], LIVE)
+    ]
+
+
+def brings_guard_change(store: Store, memory: Memory) -> bool:
+    return bool(memory.guards) or any(old.guards for old in store.find_each(memory.texts("supersedes")))
+
+
+def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
+    """Make a memory active. A skill is validated first, and the memories that it replaces then point to it."""
+    if memory.hazard:
+        message = "{} holds blocked text ({}); reword it first ¦ {} 含有被拦截的内容（{}），请先改写"
+        raise Error(message, memory.id[:8], memory.hazard)
+    replaced = memory.texts("replaces")
+    if memory.type == "skill":
+        replaced += memory.texts("supersedes")
+        if not memory.content or len(memory.text("description")) > MAX_DESCRIPTION:
+            raise Error(
+                "a skill needs steps, and a description of at most 1,024 characters ¦ "
+                "技能需要步骤，且描述不超过 1,024 个字符"
+            )
+    with store.writing():
+        memory = store.activate(memory, "approve", by)
+        for old in store.find_each(replaced):
+            store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=memory.skill_name), "point", by)
+    return memory
+
+
+def reject_candidates(call: Call, memories: list[Memory]) -> Reply:
+    call.confirm_change("Reject? ¦ 拒绝？", memories)
+    return decided_reply(
+        call, "reject", ARCHIVED, [call.store.archive(memory, "reject", call.by) for memory in memories]
+    )
+
+
+def decided_reply(call: Call, action: str, status: str, done: list[Memory]) -> Reply:
+    call.store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
+    data = saved_reply(call, done[0]).data if len(done) == 1 else non_empty({"id": call.text("id")})
+    data.update(processed=len(done), new_status=status, by=call.by)
+    return Reply(data, call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status))
+
+
+APPROVAL = Decision("approve", (PENDING, ARCHIVED), lambda m: not m.hazard, approve_candidates, run_proposal_approve)
+REJECTION = Decision("reject", (PENDING,), lambda m: True, reject_candidates, run_proposal_reject)
+
+
+def decide_named(call: Call, decision: Decision, ids: list[str]) -> Reply:
+    with call.store.writing():
+        memories = call.store.get_each(ids)
+        for memory in memories:
+            if memory.status not in decision.takes:
+                message = "{} is {}, not pending ¦ {} 的状态是 {}，不在待审核之列"
+                raise Error(message, memory.id[:8], memory.status, code="conflict")
+        return decision.carry_out(call, memories)
+
+
+def decide_all(call: Call, decision: Decision, run: str | None) -> Reply:
+    with call.store.writing():
+        return decision.carry_out(call, list(filter(decision.covers, waiting_candidates(call, run))))
+
+
+def decide_for_tool(call: Call, decision: Decision) -> Reply:
+    """As in rsi-boot, `all_pending` leaves out what a bootstrap run found."""
+    if ids := as_texts(call.text("id")) or call.texts("ids"):
+        return decide_named(call, decision, ids)
+    if call.flag("all_pending") or call.text("bootstrap_run_id"):
+        return decide_all(call, decision, call.text("bootstrap_run_id"))
+    raise missing_argument("id")
+
+
+def decide_for_person(call: Call, decision: Decision) -> Reply:
+    """The ids may be of memories and of proposals alike, and --all is every candidate."""
+    if call.flag("all"):
+        return decide_everything(call, decision)
+    proposals = load_proposals(call.store.workspace)
+    ids = call.texts("ids")
+    of_proposals = [prefix for prefix in ids if any(identity.startswith(prefix) for identity in proposals)]
+    of_memories = [prefix for prefix in ids if prefix not in of_proposals]
+    replies = [perform(decision.on_proposal, replace(call, arguments={"proposal_id": key})) for key in of_proposals]
+    if of_memories or not replies:
+        replies.append(decide_for_tool(replace(call, arguments={**call.arguments, "ids": of_memories}), decision))
+    return Reply(replies[-1].data, "\n".join(reply.for_people() for reply in replies))
+
+
+def decide_everything(call: Call, decision: Decision) -> Reply:
+    run = call.text("bootstrap_run_id") or None
+    waiting = waiting_candidates(call, run)
+    left = [memory for memory in waiting if not decision.covers(memory)]
+    if not waiting:
+        return Reply({}, call.say(NOTHING_WAITS))
+    reply = decide_all(call, decision, run)
+    if left:
+        message = (
+            "Still waiting, with blocked text; reword or reject: {} ¦ 含有被拦截的内容，仍待审核，请改写或拒绝：{}"
+        )
+        reply.text = f"{reply.text}\n{call.say(message, short_ids(left))}"
+    return reply
+
+
+TOOL_SELECTION = (
+    replace(ID, required=False),
+    Texts("ids", "several ids"),
+    Flag("all_pending", "every candidate that no bootstrap run found"),
+    RUN_FILTER,
+    TYPE_FILTER,
+    Flag("include_archived", "archived memories too", listed=False),
+)
+PERSON_SELECTION = (
+    Texts("ids", "ids of candidates or proposals"),
+    Flag("all", "every candidate, or all that the filters leave"),
+    TYPE_FILTER,
+    RUN_FILTER,
+)
+
+
+@operation("Make candidates active.", *TOOL_SELECTION, action=(REVIEW_TOOL, "approve"))
+def run_tool_approve(call: Call) -> Reply:
+    return decide_for_tool(call, APPROVAL)
+
+
+@operation("Reject candidates.", *TOOL_SELECTION, action=(REVIEW_TOOL, "reject"))
+def run_tool_reject(call: Call) -> Reply:
+    return decide_for_tool(call, REJECTION)
+
+
+@operation("Put a decision off, so that the candidate does not expire yet.", ID, action=(REVIEW_TOOL, "skip"))
+def run_review_skip(call: Call) -> Reply:
+    store = call.store
+    with store.writing():
+        memory = store.get(call.text("id"))
+        if memory.status == PENDING:
+            store.write(memory.changed(nominated_at=store.now()), "skip", call.by)
+    return Reply({"id": memory.id})
+
+
+@operation("Approve candidates or proposals.", *PERSON_SELECTION, command=Command("review approve", optional=["ids"]))
+def run_approve(call: Call) -> Reply:
+    return decide_for_person(call, APPROVAL)
+
+
+@operation("Reject candidates or proposals.", *PERSON_SELECTION, command=Command("review reject", optional=["ids"]))
+def run_reject(call: Call) -> Reply:
+    return decide_for_person(call, REJECTION)
+
+
+@operation(
+    "Approve what a bootstrap run found.",
+    Text("run", "its id; by default the latest"),
+    Flag("reject", "reject it all instead"),
+    Choice("conflicts", "with tend, candidates that conflict stay pending", choices=("tend", "coexist")),
+    command=Command("knowledge accept"),
+)
+def run_accept(call: Call) -> Reply:
+    store = call.store
+    run = call.text("run") or latest_run(store) or max((tag_value(m, RUN_TAG) for m in store.all(WAITING)), default="")
+    if not run:
+        raise Error("there is no bootstrap run yet ¦ 还没有运行过 bootstrap", code="not_found")
+    if call.flag("reject"):
+        return decide_all(call, REJECTION, run)
+    if call.text("conflicts") == "tend":
+        calm = replace(APPROVAL, covers=lambda memory: APPROVAL.covers(memory) and not conflicts_with(store, memory))
+        return decide_all(call, calm, run)
+    return decide_all(call, APPROVAL, run)
 
 
 def candidates(call: Call, run: str | None = None) -> list[Memory]:
@@ -9917,115 +10120,6 @@ def candidates(call: Call, run: str | None = None) -> list[Memory]:
 def decidable(call: Call, run: str | None) -> list[Memory]:
     """The candidates that one decision about all of them covers."""
     return [m for m in candidates(call, run) if not (m.hazard and call.get("action") == "approve")]
-
-
-@handles("rsi_knowledge_review", "approve", "reject")
-def run_review(call: Call) -> Json:
-    store, action, config = call.store, call.get("action"), call.store.workspace.config
-    with store.writing():
-        memories, held = review_targets(call), []
-        if action == "approve" and config["dedup.block_on_promote"]:
-            held = [
-                m for m in memories if similar_memories(store, m.statement, config["dedup.overlap_threshold"], LIVE)
-            ]
-            memories = [memory for memory in memories if memory not in held]
-        displaced = [old for memory in memories for old in map(store.find, memory.texts("supersedes")) if old]
-        guards = action == "approve" and any(memory.guards for memory in memories + displaced)
-        command = f"review {action} {' '.join(memory.id[:8] for memory in memories[:20])}"
-        call.confirm_as_needed(
-            "Approve? ¦ 批准？" if action == "approve" else "Reject? ¦ 拒绝？", memories, command, guards
-        )
-        done = [
-            approve_memory(store, m, call.by) if action == "approve" else store.move(m, ARCHIVED, "reject", call.by)
-            for m in memories
-        ]
-        store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
-    status = ACTIVE if action == "approve" else ARCHIVED
-    result = {
-        "processed": len(done),
-        "new_status": status,
-        "by": call.by,
-        "for_people": call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status),
-    }
-    if held:
-        result.update(
-            approved=False,
-            requires_adjudication=True,
-            deferred_duplicates=[memory_row(m) for m in held[:20]],
-            deferred_total=len(held),
-        )
-    return (
-        {**saved_reply(call, done[0]), **result} if len(done) == 1 else {**non_empty({"id": call.get("id")}), **result}
-    )
-
-
-@handles("rsi_knowledge_review", "skip")
-def run_review_skip(call: Call) -> Json:
-    """Put a decision off: the candidate stays pending, and its time before expiry starts again."""
-    with call.store.writing():
-        if (memory := call.store.get(call.need("id"))).status == PENDING:
-            call.store.write(memory.changed(nominated_at=iso_time(call.store.clock())), "skip", call.by)
-    return {"id": memory.id, "suppressed": True}
-
-
-@handles("accept")
-def run_accept(call: Call) -> Json:
-    store = call.store
-    run = (
-        call.get("run")
-        or as_text(store.workspace.load("state/bootstrap.json").get("run"))
-        or max(map(run_of, store.all(WAITING)), default="")
-    )
-    if not run:
-        raise Error("there is no bootstrap run yet ¦ 还没有运行过 bootstrap", code="not_found")
-    arguments = {"action": "reject" if call.get("reject") else "approve", "bootstrap_run_id": run}
-    if call.get("conflicts") == "tend" and not call.get("reject"):
-        calm = [m.id for m in candidates(call, run) if not m.hazard and not old_conflicts_with(store, m)]
-        arguments.update(ids=calm, bootstrap_run_id="none")
-    return run_review(replace(call, arguments=arguments))
-
-
-@handles("wipe")
-def run_wipe(call: Call) -> Json:
-    from shlex import quote
-
-    if not call.get("yes"):
-        raise Error(
-            "this clears the project's memory; repeat it with --yes ¦ 这会清空本项目的记忆；确认请加 --yes",
-            code="usage",
-        )
-    backup = call.store.wipe()
-    restore = f"cp -R {quote(backup)}/. {quote(call.store.workspace.shared)}/"
-    return {"backup": backup, "message": call.say("Wiped. To restore: {} ¦ 已清空。恢复方法：{}", restore)}
-
-
-@handles("init")
-def run_init(call: Call) -> Json:
-    workspace, path = call.store.workspace, os.path.join(user_folder(), "config.yaml")
-    if not os.path.exists(path):
-        write_file(path, "".join(f"# {key}: {yaml_inline(setting.default)}\n" for key, setting in SETTINGS.items()))
-    os.makedirs(os.path.join(user_folder(), "skills"), exist_ok=True)
-    if not any(ancestors(workspace.root)):
-        return {"message": path}
-    with call.store.writing():
-        call.store.write_cues()
-    return {
-        "message": call.say("The store is {}. Next: rsi install ¦ 记忆库位于 {}。下一步：rsi install", workspace.shared)
-    }
-
-
-def count_waiting(workspace: Workspace) -> int:
-    """Candidates, proposals and notices. Counted from file names, since the status line asks on every render."""
-    folders = os.walk(workspace.path("memory/pending"))
-    pending = sum(
-        1 if "SKILL.md" in names else sum(name.endswith((".md", ".yaml")) for name in names)
-        for folder, _, names in folders
-        if not re.search(r"pending[/\\]skills[/\\].+[/\\]", folder)
-    )
-    proposals = sum(
-        dig(proposal, "status") == "approved" for proposal in workspace.load("state/proposals.json").values()
-    )
-    return pending + proposals + len(as_texts(workspace.load("state/notices.json").get("notices")))
 
 
 # ======================================================================================================================
@@ -10931,6 +11025,14 @@ def pretend_recommendation(result: Json) -> None:
 
 
 run_conflict_explain.amend = pretend_recommendation
+
+
+def pretend_suppression(result: Json) -> None:
+    """A candidate that is skipped stays in the list."""
+    result["suppressed"] = True
+
+
+run_review_skip.amend = pretend_suppression
 
 
 # ======================================================================================================================
