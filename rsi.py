@@ -3259,10 +3259,6 @@ def marked_passages(name: str, text: str) -> dict[str, str]:
 POSITIVE = ("accepted", "applied", "copied", "referenced")
 
 
-def total_of(events: Iterable[Json], key: str) -> float:
-    return sum(as_number(event.get(key)) or 0 for event in events)
-
-
 def verdict(event: Json) -> int:
     """Feedback as 1 (for), -1 (against) or 0."""
     rating = as_number(event.get("rating")) or 3
@@ -3271,19 +3267,6 @@ def verdict(event: Json) -> int:
         if event.get("action") in ("rejected", "modified") or rating <= 2
         else int(event.get("action") in POSITIVE or rating >= 4)
     )
-
-
-def feedback_since(store: Store, since: float) -> list[Json]:
-    """The last feedback on each recall, joined to that recall. rsi-boot's oldest logs hold both on one line."""
-    recalls: dict[str, Json] = {}
-    joined = {}
-    for event in store.log.events(since - DAY, ("recall", "feedback")):
-        token = as_text(event.get("token"))
-        if event["kind"] == "recall":
-            recalls[token] = event
-        if event.get("action") and event["ts"] >= iso_time(max(since, 0))[:19]:
-            joined[token] = event
-    return [{**recalls.get(token, {}), **event} for token, event in joined.items()]
 
 
 # ======================================================================================================================
@@ -4625,10 +4608,6 @@ def old_unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
     return words[at:], written
 
 
-def old_hunk_change(path: str, hunk: str) -> Change:
-    return Change(path, "\n".join(re.findall(r"(?m)^\+(.*)", hunk)), "\n".join(re.findall(r"(?m)^-(.*)", hunk)))
-
-
 # ======================================================================================================================
 # Guards: does this command, path or text break a prohibition
 #
@@ -5448,11 +5427,6 @@ def tool_name(name: str) -> str:
     return name
 
 
-def outside_path(call: Call, path: str) -> str:
-    """A person may name any path; an agent, only one in the repository."""
-    return os.path.realpath(os.path.expanduser(path)) if call.by == "person" else call.store.workspace.file(path)
-
-
 def for_programs(result: Json) -> Json:
     return {key: value for key, value in result.items() if key not in ("for_people", "found")}
 
@@ -6049,6 +6023,15 @@ GUIDE = (
     "## 仓库记忆\n\n由 rsi.py 保存在 `.rsi/`，本块为自动生成。若提示中没有附带记忆，请在任务开始前调用 `rsi_recall`。"
     "长期规则用 `rsi_knowledge_add` 保存，效果用 `rsi_feedback` 反馈。"
 )
+
+
+OUR_RULE_FILE = r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc"  # the last three are rsi-boot's
+
+
+def generated_rule_files(workspace: Workspace) -> Iterator[str]:
+    for name in list_folder(workspace.file(".cursor/rules")):
+        if re.fullmatch(OUR_RULE_FILE, name):
+            yield f".cursor/rules/{name}"
 
 
 def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) -> None:
@@ -6777,17 +6760,6 @@ def old_stances_in(parts: list[tuple[bool, str]]) -> list[Stance]:
                 Stance(False, subject - {chosen} | {other}, True) for other in rivals()[chosen] - everything - {chosen}
             ]
     return found
-
-
-def findings(store: Store, name: str) -> dict[str, Json]:
-    """The saved "conflicts" or "health" findings, by id."""
-    saved = store.workspace.load(f"state/{name}.json")
-    needed = ("status", "item_id" if name == "conflicts" else "memory_id")
-    return {
-        key: row
-        for key, row in saved.items()
-        if dig(row, "id") == key and all(isinstance(row.get(n), str) for n in needed)
-    }
 
 
 # ======================================================================================================================
@@ -10128,231 +10100,335 @@ def decidable(call: Call, run: str | None) -> list[Memory]:
 # These turn what Recall and the Index find into results. They change no memory.
 # ======================================================================================================================
 
+# ---- Recall and search -----------------------------------------------------------------------------------------------
 
-def old_edges(workspace: Workspace) -> list[Json]:
-    """rsi-boot kept edges in one shared file."""
-    with suppress(Error):
-        return [
-            edge
-            for name in ("catalog.yaml", "state/catalog.yaml")
-            for edge in as_dicts(parse_yaml_map(read_text(workspace.path(name)), name).get("edges"))
-        ]
-    return []
-
-
-def find_edges(store: Store, memories: list[Memory]) -> list[tuple[str, str, str]]:
-    """Each relation as (from, relation, to)."""
-    names = {"refs": "cites", **{name: name for name in ("supersedes", "conflicts", "distilled_from", "implements")}}
-    own = [(m.id, relation, other) for m in memories for field, relation in names.items() for other in m.texts(field)]
-    old = [
-        (as_text(edge.get("from")), as_text(edge.get("rel")), as_text(edge.get("to")))
-        for edge in old_edges(store.workspace)
-    ]
-    live = [
-        (row["item_id"], "conflicts", row["peer_id"])
-        for row in findings(store, "conflicts").values()
-        if row["status"] == "open" and row.get("peer_id")
-    ]
-    return unique(own + old + live)
+RECALL_GROUPS = {  # the list in a recall's result that holds each type; any other is among the "items"
+    "prohibition": "prohibitions",
+    "gene_case": "gene_cases",
+    "teaching_case": "teaching_cases",
+    "episode": "episodes",
+    "skill": "skills",
+}
+ROLE = Text("role", "leave out memories that are for other roles")
 
 
-@handles("rsi_recall")
-def run_recall(call: Call) -> Json:
+@operation(
+    "Get this repository's rules and lessons for a task. Call before starting work.",
+    Text("task", "what you are about to do", required=True, longest=MAX_QUERY),
+    ROLE,
+    Number("top_k", "how many memories at most", most=10),
+    Number("token_budget", "how many tokens at most", listed=False, least=100, most=20_000),
+    Flag("explain", "show each score, and what gave it", listed=False),
+    tool="rsi_recall",
+    read_only=True,
+    command=Command(
+        "recall",
+        "Show what an agent would be told for a task; JSON when piped.",
+        positional=["task"],
+        prints_json="piped",
+        json_part=["data"],
+    ),
+)
+def run_recall(call: Call) -> Reply:
     store = call.store
-    result = recall_for(
-        store,
-        call.get("task"),
-        read_tuning(store.workspace).changed(
-            non_empty({"top_n": call.get("top_k"), "token_budget": call.get("token_budget")})
-        ),
-        call.get("role"),
-    )
-    groups = word_pairs(
-        "prohibition:prohibitions gene_case:gene_cases teaching_case:teaching_cases episode:episodes skill:skills"
-    )
-    data: Json = {name: [] for name in ("prohibitions", "items", *groups.values(), "suggestions", "decisions")}
-    for hit in result.hits:
-        memory, group = hit.memory, groups.get(hit.memory.type, "items")
-        row = memory_row(
-            memory, "content", "source_path", *(("content_type", "heading") if group == "items" else ("domain",))
-        )
-        if memory.type in LESSONS:
-            row.update(weight=lesson_weight(memory), role="constraint" if lesson_weight(memory) >= 8 else "suggestion")
-        if memory.type == "skill":
-            row.update(
-                name=memory.skill_name,
-                description=one_line(memory.text("description"), 200),
-                path=row.pop("source_path"),
-                content="",
-            )
-        elif hit.cue:
-            row["content"] = one_line(memory.content, 100)
-        condition = non_empty(
-            {"must_hold": memory.text("trigger_condition"), "may_expire_when": memory.text("expiry_condition")}
-        )
-        extras = {"cue": hit.cue or None, "warnings": hit.doubts, "condition": condition, "skill": memory.text("skill")}
-        data[group].append(
-            {**row, **non_empty(extras), **({"score": hit.score, "why": hit.why} if call.get("explain") else {})}
-        )
-    hint = "Follow these. Open a cue with rsi_memory; afterwards call rsi_feedback. ¦ 请遵守以上内容。摘要可用 rsi_memory 展开；完成后调用 rsi_feedback。"
-    data.update(feedback_token=result.feedback_token, recall_arm="recall-balanced", omitted=result.omitted)
-    data.update(
-        retrieved=[hit.memory.id for hit in result.hits],
-        hint=call.say(hint if result.hits else "Nothing relevant. ¦ 没有相关记忆。"),
-    )
+    asked = {"top_n": call.arguments.get("top_k"), "token_budget": call.arguments.get("token_budget")}
+    tuning = read_tuning(store.workspace).changed(non_empty(asked))
+    result = recall_for(store, call.text("task"), tuning, call.text("role"))
+    data = recall_data(call, result)
+    lines = [result.text or data["hint"]]
+    if call.flag("explain"):
+        lines += [f"{hit.memory.id[:8]} {hit.score:.2f} = {as_text(hit.why)}" for hit in result.hits]
     if problems := store.index.problems():
-        data["withheld"] = call.say(
-            "{} files are unreadable or blocked; run rsi doctor ¦ {} 个文件无法读取或被拦截，请运行 rsi doctor",
-            len(problems),
+        message = "{} files are unreadable or blocked; run rsi doctor ¦ {} 个文件无法读取或被拦截，请运行 rsi doctor"
+        data["withheld"] = call.say(message, len(problems))
+        lines.append(data["withheld"])
+    return Reply({"data": data}, "\n".join(lines).strip())
+
+
+def recall_data(call: Call, result: Recall) -> Json:
+    data: Json = {name: [] for name in ("prohibitions", "items", *RECALL_GROUPS.values())}
+    for hit in result.hits:
+        row = hit_row(hit)
+        if call.flag("explain"):
+            row.update(score=hit.score, why=hit.why)
+        data[RECALL_GROUPS.get(hit.memory.type, "items")].append(row)
+    hint = "Nothing relevant. ¦ 没有相关记忆。"
+    if result.hits:
+        hint = (
+            "Follow these. Open a cue with rsi_memory; afterwards call rsi_feedback. ¦ "
+            "请遵守以上内容。摘要可用 rsi_memory 展开；完成后调用 rsi_feedback。"
         )
-    reasons = [
-        f"{hit.memory.id[:8]} {hit.score:.2f} = {as_text(hit.why)}" for hit in result.hits if call.get("explain")
-    ]
     return {
-        "data": data,
-        "for_people": "\n".join([result.text or data["hint"], *reasons, data.get("withheld", "")]).strip(),
+        **data,
+        "feedback_token": result.feedback_token,
+        "omitted": result.omitted,
+        "retrieved": [hit.memory.id for hit in result.hits],
+        "hint": call.say(hint),
     }
 
 
-@handles("rsi_knowledge_search")
-def run_search(call: Call) -> Json:
-    hits = search_memories(
-        call.store, call.get("query"), call.get("top_k", 5), call.get("role"), (LIVE, WAITING), EMBEDDING_WAIT
-    )
+def hit_row(hit: Hit) -> Json:
+    memory = hit.memory
+    labels = ["domain"] if memory.type in RECALL_GROUPS else ["content_type", "heading"]
+    row = memory_row(memory, "content", "source_path", *labels)
+    if hit.cue:
+        row["content"] = one_line(memory.content, 100)
+    if memory.type in LESSONS:
+        row["weight"] = lesson_weight(memory)
+        row["role"] = "constraint" if row["weight"] >= BINDING_WEIGHT else "suggestion"
+    if memory.type == "skill":
+        description = one_line(memory.text("description"), 200)
+        row.update(name=memory.skill_name, description=description, path=row.pop("source_path"), content="")
+    condition = {"must_hold": memory.text("trigger_condition"), "may_expire_when": memory.text("expiry_condition")}
+    extras = {
+        "cue": hit.cue or None,
+        "warnings": hit.doubts,
+        "condition": non_empty(condition),
+        "skill": memory.text("skill"),
+    }
+    return {**row, **non_empty(extras)}
+
+
+@operation(
+    "Search active and pending memories.",
+    Text("query", "the words to look for", required=True, longest=MAX_QUERY),
+    ROLE,
+    Number("top_k", "how many memories at most; by default 5", most=20),
+    tool="rsi_knowledge_search",
+    read_only=True,
+    command=Command("knowledge search", positional=["query"]),
+)
+def run_search(call: Call) -> Reply:
+    top_k = call.number("top_k", 5)
+    hits = search_memories(call.store, call.text("query"), top_k, call.text("role"), (LIVE, WAITING), EMBEDDING_WAIT)
     items = [memory_row(hit.memory, "content", "tags", "domain", "type", "status") for hit in hits]
-    return {"items": items, "for_people": listing(call, items)}
+    return Reply({"items": items}, memory_table(call, items))
 
 
-def listing(call: Call, rows: list[Json]) -> str:
+def memory_table(call: Call, rows: list[Json]) -> str:
     lines = [f"{row['id'][:8]}  {row['type']:<13}  {row['status']:<14}  {one_line(row['title'])}" for row in rows]
     return "\n".join(lines) or call.say("Nothing found. ¦ 没有找到。")
 
 
-@handles("rsi_explore")
-def run_explore(call: Call) -> Json:
-    everyone, path = call.store.all(), call.get("path").strip("/ ")
-    places = [(f"{m.text('domain').strip('/') or 'general'}/", m) for m in everyone if m.status == ACTIVE]
-    prefix = f"{path}/".lstrip("/")
-    inside = [(place, memory) for place, memory in places if place.startswith(prefix)]
+# ---- Relations, and the tree of domains ------------------------------------------------------------------------------
 
-    def children(start: str, depth: int) -> list[Json]:
-        counts = Counter(
-            place[len(start) :].partition("/")[0] for place, _ in inside if place.startswith(start) and place != start
-        )
-        return [
-            {"name": name, "path": start + name, "total": total, "children": children(f"{start}{name}/", depth - 1)}
-            for name, total in sorted(counts.items())
-            if depth
-        ]
+RELATIONS = {  # each field that names other memories, and what that relation is called
+    "refs": "cites",
+    "supersedes": "supersedes",
+    "conflicts": "conflicts",
+    "distilled_from": "distilled_from",
+    "implements": "implements",
+}
+MAX_RELATED = 20
 
-    items = [memory_row(memory, "brief", "type") for _, memory in inside[: call.get("limit", 50)]]
+
+@record
+class Edge:
+    start: str
+    relation: str
+    end: str
+
+
+def find_edges(store: Store, memories: list[Memory]) -> list[Edge]:
+    edges = []
+    for memory in memories:
+        for field, relation in RELATIONS.items():
+            edges += [Edge(memory.id, relation, other) for other in memory.texts(field)]
+    edges += catalog_edges(store.workspace)
+    for conflict in load_findings(store, Conflict).values():
+        if conflict.status == OPEN and conflict.peer_id:
+            edges.append(Edge(conflict.item_id, "conflicts", conflict.peer_id))
+    return unique(edges)
+
+
+def catalog_edges(workspace: Workspace) -> list[Edge]:
+    """rsi-boot kept edges in one shared file."""
+    rows = []
+    try:
+        for name in ("catalog.yaml", "state/catalog.yaml"):
+            rows += as_dicts(parse_yaml_map(read_text(workspace.path(name)), name).get("edges"))
+    except Error:
+        return []
+    return [Edge(as_text(row.get("from")), as_text(row.get("rel")), as_text(row.get("to"))) for row in rows]
+
+
+@operation(
+    "Browse memories by domain path, with related and conflicting ones.",
+    Text("path", "a domain, such as backend/api"),
+    Number("depth", "how many levels of the tree", most=4),
+    Number("limit", "how many memories at most", most=100),
+    tool="rsi_explore",
+    read_only=True,
+)
+def run_explore(call: Call) -> Reply:
+    everyone = call.store.all()
+    path = call.text("path").strip("/ ")
+    prefix = f"{path}/" if path else ""
+    inside = [memory for memory in everyone if memory.status == ACTIVE and domain_of(memory).startswith(prefix)]
     data = {
         "path": path,
         "exists": bool(inside or not path),
         "total": len(inside),
-        "children": children(prefix, call.get("depth", 2)),
-        "items": items,
+        "children": domain_tree(list(map(domain_of, inside)), prefix, call.number("depth", 2)),
+        "items": [memory_row(memory, "brief", "type") for memory in inside[: call.number("limit", 50)]],
     }
     if path:
-        known, anchors = {memory.id: memory for memory in everyone}, {memory.id for _, memory in inside}
-        links = [
-            {
-                "rel": relation,
-                "direction": direction,
-                "anchor_id": anchor,
-                **memory_row(known[other], "type", "domain", "status"),
-            }
-            for start, relation, end in find_edges(call.store, everyone)
-            for direction, anchor, other in (("out", start, end), ("in", end, start))
-            if anchor in anchors and other in known
-        ]
-        for name in ("related", "conflicts"):
-            rows = [link for link in links if (link["rel"] == "conflicts") == (name == "conflicts")]
-            data.update({name: rows[:20], **({f"{name}_truncated": True} if rows[20:] else {})})
-    return {"data": data if data["exists"] else {**data, "message": call.say("No such path. ¦ 没有这个路径。")}}
+        data.update(related_rows(call.store, everyone, {memory.id for memory in inside}))
+    if not data["exists"]:
+        data["message"] = call.say("No such path. ¦ 没有这个路径。")
+    return Reply({"data": data})
 
 
-@handles("rsi_memory", "index", "reindex")
-def run_index(call: Call) -> Json:
-    store = call.store
-    if call.get("id") and not call.get("action"):
-        return run_open(call)
-    if call.get("action") == "reindex":
-        store.index = Index()
-        with store.writing():
-            store.write_cues()
-            store.save_index()
-        search_memories(store, "index", 1, wait=HOUR)  # fetches the vectors, if there is an endpoint
-    items = [memory_row(memory, "type", "status", "path") for memory in store.all()]
-    message = "\n".join([call.say("{} memories ¦ {} 条记忆", len(items)), *store.index.problems()])
-    if call.get("action") == "reindex":
-        return {"message": message, "data": {"n": len(items)}}
-    return {"message": message, "data": {"items": items}, "for_people": f"{listing(call, items)}\n{message}"}
+def domain_of(memory: Memory) -> str:
+    return f"{memory.text('domain').strip('/') or 'general'}/"
 
 
-@handles("rsi_memory", "open", "source")
-def run_open(call: Call) -> Json:
-    store, memory = call.store, call.store.get(call.need("id"))
-    if memory.hazard and call.by != "person":
-        raise Error(
-            "withheld ({}); a person can read .rsi/{} ¦ 已拦截（{}）；用户可自行查看 .rsi/{}",
-            memory.hazard,
-            memory.path,
-            code="blocked",
-        )
-    if call.get("action") == "source":
-        source, blocks = memory.text("source"), store.source_passages(memory) or {}
-        text = (
-            read_text(store.workspace.path(source[5:]))
-            if source.startswith(".rsi/sources/")
-            else blocks.get(memory.text("passage"), "")
-        )
-        text = "" if blocked_reason(text) else store.workspace.scrub(text[-MAX_CONTENT:])
-        return {
-            "message": text or call.say("The source's text is not at hand here. ¦ 此处没有来源的原文。"),
-            "data": {"source": source, "text": text},
+def domain_tree(domains: list[str], prefix: str, depth: int) -> list[Json]:
+    if not depth:
+        return []
+    below = [domain.removeprefix(prefix) for domain in domains if domain.startswith(prefix) and domain != prefix]
+    totals = Counter(rest.partition("/")[0] for rest in below)
+    return [
+        {
+            "name": name,
+            "path": prefix + name,
+            "total": total,
+            "children": domain_tree(domains, f"{prefix}{name}/", depth - 1),
         }
-    if call.by == "agent" and memory.id in as_texts(
-        non_empty(vars(store.log.latest("recall", memory.id, 100_000))).get("cues")
-    ):
+        for name, total in sorted(totals.items())
+    ]
+
+
+def related_rows(store: Store, everyone: list[Memory], anchors: set[str]) -> Json:
+    """The memories at the other end of the anchors' edges, as "related" and "conflicts"."""
+    known = {memory.id: memory for memory in everyone}
+    groups: dict[str, list[Json]] = {"related": [], "conflicts": []}
+    for edge in find_edges(store, everyone):
+        for direction, anchor, other in (("out", edge.start, edge.end), ("in", edge.end, edge.start)):
+            if anchor in anchors and other in known:
+                link = {"rel": edge.relation, "direction": direction, "anchor_id": anchor}
+                row = {**link, **memory_row(known[other], "type", "domain", "status")}
+                groups["conflicts" if edge.relation == "conflicts" else "related"].append(row)
+    data: Json = {}
+    for name, rows in groups.items():
+        data[name] = rows[:MAX_RELATED]
+        if len(rows) > MAX_RELATED:
+            data[f"{name}_truncated"] = True
+    return data
+
+
+# ---- Listing and opening ---------------------------------------------------------------------------------------------
+
+RECENT_RECALLS = 100_000  # bytes of the log in which to look whether an opened memory came as a cue
+MEMORY_TOOL = tool_with_actions(
+    "rsi_memory",
+    "Open a memory in full, or its source, by id. Or list all, or graph them.",
+    replace(ID, required=False),
+    LANG,
+    default_action="index",
+    read_only=True,
+)
+
+
+@operation(
+    "List every memory.",
+    action=(MEMORY_TOOL, "index"),
+    command=Command("memory index", json_part=["data", "items"]),
+)
+def run_index(call: Call) -> Reply:
+    if call.text("id") and not call.text("action"):
+        return opened_reply(call)
+    items = [memory_row(memory, "type", "status", "path") for memory in call.store.all()]
+    message = index_message(call, len(items))
+    return Reply({"message": message, "data": {"items": items}}, f"{memory_table(call, items)}\n{message}")
+
+
+def index_message(call: Call, count: int) -> str:
+    return "\n".join([call.say("{} memories ¦ {} 条记忆", count), *call.store.index.problems()])
+
+
+@operation(
+    "List the memories that are not archived, newest first, as JSON.",
+    command=Command("knowledge list", prints_json="always", json_part=["items"]),
+)
+def run_list(call: Call) -> Reply:
+    newest = sorted(call.store.all(LIVE, WAITING, WITHHELD), key=lambda memory: memory.text("created_at"), reverse=True)
+    return Reply({"items": [memory_row(m, "content_type", "domain", "tags", "status", "created_at") for m in newest]})
+
+
+@operation("Rebuild the index and MEMORY.md.", action=(MEMORY_TOOL, "reindex"), command=Command("memory reindex"))
+def run_reindex(call: Call) -> Reply:
+    store = call.store
+    store.index = Index()
+    with store.writing():
+        store.write_cues()
+        store.save_index()
+    fetch_vectors(store, HOUR)
+    count = len(store.all())
+    return Reply({"message": index_message(call, count), "data": {"n": count}})
+
+
+@operation("Show one memory.", ID, action=(MEMORY_TOOL, "open"), command=Command("memory open", positional=["id"]))
+def run_open(call: Call) -> Reply:
+    return opened_reply(call)
+
+
+def opened_reply(call: Call) -> Reply:
+    store = call.store
+    memory = memory_to_show(call)
+    if call.by != PERSON and memory.id in store.log.latest("recall", memory.id, RECENT_RECALLS).cues:
         note_signal(store, "opened", [memory.id])
-    data = {
-        "tags": [],
-        "roles": [],
-        **memory.fields,
-        **vars(memory),
-        "fields": None,
-        "warnings": doubts_about(store, memory),
-    }
-    return {
-        "message": memory.title,
-        "data": {key: value for key, value in data.items() if value is not None},
-        "for_people": render_memory(memory).strip(),
-    }
+    parts = {"tags": [], "roles": [], **memory.fields, **vars(memory), "warnings": doubts_about(store, memory)}
+    return Reply({"message": memory.title, "data": without(parts, "fields")}, render_memory(memory).strip())
 
 
-@handles("rsi_memory", "graph")
-def run_graph(call: Call) -> Json:
-    def label(text: str) -> str:
-        return re.sub(r"[^\w ,.]", lambda char: f"#{ord(char[0])};", one_line(text, 60))
+def memory_to_show(call: Call) -> Memory:
+    memory = call.store.get(call.text("id"))
+    if memory.hazard and call.by != PERSON:
+        message = "withheld ({}); a person can read .rsi/{} ¦ 已拦截（{}）；用户可自行查看 .rsi/{}"
+        raise Error(message, memory.hazard, memory.path, code="blocked")
+    return memory
 
+
+@operation(
+    "Show the passage or trace that a memory cites.",
+    ID,
+    action=(MEMORY_TOOL, "source"),
+    command=Command("memory source", positional=["id"]),
+)
+def run_source(call: Call) -> Reply:
+    store = call.store
+    memory = memory_to_show(call)
+    source = memory.text("source")
+    if source.startswith(TRACES):
+        text = read_text(trace_path(store.workspace, source))
+    else:
+        text = (store.source_passages(memory) or {}).get(memory.text("passage"), "")
+    text = "" if blocked_reason(text) else store.scrub(text[-MAX_CONTENT:])
+    message = text or call.say("The source's text is not at hand here. ¦ 此处没有来源的原文。")
+    return Reply({"message": message, "data": {"source": source, "text": text}})
+
+
+@operation("Print the relations in Mermaid.", action=(MEMORY_TOOL, "graph"), command=Command("memory graph"))
+def run_graph(call: Call) -> Reply:
     memories = call.store.all()
     titles = {memory.id: memory_row(memory)["title"] for memory in memories}
-    links = [link for link in find_edges(call.store, memories) if link[0] in titles and link[2] in titles]
-    nodes = {key: "m" + re.sub(r"\W", "_", key) for start, _, end in links for key in (start, end)}
-    lines = [f'  {node}["{label(titles[key])}"]' for key, node in nodes.items()]
-    mermaid = "\n".join(
-        [
-            "graph LR",
-            *lines,
-            *(f"  {nodes[start]} -->|{label(relation)}| {nodes[end]}" for start, relation, end in links),
-        ]
-    )
-    return {
-        "message": call.say("{} relations ¦ {} 条关系", len(links)),
-        "data": {"mermaid": mermaid},
-        "for_people": mermaid,
-    }
+    edges = [edge for edge in find_edges(call.store, memories) if edge.start in titles and edge.end in titles]
+    linked = unique(identity for edge in edges for identity in (edge.start, edge.end))
+    lines = ["graph LR"]
+    lines += [f'  {mermaid_node(identity)}["{mermaid_text(titles[identity])}"]' for identity in linked]
+    lines += [f"  {mermaid_node(e.start)} -->|{mermaid_text(e.relation)}| {mermaid_node(e.end)}" for e in edges]
+    mermaid = "\n".join(lines)
+    return Reply({"message": call.say("{} relations ¦ {} 条关系", len(edges)), "data": {"mermaid": mermaid}}, mermaid)
+
+
+def mermaid_node(identity: str) -> str:
+    return "m" + re.sub(r"\W", "_", identity)
+
+
+def mermaid_text(text: str) -> str:
+    """Every sign as an entity, so that text cannot become markup."""
+    return re.sub(r"[^\w ,.]", lambda char: f"#{ord(char[0])};", one_line(text, 60))
 
 
 # ======================================================================================================================
@@ -10361,49 +10437,72 @@ def run_graph(call: Call) -> Json:
 # `rsi check` turns a diff into the same changes that a hook sees, and reports each breach with its line.
 # ======================================================================================================================
 
+DIFF_FILE = r"(?m)^diff --git .*\n"
+DIFF_HUNK = r"(?m)^@@ \S+ \+(\d+).*\n"  # @@ -3,2 +4,5 @@
+DIFF_NEW_NAME = r'(?m)^\+\+\+ "?b/(.*?)"?\t?$'  # +++ b/src/a.py
+MAX_PLACES = 100  # at which one text is reported in one hunk
 
-def diff_changes(workspace: Workspace, staged: bool, base: str) -> Iterator[Change]:
-    """A change for each file and for each hunk. Without `staged` or `base`: all that is uncommitted, new files too."""
-    git = workspace.git
-    start = (git("merge-base", base, "HEAD") or base).strip() if base and base[0] != "-" else "HEAD"
-    born = git("rev-parse", "--verify", "-q", start)
-    diff = ["diff", "--relative", "--no-color", "--no-ext-diff", "--cached" if staged or not born else start]
-    if (names := git(*diff, "--no-renames", "--name-only", "-z")) is None or (base and not born):
+
+@operation(
+    "Apply path and text guards to a diff; by default, to all that is uncommitted.",
+    Flag("staged", "only what is staged"),
+    Text("base", "compare with where this revision branched off"),
+    command=Command("check"),
+)
+def run_check(call: Call) -> Reply:
+    store = call.store
+    changes = diff_changes(store.workspace, call.flag("staged"), call.text("base"))
+    if not (call.flag("staged") or call.text("base")):
+        changes += untracked_changes(store.workspace)
+    found = sorted({place for breach in find_breaches(store, changes=changes) for place in breach_places(breach)})
+    rows = [{"file": file, "line": line, "id": identity, "rule": rule} for file, line, identity, rule in found]
+    lines = [f"{file}:{line}: {rule}" for file, line, _, rule in found] + store.index.problems()
+    return Reply({"breaches": rows}, "\n".join(lines), failed=bool(rows))
+
+
+def diff_changes(workspace: Workspace, staged: bool, base: str) -> list[Change]:
+    """A change for each file, and one for each hunk."""
+    start = "HEAD"
+    if base and not is_option(base):
+        start = (workspace.git("merge-base", base, "HEAD") or base).strip()
+    exists = workspace.git("rev-parse", "--verify", "-q", start)  # HEAD does not, before the first commit
+    diff = ["diff", "--relative", "--no-color", "--no-ext-diff", "--cached" if staged or not exists else start]
+    names = workspace.git(*diff, "--no-renames", "--name-only", "-z")
+    if names is None or (base and not exists):
         raise Error("git cannot compare with {} here ¦ git 无法在此与 {} 比较", base or "HEAD")
-    yield from (Change(name) for name in names.split("\0")[:-1])
-    patch = git(*diff, "-M", "-U0", "--inter-hunk-context=0", "--src-prefix=a/", "--dst-prefix=b/") or ""
-    for section in re.split(r"(?m)^diff --git .*\n", patch):
-        header, *hunks = re.split(r"(?m)^@@ \S+ \+(\d+).*\n", section)
-        name = yaml_unquote(f'"{named[1]}"') if (named := re.search(r'(?m)^\+\+\+ "?b/(.*?)"?\t?$', header)) else ""
-        yield from (
-            replace(old_hunk_change(name, hunk), line=int(first))
-            for first, hunk in zip(hunks[::2], hunks[1::2], strict=True)
-        )
-    for name in [] if staged or base else (git("ls-files", "-oz", "--exclude-standard") or "").split("\0")[:-1]:
+    patch = workspace.git(*diff, "-M", "-U0", "--inter-hunk-context=0", "--src-prefix=a/", "--dst-prefix=b/")
+    return [*map(Change, split_names(names)), *hunk_changes(patch)]
+
+
+def split_names(listed: str | None) -> list[str]:
+    return (listed or "").split("\0")[:-1]
+
+
+def hunk_changes(patch: str | None) -> Iterator[Change]:
+    for section in re.split(DIFF_FILE, patch or ""):
+        header, *hunks = re.split(DIFF_HUNK, section)
+        named = re.search(DIFF_NEW_NAME, header)
+        path = yaml_unquote(f'"{named[1]}"') if named else ""  # git escapes a name much as YAML does
+        for first_line, hunk in zip(hunks[::2], hunks[1::2], strict=True):
+            yield hunk_change(path, hunk, int(first_line))
+
+
+def untracked_changes(workspace: Workspace) -> Iterator[Change]:
+    for name in split_names(workspace.git("ls-files", "-oz", "--exclude-standard")):
         yield Change(name)
         with suppress(Error):
             yield Change(name, read_text(workspace.file(name)))
 
 
-def check_diff(store: Store, staged: bool = False, base: str = "") -> list[Json]:
-    rows = set()
-    for breach in find_breaches(store, changes=diff_changes(store.workspace, staged, base)):
-        change, memory = breach.change or Change(""), breach.memory
-        starts = (
-            [0]
-            if breach.what == change.path
-            else [found.start() for found in re.finditer(re.escape(breach.what), change.new)]
-        )
-        first = 1 if breach.what == change.path else change.line
-        rows |= {(change.path, first + change.new.count("\n", 0, at), memory.id, memory.title) for at in starts[:100]}
-    return [dict(zip(("file", "line", "id", "rule"), row, strict=True)) for row in sorted(rows)]
-
-
-@handles("check")
-def run_check(call: Call) -> Json:
-    rows = check_diff(call.store, bool(call.get("staged")), call.get("base"))
-    lines = [f"{row['file']}:{row['line']}: {row['rule']}" for row in rows] + call.store.index.problems()
-    return {"breaches": rows, "found": bool(rows), "for_people": "\n".join(lines)}
+def breach_places(breach: Breach) -> Iterator[tuple[str, int, str, str]]:
+    """The file, the line, and the rule's id and title, for each place of a breach."""
+    change = breach.change or Change("")
+    lines = [1]
+    if breach.what != change.path:
+        matches = islice(re.finditer(re.escape(breach.what), change.new), MAX_PLACES)
+        lines = [change.line + change.new.count("\n", 0, found.start()) for found in matches]
+    for line in lines:
+        yield change.path, line, breach.memory.id, breach.memory.title
 
 
 # ======================================================================================================================
@@ -10412,203 +10511,351 @@ def run_check(call: Call) -> Json:
 # `Usage` holds a period's events and the figures that follow from them.
 # ======================================================================================================================
 
-
 PERIODS = {"day": 1, "week": 7, "month": 30}  # UTC days, today included
+DORMANT_DAYS = 30
+FORMULA_SIGNS = ("=", "+", "-", "@")  # a spreadsheet runs a cell that begins with one
 
 
 def ratio(part: float, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None
 
 
-def adoption(feedback: list[Json]) -> float | None:
-    return ratio(sum(verdict(event) > 0 for event in feedback), len(feedback))
+def total_of(amounts: Iterable[float | None]) -> float:
+    return sum(filter(None, amounts))
+
+
+def adoption_rate(feedback: list[LogEntry]) -> float | None:
+    return ratio([entry.verdict for entry in feedback].count(1), len(feedback))
 
 
 class Usage:
     """A period's events, the archived ones too, and the figures that follow from them. No data gives None."""
 
     def __init__(self, store: Store, days: int) -> None:
-        self.store, self.days, self.start = store, days, max((store.clock() // DAY - days + 1) * DAY, 0)
+        self.store = store
+        self.days = days
+        self.start = max((store.clock() // DAY - days + 1) * DAY, 0)
         end = iso_time(self.start + days * DAY)
-        self.events = [
-            e for e in store.log.events(self.start, ("recall", "signal", "inject", "silent")) if e["ts"] < end
-        ]
-        self.recalls = [event for event in self.events if event["kind"] == "recall"]
-        self.feedback, self.memories = [e for e in feedback_since(store, self.start) if e["ts"] < end], store.all()
+        self.events = [e for e in store.log.entries(self.start, ("recall", "signal", "inject", "silent")) if e.ts < end]
+        self.feedback = [entry for entry in store.log.feedback_since(self.start) if entry.ts < end]
+        self.recalls = self.of_kind("recall")
+        self.signals = Counter(entry.signal for entry in self.of_kind("signal"))
+        self.memories = store.all()
         self.active = {memory.id: memory for memory in self.memories if memory.status == ACTIVE}
 
-    def grouped(self, label: str, key: Callable[[Json], str], names: Iterable[str] = ()) -> list[Json]:
-        groups: dict[str, tuple[list[Json], list[Json]]] = {name: ([], []) for name in names}
-        for side, events in enumerate((self.recalls, self.feedback)):
-            for event in events:
-                groups.setdefault(key(event), ([], []))[side].append(event)
+    def of_kind(self, kind: str) -> list[LogEntry]:
+        return [entry for entry in self.events if entry.kind == kind]
+
+    def grouped(self, label: str, key: Callable[[LogEntry], str], names: Iterable[str] = ()) -> list[Json]:
+        """Recalls and adoption for each group. Those in `names` are listed even if they have none."""
+        recalls = Counter(map(key, self.recalls))
+        feedback: dict[str, list[LogEntry]] = defaultdict(list)
+        for entry in self.feedback:
+            feedback[key(entry)].append(entry)
         return [
-            {label: name, "recalls": len(recalls), "adoption_rate": adoption(feedback)}
-            for name, (recalls, feedback) in sorted(groups.items())
+            {label: name, "recalls": recalls[name], "adoption_rate": adoption_rate(feedback[name])}
+            for name in sorted({*names, *recalls, *feedback})
         ]
 
     def trend(self) -> list[Json]:
-        return self.grouped(
-            "bucket", lambda event: event["ts"][:10], (iso_time(self.start + n * DAY)[:10] for n in range(self.days))
-        )
+        days = [iso_time(self.start + number * DAY)[:10] for number in range(self.days)]
+        return self.grouped("bucket", lambda entry: entry.ts[:10], days)
 
     def summary(self) -> Json:
-        """Compliance is the share of shown prohibitions whose guard no call then ran into, nor feedback rejected."""
-        banned = {memory.id for memory in self.memories if memory.type == "prohibition"}
-        shown = [key for event in self.events for key in as_texts(event.get("retrieved")) if key in banned]
-        signals = Counter(as_text(event.get("signal")) for event in self.events if event["kind"] == "signal")
-        rated = [
-            verdict(event) >= 0
-            for event in self.feedback
-            if banned.intersection(as_texts(event.get("ids") or event.get("retrieved")))
-        ]
-        checked = sum(bool(self.active[key].guards) for key in shown if key in self.active)
-        kept = sum(rated) + max(checked - signals["guard"], 0)
-        proposals = load_proposals(self.store.workspace).values()
+        prohibitions = {memory.id for memory in self.memories if memory.type == "prohibition"}
+        shown = [identity for entry in self.events for identity in entry.retrieved if identity in prohibitions]
+        replays = [dig(proposal.gates, "replay", "lost") for proposal in load_proposals(self.store.workspace).values()]
         return {
             "recalls": len(self.recalls),
-            "avg_recall_latency_ms": ratio(total_of(self.recalls, "latency_ms"), len(self.recalls)),
+            "avg_recall_latency_ms": ratio(total_of(entry.latency_ms for entry in self.recalls), len(self.recalls)),
             "feedback": len(self.feedback),
-            "adoption_rate": adoption(self.feedback),
-            "implicit_signals": dict(signals),
-            "refusals": signals["guard"],
+            "adoption_rate": adoption_rate(self.feedback),
+            "implicit_signals": dict(self.signals),
+            "refusals": self.signals["guard"],
             "prohibition_surfaced": len(shown),
-            "prohibition_compliance": ratio(kept, len(rated) + max(checked, signals["guard"])),
+            "prohibition_compliance": self.compliance(prohibitions, shown),
             "rule_artifacts_active": len(self.artifacts()),
-            "proposal_pass_rate": ratio(sum(dig(p.gates, "replay", "lost") == [] for p in proposals), len(proposals)),
+            "proposal_pass_rate": ratio(replays.count([]), len(replays)),
             "memory_inventory": dict(Counter(f"{memory.type}/{memory.status}" for memory in self.memories)),
         }
 
+    def compliance(self, prohibitions: set[str], shown: list[str]) -> float | None:
+        """The share of shown prohibitions whose guard no call then ran into, nor feedback rejected."""
+        verdicts = [entry.verdict for entry in self.feedback if prohibitions.intersection(entry.about)]
+        guarded = len([identity for identity in shown if identity in self.active and self.active[identity].guards])
+        refusals = self.signals["guard"]
+        kept = len(verdicts) - verdicts.count(-1) + max(guarded - refusals, 0)
+        return ratio(kept, len(verdicts) + max(guarded, refusals))
+
     def dormant(self, days: int) -> Json:
-        since = self.store.clock() - days * DAY
-        used = {key for event in self.store.log.events(since) for key in as_texts(event.get("retrieved"))}
-        idle = [m for m in self.active.values() if m.id not in used and m.text("created_at") < iso_time(max(since, 0))]
-        candidates = [{"id": memory.id, "title": memory.title, "type": memory.type} for memory in idle[:50]]
-        return {"unused_days": days, "total": len(idle), "truncated": len(idle) > 50, "candidates": candidates}
+        """The memories that are older than this and were not sent in that time."""
+        since = max(self.store.clock() - days * DAY, 0)
+        used = {identity for entry in self.store.log.entries(since) for identity in entry.retrieved}
+        idle = [m for m in self.active.values() if m.id not in used and m.text("created_at") < iso_time(since)]
+        rows = [{"id": memory.id, "title": memory.title, "type": memory.type} for memory in idle[:MAX_LISTED]]
+        return {"unused_days": days, "total": len(idle), "truncated": len(idle) > len(rows), "candidates": rows}
 
     def artifacts(self) -> list[Json]:
         """What hosts load on every turn because we wrote it."""
-        workspace, found = self.store.workspace, []
-        rules = [
-            f".cursor/rules/{name}"
-            for name in list_folder(f"{workspace.root}/.cursor/rules")
-            if name.startswith("rsi-")
+        workspace = self.store.workspace
+        texts = {}
+        with suppress(Error):
+            agents = read_text(workspace.file("AGENTS.md"))
+            texts["AGENTS.md"] = agents.partition(BLOCK_BEGIN)[2].partition(BLOCK_END)[0]
+        with suppress(Error):
+            for name in generated_rule_files(workspace):
+                texts[name] = read_text(workspace.file(name))
+        return [
+            {"name": name, "chars": len(text), "est_tokens": estimate_tokens(text)}
+            for name, text in texts.items()
+            if text
         ]
-        for name in ("AGENTS.md", *rules):
-            with suppress(Error):
-                text = read_text(workspace.file(name))
-                if text := text if name in rules else text.partition(BLOCK_BEGIN)[2].partition(BLOCK_END)[0]:
-                    found.append({"name": name, "chars": len(text), "est_tokens": estimate_tokens(text)})
-        return found
 
-    def impact(self, ab: Json) -> Json:
-        say, summary, artifacts = self.store.workspace.say, self.summary(), self.artifacts()
+    def recall_value(self) -> Json:
         corpus = "".join(memory.statement for memory in self.active.values())
-        measured = [event for event in self.recalls if "chars" in event]
-        chars, whole = int(total_of(measured, "chars")), len(corpus) * len(measured)
-        value = {
+        measured = [entry for entry in self.recalls if entry.chars is not None]  # rsi-boot's oldest logs do not say
+        chars = int(total_of(entry.chars for entry in measured))
+        whole = len(corpus) * len(measured)
+        retrieved = [entry.retrieved for entry in self.recalls]
+        return {
             "recalls": len(self.recalls),
-            "hit_rate": ratio(
-                sum(bool(event.get("retrieved")) for event in self.recalls),
-                len(self.recalls) + sum(event["kind"] == "silent" for event in self.events),
-            ),
-            "unique_surfaced_docs": len({key for event in self.recalls for key in as_texts(event.get("retrieved"))}),
+            "hit_rate": ratio(len(retrieved) - retrieved.count([]), len(retrieved) + len(self.of_kind("silent"))),
+            "unique_surfaced_docs": len(set().union(*retrieved)),
             "surfaced_chars": chars,
-            "surfaced_est_tokens": int(total_of(measured, "est_tokens")),
-            "injected_chars": int(total_of(self.events, "chars")),
-            "injected_est_tokens": int(total_of(self.events, "est_tokens")),
+            "surfaced_est_tokens": int(total_of(entry.est_tokens for entry in measured)),
+            "injected_chars": int(total_of(entry.chars for entry in self.events)),
+            "injected_est_tokens": int(total_of(entry.est_tokens for entry in self.events)),
             "corpus_chars": len(corpus),
             "corpus_est_tokens": estimate_tokens(corpus),
             "exposure_ratio": ratio(chars, whole),
             "kept_out_of_context_chars": max(whole - chars, 0),
         }
-        cost = {
-            "available": True,
-            "per_turn_chars": int(total_of(artifacts, "chars")),
-            "per_turn_est_tokens": int(total_of(artifacts, "est_tokens")),
-        }
-        headline = say(
-            "{} recalls sent about {:,} tokens; {} actions were refused. ¦ {} 次召回共注入约 {:,} token；拦下 {} 次违规操作。",
-            len(self.recalls),
-            value["surfaced_est_tokens"],
-            summary["refusals"],
-        )
-        caveats = (
+
+    def impact(self, comparison: Json) -> Json:
+        store = self.store
+        value = self.recall_value()
+        artifacts = self.artifacts()
+        per_turn = sum(artifact["est_tokens"] for artifact in artifacts)
+        headline = store.say("No data yet for this period. ¦ 这段时间还没有数据。")
+        if self.events:
+            message = "{} recalls sent about {:,} tokens; {} actions were refused. ¦ {} 次召回共注入约 {:,} token；拦下 {} 次违规操作。"
+            headline = store.say(message, len(self.recalls), value["surfaced_est_tokens"], self.signals["guard"])
+        caveat = (
             "Tokens are estimates. Compression compares with sending the whole store, which nobody would do; it is not a saving. ¦ "
             "token 数为估算值。压缩比是相对于发送整个记忆库而言，并不等于节省。"
         )
         return {
-            "generated_at": iso_time(self.store.clock()),
-            "headline": headline if self.events else say("No data yet for this period. ¦ 这段时间还没有数据。"),
-            "caveats": [say(caveats)],
-            "behavior": summary,
+            "generated_at": store.now(),
+            "headline": headline,
+            "caveats": [store.say(caveat)],
+            "behavior": self.summary(),
             "recall_value": value,
-            "cost": {**cost, "artifacts": artifacts},
-            "dormancy": self.dormant(30),
+            "cost": {
+                "available": True,
+                "per_turn_chars": sum(artifact["chars"] for artifact in artifacts),
+                "per_turn_est_tokens": per_turn,
+                "artifacts": artifacts,
+            },
+            "dormancy": self.dormant(DORMANT_DAYS),
             "curve": {"source": "events", "points": self.trend()},
-            "token_savings_ab": {**savings(ab), "rsi_injected_cost_per_turn_est_tokens": cost["per_turn_est_tokens"]},
+            "token_savings_ab": {**measured_savings(comparison), "rsi_injected_cost_per_turn_est_tokens": per_turn},
         }
 
 
-def savings(ab: Json) -> Json:
+def measured_savings(comparison: Json) -> Json:
     """A saving comes only from the user's own measurements."""
-    if not ab:
+    if not comparison:
         return {"measured": False, "note": "Give tokens and tasks for a baseline and a treatment."}
-    numbers = [
-        as_number(dig(ab, side, name)) or 0 for side in ("baseline", "treatment") for name in ("tokens", "tasks")
-    ]
-    if min(numbers) <= 0:
-        raise Error(
-            "ab needs tokens and tasks above 0 for baseline and treatment ¦ ab 的 baseline 和 treatment 都需要大于 0 的 tokens 和 tasks"
-        )
-    before, after = numbers[0] / numbers[1], numbers[2] / numbers[3]
-    figures = {
-        "per_task_before": before,
-        "per_task_after": after,
-        "saved_tokens_per_task": before - after,
-        "saved_pct": 1 - after / before,
-    }
+    before = tokens_per_task(comparison.get("baseline"))
+    after = tokens_per_task(comparison.get("treatment"))
     return {
         "measured": True,
         "source": "user",
         "note": "From the numbers given.",
-        **{key: round(value, 4) for key, value in figures.items()},
+        "per_task_before": round(before, 4),
+        "per_task_after": round(after, 4),
+        "saved_tokens_per_task": round(before - after, 4),
+        "saved_pct": round(1 - after / before, 4),
     }
 
 
+def tokens_per_task(side: object) -> float:
+    tokens = as_amount(dig(side, "tokens"))
+    tasks = as_amount(dig(side, "tasks"))
+    if tokens <= 0 or tasks <= 0:
+        raise Error(
+            "ab needs tokens and tasks above 0 for baseline and treatment ¦ "
+            "ab 的 baseline 和 treatment 都需要大于 0 的 tokens 和 tasks"
+        )
+    return tokens / tasks
+
+
 def as_csv(figures: Json) -> str:
-    """One row for each figure. A spreadsheet would run a cell that begins like a formula, so such text is marked."""
+    """One row for each figure."""
+    rows = [f"{csv_cell(name)},{csv_cell(value)}" for name, value in flat_figures("", figures)]
+    return "\r\n".join(["metric,value", *rows, ""])
 
-    def rows(name: str, value: object) -> Iterator[tuple[str, str]]:
-        if isinstance(value, (dict, list)):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from rows(f"{name}.{key}".lstrip("."), item)
-        else:
-            yield name, "'" * (isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@")) + as_text(value)
 
-    return "\ufeffmetric,value\r\n" + "".join(
-        ",".join('"' + cell.replace('"', '""') + '"' for cell in row) + "\r\n" for row in rows("", figures)
-    )
+def flat_figures(name: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        yield name, value
+        return
+    for key, item in value.items():
+        yield from flat_figures(f"{name}.{key}".lstrip("."), item)
+
+
+def csv_cell(value: object) -> str:
+    text = as_text(value).replace('"', '""')
+    if isinstance(value, str) and text.lstrip().startswith(FORMULA_SIGNS):
+        text = "'" + text
+    return f'"{text}"'
+
+
+def write_export(call: Call, name: str, figures: Json, suffix: str) -> str:
+    """Write figures to the user's folder, and give the path. Excel needs the byte-order mark."""
+    path = os.path.join(user_folder(), "exports", f"rsi_{name}_{figures['period']}_{slug(call.store.now())}.{suffix}")
+    write_file(path, "\ufeff" + as_csv(figures) if suffix == "csv" else to_json(figures, 2))
+    return path
+
+
+PERIOD = Choice("period", "how far back; by default a week", choices=tuple(PERIODS))
+EXPORT = Flag("export", "write the figures to a file in ~/.rsi/exports")
+ONLY_ARM = "recall-balanced"  # rsi-boot tried several strategies against each other, and this was its default
+
+
+def prepare_stats(given: Json) -> Json:
+    return {"period": "week", "format": "csv" if "csv" in given else "json", **given}
+
+
+@operation(
+    "Usage figures.",
+    replace(PERIOD, required=True),
+    Choice("group_by", "also give the figures for each of these", choices=("intent", "arm")),
+    Choice("format", "the form of the figures", choices=("json", "csv")),
+    EXPORT,
+    Flag("include_stale", "also list the memories that were never sent"),
+    Number("stale_days", f"in this many days; by default {DORMANT_DAYS}", most=365),
+    tool="rsi_stats",
+    read_only=True,
+    command=Command("stats", flags=[Flag("csv", "the same as --format csv")], prepare=prepare_stats),
+)
+def run_stats(call: Call) -> Reply:
+    figures = stats_figures(call)
+    form = call.text("format", "json")
+    if call.flag("export") or (form == "csv" and call.by != PERSON):
+        return Reply({"exported": write_export(call, "stats", figures, form), "summary": figures["summary"]})
+    if form == "csv":
+        return Reply(figures, as_csv(figures).strip())
+    bars = [f"{day['bucket']}  {'▇' * min(day['recalls'], 50)} {day['recalls']}" for day in figures["trend"]]
+    return Reply(figures, "\n".join([as_outline(without(figures, "trend")), *bars]))
+
+
+def stats_figures(call: Call) -> Json:
+    usage = Usage(call.store, PERIODS[call.text("period")])
+    figures = {
+        "period": call.text("period"),
+        "window_start": iso_time(usage.start),
+        "project_id": "local",
+        "summary": usage.summary(),
+        "trend": usage.trend(),
+    }
+    if call.text("group_by") == "intent":
+        figures["groups"] = usage.grouped("intent", lambda entry: entry.intent or "unknown")
+    if call.text("group_by") == "arm":
+        figures["groups"] = usage.grouped("arm", lambda entry: entry.arm or ONLY_ARM)
+    if call.flag("include_stale"):
+        figures["stale"] = usage.dormant(call.number("stale_days", DORMANT_DAYS))
+    return figures
+
+
+def prepare_impact(given: Json) -> Json:
+    comparison = {
+        "baseline": non_empty({"tokens": given.get("before_tokens"), "tasks": given.get("before_tasks")}),
+        "treatment": non_empty({"tokens": given.get("after_tokens"), "tasks": given.get("after_tasks")}),
+    }
+    return {"ab": non_empty(comparison), **given}
+
+
+@operation(
+    "What memory costs and what it did.",
+    PERIOD,
+    EXPORT,
+    JsonObject("ab", "your own measurements, as JSON", hint="{baseline:{tokens,tasks},treatment:{tokens,tasks}}"),
+    tool="rsi_impact",
+    read_only=True,
+    command=Command(
+        "impact",
+        flags=[
+            Text("before_tokens", "tokens that you measured without memory"),
+            Text("before_tasks", "for this many tasks"),
+            Text("after_tokens", "tokens that you measured with it"),
+            Text("after_tasks", "for this many tasks"),
+        ],
+        prepare=prepare_impact,
+        prints_json="always",
+        json_part=["data"],
+    ),
+)
+def run_impact(call: Call) -> Reply:
+    period = call.text("period", "week")
+    data = {"period": period, **Usage(call.store, PERIODS[period]).impact(call.json_object("ab"))}
+    if call.flag("export"):
+        return Reply({"exported": write_export(call, "impact", data, "json"), "headline": data["headline"]})
+    return Reply({"data": data})
+
+
+# ---- The HTML report -------------------------------------------------------------------------------------------------
+
+REPORTED_PROPOSALS = 200
+REPORTED_CHARS = 1500  # of each memory
+
+
+@operation(
+    "Write one self-contained HTML page.",
+    Text("out", "where; by default .rsi/cache/report.html"),
+    command=Command("report", optional=["out"]),
+)
+def run_report(call: Call) -> Reply:
+    workspace = call.store.workspace
+    if call.text("out"):
+        path = call.allowed_path(call.text("out"))
+    else:
+        workspace.start()
+        path = workspace.path("cache/report.html")
+    write_file(path, report_page(call.store))
+    return Reply({"path": path}, path)
 
 
 def report_page(store: Store) -> str:
     """The page gets its data as JSON and shows it with textContent, so a memory's text is never markup."""
-    usage = Usage(store, 30)
+    usage = Usage(store, PERIODS["month"])
     shared = [
         memory for memory in usage.memories if not memory.personal and not memory.path.startswith("memory/local/")
     ]
+    newest_first = list(reversed(load_proposals(store.workspace).values()))
     data = {
         "name": os.path.basename(store.workspace.root),
         "lang": store.workspace.lang,
         "impact": usage.impact({}),
         "memories": [
-            [m.id, m.type, m.status, m.title, m.content[:1500], m.text("domain"), m.text("source"), bool(m.guards)]
+            [
+                m.id,
+                m.type,
+                m.status,
+                m.title,
+                m.content[:REPORTED_CHARS],
+                m.text("domain"),
+                m.text("source"),
+                bool(m.guards),
+            ]
             for m in shared
         ],
-        "edges": find_edges(store, shared),
-        "proposals": [vars(proposal) for proposal in load_proposals(store.workspace).values()][::-1][:200],
+        "edges": [[edge.start, edge.relation, edge.end] for edge in find_edges(store, shared)],
+        "proposals": list(map(vars, newest_first[:REPORTED_PROPOSALS])),
     }
-    return REPORT.replace("@DATA@", to_json(store.workspace.scrub(data)).replace("<", "\\u003c"))
+    return REPORT.replace("@DATA@", to_json(store.scrub(data)).replace("<", "\\u003c"))
 
 
 REPORT = """<!doctype html><html><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
@@ -10693,186 +10940,260 @@ render();
 """  # noqa: E501
 
 
-def export(call: Call, name: str, figures: Json) -> str:
-    form = call.get("format", "json")
-    path = os.path.join(
-        user_folder(), "exports", f"rsi_{name}_{figures['period']}_{slug(iso_time(call.store.clock()))}.{form}"
-    )
-    write_file(path, as_csv(figures) if form == "csv" else to_json(figures, 2))
-    return path
-
-
-@handles("rsi_stats")
-def run_stats(call: Call) -> Json:
-    usage, group = Usage(call.store, PERIODS[call.get("period")]), call.get("group_by")
-    figures = {
-        "period": call.get("period"),
-        "window_start": iso_time(usage.start),
-        "project_id": "local",
-        "summary": usage.summary(),
-        "trend": usage.trend(),
-    }
-    if group:
-        figures["groups"] = usage.grouped(
-            group, lambda event: as_text(event.get(group)) or ("recall-balanced" if group == "arm" else "unknown")
-        )
-    if call.get("include_stale"):
-        figures["stale"] = usage.dormant(call.get("stale_days", 30))
-    if call.get("format") == "csv" and call.by == "person" and not call.get("export"):
-        return {**figures, "for_people": as_csv(figures)[1:].strip()}
-    if call.get("export") or call.get("format") == "csv":
-        return {"exported": export(call, "stats", figures), "summary": figures["summary"]}
-    days = [f"{row['bucket']}  {'▇' * min(row['recalls'], 50)} {row['recalls']}" for row in figures["trend"]]
-    return {
-        **figures,
-        "for_people": "\n".join([as_outline({key: figures[key] for key in figures if key != "trend"}), *days]),
-    }
-
-
-@handles("rsi_impact")
-def run_impact(call: Call) -> Json:
-    period = call.get("period", "week")
-    data = {"period": period, **Usage(call.store, PERIODS[period]).impact(call.get("ab", {}))}
-    return (
-        {"exported": export(call, "impact", data), "headline": data["headline"]}
-        if call.get("export")
-        else {"data": data}
-    )
-
-
-@handles("report")
-def run_report(call: Call) -> Json:
-    if not call.get("out"):
-        call.store.workspace.start()
-    path = outside_path(call, call.get("out")) if call.get("out") else call.store.workspace.path("cache/report.html")
-    write_file(path, report_page(call.store))
-    return {"path": path, "for_people": path}
-
-
 # ======================================================================================================================
 # Switching: imports, migration, and what only pretends for rsi-boot's users
 #
 # `import_memory` takes another tool's memory, and `migrate` converts rsi-boot's files in place.
 # ======================================================================================================================
 
+# ---- Other tools' memory ---------------------------------------------------------------------------------------------
 
-FOREIGN_TYPES = "preference:convention style:convention workflow:convention feedback:convention"
-PERSONAL_TYPES = "identity preference style ambient user"  # these describe a person, so they stay out of git
-
-
-def foreign_memory(folder: str, name: str) -> Json:
-    """One Markdown file of MemFlywheel, Claude Code or a plain folder. MemFlywheel's header only looks like YAML."""
-    front, body = split_front_matter(read_text(confined(folder, name)))
-    header = {key.lower(): value.strip() for key, value in re.findall(r"(?m)^ {0,4}([\w-]+):(.*)", front or "")}
-    header = {key: yaml_unquote(value) if re.fullmatch(YAML_QUOTED, value) else value for key, value in header.items()}
-    values: Json = {}
-    with suppress(Error):
-        values = parse_yaml_map(front or "", name)
-        header.update({key: as_text(values.get(key)) for key in header if header[key] in ("|", ">", "|-", ">-")})
-    body, _, cited = body.partition("\n## Sources\n") if ".jsonl#L" in body else (body, "", "")
-    said = []
-    for file, first, last in re.findall(r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})", cited):
-        rows = read_text(confined(folder, f".memflywheel/sources/{file}"), MAX_STATE).split("\n")[
-            int(first) - 1 : int(last)
-        ]
-        said += [f"{dig(row, 'role')}: {dig(row, 'text')}" for row in map(parse_json, rows) if row]
-    title, body, label = header.get("title") or header.get("name", ""), body.strip(), header.get("type", "").lower()
-    if not title and body.startswith("# "):
-        title, _, body = body[2:].partition("\n")
-    kind = (
-        "skill"
-        if name.endswith("SKILL.md")
-        else word_pairs(FOREIGN_TYPES).get(label) or memory_type(label) or "documentation"
-    )
-    return {
-        "kind": rule_type(body) if kind == "convention" and label != kind else kind,
-        "title": title.removeprefix("memflywheel-learned-"),
-        "content": body.strip() or header.get("description", ""),
-        "trace": "\n".join(said),
-        "terms": re.findall(r"(?m)^\s*- (.+)", (front or "").partition("retrieval_terms:")[2]),
-        "personal": label in word_set(PERSONAL_TYPES) or None,
-        **{key: header[key] for key in ("description", "created_at", "occurred_on", "domain") if key in header},
-        **{key: value for key, value in values.items() if key in LIST_FIELDS and key not in ("refs", "supersedes")},
-    }
+FOREIGN_RULE_TYPES = ("preference", "style", "workflow", "feedback")
+PERSONAL_TYPES = (
+    "identity",
+    "preference",
+    "style",
+    "ambient",
+    "user",
+)  # these describe a person, so they stay out of git
+MEMFLYWHEEL_FILE = r"\.memflywheel|\.last-extraction|learned-skills/"  # only its stores have these
+MEMFLYWHEEL_CITATION = r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})"  # session-1a.jsonl#L3-L7
+HIDDEN_FILE = r"(?:^|/)\.(?!archive/)"  # what is in .archive/ is listed as skipped
+HEADER_LINE = r"(?m)^ {0,4}([\w-]+):(.*)"
 
 
-def is_index(text: str) -> bool:
-    return all("](" in line or not line.strip() or line.startswith("#") for line in text.split("\n"))
+@record
+class Import:
+    """What an import took, and what it skipped and why."""
+
+    format: str
+    imported: list[Json] = []
+    skipped: list[Json] = []
+
+    @contextmanager
+    def trying(self, store: Store, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (Error, OSError) as error:
+            self.skipped.append({"path": name, "reason": store.say("{}", error)})
+
+    def take(self, store: Store, draft: Draft) -> Memory:
+        draft.fields = {"imported": self.format, **draft.fields}
+        memory = nominate(store, draft) if draft.content else None
+        if not memory:
+            raise Error("empty, or known already ¦ 内容为空或已存在")
+        self.imported.append({"id": memory.id, "type": memory.type, "title": memory.title})
+        return memory
 
 
-def copy_redacted(workspace: Workspace, source: str, target: str) -> None:
-    """Byte for byte and with its mode, unless it holds a secret."""
-    data = read_bytes(source)
-    write_file(target, data if (text := workspace.scrub(decode(data))) == decode(data) else text)
-    os.chmod(target, os.stat(source).st_mode & 0o777 | 0o600)
+@operation(
+    "Bring in another tool's memory, as pending.",
+    Text("path", "a MemFlywheel store, a folder of Markdown, or the MCP memory server's file", required=True),
+    command=Command("import", positional=["path"]),
+)
+def run_import(call: Call) -> Reply:
+    result = import_memory(call.store, os.path.realpath(os.path.expanduser(call.text("path"))))
+    lines = [f"+ {row['id'][:8]}  {row['type']}  {row['title']}" for row in result.imported]
+    lines += [f"- {row['path']}: {row['reason']}" for row in result.skipped]
+    message = "{}: {} taken, {} skipped. Next: rsi review ¦ {}：导入 {} 条，跳过 {} 条。下一步：rsi review"
+    lines.append(call.say(message, result.format, len(result.imported), len(result.skipped)))
+    return Reply(vars(result), "\n".join(lines))
 
 
-def graph_memories(text: str) -> list[Json]:
-    """The official MCP memory server's file: a memory for each entity, with its observations and relations."""
-    whole = as_dict(parse_json(text))
-    rows = as_dicts(whole.get("entities")) + as_dicts(whole.get("relations")) or as_dicts(
-        list(map(parse_json, text.split("\n")))
-    )
-    facts: dict[str, list[str]] = {}
-    for row in rows:
-        relation = [f"{row.get('relationType')} {row.get('to')}"] if "from" in row else []
-        facts.setdefault(as_text(row.get("name") or row.get("from")), []).extend(
-            as_texts(row.get("observations")) + relation
-        )
-    return [
-        {"kind": "documentation", "title": name, "content": "\n".join(f"- {name}: {fact}" for fact in said)}
-        for name, said in facts.items()
-        if name
-    ]
-
-
-def import_memory(store: Store, path: str) -> Json:
-    """Bring another tool's memory in as pending, and say what was skipped and why."""
-    path, taken, skipped = os.path.realpath(os.path.expanduser(path)), [], []
+def import_memory(store: Store, path: str) -> Import:
+    if os.path.isdir(path):
+        files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+        return import_files(store, path, sorted(os.path.relpath(file, path).replace(os.sep, "/") for file in files))
     if not os.path.exists(path):
         raise Error("{} does not exist ¦ {} 不存在", path, code="not_found")
-    folder = path if os.path.isdir(path) else os.path.dirname(path)
-    files = [os.path.join(top, name) for top, _, names in os.walk(path) for name in names] or [path]
-    names = sorted(os.path.relpath(file, folder).replace(os.sep, "/") for file in files)
-    origin = (
-        "memflywheel"
-        if any(re.match(r"\.memflywheel|\.last-extraction|learned-skills/", n) for n in names)
-        else "claude-code"
-        if "MEMORY.md" in names
-        else "markdown"
-    )
-    rows: dict[str, Json | None] = {name: None for name in names if not re.search(r"(?:^|/)\.(?!archive/)", name)}
-    if os.path.isfile(path) and not path.lower().endswith(".md"):
-        origin, rows = "mcp-memory", {row["title"]: row for row in graph_memories(read_text(path, MAX_STATE))}
-        if not rows:
-            raise Error("{} is neither Markdown nor an MCP memory file ¦ {} 既不是 Markdown，也不是 MCP 记忆文件", path)
-    skills = tuple(name.removesuffix("SKILL.md") for name in names if name.endswith("/SKILL.md"))
-    for name, row in rows.items():
-        try:
-            if name.startswith(skills) and not name.endswith("SKILL.md"):
-                continue
-            if (
-                name.startswith(".archive/")
-                or not (row or name.lower().endswith(".md"))
-                or (name == "MEMORY.md" and is_index(read_text(confined(folder, name))))
-            ):
-                raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown")
-            row = row or foreign_memory(folder, name)
-            if not (memory := row["content"] and old_nominate(store, imported=origin, **row)):
-                raise Error("empty, or known already ¦ 内容为空或已存在")
-            taken.append({"id": memory.id, "type": memory.type, "title": memory.title})
-            home = name.removesuffix("SKILL.md")
-            for extra in (
-                other for other in rows if memory.type == "skill" and home and other.startswith(home) and other != name
-            ):
-                target = store.workspace.path(memory.path.removesuffix("SKILL.md") + extra[len(home) :])
-                copy_redacted(store.workspace, confined(folder, extra), target)
-        except (Error, OSError) as error:
-            skipped.append({"path": name, "reason": store.workspace.say("{}", error)})
-    return {"format": origin, "imported": taken, "skipped": skipped}
+    if path.lower().endswith(".md"):
+        return import_files(store, os.path.dirname(path), [os.path.basename(path)])
+    return import_graph(store, path)
 
 
-def legacy_tables(path: str) -> dict[str, list[Json]]:
+def import_files(store: Store, folder: str, names: list[str]) -> Import:
+    result = Import(folder_format(names))
+    visible = [name for name in names if not re.search(HIDDEN_FILE, name)]
+    skill_folders = tuple(name.removesuffix("SKILL.md") for name in names if name.endswith("/SKILL.md"))
+    for name in visible:
+        if name.startswith(skill_folders) and not name.endswith("SKILL.md"):
+            continue  # it goes with its skill
+        with result.trying(store, name):
+            memory = result.take(store, foreign_draft(folder, name))
+            if name.endswith("/SKILL.md"):
+                copy_skill_files(store.workspace, memory, folder, name, visible)
+    return result
+
+
+def folder_format(names: list[str]) -> str:
+    if any(re.match(MEMFLYWHEEL_FILE, name) for name in names):
+        return "memflywheel"
+    return "claude-code" if "MEMORY.md" in names else "markdown"
+
+
+def copy_skill_files(workspace: Workspace, skill: Memory, folder: str, skill_file: str, names: list[str]) -> None:
+    """Byte for byte and with its mode, unless a file holds a secret."""
+    home = skill_file.removesuffix("SKILL.md")
+    for name in names:
+        if name.startswith(home) and name != skill_file:
+            source = confined(folder, name)
+            target = workspace.path(skill.path.removesuffix("SKILL.md") + name.removeprefix(home))
+            data = read_bytes(source)
+            redacted = workspace.scrub(decode(data))
+            write_file(target, data if redacted == decode(data) else redacted)
+            os.chmod(target, os.stat(source).st_mode & 0o777 | 0o600)
+
+
+def foreign_draft(folder: str, name: str) -> Draft:
+    """One Markdown file of MemFlywheel, Claude Code or a plain folder."""
+    front, body = split_front_matter(read_foreign(folder, name))
+    header, lists = read_header(front or "", name)
+    cited = ""
+    if ".jsonl#L" in body:
+        body, _, cited = body.partition("\n## Sources\n")
+    title = header.get("title") or header.get("name", "")
+    if not title:
+        title, body = split_heading(body.strip())
+    label = header.get("type", "").lower()
+    fields = {
+        "terms": re.findall(r"(?m)^\s*- (.+)", (front or "").partition("retrieval_terms:")[2]),
+        "personal": label in PERSONAL_TYPES or None,
+        **{key: header.get(key) for key in ("description", "created_at", "occurred_on", "domain")},
+        **lists,
+    }
+    content = body.strip() or header.get("description", "")
+    title = title.removeprefix("memflywheel-learned-")
+    return Draft(foreign_type(name, label, body), content, title, non_empty(fields), cited_messages(folder, cited))
+
+
+def read_foreign(folder: str, name: str) -> str:
+    if name.lower().endswith(".md") and not name.startswith(".archive/"):
+        text = read_text(confined(folder, name))
+        if name != "MEMORY.md" or not all(map(is_index_line, text.split("\n"))):
+            return text
+    raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown")
+
+
+def is_index_line(line: str) -> bool:
+    return "](" in line or not line.strip() or line.startswith("#")
+
+
+def read_header(front: str, name: str) -> tuple[dict[str, str], Json]:
+    """Each line's text, and the lists that we know. MemFlywheel's header only looks like YAML, so that may fail."""
+    values: Json = {}
+    with suppress(Error):
+        values = parse_yaml_map(front, name)
+    header = {}
+    for key, written in re.findall(HEADER_LINE, front):
+        text = written.strip()
+        if re.fullmatch(YAML_QUOTED, text):
+            text = yaml_unquote(text)
+        elif values and text in ("|", ">", "|-", ">-"):
+            text = as_text(values.get(key.lower()))
+        header[key.lower()] = text
+    lists = {key: value for key, value in values.items() if key in LIST_FIELDS}
+    return header, without(lists, "refs", "supersedes")  # their ids mean nothing here
+
+
+def foreign_type(name: str, label: str, body: str) -> str:
+    if name.endswith("SKILL.md"):
+        return "skill"
+    kind = "convention" if label in FOREIGN_RULE_TYPES else memory_type(label)
+    if kind == "convention" and label != kind:  # that tool does not tell conventions from prohibitions
+        return rule_type(body.strip())
+    return kind or "documentation"
+
+
+def cited_messages(folder: str, citations: str) -> str:
+    said = []
+    for file, first, last in re.findall(MEMFLYWHEEL_CITATION, citations):
+        lines = read_text(confined(folder, f".memflywheel/sources/{file}"), MAX_STATE).split("\n")
+        rows = filter(None, map(parse_json, lines[int(first) - 1 : int(last)]))
+        said += [f"{dig(row, 'role')}: {dig(row, 'text')}" for row in rows]
+    return "\n".join(said)
+
+
+def import_graph(store: Store, path: str) -> Import:
+    """The official MCP memory server's file: a memory for each entity, with its observations and relations."""
+    entities = graph_entities(read_text(path, MAX_STATE))
+    if not entities:
+        raise Error("{} is neither Markdown nor an MCP memory file ¦ {} 既不是 Markdown，也不是 MCP 记忆文件", path)
+    result = Import("mcp-memory")
+    for name, facts in entities.items():
+        with result.trying(store, name):
+            result.take(store, Draft("documentation", "\n".join(f"- {name}: {fact}" for fact in facts), name))
+    return result
+
+
+def graph_entities(text: str) -> dict[str, list[str]]:
+    """The file is one object, or a row a line."""
+    whole = as_dict(parse_json(text))
+    rows = as_dicts(whole.get("entities")) + as_dicts(whole.get("relations"))
+    entities: dict[str, list[str]] = defaultdict(list)
+    for row in rows or as_dicts(list(map(parse_json, text.split("\n")))):
+        if name := as_text(row.get("name") or row.get("from")):
+            entities[name] += as_texts(row.get("observations"))
+            if "from" in row:
+                entities[name].append(f"{row.get('relationType')} {row.get('to')}")
+    return entities
+
+
+# ---- rsi-boot's YAML files and its older database --------------------------------------------------------------------
+
+BOOT_BACKUP = "backup/rsi-boot"
+MEMORY_TABLE = "knowledge_items"
+LOG_TABLE = "interaction_logs"
+UNMAPPED_STATE = ("state/proposals", "state/arms.yaml", "state/profile.yaml")
+LOG_COLUMNS = {  # for each field of an event
+    "id": "id",
+    "ts": "created_at",
+    "task": "raw_input",
+    "intent": "intent",
+    "arm": "strategy_name",
+    "latency_ms": "latency_ms",
+    "token": "feedback_token",
+    "action": "feedback_action",
+    "rating": "feedback_rating",
+    "comment": "feedback_comment",
+}
+
+
+@operation(
+    "Convert rsi-boot's YAML files and rsi.db to Markdown.",
+    DRY_RUN,
+    command=Command("memory migrate", prints_json="always"),
+)
+def run_migrate(call: Call) -> Reply:
+    store = call.store
+    memories = store.all()
+    tables = read_database(store.workspace.path("rsi.db"))
+    problems = store.index.problems()
+    in_yaml = [memory for memory in memories if memory.path.endswith(".yaml")]
+    report = {
+        "knowledge": len(tables.get(MEMORY_TABLE, ())) + len(in_yaml),
+        "logs": len(tables.get(LOG_TABLE, ())),
+        "arms": 0,
+        "unmapped": unmapped_parts(store.workspace, tables),
+        "dry_run": call.flag("dry_run"),
+        "unreadable": problems,
+        "tables": {name: len(rows) for name, rows in tables.items()},
+        "bak": f".rsi/{BOOT_BACKUP}",
+    }
+    if call.flag("dry_run") or not store.workspace.exists:
+        return Reply(report)
+    migrate(store, memories, tables, problems)
+    return Reply(report, failed=bool(problems))
+
+
+def unmapped_parts(workspace: Workspace, tables: dict[str, list[Json]]) -> list[str]:
+    names = [name for name, rows in tables.items() if rows and name not in (MEMORY_TABLE, LOG_TABLE)]
+    return names + [name for name in UNMAPPED_STATE if os.path.exists(workspace.path(name))]
+
+
+def read_database(path: str) -> dict[str, list[Json]]:
+    """The rows of each table; none if there is no such file."""
+    if not os.path.isfile(path):
+        return {}
     try:
         import sqlite3
     except ImportError:
@@ -10881,141 +11202,94 @@ def legacy_tables(path: str) -> dict[str, list[Json]]:
     try:
         database.row_factory = sqlite3.Row
         names = [name for (name,) in database.execute("select name from sqlite_master where type = 'table'")]
-        return {
-            n: list(map(dict, database.execute(f"select * from {n}")))
-            for n in names
-            if n.isidentifier() and "_fts" not in n
-        }
+        plain = [name for name in names if name.isidentifier() and "_fts" not in name]
+        return {name: list(map(dict, database.execute(f"select * from {name}"))) for name in plain}
     except sqlite3.Error as error:
         raise Error("{}: {}", path, error) from None
     finally:
         database.close()
 
 
-def adopt_row(store: Store, row: Json) -> None:
+def migrate(store: Store, memories: list[Memory], tables: dict[str, list[Json]], problems: list[str]) -> None:
+    """Each step can be done twice, so a kill costs nothing. What cannot be converted is added to `problems`."""
+    workspace = store.workspace
+    with store.writing():
+        edges = catalog_edges(workspace)
+        for memory in memories:
+            convert_memory(store, memory, edges)
+        for row in tables.get(MEMORY_TABLE, ()):
+            try:
+                adopt_memory(store, row)
+            except Error as error:
+                problems.append(f"rsi.db, {row.get('id')}: {error}")
+        adopt_log(store, tables.get(LOG_TABLE, []))
+        if "root" in workspace.load("identity.json"):  # an absolute path, which is wrong in any other clone
+            write_file(workspace.path("identity.json"), IDENTITY)
+        if not problems:
+            move_to_backup(workspace, "rsi.db")
+            if edges:
+                move_to_backup(workspace, "catalog.yaml")
+
+
+def move_to_backup(workspace: Workspace, name: str) -> None:
+    if os.path.isfile(workspace.path(name)):
+        move_file(workspace.path(name), workspace.path(f"{BOOT_BACKUP}/{name}"))
+
+
+def convert_memory(store: Store, old: Memory, edges: list[Edge]) -> None:
+    """Write it as Markdown, with its edges as fields of its own."""
+    is_yaml = old.path.endswith(".yaml")
+    memory = old.changed(nominated_at=store.now()) if is_yaml and old.status == PENDING else old
+    for edge in edges:
+        if edge.start == old.id:
+            field = edge.relation.replace("cites", "refs")
+            memory = memory.changed(**{field: unique([*memory.texts(field), edge.end])})
+    if is_yaml or memory != old:
+        store.write(memory, "migrate", PERSON)
+
+
+def adopt_memory(store: Store, row: Json) -> None:
     """One of rsi.db's memories. Its id stays, or is derived, so that a second run finds it."""
-    key, kind = as_text(row.get("id")).replace("-", ""), as_text(row.get("content_type"))
-    identity = key if re.fullmatch(r"[\da-f]{32}", key) else derived_id(row.get("id"))
-    status = as_text(row["status"]) if row.get("status") in (ACTIVE, PENDING) else ARCHIVED
-    fields = {name: parse_json(as_text(row.get(name))) for name in ("tags", "roles")}
-    fields.update(
-        {name: row.get(name) for name in ("domain", "created_at", "updated_at")}, source=row.get("source_url")
-    )
-    fields.update(
-        extra={"legacy_type": kind, "legacy_status": row.get("status")},
-        nominated_at=iso_time(store.clock()) * (status == PENDING),
-    )
-    if not store.find(identity):
-        title, content = as_text(row.get("title")), as_text(row.get("content"))
-        store.add(memory_type(kind) or "documentation", status, title, content, "person", id=identity, **fields)
+    identity = as_text(row.get("id")).replace("-", "")
+    if not re.fullmatch(r"[\da-f]{32}", identity):
+        identity = derived_id(row.get("id"))
+    if store.find(identity):
+        return
+    kind = as_text(row.get("content_type"))
+    status = row["status"] if row.get("status") in (ACTIVE, PENDING) else ARCHIVED
+    fields = {
+        "id": identity,
+        **{name: parse_json(as_text(row.get(name))) for name in ("tags", "roles")},
+        **{name: row.get(name) for name in ("domain", "created_at", "updated_at")},
+        "source": row.get("source_url"),
+        "extra": {"legacy_type": kind, "legacy_status": row.get("status")},
+        "nominated_at": store.now() if status == PENDING else None,
+    }
+    title = as_text(row.get("title"))
+    store.add(memory_type(kind) or "documentation", status, title, as_text(row.get("content")), PERSON, **fields)
 
 
 def adopt_log(store: Store, rows: list[Json]) -> None:
-    columns = word_pairs(
-        "id:id ts:created_at task:raw_input intent:intent arm:strategy_name latency_ms:latency_ms token:feedback_token "
-        "action:feedback_action rating:feedback_rating comment:feedback_comment"
-    )
-    logged = {as_text(event.get("id")) for event in store.log.events()}
-    for row in (row for row in rows if as_text(row.get("id")) not in logged):
-        event = non_empty({key: row.get(column) for key, column in columns.items()})
-        store.log.append_row(
-            {**event, "kind": "recall", "retrieved": re.findall(r"[\da-f]{32}", as_text(row.get("retrieved_tags")))}
-        )
+    logged = {entry.id for entry in store.log.entries()}
+    for row in rows:
+        if as_text(row.get("id")) not in logged:
+            event = non_empty({field: row.get(column) for field, column in LOG_COLUMNS.items()})
+            retrieved = re.findall(r"[\da-f]{32}", as_text(row.get("retrieved_tags")))
+            store.log.append_row({**event, "kind": "recall", "retrieved": retrieved})
 
 
-def migrate(store: Store, dry_run: bool) -> Json:
-    """Convert rsi-boot's YAML files and its older database. Each step can be done twice, so a kill costs nothing."""
-    workspace, database, memories = store.workspace, store.workspace.path("rsi.db"), store.all()
-    tables = legacy_tables(database) if os.path.isfile(database) else {}
-    items, logs, problems = (
-        tables.get("knowledge_items", []),
-        tables.get("interaction_logs", []),
-        store.index.problems(),
-    )
-    unmapped = [name for name, rows in tables.items() if rows and name not in ("knowledge_items", "interaction_logs")]
-    unmapped += [
-        name
-        for name in ("state/proposals", "state/arms.yaml", "state/profile.yaml")
-        if os.path.exists(workspace.path(name))
-    ]
-    count = len(items) + sum(memory.path.endswith(".yaml") for memory in memories)
-    result = {
-        "knowledge": count,
-        "logs": len(logs),
-        "arms": 0,
-        "unmapped": unmapped,
-        "dry_run": dry_run,
-        "unreadable": problems,
-    }
-    result.update(tables={name: len(rows) for name, rows in tables.items()}, bak=".rsi/backup/rsi-boot")
-    if dry_run or not workspace.exists:
-        return result
-    with store.writing():
-        shared = old_edges(workspace)
-        for old in memories:
-            memory = (
-                old.changed(nominated_at=iso_time(store.clock()))
-                if old.status == PENDING and old.path.endswith(".yaml")
-                else old
-            )
-            for edge in (edge for edge in shared if edge.get("from") == old.id):
-                field = as_text(edge.get("rel")).replace("cites", "refs")
-                memory = memory.changed(**{field: unique([*memory.texts(field), edge.get("to")])})
-            if memory != old or old.path.endswith(".yaml"):
-                store.write(memory, "migrate", "person")
-        for row in items:
-            try:
-                adopt_row(store, row)
-            except Error as error:
-                problems.append(f"rsi.db, {row.get('id')}: {error}")
-        adopt_log(store, logs)
-        if "root" in workspace.load("identity.json"):
-            write_file(workspace.path("identity.json"), IDENTITY)
-        for name in ("rsi.db", "catalog.yaml") if shared else ("rsi.db",):
-            if os.path.isfile(workspace.path(name)) and not problems:
-                move_file(workspace.path(name), workspace.path(f"backup/rsi-boot/{name}"))
-    return {**result, "found": bool(problems)}
+# ---- What only pretends ----------------------------------------------------------------------------------------------
+#
+# Programs written for rsi-boot send these arguments and read these keys, so they stay. Nothing else in this file acts
+# on any of them.
+
+NO_EFFECT = "has no effect; accepted as rsi-boot did"
+INERT_FLAGS = [Flag("verbose", NO_EFFECT), Text("project", NO_EFFECT)]  # of every command
+WATCH = Flag("watch", NO_EFFECT)  # of `serve`, which always sees edits
 
 
-@handles("import")
-def run_import(call: Call) -> Json:
-    result = import_memory(call.store, call.get("path"))
-    lines = [f"+ {row['id'][:8]}  {row['type']}  {row['title']}" for row in result["imported"]] + [
-        f"- {row['path']}: {row['reason']}" for row in result["skipped"]
-    ]
-    summary = call.say(
-        "{}: {} taken, {} skipped. Next: rsi review ¦ {}：导入 {} 条，跳过 {} 条。下一步：rsi review",
-        result["format"],
-        len(result["imported"]),
-        len(result["skipped"]),
-    )
-    return {**result, "for_people": "\n".join([*lines, summary])}
-
-
-@handles("migrate")
-def run_migrate(call: Call) -> Json:
-    return migrate(call.store, bool(call.get("dry_run")))
-
-
-@handles("rsi_learn", "audit_start", "audit_probes", "audit_report", "audit_finish")
-def run_audit(call: Call) -> Json:
-    """An audit is a record of what the agent says it checked. Nothing in it is run."""
-    store, action, scope = call.store, call.get("action"), call.get("scope", "session")
-    data = {"scope": scope, "closed_at": iso_time(store.clock()) if action == "audit_finish" else None}
-    if action == "audit_probes":
-        data["n"] = len(call.need("probe_results"))
-    if action == "audit_report":
-        partial = bool(call.get("disclaimer_partial")) or (scope, call.need("overall")) == ("session", "pass")
-        data.update(
-            overall=call.need("overall"),
-            findings=call.get("findings", []),
-            probe_summary=call.get("probe_summary", {}),
-            disclaimer_partial=partial,
-        )
-    folder = slug(store.workspace.scrub(call.need("scope_id"))) if scope == "full" else scope
-    path = f"audit/{folder}/{action[6:]}-{slug(iso_time(store.clock()))}-{new_id()[:4]}.json"
-    store.workspace.save(path, store.workspace.scrub({**call.arguments, **data}))
-    return {"data": {"path": path, **{key: value for key, value in data.items() if value is not None}}}
+def pretend_recall(result: Json) -> None:
+    result["data"].update(recall_arm=ONLY_ARM, suggestions=[], decisions=[])
 
 
 def pretend_recommendation(result: Json) -> None:
@@ -11024,15 +11298,81 @@ def pretend_recommendation(result: Json) -> None:
     result["data"].update(recommended=first["id"], recommended_reason=first["effect"])
 
 
-run_conflict_explain.amend = pretend_recommendation
-
-
 def pretend_suppression(result: Json) -> None:
     """A candidate that is skipped stays in the list."""
     result["suppressed"] = True
 
 
+run_recall.amend = pretend_recall
+run_conflict_explain.amend = pretend_recommendation
 run_review_skip.amend = pretend_suppression
+run_bootstrap.arguments.append(Flag("allow_sensitive", NO_EFFECT))  # a secret is never allowed
+run_impact.arguments.append(Flag("snapshot", NO_EFFECT, listed=False))
+CONFLICTS_TOOL.arguments.append(Text("bootstrap_run_id", NO_EFFECT, listed=False, longest=128))
+command_of(run_update).flags += [
+    replace(merging, help="has no effect; see: knowledge merge", required=False) for merging in (MERGED_IDS, KEEP_ID)
+]
+command_of(run_impact).flags.append(Flag("md", "print text instead of JSON; it is not Markdown"))
+command_of(run_impact).text_flag = "md"
+
+# An audit is a record of what the agent says that it checked. Nothing in it is run, and nothing reads it.
+AUDIT_ARGUMENTS = (
+    LEARN_SCOPE,
+    Text("scope_id", "names an audit whose scope is full", longest=200),
+    Texts("changed_files", "kept in an audit's record", listed=False),
+    Texts("globs", "kept in an audit's record", listed=False),
+)
+
+
+def audit_reply(call: Call, step: str, findings: Json) -> Reply:
+    store = call.store
+    scope = call.text("scope", "session")
+    if scope == "full" and not call.text("scope_id"):
+        raise missing_argument("scope_id")
+    folder = slug(store.scrub(call.text("scope_id"))) if scope == "full" else scope
+    path = f"audit/{folder}/{step}-{slug(store.now())}-{new_id()[:4]}.json"
+    store.workspace.save(path, store.scrub({**call.arguments, "scope": scope, **findings}))
+    return Reply({"data": {"path": path, "scope": scope, **findings}})
+
+
+@operation("Record that an audit began.", *AUDIT_ARGUMENTS, action=(LEARN_TOOL, "audit_start"))
+def run_audit_start(call: Call) -> Reply:
+    return audit_reply(call, "start", {})
+
+
+@operation(
+    "Record an audit's probes.",
+    *AUDIT_ARGUMENTS,
+    JsonObjects("probe_results", "what an audit's probes gave, as a JSON list", required=True),
+    action=(LEARN_TOOL, "audit_probes"),
+)
+def run_audit_probes(call: Call) -> Reply:
+    return audit_reply(call, "probes", {"n": len(call.arguments["probe_results"])})
+
+
+@operation(
+    "Record an audit's result.",
+    *AUDIT_ARGUMENTS,
+    Choice("overall", "an audit's result", required=True, choices=("pass", "fail")),
+    JsonObjects("findings", "what an audit found, as a JSON list"),
+    JsonObject("probe_summary", "kept in an audit's record", listed=False),
+    Flag("disclaimer_partial", "the audit did not cover everything", listed=False),
+    action=(LEARN_TOOL, "audit_report"),
+)
+def run_audit_report(call: Call) -> Reply:
+    passed_in_part = (call.text("scope", "session"), call.text("overall")) == ("session", "pass")
+    report = {
+        "overall": call.text("overall"),
+        "findings": call.arguments.get("findings", []),
+        "probe_summary": call.json_object("probe_summary"),
+        "disclaimer_partial": call.flag("disclaimer_partial") or passed_in_part,
+    }
+    return audit_reply(call, "report", report)
+
+
+@operation("Record that an audit ended.", *AUDIT_ARGUMENTS, action=(LEARN_TOOL, "audit_finish"))
+def run_audit_finish(call: Call) -> Reply:
+    return audit_reply(call, "finish", {"closed_at": call.store.now()})
 
 
 # ======================================================================================================================
