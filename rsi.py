@@ -1148,17 +1148,6 @@ def word_pairs(block: str) -> dict[str, str]:
     return dict(pair.split(":") for pair in block.split() if ":" in pair)
 
 
-def old_split_clauses(text: str) -> list[tuple[bool, str]]:
-    """Each clause, and whether it speaks for its subject or against it."""
-    text = re.sub(r"(?i)\b(?:instead of|rather than)\b", ", not", re.sub("而不是|而非", "，不要", text[:2000]))
-    parts = (
-        part
-        for sentence in split_sentences(text)
-        for part in re.split(r"[,:] |[，：]| [—–-] | (?:but|and(?= (?:never|don|do not|use)))\b", sentence)
-    )
-    return [(not re.search(NEGATION, part), part.strip()) for part in parts if part.strip()]
-
-
 # ======================================================================================================================
 # Redaction: secrets that must not be stored, and text that must not reach an agent
 #
@@ -2279,10 +2268,6 @@ def memory_folder(memory: Memory) -> str:
 
 def run_of(memory: Memory) -> str:
     return next((tag[17:] for tag in memory.texts("tags") if tag.startswith("bootstrap_run_id:")), "")
-
-
-def pack_of(memory: Memory) -> str:
-    return next((tag[8:] for tag in memory.texts("tags") if tag.startswith("pack_id:")), "")
 
 
 # ======================================================================================================================
@@ -4731,19 +4716,6 @@ def memory_clauses(memory: Memory) -> list[Clause]:
     return clauses
 
 
-def old_memory_clauses(memory: Memory) -> list[tuple[bool, str]]:
-    """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
-    text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " if memory.titled else ""
-    found = old_split_clauses(text + memory.content)
-    if (
-        memory.type == "prohibition"
-        and found
-        and not re.search(r"(?i)\b(?:use|always|must|prefer)\b|必须|使用|一律", found[0][1])
-    ):
-        found[0] = False, found[0][1]
-    return found
-
-
 # ======================================================================================================================
 # Operations: one declaration for each thing that rsi.py can be asked to do
 #
@@ -5339,16 +5311,6 @@ class OldOperation:
 HANDLERS: dict[str, dict[str, Callable[[Call], Json]]] = {}  # filled once, as the module loads
 
 
-def handles(name: str, *actions: str) -> Callable[[Callable[[Call], Json]], Callable[[Call], Json]]:
-    """Make a function the handler of an operation, or of some of its actions. The first action is the default."""
-
-    def register(handler: Callable[[Call], Json]) -> Callable[[Call], Json]:
-        HANDLERS.setdefault(name, {}).update(dict.fromkeys(actions or ("",), handler))
-        return handler
-
-    return register
-
-
 @cache
 def operations() -> dict[str, OldOperation]:
     table = {}
@@ -5438,30 +5400,14 @@ def for_programs(result: Json) -> Json:
 # `Event`, and the row's `reply` turns our answer into what that host accepts.
 # ======================================================================================================================
 
+# ---- Events, the same for every host ---------------------------------------------------------------------------------
 
-CONTEXT_BYTES = 9500  # every known cap is 10,000 characters or bytes
-MAX_CUES = 200  # lines at the start of a conversation
-HOOK_SECONDS, HOOK_LOCK_WAIT = 3.0, 0.5  # that a hook spends on reading memories, and on waiting for a lock
-TRANSCRIPT_BYTES = 32_000_000  # read at one turn's end; the rest waits for the next
-NESTED_EVENTS = "SessionStart:start UserPromptSubmit:prompt PreToolUse:before Stop:turn SessionEnd:end"
-FAILED_EXIT = r"(?m)^Exit Code: [1-9]"  # Gemini's only sign of a failed command
-SHIM_EVENTS = "start:start prompt:prompt before:before after:after turn:turn end:end"
-CHANGING_TOOLS, SHELL_TOOLS = r"write|edit|patch|replace|delete|create", r"bash|shell|terminal|^exec$|exec_command"
-
-# The command that hosts run. It must work in any shell and from any subfolder, find this repository's rsi.py and no
-# other, and do nothing if that is missing. It keeps the bytecode in the user's folder, so that a hook skips compiling.
-FIND = (
-    "o=lambda x:p.isfile(x+'/rsi.py')and p.exists(x+'/{marker}');d=p.abspath(os.getenv('{variable}')or'.');"
-    "r=next((x for x in(p.abspath(d+'/..'*n)for n in range(64))if o(x)or p.exists(x+'/.git')),d);"
-    "f=r+'/rsi.py';o(r)or sys.exit();os.environ.setdefault('RSI_PROJECT_ROOT',r);"
-)
-LAUNCH = (
-    "import os,sys,importlib.machinery as m;p=os.path;{find}"
-    "sys.pycache_prefix=p.expanduser(os.getenv('RSI_HOME')or'~/.rsi')+'/bytecode';"
-    "c=m.SourceFileLoader('rsi',f).get_code('rsi');sys.pycache_prefix=None;exec(c,dict(__name__='__main__',__file__=f))"
-)
-OURS = "SourceFileLoader('rsi'"  # by this, install knows its own entries
-
+START = "start"
+PROMPT = "prompt"
+BEFORE_TOOL = "before"
+AFTER_TOOL = "after"
+TURN_END = "turn"
+END = "end"
 
 SAID = "said"  # by a person
 RAN = "ran"
@@ -5470,21 +5416,13 @@ EDITED = "edited"
 
 
 @record
-class Step:
-    """One thing that happened in a conversation. Kinds: said (by a person), ran, failed, edited."""
-
-    kind: str = ""
-    text: str = ""
-    output: str = ""
-
-
-@record
 class Event:
-    """What happened in a host. Kinds: start, prompt, before (a tool), after (a tool), turn (its end), end."""
+    """What happened in a host."""
 
-    kind: str
-    name: str  # the host's own word for it
+    kind: str = ""  # START to END, or "" for one that does not concern us
+    name: str = ""  # the host's own word for it
     conversation: str = ""
+    folders: list[str] = []  # that may lead to the project, the most certain first
     cwd: str = ""
     prompt: str = ""
     command: str = ""
@@ -5495,151 +5433,246 @@ class Event:
     transcript: str = ""
     fresh: bool = False  # the context was compacted or cleared
     human: bool = True
-    key: int = 0  # the same for two deliveries of one event
+    delivery: int = 0  # the same for two deliveries of one event; 0 if that cannot be told
+    is_probe: bool = False  # doctor sent it
+
+
+@record
+class Step:
+    """One thing that happened in a conversation: SAID, RAN, FAILED or EDITED."""
+
+    kind: str = ""
+    text: str = ""
+    output: str = ""
+
+
+# ---- What a row says -------------------------------------------------------------------------------------------------
+
+
+def nested_reply(event: Event, context: str, denial: str) -> Json:
+    """Claude Code's form, which several hosts share."""
+    if denial:
+        answer = {"permissionDecision": "deny", "permissionDecisionReason": denial}
+    else:
+        answer = {"additionalContext": context}
+    return {"hookSpecificOutput": {"hookEventName": event.name, **answer}}
+
+
+def nested_hook(command: Json, matcher: str) -> Json:
+    return non_empty({"matcher": matcher, "hooks": [{"type": "command", **command}]})
+
+
+def command_and_args(words: list[str]) -> Json:
+    return {"command": words[0], "args": words[1:]}
+
+
+@record
+class ServerEntry:
+    """Where and how a host's settings name the MCP server."""
+
+    file: str  # JSON, YAML or TOML, by its suffix
+    key: str = "mcpServers"  # the dotted place of all servers in it
+    form: Callable[[list[str]], Json] = command_and_args  # the entry, from the command's words
+    script: str = ""  # rsi.py's path, if the host has a placeholder for the project; otherwise the launcher finds it
+    folder_variable: str = ""  # in place of the host's own, in a file that several hosts read
+    names_project: bool = False  # the host does not start it in the project, so its one entry names one repository
+
+
+@record
+class Shim:
+    """Code that we write for a host without command hooks. It passes events on and holds no logic."""
+
+    source: str  # @LAUNCH@, @SCRIPT@ and @HOST@ are filled in
+    manifests: dict[str, str] = {}  # other files beside it
+
+
+@record
+class Plugin:
+    """How a host without project files is told to load our shim, in the file of its ServerEntry."""
+
+    list_key: str  # the dotted place of the names of its plugins
+    starts_list: bool = True  # False where having a list at all shuts out every plugin that it lacks
+    entry_key: str = ""
+    entry: Json = {}
+    skills_key: str = ""  # the place of the folders in which it looks for skills
+
+
+@record
+class Transcripts:
+    read_row: Callable[[Json, Json], Iterator[Step]]  # gets a row, and a place to keep calls that await their result
+    pattern: str  # a glob below the user's home; {project} stands for a folder that is named after the project
+    have_commands: bool = True  # if not, what the hooks saw tells more
+
+
+NESTED_EVENTS = {
+    "SessionStart": START,
+    "UserPromptSubmit": PROMPT,
+    "PreToolUse": BEFORE_TOOL,
+    "Stop": TURN_END,
+    "SessionEnd": END,
+}
+SHIM_EVENTS = {kind: kind for kind in (START, PROMPT, BEFORE_TOOL, AFTER_TOOL, TURN_END, END)}
+
+
+@record
+class Host:
+    """Four fields are enough for a host whose hooks and settings look like Claude Code's."""
+
+    name: str
+    hooks_file: str  # its settings, or our shim; below the repository, or below `home`
+    trust_step: str  # what is left to the user after `install`, in both languages
+    takes_text_at: Sequence[str]  # the events, by its names, at which it takes text for the model
+
+    # Hooks
+    events: dict[str, str] = NESTED_EVENTS  # its name for each event that we want, and ours
+    reply: Callable[[Event, str, str], Json] = nested_reply  # from our text for the model, or our refusal
+    hook_entry: Callable[[Json, str], Json] = nested_hook  # from our command with its timeout, and a matcher
+    matcher: str = ""  # the tools before which it is to call us, if not all
+    timeout_unit: int = 1  # per second
+    required_settings: Json = {}  # that its hooks file must also hold
+    personal_file: str = ""  # a second, untracked settings file that needs the same hooks
+    shim: Shim | None = None
+    payload_mark: str = ""  # a key that only its payloads have, since it also runs another host's hooks
+    compaction: Json = {}  # what a payload holds after a compaction, unless it says so in "source"
+    folder_variable: str = "RSI_PROJECT_ROOT"  # holds the folder in which it was started
+
+    # The rest of its setup
+    server: ServerEntry | None = None
+    statusline: bool = False  # its hooks file can hold one
+    user_statusline_file: str = ""  # or this file of the user's can
+    home: str = ""  # its folder, if it has no project files
+    home_variable: str = ""  # that moves that folder
+    plugin: Plugin | None = None
+
+    # What it reads and writes by itself
+    loads: str = r"AGENTS\.md"  # a pattern for the rule files that it loads whole
+    own_rule_files: Sequence[str] = ()  # that it loads in place of AGENTS.md, unless they import it
+    rules_folder: str = ""  # in which it gets a file for each prohibition
+    skills_folder: str = ".agents/skills"
+    transcripts: Transcripts | None = None
+
+    @property
+    def folder(self) -> str:
+        """Its own folder in a repository, such as .claude."""
+        return self.hooks_file.partition("/")[0]
+
+    def path(self, workspace: Workspace, name: str) -> str:
+        if not self.home:
+            return workspace.file(name)
+        return os.path.join(os.path.expanduser(os.environ.get(self.home_variable) or self.home), name)
+
+    def script_path(self, workspace: Workspace) -> str:
+        """The rsi.py that it runs. A host without project files gets a pinned copy beside our shim."""
+        if not self.home:
+            return workspace.file("rsi.py")
+        return os.path.join(os.path.dirname(self.path(workspace, self.hooks_file)), "rsi.py")
+
+
+# ---- Translations for particular hosts -------------------------------------------------------------------------------
+
+CHANGING_TOOL = r"write|edit|patch|replace|delete|create"  # in the lower-case name of a tool
+SHELL_TOOL = r"bash|shell|terminal|^exec$|exec_command"
+FAILED_EXIT = r"(?m)^Exit Code: [1-9]"  # Gemini's only sign of a failed command
+TEXT_KEYS = ("text", "content", "llmContent", "output", "stdout", "stderr", "error", "functionResponse", "response")
 
 
 def text_in(value: object, depth: int = 0) -> str:
     """The text of a message or a tool's result, however the host wraps it."""
-    if isinstance(value, (list, dict)) and depth < 5:
-        keys = ("text", "content", "llmContent", "output", "stdout", "stderr", "error", "functionResponse", "response")
-        parts = value if isinstance(value, list) else [value.get(key) for key in keys]
-        return "\n".join(unique(filter(None, (text_in(part, depth + 1) for part in parts))))
-    return value if isinstance(value, str) else ""
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, (list, dict)) or depth >= 5:
+        return ""
+    parts = value if isinstance(value, list) else [value.get(key) for key in TEXT_KEYS]
+    return "\n".join(unique(filter(None, (text_in(part, depth + 1) for part in parts))))
 
 
 def claude_steps(row: Json, calls: Json) -> Iterator[Step]:
-    content, queued = dig(row, "message", "content"), as_dict(row.get("attachment"))
+    queued = as_dict(row.get("attachment"))
     if queued.get("type") == "queued_command" and dig(queued, "origin", "kind") == "human":
-        yield Step("said", text_in(queued.get("prompt")))
-    if row.get("isSidechain") or row.get("isMeta") or row.get("isCompactSummary"):
+        yield Step(SAID, text_in(queued.get("prompt")))
+    if any(map(row.get, ("isSidechain", "isMeta", "isCompactSummary"))):
         return
+    content = dig(row, "message", "content")
     for block in as_dicts(content):
-        name = as_text(block.get("name")).lower()
-        if block.get("type") == "tool_use" and re.search(SHELL_TOOLS, name):
-            calls[as_text(block.get("id"))] = as_text(dig(block, "input", "command"))
-        elif block.get("type") == "tool_use" and re.search(CHANGING_TOOLS, name) and "todo" not in name:
-            yield Step("edited")
-        elif (command := calls.pop(as_text(block.get("tool_use_id")), "")) and not row.get("toolDenialKind"):
-            yield Step("failed" if block.get("is_error") else "ran", command, text_in(block.get("content")))
+        yield from claude_tool_steps(block, calls, denied=bool(row.get("toolDenialKind")))
     typed = dig(row, "origin", "kind") in ("human", None) and row.get("promptSource") != "system"
     if row.get("type") == "user" and typed and not any("tool_use_id" in block for block in as_dicts(content)):
-        yield Step("said", text_in(content))
+        yield Step(SAID, text_in(content))
+
+
+def claude_tool_steps(block: Json, calls: Json, denied: bool) -> Iterator[Step]:
+    tool = as_text(block.get("name")).lower() if block.get("type") == "tool_use" else ""
+    if re.search(SHELL_TOOL, tool):
+        calls[as_text(block.get("id"))] = as_text(dig(block, "input", "command"))
+    elif re.search(CHANGING_TOOL, tool) and "todo" not in tool:
+        yield Step(EDITED)
+    elif (command := calls.pop(as_text(block.get("tool_use_id")), "")) and not denied:
+        yield Step(FAILED if block.get("is_error") else RAN, command, text_in(block.get("content")))
 
 
 def codex_steps(row: Json, calls: Json) -> Iterator[Step]:
-    item = as_dict(dig(row, "payload", "item")) if dig(row, "payload", "type") == "item_completed" else {}
-    if item.get("type") in ("UserMessage", "FileChange"):
-        yield Step("said", text_in(item.get("content"))) if item["type"] == "UserMessage" else Step("edited")
-    elif (
-        item.get("type") == "CommandExecution"
-        and item.get("source") != "user_shell"
-        and item.get("exit_code") is not None
-    ):
-        yield Step(
-            "failed" if item["exit_code"] else "ran",
-            "".join(as_texts(item.get("command"))[-1:]),
-            text_in(item.get("aggregated_output")),
-        )
+    if dig(row, "payload", "type") != "item_completed":
+        return
+    item = as_dict(dig(row, "payload", "item"))
+    kind = item.get("type")
+    if kind == "UserMessage":
+        yield Step(SAID, text_in(item.get("content")))
+    elif kind == "FileChange":
+        yield Step(EDITED)
+    elif kind == "CommandExecution" and item.get("source") != "user_shell" and item.get("exit_code") is not None:
+        script = "".join(as_texts(item.get("command"))[-1:])  # the words before it start the shell
+        yield Step(FAILED if item["exit_code"] else RAN, script, text_in(item.get("aggregated_output")))
 
 
 def gemini_steps(row: Json, calls: Json) -> Iterator[Step]:
     """Gemini writes a message again as it grows, so each id counts once."""
-    for part in [row] if row.get("type") == "user" else as_dicts(row.get("toolCalls")):
-        if (key := as_text(part.get("id"))) not in calls and (part is row or part.get("status") == "success"):
-            calls[key], command, output = "", as_text(dig(part, "args", "command")), text_in(part.get("result"))
-            if part is row:
-                yield Step(
-                    "said", text_in([block.get("text") for block in as_dicts(row.get("content"))] or row.get("content"))
-                )
-            elif command or re.search(CHANGING_TOOLS, as_text(part.get("name"))):
-                yield Step(
-                    "edited" if not command else "failed" if re.search(FAILED_EXIT, output) else "ran", command, output
-                )
+    if row.get("type") == "user":
+        if is_first_sight(row, calls):
+            typed = [block.get("text") for block in as_dicts(row.get("content"))]
+            yield Step(SAID, text_in(typed or row.get("content")))
+        return
+    for call in as_dicts(row.get("toolCalls")):
+        if call.get("status") == "success" and is_first_sight(call, calls):
+            yield from gemini_tool_steps(call)
 
 
-def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
-    if row.get("role") == "user" and "<user_query>" in (text := text_in(dig(row, "message", "content"))):
-        yield Step("said", text)
+def gemini_tool_steps(call: Json) -> Iterator[Step]:
+    output = text_in(call.get("result"))
+    if command := as_text(dig(call, "args", "command")):
+        yield Step(FAILED if re.search(FAILED_EXIT, output) else RAN, command, output)
+    elif re.search(CHANGING_TOOL, as_text(call.get("name"))):
+        yield Step(EDITED)
 
 
-def nested_reply(event: Event, context: str, denial: str) -> Json:
-    decision = (
-        {"permissionDecision": "deny", "permissionDecisionReason": denial} if denial else {"additionalContext": context}
-    )
-    return {"hookSpecificOutput": {"hookEventName": event.name, **decision}}
+def is_first_sight(part: Json, seen: Json) -> bool:
+    identity = as_text(part.get("id"))
+    first = identity not in seen
+    seen.setdefault(identity, "")
+    return first
 
 
 def gemini_reply(event: Event, context: str, denial: str) -> Json:
     return {"decision": "deny", "reason": denial} if denial else nested_reply(event, context, "")
 
 
+def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
+    if row.get("role") == "user" and "<user_query>" in (text := text_in(dig(row, "message", "content"))):
+        yield Step(SAID, text)
+
+
 def cursor_reply(event: Event, context: str, denial: str) -> Json:
     if denial:
         return {"permission": "deny", "user_message": denial, "agent_message": denial}
-    return {**({"continue": True} if event.kind == "prompt" else {}), "additional_context": context}
+    if event.kind == PROMPT:
+        return {"continue": True, "additional_context": context}
+    return {"additional_context": context}
 
 
 def shim_reply(event: Event, context: str, denial: str) -> Json:
     return non_empty({"context": context, "deny": denial})
 
 
-@record
-class Host:
-    name: str
-    hooks: str  # its settings file, or our shim; in `home` if it has one
-    trust: str  # the step that is left to the user
-    events: str = SHIM_EVENTS  # its name for each event, and ours
-    takes: str = "prompt"  # the events, by its names, at which it takes text for the model
-    reply: Callable[[Event, str, str], Json] = shim_reply
-    mcp: str = ""
-    personal: str = ""  # a second settings file that needs the same hooks
-    variable: str = "RSI_PROJECT_ROOT"  # that holds the folder in which it was started
-    loads: str = r"AGENTS\.md"  # rule files that it reads by itself
-    rivals: str = ""  # files that it reads in place of AGENTS.md, unless they import it
-    skills: str = ".agents/skills"
-    statusline: bool = False
-    matcher: str = ""
-    per_second: int = 1  # units of its timeouts
-    steps: Callable[[Json, Json], Iterator[Step]] | None = None  # reads a row of its transcript
-    history: str = ""  # its transcripts, below the user's home
-    home: str = ""  # for a host that has no project files: the variable for its folder, and the default
-
-
-HOSTS = {host.name: host for host in (
-    Host("claude", ".claude/settings.json",
-         "start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
-         NESTED_EVENTS + " PostToolUseFailure:after", "SessionStart UserPromptSubmit PreToolUse PostToolUseFailure", nested_reply,
-         mcp=".mcp.json", personal=".claude/settings.local.json", variable="CLAUDE_PROJECT_DIR", skills=".claude/skills",
-         loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md", statusline=True, steps=claude_steps,
-         rivals="CLAUDE.md CLAUDE.local.md",
-         matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read", history=".claude/projects/*/*.jsonl"),
-    Host("codex", ".codex/hooks.json",
-         "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ "
-         "启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过",
-         NESTED_EVENTS + " PostToolUse:after", "SessionStart UserPromptSubmit PostToolUse", nested_reply,
-         mcp=".codex/config.toml", steps=codex_steps, history=".codex/sessions/*/*/*/*.jsonl"),
-    Host("cursor", ".cursor/hooks.json", "trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
-         "sessionStart:start beforeSubmitPrompt:prompt preToolUse:before postToolUse:after postToolUseFailure:after preCompact:start stop:turn sessionEnd:end",
-         "sessionStart beforeSubmitPrompt postToolUse SessionStart UserPromptSubmit",  # it also runs Claude Code's hooks
-         cursor_reply, mcp=".cursor/mcp.json", variable="CURSOR_PROJECT_DIR",
-         loads=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*", steps=cursor_steps, history=".cursor/projects/*/agent-transcripts/*/*.jsonl"),
-    Host("qoder", ".qoder/settings.json", "trust the workspace ¦ 信任工作区",
-         NESTED_EVENTS + " PostToolUse:after PostToolUseFailure:after", "SessionStart UserPromptSubmit PostToolUse PostToolUseFailure",
-         nested_reply, mcp=".mcp.json", variable="QODER_PROJECT_DIR", statusline=True),
-    # Gemini puts SessionStart's text in front of the first prompt, and on resuming drops that message, prompt and all.
-    Host("gemini", ".gemini/settings.json", "start gemini in the repository's root and trust the folder ¦ 在仓库根目录启动 gemini 并信任该目录",
-         "SessionStart:start BeforeAgent:prompt BeforeTool:before AfterTool:after PreCompress:start AfterAgent:turn SessionEnd:end",
-         "BeforeAgent AfterTool", gemini_reply, mcp=".gemini/settings.json", variable="GEMINI_PROJECT_DIR",
-         loads=r"GEMINI\.md", per_second=1000, steps=gemini_steps, history=".gemini/tmp/*/chats/*.jsonl"),
-    Host("opencode", ".opencode/plugins/rsi.js", "restart opencode ¦ 重启 opencode", takes="prompt after", mcp="opencode.json"),
-    Host("pi", ".pi/extensions/rsi.js",
-         "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）", takes="prompt after"),
-    Host("hermes", "plugins/rsi/__init__.py", "restart hermes ¦ 重启 hermes", mcp="config.yaml", skills="", home="HERMES_HOME ~/.hermes"),
-    Host("openclaw", "extensions/rsi/index.js", "restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
-         mcp="openclaw.json", skills="", home="OPENCLAW_STATE_DIR ~/.openclaw"),
-)}  # fmt: skip
-
-# The shims pass events on and hold no logic. They catch everything, because these hosts block a tool on an exception.
+# The shims catch everything, because these hosts block a tool on an exception. Each in JavaScript follows SHIM_HEAD.
 SHIM_HEAD = """// Written by rsi.py install. It passes this host's events to "rsi.py hook".
 import { execFile } from "node:child_process";
 import { fileURLToPath } from "node:url";
@@ -5652,8 +5685,7 @@ const ask = (hook_event_name, session_id, cwd, more) => new Promise(done => {
   } catch { done({}) }
 });
 """
-SHIMS = {
-    "pi": """export default function (pi) {
+PI_SHIM = """export default function (pi) {
   const on = (name, kind, read, answer = () => {}) => pi.on(name, async (event, ctx) => {
     try { return answer(await ask(kind, ctx.sessionManager.getSessionId(), ctx.cwd, read?.(event)), event) } catch {}
   });
@@ -5668,8 +5700,8 @@ SHIMS = {
   on("agent_end", "turn");
   on("session_shutdown", "end");
 }
-""",
-    "opencode": """const unquoted = text => text.replace(/^"(.*)"$/s, "$1"); // "opencode run" wraps its prompt in quotes
+"""
+OPENCODE_SHIM = """const unquoted = text => text.replace(/^"(.*)"$/s, "$1"); // "opencode run" wraps its prompt in quotes
 const sessions = new Set(), subagents = new Set();
 const prompted = (id, cwd, text, source) => (sessions.add(id), ask("prompt", id, cwd, { prompt: unquoted(text), source, human: !subagents.has(id) }));
 const ended = cwd => Promise.all([...sessions].map(id => ask("end", id, cwd)));
@@ -5714,8 +5746,8 @@ async function setup(ctx) { // OpenCode 2. It saves nothing that we add, so all 
   return () => ended(cwd);
 }
 export default { id: "rsi", server, setup };
-""",
-    "openclaw": """const folders = new Map(); // only the prompt hook is told the workspace
+"""
+OPENCLAW_SHIM = """const folders = new Map(); // only the prompt hook is told the workspace
 function register(api) {
   const on = (name, kind, read, answer) => api.on(name, async (event, ctx) => {
     try {
@@ -5733,8 +5765,8 @@ function register(api) {
   on("session_end", "end", nothing, nothing);
 }
 export default { id: "rsi", register };
-""",
-    "hermes": '''"""Written by rsi.py install. It passes this host's events to "rsi.py hook"."""
+"""
+HERMES_SHIM = '''"""Written by rsi.py install. It passes this host's events to "rsi.py hook"."""
 import json, os, subprocess, sys, threading
 
 COMMAND = [sys.executable, *@LAUNCH@[1:], os.path.join(os.path.dirname(__file__), "rsi.py"), "hook", "--host", "hermes"]
@@ -5760,142 +5792,332 @@ def register(ctx):
     for name, kind in (("pre_llm_call", "prompt"), ("pre_tool_call", "before"), ("post_tool_call", "after"),
                        ("on_session_end", "turn"), ("on_session_finalize", "end")):
         ctx.register_hook(name, handler(kind))
-''',
-}
-SHIM_MANIFESTS = {
-    "hermes": {"plugin.yaml": "name: rsi\n"},
-    "openclaw": {
-        "package.json": '{"name":"rsi","version":"1.0.0","type":"module","openclaw":{"extensions":["./index.js"]}}\n',
-        "openclaw.plugin.json": '{"id":"rsi","activation":{"onStartup":true},"configSchema":{"type":"object"}}\n',
-    },
-}
+'''
+
+# ---- The rows --------------------------------------------------------------------------------------------------------
+
+HOST_ROWS = (
+    Host(
+        name="claude",
+        hooks_file=".claude/settings.json",
+        trust_step=(
+            "start claude; trust the folder and the rsi server (both default to no) ¦ "
+            "启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）"
+        ),
+        takes_text_at=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUseFailure"),
+        events={**NESTED_EVENTS, "PostToolUseFailure": AFTER_TOOL},
+        matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read",
+        personal_file=".claude/settings.local.json",
+        folder_variable="CLAUDE_PROJECT_DIR",
+        server=ServerEntry(".mcp.json"),
+        statusline=True,
+        loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md",
+        own_rule_files=("CLAUDE.md", "CLAUDE.local.md"),
+        skills_folder=".claude/skills",
+        transcripts=Transcripts(claude_steps, ".claude/projects/*/*.jsonl"),
+    ),
+    Host(
+        name="codex",
+        hooks_file=".codex/hooks.json",
+        trust_step=(
+            "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ "
+            "启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过"
+        ),
+        takes_text_at=("SessionStart", "UserPromptSubmit", "PostToolUse"),
+        events={**NESTED_EVENTS, "PostToolUse": AFTER_TOOL},
+        server=ServerEntry(".codex/config.toml", key="mcp_servers"),
+        transcripts=Transcripts(codex_steps, ".codex/sessions/*/*/*/*.jsonl"),
+    ),
+    Host(
+        name="cursor",
+        hooks_file=".cursor/hooks.json",
+        trust_step="trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
+        # The last two are for when it runs Claude Code's hooks.
+        takes_text_at=("sessionStart", "beforeSubmitPrompt", "postToolUse", "SessionStart", "UserPromptSubmit"),
+        events={
+            "sessionStart": START,
+            "beforeSubmitPrompt": PROMPT,
+            "preToolUse": BEFORE_TOOL,
+            "postToolUse": AFTER_TOOL,
+            "postToolUseFailure": AFTER_TOOL,
+            "preCompact": START,
+            "stop": TURN_END,
+            "sessionEnd": END,
+        },
+        reply=cursor_reply,
+        hook_entry=lambda command, matcher: command,
+        required_settings={"version": 1},
+        payload_mark="cursor_version",
+        compaction={"hook_event_name": "preCompact"},
+        folder_variable="CURSOR_PROJECT_DIR",
+        server=ServerEntry(".cursor/mcp.json", script="${workspaceFolder}/rsi.py"),
+        user_statusline_file="~/.cursor/cli-config.json",
+        loads=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*",
+        rules_folder=".cursor/rules",
+        transcripts=Transcripts(
+            cursor_steps, ".cursor/projects/{project}/agent-transcripts/*/*.jsonl", have_commands=False
+        ),
+    ),
+    Host(
+        name="qoder",
+        hooks_file=".qoder/settings.json",
+        trust_step="trust the workspace ¦ 信任工作区",
+        takes_text_at=("SessionStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure"),
+        events={**NESTED_EVENTS, "PostToolUse": AFTER_TOOL, "PostToolUseFailure": AFTER_TOOL},
+        folder_variable="QODER_PROJECT_DIR",
+        server=ServerEntry(".mcp.json", folder_variable="CLAUDE_PROJECT_DIR"),
+        statusline=True,
+    ),
+    Host(
+        name="gemini",
+        hooks_file=".gemini/settings.json",
+        trust_step="start gemini in the repository's root and trust the folder ¦ 在仓库根目录启动 gemini 并信任该目录",
+        # It puts SessionStart's text in front of the first prompt, and on resuming drops that message, prompt and all.
+        takes_text_at=("BeforeAgent", "AfterTool"),
+        events={
+            "SessionStart": START,
+            "BeforeAgent": PROMPT,
+            "BeforeTool": BEFORE_TOOL,
+            "AfterTool": AFTER_TOOL,
+            "PreCompress": START,
+            "AfterAgent": TURN_END,
+            "SessionEnd": END,
+        },
+        reply=gemini_reply,
+        timeout_unit=1000,
+        compaction={"hook_event_name": "PreCompress", "trigger": "manual"},
+        folder_variable="GEMINI_PROJECT_DIR",
+        server=ServerEntry(".gemini/settings.json"),
+        loads=r"GEMINI\.md",
+        transcripts=Transcripts(gemini_steps, ".gemini/tmp/*/chats/*.jsonl"),
+    ),
+    Host(
+        name="opencode",
+        hooks_file=".opencode/plugins/rsi.js",
+        trust_step="restart opencode ¦ 重启 opencode",
+        takes_text_at=(PROMPT, AFTER_TOOL),
+        events=SHIM_EVENTS,
+        reply=shim_reply,
+        shim=Shim(SHIM_HEAD + OPENCODE_SHIM),
+        server=ServerEntry(
+            "opencode.json", key="mcp", form=lambda words: {"type": "local", "command": words, "codemode": False}
+        ),
+    ),
+    Host(
+        name="pi",
+        hooks_file=".pi/extensions/rsi.js",
+        trust_step="start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）",
+        takes_text_at=(PROMPT, AFTER_TOOL),
+        events=SHIM_EVENTS,
+        reply=shim_reply,
+        shim=Shim(SHIM_HEAD + PI_SHIM),
+    ),
+    Host(
+        name="hermes",
+        hooks_file="plugins/rsi/__init__.py",
+        trust_step="restart hermes ¦ 重启 hermes",
+        takes_text_at=(PROMPT,),
+        events=SHIM_EVENTS,
+        reply=shim_reply,
+        shim=Shim(HERMES_SHIM, {"plugin.yaml": "name: rsi\n"}),
+        server=ServerEntry("config.yaml", key="mcp_servers"),
+        home="~/.hermes",
+        home_variable="HERMES_HOME",
+        plugin=Plugin("plugins.enabled"),
+        skills_folder="",
+    ),
+    Host(
+        name="openclaw",
+        hooks_file="extensions/rsi/index.js",
+        trust_step="restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
+        takes_text_at=(PROMPT,),
+        events=SHIM_EVENTS,
+        reply=shim_reply,
+        shim=Shim(
+            SHIM_HEAD + OPENCLAW_SHIM,
+            {
+                "package.json": '{"name":"rsi","version":"1.0.0","type":"module","openclaw":{"extensions":["./index.js"]}}\n',
+                "openclaw.plugin.json": '{"id":"rsi","activation":{"onStartup":true},"configSchema":{"type":"object"}}\n',
+            },
+        ),
+        server=ServerEntry("openclaw.json", key="mcp.servers", names_project=True),
+        home="~/.openclaw",
+        home_variable="OPENCLAW_STATE_DIR",
+        plugin=Plugin(
+            "plugins.allow",
+            starts_list=False,
+            entry_key="plugins.entries.rsi",
+            entry={"enabled": True, "hooks": {"allowConversationAccess": True}},
+            skills_key="skills.load.extraDirs",  # the store's own folder: tracked copies must not depend on who has it
+        ),
+        skills_folder="",
+    ),
+)
+HOSTS = {host.name: host for host in HOST_ROWS}
+DEFAULT_HOST = HOST_ROWS[0]  # for a hook that names none, or one that we do not know
+
+# ---- The command that hosts run --------------------------------------------------------------------------------------
+
+# It must work in any shell and from any subfolder, find this repository's rsi.py and no other, and do nothing if that
+# is missing. It keeps the bytecode in the user's folder, so that a hook skips compiling.
+FIND = (
+    "o=lambda x:p.isfile(x+'/rsi.py')and p.exists(x+'/{marker}');d=p.abspath(os.getenv('{variable}')or'.');"
+    "r=next((x for x in(p.abspath(d+'/..'*n)for n in range(64))if o(x)or p.exists(x+'/.git')),d);"
+    "f=r+'/rsi.py';o(r)or sys.exit();os.environ.setdefault('RSI_PROJECT_ROOT',r);"
+)
+LAUNCH = (
+    "import os,sys,importlib.machinery as m;p=os.path;{find}"
+    "sys.pycache_prefix=p.expanduser(os.getenv('RSI_HOME')or'~/.rsi')+'/bytecode';"
+    "c=m.SourceFileLoader('rsi',f).get_code('rsi');sys.pycache_prefix=None;exec(c,dict(__name__='__main__',__file__=f))"
+)
+OURS = "SourceFileLoader('rsi'"  # by this, install knows its own entries
 
 
-def host_path(workspace: Workspace, host: Host, name: str) -> str:
-    variable, _, default = host.home.partition(" ")
-    return (
-        os.path.join(os.path.expanduser(os.environ.get(variable) or default), name)
-        if host.home
-        else workspace.file(name)
-    )
-
-
-def is_installed(workspace: Workspace, host: Host) -> bool:
-    with suppress(Error, OSError):
-        text = read_text(host_path(workspace, host, host.hooks))
-        return OURS in text and (host.name in SHIMS or f"--host {host.name}" in text)
-    return False
-
-
-def launcher(host: Host | None = None, marker: str = "") -> list[str]:
-    """The command's first words. Without a host, the path of an rsi.py must follow them."""
-    find = (
-        FIND.format(variable=host.variable, marker=marker or host.hooks)
-        if host
-        else "f=sys.argv.pop(1);p.isfile(f)or sys.exit();"
-    )
+def launcher(find: str) -> list[str]:
     return ["python" if os.name == "nt" else "python3", "-IS", "-c", LAUNCH.format(find=find)]
 
 
+def finding_launcher(variable: str, marker: str) -> list[str]:
+    """The first words of a command that looks upwards, from the variable's folder, for rsi.py beside `marker`."""
+    return launcher(FIND.format(variable=variable, marker=marker))
+
+
+def path_launcher() -> list[str]:
+    """The first words of a command whose next word is the path of an rsi.py."""
+    return launcher("f=sys.argv.pop(1);p.isfile(f)or sys.exit();")
+
+
+def host_command(host: Host, *words: str) -> str:
+    """The shell line that runs rsi.py with these words, for a host's settings."""
+    return shell_line([*finding_launcher(host.folder_variable, host.hooks_file), *words])
+
+
 def shell_line(words: list[str]) -> str:
-    return " ".join(
-        word if re.fullmatch(r"[\w-]+", word) else '"' + re.sub(r'(["$`])', r"\\\1", word) + '"' for word in words
+    return " ".join(map(shell_word, words))
+
+
+def shell_word(word: str) -> str:
+    return word if re.fullmatch(r"[\w-]+", word) else '"' + re.sub(r'(["$`])', r"\\\1", word) + '"'
+
+
+def is_installed(workspace: Workspace, host: Host) -> bool:
+    try:
+        text = read_text(host.path(workspace, host.hooks_file))
+    except (Error, OSError):
+        return False
+    return OURS in text and bool(host.shim or f"--host {host.name}" in text)
+
+
+def installed_hosts(workspace: Workspace) -> list[Host]:
+    """Those that are set up in this repository's own files."""
+    return [host for host in HOSTS.values() if not host.home and is_installed(workspace, host)]
+
+
+# ---- Reading a payload -----------------------------------------------------------------------------------------------
+
+# Names that may come from any host, since some run another's hooks, and a user may add a hook by hand.
+COMMON_EVENTS = {
+    **NESTED_EVENTS,
+    "PostToolUse": AFTER_TOOL,
+    "PostToolUseFailure": AFTER_TOOL,
+    "beforeShellExecution": BEFORE_TOOL,
+}
+DELIVERY_KEYS = ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source")
+
+
+def sender_of(payload: Json, named: str) -> Host:
+    """The host that sent this, which need not be the one whose settings ran the hook."""
+    for host in HOSTS.values():
+        if host.payload_mark and host.payload_mark in payload:
+            return host
+    return HOSTS.get(named, DEFAULT_HOST)
+
+
+def read_event(host: Host, payload: Json) -> Event:
+    """Hosts name things differently, but alike enough for one list of names for each."""
+    name = as_text(payload.get("hook_event_name"))
+    roots = as_texts(payload.get("workspace_roots"))
+    cwd = text_in(payload.get("cwd"))
+    compacted = bool(host.compaction) and all(payload.get(key) == value for key, value in host.compaction.items())
+    abandoned = payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied"
+    event = Event(
+        kind="" if abandoned else host.events.get(name) or COMMON_EVENTS.get(name, ""),
+        name=name,
+        conversation=as_text(first_of(payload, "conversation_id", "session_id")),
+        folders=[os.environ.get(host.folder_variable, ""), *roots, cwd or os.getcwd()],
+        cwd=cwd or "".join(roots[:1]),
+        prompt=text_in(payload.get("prompt")),
+        transcript=text_in(payload.get("transcript_path")),
+        fresh=compacted or payload.get("source") in ("compact", "clear"),
+        human=payload.get("human") is not False,
+        is_probe=bool(payload.get("rsi_doctor")),
     )
+    event.delivery = delivery_of(event, payload)
+    tool = as_text(payload.get("tool_name")).lower() or "shell"
+    read_tool_input(event, tool, as_dict(parse_collection(payload.get("tool_input", payload))))
+    read_tool_result(event, payload)
+    return event
 
 
-def hook_command(host: Host) -> str:
-    return shell_line([*launcher(host), "hook", "--host", host.name])
+def first_of(values: Json, *names: str) -> Any:
+    return next((values[name] for name in names if values.get(name) is not None), None)
 
 
-def shim_text(host: Host) -> str:
-    text = SHIM_HEAD * host.hooks.endswith(".js") + SHIMS[host.name]
-    return (
-        text.replace("@LAUNCH@", to_json(launcher()))
-        .replace("@SCRIPT@", "./rsi.py" if host.home else "../../rsi.py")
-        .replace("@HOST@", host.name)
-    )
+def delivery_of(event: Event, payload: Json) -> int:
+    marks = [payload.get(key) for key in DELIVERY_KEYS]
+    return crc32(encode(to_json([event.kind, event.prompt, *marks, payload.get("tool_input")]))) if any(marks) else 0
 
 
-def first_of(values: Json, names: str) -> Any:
-    return next((values[name] for name in names.split() if values.get(name) is not None), None)
+def read_tool_input(event: Event, tool: str, given: Json) -> None:
+    path = text_in(first_of(given, "file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path"))
+    patch = text_in(first_of(given, "patchText", "patch", "input", "command", "cmd"))
+    if re.search(SHELL_TOOL, tool):
+        command = first_of(given, "command", "cmd")
+        folder = text_in(first_of(given, "workdir", "cwd", "dir_path", "working_directory"))
+        event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
+        event.cwd = os.path.join(event.cwd, folder)
+    if "*** Begin Patch" in patch and ("patch" in tool or "apply_patch" in event.command):
+        event.changes = patch_changes(patch)
+    elif path and re.search(CHANGING_TOOL, tool):
+        event.changes = [edit_change(path, edit) for edit in as_dicts(given.get("edits")) or [given]]
+    elif "read" in tool:
+        event.opened = path
+
+
+def edit_change(path: str, edit: Json) -> Change:
+    if whole := first_of(edit, "content", "contents"):
+        return Change(path, text_in(whole), None)
+    new = first_of(edit, "new_string", "newString", "newText", "new_source", "code_edit")
+    return Change(path, text_in(new), text_in(first_of(edit, "old_string", "oldString", "oldText")))
+
+
+def read_tool_result(event: Event, payload: Json) -> None:
+    result = first_of(payload, "tool_response", "tool_output", "error", "error_message")
+    if isinstance(result, str) and result.startswith("{"):
+        result = parse_json(result) or result
+    event.output = text_in(result)
+    if event.name.endswith("Failure"):
+        event.failed = True
+    elif (code := exit_code_in(result)) is not None:
+        event.failed = code != 0
+    elif dig(result, "llmContent"):
+        event.failed = bool(re.search(FAILED_EXIT, event.output))
+    elif isinstance(payload.get("failed"), int):
+        event.failed = bool(payload["failed"])
+    elif "stdout" in as_dict(result):
+        event.failed = False
+
+
+def exit_code_in(result: object) -> int | None:
+    for part in (result, dig(result, "metadata"), dig(result, "details")):
+        if isinstance(code := first_of(as_dict(part), "exit_code", "exitCode", "exit"), int):
+            return code
+    return None
 
 
 def decoded(value: object) -> Any:
     """Some hosts send a tool's input or result as JSON inside a string."""
     return (parse_json(value) or value) if isinstance(value, str) and value.startswith("{") else value
-
-
-def read_event(host: Host, payload: Json) -> Event:
-    name = as_text(payload.get("hook_event_name"))
-    kinds = {
-        **word_pairs(HOSTS["claude"].events),
-        "PostToolUse": "after",
-        "beforeShellExecution": "before",
-        **word_pairs(host.events),
-    }
-    event = Event(kinds.get(name, ""), name, as_text(first_of(payload, "conversation_id session_id")))
-    event.cwd = text_in(payload.get("cwd")) or "".join(as_texts(payload.get("workspace_roots"))[:1])
-    event.prompt, event.transcript = text_in(payload.get("prompt")), text_in(payload.get("transcript_path"))
-    event.fresh = (
-        payload.get("source") in ("compact", "clear")
-        or name == "preCompact"
-        or (name == "PreCompress" and payload.get("trigger") == "manual")
-    )
-    event.human = payload.get("human") is not False
-    marks = [
-        payload.get(key)
-        for key in ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source", "tool_input")
-    ]
-    event.key = crc32(encode(to_json([event.kind, event.prompt, *marks]))) if any(marks[:6]) else 0
-    read_tool(
-        event,
-        as_text(payload.get("tool_name") or "shell").lower(),
-        as_dict(decoded(payload.get("tool_input", payload))),
-    )
-    result = decoded(first_of(payload, "tool_response tool_output error error_message"))
-    codes = [
-        first_of(as_dict(part), "exit_code exitCode exit")
-        for part in (result, dig(result, "metadata"), dig(result, "details"))
-    ]
-    event.output = text_in(result)
-    if dig(result, "llmContent"):
-        codes.append(int(bool(re.search(FAILED_EXIT, event.output))))
-    known = [bool(code) for code in (*codes, payload.get("failed")) if isinstance(code, int)]
-    event.failed = name.endswith("Failure") or (
-        known[0] if known else False if isinstance(result, dict) and "stdout" in result else None
-    )
-    if payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied":
-        event.kind = ""
-    return event
-
-
-def read_tool(event: Event, tool: str, given: Json) -> None:
-    """Hosts name a tool's arguments differently, but alike enough for one list of names."""
-    command, path = (
-        first_of(given, "command cmd"),
-        text_in(first_of(given, "file_path filePath path notebook_path target_file absolute_path")),
-    )
-    patch = text_in(first_of(given, "patchText patch input command cmd"))
-    if re.search(SHELL_TOOLS, tool):
-        event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
-        event.cwd = os.path.join(event.cwd, text_in(first_of(given, "workdir cwd dir_path working_directory")))
-    if "*** Begin Patch" in patch and ("patch" in tool or "apply_patch" in event.command):
-        event.changes = patch_changes(patch)
-    elif path and re.search(CHANGING_TOOLS, tool):
-        for edit in as_dicts(given.get("edits")) or [given]:
-            whole, new = (
-                first_of(edit, "content contents"),
-                first_of(edit, "new_string newString newText new_source code_edit"),
-            )
-            event.changes.append(
-                Change(
-                    path,
-                    text_in(whole or new),
-                    None if whole else text_in(first_of(edit, "old_string oldString oldText")),
-                )
-            )
-    elif "read" in tool:
-        event.opened = path
 
 
 # ======================================================================================================================
@@ -5904,118 +6126,210 @@ def read_tool(event: Event, tool: str, given: Json) -> None:
 # A `Plan` gathers changes to files that are not ours alone. `open_store` gives a store that syncs after each write.
 # ======================================================================================================================
 
+# ---- Editing the user's files ----------------------------------------------------------------------------------------
+
+SETTINGS_SUFFIXES = ("json", "yaml", "toml")
+PRUNED_FOLDERS = 3  # above a removed file, up to the host's own
+
+
+class UnexpectedLayout(Exception):
+    """A settings file holds something else where its host expects an object or a list."""
+
 
 class Plan:
     """Changes to files that are not ours alone. They are gathered first, so that they can be shown, or dropped whole."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.texts: dict[str, str] = {}  # "" removes a file
+        self.texts: dict[str, str] = {}  # "" for a file that goes
 
     def original(self, path: str) -> str:
+        """With its byte-order mark and line endings."""
         data = read_bytes(path)
         try:
             return data.decode(encoding_of(data))
         except UnicodeError:
-            raise Error(
-                "{}: its encoding is not one that can be kept; save it as UTF-8 ¦ {}：无法保留其编码，请另存为 UTF-8",
-                path,
-            ) from None
+            message = (
+                "{}: its encoding is not one that can be kept; save it as UTF-8 ¦ {}：无法保留其编码，请另存为 UTF-8"
+            )
+            raise Error(message, path) from None
 
     def read(self, path: str) -> str:
         return self.texts[path] if path in self.texts else self.original(path)
 
-    def backup(self, path: str) -> str:
-        name = f"backup/settings/{crc32(os.fsencode(path)):08x}-{os.path.basename(path)}"
-        return self.workspace.path(name) if is_within(self.workspace.root, path) else os.path.join(user_folder(), name)
+    def write(self, path: str, text: str) -> None:
+        self.texts[path] = text
 
-    def block(self, path: str, begin: str, end: str, body: str) -> None:
-        """Set the text between two marker lines; an empty body takes them out. Every other byte stays."""
+    def remove(self, path: str) -> None:
+        self.texts[path] = ""
+
+    def set_block(self, path: str, begin: str, end: str, body: str) -> None:
+        """Set the text between two marker lines, or add it at the end. Every other byte stays."""
+        before, *after = self.around_blocks(path, begin, end)
+        newline = newline_of(self.read(path))
+        block = f"{begin}\n{body}\n{end}".replace("\n", newline)
+        if after:
+            self.write(path, before + block + "".join(after))
+        elif before:
+            self.write(path, before + newline + block + newline)
+        else:
+            self.write(path, block + newline)
+
+    def remove_block(self, path: str, begin: str, end: str) -> None:
+        """Take it out with the line breaks that `set_block` added."""
+        before, *rest = self.around_blocks(path, begin, end)
+        if not rest:
+            return
+        newline = newline_of(self.read(path))
+        after = "".join(rest).removeprefix(newline)
+        if not after or before.endswith(newline * 2):
+            before = before.removesuffix(newline)
+        self.write(path, before + after)
+
+    def around_blocks(self, path: str, begin: str, end: str) -> list[str]:
         text = self.read(path)
-        newline = "\r\n" if "\r\n" in text else "\n"
         if text.count(begin) != text.count(end) or text.find(begin) > text.find(end):
             raise Error("{}: {} lacks its partner {}; mend it ¦ {}：{} 缺少对应的 {}，请修正", path, begin, end)
-        block = f"{begin}\n{body}\n{end}".replace("\n", newline) if body else ""
-        before, *rest = re.split(f"(?s){re.escape(begin)}.*?{re.escape(end)}", text)
-        after = "".join(rest) if rest else newline * bool(block)
-        if block and not rest:
-            before += newline * bool(before)
-        elif rest and not block:
-            after = after.removeprefix(newline)
-            before = before.removesuffix(newline) if not after or before.endswith(newline * 2) else before
-        self.texts[path] = before + block + after
+        return re.split(f"(?s){re.escape(begin)}.*?{re.escape(end)}", text)
 
-    def settings(self, path: str, change: Callable[[Json], None]) -> None:
-        """Change a JSON or YAML file's values, in its own layout. If that undoes our change, its old bytes return."""
-
-        def parse(text: str) -> Any:
-            text = unix_lines(text.lstrip("\ufeff"))
-            return parse_yaml_map(text, path) if path.endswith(".yaml") else strict_json(text.strip() or "{}", path)
-
-        text, backup = self.read(path), self.original(self.backup(path))
-        old, values = parse(text), parse(text)
+    @contextmanager
+    def settings(self, path: str) -> Iterator[Json]:
+        """A JSON or YAML file's values, to change in place. If that undoes our change, its old bytes return."""
+        text = self.read(path)
+        backup = self.original(self.backup_path(path))
+        old = parse_settings(text, path)
+        values = parse_settings(text, path)
         try:
-            change(values)
-        except (AttributeError, TypeError):
-            raise Error(
-                "{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该宿主的设置格式，未做改动",
-                path,
-            ) from None
+            yield expected(dict, values)
+        except UnexpectedLayout:
+            message = (
+                "{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该宿主的设置格式，未做改动"
+            )
+            raise Error(message, path) from None
         if values == old:
             return
         with suppress(Error):
-            if backup and non_empty(parse(backup)) == non_empty(values):
-                self.texts[path] = backup
+            if backup and non_empty(as_dict(parse_settings(backup, path))) == non_empty(values):
+                self.write(path, backup)
                 return
-        indent = re.search(r"\n([ \t]+)\S", text)
-        fresh = (
-            with_yaml_keys(unix_lines(text), old, values)
-            if path.endswith(".yaml")
-            else json.dumps(values, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
-        )
-        fresh = "\ufeff" * text.startswith("\ufeff") + fresh.lstrip("\ufeff").replace(
-            "\n", "\r\n" if "\r\n" in text else "\n"
-        )
-        self.texts[path] = fresh if values or (path.endswith(".yaml") and fresh.strip()) else ""
+        self.write(path, rewritten_settings(path, text, old, values))
+
+    def backup_path(self, path: str) -> str:
+        name = f"backup/settings/{crc32(os.fsencode(path)):08x}-{os.path.basename(path)}"
+        return self.workspace.path(name) if is_within(self.workspace.root, path) else os.path.join(user_folder(), name)
 
     def changes(self) -> dict[str, str]:
         return {path: text for path, text in self.texts.items() if text != self.original(path)}
 
     def apply(self) -> None:
         for path, text in self.changes().items():
-            data = read_bytes(path)
-            if text and data and path.endswith(("json", "yaml", "toml")) and OURS not in (old := self.original(path)):
-                write_file(self.backup(path), self.workspace.scrub(old))
             if text:
-                try:
-                    write_file(os.path.realpath(path), text.encode(encoding_of(data)))
-                except UnicodeError:
-                    write_file(os.path.realpath(path), text)
-                continue
-            os.remove(path)
-            with suppress(OSError):  # the folders that held nothing else, up to the host's own
-                for folder in list(ancestors(os.path.dirname(path)))[:3]:
-                    os.rmdir(folder)
+                self.back_up(path)
+                write_in_own_encoding(path, text)
+            else:
+                remove_with_empty_folders(path)
+
+    def back_up(self, path: str) -> None:
+        """Keep settings as they were before they held anything of ours."""
+        if path.endswith(SETTINGS_SUFFIXES) and (old := self.original(path)) and OURS not in old:
+            write_file(self.backup_path(path), self.workspace.scrub(old))
+
+
+def expected(kind: type[T], value: object) -> T:
+    if not isinstance(value, kind):
+        raise UnexpectedLayout
+    return value
+
+
+def newline_of(text: str) -> str:
+    return "\r\n" if "\r\n" in text else "\n"
+
+
+def write_in_own_encoding(path: str, text: str) -> None:
+    """A link is written through. UTF-8 serves if the file's own encoding cannot hold the new text."""
+    try:
+        data = text.encode(encoding_of(read_bytes(path)))
+    except UnicodeError:
+        data = encode(text)
+    write_file(os.path.realpath(path), data)
+
+
+def remove_with_empty_folders(path: str) -> None:
+    os.remove(path)
+    with suppress(OSError):  # the first that is not empty
+        for folder in list(ancestors(os.path.dirname(path)))[:PRUNED_FOLDERS]:
+            os.rmdir(folder)
+
+
+def parse_settings(text: str, path: str) -> Any:
+    text = unix_lines(text.lstrip("\ufeff"))
+    return parse_yaml_map(text, path) if path.endswith(".yaml") else strict_json(text.strip() or "{}", path)
+
+
+def rewritten_settings(path: str, text: str, old: Json, new: Json) -> str:
+    """The file with its new values, in its own indentation and line endings; "" if nothing is left of it."""
+    if path.endswith(".yaml"):
+        fresh = with_yaml_keys(unix_lines(text), old, new).lstrip("\ufeff")
+    else:
+        indent = re.search(r"\n([ \t]+)\S", text)
+        fresh = json.dumps(new, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n" if new else ""
+    if not fresh.strip():
+        return ""
+    mark = "\ufeff" if text.startswith("\ufeff") else ""
+    return mark + fresh.replace("\n", newline_of(text))
 
 
 def with_yaml_keys(text: str, old: Json, new: Json) -> str:
     """Rewrite only the innermost keys that changed, so that the user's other lines stay as they are."""
     first = re.search(r"(?m)^( *)[^\s#-]", text)
     indent = first[1] if first else ""
-    text += "\n" * (text[-1:] not in ("", "\n"))
-    for key in (key for key in {**old, **new} if old.get(key) != new.get(key)):
-        block = dump_yaml({key: new[key]}, indent) if key in new else ""
-        below = rf"(?:(?: *#.*\n| *\n){{0,200}}{indent}(?:[ \t]|- ).*\n)*"
-        if not (found := re.search(rf"(?m)^(\ufeff?{indent}{re.escape(key)}:.*\n)({below})", text)):
-            text += block
-            continue
-        if found[2] and "{" not in found[1] and as_dict(old.get(key)) and as_dict(new.get(key)):
-            block = found[1] + with_yaml_keys(found[2], old[key], new[key])
-        text = text[: found.start()] + block + text[found.end() :]
+    if text and not text.endswith("\n"):
+        text += "\n"
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            text = with_yaml_key(text, indent, key, old, new)
     return text
 
 
+def with_yaml_key(text: str, indent: str, key: str, old: Json, new: Json) -> str:
+    block = dump_yaml({key: new[key]}, indent) if key in new else ""
+    lines_below = rf"(?:(?: *#.*\n| *\n){{0,200}}{indent}(?:[ \t]|- ).*\n)*"
+    found = re.search(rf"(?m)^(\ufeff?{indent}{re.escape(key)}:.*\n)({lines_below})", text)
+    if not found:
+        return text + block
+    head, body = found.groups()
+    if body and "{" not in head and as_dict(old.get(key)) and as_dict(new.get(key)):
+        block = head + with_yaml_keys(body, old[key], new[key])
+    return text[: found.start()] + block + text[found.end() :]
+
+
+def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool = False) -> Reply:
+    """Carry a plan out, or on a dry run show its diff, and list its files."""
+    changes = plan.changes()
+    names = {path: path.removeprefix(plan.workspace.root + os.sep) for path in changes}
+    lines = [f"{change_sign(path, text)} {names[path]}" for path, text in changes.items()]
+    if call.flag("dry_run"):
+        shown = [path for path in changes if not path.endswith("rsi.py")]
+        lines += [unified_diff(plan.original(path), changes[path], names[path]) for path in shown]
+    else:
+        plan.apply()
+    lines = lines or [call.say("No file changed. ¦ 没有文件改动。")]
+    return Reply({"files": list(names.values()), "notes": notes}, "\n".join(lines + notes), failed)
+
+
+def change_sign(path: str, text: str) -> str:
+    if not text:
+        return "-"
+    return "~" if os.path.exists(path) else "+"
+
+
+# ---- What is made from the store -------------------------------------------------------------------------------------
+
 BLOCK_CHARS = 8000  # of prohibitions in AGENTS.md; Codex reads 32 KiB of that file in all
+BLOCK_RULE_CHARS = 1000  # of each
+MAX_RULE_FILES = 200  # in a host's rules folder
+OUR_RULE_FILE = r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc"  # the last three are rsi-boot's
+AGENTS_IMPORT = "@AGENTS.md"
 COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
 GUIDE = (
     "## Repository memory\n\nKept by rsi.py in `.rsi/`; this block is generated. If no memory came with the prompt, call "
@@ -6025,115 +6339,130 @@ GUIDE = (
 )
 
 
-OUR_RULE_FILE = r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc"  # the last three are rsi-boot's
-
-
-def generated_rule_files(workspace: Workspace) -> Iterator[str]:
-    for name in list_folder(workspace.file(".cursor/rules")):
-        if re.fullmatch(OUR_RULE_FILE, name):
-            yield f".cursor/rules/{name}"
-
-
-def plan_sync(plan: Plan, store: Store, hosts: list[Host], wanted: bool = True) -> None:
-    """The files that are made from the store. They are tracked, so they depend on nothing personal, the locale included."""
-    workspace, memories = store.workspace, store.all(LIVE, types=("prohibition", "skill")) * wanted
-    hidden, lang = (
-        store.index.superseded(),
-        as_text(read_project_settings(workspace.path("config.yaml")).get("lang")) if wanted else "",
-    )
-    shared = sorted((m for m in memories if not m.personal and m.id not in hidden), key=lambda m: (not m.guards, m.id))
-    rules = {
-        m.id: one_line(m.statement, 1000).replace("<!--", "<!-\u200b-")
-        for m in shared
-        if m.type == "prohibition" and source_file(m) != "AGENTS.md"
-    }
-    listed = "".join(f"\n- {rule}" for rule in rules.values())
-    listed = listed if len(listed) < BLOCK_CHARS else listed[:BLOCK_CHARS].rpartition("\n")[0]
-    agents, claude = workspace.file("AGENTS.md"), workspace.file("CLAUDE.md")
-    body = translate(lang, GUIDE) + (translate(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed if listed else "")
-    plan.block(agents, BLOCK_BEGIN, BLOCK_END, body * wanted)
-    if claude != agents and (text := plan.read(claude)) and (BLOCK_BEGIN in text or "@AGENTS.md" not in text):
-        plan.block(claude, BLOCK_BEGIN, BLOCK_END, "@AGENTS.md" * wanted)
-    old = [
-        name
-        for name in list_folder(workspace.file(".cursor/rules"))
-        if re.fullmatch(r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc", name)
-    ]
-    plan.texts.update({workspace.file(f".cursor/rules/{name}"): "" for name in old})
-    for memory in (
-        shared[:MAX_CUES]
-        if HOSTS["cursor"] in hosts or (os.path.isdir(workspace.file(".cursor")) and not hosts)
-        else ()
-    ):
-        if memory.type == "prohibition" and not source_file(memory).startswith(".cursor"):
-            front = dump_yaml({"description": memory.title, "alwaysApply": True})
-            plan.texts[workspace.file(f".cursor/rules/rsi-prohibition-{slug(memory.id[:8])}.mdc")] = (
-                f"---\n{front}---\n{memory.statement}\n"
-            )
-    plan_skills(plan, store, [memory for memory in shared if memory.type == "skill"], hosts)
-
-
-def plan_skills(plan: Plan, store: Store, skills: list[Memory], hosts: list[Host]) -> None:
-    """Copies for the hosts' own folders. A skill of the user's with the same name is left alone."""
-    workspace = store.workspace
-    for folder in unique(host.skills for host in HOSTS.values() if host.skills):
-        for name in list_folder(f"{workspace.root}/{folder}"):
-            with suppress(Error):  # a link to a skill elsewhere is the user's
-                if COPIED in plan.read(path := workspace.file(f"{folder}/{name}/SKILL.md")):
-                    plan.texts[path] = ""
-        for skill in skills * any(host.skills == folder for host in hosts):
-            if not plan.read(path := workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")):
-                front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
-                home = f"\nIts other files are in `.rsi/{os.path.dirname(skill.path)}/`.\n" * (
-                    skill.path.endswith(SKILL_FILES)
-                    and len(list_folder(os.path.dirname(store.workspace.unresolved(skill.path)))) > 1
-                )
-                plan.texts[path] = f"---\n{front}---\n{skill.content}\n{home}\n{COPIED}\n"
-
-
-def plan_reply(call: Call, plan: Plan, notes: list[str]) -> Json:
-    changes, root = plan.changes(), call.store.workspace.root + os.sep
-    names = [path.removeprefix(root) for path in changes]
-    lines = [
-        f"{'~' if text and os.path.exists(path) else '+' if text else '-'} {name}"
-        for name, (path, text) in zip(names, changes.items(), strict=True)
-    ]
-    if call.get("dry_run"):
-        lines += [
-            unified_diff(plan.original(path), text, path.removeprefix(root))
-            for path, text in changes.items()
-            if not path.endswith("rsi.py")
-        ]
-    else:
-        plan.apply()
-    return {
-        "files": names,
-        "notes": notes,
-        "for_people": "\n".join((lines or [call.say("No file changed. ¦ 没有文件改动。")]) + notes),
-    }
-
-
-def installed_hosts(workspace: Workspace) -> list[Host]:
-    return [host for host in HOSTS.values() if not host.home and is_installed(workspace, host)]
+def open_store(workspace: Workspace, clock: Callable[[], float] = time.time) -> Store:
+    return Store(workspace, clock, sync_if_set_up)
 
 
 def sync_if_set_up(store: Store) -> None:
     """The write path's last step. A repository that never asked for the hosts' files gets none."""
-    plan, hosts = Plan(store.workspace), installed_hosts(store.workspace)
+    plan = Plan(store.workspace)
+    hosts = installed_hosts(store.workspace)
     if hosts or BLOCK_BEGIN in plan.read(store.workspace.file("AGENTS.md")):
         plan_sync(plan, store, hosts)
         plan.apply()
 
 
-def open_store(workspace: Workspace, clock: Callable[[], float] = time.time) -> Store:
-    return Store(workspace, clock, sync_if_set_up)
-
-
-@handles("sync")
-def run_sync(call: Call) -> Json:
+@operation("Rewrite the AGENTS.md block, the hosts' rule files and their copies of skills.", command=Command("sync"))
+def run_sync(call: Call) -> Reply:
     plan = Plan(call.store.workspace)
     plan_sync(plan, call.store, installed_hosts(call.store.workspace))
     return plan_reply(call, plan, [])
+
+
+def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
+    """These files are tracked, so they depend on nothing personal, the locale included."""
+    workspace = store.workspace
+    shared = shared_memories(store)
+    prohibitions = [memory for memory in shared if memory.type == "prohibition"]
+    skills = [memory for memory in shared if memory.type == "skill"]
+    lang = as_text(read_project_settings(workspace.path("config.yaml")).get("lang"))
+    plan.set_block(workspace.file("AGENTS.md"), BLOCK_BEGIN, BLOCK_END, agents_block(prohibitions, lang))
+    for path in files_needing_import(plan):
+        plan.set_block(path, BLOCK_BEGIN, BLOCK_END, AGENTS_IMPORT)
+    remove_copies(plan)
+    for host in hosts or hosts_in_use(workspace):
+        plan_rule_files(plan, host, prohibitions)
+    for folder in unique(host.skills_folder for host in hosts):
+        plan_skills(plan, folder, skills)
+
+
+def plan_unsync(plan: Plan) -> None:
+    """Take out all that `plan_sync` made."""
+    for path in (plan.workspace.file("AGENTS.md"), *files_needing_import(plan)):
+        plan.remove_block(path, BLOCK_BEGIN, BLOCK_END)
+    remove_copies(plan)
+
+
+def shared_memories(store: Store) -> list[Memory]:
+    """The team's prohibitions and skills, in the same order in every clone. Those with a guard come first."""
+    memories = store.all(LIVE, types=SYNCED_TYPES)
+    hidden = store.index.superseded()
+    shared = [memory for memory in memories if not memory.personal and memory.id not in hidden]
+    return sorted(shared, key=lambda memory: (not memory.guards, memory.id))
+
+
+def hosts_in_use(workspace: Workspace) -> list[Host]:
+    """Those whose folder the repository has, whether or not we are set up in it."""
+    return [host for host in HOSTS.values() if not host.home and os.path.isdir(f"{workspace.root}/{host.folder}")]
+
+
+def agents_block(prohibitions: list[Memory], lang: str) -> str:
+    """A rule cannot end the block: a zero-width space breaks any comment that it holds."""
+    rules = {m.id: one_line(m.statement, BLOCK_RULE_CHARS) for m in prohibitions if source_file(m) != "AGENTS.md"}
+    listed = "".join(f"\n- {rule}" for rule in rules.values()).replace("<!--", "<!-\u200b-")
+    if len(listed) >= BLOCK_CHARS:
+        listed = listed[:BLOCK_CHARS].rpartition("\n")[0]
+    if not listed:
+        return translate(lang, GUIDE)
+    return translate(lang, GUIDE) + translate(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed
+
+
+def files_needing_import(plan: Plan) -> Iterator[str]:
+    """The rule files that a host loads in place of AGENTS.md, unless their author has imported it."""
+    for name in unique(host.own_rule_files[0] for host in HOSTS.values() if host.own_rule_files):
+        path = plan.workspace.file(name)
+        text = "" if path == plan.workspace.file("AGENTS.md") else plan.read(path)
+        if text and (BLOCK_BEGIN in text or AGENTS_IMPORT not in text):
+            yield path
+
+
+def generated_rule_files(workspace: Workspace) -> Iterator[str]:
+    for folder in filter(None, (host.rules_folder for host in HOSTS.values())):
+        for name in list_folder(workspace.file(folder)):
+            if re.fullmatch(OUR_RULE_FILE, name):
+                yield f"{folder}/{name}"
+
+
+def remove_copies(plan: Plan) -> None:
+    """Our rule files and skills, in every host's folders. Those that are still wanted are then written again."""
+    workspace = plan.workspace
+    for name in generated_rule_files(workspace):
+        plan.remove(workspace.file(name))
+    for folder in unique(host.skills_folder for host in HOSTS.values() if host.skills_folder):
+        for name in list_folder(f"{workspace.root}/{folder}"):
+            with suppress(Error):  # a link to a skill elsewhere is the user's
+                path = workspace.file(f"{folder}/{name}/SKILL.md")
+                if COPIED in plan.read(path):
+                    plan.remove(path)
+
+
+def plan_rule_files(plan: Plan, host: Host, prohibitions: list[Memory]) -> None:
+    if not host.rules_folder:
+        return
+    for memory in prohibitions[:MAX_RULE_FILES]:
+        if not source_file(memory).startswith(host.folder):  # else it came from that host's own rules
+            front = dump_yaml({"description": memory.title, "alwaysApply": True})
+            path = plan.workspace.file(f"{host.rules_folder}/rsi-prohibition-{slug(memory.id[:8])}.mdc")
+            plan.write(path, f"---\n{front}---\n{memory.statement}\n")
+
+
+def plan_skills(plan: Plan, folder: str, skills: list[Memory]) -> None:
+    """Copies for a host's own folder, if it has one. A skill of the user's with the same name is left alone."""
+    if not folder:
+        return
+    for skill in skills:
+        path = plan.workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")
+        if not plan.read(path):
+            plan.write(path, skill_copy(plan.workspace, skill))
+
+
+def skill_copy(workspace: Workspace, skill: Memory) -> str:
+    front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
+    text = f"---\n{front}---\n{skill.content}\n"
+    home = os.path.dirname(skill.path)
+    if skill.path.endswith(SKILL_FILES) and len(list_folder(workspace.unresolved(home))) > 1:
+        text += f"\nIts other files are in `.rsi/{home}/`.\n"
+    return f"{text}\n{COPIED}\n"
 
 
 # ======================================================================================================================
@@ -6744,24 +7073,6 @@ def run_health_resolve(call: Call) -> Reply:
     return Reply({"finding_id": ailment.id, "state": ailment.status, "resolution": choice, **archived})
 
 
-def old_stances_in(parts: list[tuple[bool, str]]) -> list[Stance]:
-    found, everything = [], key_terms(" ".join(clause for positive, clause in parts if positive))
-    for positive, clause in parts[:8]:
-        bare = re.sub(
-            r"(?i)\b(?:here|ever|repo\w*|project|going forward)\b|本项目|本仓库|以后|今后|记住",
-            " ",
-            re.sub(DIRECTIVE, " ", re.sub(NEGATION, " ", clause)),
-        )
-        subject, directs = key_terms(re.sub(r"(?i)(?<=[a-z])[_ -]?case\b", "case", bare)), re.search(DIRECTIVE, clause)
-        if len(subject) > 1 or (subject and (directs or not positive)):
-            found.append(Stance(positive, subject))
-        for chosen in subject & rivals().keys() if positive and directs else ():
-            found += [
-                Stance(False, subject - {chosen} | {other}, True) for other in rivals()[chosen] - everything - {chosen}
-            ]
-    return found
-
-
 # ======================================================================================================================
 # Candidates: what rsi.py itself proposes to remember
 #
@@ -6876,56 +7187,6 @@ LEARN_TOOL = tool_with_actions(
         prepare=with_arguments_from_file,
     ),
 )
-
-
-def known_as(store: Store, content: str, loosely: bool) -> Memory | None:
-    """The memory that says this already. `loosely`, other words will do if they add no subject and change no side."""
-    if (exact := store.same_as(content)) or not loosely:
-        return exact
-    ours = old_stances_in(old_split_clauses(content))
-    for memory, _ in similar_memories(store, content, 0.25, LIVE, WAITING, RETIRED):
-        theirs = old_stances_in(old_memory_clauses(memory))
-        said = {(stance.positive, term) for stance in theirs for term in stance.subject}
-        adds = [
-            term
-            for s in ours
-            for term in s.subject - common_terms()
-            if (s.positive, term) not in said and not s.implied
-        ]
-        if ours and not adds and memory.text("retired") not in LAPSED:
-            return memory
-    return None
-
-
-def old_nominate(
-    store: Store, kind: str, title: str, content: str, trace: str = "", status: str = PENDING, **fields: Any
-) -> Memory | None:
-    """Keep a candidate, unless it is known. A repeat strengthens the one that waits; a rejected one stays rejected."""
-    title, content, trace = store.workspace.scrub((title, content, trace))
-    fields["nominated_at"] = iso_time(store.clock()) if "created_at" in fields else None  # expiry counts from now
-    with store.writing():
-        if not (known := known_as(store, content, loosely=bool(trace) and status == PENDING)):
-            identity = fields.pop("id", "") or new_id()
-            if trace:
-                fields["source"] = old_keep_trace(store, identity, "", trace)
-            return store.add(
-                kind, status, title, content, "person" if status == ACTIVE else "rsi", id=identity, **fields
-            )
-        if status == ACTIVE and known.status != ACTIVE and not known.guards:
-            return store.move(known, ACTIVE, "approve", "person")
-        if known.status == PENDING and trace:
-            old_keep_trace(store, known.id, known.text("source"), trace)
-            seen = int(as_number(known.fields.get("seen")) or 1) + 1
-            store.write(known.changed(seen=seen, nominated_at=iso_time(store.clock())), "repeat", "rsi")
-        return None
-
-
-def old_keep_trace(store: Store, identity: str, source: str, text: str) -> str:
-    """Add a cited passage to a memory's trace, and give the citation."""
-    name = source[5:] if source.startswith(".rsi/sources/") else f"sources/{slug(identity)}.md"
-    quoted = "\n".join(f"> {line}" for line in text[:MAX_SAID].split("\n"))
-    append_line(store.workspace.path(name), f"## {iso_time(store.clock())}\n\n{quoted}\n")
-    return f".rsi/{name}"
 
 
 # ======================================================================================================================
@@ -7382,99 +7643,115 @@ def run_promote(call: Call) -> Reply:
     return Reply({"data": {"written": rows, "closeout": rows}})
 
 
-def old_find_repair(before: list[Step], step: Step) -> tuple[Step, str] | None:
-    """The failure that this step mends, and the fix. After an edit it was the code that changed, which is no lesson."""
-    between: list[str] = []
-    for failure in reversed(before) if step.kind == "ran" and effective_commands(step.text) else ():
-        if failure.kind == "edited" or (failure.kind == "ran" and failure.text == step.text):
-            break
-        if failure.kind == "ran" and effective_commands(failure.text):
-            between.insert(0, failure.text)
-        elif (
-            failure.kind == "failed" and effective_commands(failure.text) and (error := error_signature(failure.output))
-        ):
-            if failure.text == step.text and 0 < len(between) <= 2:
-                return failure, " && ".join([*between, step.text])
-            if corrects(failure.text, step.text, error) and not any(corrects(failure.text, b, error) for b in between):
-                return failure, step.text
-    return None
-
-
-def nominate_lesson(store: Store, failure: Step, fix: str) -> Memory | None:
-    error, say = error_signature(failure.output), store.workspace.say
-    content = say("`{}` failed with: {}\nWhat worked: `{}` ¦ `{}` 失败：{}\n有效的做法：`{}`", failure.text, error, fix)
-    title = say("Run `{}`, not `{}` ¦ 用 `{}`，不要用 `{}`", one_line(fix, 50), one_line(failure.text, 50))
-    trace = f"$ {failure.text}\n{failure.output[-600:]}\n$ {fix}"
-    return old_nominate(
-        store, "teaching_case", title, content, trace, error_signature=error, wrong_action=failure.text, correct_fix=fix
-    )
-
-
 # ======================================================================================================================
 # Capture: learning from a conversation
 #
 # `extract` finds lasting statements in a person's message. `learn_turn` learns all that a finished turn teaches.
 # ======================================================================================================================
-MACHINE_TAGS = r"rsi-memory|hook_context|hook_prompt|system[-_]\w+|task-notification|(?:local-)?command-\w+|bash-\w+|\w+_context|ide_\w+|user_shell_command"
-REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"
 
-DOUBTFUL, SURE = 2, 3  # the weight that a clause needs for each tier
+# ---- Extraction: what a person said that will still hold next week ---------------------------------------------------
 
-# The signals: each a kind of evidence, with its weight and its patterns. ^^ stands for the opening of a clause.
-SIGNALS = r"""question -9
-  [?？]\W{0,3}$|^(?:why|how|what|where|which|who|is|are|does|did|can|could|would|should) (?!not\b)
-  [吗呢么]\W{0,3}$|为什么|怎么|什么|是不是|能不能|是否|要不要
-passing -9
-  \b(?:for now|right now|yet|this time|today|for this|this (?:one|task|change|pr|step|bug|error)|never ?mind|until)\b
-  暂时|先不|先别|这次|本次|刚才|今天|目前先
-task -1
-  ^^(?:now(?! on)|just|fix|add|create|make(?! sure)|implement|check|change|move|remove)\b|\b(?:can|could|want|need) you\b|帮我|现在
-  \b(?:this|that|these|those|it|them|anything|else)\W{0,3}$|这个(?!项目|仓库)|这里|上面|其他
-report -2
-  \b(?:i|it|that|this|they) (?:\w+ )?(?:don'?t|doesn'?t|didn'?t|can'?t|never|always|keeps?)\b(?! (?:want|like|use|prefer))
-  \b(?:is|are|was|were|has|have|still) (?:not|never|always)\b|\b(?:never|always) \w+(?:[^e]ed|[^su]s)\b|\berror:
-  \b(?:seems?|looks like|i see|i get)\b|报错|还是|总是[不没会]
-product -2
-  \b(?:users?|buttons?|screens?|pages?|click\w*|display\w*|show\w*|visible|modal|icons?|colou?rs?|widgets?|scroll\w*|menu)\b
-  用户|按钮|页面|点击|显示|界面|弹窗|图标|颜色|布局|样式
-lasting 3
-  \b(?:from now on|going forward|in (?:the )?future|as a rule|(?:each|every) (?:change|commit)|(?:whenever|every time) you)\b
-  \bin this (?:repo|project|codebase)|^(?!.*[完好了]以后).{0,6}(?:以后|今后|往后)|从现在|每次|随时|本项目|本仓库|多少遍
-reminder 2
-  \b(?:any ?more|no longer|at all|each time|don'?t forget|a rule|remember(?! ?\?))\b|^^(?:reminder|fyi|note)\b|记住|记得|这个项目|不再
-absolute 3
-  (?:^^|\b(?:you|we|should|must) )(?:always|never)\b|\b(?:don'?t|not) ever\b|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准
-directive 1
-  (?:^^|\b(?:you|we) )(?:do not|don'?t|never|always|stop \w+ing|avoid|use|prefer|only|make sure|must|should)\b
-  \b(?:instead of|rather than)\b|不要|不用|不得|不能|不可以|禁止|严禁|必须|应该|别[用碰动改]|[请改采使要只]用|优先
-ban 1
-  ^^(?:do not|don'?t|stop|avoid) (?!forget|worry|know|need)|(?:^|，|你)(?:不要|别|不可以|不应该)
-choice 1
-  (?:^^|\b(?:you|we|to|let'?s) )(?:(?:do not|don'?t|never|always|only|stop|avoid) )?us(?:e|ing)\b|(?:不要?|别|[请改采只都])使?用(?!户)
-stance 2
-  \bi(?:'d| would)? (?:prefer|like to (?:use|avoid|keep)|(?:don't|do not) (?:want|like))\b|\blet'?s (?:use|go with|stick)
-  \b(?:we|i)(?:'re|'m|'ve| are| am| have| will)? (?:not |only |don'?t )?(?:use|using|decided|switched|migrated|chose|going with|run|deploy|target\w*|host)\b
-  \b(?:project|repo|codebase) (?:is|uses)\b|\b(?:lives?|located|stored|deployed|hosted) (?:in|on|at)\b
-  我们?不?(?:用|使用|采用|喜欢|习惯)|用的是|部署在|决定|线上是
-workflow 1
-  \b(?:commit\w*|push\w*|branch\w*|git|merge|rebase|prs?|pull requests?|tests?|testing|lint\w*|format\w*|build|deploy\w*|release)\b
-  \b(?:install\w*|dependenc\w+|packages?|librar\w+|npm|pnpm|yarn|bun|pip|uv|poetry|conda|venv|docker|scripts?|commands?|run|edit)\b
-  \b(?:comments?|docs?|documentation|readme|changelog|migrations?|imports?|naming|indent\w*|tabs|types?|typescript|python|env)\b
-  \b(?:secrets?|log|logs|logging|directory|ask|reply|respond|answer|emojis?|english|chinese|production|database|mocks?|hard-?cod\w+)\b
-  提交|推送|分支|测试|构建|编译|部署|发布|安装|依赖|脚本|命令|注释|文档|命名|缩进|环境|目录|日志|中文|英文|回答|回复|数据库|框架|迁移|用 ?@?[a-z]
-"""
+MACHINE_TAGS = (
+    r"rsi-memory|hook_context|hook_prompt|system[-_]\w+|task-notification|(?:local-)?command-\w+|bash-\w+|\w+_context"
+    r"|ide_\w+|user_shell_command"
+)
+MACHINE_SPAN = rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)"  # from such a tag to its end
+MACHINE_MESSAGE = r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+$"
+PASTED = r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*"  # code, quotes, logs, our own lines
+FILLER = rf"(?i)^(?:{LIST_MARK}|(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*)+"  # "- OK, "
+REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"  # "remember: …"
+DECISION = r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成"
+OPENING = r"(?:^|[,:;] |\b(?:please|and|but|also|so|now on) )"  # of a clause
+
+DOUBTFUL = 2  # the weight that a sentence needs for the host's model to be asked
+SURE = 3  # and to be kept for review
+LEAST_TERMS = 3
+LONG_SENTENCE = 45  # tokens; a long one is more often part of the task than a rule
+LONG_BRIEF = 1500  # characters; so is any sentence of a long message
 
 
-@cache
-def signals() -> dict[str, tuple[int, re.Pattern[str]]]:
-    rows = re.findall(
-        r"(\w+) (-?\d)\n((?:  .*\n)+)", SIGNALS.replace("^^", r"(?:^|[,:;] |\b(?:please|and|but|also|so|now on) )")
-    )
-    return {name: (int(weight), re.compile(body.strip().replace("\n  ", "|"), re.A)) for name, weight, body in rows}
+@record
+class Signal:
+    """A kind of evidence for or against a sentence being a standing rule."""
+
+    weight: int
+    pattern: str  # for lower-case text
 
 
-def signs_in(clause: str) -> set[str]:
-    return {name for name, (_, pattern) in signals().items() if pattern.search(clause[:700].lower())}
+SIGNALS = {
+    "question": Signal(  # "should we never do that?"
+        -9,
+        r"[?？]\W{0,3}$|^(?:why|how|what|where|which|who|is|are|does|did|can|could|would|should) (?!not\b)"
+        r"|[吗呢么]\W{0,3}$|为什么|怎么|什么|是不是|能不能|是否|要不要",
+    ),
+    "passing": Signal(  # "don't run it yet"
+        -9,
+        r"\b(?:for now|right now|yet|this time|today|for this|this (?:one|task|change|pr|step|bug|error)|never ?mind|until)\b"
+        r"|暂时|先不|先别|这次|本次|刚才|今天|目前先",
+    ),
+    "task": Signal(  # "now fix it"
+        -1,
+        OPENING + r"(?:now(?! on)|just|fix|add|create|make(?! sure)|implement|check|change|move|remove)\b"
+        r"|\b(?:can|could|want|need) you\b|帮我|现在"
+        r"|\b(?:this|that|these|those|it|them|anything|else)\W{0,3}$|这个(?!项目|仓库)|这里|上面|其他",
+    ),
+    "report": Signal(  # "it always crashes"
+        -2,
+        r"\b(?:i|it|that|this|they) (?:\w+ )?(?:don'?t|doesn'?t|didn'?t|can'?t|never|always|keeps?)\b(?! (?:want|like|use|prefer))"
+        r"|\b(?:is|are|was|were|has|have|still) (?:not|never|always)\b|\b(?:never|always) \w+(?:[^e]ed|[^su]s)\b|\berror:"
+        r"|\b(?:seems?|looks like|i see|i get)\b|报错|还是|总是[不没会]",
+    ),
+    "product": Signal(  # "the button must be visible"
+        -2,
+        r"\b(?:users?|buttons?|screens?|pages?|click\w*|display\w*|show\w*|visible|modal|icons?|colou?rs?|widgets?|scroll\w*|menu)\b"
+        r"|用户|按钮|页面|点击|显示|界面|弹窗|图标|颜色|布局|样式",
+    ),
+    "lasting": Signal(  # "from now on"
+        3,
+        r"\b(?:from now on|going forward|in (?:the )?future|as a rule|(?:each|every) (?:change|commit)|(?:whenever|every time) you)\b"
+        r"|\bin this (?:repo|project|codebase)|^(?!.*[完好了]以后).{0,6}(?:以后|今后|往后)|从现在|每次|随时|本项目|本仓库|多少遍",
+    ),
+    "reminder": Signal(  # "don't forget"
+        2,
+        r"\b(?:any ?more|no longer|at all|each time|don'?t forget|a rule|remember(?! ?\?))\b"
+        rf"|{OPENING}(?:reminder|fyi|note)\b|记住|记得|这个项目|不再",
+    ),
+    "absolute": Signal(  # "we never"
+        3,
+        rf"(?:{OPENING}|\b(?:you|we|should|must) )(?:always|never)\b|\b(?:don'?t|not) ever\b"
+        r"|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准",
+    ),
+    "directive": Signal(  # "prefer small commits"
+        1,
+        rf"(?:{OPENING}|\b(?:you|we) )(?:do not|don'?t|never|always|stop \w+ing|avoid|use|prefer|only|make sure|must|should)\b"
+        r"|\b(?:instead of|rather than)\b|不要|不用|不得|不能|不可以|禁止|严禁|必须|应该|别[用碰动改]|[请改采使要只]用|优先",
+    ),
+    "ban": Signal(  # "stop doing that"
+        1,
+        rf"{OPENING}(?:do not|don'?t|stop|avoid) (?!forget|worry|know|need)|(?:^|，|你)(?:不要|别|不可以|不应该)",
+    ),
+    "choice": Signal(  # "use pnpm"
+        1,
+        rf"(?:{OPENING}|\b(?:you|we|to|let'?s) )(?:(?:do not|don'?t|never|always|only|stop|avoid) )?us(?:e|ing)\b"
+        r"|(?:不要?|别|[请改采只都])使?用(?!户)",
+    ),
+    "stance": Signal(  # "we switched to Postgres"
+        2,
+        r"\bi(?:'d| would)? (?:prefer|like to (?:use|avoid|keep)|(?:don't|do not) (?:want|like))\b|\blet'?s (?:use|go with|stick)"
+        r"|\b(?:we|i)(?:'re|'m|'ve| are| am| have| will)? (?:not |only |don'?t )?"
+        r"(?:use|using|decided|switched|migrated|chose|going with|run|deploy|target\w*|host)\b"
+        r"|\b(?:project|repo|codebase) (?:is|uses)\b|\b(?:lives?|located|stored|deployed|hosted) (?:in|on|at)\b"
+        r"|我们?不?(?:用|使用|采用|喜欢|习惯)|用的是|部署在|决定|线上是",
+    ),
+    "workflow": Signal(  # "before a commit"
+        1,
+        r"\b(?:commit\w*|push\w*|branch\w*|git|merge|rebase|prs?|pull requests?|tests?|testing|lint\w*|format\w*|build|deploy\w*|release"
+        r"|install\w*|dependenc\w+|packages?|librar\w+|npm|pnpm|yarn|bun|pip|uv|poetry|conda|venv|docker|scripts?|commands?|run|edit"
+        r"|comments?|docs?|documentation|readme|changelog|migrations?|imports?|naming|indent\w*|tabs|types?|typescript|python|env"
+        r"|secrets?|log|logs|logging|directory|ask|reply|respond|answer|emojis?|english|chinese|production|database|mocks?|hard-?cod\w+)\b"
+        r"|提交|推送|分支|测试|构建|编译|部署|发布|安装|依赖|脚本|命令|注释|文档|命名|缩进|环境|目录|日志|中文|英文|回答|回复|数据库|框架|迁移|用 ?@?[a-z]",
+    ),
+}
 
 
 @record
@@ -7486,108 +7763,90 @@ class Candidate:
     sure: bool
 
 
-def own_words(message: str) -> str:
-    """A user-role message without what hosts, and we, put into it."""
-    if typed := re.search(r"(?s)<user_query>(.*?)(?:</user_query>|\Z)", message):
-        message = typed[1]
-    text = re.sub(rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)", " ", message).strip()
-    machine = re.match(
-        r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+$", text
-    )
-    return "" if machine else text
-
-
 def extract(message: str) -> list[Candidate]:
     """The clauses of a person's message that may be standing rules, decisions or facts."""
     text = own_words(message)[:MAX_SAID].replace("’", "'")
     if told := re.match(REMEMBER, text):
         return [Candidate(rule_type(told[1]), told[1].strip(), True)] if told[1].strip() else []
-    prose = re.sub(r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*", "", text)
-    found = []
-    for sentence in split_sentences(prose):
-        filler = r"(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*"
-        clause = re.sub(rf"(?i)^(?:{LIST_MARK}|{filler})+", "", sentence)
-        signs = signs_in(clause) if key_terms(clause) and len(terms_of(clause)) >= 3 else set()
-        # A long sentence, or one of a long brief, is more often part of the task than a rule.
-        weight = sum(signals()[name][0] for name in signs) - (estimate_tokens(clause) > 45) - (len(prose) > 1500)
-        if weight + ("directive" in signs) >= DOUBTFUL:  # asking the model costs one line, so any order will do
-            decided = re.search(r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成", clause)
-            kind = (
-                "decision" if decided else rule_type(clause) if signs & {"absolute", "directive", "lasting"} else "fact"
-            )
-            clean = not signs & {"product", "report"} and ("task" not in signs or bool(signs & {"absolute", "lasting"}))
-            found.append(Candidate(kind, clause, weight >= SURE and clean))
-    return found
+    prose = re.sub(PASTED, "", text)
+    found = (judge_sentence(re.sub(FILLER, "", sentence), len(prose)) for sentence in split_sentences(prose))
+    return list(filter(None, found))
+
+
+def own_words(message: str) -> str:
+    """A user-role message without what hosts, and we, put into it."""
+    if typed := re.search(r"(?s)<user_query>(.*?)(?:</user_query>|\Z)", message):
+        message = typed[1]
+    text = re.sub(MACHINE_SPAN, " ", message).strip()
+    return "" if re.match(MACHINE_MESSAGE, text) else text
+
+
+def judge_sentence(sentence: str, message_length: int) -> Candidate | None:
+    if not key_terms(sentence) or len(terms_of(sentence)) < LEAST_TERMS:
+        return None
+    signs = signs_in(sentence)
+    weight = sum(SIGNALS[name].weight for name in signs)
+    if estimate_tokens(sentence) > LONG_SENTENCE:
+        weight -= 1
+    if message_length > LONG_BRIEF:
+        weight -= 1
+    needed = DOUBTFUL - 1 if "directive" in signs else DOUBTFUL  # asking the model costs one line, so any order will do
+    if weight < needed:
+        return None
+    return Candidate(statement_type(sentence, signs), sentence, weight >= SURE and not sounds_like_a_task(signs))
+
+
+def signs_in(sentence: str) -> set[str]:
+    text = sentence[:700].lower()
+    return {name for name, signal in SIGNALS.items() if re.search(signal.pattern, text, re.ASCII)}
+
+
+def sounds_like_a_task(signs: set[str]) -> bool:
+    if signs & {"product", "report"}:
+        return True
+    return "task" in signs and not signs & {"absolute", "lasting"}
+
+
+def statement_type(sentence: str, signs: set[str]) -> str:
+    if re.search(DECISION, sentence):
+        return "decision"
+    return rule_type(sentence) if signs & {"absolute", "directive", "lasting"} else "fact"
 
 
 def rule_type(text: str) -> str:
     """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
-    for _, clause in old_split_clauses(re.sub(NO_BAN, "_", text)):
-        if re.search(BAN, clause):
+    for clause in split_clauses(re.sub(NO_BAN, "_", text)):
+        if re.search(BAN, clause.text):
             return "prohibition"
-        if signs_in(clause) & {"absolute", "directive"}:
+        if signs_in(clause.text) & {"absolute", "directive"}:
             break
     return "convention"
 
 
 def remember(store: Store, candidate: Candidate, words: str) -> str:
-    """Save what a person asked to have remembered, and say what became of it."""
-    say = store.workspace.say
-    saved = old_nominate(store, candidate.type, "", candidate.text, f"User: {words}", ACTIVE)
-    memory = saved or store.same_as(candidate.text)
-    if not memory:
-        return ""
-    if memory.status != ACTIVE:
-        message = (
-            "Not in force yet: this rule has a guard, so the user must run `rsi review approve {0}`. ¦ "
-            "尚未生效：这条规则带有守卫，需要用户运行 `rsi review approve {0}`。"
-        )
-        return say(message, memory.id[:8])
+    """Save what a person asked to have remembered, active at once, and say what became of it."""
+    draft = scrubbed(store, Draft(candidate.type, candidate.text, trace=f"User: {words}"))
+    with store.writing():
+        known = store.same_as(draft.content)
+        if not known:
+            memory = save_draft(store, draft, ACTIVE, PERSON)
+        elif known.status == ACTIVE:
+            return store.say(
+                "The repository's memory holds this already ({}). ¦ 仓库记忆中已有这一条（{}）。", known.id[:8]
+            )
+        elif known.guards:
+            message = (
+                "Not in force yet: this rule has a guard, so the user must run `rsi review approve {0}`. ¦ "
+                "尚未生效：这条规则带有守卫，需要用户运行 `rsi review approve {0}`。"
+            )
+            return store.say(message, known.id[:8])
+        else:
+            memory = store.activate(known, "approve", PERSON)
     if memory.hazard:
-        return say("This is saved, but withheld from agents ({}). ¦ 已保存，但不会提供给智能体（{}）。", memory.hazard)
-    if saved:
-        return say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。")
-    return say("The repository's memory holds this already ({}). ¦ 仓库记忆中已有这一条（{}）。", memory.id[:8])
-
-
-def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: list[Step]) -> list[Memory]:
-    """All that a turn teaches, redacted before anything is cut. A fix may come a turn after its `earlier` failure."""
-    learned: list[Memory | None] = []
-    steps = [
-        Step(step.kind, *store.workspace.scrub([step.text, step.output * (step.kind == "failed")])) for step in steps
-    ]
-    for said in unique(step.text for step in steps if step.kind == "said"):
-        for candidate in {candidate.text: candidate for candidate in extract(said)}.values():
-            if candidate.sure:
-                learned.append(old_nominate(store, candidate.type, "", candidate.text, f"User: {candidate.text}"))
-    whole = earlier + steps
-    for at in range(len(earlier), len(whole)):
-        if repair := old_find_repair(whole[max(at - 12, 0) : at], whole[at]):
-            learned.append(nominate_lesson(store, *repair))
-    starts = [at for at, step in enumerate(steps) if step.kind == "said"]
-    for start, end in zip(starts, [*starts[1:], len(steps)], strict=False):
-        learned.append(learn_routine(store, conversation, steps[start].text, steps[start + 1 : end]))
-    return list(filter(None, learned))
-
-
-@record
-class Conversation:
-    """What hooks remember between two events."""
-
-    seen: list[str] = []  # memories that are in the context
-    owed: list[str] = []  # memories that wait for an event at which the host takes text
-    recalled: list[str] = []  # at the last prompt
-    steps: list[Json] = []  # of this turn, as the hooks saw them
-    earlier: list[Json] = []
-    offsets: Json = {}  # in each transcript
-    calls: Json = {}  # a transcript's tool calls that await their result, or were counted
-    started: bool = False
-    last_key: int = 0
-    last_at: float = 0.0
-
-
-CONVERSATIONS_FOLDER = "state/conversations"
-CONSENT = Flag("consent", "agree that this repository's earlier conversations are read", listed=False)
+        return store.say(
+            "This is saved, but withheld from agents ({}). ¦ 已保存，但不会提供给智能体（{}）。", memory.hazard
+        )
+    return store.say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。")
 
 
 def learn_statements(store: Store, message: str) -> list[Memory | None]:
@@ -7595,9 +7854,148 @@ def learn_statements(store: Store, message: str) -> list[Memory | None]:
     return [nominate(store, Draft(found.type, found.text, trace=f"User: {found.text}")) for found in sure.values()]
 
 
+# ---- A conversation, turn by turn ------------------------------------------------------------------------------------
+
+CONVERSATIONS_FOLDER = "state/conversations"
+CONVERSATION_WAIT = 3.0  # seconds, for another hook of the same conversation
+TRANSCRIPT_BYTES = 32_000_000  # read at one turn's end; the rest waits for the next
+TRANSCRIPT_HEAD = 65_536  # bytes in which a transcript names its project
+MAX_STEPS = 100  # of one turn, as the hooks saw them
+MAX_OPEN_CALLS = 200
+KEPT_OUTPUT = 2000  # characters, from the end
+
+
+@record
+class Conversation:
+    """What is remembered between two events of a conversation, in the form in which it is saved."""
+
+    seen: list[str] = []  # memories that are in the context
+    owed: list[str] = []  # memories that wait for an event at which the host takes text
+    recalled: list[str] = []  # at the last prompt
+    steps: list[Json] = []  # of this turn, as the hooks saw them
+    earlier: list[Json] = []  # the last steps of the turns before
+    offsets: Json = {}  # in each transcript
+    calls: Json = {}  # a transcript's tool calls that await their result, or were counted
+    started: bool = False
+    last_key: int = 0  # the last event's `delivery`
+    last_at: float = 0.0
+
+    def add_step(self, store: Store, step: Step) -> None:
+        self.steps = [*self.steps[-MAX_STEPS:], step_to_save(store, step)]
+
+
+@contextmanager
+def open_conversation(store: Store, identity: str) -> Iterator[Conversation]:
+    """A conversation's state, to change in place, under its own lock."""
+    workspace = store.workspace
+    name = f"{CONVERSATIONS_FOLDER}/{crc32(encode(identity)):08x}"
+    workspace.start()
+    with locked(workspace.path(f"{name}.lock"), CONVERSATION_WAIT):
+        state = from_saved(Conversation, workspace.load(f"{name}.json"))
+        yield state
+        workspace.save(f"{name}.json", vars(state))
+
+
+def scrubbed_step(store: Store, step: Step) -> Step:
+    """Only a failure's output is of use."""
+    return Step(step.kind, *store.scrub([step.text, step.output if step.kind == FAILED else ""]))
+
+
+def step_to_save(store: Store, step: Step) -> Json:
+    """Redacted first: cutting could leave half a secret that no shape matches."""
+    step = scrubbed_step(store, step)
+    return vars(Step(step.kind, step.text[:MAX_SAID], step.output[-KEPT_OUTPUT:]))
+
+
+def learn_turn(store: Store, host: Host, conversation: str, state: Conversation, transcript: str) -> None:
+    """Learn from the transcript where it tells all, else from what the hooks saw."""
+    steps = [from_saved(Step, step) for step in state.steps]
+    earlier = [from_saved(Step, step) for step in state.earlier]
+    if host.transcripts and file_size(transcript) and (host.transcripts.have_commands or not steps):
+        steps = read_new_steps(host.transcripts, transcript, state)
+    steps = persons_steps(steps)
+    if learned := learn_steps(store, conversation, earlier, steps):
+        store.log.note("learn", action="capture", host=host.name, ids=[memory.id for memory in learned])
+    state.earlier = [step_to_save(store, step) for step in (earlier + steps)[-REPAIR_STEPS:] if step.kind != SAID]
+    state.steps = []
+    state.calls = store.scrub(dict(list(state.calls.items())[-MAX_OPEN_CALLS:]))
+
+
+def read_new_steps(transcripts: Transcripts, path: str, state: Conversation) -> list[Step]:
+    offset = int(as_amount(state.offsets.get(path)))
+    if not 0 <= offset <= file_size(path):  # the file was replaced
+        offset = 0
+    rows, state.offsets[path] = read_rows(path, offset, TRANSCRIPT_BYTES)
+    return [step for row in rows for step in transcripts.read_row(as_dict(parse_json(row)), state.calls)]
+
+
+def persons_steps(steps: list[Step]) -> list[Step]:
+    """The steps with only a person's own words in what was said, and without those that are then empty."""
+    steps = [replace(step, text=own_words(step.text)) if step.kind == SAID else step for step in steps]
+    return [step for step in steps if step.text or step.kind == EDITED]
+
+
+def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: list[Step]) -> list[Memory]:
+    """All that these steps teach: statements, repairs and routines. They are redacted before anything is cut."""
+    steps = [scrubbed_step(store, step) for step in steps]
+    starts = [at for at, step in enumerate(steps) if step.kind == SAID]
+    learned: list[Memory | None] = []
+    for message in unique(steps[at].text for at in starts):
+        learned += learn_statements(store, message)
+    learned += learn_repairs(store, earlier, steps)
+    for start, end in pairwise([*starts, len(steps)]):
+        learned.append(learn_routine(store, conversation, steps[start].text, steps[start + 1 : end]))
+    return list(filter(None, learned))
+
+
+# ---- Earlier conversations -------------------------------------------------------------------------------------------
+
+CONSENT = Flag("consent", "agree that this repository's earlier conversations are read", listed=False)
+
+
+@operation("Learn from this repository's earlier conversations.", CONSENT, action=(LEARN_TOOL, "history"))
+def run_history(call: Call) -> Reply:
+    if not call.flag("consent"):
+        message = (
+            "this reads your earlier conversations; repeat it with --consent ¦ 这会读取你以前的对话；同意请加 --consent"
+        )
+        raise Error(message, code="usage")
+    question = call.say("Read this repository's earlier conversations? ¦ 读取本仓库以前的对话？")
+    call.require_person(question, "learn history --consent")
+    count, learned = learn_history(call.store)
+    message = call.say("Read {} conversations: {} new candidates. ¦ 已读取 {} 段对话：{} 条新候选。", count, learned)
+    return Reply({"message": message, "data": {"conversations": count, "learned": learned}})
+
+
 def learn_history(store: Store) -> tuple[int, int]:
-    data = HANDLERS["rsi_learn"]["history"](Call(store, {"consent": True}, PERSON))["data"]
-    return data["conversations"], data["learned"]
+    """How many conversations were read, and how many candidates they gave."""
+    before = len(store.all(WAITING))
+    count = 0
+    for host in HOSTS.values():
+        for path, conversation in project_transcripts(host, store.workspace.root):
+            count += 1
+            for _ in range(file_size(path) // TRANSCRIPT_BYTES + 1):
+                with open_conversation(store, conversation) as state:
+                    learn_turn(store, host, conversation, state, path)
+    return count, len(store.all(WAITING)) - before
+
+
+def project_transcripts(host: Host, root: str) -> Iterator[tuple[str, str]]:
+    """Each with the id of its conversation. Only a file's head is read to tell whose it is."""
+    from glob import escape, glob
+    from hashlib import sha256
+
+    if not host.transcripts:
+        return
+    pattern = host.transcripts.pattern.format(project=re.sub(r"[^A-Za-z0-9]+", "-", root).strip("-"))
+    in_own_folder = pattern != host.transcripts.pattern
+    names_root = rf'"cwd": ?{re.escape(to_json(root)[:-1])}["/\\]|{sha256(os.fsencode(root)).hexdigest()}'
+    for path in sorted(glob(os.path.join(escape(os.path.expanduser("~")), pattern))):
+        rows, _ = read_rows(path, 0, TRANSCRIPT_HEAD)
+        head = b"\n".join(rows).decode("utf-8", "replace")
+        if in_own_folder or re.search(names_root, head):
+            session = re.search(r'"session_?[iI]d": ?"([^"]+)', head)
+            yield path, session[1] if session else os.path.basename(path).removesuffix(".jsonl")
 
 
 # ======================================================================================================================
@@ -11381,206 +11779,366 @@ def run_audit_finish(call: Call) -> Reply:
 # `plan_install` and `plan_uninstall` read a host's row and plan the changes to its files.
 # ======================================================================================================================
 
+# ---- Our entries in a settings file. A place is a dotted path of keys. -----------------------------------------------
 
-def put(values: Json, keys: str, value: object, listed: bool = False, force: bool = False, mark: str = OURS) -> None:
-    """Set our entry at a dotted place, or with None take it out, with the containers that only it needed."""
-    key, _, rest = keys.partition(".")
-    held: Any = values.get(key)
+
+def edit_entry(values: Json, place: str, change: Callable[[Any], Any]) -> None:
+    """Replace what is at a place by `change` of it. None stands for nothing; a container that this empties goes too."""
+    key, _, rest = place.partition(".")
+    held = values.get(key)
     if rest:
-        inner = {} if held is None else held
         was_empty = held == {}
-        put(inner, rest, value, listed, force, mark)
-        value = inner if inner or was_empty else None
-    elif listed:
-        others = [item for item in held or [] if mark not in to_json(item)]
-        ours = [value] * (value is not None)
-        value = held if [item for item in [] + (held or []) if item not in others] == ours else others + ours or None
-    elif held is not None and OURS not in to_json(held) and not (force and value):
-        return  # the user's own
-    if value is not None:
-        values[key] = value
+        inner = {} if held is None else expected(dict, held)
+        edit_entry(inner, rest, change)
+        new = inner if inner or was_empty else None
+    else:
+        new = change(held)
+    if new is not None:
+        values[key] = new
     elif held is not None:
         del values[key]
 
 
-def plan_hooks(plan: Plan, host: Host, wanted: bool, replace_statusline: bool) -> None:
-    workspace, path = plan.workspace, host_path(plan.workspace, host, host.hooks)
-    if host.name in SHIMS:
-        if plan.read(path) and OURS not in plan.read(path):
-            raise Error("{} is not ours; move it away first ¦ {} 不是本工具写的，请先移走", path)
-        pinned = {"rsi.py": read_text(__file__), **SHIM_MANIFESTS[host.name]} if host.home else {}
-        for name, text in {os.path.basename(path): shim_text(host), **pinned}.items():
-            plan.texts[os.path.join(os.path.dirname(path), name)] = text * wanted
+def is_ours(entry: object) -> bool:
+    return OURS in to_json(entry)
+
+
+def set_our_entry(values: Json, place: str, entry: object) -> None:
+    """An entry of the user's own stays."""
+    edit_entry(values, place, lambda held: entry if held is None or is_ours(held) else held)
+
+
+def remove_our_entry(values: Json, place: str) -> None:
+    set_our_entry(values, place, None)
+
+
+def set_our_items(values: Json, place: str, ours: list[Any], owned: Callable[[Any], bool] = is_ours) -> None:
+    """Make these our items in a list that others share. If they are there already, the order stays."""
+
+    def change(held: Any) -> Any:
+        items = expected(list, held or [])
+        if list(filter(owned, items)) == ours:
+            return held
+        return [item for item in items if not owned(item)] + ours or None
+
+    edit_entry(values, place, change)
+
+
+# ---- Hooks and the status line ---------------------------------------------------------------------------------------
+
+HOOK_TIMEOUT = 10  # seconds
+END_TIMEOUT = 3  # seconds; a user who is leaving should not wait
+TEXT_BLOCK = ("# rsi.py begin", "# rsi.py end")  # around our lines in TOML, and in git's list of excluded files
+
+
+def hook_command(host: Host) -> str:
+    return host_command(host, "hook", "--host", host.name)
+
+
+def hook_files(workspace: Workspace, host: Host) -> list[str]:
+    return [host.path(workspace, name) for name in (host.hooks_file, host.personal_file) if name]
+
+
+def plan_hooks(plan: Plan, host: Host, take_statusline: bool = False) -> None:
+    """`take_statusline` lets ours replace another tool's."""
+    if host.shim:
+        for path, text in shim_files(plan, host, host.shim).items():
+            plan.write(path, text)
         return
-    files = [workspace.file(name) for name in as_texts([host.hooks, host.personal])]
-    theirs = [
-        dig(parse_json(read_text(file)), "statusLine") for file in (os.path.expanduser(f"~/{host.hooks}"), *files)
-    ]
-    shown = wanted and (replace_statusline or all(OURS in to_json(line) for line in theirs if line))
-
-    def change(file: str, values: Json) -> None:
-        for name, kind in word_pairs(host.events).items():
-            entry: Json = {"command": hook_command(host), "timeout": (3 if kind == "end" else 10) * host.per_second}
-            if host.reply is not cursor_reply:
-                entry = {
-                    **non_empty({"matcher": host.matcher * (kind == "before")}),
-                    "hooks": [{"type": "command", **entry}],
-                }
-            put(values, f"hooks.{name}", entry if wanted else None, listed=True)
-        if host.statusline:
-            line = {"type": "command", "command": shell_line([*launcher(host), "statusline"])}
-            displaced = dig(parse_json(read_text(plan.backup(file))), "statusLine")
-            put(
-                values,
-                "statusLine",
-                line if shown else displaced if "statusLine" in values and not wanted else None,
-                force=replace_statusline,
-            )
-        if host.reply is cursor_reply and (wanted or values == {"version": 1}):
-            values.setdefault("version", 1) if wanted else values.clear()
-
-    for file in files:
-        plan.settings(file, partial(change, file))
-    if host.personal and os.path.isdir(f"{workspace.main}/.git/info") and (wanted or workspace.main == workspace.root):
-        plan.block(f"{workspace.main}/.git/info/exclude", "# rsi.py begin", "# rsi.py end", host.personal * wanted)
+    show_ours = take_statusline or not has_own_statusline(plan.workspace, host)
+    for path in hook_files(plan.workspace, host):
+        with plan.settings(path) as values:
+            set_hooks(values, host)
+            if host.statusline and show_ours:
+                values["statusLine"] = {"type": "command", "command": host_command(host, "statusline")}
+            elif host.statusline:
+                remove_our_entry(values, "statusLine")
+            for key, value in host.required_settings.items():
+                values.setdefault(key, value)
+    if host.personal_file and (exclude := git_exclude_file(plan.workspace)):
+        plan.set_block(exclude, *TEXT_BLOCK, host.personal_file)
 
 
-def plan_server(plan: Plan, host: Host, wanted: bool) -> None:
-    workspace, path = plan.workspace, host_path(plan.workspace, host, host.mcp)
-    python, *arguments = [*launcher(HOSTS["claude"] if host.mcp == ".mcp.json" else host, host.mcp), "serve"]
-    if host.home or host.name == "cursor":
-        script = (
-            os.path.join(os.path.dirname(host_path(workspace, host, host.hooks)), "rsi.py")
-            if host.home
-            else "${workspaceFolder}/rsi.py"
-        )
-        arguments = [*launcher()[1:], script, "serve", *["--project-root", workspace.root] * (host.name == "openclaw")]
+def plan_hooks_removal(plan: Plan, host: Host) -> None:
+    workspace = plan.workspace
+    if host.shim:
+        for path in shim_files(plan, host, host.shim):
+            plan.remove(path)
+        return
+    for path in hook_files(workspace, host):
+        with plan.settings(path) as values:
+            for name in host.events:
+                set_our_items(values, f"hooks.{name}", [])
+            if host.statusline and "statusLine" in values:
+                displaced = dig(parse_json(read_text(plan.backup_path(path))), "statusLine")
+                set_our_entry(values, "statusLine", displaced)
+            if values == host.required_settings:
+                values.clear()
+    in_main_checkout = workspace.main == workspace.root  # all worktrees share the file
+    if host.personal_file and in_main_checkout and (exclude := git_exclude_file(workspace)):
+        plan.remove_block(exclude, *TEXT_BLOCK)
+
+
+def set_hooks(values: Json, host: Host) -> None:
+    for name, kind in host.events.items():
+        seconds = END_TIMEOUT if kind == END else HOOK_TIMEOUT
+        command = {"command": hook_command(host), "timeout": seconds * host.timeout_unit}
+        set_our_items(values, f"hooks.{name}", [host.hook_entry(command, host.matcher if kind == BEFORE_TOOL else "")])
+
+
+def has_own_statusline(workspace: Workspace, host: Host) -> bool:
+    """Whether the user has set one, for the project or for all."""
+    files = [os.path.expanduser(f"~/{host.hooks_file}"), *hook_files(workspace, host)]
+    lines = [dig(parse_json(read_text(path)), "statusLine") for path in files]
+    return any(line and not is_ours(line) for line in lines)
+
+
+def git_exclude_file(workspace: Workspace) -> str:
+    folder = f"{workspace.main}/.git/info"
+    return f"{folder}/exclude" if os.path.isdir(folder) else ""
+
+
+def shim_files(plan: Plan, host: Host, shim: Shim) -> dict[str, str]:
+    """The text of each, by path. A file of someone else's in the shim's place is an error."""
+    path = host.path(plan.workspace, host.hooks_file)
+    if plan.read(path) and OURS not in plan.read(path):
+        raise Error("{} is not ours; move it away first ¦ {} 不是本工具写的，请先移走", path)
+    script = "./rsi.py" if host.home else "../" * host.hooks_file.count("/") + "rsi.py"
+    text = shim.source.replace("@LAUNCH@", to_json(path_launcher())).replace("@SCRIPT@", script)
+    files = {path: text.replace("@HOST@", host.name)}
+    if host.home:
+        files[host.script_path(plan.workspace)] = read_text(__file__)
+    for name, manifest in shim.manifests.items():
+        files[os.path.join(os.path.dirname(path), name)] = manifest
+    return files
+
+
+def plan_user_statusline(plan: Plan, host: Host, take_statusline: bool) -> None:
+    """A status line in a file of the user's serves every project, so it runs a pinned copy."""
+    line = {"type": "command", "command": shell_line([*path_launcher(), pinned_script(), "statusline"])}
+    with user_statusline_settings(plan, host) as values:
+        if take_statusline:
+            values["statusLine"] = line
+        else:
+            set_our_entry(values, "statusLine", line)
+
+
+def plan_user_statusline_removal(plan: Plan, host: Host) -> None:
+    with user_statusline_settings(plan, host) as values:
+        remove_our_entry(values, "statusLine")
+
+
+@contextmanager
+def user_statusline_settings(plan: Plan, host: Host) -> Iterator[Json]:
+    """The values to change, which are dropped if the user has no such file. The pinned copy comes and goes with them."""
+    path = os.path.expanduser(host.user_statusline_file)
+    if not os.path.isfile(path):
+        yield {}
+        return
+    with plan.settings(path) as values:
+        yield values
+    if OURS in plan.read(path):
+        plan.write(pinned_script(), read_text(__file__))
+    else:
+        plan.remove(pinned_script())
+
+
+def pinned_script() -> str:
+    return os.path.join(user_folder(), "pinned", "rsi.py")
+
+
+# ---- The server ------------------------------------------------------------------------------------------------------
+
+SERVER_NAME = "rsi"
+OUR_SERVER = rf"""(?s){re.escape(OURS)}[^\n]*?__file__=f\)\)"[^]]{{0,999}}?\bserve"""  # our launcher, and then "serve"
+OWN_TOML_SERVER = r"""(?m)^[ \t]*(?:\[? ?mcp_servers\.["']?rsi\b|mcp_servers *=|rsi *[=.])"""  # TOML allows no second
+
+
+def server_command(workspace: Workspace, host: Host, server: ServerEntry) -> list[str]:
+    if host.home or server.script:
+        words = [*path_launcher(), server.script or host.script_path(workspace), "serve"]
+    else:
+        words = [*finding_launcher(server.folder_variable or host.folder_variable, server.file), "serve"]
+    return [*words, "--project-root", workspace.root] if server.names_project else words
+
+
+def plan_server(plan: Plan, host: Host, server: ServerEntry) -> None:
+    path = host.path(plan.workspace, server.file)
+    entry = server.form(server_command(plan.workspace, host, server))
     if path.endswith(".toml"):
-        outside = re.sub(r"(?s)# rsi\.py begin.*?# rsi\.py end", "", plan.read(path))
-        taken = re.search(r"""(?m)^[ \t]*(?:\[? ?mcp_servers\.["']?rsi\b|mcp_servers *=|rsi *[=.])""", outside)
-        table = f"[mcp_servers.rsi]\ncommand = {to_json(python)}\nargs = {to_json(arguments)}"
-        plan.block(path, "# rsi.py begin", "# rsi.py end", table * (wanted and not taken))
+        plan_toml_server(plan, path, f"{server.key}.{SERVER_NAME}", entry)
         return
-    entry: Json = (
-        {"type": "local", "command": [python, *arguments], "codemode": False}
-        if host.name == "opencode"
-        else {"command": python, "args": arguments}
+    with plan.settings(path) as values:
+        set_our_entry(values, f"{server.key}.{SERVER_NAME}", entry)
+        if host.plugin:
+            enable_plugin(values, host.plugin, plan.workspace)
+
+
+def plan_toml_server(plan: Plan, path: str, table: str, entry: Json) -> None:
+    if re.search(OWN_TOML_SERVER, "".join(plan.around_blocks(path, *TEXT_BLOCK))):
+        plan.remove_block(path, *TEXT_BLOCK)
+        return
+    lines = [f"[{table}]", *(f"{key} = {to_json(value)}" for key, value in entry.items())]
+    plan.set_block(path, *TEXT_BLOCK, "\n".join(lines))
+
+
+def plan_server_removal(plan: Plan, host: Host, server: ServerEntry) -> None:
+    path = host.path(plan.workspace, server.file)
+    if path.endswith(".toml"):
+        plan.remove_block(path, *TEXT_BLOCK)
+        return
+    with plan.settings(path) as values:
+        remove_our_entry(values, f"{server.key}.{SERVER_NAME}")
+        if host.plugin:
+            disable_plugin(values, host.plugin)
+
+
+def foreign_server_notes(plan: Plan, host: Host) -> list[str]:
+    """A word to the user if, after this plan, the host would run a server of theirs under our name."""
+    if not host.server or re.search(OUR_SERVER, plan.read(host.path(plan.workspace, host.server.file))):
+        return []
+    message = (
+        "{} has an rsi server of your own, which is kept; remove it to get ours ¦ "
+        "{} 中已有你自己的 rsi 服务，予以保留；删除后才会写入本工具的"
     )
-    place = {"opencode": "mcp", "hermes": "mcp_servers", "openclaw": "mcp.servers"}.get(host.name, "mcpServers")
-
-    def change(values: Json) -> None:
-        put(values, f"{place}.rsi", entry if wanted else None)
-        if host.home:
-            enable_plugin(values, host, wanted)
-        if host.name == "openclaw":  # it reads the store's own folder: tracked copies must not depend on who has it
-            skills = f"{workspace.root}/.rsi/memory/skills" if wanted else None
-            put(values, "skills.load.extraDirs", skills, listed=True, mark="/.rsi/memory/skills")
-
-    plan.settings(path, change)
+    return [plan.workspace.say(message, host.server.file)]
 
 
-def foreign_server(plan: Plan, host: Host) -> list[str]:
-    ours = re.search(
-        rf"""(?s){re.escape(OURS)}[^\n]*?__file__=f\)\)"[^]]{{0,999}}?\bserve""",
-        plan.read(host_path(plan.workspace, host, host.mcp)),
-    )
-    message = "{} has an rsi server of your own, which is kept; remove it to get ours ¦ {} 中已有你自己的 rsi 服务，予以保留；删除后才会写入本工具的"
-    return [] if ours else [plan.workspace.say(message, host.mcp)]
+def enable_plugin(values: Json, plugin: Plugin, workspace: Workspace) -> None:
+    if plugin.starts_list or dig(values, *plugin.list_key.split(".")):
+        set_our_items(values, plugin.list_key, [SERVER_NAME], is_our_name)
+    if plugin.entry_key:
+        edit_entry(values, plugin.entry_key, lambda held: plugin.entry)
+    if plugin.skills_key:
+        set_our_items(values, plugin.skills_key, [f"{workspace.root}/.rsi/memory/skills"], is_our_skills_folder)
 
 
-def enable_plugin(values: Json, host: Host, wanted: bool) -> None:
-    """OpenClaw's `allow` list shuts out every plugin that it lacks, so we join one but never start one."""
-    plugins, key = values.get("plugins") or {}, "enabled" if host.name == "hermes" else "allow"
-    names = plugins.get(key) or []
-    if ("rsi" in names) != wanted and (names or key == "enabled"):
-        plugins[key] = [name for name in names if name != "rsi"] + ["rsi"] * wanted
-    if host.name == "openclaw":
-        others = {name: entry for name, entry in (plugins.get("entries") or {}).items() if name != "rsi"}
-        plugins["entries"] = (
-            {**others, "rsi": {"enabled": True, "hooks": {"allowConversationAccess": True}}} if wanted else others
-        )
-    values["plugins"] = {name: value for name, value in plugins.items() if value or name not in (key, "entries")}
-    if not values["plugins"]:
-        del values["plugins"]
+def disable_plugin(values: Json, plugin: Plugin) -> None:
+    set_our_items(values, plugin.list_key, [], is_our_name)
+    if plugin.entry_key:
+        edit_entry(values, plugin.entry_key, lambda held: None)
+    if plugin.skills_key:
+        set_our_items(values, plugin.skills_key, [], is_our_skills_folder)
 
 
-def plan_cursor_statusline(plan: Plan, wanted: bool, force: bool) -> None:
-    """Cursor's command line keeps its status line in a user file, so it runs a pinned copy."""
-    path, pinned = os.path.expanduser("~/.cursor/cli-config.json"), os.path.join(user_folder(), "pinned", "rsi.py")
-    if os.path.isfile(path):
-        line = {"type": "command", "command": shell_line([*launcher(), pinned, "statusline"])}
-        plan.settings(path, lambda values: put(values, "statusLine", line if wanted else None, force=force))
-        plan.texts[pinned] = read_text(__file__) * (OURS in plan.read(path))
+def is_our_name(item: object) -> bool:
+    return item == SERVER_NAME
 
 
-def chosen_hosts(call: Call, wanted: bool) -> list[Host]:
-    """Those named; else, among the hosts that have project files, those that the repository or the machine uses."""
-    from shutil import which
-
-    workspace, names = call.store.workspace, [name.lower() for name in call.get("hosts", [])]
-    if unknown := set(names) - HOSTS.keys():
-        raise Error(
-            "unknown host {}; there are: {} ¦ 未知宿主 {}，可选：{}",
-            ", ".join(sorted(unknown)),
-            " ".join(HOSTS),
-            code="usage",
-        )
-    local = [host for host in HOSTS.values() if not host.home]
-    used = [
-        h
-        for h in local
-        if os.path.exists(workspace.file(h.hooks.partition("/")[0]))
-        or os.path.exists(workspace.file(f"{h.name.upper()}.md"))
-    ]
-    found = (
-        used + [h for h in local if h not in used and which(h.name)]
-        if wanted
-        else [h for h in local if is_installed(workspace, h)]
-    )
-    if wanted and not (names or found):
-        raise Error("no host was found; name one of: {} ¦ 未发现宿主，请指定：{}", " ".join(HOSTS))
-    return [HOSTS[name] for name in unique(names)] or found
+def is_our_skills_folder(item: object) -> bool:
+    return "/.rsi/memory/skills" in as_text(item)
 
 
-def wire(call: Call, wanted: bool) -> Json:
-    store, workspace, plan = call.store, call.store.workspace, Plan(call.store.workspace)
-    chosen, notes, failed = chosen_hosts(call, wanted), [], False
-    others = [host for host in HOSTS.values() if not host.home and host not in chosen and is_installed(workspace, host)]
-    if wanted and (script := read_text(workspace.file("rsi.py"))) and OURS not in script:
+# ---- Operations ------------------------------------------------------------------------------------------------------
+
+HOST_NAMES = Texts("hosts", f"any of: {' '.join(HOSTS)}")
+
+
+@operation(
+    "Set up the given agents, or every one detected.",
+    HOST_NAMES,
+    replace(DRY_RUN, help="only show the diff"),
+    Flag("statusline", "replace another tool's status line"),
+    command=Command("install", optional=["hosts"]),
+)
+def run_install(call: Call) -> Reply:
+    workspace = call.store.workspace
+    chosen = named_hosts(call) or detected_hosts(workspace)
+    others = [host for host in installed_hosts(workspace) if host not in chosen]
+    script = workspace.file("rsi.py")
+    if read_text(script) and OURS not in read_text(script):
         raise Error(
             "this repository's rsi.py is another program; rename it first ¦ 本仓库的 rsi.py 是别的程序，请先改名"
         )
-    if wanted and not call.get("dry_run"):
+    if not call.flag("dry_run"):
         workspace.start()
-    for host in list(chosen):
-        planned = dict(plan.texts)
+    plan = Plan(workspace)
+    done, notes = plan_each(plan, chosen, partial(plan_install, call, plan))
+    if done:
+        if not os.path.exists(script):
+            plan.write(script, read_text(__file__))
+        plan_sync(plan, call.store, others + done)
+    return plan_reply(call, plan, notes, failed=done != chosen)
+
+
+@operation(
+    "Take out what install put in.",
+    HOST_NAMES,
+    replace(DRY_RUN, help="only show the diff"),
+    command=Command("uninstall", optional=["hosts"]),
+    needs_config=False,
+)
+def run_uninstall(call: Call) -> Reply:
+    workspace = call.store.workspace
+    chosen = named_hosts(call) or installed_hosts(workspace)
+    others = [host for host in installed_hosts(workspace) if host not in chosen]
+    plan = Plan(workspace)
+    done, notes = plan_each(plan, chosen, partial(plan_uninstall, call, plan, others))
+    if done and others:
+        plan_sync(plan, call.store, others)
+    elif done and done == chosen:
+        plan_unsync(plan)
+    return plan_reply(call, plan, notes, failed=done != chosen)
+
+
+def plan_each(plan: Plan, hosts: list[Host], plan_one: Callable[[Host], list[str]]) -> tuple[list[Host], list[str]]:
+    """The hosts that could be planned, and the notes for the user. One that fails leaves nothing in the plan."""
+    done = []
+    notes = []
+    for host in hosts:
+        before = dict(plan.texts)
         try:
-            plan_hooks(plan, host, wanted, bool(call.get("statusline")))
-            if host.mcp and (wanted or not any(other.mcp == host.mcp for other in others)):
-                plan_server(plan, host, wanted)
-                notes += foreign_server(plan, host) * wanted
-            if host.name == "cursor" and call.get("hosts"):
-                plan_cursor_statusline(plan, wanted, bool(call.get("statusline")))
-            notes += [call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust))] * wanted
+            notes += plan_one(host)
+            done.append(host)
         except Error as error:
-            plan.texts, failed = planned, True
-            chosen.remove(host)
-            notes.append(f"{host.name}: {error.text(workspace.lang)}")
-    if wanted and chosen and not os.path.exists(workspace.file("rsi.py")):
-        plan.texts[workspace.file("rsi.py")] = read_text(__file__)
-    if chosen and (wanted or others or not failed):
-        plan_sync(plan, store, others + chosen * wanted, wanted or bool(others))
-    return {**plan_reply(call, plan, notes), "found": failed}
+            plan.texts = before
+            notes.append(f"{host.name}: {error.text(plan.workspace.lang)}")
+    return done, notes
 
 
-@handles("install")
-def run_install(call: Call) -> Json:
-    return wire(call, True)
+def plan_install(call: Call, plan: Plan, host: Host) -> list[str]:
+    """A file of the user's own is touched only for a host that was named."""
+    plan_hooks(plan, host, call.flag("statusline"))
+    if host.server:
+        plan_server(plan, host, host.server)
+    if call.texts("hosts"):
+        plan_user_statusline(plan, host, call.flag("statusline"))
+    left_to_do = call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust_step))
+    return [*foreign_server_notes(plan, host), left_to_do]
 
 
-@handles("uninstall")
-def run_uninstall(call: Call) -> Json:
-    return wire(call, False)
+def plan_uninstall(call: Call, plan: Plan, staying: list[Host], host: Host) -> list[str]:
+    plan_hooks_removal(plan, host)
+    still_needed = [other.server.file for other in staying if other.server]
+    if host.server and host.server.file not in still_needed:
+        plan_server_removal(plan, host, host.server)
+    if call.texts("hosts"):
+        plan_user_statusline_removal(plan, host)
+    return []
+
+
+def named_hosts(call: Call) -> list[Host]:
+    names = unique(name.lower() for name in call.texts("hosts"))
+    if unknown := sorted(set(names) - HOSTS.keys()):
+        message = "unknown host {}; there are: {} ¦ 未知宿主 {}，可选：{}"
+        raise Error(message, ", ".join(unknown), " ".join(HOSTS), code="usage")
+    return [HOSTS[name] for name in names]
+
+
+def detected_hosts(workspace: Workspace) -> list[Host]:
+    """Among the hosts that have project files: those that the repository uses, then those that the machine has."""
+    from shutil import which
+
+    local = [host for host in HOSTS.values() if not host.home]
+    used = [host for host in local if leaves_traces(workspace, host)]
+    found = used + [host for host in local if host not in used and which(host.name)]
+    if not found:
+        raise Error("no host was found; name one of: {} ¦ 未发现宿主，请指定：{}", " ".join(HOSTS))
+    return found
+
+
+def leaves_traces(workspace: Workspace, host: Host) -> bool:
+    return any(os.path.exists(workspace.file(name)) for name in (host.folder, f"{host.name.upper()}.md"))
 
 
 # ======================================================================================================================
@@ -11589,76 +12147,253 @@ def run_uninstall(call: Call) -> Json:
 # `answer_hook` takes the payload and gives the reply. It never fails, and a refusal stands whatever else breaks.
 # ======================================================================================================================
 
+HOOK_SECONDS = 3.0  # that a hook spends on reading memories
+HOOK_LOCK_WAIT = 0.5  # seconds
+HOOK_UPKEEP_SECONDS = 1.0  # at a conversation's end
+SECOND_DELIVERY = 5  # seconds within which the same event, as from two settings files, is not handled again
+HOOK_ERRORS_FILE = "logs/errors.jsonl"
+CONTEXT_BYTES = 9500  # every known cap is 10,000 characters or bytes
+BYTES_PER_TOKEN = 4  # at most
+PROMPT_RESERVE = 600  # bytes, for the lines that follow a prompt's memories
+OPENING_RESERVE = 500  # bytes, for the opening's own first and last lines
+OPENING_LINES = 194  # of memories; with ours around them, under the 200 lines that hosts take of a memory file
+OPENING_READS = 600  # memories that are looked at for those lines
+LONG_PROHIBITION = 1500  # characters; a longer one is only named
+CORRECTION = r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了"  # at the start of a prompt
+GUARD_LINE = r"(?m)^deny_(?:command|path|text):"  # in front matter
 
-def denial_for(store: Store, event: Event) -> tuple[str, list[str]]:
-    """Why this tool call must not run, and the guards that say so. A guard's own file is for a person to change."""
-    workspace = store.workspace
+
+@bare_command(
+    Command(
+        "hook",
+        "Handle one event of a host, given as JSON on stdin.",
+        optional=["host"],
+        flags=[Text("host", f"one of: {' '.join(HOSTS)}")],
+        tolerant=True,
+    )
+)
+def run_hook(given: Json) -> int:
+    host_name = given.get("host", DEFAULT_HOST.name)
+    print(answer_hook(host_name, read_stdin(), given.get("project_root", ""), given.get("lang", "")), end="")
+    return 0
+
+
+def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> str:
+    """A host's payload in, its reply out. An error is logged for doctor, and whatever can still be said is said."""
+    payload = as_dict(parse_json(decode(data)))
+    host = sender_of(payload, host_name)
+    event = Event(folders=[os.getcwd()])
+    denial = Denial()
+    context = ""
     try:
-        if breach := next(find_breaches(store, event.command, event.changes, event.cwd), None):
-            return refusal_text(workspace, breach), [breach.memory.id]
+        event = read_event(host, payload)
+        store = hook_store(event, root, lang)
+        if not store:
+            return ""
+        if host_name not in HOSTS:
+            log_hook_error(store, host, event, Error("unknown host {}; there are: {}", host_name[:40], " ".join(HOSTS)))
+        if not payload:
+            raise Error("stdin held no JSON object")
+        if event.is_probe:
+            return to_json({"rsi_doctor": len(store.refresh().by_path)})
+        denial = denial_for(store, event)
+        context = converse(store, host, event, denial)
+    except Exception as error:
+        context = recover(host, event, root, lang, error)
+    return json.dumps(host.reply(event, context, denial.reason)) if context or denial.reason else ""
+
+
+def hook_store(event: Event, root: str, lang: str) -> Store | None:
+    """The first store that the event leads to. A hook starts none."""
+    for folder in project_roots(root, event.folders):
+        workspace = Workspace(folder, lang)
+        if workspace.exists:
+            store = open_store(workspace)
+            store.deadline = time.monotonic() + HOOK_SECONDS
+            store.log.lock_wait = HOOK_LOCK_WAIT
+            return store
+    return None
+
+
+def recover(host: Host, event: Event, root: str, lang: str, error: Exception) -> str:
+    """Log the error. A store that cannot be written still has memories to give, if not each only once."""
+    with suppress(Exception):
+        if store := hook_store(event, root, lang):
+            log_hook_error(store, host, event, error)
+            if event.kind in (START, PROMPT):
+                return Hook(store, host, replace(event, human=False), Conversation()).run()
+    return ""
+
+
+def log_hook_error(store: Store, host: Host, event: Event, error: Exception) -> None:
+    entry = {"ts": store.now(), "kind": "hook", "host": host.name, "event": event.name[:40]}
+    with suppress(Error, OSError):
+        store.workspace.start()
+        append_line(store.workspace.path(HOOK_ERRORS_FILE), to_json({**entry, "message": redact(repr(error))[:500]}))
+
+
+# ---- Refusing --------------------------------------------------------------------------------------------------------
+
+
+@record
+class Denial:
+    reason: str = ""  # none if the tool may run
+    guards: list[str] = []  # the ids of the memories that say so
+
+
+def denial_for(store: Store, event: Event) -> Denial:
+    if event.kind != BEFORE_TOOL:
+        return Denial()
+    try:
+        breach = next(find_breaches(store, event.command, event.changes, event.cwd), None)
     except Error as error:
         if error.code != "limit":
             raise
-        return error.text(workspace.lang), []
-    guarded = [f".rsi/{store.index.paths[n]}" for n, note in store.index.notes.items() if note.is_guard]
+        return Denial(error.text(store.workspace.lang))
+    if breach:
+        return Denial(refusal_text(store.workspace, breach), [breach.memory.id])
+    if edits_a_guard(store, event):
+        return Denial(
+            store.say(
+                "Refused: only a person may change a guard. Ask the user. ¦ 已拒绝：守卫只能由用户修改，请询问用户。"
+            )
+        )
+    return Denial()
+
+
+def edits_a_guard(store: Store, event: Event) -> bool:
+    """Whether a tool would change a guard's own file, or write a guard into the store."""
+    index = store.index
+    guard_files = [f".rsi/{index.paths[number]}" for number, note in index.notes.items() if note.is_guard]
     commands = simple_commands(event.command) if ".rsi" in event.command else []
     for change in [*event.changes, *shell_changes(event.command, commands)]:
-        path = workspace.relative(change.path, event.cwd)
-        touches = any(glob_matches(f"./{path}", file) for file in guarded)
-        if path.split("/")[0] == ".rsi" and (touches or re.search(r"(?m)^deny_(?:command|path|text):", change.new)):
-            return workspace.say(
-                "Refused: only a person may change a guard. Ask the user. ¦ 已拒绝：守卫只能由用户修改，请询问用户。"
-            ), []
-    return "", []
+        path = store.workspace.relative(change.path, event.cwd)
+        if path.partition("/")[0] != ".rsi":
+            continue
+        if re.search(GUARD_LINE, change.new) or any(glob_matches(f"./{path}", file) for file in guard_files):
+            return True
+    return False
+
+
+# ---- Telling and learning --------------------------------------------------------------------------------------------
+
+
+def converse(store: Store, host: Host, event: Event, denial: Denial) -> str:
+    """Run an event against its conversation's state, and give the text for the model."""
+    if not event.kind:
+        return ""
+    context = ""
+    with open_conversation(store, event.conversation) as state:
+        if is_second_delivery(event, state, store.clock()):
+            return ""
+        if denial.guards:
+            note_signal(store, "guard", denial.guards, host=host.name)
+        if not denial.reason:
+            context = Hook(store, host, event, state).run()
+        state.last_key = event.delivery
+        state.last_at = store.clock()
+    return context
+
+
+def is_second_delivery(event: Event, state: Conversation, now: float) -> bool:
+    """A turn's end may come twice with more in the transcript, and reading that is harmless."""
+    if not event.delivery or event.kind in (TURN_END, END):
+        return False
+    return event.delivery == state.last_key and abs(now - state.last_at) < SECOND_DELIVERY
 
 
 class Hook:
-    """One event's work on a conversation: what to tell the model, and what to learn."""
+    """One event's work on a conversation: what to learn, and what to tell the model."""
 
     def __init__(self, store: Store, host: Host, event: Event, state: Conversation) -> None:
-        self.store, self.host, self.event, self.state = store, host, event, state
-        self.say = store.workspace.say
-
-    @cached_property
-    def reads_agents_file(self) -> bool:
-        paths = [
-            path for name in self.host.rivals.split() if os.path.exists(path := f"{self.store.workspace.root}/{name}")
-        ]
-        return not paths or any("@AGENTS.md" in read_text(path) or os.path.islink(path) for path in paths)
-
-    def has(self, memory: Memory) -> bool:
-        """Whether the model has this already, from us or from a rule file that the host loads whole."""
-        source = source_file(memory)
-        loaded = re.fullmatch(self.host.loads, source) and not (source.startswith(".") and memory.texts("paths"))
-        loaded = loaded and (source != "AGENTS.md" or self.reads_agents_file)
-        return memory.id in self.state.seen or bool(
-            loaded and not pack_of(memory) and memory.text("passage") in (self.store.source_passages(memory) or ())
-        )
+        self.store = store
+        self.host = host
+        self.event = event
+        self.state = state
 
     def run(self) -> str:
-        event, state = self.event, self.state
-        if event.fresh:
-            state.seen, state.started = [], False
-        if event.kind not in ("start", "prompt"):
-            getattr(self, event.kind)()
-        if event.name not in word_set(self.host.takes):
-            return ""
-        if event.kind in ("start", "prompt"):
-            self.store.refresh(thorough=True)
-        opening = not state.started and (
-            event.kind == "start"
-            or (event.kind == "prompt" and (self.host.name in SHIMS or event.fresh or state.last_at > 0))
-        )
-        state.started |= opening
-        parts = [self.opening(CONTEXT_BYTES // (2 if event.prompt else 1)) if opening else ""]
-        parts.append(self.owed(CONTEXT_BYTES // 4))
-        if event.kind == "prompt" and (words := self.store.workspace.scrub(own_words(event.prompt))):
-            parts += self.prompt(words, CONTEXT_BYTES - 600 - len(encode("".join(parts))))
-        text = "\n".join(filter(None, parts))
+        if self.event.fresh:
+            self.state.seen = []
+            self.state.started = False
+        self.take_note()
+        text = self.text_for_model() if self.event.name in self.host.takes_text_at else ""
         return f"<rsi-memory>\n{text}\n</rsi-memory>" if text else ""
 
-    def inject(self, lines: list[str], ids: list[str]) -> str:
-        text = "\n".join(lines)
+    def take_note(self) -> None:
+        event = self.event
+        if event.kind == BEFORE_TOOL:
+            self.before_tool()
+        if event.kind == AFTER_TOOL:
+            self.after_tool()
+        if event.kind in (TURN_END, END):
+            learn_turn(self.store, self.host, event.conversation, self.state, event.transcript)
+        if event.kind == END:
+            with suppress(Error):  # another process is at it
+                upkeep_if_due(self.store, HOOK_UPKEEP_SECONDS, ended=1)
+
+    def before_tool(self) -> None:
+        store = self.store
+        index = store.index
+        if paths := [store.workspace.relative(change.path, self.event.cwd) for change in self.event.changes]:
+            self.state.add_step(store, Step(EDITED))
+            for number, note in index.notes.items():
+                if any(any_glob(note.paths, path) for path in paths):
+                    self.state.owed.append(index.ids[number])
+        if ".rsi" in self.event.opened:
+            opened = store.workspace.relative(self.event.opened, self.event.cwd).removeprefix(".rsi/")
+            if opened in index.by_path:
+                note_signal(store, "opened", [index.ids[index.by_path[opened]]])
+
+    def after_tool(self) -> None:
+        event = self.event
+        may_have_failed = event.failed or (event.failed is None and event.command)
+        if event.output and may_have_failed:
+            self.state.owed += [lesson.id for lesson in lessons_for(self.store, event.output)]
+        if event.command and event.failed is not None:
+            self.state.add_step(self.store, Step(FAILED if event.failed else RAN, event.command, event.output))
+
+    def text_for_model(self) -> str:
+        event = self.event
+        if event.kind in (START, PROMPT):
+            self.store.refresh(thorough=True)
+        parts = []
+        if self.is_time_to_open():
+            self.state.started = True
+            parts.append(self.opening(CONTEXT_BYTES // 2 if event.prompt else CONTEXT_BYTES))
+        parts.append(self.owed_memories(CONTEXT_BYTES // 4))
+        if event.kind == PROMPT and (words := self.store.scrub(own_words(event.prompt))):
+            parts.append(self.recalled_for(words, CONTEXT_BYTES - PROMPT_RESERVE - len(encode("".join(parts)))))
+            if event.human:
+                parts.append(self.learn_from_prompt(words))
+        return "\n".join(filter(None, parts))
+
+    def is_time_to_open(self) -> bool:
+        """At the start; or with the first prompt, if the host has no start event or took no text at it."""
+        if self.state.started:
+            return False
+        start_is_past = self.host.shim is not None or self.event.fresh or self.state.last_at > 0
+        return self.event.kind == START or (self.event.kind == PROMPT and start_is_past)
+
+    def already_in_context(self, memory: Memory) -> bool:
+        """Whether the model has this already, from us or from a rule file that the host loads whole."""
+        if memory.id in self.state.seen:
+            return True
+        return self.host_loads_source(memory) and not tag_value(memory, PACK_TAG) and self.store.passage_stands(memory)
+
+    def host_loads_source(self, memory: Memory) -> bool:
+        source = source_file(memory)
+        if source.startswith(".") and memory.texts("paths"):  # a scoped rule, which it loads only at times
+            return False
+        return bool(re.fullmatch(self.host.loads, source)) and (source != "AGENTS.md" or self.host_loads_agents_file)
+
+    @cached_property
+    def host_loads_agents_file(self) -> bool:
+        paths = [f"{self.store.workspace.root}/{name}" for name in self.host.own_rule_files]
+        present = list(filter(os.path.exists, paths))
+        return not present or any(AGENTS_IMPORT in read_text(path) or os.path.islink(path) for path in present)
+
+    def inject(self, text: str, ids: list[str]) -> str:
+        """Note that this goes to the model."""
         self.state.seen += ids
         if text:
             self.store.log.note(
@@ -11668,245 +12403,92 @@ class Hook:
 
     def opening(self, room: int) -> str:
         """The prohibitions in full, then cues, as many as fit, by rank."""
-        store, index = self.store, self.store.index
-        votes, now = store.workspace.peek("state/votes.json"), store.clock()
-        ranked = sorted(
-            store.cues(),
+        store = self.store
+        shown, left_out = self.opening_memories(room - OPENING_RESERVE)
+        lines = [line for _, line in shown]
+        if lines:
+            head = (
+                "Memory of this repository. Obey the prohibitions; open any other line with rsi_memory. ¦ "
+                "本仓库的记忆。请遵守禁止项；其余各条可用 rsi_memory 展开。"
+            )
+            lines.insert(0, store.say(head))
+        if left_out:
+            lines.append(store.say("({} more: rsi_recall) ¦ （另有 {} 条：rsi_recall）", left_out))
+        if waiting := count_waiting(store.workspace):
+            lines.append(
+                store.say("{} items await the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting)
+            )
+        return self.inject("\n".join(lines), [memory.id for memory, _ in shown if memory.type == "prohibition"])
+
+    def opening_memories(self, room: int) -> tuple[list[tuple[Memory, str]], int]:
+        """Those that fit, each with its line, and how many do not."""
+        ranked = self.opening_order()
+        left_out = len(ranked)
+        shown: list[tuple[Memory, str]] = []
+        for memory in self.store.readable(ranked[:OPENING_READS]):
+            if not (self.already_in_context(memory) or memory.hazard):
+                line = self.opening_line(memory)
+                room -= len(encode(line)) + 1
+                if room < 0 or len(shown) == OPENING_LINES:
+                    break
+                shown.append((memory, line))
+            left_out -= 1
+        return shown, left_out
+
+    def opening_order(self) -> list[int]:
+        """By type; then those with a guard or a scope; then by votes."""
+        index = self.store.index
+        votes = self.store.workspace.peek(VOTES_FILE)
+        now = self.store.clock()
+        return sorted(
+            self.store.cues(),
             key=lambda n: (index.type_ranks[n], n not in index.notes, -faded_votes(votes.get(index.ids[n]), now)),
         )
-        lines, ids, passed, room = list[str](), [], 0, room - 500
-        for memory in store.readable(ranked[: MAX_CUES * 3]):
-            full = memory.type == "prohibition"
-            line = (
-                hit_text(Hit(memory, 0, cue=len(memory.statement) > 1500, doubts=doubts_about(store, memory)))
-                if full
-                else f"- {one_line(memory.title)} [{memory.id[:8]}]"
-            )
-            if self.has(memory) or memory.hazard:
-                passed += 1
-            elif len(lines) < MAX_CUES - 6 and len(encode(line)) < room:
-                room -= len(encode(line)) + 1
-                lines.append(line.replace("</rsi-memory", ""))
-                ids += [memory.id] * full
-            else:
-                break
-        left, waiting = len(ranked) - passed - len(lines), count_waiting(store.workspace)
-        head = (
-            "Memory of this repository. Obey the prohibitions; open any other line with rsi_memory. ¦ "
-            "本仓库的记忆。请遵守禁止项；其余各条可用 rsi_memory 展开。"
-        )
-        lines = (
-            [self.say(head)] * bool(lines)
-            + lines
-            + [self.say("({} more: rsi_recall) ¦ （另有 {} 条：rsi_recall）", left)] * bool(left)
-        )
-        return self.inject(
-            lines
-            + [self.say("{} items await the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting)]
-            * bool(waiting),
-            ids,
-        )
 
-    def owed(self, room: int) -> str:
-        hits = [
-            Hit(m, 1)
-            for m in map(self.store.find, unique(self.state.owed))
-            if m and m.status == ACTIVE and not self.has(m)
-        ]
+    def opening_line(self, memory: Memory) -> str:
+        if memory.type != "prohibition":
+            return f"- {one_line(memory.title)} [{memory.id[:8]}]".replace("</rsi-memory", "")
+        too_long = len(memory.statement) > LONG_PROHIBITION
+        return hit_text(Hit(memory, 0, cue=too_long, doubts=doubts_about(self.store, memory)))
+
+    def owed_memories(self, room: int) -> str:
+        owed = self.store.find_each(unique(self.state.owed))
+        hits = [Hit(memory, 1) for memory in owed if memory.status == ACTIVE and not self.already_in_context(memory)]
         self.state.owed = []
-        shown = (
-            fit_budget(self.store, read_tuning(self.store.workspace).changed({"token_budget": room // 4}), hits)
-            if hits
-            else Recall([], "")
-        )
-        return self.inject([shown.text], [hit.memory.id for hit in shown.hits])
+        if not hits:
+            return ""
+        tuning = read_tuning(self.store.workspace).changed({"token_budget": room // BYTES_PER_TOKEN})
+        shown = fit_budget(self.store, tuning, hits)
+        return self.inject(shown.text, [hit.memory.id for hit in shown.hits])
 
-    def prompt(self, words: str, room: int) -> list[str]:
-        store, state = self.store, self.state
-        if state.recalled and re.match(r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了", words):
-            note_signal(store, "correction", state.recalled, comment=one_line(words, 200))
-        budget = min(int(read_tuning(store.workspace).number("token_budget")), room // 4)
+    def recalled_for(self, words: str, room: int) -> str:
+        state = self.state
+        if state.recalled and re.match(CORRECTION, words):
+            note_signal(self.store, "correction", state.recalled, comment=one_line(words, 200))
+        tuning = read_tuning(self.store.workspace)
+        budget = min(int(tuning.number("token_budget")), room // BYTES_PER_TOKEN)
         result = recall_for(
-            store, words, read_tuning(store.workspace).changed({"token_budget": budget}), in_context=self.has
+            self.store, words, tuning.changed({"token_budget": budget}), in_context=self.already_in_context
         )
         state.recalled = [hit.memory.id for hit in result.hits]
         state.seen += state.recalled
-        parts = [f"{result.text}\n(feedback_token: {result.feedback_token})"] * bool(result.hits)
-        found = extract(words) if self.event.human else []
-        if self.event.human:  # for a host without a transcript: the task, and no more of the prompt than may be cited
-            self.note(
-                Step(
-                    "said", "\n".join([split_sentences(words[:MAX_SAID])[0][:400], *(c.text for c in found if c.sure)])
-                )
-            )
+        return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
+
+    def learn_from_prompt(self, words: str) -> str:
+        """Save a request to remember, or ask the model about a doubtful rule. Give the line that tells it so."""
+        found = extract(words)
+        sure = [candidate.text for candidate in found if candidate.sure]
+        task = split_sentences(words[:MAX_SAID])[0][:400]
+        self.state.add_step(self.store, Step(SAID, "\n".join([task, *sure])))  # no more of it than may be cited
         if found and re.match(REMEMBER, words):
             with suppress(Error):  # if the lock is busy, the turn's end still nominates it
-                parts.append(remember(store, found[0], words))
-        elif found and not any(candidate.sure for candidate in found):
-            parts.append(
-                self.say(
-                    "If this message states a standing rule, save it with rsi_knowledge_add, well worded and with `terms`; if not, do nothing. ¦ "
-                    "如果这条消息包含长期规则，请措辞清楚、带上 `terms`，用 rsi_knowledge_add 保存；否则无需处理。"
-                )
+                return remember(self.store, found[0], words)
+        elif found and not sure:
+            return self.store.say(
+                "If this message states a standing rule, save it with rsi_knowledge_add, well worded and with `terms`; if not, do nothing. ¦ "
+                "如果这条消息包含长期规则，请措辞清楚、带上 `terms`，用 rsi_knowledge_add 保存；否则无需处理。"
             )
-        return parts
-
-    def note(self, step: Step) -> None:
-        self.state.steps = [*self.state.steps[-100:], self.kept(step)]
-
-    def kept(self, step: Step) -> Json:
-        """Redacted first: cutting could leave half a secret that no shape matches."""
-        text, output = self.store.workspace.scrub([step.text, step.output * (step.kind == "failed")])
-        return vars(Step(step.kind, text[:MAX_SAID], output[-2000:]))
-
-    def before(self) -> None:
-        workspace, index, event = self.store.workspace, self.store.index, self.event
-        paths = [workspace.relative(change.path, event.cwd) for change in event.changes]
-        self.state.owed += [
-            index.ids[n] for n, note in index.notes.items() if any(any_glob(note.paths, path) for path in paths)
-        ]
-        if paths:
-            self.note(Step("edited"))
-        opened = workspace.relative(event.opened, event.cwd) if ".rsi" in event.opened else ""
-        if opened[5:] in index.by_path:
-            note_signal(self.store, "opened", [index.ids[index.by_path[opened[5:]]]])
-
-    def after(self) -> None:
-        event = self.event
-        if event.output and (event.failed or (event.failed is None and event.command)):
-            self.state.owed += [memory.id for memory in lessons_for(self.store, event.output)]
-        if event.command and event.failed is not None:
-            self.note(Step("failed" if event.failed else "ran", event.command, event.output))
-
-    def turn(self) -> None:
-        """Learn from the transcript where it tells all, else from what the hooks saw."""
-        store, state, read = self.store, self.state, self.host.steps
-        steps, offsets, calls = [from_saved(Step, step) for step in state.steps], dict(state.offsets), dict(state.calls)
-        if (
-            read
-            and file_size(path := self.event.transcript)
-            and (self.event.name == "history" or read is not cursor_steps or not steps)
-        ):
-            start = int(as_number(offsets.get(path)) or 0)
-            rows, offsets[path] = read_rows(path, start if 0 <= start <= file_size(path) else 0, TRANSCRIPT_BYTES)
-            steps = [step for row in rows for step in read(as_dict(parse_json(row)), calls)]
-        steps = [replace(step, text=own_words(step.text)) if step.kind == "said" else step for step in steps]
-        steps = [step for step in steps if step.text or step.kind == "edited"]
-        earlier = [from_saved(Step, step) for step in state.earlier]
-        if learned := learn_steps(store, self.event.conversation, earlier, steps):
-            store.log.note("learn", action="capture", host=self.host.name, ids=[memory.id for memory in learned])
-        state.earlier = [self.kept(step) for step in (earlier + steps)[-12:] if step.kind != "said"]
-        state.steps, state.offsets = [], offsets
-        state.calls = store.workspace.scrub(dict(list(calls.items())[-200:]))
-
-    def end(self) -> None:
-        self.turn()
-        with suppress(Error):
-            upkeep_if_due(self.store, 1.0, ended=1)
-
-
-def converse(store: Store, host: Host, event: Event, denied: list[str] | None = None) -> str:
-    """Run an event against its conversation's state. A second delivery, as from two settings files, does nothing."""
-    workspace, name = store.workspace, f"state/conversations/{crc32(encode(event.conversation)):08x}"
-    workspace.start()
-    with locked(workspace.path(f"{name}.lock"), HOOK_SECONDS):
-        state = from_saved(Conversation, workspace.load(f"{name}.json"))
-        if (
-            event.key
-            and event.key == state.last_key
-            and event.kind not in ("turn", "end")
-            and abs(store.clock() - state.last_at) < 5
-        ):
-            return ""
-        if denied:
-            note_signal(store, "guard", denied, host=host.name)
-        context = Hook(store, host, event, state).run() if denied is None else ""
-        workspace.save(f"{name}.json", vars(replace(state, last_key=event.key, last_at=store.clock())))
-    return context
-
-
-def log_hook_error(workspace: Workspace, host: str, event: str, error: Exception) -> None:
-    with suppress(Exception):
-        workspace.start()
-        entry = {"ts": iso_time(time.time()), "kind": "hook", "host": host, "event": event[:40]}
-        append_line(workspace.path("logs/errors.jsonl"), to_json({**entry, "message": redact(repr(error))[:500]}))
-
-
-def answer_hook(name: str, data: bytes, root: str = "", lang: str = "") -> str:
-    """A host's event in, its reply out. This never fails: an error is logged, and a refusal stands whatever else breaks."""
-    payload, context, denial, store = as_dict(parse_json(decode(data))), "", "", None
-    host = HOSTS.get("cursor" if "cursor_version" in payload else name, HOSTS["claude"])
-    event = Event("", "")
-    try:
-        starts = [
-            os.environ.get(host.variable),
-            *as_texts(payload.get("workspace_roots")),
-            payload.get("cwd") or os.getcwd(),
-        ]
-        workspaces = (Workspace(found, lang) for found in project_roots(root, map(text_in, starts)))
-        if not (workspace := next((workspace for workspace in workspaces if workspace.exists), None)):
-            return ""
-        store = open_store(workspace)
-        store.deadline, store.log.lock_wait = time.monotonic() + HOOK_SECONDS, HOOK_LOCK_WAIT
-        if name not in HOSTS:
-            log_hook_error(workspace, name[:40], "", Error("unknown host {}; there are: {}", name, " ".join(HOSTS)))
-        if not payload:
-            raise Error("stdin held no JSON object")
-        event = read_event(host, payload)
-        if payload.get("rsi_doctor"):
-            return to_json({"rsi_doctor": len(store.refresh().by_path)})
-        denial, ids = denial_for(store, event) if event.kind == "before" else ("", [])
-        context = converse(store, host, event, ids if denial else None) if event.kind else ""
-    except Exception as error:
-        if store:
-            log_hook_error(store.workspace, host.name, event.name, error)
-        with suppress(Exception):  # a read-only store still has memories to give
-            if store and event.kind in ("start", "prompt"):
-                context = Hook(store, host, replace(event, human=False), Conversation()).run()
-    return json.dumps(host.reply(event, context, denial)) if context or denial else ""
-
-
-@handles("rsi_learn", "history")
-def run_history(call: Call) -> Json:
-    """Learn from this repository's earlier conversations. Only a file's head is read to tell whose it is."""
-    from glob import escape, glob
-    from hashlib import sha256
-
-    store, root = call.store, call.store.workspace.root
-    if not call.get("consent"):
-        raise Error(
-            "this reads your earlier conversations; repeat it with --consent ¦ 这会读取你以前的对话；同意请加 --consent",
-            code="usage",
-        )
-    call.require_person(
-        call.say("Read this repository's earlier conversations? ¦ 读取本仓库以前的对话？"), "learn history --consent"
-    )
-    ours = rf'"cwd": ?{re.escape(to_json(root)[:-1])}["/\\]|{sha256(os.fsencode(root)).hexdigest()}'
-    before, count = len(store.all(WAITING)), 0
-    for host in (host for host in HOSTS.values() if host.history):
-        for path in sorted(glob(os.path.join(escape(os.path.expanduser("~")), host.history))):
-            head = b"\n".join(read_rows(path, 0, 65_536)[0]).decode("utf-8", "replace")
-            if (
-                re.search(ours, head)
-                or f"{os.sep}{re.sub(r'[^A-Za-z0-9]+', '-', root).strip('-')}{os.sep}agent-transcripts" in path
-            ):
-                session = re.search(r'"session_?[iI]d": ?"([^"]+)', head)
-                count += 1
-                for _ in range(file_size(path) // TRANSCRIPT_BYTES + 1):
-                    converse(
-                        store,
-                        host,
-                        Event(
-                            "turn", "history", session[1] if session else os.path.basename(path)[:-6], transcript=path
-                        ),
-                    )
-    learned = len(store.all(WAITING)) - before
-    return {
-        "message": call.say(
-            "Read {} conversations: {} new candidates. ¦ 已读取 {} 段对话：{} 条新候选。", count, learned
-        ),
-        "data": {"conversations": count, "learned": learned},
-    }
+        return ""
 
 
 # ======================================================================================================================
@@ -11915,14 +12497,162 @@ def run_history(call: Call) -> Json:
 # Each group of checks yields a `Diagnosis` for each thing that it tried, with the remedy if it failed.
 # ======================================================================================================================
 
-
 HOOK_ERROR_WINDOW = 14 * DAY
-if TYPE_CHECKING:
-    Check = tuple[Any, ...]  # its level (ok, note or fault), then a message with the remedy, then the message's values
+HOOK_ERRORS_READ = 200
+PROBE_WAIT = 60  # seconds
+OK = "ok"
+NOTE = "note"
+FAULT = "fault"
 
 
-def probe_command(workspace: Workspace, command: str | list[str], message: Json, expected: str) -> str:
-    """Run a command of our own making as a host would. "" if it answers, else what went wrong."""
+class Diagnosis:
+    def __init__(self, level: str, message: str, *values: object) -> None:
+        self.level = level
+        self.message = message
+        self.values = values
+
+
+@operation("Try the store, the server and each installed hook.", command=Command("doctor"), needs_config=False)
+def run_doctor(call: Call) -> Reply:
+    if not call.store.workspace.exists:
+        raise Error("there is no store here; run: rsi init ¦ 这里还没有记忆库；请运行 rsi init", code="not_found")
+    groups = (file_checks, memory_checks, setting_checks, server_checks, host_checks, history_checks)
+    found = [diagnosis for group in groups for diagnosis in group(call.store)]
+    checks = [{"level": d.level, "text": redact(call.say(d.message, *d.values))} for d in found]
+    text = "\n".join(f"{check['level']:<5}  {check['text']}" for check in checks)
+    return Reply({"checks": checks}, text, failed=any(diagnosis.level == FAULT for diagnosis in found))
+
+
+def file_checks(store: Store) -> Iterator[Diagnosis]:
+    """The harness and the configuration can be read, the store can be written, and its state files are whole."""
+    workspace = store.workspace
+    attempts: list[Callable[[], object]] = [partial(read_slot, workspace, slot) for slot in HARNESS_FILES]
+    attempts += [workspace.read_config, partial(workspace.save, "state/doctor.json", {"at": store.now()})]
+    for attempt in attempts:
+        try:
+            with file_errors():
+                attempt()
+        except Error as error:
+            yield Diagnosis(FAULT, "{}", error)
+    for name in list_folder(workspace.path("state")):
+        if (
+            name.endswith((".json", ".damaged"))
+            and parse_json(read_bytes(workspace.path(f"state/{name}"), MAX_STATE)) is None
+        ):
+            yield Diagnosis(
+                FAULT, ".rsi/state/{} is damaged; mend or delete it ¦ .rsi/state/{} 已损坏，请修复或删除", name
+            )
+
+
+def memory_checks(store: Store) -> Iterator[Diagnosis]:
+    workspace = store.workspace
+    memories = store.all()
+    waiting = count_waiting(workspace)
+    yield Diagnosis(OK, "store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), waiting)
+    for problem in store.index.problems():
+        yield Diagnosis(FAULT, "{}", problem)
+    for memory in memories:
+        if memory.guards and memory.type != "prohibition":
+            yield Diagnosis(
+                FAULT, ".rsi/{}: a guard binds only on a prohibition ¦ .rsi/{}：守卫只对禁止项生效", memory.path
+            )
+    if workspace.git("check-ignore", "-q", ".rsi/memory/conventions/probe.md") is not None:
+        yield Diagnosis(
+            FAULT,
+            "git ignores .rsi/, so memory will not travel; take it out of .gitignore ¦ "
+            "git 忽略了 .rsi/，记忆无法随仓库共享；请把它从 .gitignore 中删除",
+        )
+    if any(memory.path.endswith(".yaml") for memory in memories) or os.path.exists(workspace.path("rsi.db")):
+        yield Diagnosis(
+            NOTE, "to convert rsi-boot's files: rsi memory migrate ¦ 转换 rsi-boot 的文件：rsi memory migrate"
+        )
+
+
+def setting_checks(store: Store) -> Iterator[Diagnosis]:
+    config = {}
+    with suppress(Error):  # `file_checks` reports it
+        config = store.workspace.config
+    enhancing = [key for key in config if key.startswith("enhance.")]
+    if enhancing or os.path.exists(store.workspace.path("state/profile.yaml")):
+        yield Diagnosis(
+            NOTE,
+            "enhance.* and the profile have no effect: the host's model does that work ¦ "
+            "enhance.* 和 profile 不再生效：这些工作由宿主的模型完成",
+        )
+    if unknown := without(config, *SETTINGS, *enhancing):
+        yield Diagnosis(NOTE, "these settings have no effect: {} ¦ 这些设置不起作用：{}", ", ".join(unknown))
+    if config.get("embedding.endpoint"):
+        yield from embedding_checks(store)
+
+
+def embedding_checks(store: Store) -> Iterator[Diagnosis]:
+    try:
+        (vector,) = Embeddings(store).request(["probe"], EMBEDDING_WAIT)
+        yield Diagnosis(OK, "embeddings: {} dimensions ¦ 向量：{} 维", len(vector))
+    except BAD_REPLY as error:
+        yield Diagnosis(FAULT, "embeddings: {}; keywords serve until it is mended ¦ 向量：{}；恢复前仅用关键词", error)
+    if last := store.workspace.load(EMBEDDING_FAILURE_FILE).get("error"):
+        yield Diagnosis(NOTE, "embeddings last failed with: {} ¦ 向量端点上次的错误：{}", last)
+
+
+def server_checks(store: Store) -> Iterator[Diagnosis]:
+    workspace = store.workspace
+    command = [sys.executable, "-I", os.path.abspath(__file__), "serve"]
+    try:
+        probe_command(workspace, command, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, "rsi_recall")
+        yield Diagnosis(OK, "server: answers ¦ 服务：正常")
+    except Error as error:
+        yield Diagnosis(FAULT, "server: {} ¦ 服务：{}", error)
+    if read_text(workspace.file("rsi.py")) not in ("", read_text(__file__)):
+        yield Diagnosis(
+            NOTE, "this repository's rsi.py differs from the running one ¦ 本仓库的 rsi.py 与正在运行的不同"
+        )
+
+
+def host_checks(store: Store) -> Iterator[Diagnosis]:
+    installed = [host for host in HOSTS.values() if is_installed(store.workspace, host)]
+    if not installed:
+        yield Diagnosis(NOTE, "no host is wired; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
+    for host in installed:
+        plan = Plan(store.workspace)
+        try:
+            check_up_to_date(plan, host)
+            probe_hook(store.workspace, host)
+        except Error as error:
+            yield Diagnosis(
+                FAULT, "{0}: {1}; run: rsi install {0} ¦ {0}：{1}；请运行 rsi install {0}", host.name, error
+            )
+            continue
+        yield Diagnosis(OK, "{}: the hook answers ¦ {}：钩子正常", host.name)
+        for note in foreign_server_notes(plan, host):
+            yield Diagnosis(NOTE, "{}", note)
+
+
+def check_up_to_date(plan: Plan, host: Host) -> None:
+    """Plan what `install` would do now. It is an Error if that would add or change an entry of ours."""
+    workspace = plan.workspace
+    if not os.path.exists(host.script_path(workspace)):
+        raise Error("rsi.py is missing ¦ 缺少 rsi.py")
+    plan_hooks(plan, host)
+    if host.server and not host.server.names_project:  # else its one entry may serve another repository
+        plan_server(plan, host, host.server)
+    behind = [
+        path for path, text in plan.changes().items() if text.count(OURS) >= max(plan.original(path).count(OURS), 1)
+    ]
+    if behind:
+        names = ", ".join(workspace.relative(path) or path for path in behind)
+        raise Error("missing or outdated: {} ¦ 缺失或已过期：{}", names)
+
+
+def probe_hook(workspace: Workspace, host: Host) -> None:
+    command: str | list[str] = hook_command(host)
+    if host.shim:
+        command = [*path_launcher(), host.script_path(workspace), "hook", "--host", host.name]
+    probe_command(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
+
+
+def probe_command(workspace: Workspace, command: str | list[str], message: Json, answer: str) -> None:
+    """Run a command of our own making as a host would. It is an Error unless it prints `answer`."""
     import subprocess
 
     variables = {key: value for key, value in os.environ.items() if not key.endswith(("_PROJECT_DIR", "_PROJECT_ROOT"))}
@@ -11934,137 +12664,30 @@ def probe_command(workspace: Workspace, command: str | list[str], message: Json,
             capture_output=True,
             cwd=workspace.root,
             env=variables,
-            timeout=60,
+            timeout=PROBE_WAIT,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        return one_line(str(error), 200)
-    return "" if expected in decode(done.stdout) else one_line(decode(done.stderr)[-200:]) or "no answer"
+        raise Error("{}", one_line(str(error), 200)) from None
+    if answer not in decode(done.stdout):
+        raise Error("{}", one_line(decode(done.stderr)[-200:]) or "no answer")
 
 
-def store_checks(store: Store) -> Iterator[Check]:
-    workspace = store.workspace
-    probes: list[Callable[[], object]] = [partial(read_slot, workspace, slot) for slot in HARNESS_FILES]
-    probes += [workspace.read_config, partial(workspace.save, "state/doctor.json", {"at": iso_time(store.clock())})]
-    for probe in probes:
-        try:
-            with file_errors():
-                probe()
-        except Error as error:
-            yield "fault", "{}", error
-    for name in list_folder(workspace.path("state")):
-        saved = name.endswith((".json", ".damaged"))
-        if saved and parse_json(read_bytes(workspace.path(f"state/{name}"), MAX_STATE)) is None:
-            yield "fault", ".rsi/state/{} is damaged; mend or delete it ¦ .rsi/state/{} 已损坏，请修复或删除", name
-    memories = store.all()
-    yield (
-        "ok",
-        "store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核",
-        len(memories),
-        count_waiting(workspace),
-    )
-    yield from (("fault", "{}", problem) for problem in store.index.problems())
-    for path in (memory.path for memory in memories if memory.guards and memory.type != "prohibition"):
-        yield "fault", ".rsi/{}: a guard binds only on a prohibition ¦ .rsi/{}：守卫只对禁止项生效", path
-    if workspace.git("check-ignore", "-q", ".rsi/memory/conventions/probe.md") is not None:
-        yield (
-            "fault",
-            "git ignores .rsi/, so memory will not travel; take it out of .gitignore ¦ git 忽略了 .rsi/，记忆无法随仓库共享；请把它从 .gitignore 中删除",
-        )
-    if any(memory.path.endswith(".yaml") for memory in memories) or os.path.exists(workspace.path("rsi.db")):
-        yield "note", "to convert rsi-boot's files: rsi memory migrate ¦ 转换 rsi-boot 的文件：rsi memory migrate"
-
-
-def setting_checks(store: Store) -> Iterator[Check]:
-    workspace, config = store.workspace, {}
-    with suppress(Error):  # the store's checks report it
-        config = workspace.config
-    if any(key.startswith("enhance.") for key in config) or os.path.exists(workspace.path("state/profile.yaml")):
-        yield (
-            "note",
-            "enhance.* and the profile have no effect: the host's model does that work ¦ enhance.* 和 profile 不再生效：这些工作由宿主的模型完成",
-        )
-    if unknown := [key for key in config if key not in SETTINGS and not key.startswith("enhance.")]:
-        yield "note", "these settings have no effect: {} ¦ 这些设置不起作用：{}", ", ".join(unknown)
-    if config.get("embedding.endpoint"):
-        try:
-            (vector,) = Embeddings(store).request(["probe"], EMBEDDING_WAIT)
-            yield "ok", "embeddings: {} dimensions ¦ 向量：{} 维", len(vector)
-        except (ValueError, TypeError, OverflowError) as error:
-            yield "fault", "embeddings: {}; keywords serve until it is mended ¦ 向量：{}；恢复前仅用关键词", error
-        if last := workspace.load("state/embedding.json").get("error"):
-            yield "note", "embeddings last failed with: {} ¦ 向量端点上次的错误：{}", last
-
-
-def host_fault(plan: Plan, host: Host) -> object:
-    """What is wrong with an installed host, if anything. The plan is what `install` would do now."""
-    workspace, beside = plan.workspace, os.path.dirname(host_path(plan.workspace, host, host.hooks))
-    script = os.path.join(beside, "rsi.py") if host.home else workspace.file("rsi.py")
-    if not os.path.exists(script):
-        return Error("rsi.py is missing ¦ 缺少 rsi.py")
-    try:
-        plan_hooks(plan, host, True, False)
-        if host.mcp and host.name != "openclaw":  # its one entry may serve another repository
-            plan_server(plan, host, True)
-    except Error as error:
-        return error
-    behind = [
-        path for path, text in plan.changes().items() if text.count(OURS) >= max(plan.original(path).count(OURS), 1)
-    ]
-    if behind:
-        names = ", ".join(workspace.relative(path) or path for path in behind)
-        return Error("missing or outdated: {} ¦ 缺失或已过期：{}", names)
-    command = [*launcher(), script, "hook", "--host", host.name] if host.name in SHIMS else hook_command(host)
-    return probe_command(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
-
-
-def host_checks(store: Store) -> Iterator[Check]:
-    workspace, listing = store.workspace, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
-    fault: object = probe_command(
-        workspace, [sys.executable, "-I", os.path.abspath(__file__), "serve"], listing, "rsi_recall"
-    )
-    yield ("fault", "server: {} ¦ 服务：{}", fault) if fault else ("ok", "server: answers ¦ 服务：正常")
-    if read_text(workspace.file("rsi.py")) not in ("", read_text(__file__)):
-        yield "note", "this repository's rsi.py differs from the running one ¦ 本仓库的 rsi.py 与正在运行的不同"
-    installed = [host for host in HOSTS.values() if is_installed(workspace, host)]
-    for host in installed:
-        if fault := host_fault(plan := Plan(workspace), host):
-            yield "fault", "{0}: {1}; run: rsi install {0} ¦ {0}：{1}；请运行 rsi install {0}", host.name, fault
-        else:
-            yield "ok", "{}: the hook answers ¦ {}：钩子正常", host.name
-            yield from (("note", "{}", text) for text in (foreign_server(plan, host) if host.mcp else ()))
-    if not installed:
-        yield "note", "no host is wired; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install"
-
-
-def history_checks(store: Store) -> Iterator[Check]:
-    lines = read_bytes(store.workspace.path("logs/errors.jsonl"), MAX_STATE).splitlines()[-200:]
-    errors, since = as_dicts(list(map(parse_json, lines))), iso_time(store.clock() - HOOK_ERROR_WINDOW)
+def history_checks(store: Store) -> Iterator[Diagnosis]:
+    lines = read_bytes(store.workspace.path(HOOK_ERRORS_FILE), MAX_STATE).splitlines()[-HOOK_ERRORS_READ:]
+    since = iso_time(store.clock() - HOOK_ERROR_WINDOW)
+    errors = as_dicts(list(map(parse_json, lines)))
     if recent := [error for error in errors if error.get("kind") == "hook" and as_text(error.get("ts")) > since]:
         message = (
             "{} recent hook errors, the last: {}; mend that, then delete .rsi/logs/errors.jsonl ¦ "
             "近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl"
         )
-        yield "fault", message, len(recent), as_text(recent[-1])
-    if capture := non_empty(vars(store.log.latest("learn", '"capture"'))).get("ts"):
-        yield "ok", "last capture: {} ¦ 上次学到内容：{}", capture
+        yield Diagnosis(FAULT, message, len(recent), as_text(recent[-1]))
+    if captured := store.log.latest("learn", '"capture"').ts:
+        yield Diagnosis(OK, "last capture: {} ¦ 上次学到内容：{}", captured)
     else:
-        yield "note", "last capture: none; is the host's trust step done? ¦ 上次学到内容：暂无；宿主的信任步骤做了吗？"
-
-
-@handles("doctor")
-def run_doctor(call: Call) -> Json:
-    if not call.store.workspace.exists:
-        raise Error("there is no store here; run: rsi init ¦ 这里还没有记忆库；请运行 rsi init", code="not_found")
-    found = [
-        check for part in (store_checks, setting_checks, host_checks, history_checks) for check in part(call.store)
-    ]
-    checks = [{"level": level, "text": redact(call.say(*message))} for level, *message in found]
-    lines = [f"{check['level']:<5}  {check['text']}" for check in checks]
-    return {
-        "checks": checks,
-        "found": any(check["level"] == "fault" for check in checks),
-        "for_people": "\n".join(lines),
-    }
+        yield Diagnosis(
+            NOTE, "last capture: none; is the host's trust step done? ¦ 上次学到内容：暂无；宿主的信任步骤做了吗？"
+        )
 
 
 # ======================================================================================================================

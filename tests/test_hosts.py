@@ -34,7 +34,7 @@ def expected_denial(host, reason):
         "gemini": {"decision": "deny", "reason": reason},
         "cursor": {"permission": "deny", "user_message": reason, "agent_message": reason},
     }
-    return flat.get(host, {"deny": reason} if host in rsi.SHIMS else nested)
+    return flat.get(host, {"deny": reason} if rsi.HOSTS[host].shim else nested)
 
 
 @pytest.mark.parametrize("host", HOSTS)

@@ -57,7 +57,7 @@ if __name__ == "__main__":
     runs = [
         (BOOT, *small),
         (wrapper, *small),
-        (rsi.launcher(rsi.HOSTS["claude"]), *small),
+        (rsi.finding_launcher("CLAUDE_PROJECT_DIR", ".claude/settings.json"), *small),
         (OURS, *small),
         (wrapper, *large),
     ]
