@@ -81,7 +81,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice, pairwise, product
 
 __version__ = "1.0.0"
 __all__ = ["Candidate", "Error", "Hit", "Memory", "Project", "Recall", "extract", "main", "redact"]
@@ -1141,11 +1141,6 @@ def glob_step(step: str, parts: list[str], reached: set[int]) -> set[int]:
 
 def any_glob(patterns: Iterable[str], path: str) -> bool:
     return any(glob_matches(pattern, path) for pattern in patterns)
-
-
-@cache
-def word_pairs(block: str) -> dict[str, str]:
-    return dict(pair.split(":") for pair in block.split() if ":" in pair)
 
 
 # ======================================================================================================================
@@ -2266,10 +2261,6 @@ def memory_folder(memory: Memory) -> str:
     return f"memory/local/{FOLDERS[memory.type]}" if memory.personal else f"memory/{FOLDERS[memory.type]}"
 
 
-def run_of(memory: Memory) -> str:
-    return next((tag[17:] for tag in memory.texts("tags") if tag.startswith("bootstrap_run_id:")), "")
-
-
 # ======================================================================================================================
 # Index: a cache of what the memory files say
 #
@@ -2975,18 +2966,6 @@ class EventLog:
         new = Counter(lines) - Counter(held)
         write_file(path, b"".join([*held, *new.elements()]))
 
-    def events(self, since: float = 0, kinds: Container[str] = ()) -> list[Json]:
-        """Oldest first, archived ones too, each once. A damaged line is passed over."""
-        first, found = iso_time(max(since, 0))[:19], dict[object, "Json"]()
-        months = [path for path in self.files("archive") if os.path.basename(path) >= first[:4] + first[5:7]]
-        for path in months + self.files("logs"):
-            with open(path, "rb") as file:
-                for row in file:
-                    event = as_dict(parse_json(row)) if logged_time(row) >= first else {}
-                    if isinstance(event.get("kind"), str) and (not kinds or event["kind"] in kinds):
-                        found[as_text(event.get("id")) or len(found)] = {**event, "ts": as_text(event.get("ts"))}
-        return sorted(found.values(), key=lambda event: event["ts"][:19])
-
 
 # ---- The one write path ----------------------------------------------------------------------------------------------
 
@@ -3220,9 +3199,6 @@ class Store(Catalog):
             self.rules_changed = True
         return workspace.path(backup)
 
-    def move(self, memory: Memory, status: str, action: str, by: str) -> Memory:
-        return self.activate(memory, action, by) if status == ACTIVE else self.archive(memory, action, by)
-
 
 def move_memory_file(source: str, target: str) -> None:
     """A skill takes its other files along. They go first, so that after a kill the move can be done again."""
@@ -3239,19 +3215,6 @@ def move_memory_file(source: str, target: str) -> None:
 def marked_passages(name: str, text: str) -> dict[str, str]:
     pieces = [passage.text for passage in split_passages(text)] if re.search(PROSE_FILE, name) else text.split("\n")
     return {passage_mark(piece): piece for piece in pieces}
-
-
-POSITIVE = ("accepted", "applied", "copied", "referenced")
-
-
-def verdict(event: Json) -> int:
-    """Feedback as 1 (for), -1 (against) or 0."""
-    rating = as_number(event.get("rating")) or 3
-    return (
-        -1
-        if event.get("action") in ("rejected", "modified") or rating <= 2
-        else int(event.get("action") in POSITIVE or rating >= 4)
-    )
 
 
 # ======================================================================================================================
@@ -4508,91 +4471,6 @@ def hunk_change(path: str, hunk: str, line: int = 1) -> Change:
     return Change(path, added, removed, line)
 
 
-OPERATOR = "\0"  # marks a redirection among a command's words
-
-
-OLD_SHELLS = "sh bash zsh dash ksh fish ash su pwsh powershell cmd"
-
-
-OLD_WRAPPERS = """sudo:ugCDhpRTU doas:uC env:uC nice:n ionice:cn timeout:sk xargs:InPLdsEa time:fo stdbuf:ioe watch:n exec:a
-command: builtin: nohup: setsid: corepack: if: then: elif: else: do: while: until: !: {:"""
-
-
-def scan_shell(text: str, at: int, closer: str, depth: int, found: list[list[str]]) -> int:
-    """Add the simple commands up to `closer` to `found`. A closer of "<<" reads the body of a here-document."""
-    if depth > MAX_DEPTH or len(text) > MAX_COMMAND:
-        raise Error(
-            "this command is too long or too deeply nested to check ¦ 命令过长或嵌套过深，无法检查", code="limit"
-        )
-    patterns, quoted = (re.compile(SHELL_TOKEN), re.compile(QUOTED_TOKEN)), closer == "<<"
-    words: list[str] = []
-    word: list[str] = []
-    documents: list[tuple[str, bool, list[str]]] = []
-    while True:
-        token = match[0] if (match := patterns[quoted].match(text, at)) else ""
-        at += len(token)
-        ends = not token or (token == closer and not quoted)
-        if not ends and (token in ("$(", "`") or (token in ("(", "<(", ">(") and not quoted)):
-            at = scan_shell(text, at, "`" if token == "`" else ")", depth + 1, found)
-            word.append("$")
-            if token == "(":  # after "name()" a new command begins
-                words, word = [], []
-        elif token == '"' and closer != "<<":
-            quoted = not quoted
-            word.append("")
-        elif token[:1] == "#" and not (word or quoted):
-            at = end if (end := text.find("\n", at)) >= 0 else len(text)
-        elif not ends and (quoted or not re.match(r"[\s;&|)]|\d?[<>]", token)):
-            literal = token.lstrip("$").strip("'") if not quoted and token[:2].lstrip("$")[:1] == "'" else token
-            word += ["", literal[1:].strip("\n")] * (token != "\\\n") if token[0] == "\\" and token[1:] else [literal]
-        else:
-            if word and words[-1:] in ([OPERATOR + "<<"], [OPERATOR + "<<-"]):
-                documents.append(("".join(word), len(word) > 1 or text[at - len(token) - 1] == "'", words))
-            words += ["".join(word).replace(OPERATOR, "")] if word else []
-            word = []
-            if re.search("[<>]", token):
-                words.append(OPERATOR + token.lstrip("0123456789&"))
-            elif ends or token in ";&|)\n":
-                found += [words] * bool(words and closer != "<<")
-                words = []
-            while token == "\n" and documents:
-                at = skip_document(text, at, *documents.pop(0), depth, found)
-            if ends:
-                return at
-
-
-def skip_document(
-    text: str, at: int, mark: str, literal: bool, reader: list[str], depth: int, found: list[list[str]]
-) -> int:
-    """Pass a here-document. It is only text, unless a shell reads it or it holds a substitution."""
-    end = at
-    while end < len(text) and text[end : (stop := text.find("\n", end) + 1 or len(text))].strip() != mark:
-        end = stop
-    if program_of(old_unwrapped(reader)[0]) in word_set(OLD_SHELLS):
-        scan_shell(text[at:end], 0, "", depth + 1, found)
-    elif not literal:
-        scan_shell(text[at:end], 0, "<<", depth + 1, found)
-    return text.find("\n", end) + 1 or len(text)
-
-
-def old_unwrapped(words: list[str]) -> tuple[list[str], list[str]]:
-    """A command without its redirections, variables and wrappers; and the files that its redirections write."""
-    pairs = list(zip(["", *words], words, strict=False))
-    written = [word for before, word in pairs if before[:2] == OPERATOR + ">" and before[-1] != "&"]
-    words = [word for before, word in pairs if OPERATOR not in (before[:1], word[:1])]
-    at, valued = 0, None
-    while at < len(words):
-        word = words[at]
-        if (name := program_of([word])) in word_pairs(OLD_WRAPPERS) and words[at : at + 2] != ["command", "-v"]:
-            valued = word_pairs(OLD_WRAPPERS)[name]
-        elif valued is not None and re.match(r"-|[\d.]+[smh]?$", word):
-            at += (len(word) == 2 and word[0] == "-" and word[1] in valued) or word in ("--user", "--group", "--chdir")
-        elif not re.match(r"\w+=", word):
-            break
-        at += 1
-    return words[at:], written
-
-
 # ======================================================================================================================
 # Guards: does this command, path or text break a prohibition
 #
@@ -5000,21 +4878,6 @@ class Call:
         room = max(SHOWN_IN_DIALOG - len(guarded), 0)
         return "\n".join([f"{self.say(question)} ({len(memories)})", *guarded, *others[:room]])
 
-    def get(self, name: str, default: Any = "") -> Any:
-        return self.arguments.get(name, default)
-
-    def need(self, *names: str) -> Any:
-        """The first of these arguments that was given."""
-        for name in filter(self.get, names):
-            return self.arguments[name]
-        raise Error("{} is required ¦ 缺少 {}", names[0])
-
-    def confirm_as_needed(self, verb: str, memories: list[Memory], command: str, guards: bool = False) -> None:
-        if guards:
-            self.confirm_guard_change(verb, memories, command)
-        else:
-            self.confirm_change(verb, memories)
-
 
 def needs_person(command: str) -> Error:
     message = (
@@ -5212,185 +5075,6 @@ def perform(target: Operation, call: Call) -> Reply:
     if target.amend:
         target.amend(reply.data)
     return reply
-
-
-OPERATIONS = """
-rsi_recall reads: Get this repository's rules and lessons for a task. Call before starting work.
-  task* text:8192; role text; top_k int:1-10; ~token_budget int:100-20000; ~explain flag
-rsi_explore reads: Browse memories by domain path, with related and conflicting ones.
-  path text; depth int:1-4; limit int:1-100
-rsi_feedback: Say how a recall served. rejected with a comment proposes a prohibition.
-  feedback_token* text:200; action* accepted,applied,copied,ignored,modified,referenced,rejected; rating int:1-5
-  comment text:2048; modified_content text; ids texts: Memories this is about; missed texts: Ids that should have come
-rsi_knowledge_add: Save one lasting rule, fact, lesson or skill. Rules and skills wait for review.
-  title* text; content* text; content_type text: prohibition, convention, documentation, lesson or skill
-  terms texts: Words a later task would use; paths texts: Globs it is about; tags texts; roles texts; domain text:200
-  source_url text:500; pack_id text; description text:1024; personal flag: Keep out of git
-  deny_command texts: Command prefixes to refuse; deny_path texts; deny_text texts
-  trigger_condition text:500; expiry_condition text:500; ~type text; ~supersedes texts; ~refs texts
-rsi_knowledge_search reads: Search active and pending memories.
-  query* text:8192; role text; top_k int:1-20
-rsi_knowledge_update: Edit a memory, or merge ids into keep_id.
-  action; id text; title text; content text; terms texts; paths texts; tags texts; roles texts; domain text:200
-  description text:1024; deny_command texts; deny_path texts; deny_text texts; ids texts; keep_id text
-  trigger_condition text:500; expiry_condition text:500
-rsi_knowledge_delete: Archive a memory.
-  id* text
-rsi_knowledge_review: List pending memories. Approve or reject only when the user says so.
-  action*; id text; ids texts; all_pending flag; bootstrap_run_id text; content_type text; ~include_archived flag
-rsi_memory reads: Open a memory in full, or its source, by id. Or list all, or graph them.
-  action; id text; ~lang zh,en
-rsi_conflicts: Find and settle contradictions among memories and rule files.
-  action*; conflict_id text; resolution user_wins,memory_wins,coexist,keep_peer,keep_item; note text:500; status text
-  decisions objects: {conflict_id,resolution}; limit int:1-200; offset int:0-1000000; ~bootstrap_run_id text:128
-rsi_memory_health: Find and settle memories that are disputed or whose source is gone.
-  action*; finding_id text; resolution archive,revise,keep,snooze; status open,awaiting_edit,snoozed,resolved; note text:200
-rsi_learn: Learn the project: bootstrap or relearn, then each pack: open, add memories with pack_id, done. Record lessons and audits.
-  action*; id text; status done,skipped,pending; reason text; lane text; trigger object; system_attempts objects
-  lesson object: {error_signature,wrong_action,correct_fix}; items objects: {kind,title,content}
-  scope session,full; scope_id text:200; probe_results objects; overall pass,fail; findings objects
-  ~pack_id text; ~draft_id text; ~reopen_skipped flag; ~payload object; ~low_confidence flag; ~promote_to_pattern flag
-  ~changed_files texts; ~globs texts; ~probe_summary object; ~disclaimer_partial flag; ~lang zh,en; ~consent flag
-rsi_review: Proposals that tune recall. Only a person can approve one.
-  action*; proposal_id text; status text; reason text:2000; version int:1-1000000; out_dir text
-  slot prompt_template,skill,strategy,intent_rule,knowledge
-  target text: Key (top_n, floor, synonyms.WORD, text) or memory id; after value: New value as JSON; ~path text
-rsi_stats reads: Usage figures.
-  period* day,week,month; group_by intent,arm; format json,csv; export flag; include_stale flag; stale_days int:1-365
-rsi_impact reads: What memory costs and what it did.
-  period day,week,month; export flag; ~snapshot flag; ab object: {baseline:{tokens,tasks},treatment:{tokens,tasks}}
-bootstrap: Learn from the repository's files and history.
-  host_judge flag: make reading packs for the host's model; local_judge flag: nominate what is certain, with no model
-  consent flag: also read this repository's earlier conversations; dry_run flag: write nothing
-  force flag: read unchanged files too; relearn flag: also retire bootstrapped memories that no longer hold
-  scope texts: of docs,code,git,conversation,config; include texts: folders to read although they are ignored
-  max_file_size text: such as 1MB; max_commits int:1-1000000; strict flag: fail if a file is skipped
-  then_start flag: serve afterwards; ~allow_sensitive flag
-accept: Approve what a bootstrap run found.
-  run text: its id, by default the latest; reject flag; conflicts tend,coexist: tend keeps conflicting ones pending
-dream: Do all upkeep now.
-  dry_run flag: only say what would be done; undo flag: take the last run back
-import: Bring in another tool's memory, as pending.
-  path* text
-migrate: Convert rsi-boot's YAML files and rsi.db to Markdown.
-  dry_run flag
-wipe: Move all memories, logs and traces to a backup.
-  yes flag
-report: Write one self-contained HTML page.
-  out text: where, by default .rsi/cache/report.html
-check: Apply path and text guards to a diff.
-  staged flag; base text: compare with where this revision branched off
-init: Start a store here, and the user's own folder.
-install: Wire agent hosts; with none named, those that are found.
-  hosts texts; dry_run flag: show the diff only; statusline flag: replace another tool's status line
-uninstall: Take out what install put in.
-  hosts texts; dry_run flag
-sync: Rewrite the AGENTS.md block, rule files and skill copies.
-doctor: Try the store, the server and each installed hook.
-"""
-
-
-@record
-class OldArgument:
-    name: str
-    kind: str
-    limit: str
-    about: str
-    required: bool
-    listed: bool
-
-
-@record
-class OldOperation:
-    name: str
-    about: str
-    reads: bool
-    arguments: list[OldArgument] = []
-
-
-HANDLERS: dict[str, dict[str, Callable[[Call], Json]]] = {}  # filled once, as the module loads
-
-
-@cache
-def operations() -> dict[str, OldOperation]:
-    table = {}
-    for name, reads, about, body in re.findall(r"(?m)^(\w+)( reads)?: (.*)((?:\n  .*)*)", OPERATIONS):
-        table[name] = OldOperation(name, about, bool(reads))
-        for hidden, key, star, kind, limit, note in re.findall(
-            r"(?:\n  |; )(~?)(\w+)(\*?) ?([\w,]*)(?::([\d-]+))?(?:: ([^;\n]+))?", body
-        ):
-            table[name].arguments.append(
-                OldArgument(key, kind or ",".join(HANDLERS[name]), limit, note, bool(star), not hidden)
-            )
-    return table
-
-
-def checked(argument: OldArgument, value: Any) -> Any:
-    """The value in its declared type. What is unambiguous is converted, as a list that was sent as a string."""
-    kind, name = argument.kind, argument.name
-    parsed = parse_json(value) if isinstance(value, str) else None
-    if name in GUARD_FIELDS and not (isinstance(parsed, list) and all(isinstance(item, str) for item in parsed)):
-        parsed = None  # "[0]" and "{}" are text to refuse, not a list that was sent as a string
-    if kind == "value":
-        return map_texts(value if parsed is None else parsed, str)
-    if kind == "int":
-        least, most = map(int, argument.limit.split("-"))
-        if (number := as_number(value)) is not None and number == int(number) and least <= number <= most:
-            return int(number)
-        raise Error("{} must be a whole number from {} to {} ¦ {} 必须是 {} 到 {} 的整数", name, least, most)
-    if kind == "flag" and (flag := as_flag(map_texts(value, str))) is not None:
-        return flag
-    if kind in ("texts", "objects", "object"):
-        value = map_texts(parsed if isinstance(parsed, (list, dict)) else value, str)
-        if kind == "texts" and isinstance(value, str):
-            value = comma_list(name, value)
-        fits = isinstance(value, dict if kind == "object" else list) and len(value) <= MAX_ITEMS
-        if fits and not (kind == "texts" and any(isinstance(item, (dict, list)) for item in value)):
-            return as_texts(value) if kind == "texts" else value
-    elif isinstance(value, (str, int, float)) and not isinstance(value, bool):
-        if kind == "text" and len(str(value)) <= int(argument.limit or MAX_CONTENT):
-            return str(value)
-        if "," in kind and str(value).strip().lower() in kind.split(","):
-            return str(value).strip().lower()
-    wanted = {
-        "text": f"text (≤ {argument.limit or MAX_CONTENT} characters)",
-        "flag": "true / false",
-        "texts": f"[text, …] (≤ {MAX_ITEMS})",
-        "objects": f"[{{…}}, …] (≤ {MAX_ITEMS})",
-    }
-    raise Error("{} must be: {} ¦ {} 必须是：{}", name, wanted.get(kind, kind.replace(",", " / ")))
-
-
-def old_perform(name: str, call: Call) -> Json:
-    """Check the arguments and run an operation. All three doors lead here."""
-    arguments = {}
-    for argument in operations()[name].arguments:
-        value = call.arguments.get(argument.name)
-        if argument.required and (
-            value is None or (not as_text(map_texts(value, str)).strip() and argument.name != "title")
-        ):
-            raise Error("{} is required ¦ 缺少 {}", argument.name)
-        if value is not None and (value != "" or argument.kind.startswith("text")):
-            arguments[argument.name] = checked(argument, value)
-    call.arguments, handlers, store = arguments, HANDLERS[name], call.store
-    with file_errors():
-        if name not in ("doctor", "uninstall"):
-            _ = store.workspace.config  # a broken configuration, or a secret in one, stops everything
-        result = handlers.get(call.get("action"), next(iter(handlers.values())))(call)
-        if warning := store.sync_warning():
-            result["warning"] = warning
-    return {"status": "success", **result}
-
-
-def tool_name(name: str) -> str:
-    if not name.startswith("rsi_") or name not in operations():
-        known = ", ".join(tool for tool in operations() if tool.startswith("rsi_"))
-        raise Error("unknown tool {!r}; there are: {} ¦ 未知工具 {!r}，可用：{}", name, known)
-    return name
-
-
-def for_programs(result: Json) -> Json:
-    return {key: value for key, value in result.items() if key not in ("for_people", "found")}
 
 
 # ======================================================================================================================
@@ -6113,11 +5797,6 @@ def exit_code_in(result: object) -> int | None:
         if isinstance(code := first_of(as_dict(part), "exit_code", "exitCode", "exit"), int):
             return code
     return None
-
-
-def decoded(value: object) -> Any:
-    """Some hosts send a tool's input or result as JSON inside a string."""
-    return (parse_json(value) or value) if isinstance(value, str) and value.startswith("{") else value
 
 
 # ======================================================================================================================
@@ -10479,19 +10158,6 @@ def run_accept(call: Call) -> Reply:
     return decide_all(call, APPROVAL, run)
 
 
-def candidates(call: Call, run: str | None = None) -> list[Memory]:
-    """What waits for review, narrowed by the call's filters. A `run` of "" means those that no bootstrap found."""
-    named = call.get("content_type")
-    kinds = [known_type(named)] if named else TYPES
-    states = [WAITING, RETIRED] if call.get("include_archived") else [WAITING]
-    return [memory for memory in call.store.all(*states, types=kinds) if run is None or run_of(memory) == run]
-
-
-def decidable(call: Call, run: str | None) -> list[Memory]:
-    """The candidates that one decision about all of them covers."""
-    return [m for m in candidates(call, run) if not (m.hazard and call.get("action") == "approve")]
-
-
 # ======================================================================================================================
 # Reading: the tools that recall, search and browse
 #
@@ -12703,14 +12369,18 @@ class Project:
     def __init__(self, path: str | os.PathLike[str] = ".", clock: Callable[[], float] = time.time) -> None:
         if not os.path.isdir(path):
             raise Error("{} is not a folder ¦ {} 不是文件夹", path)
-        self._store, self._turn = open_store(Workspace(project_around(os.fspath(path))), clock), _thread.RLock()
-        self.root = self._store.workspace.root
-        with self._using() as store:
-            if store.workspace.config and not store.workspace.exists:
-                store.workspace.start()
+        workspace = Workspace(project_around(os.fspath(path)))
+        self.root = workspace.root
+        self._store = open_store(workspace, clock)
+        self._turn = _thread.RLock()
+        with file_errors():
+            workspace.read_config()  # a broken one is an error now, and not at the first use
+            if not workspace.exists:
+                workspace.start()
 
     @contextmanager
     def _using(self, text: object = "") -> Iterator[Store]:
+        """The store, for one thread at a time. `text` is the caller's argument, which must be text."""
         if not isinstance(text, str):
             raise Error("expected text, not {} ¦ 应为文本，而不是 {}", type(text).__name__)
         with self._turn, file_errors():
@@ -12718,16 +12388,18 @@ class Project:
 
     def add(self, title: str, content: str, type: str = "convention", **fields: Any) -> Memory:
         """Save a memory as a person does: active at once. `fields` are its front matter, such as terms or paths."""
-        with self._using(type) as store, store.writing():
-            if "id" in fields and (
-                store.find(as_text(fields["id"])) or not re.fullmatch(r"[a-z0-9][\w.-]{0,63}", as_text(fields["id"]))
-            ):
-                raise Error("the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", fields["id"], code="conflict")
-            memory = store.add(type, ACTIVE, title, content, "person", **fields)
-        if warning := store.sync_warning():
-            from warnings import warn
+        with self._using(type) as store:
+            with store.writing():
+                identity = as_text(fields.get("id"))
+                if "id" in fields and (store.find(identity) or not re.fullmatch(r"[a-z0-9][\w.-]{0,63}", identity)):
+                    raise Error(
+                        "the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", fields["id"], code="conflict"
+                    )
+                memory = store.add(type, ACTIVE, title, content, PERSON, **fields)
+            if warning := store.sync_warning():
+                from warnings import warn
 
-            warn(warning, RuntimeWarning, stacklevel=2)
+                warn(warning, RuntimeWarning, stacklevel=2)
         return memory
 
     def memories(self) -> list[Memory]:
@@ -12748,32 +12420,12 @@ class Project:
     def dream(self) -> Json:
         """All upkeep, now."""
         with self._using() as store:
-            return for_programs(old_perform("dream", Call(store, {}, "person")))
+            return perform(run_dream, Call(store, {}, PERSON)).data
 
     def call(self, tool: str, /, **arguments: Any) -> Json:
         """Any MCP tool, with an agent's rights, as the dict that MCP returns."""
         with self._using(tool) as store:
-            return for_programs(old_perform(tool_name(tool), Call(store, arguments)))
-
-
-def as_table_handler(declared: Operation) -> Callable[[Call], Json]:
-    def handle(call: Call) -> Json:
-        reply = perform(declared, call)
-        return {**reply.data, "found": reply.failed, **({} if reply.text is None else {"for_people": reply.text})}
-
-    return handle
-
-
-def serve_from_table() -> None:
-    """Until every operation is declared in Python, the tables still name the tools and the commands."""
-    for name, tool in TOOLS.items():
-        HANDLERS.setdefault(name, {}).update(dict.fromkeys(tool.actions or [""], as_table_handler(tool)))
-    for name, command in COMMANDS.items():
-        if command.operation and f"\n{name.split()[-1]}: " in OPERATIONS and not name.startswith("harness"):
-            HANDLERS[name.split()[-1]] = {"": as_table_handler(command.operation)}
-
-
-serve_from_table()
+            return perform(find_tool(tool), Call(store, arguments)).data
 
 
 # ======================================================================================================================
@@ -12782,306 +12434,400 @@ serve_from_table()
 # `Server.receive` takes one line. Tool calls go to `perform`, and a question for a person becomes a dialog.
 # ======================================================================================================================
 
-
-MODERN, LEGACY = "2026-07-28", ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+MODERN = "2026-07-28"  # has no handshake: each request says what its client can do
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+WITH_BATCHES = "2025-03-26"
 META = "io.modelcontextprotocol/"
-ROOTS_WAIT, IDLE_AFTER = 5.0, 60.0  # seconds
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+NO_SUCH_METHOD = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+UNSUPPORTED_VERSION = -32022
+
+ROOTS_WAIT = 5.0  # seconds
+IDLE_AFTER = 60.0  # seconds of silence, after which upkeep runs if it is due
+IDLE_UPKEEP_SECONDS = 2.0
 HUMAN_DELAY = 1.5  # seconds; a dialog that is cancelled sooner was never shown, as in a headless run
-PROMPTS = {  # the name, the sentence that a user says, and what the agent is to do
-    "learn": ("learn this project / 学习这个项目",
-              "call rsi_learn bootstrap; for each pending pack call pack_open, save what lasts with rsi_knowledge_add and "
-              "its pack_id, then pack_done; tell the user to run `rsi review`"),
-    "relearn": ("relearn / 重新学习", "call rsi_learn relearn, which replaces only bootstrapped memories, then read the packs as for learning the project"),
-    "quips": ("write status line quips / 写状态栏语录",
-              "run `python rsi.py statusline --init-quips`, fill the file that it names by the guide at its head, then run "
-              "`python rsi.py statusline --validate-quips` until it passes"),
-}  # fmt: skip
+MAX_DIALOGS = 50  # that wait for an answer
+REQUEST_ID = rb'"id" ?: ?(\d{1,18}|"[\w-]{1,80}")'  # in a line that does not parse
+
+# The order of `tools/list`. A tool that is not named here comes after these.
+TOOL_ORDER = (
+    run_recall,
+    run_explore,
+    run_feedback,
+    run_add,
+    run_search,
+    UPDATE_TOOL,
+    run_delete,
+    REVIEW_TOOL,
+    MEMORY_TOOL,
+    CONFLICTS_TOOL,
+    HEALTH_TOOL,
+    LEARN_TOOL,
+    HARNESS_TOOL,
+)
+APPROVAL_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Approve / 同意"}},
+    "required": ["approve"],
+}
+
+
+@record
+class Prompt:
+    said: str  # by a user
+    steps: str  # that the agent is then to take
+
+
+PROMPTS = {
+    "learn": Prompt(
+        "learn this project / 学习这个项目",
+        "call rsi_learn bootstrap; for each pending pack call pack_open, save what lasts with rsi_knowledge_add and "
+        "its pack_id, then pack_done; tell the user to run `rsi review`",
+    ),
+    "relearn": Prompt(
+        "relearn / 重新学习",
+        "call rsi_learn relearn, which replaces only bootstrapped memories, then read the packs as for learning the project",
+    ),
+    "quips": Prompt(
+        "write status line quips / 写状态栏语录",
+        "run `python rsi.py statusline --init-quips`, fill the file that it names by the guide at its head, then run "
+        "`python rsi.py statusline --validate-quips` until it passes",
+    ),
+}
 INSTRUCTIONS = (
     "This repository's shared memory. Call rsi_recall before a task and obey its prohibitions. Save a lasting rule or "
     "lesson with rsi_knowledge_add; report with rsi_feedback. To learn the project, call rsi_learn bootstrap."
 )
+SERVER_INFO = {"name": SERVER_NAME, "version": __version__}
 
 
-def tool_schema(operation: OldOperation) -> Json:
-    """One plain type for each property, and no combinators: what every host can read."""
-    types = word_pairs("int:integer flag:boolean object:object texts:array objects:array")
-    properties = {}
-    for argument in (argument for argument in operation.arguments if argument.listed):
-        items = {"texts": {"type": "string"}, "objects": {"type": "object"}}.get(argument.kind)
-        choices = argument.kind.split(",") if "," in argument.kind else None
-        about = argument.about or argument.limit * (argument.kind == "int" and len(argument.limit) < 6)
-        properties[argument.name] = non_empty(
-            {"type": types.get(argument.kind, "string"), "items": items, "enum": choices, "description": about}
-        )
-    required = [argument.name for argument in operation.arguments if argument.required]
-    hints = (
-        {"readOnlyHint": True}
-        if operation.reads
-        else {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False}
-    )
-    schema = non_empty({"type": "object", "properties": properties, "required": required})
-    return {"name": operation.name, "description": operation.about, "inputSchema": schema, "annotations": hints}
+def introduction() -> Json:
+    phrases = "".join(f'\nOn "{prompt.said}": {prompt.steps}.' for prompt in PROMPTS.values())
+    return {"capabilities": {"tools": {}, "prompts": {}}, "instructions": INSTRUCTIONS + phrases}
+
+
+def tool_list() -> list[Json]:
+    rank = {id(tool): position for position, tool in enumerate(TOOL_ORDER)}
+    names = sorted(TOOLS, key=lambda name: rank.get(id(TOOLS[name]), len(rank)))
+    return [tool_schema(name, TOOLS[name]) for name in names]
+
+
+def tool_schema(name: str, tool: Operation) -> Json:
+    arguments = [argument for argument in tool.all_arguments() if argument.listed]
+    schema = {
+        "type": "object",
+        "properties": {a.name: non_empty(a.schema() | non_empty({"description": a.hint})) for a in arguments},
+        "required": [argument.name for argument in arguments if argument.required],
+    }
+    hints = {"readOnlyHint": tool.read_only}
+    if not tool.read_only:
+        hints.update(destructiveHint=False, openWorldHint=False)
+    return {"name": name, "description": tool.about, "inputSchema": non_empty(schema), "annotations": hints}
+
+
+@record
+class Request:
+    id: object
+    method: str
+    params: Json
+    version: object = None  # a modern request names its own
+    answers: dict[str, str] | None = None  # a person's, to the questions that this tool call has raised so far
+
+    @property
+    def modern(self) -> bool:
+        return bool(self.version)
 
 
 @record
 class Dialog:
     """A tool call that waits for a person's answer."""
 
-    request: Json
-    answers: dict[str, str]
+    request: Request
     question: str
     opened: float
+
+    def answers_with(self, reply: object) -> dict[str, str]:
+        """An answer counts only for the very question that was shown, so it cannot approve anything else."""
+        return {**(self.request.answers or {}), self.question: self.meaning_of(reply)}
+
+    def meaning_of(self, reply: object) -> str:
+        """Only an accepted form with its box ticked is a yes."""
+        action = dig(reply, "action")
+        if action == "accept" and dig(reply, "content", "approve") is True:
+            return "yes"
+        unseen = action == "cancel" and time.monotonic() - self.opened < HUMAN_DELAY
+        return "nobody" if action is None or unseen else "no"
 
 
 class Server:
     """Takes messages and gives them to `send`. The era is decided for each request; the project, at the first call."""
 
     def __init__(self, send: Callable[[object], None], root: str = "", lang: str = "") -> None:
-        self.send, self.root, self.lang = send, root, lang
-        self.capabilities: Json = {}
+        self.send = send
+        self.root = root
+        self.lang = lang
+        self.capabilities: Json = {}  # of a legacy client
         self.version = ""
         self.roots: list[str] = []
         self.roots_due = 0.0  # while the client's roots are awaited, calls are held
-        self.held: list[Json] = []
+        self.held: list[Request] = []
         self.dialogs: dict[str, Dialog] = {}
         self.store: Store | None = None
 
     def receive(self, line: bytes) -> None:
         message = parse_json(line) if len(line) < MAX_MESSAGE else None
-        try:
-            map_texts(message, str)
-        except Error as error:  # too deep for what follows, which may recurse
-            self.send(
-                rpc_error(
-                    identity if isinstance(identity := dig(message, "id"), (int, str)) else None, -32600, str(error)
-                )
-            )
-            return
+        reply: object
         if message is None:
-            found = re.search(rb'"id" ?: ?(\d{1,18}|"[\w-]{1,80}")', line[:300] + line[-100:])
-            reason = "not JSON" if len(line) < MAX_MESSAGE else f"longer than {MAX_MESSAGE:,} bytes"
-            self.send(rpc_error(parse_json(found[1]) if found else None, -32700, reason))
-        elif isinstance(message, list) and message and self.version == "2025-03-26":
-            if replies := list(filter(None, map(self.handle, message[:MAX_ITEMS]))):
-                self.send(replies)
-        elif reply := self.handle(message):
+            reply = unparsed_error(line)
+        elif too_deep := nesting_error(message):
+            reply = too_deep
+        elif isinstance(message, list) and message and self.version == WITH_BATCHES:
+            reply = list(filter(None, map(self.handle, message[:MAX_ITEMS])))
+        else:
+            reply = self.handle(message)
+        if reply:
             self.send(reply)
 
-    def handle(self, message: Any, answers: dict[str, str] | None = None) -> Json | None:
-        identity, method = dig(message, "id"), dig(message, "method")
-        if not isinstance(message, dict) or not isinstance(identity, (str, int, float, type(None))):
-            return rpc_error(None, -32600, "not a request")
+    def handle(self, message: object) -> Json | None:
+        """The reply to a request, a notification or a response, if there is one now."""
+        identity = dig(message, "id")
+        method = dig(message, "method")
+        if not isinstance(message, dict) or isinstance(identity, (dict, list)):
+            return rpc_error(None, INVALID_REQUEST, "not a request")
         if method is None and ("result" in message or "error" in message):
-            return self.answered(message)
+            return self.take_response(identity, message.get("result"))
         if not isinstance(method, str):
-            return rpc_error(identity, -32600, "not a request")
+            return rpc_error(identity, INVALID_REQUEST, "not a request")
+        params = as_dict(message.get("params"))
         if "id" not in message:
-            self.notified(method, as_dict(message.get("params")))
+            self.take_notification(method, params)
             return None
-        version = dig(message, "params", "_meta", META + "protocolVersion")
-        if version not in (None, MODERN, *LEGACY):
-            return rpc_error(
-                identity,
-                -32022,
-                "unsupported protocol version",
-                supported=[MODERN, *LEGACY],
-                requested=as_text(version),
-            )
+        return self.answer(Request(identity, method, params, dig(params, "_meta", META + "protocolVersion")))
+
+    def answer(self, request: Request) -> Json | None:
+        if request.version not in (None, MODERN, *LEGACY):
+            versions = {"supported": [MODERN, *LEGACY], "requested": as_text(request.version)}
+            return rpc_error(request.id, UNSUPPORTED_VERSION, "unsupported protocol version", versions)
         try:
-            if answers is None:
-                result = self.result(method, as_dict(message.get("params")), message, bool(version))
-            else:
-                result = self.attempt(message, answers, modern=False)
+            result = self.result_of(request)
         except Error as error:
-            return rpc_error(identity, -32601 if error.code == "no_method" else -32602, str(error))
+            return rpc_error(request.id, NO_SUCH_METHOD if error.code == "no_method" else INVALID_PARAMS, str(error))
         except Exception as error:  # one request must never end the server
             sys.excepthook(*sys.exc_info())
-            if method != "tools/call":
-                return rpc_error(identity, -32603, redact(repr(error))[:500])
-            result = tool_result({"status": "error", "code": "internal", "message": redact(repr(error))[:500]})
-        modern: Json = {"resultType": "complete"} if version or method == "server/discover" else {}
-        if modern and method.endswith(("/list", "/discover")):
-            modern.update(ttlMs=0, cacheScope="private")
-        return None if result is None else {"jsonrpc": "2.0", "id": identity, "result": {**modern, **result}}
+            reason = redact(repr(error))[:500]
+            if request.method != "tools/call":
+                return rpc_error(request.id, INTERNAL_ERROR, reason)
+            result = tool_result({"status": "error", "code": "internal", "message": reason})
+        return None if result is None else rpc_result(request, result)
 
-    def result(self, method: str, params: Json, message: Json, modern: bool) -> Json | None:
-        sentences = "".join(f'\nOn "{said}": {steps}.' for said, steps in PROMPTS.values())
-        about, server = (
-            {"capabilities": {"tools": {}, "prompts": {}}, "instructions": INSTRUCTIONS + sentences},
-            {"name": "rsi", "version": __version__},
-        )
-        if method == "initialize":
-            self.capabilities = as_dict(params.get("capabilities"))
-            self.version = params["protocolVersion"] if params.get("protocolVersion") in LEGACY else LEGACY[0]
-            return {"protocolVersion": self.version, "serverInfo": server, **about}
-        if method == "server/discover":
-            return {"supportedVersions": [MODERN, *LEGACY], **about, "_meta": {META + "serverInfo": server}}
+    def result_of(self, request: Request) -> Json | None:
+        """None if the answer comes later."""
+        method = request.method
+        if method == "tools/call":
+            return self.call_tool(request)
         if method == "tools/list":
+            return {"tools": tool_list()}
+        if method == "initialize":
+            return self.initialize(request.params)
+        if method == "server/discover":
             return {
-                "tools": [tool_schema(operation) for name, operation in operations().items() if name.startswith("rsi_")]
+                "supportedVersions": [MODERN, *LEGACY],
+                **introduction(),
+                "_meta": {META + "serverInfo": SERVER_INFO},
             }
         if method == "prompts/list":
-            return {"prompts": [{"name": name, "description": said} for name, (said, _) in PROMPTS.items()]}
+            return {"prompts": [{"name": name, "description": prompt.said} for name, prompt in PROMPTS.items()]}
         if method == "prompts/get":
-            said, steps = find_by_prefix(PROMPTS, as_text(params.get("name")))
-            return {"messages": [{"role": "user", "content": {"type": "text", "text": f"{said}: {steps}."}}]}
-        if method == "tools/call":
-            return self.call_tool(params, message, modern)
-        if method != "ping":
-            raise Error("unknown method {}", method[:80], code="no_method")
-        return {}
+            prompt = find_by_prefix(PROMPTS, as_text(request.params.get("name")))
+            return {
+                "messages": [{"role": "user", "content": {"type": "text", "text": f"{prompt.said}: {prompt.steps}."}}]
+            }
+        if method == "ping":
+            return {}
+        raise Error("unknown method {}", method[:80], code="no_method")
 
-    def notified(self, method: str, params: Json) -> None:
+    def initialize(self, params: Json) -> Json:
+        self.capabilities = as_dict(params.get("capabilities"))
+        self.version = params["protocolVersion"] if params.get("protocolVersion") in LEGACY else LEGACY[0]
+        return {"protocolVersion": self.version, "serverInfo": SERVER_INFO, **introduction()}
+
+    def take_notification(self, method: str, params: Json) -> None:
         if method in ("notifications/initialized", "notifications/roots/list_changed") and "roots" in self.capabilities:
-            self.roots_due = (
-                0
-                if local_folder(self.root or os.environ.get("RSI_PROJECT_ROOT", ""))
-                else time.monotonic() + ROOTS_WAIT
-            )
+            pinned = local_folder(self.root or os.environ.get("RSI_PROJECT_ROOT", ""))
+            self.roots_due = 0 if pinned else time.monotonic() + ROOTS_WAIT
             self.send({"jsonrpc": "2.0", "id": "roots", "method": "roots/list"})
         elif method == "notifications/cancelled":
-            self.dialogs = {
-                key: dialog for key, dialog in self.dialogs.items() if dialog.request["id"] != params.get("requestId")
-            }
+            cancelled = params.get("requestId")
+            self.dialogs = {token: dialog for token, dialog in self.dialogs.items() if dialog.request.id != cancelled}
 
-    def answered(self, message: Json) -> Json | None:
-        if message.get("id") == "roots":
-            self.roots, self.store = (
-                [as_text(root.get("uri")) for root in as_dicts(dig(message, "result", "roots"))],
-                None,
-            )
-            self.release()
-        elif dialog := self.dialogs.pop(as_text(message.get("id")), None):
-            return self.handle(dialog.request, with_answer(dialog, message.get("result")))
+    def take_response(self, identity: object, result: object) -> Json | None:
+        """A legacy client's answer to what we asked: its roots, or a person's yes."""
+        if identity == "roots":
+            self.roots = root_uris(result)
+            self.store = None
+            self.release_held()
+        elif dialog := self.dialogs.pop(as_text(identity), None):
+            return self.answer(replace(dialog.request, answers=dialog.answers_with(result)))
         return None
 
-    def release(self) -> None:
-        held, self.held, self.roots_due = self.held, [], 0
-        for reply in filter(None, map(self.handle, held)):
+    def release_held(self) -> None:
+        held = self.held
+        self.held = []
+        self.roots_due = 0
+        for reply in filter(None, map(self.answer, held)):
             self.send(reply)
 
-    def call_tool(self, params: Json, request: Json, modern: bool) -> Json | None:
-        tool_name(as_text(params.get("name")))
+    def call_tool(self, request: Request) -> Json | None:
+        params = request.params
+        tool = find_tool(as_text(params.get("name")))
         if self.roots_due:
             self.held.append(request)
             return None
-        meta = as_dict(params.get("_meta"))
-        capabilities = as_dict(meta.get(META + "clientCapabilities")) if modern else self.capabilities
-        given = as_dicts(dig(params, "inputResponses", "roots", "roots"))
-        self.roots = (
-            self.roots
-            or [as_text(root.get("uri")) for root in given]
-            or list(as_dict(dig(meta, "x-codex-turn-metadata", "workspaces")))
+        self.roots = self.roots or roots_in_call(params)
+        capabilities = (
+            as_dict(dig(params, "_meta", META + "clientCapabilities")) if request.modern else self.capabilities
         )
-        if (
-            modern
-            and "roots" in capabilities
-            and "inputResponses" not in params
-            and not any(ancestors(find_project(self.root, self.roots)))
-        ):
+        if request.modern and "roots" in capabilities and self.lacks_project(params):
             return {"resultType": "input_required", "inputRequests": {"roots": {"method": "roots/list"}}}
-        if dialog := self.dialogs.pop(as_text(params.get("requestState")), None) if modern else None:
-            return self.attempt(request, with_answer(dialog, dig(params, "inputResponses", "ok")), modern)
-        forms = capabilities.get("elicitation")
-        return self.attempt(request, {} if forms == {} or "form" in as_dict(forms) else None, modern)
+        if request.answers is None:
+            request.answers = self.answers_so_far(request, capabilities)
+        return self.run_tool(tool, request)
 
-    def attempt(self, request: Json, answers: dict[str, str] | None, modern: bool) -> Json | None:
-        """Run a tool. An answer counts only for the very question that was shown, so it cannot approve anything else."""
-        params = request["params"]
+    def lacks_project(self, params: Json) -> bool:
+        """Whether to ask for roots: nothing leads to a project, and this is not the call that answers."""
+        return "inputResponses" not in params and not can_be_project(find_project(self.root, self.roots))
+
+    def answers_so_far(self, request: Request, capabilities: Json) -> dict[str, str] | None:
+        """A modern client repeats its call with the answer. None if the client cannot show a form."""
+        if request.modern and (dialog := self.dialogs.pop(as_text(request.params.get("requestState")), None)):
+            return dialog.answers_with(dig(request.params, "inputResponses", "ok"))
+        forms = capabilities.get("elicitation")
+        return {} if forms == {} or "form" in as_dict(forms) else None
+
+    def run_tool(self, tool: Operation, request: Request) -> Json | None:
+        arguments = as_dict(parse_collection(request.params.get("arguments")))
         try:
             if not (self.store and self.store.workspace.exists):
                 self.store = open_store(Workspace(find_project(self.root, self.roots), self.lang))
-            result = for_programs(
-                old_perform(
-                    params["name"], Call(self.store, as_dict(decoded(params.get("arguments"))), "agent", answers)
-                )
-            )
+            return tool_result(perform(tool, Call(self.store, arguments, answers=request.answers)).data)
         except Question as asked:
-            token = new_id()
-            self.dialogs = {
-                **dict(list(self.dialogs.items())[-50:]),
-                token: Dialog(request, answers or {}, str(asked), time.monotonic()),
-            }
-            form = {
-                "type": "object",
-                "properties": {"approve": {"type": "boolean", "title": "Approve / 同意"}},
-                "required": ["approve"],
-            }
-            ask = {
-                "method": "elicitation/create",
-                "params": {"mode": "form", "message": redact(str(asked)), "requestedSchema": form},
-            }
-            if modern:
-                return {"resultType": "input_required", "inputRequests": {"ok": ask}, "requestState": token}
-            self.send({"jsonrpc": "2.0", "id": token, **ask})
-            return None
+            return self.open_dialog(request, str(asked))
         except Error as error:
-            result = {
-                "status": "error",
-                "code": error.code,
-                "message": error.text(self.store.workspace.lang if self.store else choose_language(self.lang)),
-            }
-        return tool_result(result)
+            return tool_result(
+                error_result(error, self.store.workspace.lang if self.store else choose_language(self.lang))
+            )
+
+    def open_dialog(self, request: Request, question: str) -> Json | None:
+        token = new_id()
+        self.dialogs = dict(list(self.dialogs.items())[-MAX_DIALOGS:])
+        self.dialogs[token] = Dialog(request, question, time.monotonic())
+        form = {"mode": "form", "message": redact(question), "requestedSchema": APPROVAL_FORM}
+        ask = {"method": "elicitation/create", "params": form}
+        if request.modern:
+            return {"resultType": "input_required", "inputRequests": {"ok": ask}, "requestState": token}
+        self.send({"jsonrpc": "2.0", "id": token, **ask})
+        return None
+
+    def patience(self) -> float:
+        """Seconds to wait for a message before `idle` is due."""
+        return max(self.roots_due - time.monotonic(), 0) if self.roots_due else IDLE_AFTER
 
     def idle(self) -> None:
         if self.roots_due:
-            self.release()
+            self.release_held()
         elif self.store and self.store.workspace.exists:
             try:
-                upkeep_if_due(self.store, 2.0)
-            except Exception as error:
+                upkeep_if_due(self.store, IDLE_UPKEEP_SECONDS)
+            except Exception as error:  # nor must upkeep
                 print(f"rsi: upkeep: {error!r}", file=sys.stderr)
+
+
+def root_uris(result: object) -> list[str]:
+    return [as_text(root.get("uri")) for root in as_dicts(dig(result, "roots"))]
+
+
+def roots_in_call(params: Json) -> list[str]:
+    """The roots that we asked for, or else the workspaces that Codex names in each call."""
+    workspaces = as_dict(dig(params, "_meta", "x-codex-turn-metadata", "workspaces"))
+    return root_uris(dig(params, "inputResponses", "roots")) or list(workspaces)
 
 
 def tool_result(result: Json) -> Json:
     return {"content": [{"type": "text", "text": to_json(result)}], "isError": result["status"] == "error"}
 
 
-def rpc_error(identity: object, code: int, message: str, **data: object) -> Json:
+def rpc_result(request: Request, result: Json) -> Json:
+    if request.modern or request.method == "server/discover":
+        result = {"resultType": "complete", **result}
+        if request.method.endswith(("/list", "/discover")):
+            result.update(ttlMs=0, cacheScope="private")
+    return {"jsonrpc": "2.0", "id": request.id, "result": result}
+
+
+def rpc_error(identity: object, code: int, message: str, data: Json | None = None) -> Json:
     return {"jsonrpc": "2.0", "id": identity, "error": non_empty({"code": code, "message": message, "data": data})}
 
 
-def with_answer(dialog: Dialog, reply: object) -> dict[str, str]:
-    """Only an accepted form with its box ticked is a yes."""
-    action, unseen = dig(reply, "action"), time.monotonic() - dialog.opened < HUMAN_DELAY
-    agreed = action == "accept" and dig(reply, "content", "approve") is True
-    return {
-        **dialog.answers,
-        dialog.question: "yes" if agreed else "nobody" if action is None or (action == "cancel" and unseen) else "no",
-    }
+def unparsed_error(line: bytes) -> Json:
+    """With the request's id if one shows, since its client waits for that."""
+    found = re.search(REQUEST_ID, line[:300] + line[-100:])
+    reason = "not JSON" if len(line) < MAX_MESSAGE else f"longer than {MAX_MESSAGE:,} bytes"
+    return rpc_error(parse_json(found[1]) if found else None, PARSE_ERROR, reason)
+
+
+def nesting_error(message: object) -> Json | None:
+    """A message that is too deep for what follows, which may recurse."""
+    try:
+        plain_json(message)
+    except Error as error:
+        identity = dig(message, "id")
+        return rpc_error(identity if isinstance(identity, (int, str)) else None, INVALID_REQUEST, str(error))
+    return None
+
+
+@bare_command(Command("serve", "Run the MCP server, on stdin and stdout.", flags=[WATCH]))
+def run_serve(given: Json) -> int:
+    return serve(given.get("project_root", ""), given.get("lang", ""))
 
 
 def serve(root: str, lang: str) -> int:
-    """Serve on stdin and stdout until the input ends. A thread reads, so that silence can be used for upkeep."""
+    """Serve until the input ends. A thread reads, so that silence can be used for upkeep."""
     from queue import Empty, Queue
 
-    def send(message: object) -> None:
-        sys.stdout.buffer.write(encode(to_json(message)) + b"\n")
-        sys.stdout.buffer.flush()
-
-    def read() -> None:
-        with suppress(OSError), open(0, "rb", closefd=False) as stream:
-            while line := stream.readline(MAX_MESSAGE):
-                rest = line
-                while len(rest) == MAX_MESSAGE and not rest.endswith(b"\n"):
-                    rest = stream.readline(MAX_MESSAGE)
-                lines.put(line)
-        lines.put(b"")
-
     Workspace(find_project(root)).read_config()  # a secret in a project's configuration stops the start
-    server, lines = Server(send, root, lang), Queue[bytes](4)
-    _thread.start_new_thread(read, ())
+    server = Server(send_message, root, lang)
+    lines: Queue[bytes] = Queue(4)
+    _thread.start_new_thread(read_messages, (lines.put,))
     while True:
         try:
-            line = lines.get(timeout=max(server.roots_due - time.monotonic(), 0) if server.roots_due else IDLE_AFTER)
+            line = lines.get(timeout=server.patience())
         except Empty:
             server.idle()
             continue
         if not line:
-            server.release()
+            server.release_held()
             return 0
         if line.strip():
             server.receive(line)
+
+
+def send_message(message: object) -> None:
+    sys.stdout.buffer.write(encode(to_json(message)) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def read_messages(deliver: Callable[[bytes], None]) -> None:
+    """Each line of stdin, and an empty one at the end. Of a line that is too long, only the beginning."""
+    with suppress(OSError), open(0, "rb", closefd=False) as stream:
+        while line := stream.readline(MAX_MESSAGE):
+            rest = line
+            while len(rest) == MAX_MESSAGE and not rest.endswith(b"\n"):
+                rest = stream.readline(MAX_MESSAGE)
+            deliver(line)
+    deliver(b"")
 
 
 # ======================================================================================================================
@@ -13090,199 +12836,102 @@ def serve(root: str, lang: str) -> int:
 # `status_line` turns the host's JSON into one line, in bounded time whatever the size of the transcript.
 # ======================================================================================================================
 
+# ---- What the host says, and what we keep ----------------------------------------------------------------------------
 
-STYLES = {
-    "mixed": "core motto kudos fortune geek dry healing food cat game hype slack offwork weather",
-    "serious": "core motto",
-    "buddy": "core healing",
-    "healing": "core healing cat food weather offwork",
-    "geek": "core geek dry game motto slack",
-    "lucky": "core fortune hype kudos",
-}
-POOL_WEIGHTS = {"regular": 5, "context_low": 5, "rest": 4, "late_night": 3, "morning": 2, "praise": 3}
-RECENT_QUIPS, KEPT_SESSIONS, RECENT_MESSAGES = 300, 20, 100
-CATCH_UP_SECONDS, CATCH_UP_BYTES = 0.2, 1_000_000  # that one render spends on a file that is new to it, and at a time
-LEAST_USEFUL_FIRST = ("quip", "tokens", "cost", "review", "rsi", "model")
-USAGE_KEYS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-QUIP_GUIDE = (
-    'Fill each pool with 10 or more entries such as {"zh": "…", "en": "…", "theme": "cat"}. A pool that is not empty '
-    "replaces the built-in one. Keep them short (zh 40 characters, en 80), kind and funny; write each language in its own "
-    "idiom, not as a translation; never mock the reader. Only `regular` has themes, and an entry without one suits every "
-    "style. The other pools are scenes: context_low (15% or less), rest (a long session), late_night (23-06), morning "
-    "(06-11), praise (high adoption). Check with: python rsi.py statusline --validate-quips. Themes: "
-)
+LINE_STATE_FILE = "state/statusline_quips.json"  # in the user's folder
+KEPT_SESSIONS = 20
+USUAL_WINDOW = 200_000  # tokens, where the host does not say
+LARGE_WINDOW = 1_000_000
+CONTEXT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
-# A line in brackets names a theme of the regular pool, or a scene. {a|b} is a template: each choice on the English side
-# goes with the same choice on the Chinese side.
-QUIPS = """[core]
-I took notes, so you get to say it just once. ¦ 你只管说一遍，剩下的我来记。
-New chat, same house rules. ¦ 对话是新的，规矩是老的。
-The goldfish era is over. ¦ 七秒记忆的日子到头了。
-That pothole has a signpost now. ¦ 那个坑，已经插上牌子了。
-Small steps. They reverse well. ¦ 小步走，回头路也好走。
-Read the error. It wrote to you personally. ¦ 报错都写脸上了，看它一眼吧。
-The repo remembers, so you can go to lunch. ¦ 仓库记着呢，你安心去吃饭。
-Future you is reading this diff. Wave. ¦ 半年后的你正在看这段代码，打个招呼。
-Only brand-new mistakes from here on. ¦ 从今往后，只犯新鲜的错。
-Agents come and go. The Markdown stays. ¦ 铁打的仓库，流水的智能体。
-[motto]
-Measure twice, migrate once. ¦ 三思而后迁移。
-Deleted code has a perfect safety record. ¦ 删掉的代码从不出事。
-Name it well and skip the comment. ¦ 名字起得好，注释写得少。
-Boring code sleeps through the night. ¦ 代码越朴素，夜里越踏实。
-First reproduce. Then have opinions. ¦ 没有复现，就没有发言权。
-A backup is a rumour until you restore it. ¦ 没恢复过的备份，只能算传说。
-One commit, one idea. ¦ 一次提交，只办一件事。
-Clever is a loan. Clear is cash. ¦ 炫技一时爽，维护泪两行。
-[kudos]
-That name was so good the comment resigned. ¦ 这名字起得，注释都下岗了。
-Your rubber duck speaks highly of you. ¦ 小黄鸭在外面逢人就夸你。
-The linter looked twice and found nothing to say. ¦ 检查器看了三遍，愣是没挑出刺。
-This diff could hang in a hallway. ¦ 这个 diff 建议裱起来。
-You read the docs. Word is getting around. ¦ 你居然看了文档，事迹已经传开了。
-For once, git blame is giving credit. ¦ git blame 头一回用来表扬人。
-Edge cases cross the street when they see you. ¦ 边界条件见了你都绕道走。
-Somebody will inherit this and feel lucky. ¦ 接你班的人，上辈子积了德。
-[fortune]
-A tall, dark stack trace will explain everything. ¦ 今日有贵人相助，贵人姓日志。
-You will find it in the file you ruled out. ¦ 众里寻它千百度，bug 就在你排除处。
-Lucky number: 0. As an exit code. ¦ 今日幸运数字：退出码 0。
-An old TODO is about to come true. ¦ 掐指一算，有条 TODO 今日圆满。
-Your branches are compatible. Merge soon. ¦ 两个分支八字相合，宜早日合并。
-Mercury is in rebase. ¦ 水逆而已，rebase 一下就顺了。
-The cookie says: clear the other cookies. ¦ 上上签：清一下缓存，万事大吉。
-A long journey awaits, mostly through node_modules. ¦ 命中有远行，方向 node_modules。
-Good day to {write a test|delete dead code|read the logs|ask early|rename things|take a walk|finish one thing|update the docs}; bad day to {force-push|guess|rewrite it all|edit prod by hand|say "quick fix"|skip lunch|upgrade everything|argue about tabs}. ¦ 今日宜{补测试|删旧代码|看日志|早点问|起好名字|散步|收尾|更新文档}，忌{强推|靠猜|推倒重来|手改线上|说“很快就好”|不吃午饭|全量升级|争论缩进}。
-[geek]
-My top ten bugs: all eleven are off by one. ¦ 我的十大 bug，一共十一个，全是差一。
-The regex works. Nobody make eye contact. ¦ 正则跑通了，大家别出声。
-It is not DNS. (Check DNS.) ¦ 肯定不是缓存的问题。（去清缓存。）
-I am 0.30000000000000004 sure about floats. ¦ 对浮点数，我有 0.30000000000000004 的把握。
-condition. I think we have a race ¦ 了问题出发并像好。
-The heisenbug is fine as long as you watch. ¦ 一加日志就正常，这 bug 还挺害羞。
-My base case is running late. So is its base case. ¦ 从前有座山，山里有个栈溢出。
-It will be done by noon, in some time zone. ¦ 今天一定做完，时区另议。
-[dry]
-The temporary fix has applied for a pension. ¦ 那个临时方案，快到退休年龄了。
-The estimate was a lovely piece of fiction. ¦ 排期写得很好，建议投稿科幻杂志。
-The comment and the code have grown apart. ¦ 注释和代码，已分居多年。
-utils.py is accepting all applicants. ¦ utils 海纳百川，有容乃大。
-The flaky test is exploring its options. ¦ 这条测试过不过，主要看心情。
-Just one small change, said the forty files. ¦ 就改一行。另外四十个文件笑了。
-The requirements are stable between meetings. ¦ 需求很稳定，两次会议之间从不变。
-final_v2 has announced a sequel. ¦ “最终版”宣布推出续集。
-[healing]
-Your shoulders are not earrings. Let them down. ¦ 肩膀快挂到耳朵上了，放下来吧。
-Stuck is what thinking feels like from inside. ¦ 卡住的时候，脑子其实在后台编译。
-The test failed. You did not. ¦ 红的是测试，又不是你。
-Everyone looks that flag up. Every time. ¦ 这个参数谁都得现查，真的。
-Half done is a real amount of done. ¦ 做了一半，也是实打实的一半。
-Breathe in. The cursor is happy to blink alone. ¦ 喘口气，光标自己闪一会儿没事的。
-git has your back. Try the silly idea. ¦ 有 git 兜底，放心折腾。
-Today's mess is next month's anecdote. ¦ 今天的一团乱麻，是下个月的下饭段子。
-[food]
-Spaghetti is better in a bowl. ¦ 面条还是放碗里好，别放代码里。
-Let the design rise. Do not poke it. ¦ 方案跟面团一样，得醒一醒。
-Your coffee has reached room temperature. Again. ¦ 你的茶又凉了，这是第三回。
-Some bugs are just hunger in a costume. ¦ 没有一顿火锅解决不了的 bug。
-This function has more layers than lunch. ¦ 这函数的层数，千层饼看了都服。
-Syntactic sugar does not count as dessert. ¦ 语法糖不顶饿。
-Low heat, frequent commits. ¦ 小火慢炖，勤翻勤提交。
-Lunch: the hardest open problem in computing. ¦ 计算机界头号难题：中午吃什么。
-[cat]
-The cat tests gravity daily. Be that thorough. ¦ 猫每天都给重力做回归测试。
-If it fits in a container, the cat ships. ¦ 猫是最早用上容器的。
-Nine lives, and still she keeps backups. ¦ 猫有九条命，照样做备份。
-The cat proposes: jjjjjjjjjk;;;; ¦ 猫提交了一行：jjjjjjjk;;;
-A warm laptop is a deployment target. ¦ 电脑一发热，猫就上线了。
-The cat caught a bug and left it on your pillow. ¦ 猫抓到一只 bug，放你枕头上了。
-Sixteen hours of sleep, zero incidents. ¦ 猫一天睡十六小时，零事故。
-She wants the door open. And closed. A true client. ¦ 又要开门又不出去，猫很懂甲方。
-The cat {sat on|sniffed|stared at|licked|walked across|pawed at} your {diff|test plan|stack trace|roadmap|changelog|design doc}. Approved. ¦ 猫{坐了坐|闻了闻|审视了|舔了舔|踩了一遍|扒拉了两下}你的{改动|测试计划|报错|路线图|更新日志|设计稿}，批了。
-[game]
-Commit before the boss room. ¦ 前方 Boss，先存档。
-The bug has a second phase. Naturally. ¦ 这 bug 居然还有二阶段。
-Side quest accepted: fix the build first. ¦ 触发支线任务：先把环境装好。
-Inventory full. Close some tabs. ¦ 背包已满，请丢弃一些标签页。
-You respawn at the last green commit. ¦ 你已在上一个绿色提交处复活。
-Legacy code: no map, great loot. ¦ 祖传代码副本：没地图，爆率高。
-Achievement: it passed, and you know why. ¦ 达成成就：跑通了，而且知道为什么。
-Co-op mode: you steer, the agent types. ¦ 双排中：你指挥，智能体输出。
-Loot: a {rare|legendary|slightly cursed|well-worn|glowing|hand-me-down|suspiciously cheap} {unit test|one-liner|shell alias|regex|breakpoint|Makefile|code comment}. ¦ 掉落：{稀有的|传说级的|略带诅咒的|盘出包浆的|闪闪发光的|祖传的|便宜得可疑的}{单元测试|单行脚本|命令别名|正则|断点|构建脚本|注释}。
-[hype]
-The backlog just heard your footsteps. ¦ 待办列表听见你的脚步声了。
-The keyboard is warmed up and so are you. ¦ 键盘已热身，就等你开大。
-Today the bug has a you problem. ¦ 今天该发愁的是 bug。
-Green ticks, as far as the eye can see. ¦ 冲，前方一路绿灯。
-Somebody cue the montage music. ¦ 属于你的 BGM 已经响起来了。
-One more test and they name a branch after you. ¦ 再过一条测试，就能载入 git 史册。
-The fans are spinning. They are your fans. ¦ 听，风扇都在为你欢呼。
-Main is ready for its close-up. ¦ 主干已铺好红毯，请合入。
-[slack]
-Staring out of the window is a design review. ¦ 看窗外不叫发呆，叫架构评审。
-The agent is working. You are supervising. Hard. ¦ 智能体在干活，你在战略性摸鱼。
-Lazy evaluation is a respected technique. ¦ 这不是拖延，是惰性求值。
-A fourth glass of water? What an athlete. ¦ 第四次去接水，步数遥遥领先。
-Changing the theme counts as infrastructure. ¦ 换个配色，也算基础建设。
-Idle is a state. It has its own diagram box. ¦ CPU 都有空闲进程，你也可以有。
-Waiting for CI is a skilled trade. ¦ 等 CI 也是一门手艺。
-Three hours automating a two-minute job. Bliss. ¦ 花三小时自动化两分钟的活，值。
-[offwork]
-The bug will keep. It has nowhere to be. ¦ bug 跑不了，末班车会跑。
-Push, close the lid, become a person. ¦ 推送，合盖，变回人类。
-The fix is waiting for you in the shower. ¦ 答案在回家的路上等你。
-Leave one failing test as a bookmark. ¦ 留条红测试，当明天的书签。
-Your sofa has requested your review. ¦ 沙发向你发起了合并请求。
-Friday deploy? Monday is free, I checked. ¦ 周五上线？我看周一也是好日子。
-Graceful shutdown works on people too. ¦ 人也需要优雅退出。
-Outside has shipped a sunset. ¦ 窗外刚上线了晚霞，限时体验。
-[weather]
-The cloud is down. The sky is unaffected. ¦ 云挂了，天还好好的。
-Good weather for staying in and typing. All of it. ¦ 不管啥天气，都适合写代码。
-A warm front is moving in from the laptop. ¦ 受笔记本影响，桌面局部升温。
-Brain fog should lift after coffee. ¦ 脑内有雾，预计咖啡后消散。
-Code freeze tonight. Bring the branches in. ¦ 今夜封版降温，记得收分支。
-It is raining logs. Take a grep. ¦ 日志下大了，出门带上 grep。
-Scope is expected to creep inland. ¦ 需求正在海面加强，请关好门窗。
-After the storm, a very small diff. ¦ 风雨过后，diff 只有一行。
-Forecast: {scattered warnings|patchy tests|light refactoring|heavy meetings|gusts of inspiration|drifting deadlines}, {clearing by lunch|then a green build|with sunny commits later|calm by merge time|and a rainbow at review}. ¦ 今日{局部有警告|测试时红时绿|有小到中重构|会议偏多|有阵性灵感|排期飘忽}，{午后转晴|随后构建转绿|傍晚有零星提交|合并前风力减弱|评审时可见彩虹}。
-[core]
-{Before you merge|When in doubt|While it builds|Between two ideas|One for the road}: {read the diff once|run the tests|write down the why|make it smaller|try the empty input}. ¦ {合并之前|拿不准时|趁着在构建|思路间隙|临走之前}，{把改动读一遍|跑一下测试|把原因记下来|试着再改小点|试试空输入}。
-[context_low]
-Context is down to crumbs. Time to compact. ¦ 上下文见底了，压缩一下吧。
-Any last words? I can put them in .rsi. ¦ 还有什么要交代的，我记进仓库。
-The suitcase will not close. Compact it. ¦ 行李箱快合不上了，该压一压了。
-Fuel light is on. Next exit: a new chat. ¦ 油灯亮了，前方服务区：新对话。
-We are writing in the margins now. ¦ 纸写满了，现在写的是页边。
-Wrap it up while we recall how it began. ¦ 趁还记得开头，收个尾吧。
-[rest]
-Your spine has opened a ticket. ¦ 你的腰提了个工单，优先级最高。
-Stand up. The chair needs some alone time. ¦ 起来走走，椅子也想静静。
-Blink. Lovely. Now the other eye. ¦ 眨眨眼，眼睛不是常亮屏。
-You are a water-cooled system. Top up. ¦ 你是水冷机型，该加水了。
-Look at something with no pixels in it. ¦ 看点没有像素的东西吧。
-Five minutes off. I will watch the cursor. ¦ 歇五分钟，光标我替你看着。
-[late_night]
-Midnight genius needs a morning reviewer. ¦ 深夜的神来之笔，天亮记得复查。
-Even the cron jobs are whispering. ¦ 这个点，连定时任务都轻手轻脚。
-Your pillow has a very good debugger. ¦ 枕头是最好的调试器。
-The moon is on call. You can go. ¦ 月亮在值班，你可以睡了。
-"One last run" was six runs ago. ¦ “最后再跑一次”，这是第六次。
-Sleep: the original turn it off and on again. ¦ 睡一觉，就是人类的重启试试。
-[morning]
-Morning. Yesterday's bug looks smaller already. ¦ 早，昨天的 bug 今天看着小多了。
-Cold start. Be gentle with the human. ¦ 人类冷启动中，请稍候。
-Pull first. Then pour. ¦ 先拉代码，再泡茶。
-Zero bugs written today. Strong start. ¦ 今日 bug 产量为零，开局完美。
-Breakfast is a required dependency. ¦ 早饭是必选依赖，不能跳过。
-The early bird gets the empty CI queue. ¦ 早起的鸟儿，CI 不排队。
-[praise]
-You keep taking my notes. I am blushing in ANSI. ¦ 条条都被采纳，怪不好意思的。
-We are finishing each other's functions. ¦ 这默契，都快共用一个栈了。
-Cache hit after cache hit. What a day. ¦ 次次命中，缓存看了都羡慕。
-Told once, done right. Frame it. ¦ 说一遍就做对，值得发朋友圈。
-The memory is earning its disk space. ¦ 这点硬盘空间，花得真值。
-Well taught. I take a little of the credit. ¦ 主要是你教得好。"""  # noqa: E501
+
+@record
+class Session:
+    """The host's JSON, read once. A figure that it does not give is 0, or None where 0 would mean something."""
+
+    id: str = ""
+    model: str = ""
+    folders: list[str] = []
+    transcript: str = ""
+    cost: float = 0
+    minutes: float = 0
+    width: float = 0
+    window: float = USUAL_WINDOW
+    percent_used: float | None = None
+    context_tokens: float = 0  # in the last request
+    total_input: float = 0
+    total_output: float = 0
+
+
+def read_session(payload: Json) -> Session:
+    model = payload.get("model")
+    context = as_dict(payload.get("context_window"))
+    usual = LARGE_WINDOW if payload.get("exceeds_200k_tokens") is True else USUAL_WINDOW
+    remaining = as_number(context.get("remaining_percentage"))
+    return Session(
+        id=text_in(payload.get("session_id")),
+        model=text_in(dig(model, "display_name") or dig(model, "id") or model),
+        folders=[text_in(payload.get("cwd")), text_in(dig(payload, "workspace", "current_dir"))],
+        transcript=text_in(payload.get("transcript_path")),
+        cost=as_amount(dig(payload, "cost", "total_cost_usd")),
+        minutes=as_amount(dig(payload, "cost", "total_duration_ms")) / 60_000,
+        width=as_amount(payload.get("render_width_chars")) or number_variable("COLUMNS"),
+        window=max(as_amount(context.get("context_window_size")), 0) or usual,
+        percent_used=as_number(context.get("used_percentage")) if remaining is None else 100 - remaining,
+        context_tokens=sum(as_amount(dig(context, "current_usage", key)) for key in CONTEXT_KEYS),
+        total_input=as_amount(context.get("total_input_tokens")),
+        total_output=as_amount(context.get("total_output_tokens")),
+    )
+
+
+def number_variable(name: str) -> float:
+    return as_amount(os.environ.get(name))
+
+
+@record
+class LineOptions:
+    root: str = ""
+    lang: str = ""
+    style: str = ""
+    no_rsi: bool = False
+    no_quip: bool = False
+    plain: bool = False
+
+
+@record
+class LineState:
+    """What is kept between two renders of one conversation."""
+
+    usage: Json = {}  # the Tally of its transcript
+    events: Json = {}  # the Tally of the event log
+    quip: str = ""
+    bucket: int = 0  # the span of time for which the quip was drawn,
+    lang: str = ""  # in this language,
+    setting: str = ""  # and from this style and file
+    recent: list[int] = []  # checksums of the quips that were shown
+
+
+def saved_line_states() -> Json:
+    try:
+        return as_dict(dig(parse_json(read_bytes(os.path.join(user_folder(), LINE_STATE_FILE))), "sessions"))
+    except (Error, OSError):
+        return {}
+
+
+def save_line_state(key: str, state: LineState) -> None:
+    """Each conversation's state is an entry of one file, rewritten under a lock."""
+    path = os.path.join(user_folder(), LINE_STATE_FILE)
+    with suppress(Error, OSError), locked(f"{path}.lock", 0.1):
+        states = [*without(saved_line_states(), key).items(), (key, vars(state))]
+        write_file(path, to_json({"version": 1, "sessions": dict(states[-KEPT_SESSIONS:])}), durable=False)
+
+
+# ---- Counting --------------------------------------------------------------------------------------------------------
+
+CATCH_UP_SECONDS = 0.2  # that one render spends on a file that is new to it
+CATCH_UP_BYTES = 1_000_000  # read at a time
+RECENT_MESSAGES = 100
+FIRST_STEP_BACK = 65_536  # bytes from the end of the log at which to look first for the start of today
 
 
 @record
@@ -13293,12 +12942,13 @@ class Tally:
     offset: int = 0
     totals: list[float] = []
     recent: Json = {}  # the last contribution of each recent message, because a later row may repeat and correct it
-    context: float = 0.0
+    context: float = 0.0  # tokens
 
     def add(self, key: str, amounts: list[float]) -> None:
-        counted = self.recent.pop(key, None) or [0] * len(amounts)
+        nothing = [0.0] * len(amounts)
+        counted = self.recent.pop(key, nothing)
         self.totals = [
-            total + new - old for total, new, old in zip(self.totals or counted, amounts, counted, strict=True)
+            total + new - old for total, new, old in zip(self.totals or nothing, amounts, counted, strict=True)
         ]
         if key:
             self.recent[key] = amounts
@@ -13320,386 +12970,654 @@ class Tally:
         return True
 
 
-def tally_of(saved: object, path: str, label: str = "") -> Tally:
+@record
+class DailyUse:
+    recalls: float = 0
+    adopted: float = 0
+    dismissed: float = 0
+
+
+def tally_of(saved: Json, path: str, label: str = "") -> Tally:
     """The saved tally, unless the file has been replaced since."""
-    tally, source = from_saved(Tally, saved), f"{os.stat(path).st_ino} {crc32(os.fsencode(path))} {label}"
+    tally = from_saved(Tally, saved)
+    source = f"{os.stat(path).st_ino} {crc32(os.fsencode(path))} {label}"
     return tally if tally.source == source and 0 <= tally.offset <= file_size(path) else Tally(source)
 
 
 def count_usage(tally: Tally, line: bytes) -> None:
-    row = as_dict(parse_json(line)) if b'"usage"' in line or b"compact_boundary" in line else {}
+    """The totals are tokens in, out and from the cache."""
+    if b'"usage"' not in line and b"compact_boundary" not in line:
+        return
+    row = as_dict(parse_json(line))
     if row.get("subtype") == "compact_boundary":
         tally.context = as_number(dig(row, "compactMetadata", "postTokens")) or 0.0
     elif usage := as_dict(dig(row, "message", "usage") or row.get("usage")):
-        sent, made, read, written = (max(as_number(usage.get(key)) or 0, 0) for key in USAGE_KEYS)
+        made, sent, read, written = (max(as_amount(usage.get(key)), 0) for key in ("output_tokens", *CONTEXT_KEYS))
         tally.add(as_text(dig(row, "message", "id")), [sent, made, read + written])
-        tally.context = tally.context if row.get("isSidechain") else sent + read + written or tally.context
+        if not row.get("isSidechain"):
+            tally.context = sent + read + written or tally.context
 
 
-def todays_use(workspace: Workspace, state: Json, now: float) -> list[float]:
-    """Recalls, feedback for and feedback against, since local midnight."""
-    path, midnight = (
-        workspace.path("logs/events.jsonl"),
-        iso_time(time.mktime((*time.localtime(now)[:3], 0, 0, 0, 0, 0, -1)))[:19],
-    )
-
-    def count(tally: Tally, line: bytes) -> None:
-        event = as_dict(parse_json(line)) if logged_time(line) >= midnight else {}
-        if event.get("kind") in ("recall", "feedback"):
-            fed = event["kind"] == "feedback"
-            tally.add(as_text(event.get("token")) * fed, [not fed, verdict(event) > 0, verdict(event) < 0])
-
+def token_use(session: Session, state: LineState) -> tuple[str, float | None]:
+    """The token segment's text, and the size of the context as the transcript tells it."""
+    reported = session.total_input + session.total_output
+    text = f"tokens ≈{short_number(reported)}" if reported > 0 else ""
+    path = session.transcript
     if not file_size(path):
-        return []
-    tally, step = tally_of(state.get("events"), path, midnight), 65_536
-    while not tally.offset and step < file_size(
-        path
-    ):  # today's events are at the end: step back until an older one shows
-        rows, offset = read_rows(path, file_size(path) - step, 4096)
-        tally.offset, step = offset * (len(rows) > 1 and "" < logged_time(rows[-1]) < midnight), step * 2
-    tally.catch_up(path, count)
-    state["events"] = vars(tally)
-    return tally.totals
-
-
-def context_left(payload: Json, used: float | None) -> float | None:
-    """In percent. `used` is the transcript's figure: None if it has none, 0 if that is unknown since a compaction."""
-    host = as_dict(payload.get("context_window"))
-    forced = max(as_number(os.environ.get("RSI_STATUSLINE_CTX_WINDOW")) or 0, 0)
-    size = max(as_number(host.get("context_window_size")) or 0, 0) or (
-        1e6 if payload.get("exceeds_200k_tokens") is True else 2e5
-    )
-    left, spent = as_number(host.get("remaining_percentage")), as_number(host.get("used_percentage"))
-    spent = spent if left is None else 100 - left
-    latest = sum(as_number(dig(host, "current_usage", key)) or 0 for key in USAGE_KEYS if key != "output_tokens")
-    tokens = latest or used or (as_number(host.get("total_input_tokens")) if used is None else 0)
-    if tokens and (spent is None or forced):
-        spent = 100 * tokens / (forced or size)
-    elif spent is not None and forced:
-        spent *= size / forced
-    return None if spent is None else max(0, min(100 - spent, 100))
+        return text, None
+    try:
+        tally = tally_of(state.usage, path)
+        exact = tally.catch_up(path, count_usage)
+        state.usage = vars(tally)
+        if tally.totals:
+            text = "in {} · out {} · cache {}".format(*map(short_number, tally.totals))
+            text = text if exact else "≈" + text
+        if not exact:  # the context is in the last rows, and needs no catching up
+            tally = Tally(offset=max(file_size(path) - CATCH_UP_BYTES, 0))
+            tally.catch_up(path, count_usage)
+    except OSError:
+        return text, None
+    return text, tally.context if tally.totals or tally.context else None
 
 
 def short_number(value: float) -> str:
-    scale, unit = (
-        (1e9, "B")
-        if value >= 999.95e6
-        else (1e6, "M")
-        if value >= 999_950
-        else (1e3, "k")
-        if value >= 1000
-        else (1, "")
-    )
-    return f"{value / scale:.1f}".removesuffix(".0") + unit
+    """At most four digits: 999,960 is 1M."""
+    for least, scale, unit in ((999.95e6, 1e9, "B"), (999_950, 1e6, "M"), (1000, 1e3, "k")):
+        if value >= least:
+            return f"{value / scale:.1f}".removesuffix(".0") + unit
+    return f"{value:.1f}".removesuffix(".0")
 
 
-def token_use(payload: Json, state: Json) -> tuple[str, float | None]:
-    """The token segment's text, and the size of the context as the transcript tells it."""
-    latest = sum(as_number(dig(payload, "context_window", f"total_{side}_tokens")) or 0 for side in ("input", "output"))
-    text, path = f"tokens ≈{short_number(latest)}" * (latest > 0), text_in(payload.get("transcript_path"))
+def context_left(session: Session, in_transcript: float | None) -> float | None:
+    """In percent. `in_transcript` is None if that has no figure, and 0 if it has had none since a compaction."""
+    forced_window = max(number_variable("RSI_STATUSLINE_CTX_WINDOW"), 0)
+    tokens = session.context_tokens or (session.total_input if in_transcript is None else in_transcript)
+    used = session.percent_used
+    if tokens and (used is None or forced_window):
+        used = 100 * tokens / (forced_window or session.window)
+    elif used is None:
+        return None
+    elif forced_window:
+        used *= session.window / forced_window
+    return max(0, min(100 - used, 100))
+
+
+def todays_use(workspace: Workspace, state: LineState, now: float) -> DailyUse:
+    """Since local midnight."""
+    path = workspace.path(EVENTS_FILE)
     if not file_size(path):
-        return text, None
-    with suppress(OSError):
-        tally = tally_of(state.get("usage"), path)
-        exact, state["usage"] = tally.catch_up(path, count_usage), vars(tally)
-        if tally.totals:
-            text = "≈" * (not exact) + "in {} · out {} · cache {}".format(*map(short_number, tally.totals))
-        if not exact:  # the context is in the last rows, and needs no catching up
-            (tally := Tally(offset=max(file_size(path) - CATCH_UP_BYTES, 0))).catch_up(path, count_usage)
-        return text, tally.context if tally.totals or tally.context else None
-    return text, None
+        return DailyUse()
+    midnight = log_time(time.mktime((*time.localtime(now)[:3], 0, 0, 0, 0, 0, -1)))
+    tally = tally_of(state.events, path, midnight)
+    tally.offset = tally.offset or offset_before(path, midnight)
+    tally.catch_up(path, partial(count_use, midnight))
+    state.events = vars(tally)
+    return DailyUse(*tally.totals)
 
 
-def built_in_quips() -> Iterator[tuple[str, Json]]:
-    from itertools import product
+def offset_before(path: str, when: str) -> int:
+    """A place in the log shortly before this time. That is near the end, so step back until an older event shows."""
+    step = FIRST_STEP_BACK
+    while step < file_size(path):
+        rows, offset = read_rows(path, file_size(path) - step, 4096)
+        if len(rows) > 1 and "" < logged_time(rows[-1]) < when:
+            return offset
+        step *= 2
+    return 0
 
-    for name, lines in re.findall(r"(?m)^\[(\w+)\]\n((?:[^\[].*\n?)+)", QUIPS):
-        pool, theme = (name, "") if name in POOL_WEIGHTS else ("regular", name)
-        for line in lines.splitlines():
-            sides = [product(*(part.split("|") for part in re.split("[{}]", side))) for side in line.split(" ¦ ")]
-            yield from (
-                (pool, {"en": "".join(en), "zh": "".join(zh), "theme": theme}) for en, zh in zip(*sides, strict=True)
-            )
+
+def count_use(since: str, tally: Tally, line: bytes) -> None:
+    if logged_time(line) < since:
+        return
+    entry = read_log_entry(parse_json(line))
+    verdicts = [float(entry.verdict > 0), float(entry.verdict < 0)]
+    if entry.kind == "recall":
+        tally.add("", [1, *verdicts])
+    elif entry.kind == "feedback":
+        tally.add(entry.token, [0, *verdicts])
+
+
+# ---- Quips -----------------------------------------------------------------------------------------------------------
+
+# Each style, and the themes from which it draws.
+STYLES = {
+    "mixed": "core motto kudos fortune geek dry healing food cat game hype slack offwork weather",
+    "serious": "core motto",
+    "buddy": "core healing",
+    "healing": "core healing cat food weather offwork",
+    "geek": "core geek dry game motto slack",
+    "lucky": "core fortune hype kudos",
+}
+# The regular pool, and one for each scene, with how often it is drawn from while that scene holds.
+POOL_WEIGHTS = {"regular": 5, "context_low": 5, "rest": 4, "late_night": 3, "morning": 2, "praise": 3}
+RECENT_QUIPS = 300  # that are not shown again
+QUIP_SECONDS = 45
+REST_MINUTES = 45
+LOW_CONTEXT = 15  # percent
+PRAISED_RECALLS = 3  # today, of which nine in ten were adopted
+QUIP_LENGTHS = {"zh": 40, "en": 80}
+LEAST_POOL = 10
+QUIP_GUIDE = (
+    'Fill each pool with 10 or more entries such as {"zh": "…", "en": "…", "theme": "cat"}. A pool that is not empty '
+    "replaces the built-in one. Keep them short (zh 40 characters, en 80), kind and funny; write each language in its own "
+    "idiom, not as a translation; never mock the reader. Only `regular` has themes, and an entry without one suits every "
+    "style. The other pools are scenes: context_low (15% or less), rest (a long session), late_night (23-06), morning "
+    "(06-11), praise (high adoption). Check with: python rsi.py statusline --validate-quips. Themes: "
+)
+
+# Each theme of the regular pool and each scene, with a quip a line. {a|b} is a template: each choice on the English side
+# goes with the same choice on the Chinese side.
+QUIPS = {
+    "core": """
+I took notes, so you get to say it just once. ¦ 你只管说一遍，剩下的我来记。
+New chat, same house rules. ¦ 对话是新的，规矩是老的。
+The goldfish era is over. ¦ 七秒记忆的日子到头了。
+That pothole has a signpost now. ¦ 那个坑，已经插上牌子了。
+Small steps. They reverse well. ¦ 小步走，回头路也好走。
+Read the error. It wrote to you personally. ¦ 报错都写脸上了，看它一眼吧。
+The repo remembers, so you can go to lunch. ¦ 仓库记着呢，你安心去吃饭。
+Future you is reading this diff. Wave. ¦ 半年后的你正在看这段代码，打个招呼。
+Only brand-new mistakes from here on. ¦ 从今往后，只犯新鲜的错。
+Agents come and go. The Markdown stays. ¦ 铁打的仓库，流水的智能体。
+{Before you merge|When in doubt|While it builds|Between two ideas|One for the road}: {read the diff once|run the tests|write down the why|make it smaller|try the empty input}. ¦ {合并之前|拿不准时|趁着在构建|思路间隙|临走之前}，{把改动读一遍|跑一下测试|把原因记下来|试着再改小点|试试空输入}。
+""",  # noqa: E501
+    "motto": """
+Measure twice, migrate once. ¦ 三思而后迁移。
+Deleted code has a perfect safety record. ¦ 删掉的代码从不出事。
+Name it well and skip the comment. ¦ 名字起得好，注释写得少。
+Boring code sleeps through the night. ¦ 代码越朴素，夜里越踏实。
+First reproduce. Then have opinions. ¦ 没有复现，就没有发言权。
+A backup is a rumour until you restore it. ¦ 没恢复过的备份，只能算传说。
+One commit, one idea. ¦ 一次提交，只办一件事。
+Clever is a loan. Clear is cash. ¦ 炫技一时爽，维护泪两行。
+""",
+    "kudos": """
+That name was so good the comment resigned. ¦ 这名字起得，注释都下岗了。
+Your rubber duck speaks highly of you. ¦ 小黄鸭在外面逢人就夸你。
+The linter looked twice and found nothing to say. ¦ 检查器看了三遍，愣是没挑出刺。
+This diff could hang in a hallway. ¦ 这个 diff 建议裱起来。
+You read the docs. Word is getting around. ¦ 你居然看了文档，事迹已经传开了。
+For once, git blame is giving credit. ¦ git blame 头一回用来表扬人。
+Edge cases cross the street when they see you. ¦ 边界条件见了你都绕道走。
+Somebody will inherit this and feel lucky. ¦ 接你班的人，上辈子积了德。
+""",
+    "fortune": """
+A tall, dark stack trace will explain everything. ¦ 今日有贵人相助，贵人姓日志。
+You will find it in the file you ruled out. ¦ 众里寻它千百度，bug 就在你排除处。
+Lucky number: 0. As an exit code. ¦ 今日幸运数字：退出码 0。
+An old TODO is about to come true. ¦ 掐指一算，有条 TODO 今日圆满。
+Your branches are compatible. Merge soon. ¦ 两个分支八字相合，宜早日合并。
+Mercury is in rebase. ¦ 水逆而已，rebase 一下就顺了。
+The cookie says: clear the other cookies. ¦ 上上签：清一下缓存，万事大吉。
+A long journey awaits, mostly through node_modules. ¦ 命中有远行，方向 node_modules。
+Good day to {write a test|delete dead code|read the logs|ask early|rename things|take a walk|finish one thing|update the docs}; bad day to {force-push|guess|rewrite it all|edit prod by hand|say "quick fix"|skip lunch|upgrade everything|argue about tabs}. ¦ 今日宜{补测试|删旧代码|看日志|早点问|起好名字|散步|收尾|更新文档}，忌{强推|靠猜|推倒重来|手改线上|说“很快就好”|不吃午饭|全量升级|争论缩进}。
+""",  # noqa: E501
+    "geek": """
+My top ten bugs: all eleven are off by one. ¦ 我的十大 bug，一共十一个，全是差一。
+The regex works. Nobody make eye contact. ¦ 正则跑通了，大家别出声。
+It is not DNS. (Check DNS.) ¦ 肯定不是缓存的问题。（去清缓存。）
+I am 0.30000000000000004 sure about floats. ¦ 对浮点数，我有 0.30000000000000004 的把握。
+condition. I think we have a race ¦ 了问题出发并像好。
+The heisenbug is fine as long as you watch. ¦ 一加日志就正常，这 bug 还挺害羞。
+My base case is running late. So is its base case. ¦ 从前有座山，山里有个栈溢出。
+It will be done by noon, in some time zone. ¦ 今天一定做完，时区另议。
+""",
+    "dry": """
+The temporary fix has applied for a pension. ¦ 那个临时方案，快到退休年龄了。
+The estimate was a lovely piece of fiction. ¦ 排期写得很好，建议投稿科幻杂志。
+The comment and the code have grown apart. ¦ 注释和代码，已分居多年。
+utils.py is accepting all applicants. ¦ utils 海纳百川，有容乃大。
+The flaky test is exploring its options. ¦ 这条测试过不过，主要看心情。
+Just one small change, said the forty files. ¦ 就改一行。另外四十个文件笑了。
+The requirements are stable between meetings. ¦ 需求很稳定，两次会议之间从不变。
+final_v2 has announced a sequel. ¦ “最终版”宣布推出续集。
+""",
+    "healing": """
+Your shoulders are not earrings. Let them down. ¦ 肩膀快挂到耳朵上了，放下来吧。
+Stuck is what thinking feels like from inside. ¦ 卡住的时候，脑子其实在后台编译。
+The test failed. You did not. ¦ 红的是测试，又不是你。
+Everyone looks that flag up. Every time. ¦ 这个参数谁都得现查，真的。
+Half done is a real amount of done. ¦ 做了一半，也是实打实的一半。
+Breathe in. The cursor is happy to blink alone. ¦ 喘口气，光标自己闪一会儿没事的。
+git has your back. Try the silly idea. ¦ 有 git 兜底，放心折腾。
+Today's mess is next month's anecdote. ¦ 今天的一团乱麻，是下个月的下饭段子。
+""",
+    "food": """
+Spaghetti is better in a bowl. ¦ 面条还是放碗里好，别放代码里。
+Let the design rise. Do not poke it. ¦ 方案跟面团一样，得醒一醒。
+Your coffee has reached room temperature. Again. ¦ 你的茶又凉了，这是第三回。
+Some bugs are just hunger in a costume. ¦ 没有一顿火锅解决不了的 bug。
+This function has more layers than lunch. ¦ 这函数的层数，千层饼看了都服。
+Syntactic sugar does not count as dessert. ¦ 语法糖不顶饿。
+Low heat, frequent commits. ¦ 小火慢炖，勤翻勤提交。
+Lunch: the hardest open problem in computing. ¦ 计算机界头号难题：中午吃什么。
+""",
+    "cat": """
+The cat tests gravity daily. Be that thorough. ¦ 猫每天都给重力做回归测试。
+If it fits in a container, the cat ships. ¦ 猫是最早用上容器的。
+Nine lives, and still she keeps backups. ¦ 猫有九条命，照样做备份。
+The cat proposes: jjjjjjjjjk;;;; ¦ 猫提交了一行：jjjjjjjk;;;
+A warm laptop is a deployment target. ¦ 电脑一发热，猫就上线了。
+The cat caught a bug and left it on your pillow. ¦ 猫抓到一只 bug，放你枕头上了。
+Sixteen hours of sleep, zero incidents. ¦ 猫一天睡十六小时，零事故。
+She wants the door open. And closed. A true client. ¦ 又要开门又不出去，猫很懂甲方。
+The cat {sat on|sniffed|stared at|licked|walked across|pawed at} your {diff|test plan|stack trace|roadmap|changelog|design doc}. Approved. ¦ 猫{坐了坐|闻了闻|审视了|舔了舔|踩了一遍|扒拉了两下}你的{改动|测试计划|报错|路线图|更新日志|设计稿}，批了。
+""",  # noqa: E501
+    "game": """
+Commit before the boss room. ¦ 前方 Boss，先存档。
+The bug has a second phase. Naturally. ¦ 这 bug 居然还有二阶段。
+Side quest accepted: fix the build first. ¦ 触发支线任务：先把环境装好。
+Inventory full. Close some tabs. ¦ 背包已满，请丢弃一些标签页。
+You respawn at the last green commit. ¦ 你已在上一个绿色提交处复活。
+Legacy code: no map, great loot. ¦ 祖传代码副本：没地图，爆率高。
+Achievement: it passed, and you know why. ¦ 达成成就：跑通了，而且知道为什么。
+Co-op mode: you steer, the agent types. ¦ 双排中：你指挥，智能体输出。
+Loot: a {rare|legendary|slightly cursed|well-worn|glowing|hand-me-down|suspiciously cheap} {unit test|one-liner|shell alias|regex|breakpoint|Makefile|code comment}. ¦ 掉落：{稀有的|传说级的|略带诅咒的|盘出包浆的|闪闪发光的|祖传的|便宜得可疑的}{单元测试|单行脚本|命令别名|正则|断点|构建脚本|注释}。
+""",  # noqa: E501
+    "hype": """
+The backlog just heard your footsteps. ¦ 待办列表听见你的脚步声了。
+The keyboard is warmed up and so are you. ¦ 键盘已热身，就等你开大。
+Today the bug has a you problem. ¦ 今天该发愁的是 bug。
+Green ticks, as far as the eye can see. ¦ 冲，前方一路绿灯。
+Somebody cue the montage music. ¦ 属于你的 BGM 已经响起来了。
+One more test and they name a branch after you. ¦ 再过一条测试，就能载入 git 史册。
+The fans are spinning. They are your fans. ¦ 听，风扇都在为你欢呼。
+Main is ready for its close-up. ¦ 主干已铺好红毯，请合入。
+""",
+    "slack": """
+Staring out of the window is a design review. ¦ 看窗外不叫发呆，叫架构评审。
+The agent is working. You are supervising. Hard. ¦ 智能体在干活，你在战略性摸鱼。
+Lazy evaluation is a respected technique. ¦ 这不是拖延，是惰性求值。
+A fourth glass of water? What an athlete. ¦ 第四次去接水，步数遥遥领先。
+Changing the theme counts as infrastructure. ¦ 换个配色，也算基础建设。
+Idle is a state. It has its own diagram box. ¦ CPU 都有空闲进程，你也可以有。
+Waiting for CI is a skilled trade. ¦ 等 CI 也是一门手艺。
+Three hours automating a two-minute job. Bliss. ¦ 花三小时自动化两分钟的活，值。
+""",
+    "offwork": """
+The bug will keep. It has nowhere to be. ¦ bug 跑不了，末班车会跑。
+Push, close the lid, become a person. ¦ 推送，合盖，变回人类。
+The fix is waiting for you in the shower. ¦ 答案在回家的路上等你。
+Leave one failing test as a bookmark. ¦ 留条红测试，当明天的书签。
+Your sofa has requested your review. ¦ 沙发向你发起了合并请求。
+Friday deploy? Monday is free, I checked. ¦ 周五上线？我看周一也是好日子。
+Graceful shutdown works on people too. ¦ 人也需要优雅退出。
+Outside has shipped a sunset. ¦ 窗外刚上线了晚霞，限时体验。
+""",
+    "weather": """
+The cloud is down. The sky is unaffected. ¦ 云挂了，天还好好的。
+Good weather for staying in and typing. All of it. ¦ 不管啥天气，都适合写代码。
+A warm front is moving in from the laptop. ¦ 受笔记本影响，桌面局部升温。
+Brain fog should lift after coffee. ¦ 脑内有雾，预计咖啡后消散。
+Code freeze tonight. Bring the branches in. ¦ 今夜封版降温，记得收分支。
+It is raining logs. Take a grep. ¦ 日志下大了，出门带上 grep。
+Scope is expected to creep inland. ¦ 需求正在海面加强，请关好门窗。
+After the storm, a very small diff. ¦ 风雨过后，diff 只有一行。
+Forecast: {scattered warnings|patchy tests|light refactoring|heavy meetings|gusts of inspiration|drifting deadlines}, {clearing by lunch|then a green build|with sunny commits later|calm by merge time|and a rainbow at review}. ¦ 今日{局部有警告|测试时红时绿|有小到中重构|会议偏多|有阵性灵感|排期飘忽}，{午后转晴|随后构建转绿|傍晚有零星提交|合并前风力减弱|评审时可见彩虹}。
+""",  # noqa: E501
+    "context_low": """
+Context is down to crumbs. Time to compact. ¦ 上下文见底了，压缩一下吧。
+Any last words? I can put them in .rsi. ¦ 还有什么要交代的，我记进仓库。
+The suitcase will not close. Compact it. ¦ 行李箱快合不上了，该压一压了。
+Fuel light is on. Next exit: a new chat. ¦ 油灯亮了，前方服务区：新对话。
+We are writing in the margins now. ¦ 纸写满了，现在写的是页边。
+Wrap it up while we recall how it began. ¦ 趁还记得开头，收个尾吧。
+""",
+    "rest": """
+Your spine has opened a ticket. ¦ 你的腰提了个工单，优先级最高。
+Stand up. The chair needs some alone time. ¦ 起来走走，椅子也想静静。
+Blink. Lovely. Now the other eye. ¦ 眨眨眼，眼睛不是常亮屏。
+You are a water-cooled system. Top up. ¦ 你是水冷机型，该加水了。
+Look at something with no pixels in it. ¦ 看点没有像素的东西吧。
+Five minutes off. I will watch the cursor. ¦ 歇五分钟，光标我替你看着。
+""",
+    "late_night": """
+Midnight genius needs a morning reviewer. ¦ 深夜的神来之笔，天亮记得复查。
+Even the cron jobs are whispering. ¦ 这个点，连定时任务都轻手轻脚。
+Your pillow has a very good debugger. ¦ 枕头是最好的调试器。
+The moon is on call. You can go. ¦ 月亮在值班，你可以睡了。
+"One last run" was six runs ago. ¦ “最后再跑一次”，这是第六次。
+Sleep: the original turn it off and on again. ¦ 睡一觉，就是人类的重启试试。
+""",
+    "morning": """
+Morning. Yesterday's bug looks smaller already. ¦ 早，昨天的 bug 今天看着小多了。
+Cold start. Be gentle with the human. ¦ 人类冷启动中，请稍候。
+Pull first. Then pour. ¦ 先拉代码，再泡茶。
+Zero bugs written today. Strong start. ¦ 今日 bug 产量为零，开局完美。
+Breakfast is a required dependency. ¦ 早饭是必选依赖，不能跳过。
+The early bird gets the empty CI queue. ¦ 早起的鸟儿，CI 不排队。
+""",
+    "praise": """
+You keep taking my notes. I am blushing in ANSI. ¦ 条条都被采纳，怪不好意思的。
+We are finishing each other's functions. ¦ 这默契，都快共用一个栈了。
+Cache hit after cache hit. What a day. ¦ 次次命中，缓存看了都羡慕。
+Told once, done right. Frame it. ¦ 说一遍就做对，值得发朋友圈。
+The memory is earning its disk space. ¦ 这点硬盘空间，花得真值。
+Well taught. I take a little of the credit. ¦ 主要是你教得好。
+""",
+}
+
+
+@record
+class Quip:
+    text: str
+    theme: str = ""  # none suits every style
+
+
+def quips_file() -> str:
+    return os.path.join(user_folder(), "quips.json")
+
+
+def built_in_quips(lang: str) -> dict[str, list[Quip]]:
+    pools: dict[str, list[Quip]] = defaultdict(list)
+    for name, lines in QUIPS.items():
+        for line in lines.strip().splitlines():
+            choices = [part.split("|") for part in re.split("[{}]", translate(lang, line))]
+            for parts in product(*choices):
+                if name in POOL_WEIGHTS:
+                    pools[name].append(Quip("".join(parts)))
+                else:
+                    pools["regular"].append(Quip("".join(parts), name))
+    return pools
+
+
+def users_quips(lang: str) -> dict[str, list[Quip]]:
+    """The pools that have anything in this language."""
+    pools: dict[str, list[Quip]] = defaultdict(list)
+    with suppress(Error, OSError):
+        for name, entries in as_dict(dig(read_json(quips_file()), "pools")).items():
+            for entry in as_dicts(entries):
+                if text_in(entry.get(lang)).strip():
+                    pools[name].append(Quip(text_in(entry[lang]), theme_of(entry)))
+    return pools
+
+
+def theme_of(entry: object) -> str:
+    return as_text(dig(entry, "theme")).strip().lower()
 
 
 def quip_pools(style: str, lang: str, scenes: list[str]) -> dict[str, list[str]]:
     """The texts that may be drawn now. A pool of the user's replaces ours, the templates included."""
-    pools: dict[str, list[Json]] = {}
-    for pool, entry in built_in_quips():
-        pools.setdefault(pool, []).append(entry)
-    with suppress(Error, OSError):
-        theirs = as_dict(dig(read_json(os.path.join(user_folder(), "quips.json")), "pools"))
-        pools.update(
-            non_empty(
-                {
-                    name: [entry for entry in as_dicts(entries) if text_in(entry.get(lang)).strip()]
-                    for name, entries in theirs.items()
-                }
-            )
-        )
-    suited = [
-        entry
-        for entry in pools["regular"]
-        if as_text(entry.get("theme")).strip().lower() in ("", *STYLES[style].split())
-    ]
-    pools["regular"] = suited or pools["regular"]
-    return {name: [entry[lang] for entry in pools[name]] for name in ("regular", *scenes)}
+    pools = built_in_quips(lang) | users_quips(lang)
+    themes = ["", *STYLES[style].split()]
+    pools["regular"] = [quip for quip in pools["regular"] if quip.theme in themes] or pools["regular"]
+    return {name: [quip.text for quip in pools[name]] for name in ("regular", *scenes)}
 
 
-def next_quip(state: Json, style: str, lang: str, scenes: list[str], seed: str, now: float) -> str:
-    """Steady within its time, and not one of the last 300. The draw is seeded, so it is steady without a state too."""
-    bucket = int(now // max(as_number(os.environ.get("RSI_STATUSLINE_QUIP_SECONDS")) or 45, 0.001))
-    setting = f"{style} {file_signature(os.path.join(user_folder(), 'quips.json'))}"
-    if [state.get(key) for key in ("bucket", "lang", "setting")] != [bucket, lang, setting] or not text_in(
-        state.get("quip")
-    ):
-        recent = (
-            [mark for mark in state["recent"] if isinstance(mark, int)] if isinstance(state.get("recent"), list) else []
-        )
-        pools, shown = quip_pools(style, lang, scenes), set(recent)
-        fresh = {name: [text for text in texts if crc32(encode(text)) not in shown] for name, texts in pools.items()}
-        draw = crc32(encode(f"{bucket} {seed}")) * 2654435761 >> 16
-        if names := [name for name, texts in fresh.items() if texts for _ in range(POOL_WEIGHTS[name])]:
-            texts = fresh[names[draw % len(names)]]
-            quip = texts[draw // len(names) % len(texts)]
-        else:
-            quip = min(
-                (text for texts in pools.values() for text in texts), key=lambda text: recent.index(crc32(encode(text)))
-            )
-        mark = crc32(encode(quip))
-        state.update(
-            bucket=bucket,
-            lang=lang,
-            setting=setting,
-            quip=quip,
-            recent=[*(old for old in recent if old != mark), mark][-RECENT_QUIPS:],
-        )
-    return text_in(state["quip"])
-
-
-def scenes_now(payload: Json, left: float | None, use: list[float], now: float) -> list[str]:
-    hour, rest = time.localtime(now).tm_hour, as_number(os.environ.get("RSI_STATUSLINE_REST_MINUTES"))
+def current_scenes(session: Session, left: float | None, use: DailyUse, now: float) -> list[str]:
+    hour = time.localtime(now).tm_hour
+    rest_after = as_number(os.environ.get("RSI_STATUSLINE_REST_MINUTES"))
     holds = {
-        "context_low": left is not None and left <= 15,
-        "rest": 0
-        < (45 if rest is None else rest)
-        <= (as_number(dig(payload, "cost", "total_duration_ms")) or 0) / 60_000,
+        "context_low": left is not None and left <= LOW_CONTEXT,
+        "rest": 0 < (REST_MINUTES if rest_after is None else rest_after) <= session.minutes,
         "late_night": hour >= 23 or hour < 6,
         "morning": 6 <= hour < 11,
-        "praise": bool(use) and use[0] >= 3 and use[1] > 0 and use[1] >= 9 * use[2],
+        "praise": use.recalls >= PRAISED_RECALLS and use.adopted > 0 and use.adopted >= 9 * use.dismissed,
     }
-    return [name for name, applies in holds.items() if applies]
+    return [scene for scene, applies in holds.items() if applies]
 
 
-def segments(payload: Json, options: Json, state: Json, now: float) -> dict[str, tuple[str, str, int]]:
-    """Each segment's icon, text and colour, in order. One that has no data has no text."""
-    hints = map(text_in, (payload.get("cwd"), dig(payload, "workspace", "current_dir"), os.getcwd()))
-    workspace, config = Workspace(next(project_roots(options.get("project-root", ""), hints), os.getcwd())), {}
-    with suppress(Error, OSError):
-        config = workspace.read_config()
-    lang = choose_language(options.get("lang", ""), os.environ.get("RSI_LANG", ""), config.get("lang", ""))
-    styles = (
-        as_text(name).lower()
-        for name in (
-            options.get("style"),
-            os.environ.get("RSI_STATUSLINE_STYLE"),
-            config.get("statusline_style"),
-            "mixed",
-        )
-    )
-    (tokens, used), use, waiting = token_use(payload, state), [], 0
-    with suppress(Error, OSError):
-        if workspace.exists and "no-rsi" not in options:
-            use, waiting = todays_use(workspace, state, now), count_waiting(workspace)
-    left, cost, model = (
-        context_left(payload, used),
-        as_number(dig(payload, "cost", "total_cost_usd")),
-        payload.get("model"),
-    )
-    adopted = translate(lang, " · adopted {:.0%} ¦  · 采纳 {:.0%}", use[1] / sum(use[1:])) if any(use[1:]) else ""
-    quip = (
-        ""
-        if "no-quip" in options
-        else next_quip(
-            state,
-            next(filter(STYLES.get, styles)),
-            lang,
-            scenes_now(payload, left, use, now),
-            as_text(payload.get("session_id")),
-            now,
-        )
-    )
+def current_quip(state: LineState, style: str, lang: str, scenes: list[str], seed: str, now: float) -> str:
+    """Steady within its time. The draw is seeded, so it is steady even where no state can be kept."""
+    bucket = int(now // max(number_variable("RSI_STATUSLINE_QUIP_SECONDS") or QUIP_SECONDS, 0.001))
+    setting = f"{style} {file_signature(quips_file())}"
+    if not state.quip or (state.bucket, state.lang, state.setting) != (bucket, lang, setting):
+        recent = [mark for mark in state.recent if isinstance(mark, int)]
+        state.quip = draw_quip(quip_pools(style, lang, scenes), recent, f"{bucket} {seed}")
+        mark = crc32(encode(state.quip))
+        state.recent = [*(old for old in recent if old != mark), mark][-RECENT_QUIPS:]
+        state.bucket = bucket
+        state.lang = lang
+        state.setting = setting
+    return state.quip
+
+
+def draw_quip(pools: dict[str, list[str]], recent: list[int], seed: str) -> str:
+    """One that was not shown lately; if all were, the one that was shown longest ago."""
+    shown = set(recent)
+    weighted = []
+    for name, texts in pools.items():
+        if fresh := [text for text in texts if crc32(encode(text)) not in shown]:
+            weighted += [fresh] * POOL_WEIGHTS[name]
+    if not weighted:
+        every = [text for texts in pools.values() for text in texts]
+        return min(every, key=lambda text: recent.index(crc32(encode(text))))
+    draw = crc32(encode(seed)) * 2654435761 >> 16  # Knuth's multiplier spreads the checksums of like seeds
+    rest, pool = divmod(draw, len(weighted))
+    return weighted[pool][rest % len(weighted[pool])]
+
+
+@record
+class QuipFault:
+    level: str  # "error" or "warning"
+    place: str
+    problem: str
+
+
+def quip_faults(path: str) -> Iterator[QuipFault]:
+    pools = dig(read_json(path), "pools")
+    if not isinstance(pools, dict):
+        raise Error('{}: absent, or without a "pools" object ¦ {}：文件不存在，或缺少 "pools" 对象', path)
+    seen: dict[str, str] = {}  # the pool of each text
+    for name, entries in pools.items():
+        if not isinstance(entries, list):
+            yield QuipFault("error", name, "not a list ¦ 不是列表")
+            continue
+        if name not in POOL_WEIGHTS or 0 < len(entries) < LEAST_POOL:
+            yield QuipFault("warning", name, "an unknown pool, or under 10 entries ¦ 未知的池，或少于 10 条")
+        for number, entry in enumerate(entries, 1):
+            for level, problem in entry_faults(entry, name, seen):
+                yield QuipFault(level, f"{name} #{number}", problem)
+
+
+def entry_faults(entry: object, pool: str, seen: dict[str, str]) -> Iterator[tuple[str, str]]:
+    texts = {lang: text_in(dig(entry, lang)).strip() for lang in QUIP_LENGTHS}
+    if not has_chinese(texts["zh"]):
+        yield "error", "zh must hold Chinese ¦ zh 必须含中文"
+    if not texts["en"] or has_chinese(texts["en"]):
+        yield "error", "en must hold text without Chinese ¦ en 不能为空或含中文"
+    if also_in := [seen[text] for text in seen.keys() & texts.values()]:
+        yield "error" if pool in also_in else "warning", "a duplicate ¦ 重复"
+    if len(texts["zh"]) > QUIP_LENGTHS["zh"] or len(texts["en"]) > QUIP_LENGTHS["en"]:
+        yield "warning", "too long ¦ 过长"
+    if theme_of(entry) not in ("", *STYLES["mixed"].split()):
+        yield "warning", "an unknown theme ¦ 未知主题"
+    seen.update(dict.fromkeys(filter(None, texts.values()), pool))
+
+
+# ---- The line --------------------------------------------------------------------------------------------------------
+
+RED = 31
+GREEN = 32
+YELLOW = 33
+MAGENTA = 35
+CYAN = 36
+GREY = 90
+AMPLE_CONTEXT = 40  # percent
+SEPARATOR = " │ "
+LEAST_USEFUL_FIRST = ("quip", "tokens", "cost", "review", "rsi", "model")
+
+
+@record
+class Segment:
+    icon: str
+    text: str  # none if there is no data
+    colour: int
+
+
+def status_line(data: bytes, options: LineOptions, now: float) -> str:
+    """One line, whatever comes in."""
+    session = read_session(as_dict(parse_json(decode(data))))
+    key = session.id[:80]
+    state = from_saved(LineState, saved_line_states().get(key))
+    before = to_json(vars(state))
+    try:
+        segments = line_segments(session, options, state, now)
+    except (TypeError, ValueError, IndexError):  # a state that is damaged within
+        state = LineState()
+        segments = line_segments(session, options, state, now)
+    if to_json(vars(state)) != before:
+        save_line_state(key, state)
+    return render_segments(segments, session.width if session.width > 0 else math.inf, options.plain) or "rsi.py"
+
+
+def line_segments(session: Session, options: LineOptions, state: LineState, now: float) -> dict[str, Segment]:
+    """In the order in which they are shown."""
+    root = next(project_roots(options.root, [*session.folders, os.getcwd()]), os.getcwd())
+    workspace = Workspace(root, options.lang)
+    lang = workspace.lang
+    tokens, in_context = token_use(session, state)
+    left = context_left(session, in_context)
+    use = DailyUse()
+    waiting = 0
+    if workspace.exists and not options.no_rsi:
+        with suppress(Error, OSError):
+            use = todays_use(workspace, state, now)
+            waiting = count_waiting(workspace)
+    quip = ""
+    if not options.no_quip:
+        scenes = current_scenes(session, left, use, now)
+        quip = current_quip(state, chosen_style(workspace, options), lang, scenes, session.id, now)
     return {
-        "model": ("🧠 ", one_line(text_in(dig(model, "display_name") or dig(model, "id") or model), 40), 36),
-        "context": (
-            "📊 ",
-            "" if left is None else translate(lang, "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left),
-            32 if (left or 0) > 40 else 33 if (left or 0) > 15 else 31,
-        ),
-        "tokens": ("⛽ ", tokens, 90),
-        "cost": ("💰 ", f"${cost:.2f}" if cost and cost > 0 else "", 90),
-        "rsi": (
-            "🐾 ",
-            translate(lang, "RSI recalls {:.0f} ¦ RSI 召回 {:.0f}", use[0]) + adopted if any(use) else "",
-            90,
-        ),
-        "review": ("📥 ", translate(lang, "{} to review ¦ 待审 {}", waiting) * bool(waiting), 33),
-        "quip": ("", one_line(quip, 100), 35),
+        "model": Segment("🧠 ", one_line(session.model, 40), CYAN),
+        "context": context_segment(lang, left),
+        "tokens": Segment("⛽ ", tokens, GREY),
+        "cost": Segment("💰 ", f"${session.cost:.2f}" if session.cost > 0 else "", GREY),
+        "rsi": Segment("🐾 ", use_text(lang, use), GREY),
+        "review": Segment("📥 ", translate(lang, "{} to review ¦ 待审 {}", waiting) if waiting else "", YELLOW),
+        "quip": Segment("", one_line(quip, 100), MAGENTA),
     }
+
+
+def chosen_style(workspace: Workspace, options: LineOptions) -> str:
+    """The first that exists, of the flag's, the variable's and the configured one."""
+    names = [options.style, os.environ.get("RSI_STATUSLINE_STYLE", "")]
+    with suppress(Error, OSError):
+        names.append(workspace.config["statusline_style"])
+    return next((name.lower() for name in names if name.lower() in STYLES), "mixed")
+
+
+def context_segment(lang: str, left: float | None) -> Segment:
+    if left is None:
+        return Segment("", "", GREY)
+    segment = Segment("📊 ", translate(lang, "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left), GREEN)
+    if left <= AMPLE_CONTEXT:
+        segment.colour = RED if left <= LOW_CONTEXT else YELLOW
+    return segment
+
+
+def use_text(lang: str, use: DailyUse) -> str:
+    judged = use.adopted + use.dismissed
+    if not (use.recalls or judged):
+        return ""
+    text = translate(lang, "RSI recalls {:.0f} ¦ RSI 召回 {:.0f}", use.recalls)
+    if judged:
+        text += translate(lang, " · adopted {:.0%} ¦  · 采纳 {:.0%}", use.adopted / judged)
+    return text
+
+
+def render_segments(segments: dict[str, Segment], width: float, plain: bool) -> str:
+    """`plain` leaves out icons and colours."""
+    texts = {name: part.text if plain else part.icon + part.text for name, part in segments.items() if part.text}
+    texts = fit_width(texts, width)
+    if plain or os.environ.get("NO_COLOR"):
+        return SEPARATOR.join(texts.values())
+    return SEPARATOR.join(f"\x1b[{segments[name].colour}m{text}\x1b[0m" for name, text in texts.items())
+
+
+def fit_width(texts: dict[str, str], width: float) -> dict[str, str]:
+    """Drop the least useful segments, and cut the last one if even that is too wide."""
+    for name in LEAST_USEFUL_FIRST:
+        if len(texts) > 1 and display_width(SEPARATOR.join(texts.values())) > width:
+            texts.pop(name, "")
+    for name in texts:
+        while display_width(texts[name]) > max(width, 1):
+            texts[name] = texts[name][:-2] + "…"
+    return texts
 
 
 def display_width(text: str) -> int:
     from unicodedata import combining, east_asian_width
 
-    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text)
+    return sum(2 if east_asian_width(char) in "WF" else 1 for char in text if not combining(char))
 
 
-def fitted(parts: dict[str, tuple[str, str, int]], width: float, plain: bool) -> str:
-    shown = {name: icon * (not plain) + text for name, (icon, text, _) in parts.items() if text}
-    for name in LEAST_USEFUL_FIRST:
-        if len(shown) > 1 and display_width(" │ ".join(shown.values())) > width:
-            shown.pop(name, "")
-    for name in shown:
-        while display_width(shown[name]) > max(width, 1):
-            shown[name] = shown[name][:-2] + "…"
-    coloured = not plain and not os.environ.get("NO_COLOR")
-    return " │ ".join(f"\x1b[{parts[name][2]}m{text}\x1b[0m" if coloured else text for name, text in shown.items())
+# ---- The command -----------------------------------------------------------------------------------------------------
 
 
-def status_line(data: bytes, options: Json, now: float) -> str:
-    """One line, whatever comes in. Each conversation's state is an entry of one file, rewritten under a lock."""
-    payload, path = as_dict(parse_json(decode(data))), os.path.join(user_folder(), "state", "statusline_quips.json")
-    session, state = text_in(payload.get("session_id"))[:80], {}
-    with suppress(Error, OSError):
-        state = as_dict(dig(parse_json(read_bytes(path)), "sessions", session))
-    before = to_json(state)
-    try:
-        parts = segments(payload, options, state, now)
-    except (TypeError, ValueError, IndexError):  # a state that is damaged within
-        parts = segments(payload, options, state := {}, now)
-    with suppress(Error, OSError):
-        if to_json(state) != before:
-            with locked(f"{path}.lock", 0.1):
-                others = [
-                    pair
-                    for pair in as_dict(dig(parse_json(read_bytes(path)), "sessions")).items()
-                    if pair[0] != session
-                ]
-                write_file(
-                    path,
-                    to_json({"version": 1, "sessions": {**dict(others[1 - KEPT_SESSIONS :]), session: state}}),
-                    durable=False,
-                )
-    width = as_number(payload.get("render_width_chars")) or as_number(os.environ.get("COLUMNS")) or 0
-    return fitted(parts, width if width > 0 else math.inf, "plain" in options) or "rsi.py"
-
-
-def quip_faults(path: str) -> Iterator[tuple[str, str]]:
-    """Each "error" or "warning" in a quips.json."""
-    pools, seen = dig(read_json(path), "pools"), dict[str, str]()
-    if not isinstance(pools, dict):
-        raise Error('{}: absent, or without a "pools" object ¦ {}：文件不存在，或缺少 "pools" 对象', path)
-    for name, entries in pools.items():
-        if not isinstance(entries, list):
-            yield "error", f"{name}: not a list ¦ {name}：不是列表"
-            continue
-        if name not in POOL_WEIGHTS or 0 < len(entries) < 10:
-            yield "warning", f"{name}: an unknown pool, or under 10 entries ¦ {name}：未知的池，或少于 10 条"
-        for number, entry in enumerate(entries, 1):
-            chinese, english = (text_in(dig(entry, lang)).strip() for lang in ("zh", "en"))
-            faults = (
-                ("error", "zh must hold Chinese ¦ zh 必须含中文", not has_chinese(chinese)),
-                (
-                    "error",
-                    "en must hold text without Chinese ¦ en 不能为空或含中文",
-                    not english or has_chinese(english),
-                ),
-                (
-                    "error" if name in (seen.get(chinese), seen.get(english)) else "warning",
-                    "a duplicate ¦ 重复",
-                    chinese in seen or english in seen,
-                ),
-                ("warning", "too long ¦ 过长", len(chinese) > 40 or len(english) > 80),
-                (
-                    "warning",
-                    "an unknown theme ¦ 未知主题",
-                    as_text(dig(entry, "theme")).strip().lower() not in ("", *STYLES["mixed"].split()),
-                ),
-            )
-            yield from (
-                (level, f"{name} #{number}: " + text.replace("¦ ", f"¦ {name} #{number}："))
-                for level, text, found in faults
-                if found
-            )
-            seen.update({text: name for text in (chinese, english) if text})
-
-
-STATUSLINE_HELP = f"""usage: rsi statusline [--lang zh|en] [--style {"|".join(STYLES)}]
-                      [--no-rsi] [--no-quip] [--plain]
-
-Print one line for the host's JSON on stdin. Or:
-  --preview                show each style
-  --init-quips             write ~/.rsi/quips.json, for an agent to fill
-  --validate-quips [PATH]  check it; exit 1 on an error
-
-Variables: RSI_LANG, RSI_STATUSLINE_STYLE, RSI_STATUSLINE_CTX_WINDOW, RSI_STATUSLINE_QUIP_SECONDS (45),
-RSI_STATUSLINE_REST_MINUTES (45; 0 is off), NO_COLOR, COLUMNS."""
-
-
-def loose_flags(arguments: list[str]) -> dict[str, str]:
-    """Each flag and the word after it, for the commands that a wrong flag must not stop."""
-    words = [
-        part for argument in arguments for part in (argument.split("=", 1) if argument[:2] == "--" else [argument])
-    ]
-    return {
-        word.lstrip("-"): "" if after[:1] == "-" else after
-        for word, after in zip(words, [*words[1:], ""], strict=False)
-        if word[:1] == "-"
-    }
-
-
-def statusline(arguments: list[str]) -> tuple[str, int]:
-    """The text to print and the exit code. Flags are read by hand: a wrong one must not cost the line."""
-    options = loose_flags(arguments)
-    path, lang = (
-        os.path.join(user_folder(), "quips.json"),
-        language_outside(options.get("lang", "")),
+@bare_command(
+    Command(
+        "statusline",
+        "Print the status line for the host's JSON on stdin.",
+        flags=[
+            Choice("style", "the kind of quips", choices=tuple(STYLES)),
+            Flag("no_rsi", "leave out today's recalls and what waits for review"),
+            Flag("no_quip", "leave out the quip"),
+            Flag("plain", "no icons and no colours"),
+            Flag("preview", "show each style"),
+            Flag("init_quips", "write ~/.rsi/quips.json, for an agent to fill"),
+            Text("validate_quips", "check that file, or the one given; exit 1 on an error"),
+        ],
+        epilogue=(
+            "Variables: RSI_LANG, RSI_STATUSLINE_STYLE, RSI_STATUSLINE_CTX_WINDOW, RSI_STATUSLINE_QUIP_SECONDS (45),\n"
+            "RSI_STATUSLINE_REST_MINUTES (45; 0 is off), NO_COLOR, COLUMNS."
+        ),
+        tolerant=True,
     )
+)
+def run_statusline(given: Json) -> int:
+    options = LineOptions(
+        root=given.get("project_root", ""),
+        lang=given.get("lang", ""),
+        style=given.get("style", ""),
+        no_rsi="no_rsi" in given,
+        no_quip="no_quip" in given,
+        plain="plain" in given,
+    )
+    lang = language_outside(options.lang)
+    failed = False
     try:
-        if "help" in options or "h" in options:
-            return STATUSLINE_HELP, 0
-        if "validate-quips" in options:
-            faults = list(quip_faults(options["validate-quips"] or path))
-            failed = any(level == "error" for level, _ in faults)
-            return "\n".join(
-                [f"{level}: {one_line(translate(lang, text))}" for level, text in faults] + ["ok"] * (not failed)
-            ), int(failed)
-        if "init-quips" in options:
-            if not os.path.exists(path):
-                write_file(
-                    path,
-                    to_json({"_guide": QUIP_GUIDE + STYLES["mixed"], "pools": {name: [] for name in POOL_WEIGHTS}}, 2)
-                    + "\n",
-                )
-            return path, 0
-        if "preview" in options:
-            sample = {
-                "model": "Kimi K3",
-                "context_window": {"remaining_percentage": 71},
-                "cost": {"total_cost_usd": 0.42},
-            }
-            lines = [
-                segments({**sample, "session_id": style}, {**options, "style": style}, {}, time.time())
-                for style in STYLES
-            ]
-            return "\n".join(
-                f"{style:<8} {fitted(parts, math.inf, 'plain' in options)}"
-                for style, parts in zip(STYLES, lines, strict=True)
-            ), 0
-        return status_line(read_stdin(), options, time.time()), 0
-    except Exception as error:
-        told = options.keys() & {"validate-quips", "init-quips"}
-        return one_line(translate(lang, "error: {}", error)) if told else "rsi.py", int("validate-quips" in options)
+        if "validate_quips" in given:
+            text, failed = validation_report(given["validate_quips"] or quips_file(), lang)
+        elif "init_quips" in given:
+            text = init_quips()
+        elif "preview" in given:
+            text = style_preview(options)
+        else:
+            text = status_line(read_stdin(), options, time.time())
+    except Exception as error:  # a host shows whatever is printed, so a fault gets a harmless line
+        failed = "validate_quips" in given
+        text = one_line(translate(lang, "error: {}", error)) if failed or "init_quips" in given else "rsi.py"
+    sys.stdout.buffer.write(encode(text + "\n"))
+    return 1 if failed else 0
+
+
+def validation_report(path: str, lang: str) -> tuple[str, bool]:
+    """The text, and whether there is an error."""
+    faults = list(quip_faults(path))
+    lines = [
+        f"{fault.level}: {one_line(translate(lang, '{}: {} ¦ {}：{}', fault.place, translate(lang, fault.problem)))}"
+        for fault in faults
+    ]
+    failed = any(fault.level == "error" for fault in faults)
+    return "\n".join(lines if failed else [*lines, "ok"]), failed
+
+
+def init_quips() -> str:
+    path = quips_file()
+    if not os.path.exists(path):
+        empty = {"_guide": QUIP_GUIDE + STYLES["mixed"], "pools": {name: [] for name in POOL_WEIGHTS}}
+        write_file(path, to_json(empty, 2) + "\n")
+    return path
+
+
+def style_preview(options: LineOptions) -> str:
+    lines = []
+    for style in STYLES:
+        sample = Session(id=style, model="Kimi K3", percent_used=29, cost=0.42)
+        segments = line_segments(sample, replace(options, style=style), LineState(), time.time())
+        lines.append(f"{style:<8} {render_segments(segments, math.inf, options.plain)}")
+    return "\n".join(lines)
 
 
 # ======================================================================================================================
@@ -13708,292 +13626,190 @@ def statusline(arguments: list[str]) -> tuple[str, int]:
 # `main` finds the command and reads its flags from the declarations. Nothing here knows a particular command.
 # ======================================================================================================================
 
+COMMON_FLAGS = [
+    Flag("json", "print the result as JSON"),
+    LANG,
+    Text("project_root", "the project's folder, if it is not the current one"),
+    Flag("help", "show this help"),
+    *INERT_FLAGS,
+]
+# The order of --help, by each command's first word. A command that is not named here comes after these.
+COMMAND_ORDER = (
+    "init install uninstall doctor sync check recall review knowledge memory bootstrap learn conflicts health dream "
+    "harness import stats impact report wipe call serve hook statusline"
+)
+NEGATIVE_NUMBER = r"-\d*\.?\d+"
+TERMINAL_CONTROL = "[\0-\x08\x0b-\x1f\x7f-\x9f]"  # every control character but tab and line feed
+HELP_COLUMN = 28
 
-# Each command: its words = its operation[:action], its positional arguments (? if optional, + or * for several), and
-# after a bar what it does, if the operation does not say. Every other argument of the operation is a flag, unless the
-# line lists its flags after "with".
-COMMAND_TABLE = """
-init = init
-install = install hosts*
-uninstall = uninstall hosts*
-doctor = doctor
-sync = sync
-check = check
-recall = rsi_recall task | What an agent would be told for a task; JSON when piped.
-review = rsi_knowledge_review:list with content_type | Show what awaits a person.
-review approve = rsi_knowledge_review:approve ids* with content_type bootstrap_run_id | Approve candidates or proposals.
-review reject = rsi_knowledge_review:reject ids* with content_type bootstrap_run_id | Reject candidates or proposals.
-knowledge add = rsi_knowledge_add | Save a memory, by default a convention; it is active at once.
-knowledge list = rsi_memory:index with - | List the memories, as JSON.
-knowledge search = rsi_knowledge_search query
-knowledge update = rsi_knowledge_update:update id | Edit a memory or its guards.
-knowledge merge = rsi_knowledge_update:merge ids+ with keep_id title content | Merge memories into one.
-knowledge delete = rsi_knowledge_delete id
-knowledge accept = accept
-memory index = rsi_memory:index with - | List every memory.
-memory open = rsi_memory:open id | Show one memory.
-memory source = rsi_memory:source id | Show the passage or trace that a memory cites.
-memory reindex = rsi_memory:reindex with - | Rebuild the index and MEMORY.md.
-memory graph = rsi_memory:graph with - | Print the relations in Mermaid.
-memory migrate = migrate
-bootstrap = bootstrap
-learn = rsi_learn action | Packs, lessons and audits; "learn history --consent" mines earlier conversations.
-conflicts = rsi_conflicts action conflict_id? resolution?
-health = rsi_memory_health action finding_id? resolution?
-dream = dream
-harness list = rsi_review:list with status | List the proposals.
-harness show = rsi_review:show proposal_id with - | Show one, with its evidence, gates and diff.
-harness generate = rsi_review:generate with - | Make proposals from feedback.
-harness propose = rsi_review:propose slot target after with reason | Propose a change; AFTER is JSON or text.
-harness approve = rsi_review:approve proposal_id with - | Make a proposal active.
-harness reject = rsi_review:reject proposal_id with reason | Turn one down.
-harness rollback = rsi_review:rollback proposal_id with reason | Undo one.
-harness snapshots = rsi_review:snapshot_list with - | List the snapshots.
-harness switch = rsi_review:snapshot_switch version with - | Go to a snapshot.
-harness export = rsi_review:snapshot_export out_dir? with out_dir | Write the slots as a bundle.
-harness import = rsi_review:import path with - | Turn a bundle into proposals.
-import = import path
-stats = rsi_stats
-impact = rsi_impact
-report = report out? with out
-wipe = wipe
-call = - | Run any tool as an agent would: call TOOL [JSON].
-serve = - | The MCP server, on stdin and stdout.
-hook = - | Handle one event of a host: hook --host HOST.
-statusline = - | Print the status line; see statusline --help.
-"""
-# Flags that no operation has; those that end in = take a value. rsi-boot's --watch, --verbose, --project and
-# --allow-sensitive are taken and change nothing: a server always sees edits, and a secret is never allowed.
-OWN_FLAGS = {
-    "knowledge add": "file=",
-    "learn": "file=",
-    "review approve": "all",
-    "review reject": "all",
-    "impact": "md before-tokens= before-tasks= after-tokens= after-tasks=",
-    "stats": "csv",
-    "serve": "watch",
-}
-JSON_COMMANDS = ("knowledge list", "memory migrate", "impact", "call")  # as rsi-boot's, these print JSON unasked
+# ---- Reading the words -----------------------------------------------------------------------------------------------
 
 
 @record
-class TableCommand:
-    name: str
-    operation: str
-    action: str
-    positional: list[str]
-    flags: list[str]
-    about: str
+class Words:
+    """A command's words, read."""
+
+    given: Json = {}  # the value of each argument, by name
+    problems: list[Error] = []
+
+    def complain(self, message: str, *values: object) -> None:
+        self.problems.append(Error(message, *values, code="usage"))
+
+    def set(self, argument: Argument, word: str) -> None:
+        if isinstance(argument, Texts):
+            self.given.setdefault(argument.name, []).extend(argument.split_word(word))
+        else:
+            self.given[argument.name] = word
 
 
-def commands() -> dict[str, TableCommand]:
-    table = {}
-    for name, target, action, rest, about in re.findall(
-        r"(?m)^(.+?) = ([\w-]+):?(\w*)([^|\n]*)\|? ?(.*)", COMMAND_TABLE
-    ):
-        positional, _, flags = rest.partition(" with ")
-        table[name] = TableCommand(
-            name, target, action, positional.split(), flags.split(), about or operations()[target].about
+def flag_name(argument: Argument) -> str:
+    return "--" + argument.name.replace("_", "-")
+
+
+def looks_like_flag(word: str) -> bool:
+    """Not a lone dash, a negative number, or text such as "- first item"."""
+    name = word.partition("=")[0]
+    return name.startswith("-") and word != "-" and " " not in name and not re.fullmatch(NEGATIVE_NUMBER, word)
+
+
+def own_arguments(command: Command) -> list[Argument]:
+    declared = command.operation.all_arguments() if command.operation else []
+    return [argument for argument in declared if argument is not LANG] + command.flags
+
+
+def find_command(words: list[str]) -> tuple[Command | None, list[str]]:
+    """The command that the words name, and the other words. The common flags may stand before it."""
+    common = {flag_name(argument): argument for argument in COMMON_FLAGS}
+    at = 0
+    while at < len(words) and (argument := common.get(words[at].partition("=")[0])):
+        at += 1 if isinstance(argument, Flag) or "=" in words[at] else 2
+    for length in (2, 1):
+        if command := COMMANDS.get(" ".join(words[at : at + length])):
+            return command, words[:at] + words[at + len(command.name.split()) :]
+    return None, words[at:] + words[:at]
+
+
+def read_words(command: Command, words: list[str]) -> Words:
+    """The one reader of flags. It reads on after a fault, because a hook and the status line must."""
+    arguments = {argument.name: argument for argument in (*COMMON_FLAGS, *own_arguments(command))}
+    flags = {flag_name(argument): argument for argument in arguments.values()}
+    flags["-h"] = arguments["help"]
+    by_position = [arguments[name] for name in (*command.positional, *command.optional)]
+    result = Words()
+    rest = list(words)
+    plain = []
+    while rest:
+        word = rest.pop(0)
+        if word == "--" and by_position:
+            plain += rest
+            break
+        if not looks_like_flag(word):
+            plain.append(word)
+        elif word != "--":  # rsi-boot needs one before the flags of `impact`
+            read_flag(result, flags, word, rest)
+    read_positional(result, command, by_position, plain)
+    return result
+
+
+def read_flag(result: Words, flags: dict[str, Argument], word: str, rest: list[str]) -> None:
+    """Its value may be the next of the `rest`, which is then taken."""
+    name, equals, value = word.partition("=")
+    argument = flags.get(name)
+    if not argument:
+        result.complain("unknown flag {} ¦ 未知参数 {}", name)
+    elif isinstance(argument, Flag):
+        result.given[argument.name] = True
+        if equals:
+            result.complain("{} takes no value ¦ {} 不接受取值", name)
+    elif equals:
+        result.set(argument, value)
+    elif rest and not looks_like_flag(rest[0]):
+        result.set(argument, rest.pop(0))
+    else:
+        result.set(argument, "")
+        result.complain(
+            "{0} needs a value; write one that begins with a dash as {0}=VALUE ¦ {0} 需要取值；以 - 开头的值请写成 {0}=值",
+            name,
         )
-    return table
 
 
-def usage(prefix: str = "") -> str:
-    lines = [f"  {name:<19}{command.about}" for name, command in commands().items() if name.startswith(prefix)]
-    closing = "Any command takes --help, --json, --lang zh|en and --project-root DIR.\nExit codes: 0 done, 1 failed or found something, 2 wrong usage."
+def read_positional(result: Words, command: Command, arguments: list[Argument], words: list[str]) -> None:
+    """A flag of the same name counts for more than a position."""
+    for argument in arguments:
+        count = len(words) if isinstance(argument, Texts) else 1
+        taken, words = words[:count], words[count:]
+        if isinstance(argument, Texts) or argument.name not in result.given:
+            for word in taken:
+                result.set(argument, word)
+    if missing := [name for name in command.positional if name not in result.given]:
+        result.complain("{} is required ¦ 缺少 {}", missing[0].upper())
+    if words:
+        result.complain("unexpected {!r} ¦ 多余的参数 {!r}", words[0])
+    if result.given.get("lang", "en") not in LANG.choices:
+        result.complain("--lang must be zh or en ¦ --lang 只能是 zh 或 en")
+
+
+# ---- Help ------------------------------------------------------------------------------------------------------------
+
+
+def overview(prefix: str = "") -> str:
+    """The commands that begin so, or all if none does."""
+    rank = {word: position for position, word in enumerate(COMMAND_ORDER.split())}
+    names = [name for name in COMMANDS if name.startswith(prefix)] or list(COMMANDS)
+    names.sort(key=lambda name: rank.get(name.split()[0], len(rank)))
     return "\n".join(
         [
             "usage: rsi [--version] COMMAND ...",
             "",
             "A memory for a repository that every coding agent shares.",
             "",
-            *lines,
+            *(f"  {name:<19}{COMMANDS[name].about}" for name in names),
             "",
-            closing,
+            "Any command takes --help, --lang zh|en and --project-root DIR, and any that gives a result takes --json.",
+            "Exit codes: 0 done; 1 an error, or check or doctor found a problem; 2 wrong usage.",
         ]
     )
 
 
-def parse_command(command: TableCommand, words: list[str]) -> Json:
-    import argparse
-
-    parser = argparse.ArgumentParser(
-        f"rsi {command.name}", description=command.about, argument_default=argparse.SUPPRESS, allow_abbrev=False
-    )
-    arguments = {
-        argument.name: argument
-        for argument in operations().get(command.operation, OldOperation("", "", False)).arguments
-    }
-    for word in ["tool", "arguments?"] if command.name == "call" else command.positional:
-        name = word.rstrip("?+*")
-        kind = arguments[name].kind if name in arguments else ""
-        more: Json = {"nargs": word[-1], "default": None} if name != word else {}
-        parser.add_argument(name, help=kind.replace(",", ", ") if "," in kind else None, **more)
-        if name in command.flags:
-            parser.add_argument("--" + name.replace("_", "-"), dest=f"{name}=", help=argparse.SUPPRESS)
-        arguments.pop(name, None)
-    for name, argument in arguments.items():
-        if name not in ("action", "lang") and (name in command.flags or not command.flags):
-            about = (
-                argument.about
-                or argument.kind.replace(",", ", ") * ("," in argument.kind)
-                or argument.limit * (argument.kind == "int")
-            )
-            parser.add_argument(
-                "--" + name.replace("_", "-"),
-                action={"flag": "store_true", "texts": "append"}.get(argument.kind, "store"),
-                help=about,
-            )
-    for flag in f"{OWN_FLAGS.get(command.name, '')} json lang= project-root= verbose project=".split():
-        parser.add_argument(
-            "--" + flag.rstrip("="),
-            action="store" if flag[-1] == "=" else "store_true",
-            help=argparse.SUPPRESS if flag in ("verbose", "project=") else None,
-        )
-    given = {
-        key.rstrip("="): value
-        for key, value in vars(parser.parse_args(words[command.name == "impact" and words[:1] == ["--"] :])).items()
-        if value is not None
-    }
-    for name in (name for name in given if name in arguments and arguments[name].kind == "texts"):
-        split = partial(comma_list, name) if name in GUARD_FIELDS else partial(checked, arguments[name])
-        given[name] = [item for value in given[name] for item in split(value)]
-    if given.get("lang", "en") not in ("zh", "en"):
-        parser.error("--lang must be zh or en")
-    return given
+def usage_line(command: Command) -> str:
+    lists = [argument.name for argument in own_arguments(command) if isinstance(argument, Texts)]
+    shown = {name: name.upper() + ("..." if name in lists else "") for name in (*command.positional, *command.optional)}
+    words = [shown[name] for name in command.positional] + [f"[{shown[name]}]" for name in command.optional]
+    return " ".join(["usage: rsi", command.name, *words, "[FLAGS]"])
 
 
-def completed(command: TableCommand, given: Json) -> Json:
-    """What the command line adds to an operation's arguments: its defaults, and what its own flags mean."""
-    if "file" in given and not os.path.isfile(given["file"]):
-        raise Error("{} is not a file ¦ {} 不是文件", given["file"])
-    if command.name == "knowledge add":
-        given = {
-            "title": "",
-            "type": "convention",
-            **given,
-            "content": given.get("content") or read_text(given.get("file", "")),
-        }
-        if not given["content"].strip() or not all(
-            memory_type(given[name]) for name in ("type", "content_type") if name in given
-        ):
-            raise Error(
-                "give --content or --file, and a --type of: {} ¦ 请提供 --content 或 --file，且 --type 为：{}",
-                ", ".join(TYPES),
-                code="usage",
-            )
-    elif "file" in given:
-        given = {**parse_yaml_map(read_text(given["file"]), given["file"]), **given}
-    sides = {
-        side: non_empty({name: given.get(f"{when}_{name}") for name in ("tokens", "tasks")})
-        for side, when in (("baseline", "before"), ("treatment", "after"))
-    }
-    defaults = {"period": "week", "ab": non_empty(sides), "format": "csv" * ("csv" in given), "action": command.action}
-    return {**non_empty(defaults), **given}
-
-
-def decide(call: Call) -> Json:
-    """`review approve` and `reject` take memories and proposals alike; --all is every candidate."""
-    proposals, ids = load_proposals(call.store.workspace), call.get("ids", [])
-    if call.get("all"):
-        ids = [memory.id for memory in decidable(call, call.get("bootstrap_run_id") or None)]
-    chosen = [key for key in ids if any(proposal.startswith(key) for proposal in proposals)]
-    results = [
-        old_perform("rsi_review", replace(call, arguments={**call.arguments, "proposal_id": key})) for key in chosen
+def command_help(command: Command) -> str:
+    actions = command.operation.actions if command.operation else {}
+    arguments = [argument for argument in own_arguments(command) if not (actions and argument.name == "action")]
+    parts = [
+        usage_line(command),
+        command.about,
+        "\n".join(help_line(name, action.about) for name, action in actions.items()),
+        "\n".join(argument_help(command, argument) for argument in arguments),
+        "\n".join(argument_help(command, argument) for argument in COMMON_FLAGS),
+        command.epilogue,
     ]
-    rest = [key for key in ids if key not in chosen]
-    for start in range(0, len(rest), MAX_ITEMS) if ids or call.get("all") else [0]:
-        results.append(
-            old_perform(
-                "rsi_knowledge_review",
-                replace(call, arguments={**call.arguments, "ids": rest[start : start + MAX_ITEMS]}),
-            )
-        )
-    lines = [result["for_people"] for result in results]
-    left = candidates(call, call.get("bootstrap_run_id") or None) if call.get("all") else []
-    if stopped := [memory.id[:8] for memory in left if memory.hazard]:
-        message = (
-            "Still waiting, with blocked text; reword or reject: {} ¦ 含有被拦截的内容，仍待审核，请改写或拒绝：{}"
-        )
-        lines.append(call.say(message, " ".join(stopped)))
-    lines = lines or [call.say("Nothing awaits review. ¦ 没有待审核的内容。")]
-    return {"status": "success", **(results[-1] if results else {}), "for_people": "\n".join(lines)}
+    return "\n\n".join(filter(None, parts))
 
 
-def show_progress(path: str) -> None:
-    print(f"{one_line(path, 70):<70}", end="\n" if os.environ.get("RSI_PROGRESS_PLAIN") else "\r", file=sys.stderr)
+def argument_help(command: Command, argument: Argument) -> str:
+    text = argument.help
+    if isinstance(argument, Choice):
+        text += f" ({', '.join(argument.choices)})"
+    if argument.name in command.positional:
+        return help_line(argument.name.upper(), text)
+    if isinstance(argument, Flag):
+        return help_line(flag_name(argument), text)
+    if argument.name in command.optional:
+        return help_line(f"{argument.name.upper()}, {flag_name(argument)}", text)
+    return help_line(f"{flag_name(argument)} {'N' if isinstance(argument, Number) else 'VALUE'}", text)
 
 
-def run_command(command: TableCommand, given: Json, workspace: Workspace) -> int:
-    store, as_json = open_store(workspace), "json" in given or (command.name in JSON_COMMANDS and "md" not in given)
-    if command.name == "call":
-        text = decode(read_stdin()) if given.get("arguments") == "-" else given.get("arguments", "{}")
-        if not isinstance(arguments := strict_json(text, "JSON"), dict):
-            raise Error("the arguments must be a JSON object ¦ 参数必须是 JSON 对象", code="usage")
-        result = old_perform(tool_name(given["tool"]), Call(store, arguments))
-    else:
-        call = Call(store, completed(command, given), "person", progress=show_progress if sys.stderr.isatty() else None)
-        result = decide(call) if command.name.startswith("review ") else old_perform(command.operation, call)
-    shown: object = for_programs(result)
-    if command.name == "knowledge list":
-        newest = sorted(store.all(LIVE, WAITING, WITHHELD), key=lambda memory: memory.text("created_at"), reverse=True)
-        shown = [memory_row(memory, "content_type", "domain", "tags", "status", "created_at") for memory in newest]
-    elif command.name in ("recall", "impact", "memory index"):
-        as_json |= command.name == "recall" and not sys.stdout.isatty()
-        shown = result["data"]["items"] if command.name == "memory index" else result.get("data", shown)
-    if as_json:
-        print(to_json(shown, 2))
-    else:
-        rest = {key: value for key, value in for_programs(result).items() if key != "status"}
-        text = (
-            result["for_people"]
-            if "for_people" in result
-            else result.get("message") or as_outline(rest.get("data", rest))
-        )
-        if text := "\n".join([text, result.get("warning", "")]).strip("\n"):
-            print(re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f]", "", text))
-    return serve(workspace.root, workspace.lang) if "then_start" in given else int(bool(result.get("found")))
+def help_line(name: str, text: str) -> str:
+    return f"  {name:<{HELP_COLUMN - 1}} {text}"
 
 
-def dispatch(words: list[str]) -> int:
-    lead = 0
-    while lead < len(words) and words[lead].startswith(("--lang", "--project-root", "--json", "--verbose")):
-        lead += 2 if words[lead] in ("--lang", "--project-root") else 1
-    words = words[lead:] + words[:lead]
-    if words[:1] == ["statusline"]:
-        text, code = statusline(words[1:])
-        sys.stdout.buffer.write(encode(text + "\n"))
-        return code
-    if words[:1] == ["hook"] and "--help" not in words:
-        flags = loose_flags(words[1:])
-        host = flags.get("host") or next((word for word in words[1:] if word in HOSTS), "claude")
-        print(answer_hook(host, read_stdin(), flags.get("project-root", ""), flags.get("lang", "")), end="")
-        return 0
-    if words[:1] in (["--version"], ["-V"]):
-        print(f"rsi.py {__version__}")
-        return 0
-    command = commands().get(" ".join(words[:2])) or commands().get("".join(words[:1]))
-    if not command or command.name == "hook":
-        asked, group = bool({"-h", "--help", "help"} & set(words)), "".join(words[:1])
-        print(
-            usage(group if any(name.startswith(group) for name in commands()) else ""),
-            file=sys.stdout if asked else sys.stderr,
-        )
-        return 0 if asked else 2
-    given, workspace = dict[str, "Any"](), None
-    try:
-        with file_errors():
-            given = parse_command(command, words[len(command.name.split()) :])
-            if command.name == "serve":
-                return serve(given.get("project_root", ""), given.get("lang", ""))
-            workspace = Workspace(find_project(given.get("project_root", "")), given.get("lang", ""))
-            return run_command(command, given, workspace)
-    except Error as error:
-        text = error.text(workspace.lang if workspace else language_outside(given.get("lang", "")))
-        if "json" in given or command.name == "call":
-            print(to_json({"status": "error", "code": error.code, "message": text}, 2))
-        print(f"rsi: {text}", file=sys.stderr)
-        return 2 if error.code == "usage" else 1
+# ---- Running a command -----------------------------------------------------------------------------------------------
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14001,22 +13817,121 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a pipe gets UTF-8 whatever the locale; a console, what it can show
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
-    words = [
-        decode(os.fsencode(word)) if not word.isascii() and re.search("[\udc80-\udcff]", word) else word
-        for word in (sys.argv[1:] if argv is None else argv)
-    ]
     try:
         try:
-            return dispatch(words)
+            return dispatch(list(map(decoded_word, sys.argv[1:] if argv is None else argv)))
         finally:
             sys.stdout.flush()
-    except SystemExit as stop:  # argparse's
-        return int(stop.code or 0)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+def decoded_word(word: str) -> str:
+    """A word that the locale could not decode, as one in GBK under a UTF-8 locale."""
+    return decode(os.fsencode(word)) if not word.isascii() and re.search("[\udc80-\udcff]", word) else word
+
+
+def dispatch(words: list[str]) -> int:
+    command, rest = find_command(words)
+    if not command:
+        return answer_without_command(rest)
+    read = read_words(command, rest)
+    if "help" in read.given:
+        print(command_help(command))
+        return 0
+    if read.problems and not command.tolerant:
+        problem = read.problems[0].text(language_outside(read.given.get("lang", "")))
+        print(f"{usage_line(command)}\nrsi: {problem}", file=sys.stderr)
+        return 2
+    try:
+        with file_errors():
+            return command.run(read.given) if command.run else run_operation(command, read.given)
+    except Error as error:
+        return report_error(error, read.given, as_json="json" in read.given or command is run_call)
+
+
+def answer_without_command(words: list[str]) -> int:
+    first = "".join(words[:1])
+    if first in ("--version", "-V"):
+        print(f"rsi.py {__version__}")
+        return 0
+    if {"-h", "--help", "help"} & set(words):
+        print(overview(first))
+        return 0
+    print(overview(first), file=sys.stderr)
+    if words:
+        print(f"\nrsi: {' '.join(words[:2])!r} is not a command", file=sys.stderr)
+    return 2
+
+
+def workspace_for(given: Json) -> Workspace:
+    return Workspace(find_project(given.get("project_root", "")), given.get("lang", ""))
+
+
+def run_operation(command: Command, given: Json) -> int:
+    """Whoever types a command is a person."""
+    assert command.operation
+    workspace = workspace_for(given)
+    arguments = command.prepare(given) if command.prepare else given
+    progress = show_progress if sys.stderr.isatty() else None
+    reply = perform(command.operation, Call(open_store(workspace), arguments, PERSON, progress=progress))
+    if wants_json(command, given):
+        part = dig(reply.data, *command.json_part)
+        print(to_json(reply.data if part is None else part, 2))
+    elif text := reply.for_people():
+        print(re.sub(TERMINAL_CONTROL, "", text))
+    if THEN_START.name in given:
+        return serve(workspace.root, workspace.lang)
+    return 1 if reply.failed else 0
+
+
+def wants_json(command: Command, given: Json) -> bool:
+    if "json" in given:
+        return True
+    if command.prints_json == "piped":
+        return not sys.stdout.isatty()
+    return command.prints_json == "always" and command.text_flag not in given
+
+
+def show_progress(path: str) -> None:
+    print(f"{one_line(path, 70):<70}", end="\n" if os.environ.get("RSI_PROGRESS_PLAIN") else "\r", file=sys.stderr)
+
+
+def report_error(error: Error, given: Json, as_json: bool) -> int:
+    try:
+        lang = workspace_for(given).lang
+    except (Error, OSError):
+        lang = language_outside(given.get("lang", ""))
+    if as_json:
+        print(to_json(error_result(error, lang), 2))
+    print(f"rsi: {error.text(lang)}", file=sys.stderr)
+    return 2 if error.code == "usage" else 1
+
+
+@bare_command(
+    Command(
+        "call",
+        "Run any MCP tool as an agent would.",
+        positional=["tool"],
+        optional=["arguments"],
+        flags=[
+            Text("tool", "its name, such as rsi_recall"),
+            Text("arguments", "a JSON object, or - to read one from stdin"),
+        ],
+    )
+)
+def run_call(given: Json) -> int:
+    store = open_store(workspace_for(given))
+    text = given.get("arguments", "{}")
+    arguments = strict_json(decode(read_stdin()) if text == "-" else text, "JSON")
+    if not isinstance(arguments, dict):
+        raise Error("the arguments must be a JSON object ¦ 参数必须是 JSON 对象", code="usage")
+    reply = perform(find_tool(given["tool"]), Call(store, arguments))
+    print(to_json(reply.data, 2))
+    return 1 if reply.failed else 0
 
 
 if __name__ == "__main__":

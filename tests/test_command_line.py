@@ -1,6 +1,7 @@
 """The command line: help, usage errors and languages."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -10,10 +11,17 @@ from helpers import SCRIPT, Client
 import rsi
 
 
-@pytest.mark.parametrize("name", rsi.commands())
-def test_every_command_has_help(name, capsys, home):
+@pytest.mark.parametrize("name", rsi.COMMANDS)
+def test_every_command_and_each_of_its_flags_has_help(name, capsys, home):
+    command = rsi.COMMANDS[name]
     assert rsi.main([*name.split(), "--help"]) == 0
-    assert name.split()[0] in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert command.about in text
+    for argument in [*rsi.own_arguments(command), *rsi.COMMON_FLAGS]:
+        if argument.name != "action" or not command.operation.actions:
+            shown = f"(?:{argument.name.upper()}|{rsi.flag_name(argument)})"
+            assert re.search(rf"(?m)^  {shown}.*? {{1,}}{re.escape(argument.help)}", text)
+            assert argument.help
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def propose(project, slot, target, after):
 
 
 def as_person(project, action, **arguments):
-    return rsi.old_perform("rsi_review", rsi.Call(project._store, {"action": action, **arguments}, "person"))
+    return rsi.perform(rsi.HARNESS_TOOL, rsi.Call(project._store, {"action": action, **arguments}, "person")).data
 
 
 def activate(project, *change):

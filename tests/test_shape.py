@@ -13,8 +13,6 @@ import rsi
 SOURCE = SCRIPT.read_text(encoding="utf-8")
 TREE = ast.parse(SOURCE)
 BANNERS = [(SOURCE.count("\n", 0, found.start()), found[1]) for found in re.finditer(r"(?m)^# =+\n# ([\w ]+):", SOURCE)]
-DECLARING = """operation tool_with_actions bare_command command_of find_tool error_result LANG DRY_RUN Number Flag Texts
-JsonObject JsonObjects JsonValue Text"""  # not all in use until the last table is gone
 
 
 def section(line):
@@ -53,7 +51,7 @@ def test_no_name_is_defined_twice_or_never_used():
     assert len(names) == len(set(names))
     undecorated = {node.name for node in TREE.body if hasattr(node, "name") and not node.decorator_list}
     constants = {name for name in vars(rsi) if name.isupper()}
-    assert (undecorated | constants) - names_in(TREE, ast.Load) - set(rsi.__all__) <= set(DECLARING.split())
+    assert (undecorated | constants) - names_in(TREE, ast.Load) - set(rsi.__all__) == set()
 
 
 def test_only_the_standard_library_is_imported():
@@ -86,9 +84,3 @@ def test_both_languages_of_a_message_take_the_same_values():
             for half in message.split(" ¦ ")
         )
         assert english == chinese, message
-
-
-def test_every_operation_has_a_handler_and_every_command_an_operation():
-    assert rsi.operations().keys() == rsi.HANDLERS.keys()
-    for command in rsi.commands().values():
-        assert command.operation == "-" or not command.action or command.action in rsi.HANDLERS[command.operation]

@@ -18,8 +18,7 @@ def inside(repo, monkeypatch):
 
 
 def line(payload=None, now=NOON, **options):
-    flags = {"plain": "", **{name.replace("_", "-"): value for name, value in options.items()}}
-    return rsi.status_line(json.dumps(payload or {}).encode(), flags, now)
+    return rsi.status_line(json.dumps(payload or {}).encode(), rsi.LineOptions(plain=True, **options), now)
 
 
 def usage(identity, output=0, sent=0, cached=0, **marks):
@@ -68,7 +67,7 @@ def test_a_huge_transcript_is_approximate_until_it_is_caught_up(repo, monkeypatc
     payload = {
         "transcript_path": str(repo.write("t.jsonl", lines_of(*(usage(str(n // 2), 2, 20_000) for n in range(200)))))
     }
-    lines = [line(payload, no_quip="") for _ in range(9)]
+    lines = [line(payload, no_quip=True) for _ in range(9)]
     assert lines[0].startswith("ctx left 90% │ ≈in")
     assert lines[-1] == "ctx left 90% │ in 2M · out 200 · cache 0"
 
@@ -89,7 +88,7 @@ def test_context_left(repo, monkeypatch, payload, rows, variable, left):
     monkeypatch.setenv("RSI_STATUSLINE_CTX_WINDOW", variable)
     text = line(
         {**payload, "transcript_path": str(repo.write("t.jsonl", lines_of(usage("a", 5, 6000, 170_000), *rows)))},
-        no_quip="",
+        no_quip=True,
     )
     assert text.startswith(f"ctx left {left}%" if left else "in ")
 
@@ -100,7 +99,7 @@ def test_only_todays_events_count_however_long_the_log(repo, project):
         for days in [2] * 2000 + [0] * 700
     ]
     repo.write(".rsi/logs/events.jsonl", lines_of(*rows))
-    assert (line(no_quip=""), line(now=NOON + 86_400, no_quip="")) == ("RSI recalls 700", "rsi.py")
+    assert (line(no_quip=True), line(now=NOON + 86_400, no_quip=True)) == ("RSI recalls 700", "rsi.py")
 
 
 def test_the_line_fits_and_the_least_useful_goes_first():
@@ -115,10 +114,15 @@ def test_the_line_fits_and_the_least_useful_goes_first():
 
 
 def test_the_built_in_quips_are_many_and_pass_our_own_validation(repo):
-    pools = {}
-    for pool, entry in rsi.built_in_quips():
-        pools.setdefault(pool, []).append(entry)
-    written = sum(" ¦ " in row and "{" not in row for row in rsi.QUIPS.splitlines())
+    english, chinese = map(rsi.built_in_quips, ("en", "zh"))
+    pools = {
+        name: [
+            {"en": en.text, "zh": zh.text, "theme": en.theme}
+            for en, zh in zip(english[name], chinese[name], strict=True)
+        ]
+        for name in english
+    }
+    written = sum(" ¦ " in row and "{" not in row for row in "".join(rsi.QUIPS.values()).splitlines())
     assert written >= 130
     assert 190 <= sum(map(len, pools.values())) - written <= 220
     assert {entry["theme"] for entry in pools["regular"]} == set(rsi.STYLES["mixed"].split())

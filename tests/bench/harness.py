@@ -14,7 +14,7 @@ from common import data_sets, project_of, recall_at, rsi
 
 def approve(project, identity):
     """As `rsi harness approve` does, without a process for each proposal."""
-    rsi.old_perform("rsi_review", rsi.Call(project._store, {"action": "approve", "proposal_id": identity}, "person"))
+    rsi.perform(rsi.HARNESS_TOOL, rsi.Call(project._store, {"action": "approve", "proposal_id": identity}, "person"))
 
 
 def train(memories, queries, noise):

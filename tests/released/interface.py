@@ -1,11 +1,8 @@
 """Describe what a release offers to programs: the content of interface.json."""
 
-import argparse
 import inspect
-import re
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 from helpers import Repo
 from released import scenario
@@ -93,42 +90,43 @@ def leaves_of(result):
 
 
 # ---- What no public door shows: limits, unlisted arguments and hidden flags -------------------------------------------
-# Only these two functions read private names, those of 1.0.0. Point them at the tables of the release that you record.
+# Only these read private names: the declarations of the current rsi.py. Release 1.0.0 kept its own in two tables.
+
+KINDS = {
+    "Text": "text",
+    "Choice": "choice",
+    "Number": "int",
+    "Flag": "flag",
+    "Texts": "texts",
+    "JsonObject": "object",
+    "JsonObjects": "objects",
+    "JsonValue": "value",
+}
 
 
 def declared_arguments(tool):
     arguments = {}
-    for argument in rsi.operations()[tool].arguments:
-        row = {"type": argument.kind}
-        if "," in argument.kind:
-            row = {"type": "choice", "choices": argument.kind.split(",")}
-        elif argument.kind == "int":
-            row["least"], row["most"] = map(int, argument.limit.split("-"))
-        elif argument.limit:
-            row["longest"] = int(argument.limit)
-        if argument.required:
-            row["required"] = True
+    for argument in rsi.TOOLS[tool].all_arguments():
+        row = {"type": KINDS[type(argument).__name__]}
+        limits = ("choices", "least", "most", "longest", "required")
+        row.update({key: value for key, value in vars(argument).items() if key in limits and value is not False})
+        if row.get("longest") == rsi.MAX_CONTENT:  # no limit of its own
+            del row["longest"]
         arguments[argument.name] = row
     return arguments
 
 
 def declared_commands():
+    return {name: declared_command(command) for name, command in rsi.COMMANDS.items()}
+
+
+def declared_command(command):
     """A flag is a "switch", takes a "value", or takes "values" by being repeated."""
-    commands = {}
-    for name, command in rsi.commands().items():
-        with mock.patch.object(argparse.ArgumentParser, "parse_args", autospec=True) as parse:
-            parse.return_value = argparse.Namespace()
-            rsi.parse_command(command, [])
-        (parser, _), _ = parse.call_args
-        commands[name] = {"positionals": [], "flags": {}}
-        for action in parser._actions:
-            if not action.option_strings:
-                commands[name]["positionals"].append(action.dest + (action.nargs or ""))
-            for flag in action.option_strings:
-                takes = {argparse._StoreAction: "value", argparse._AppendAction: "values"}
-                commands[name]["flags"][flag] = takes.get(type(action), "switch")
-    # These two read their flags by hand.
-    commands["hook"]["flags"] = {"--help": "switch", "--host": "value"}
-    switches = dict.fromkeys(["-h", "--help", *re.findall(r"--[a-z-]+", rsi.STATUSLINE_HELP)], "switch")
-    commands["statusline"]["flags"] = {**switches, "--lang": "value", "--style": "value"}
-    return commands
+    takes = {rsi.Flag: "switch", rsi.Texts: "values"}
+    arguments = {argument.name: argument for argument in [*rsi.own_arguments(command), *rsi.COMMON_FLAGS]}
+    lists = [name for name, argument in arguments.items() if isinstance(argument, rsi.Texts)]
+    positionals = [f"{name}+" if name in lists else name for name in command.positional]
+    positionals += [f"{name}*" if name in lists else f"{name}?" for name in command.optional]
+    flagged = [argument for name, argument in arguments.items() if name not in command.positional]
+    flags = {rsi.flag_name(argument): takes.get(type(argument), "value") for argument in flagged}
+    return {"positionals": positionals, "flags": {"-h": "switch", **flags}}
