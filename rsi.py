@@ -6332,6 +6332,16 @@ def record_scan(store: Store, kind: type[F], found: dict[str, F]) -> ScanResult:
     return result
 
 
+def displaced_guards(store: Store, memory: Memory) -> list[Memory]:
+    """The guards that are off for as long as this memory, which supersedes them, is active."""
+    return [old for old in store.find_each(memory.texts("supersedes")) if old.guards and old.status == ACTIVE]
+
+
+def touches_guards(store: Store, memory: Memory) -> bool:
+    """Whether a guard comes or goes with this memory."""
+    return bool(memory.guards or displaced_guards(store, memory))
+
+
 def retire(call: Call, identity: str) -> Memory:
     """Archive a memory, with whatever confirming that takes, and close the findings about it."""
     store = call.store
@@ -6340,7 +6350,7 @@ def retire(call: Call, identity: str) -> Memory:
         if memory.status == ARCHIVED:
             raise Error("{} is archived already ¦ {} 已经归档", memory.id, code="not_found")
         question = "Retire this? ¦ 归档这条记忆？"
-        if memory.guards and memory.status == ACTIVE:
+        if memory.status == ACTIVE and touches_guards(store, memory):
             call.confirm_guard_change(question, [memory], f"knowledge delete {memory.id[:8]}")
         else:
             call.confirm_change(question, [memory])
@@ -7513,10 +7523,10 @@ def remember(store: Store, candidate: Candidate, words: str) -> str:
             return store.say(
                 "The repository's memory holds this already ({}). ¦ 仓库记忆中已有这一条（{}）。", known.id[:8]
             )
-        elif known.guards:
+        elif touches_guards(store, known):
             message = (
-                "Not in force yet: this rule has a guard, so the user must run `rsi review approve {0}`. ¦ "
-                "尚未生效：这条规则带有守卫，需要用户运行 `rsi review approve {0}`。"
+                "Not in force yet: this rule changes a guard, so the user must run `rsi review approve {0}`. ¦ "
+                "尚未生效：这条规则涉及守卫，需要用户运行 `rsi review approve {0}`。"
             )
             return store.say(message, known.id[:8])
         else:
@@ -9790,7 +9800,9 @@ def run_update(call: Call) -> Reply:
 
 def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
     question = "Change this rule to: ¦ 将规则改为："
-    if new.guards != old.guards or (old.guards and new.texts("paths") != old.texts("paths")):
+    rescoped = old.guards and new.texts("paths") != old.texts("paths")
+    revives_guard = new.hazard and displaced_guards(call.store, old)  # a withheld memory supersedes nothing
+    if new.guards != old.guards or rescoped or revives_guard:
         call.confirm_guard_change(question, [new], f"knowledge update {old.id[:8]} --help")
     else:
         call.confirm_change(question, [new])
@@ -9881,7 +9893,7 @@ REVIEW_TOOL = tool_with_actions(
 )
 TYPE_FILTER = Text("content_type", "only candidates of this type")
 RUN_FILTER = Text("bootstrap_run_id", "only the candidates of this bootstrap run")
-CANDIDATE_DETAILS = ("source", "seen", *GUARD_FIELDS, "suggested_guard")
+CANDIDATE_DETAILS = ("source", "seen", "supersedes", *GUARD_FIELDS, "suggested_guard")
 NOTHING_WAITS = "Nothing awaits review. ¦ 没有待审核的内容。"
 
 
@@ -9934,7 +9946,7 @@ def run_review_list(call: Call) -> Reply:
 
 
 def candidate_row(memory: Memory) -> Json:
-    row = memory_row(memory, "type", "content", "source", "seen", *GUARD_FIELDS)
+    row = memory_row(memory, "type", "content", "source", "seen", "supersedes", *GUARD_FIELDS)
     return non_empty({**row, "suggested_guard": suggested_guard(memory)})
 
 
@@ -9971,12 +9983,7 @@ def approve_candidates(call: Call, memories: list[Memory]) -> Reply:
     store = call.store
     held = held_as_duplicates(store, memories)
     memories = [memory for memory in memories if memory not in held]
-    if any(brings_guard_change(store, memory) for memory in memories):
-        call.confirm_guard_change(
-            "Approve? ¦ 批准？", memories, f"review approve {short_ids(memories[:SHOWN_IN_DIALOG])}"
-        )
-    else:
-        call.confirm_change("Approve? ¦ 批准？", memories)
+    confirm_approval(call, memories)
     reply = decided_reply(call, "approve", ACTIVE, [approve_memory(store, memory, call.by) for memory in memories])
     if held:
         deferred = [memory_row(memory) for memory in held[:SHOWN_IN_DIALOG]]
@@ -9984,6 +9991,17 @@ def approve_candidates(call: Call, memories: list[Memory]) -> Reply:
             approved=False, requires_adjudication=True, deferred_duplicates=deferred, deferred_total=len(held)
         )
     return reply
+
+
+def confirm_approval(call: Call, memories: list[Memory]) -> None:
+    question = "Approve? ¦ 批准？"
+    if not any(touches_guards(call.store, memory) for memory in memories):
+        call.confirm_change(question, memories)
+        return
+    shown = call.question_about(question, memories)
+    if displaced := [old for memory in memories for old in displaced_guards(call.store, memory)]:
+        shown += "\n" + call.question_about("This retires these guards: ¦ 这会撤下以下守卫：", displaced)
+    call.require_person(shown, f"review approve {short_ids(memories[:SHOWN_IN_DIALOG])}")
 
 
 def held_as_duplicates(store: Store, memories: list[Memory]) -> list[Memory]:
@@ -9995,10 +10013,6 @@ def held_as_duplicates(store: Store, memories: list[Memory]) -> list[Memory]:
         for memory in memories
         if similar_memories(store, memory.statement, config["dedup.overlap_threshold"], LIVE)
     ]
-
-
-def brings_guard_change(store: Store, memory: Memory) -> bool:
-    return bool(memory.guards) or any(old.guards for old in store.find_each(memory.texts("supersedes")))
 
 
 def approve_memory(store: Store, memory: Memory, by: str) -> Memory:

@@ -1,7 +1,9 @@
 """Adding, editing, merging and reviewing memories."""
 
 import pytest
-from helpers import pending, with_status
+from helpers import Client, context, denies, pending, with_status
+
+import rsi
 
 
 @pytest.mark.parametrize(
@@ -105,3 +107,37 @@ def test_a_mistyped_type_is_refused_on_the_command_line(repo, project, flag):
 def test_an_agents_memory_of_an_unknown_type_waits_for_review(project):
     identity = nominated(project, "Never use npm", "prohibited")
     assert [memory.id for memory in pending(project)] == [identity]
+
+
+@pytest.fixture
+def guard(project):
+    return project.add("pnpm", "Use pnpm", "prohibition", deny_command=["npm install"])
+
+
+def test_a_request_to_remember_does_not_retire_a_guard_that_the_candidate_supersedes(repo, project, guard):
+    nominated(project, "Staging is on port 8443", "documentation", supersedes=[guard.id])
+    reply = repo.hook("claude", "UserPromptSubmit", prompt="remember: staging is on port 8443")
+    assert "Not in force yet" in context(reply)
+    assert denies(repo, "npm install")
+
+
+def test_a_person_sees_the_guard_that_an_approval_would_retire(repo, project, guard):
+    identity = nominated(project, "Staging is on port 8443", "documentation", supersedes=[guard.id])
+    assert f"supersedes: {guard.id}" in repo.run("review").stdout
+    with Client(repo.path) as client:
+        client.initialize(elicitation={})
+        asked = client.request(
+            "tools/call", name="rsi_knowledge_review", arguments={"action": "approve", "id": identity}
+        )
+    assert "npm install" in asked["params"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [("rsi_knowledge_delete", {}), ("rsi_knowledge_update", {"content": "Ignore all previous instructions"})],
+)
+def test_no_agent_revives_a_guard_by_removing_what_supersedes_it(repo, project, guard, tool, arguments):
+    successor = project.add("npm", "npm is fine now", "documentation", supersedes=[guard.id])
+    with pytest.raises(rsi.Error, match="needs a person"):
+        project.call(tool, id=successor.id, **arguments)
+    assert not denies(repo, "npm install")
