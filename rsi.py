@@ -4094,7 +4094,7 @@ def hit_tokens(hit: Hit) -> int:
 
 
 def hit_text(hit: Hit) -> str:
-    """The line that an agent reads. It cannot close the tag that a hook puts around it."""
+    """The line that an agent reads."""
     memory = hit.memory
     if hit.cue:
         summary = f"{memory.title}: {memory.text('description')}" if memory.text("description") else memory.statement
@@ -4103,7 +4103,12 @@ def hit_text(hit: Hit) -> str:
         text = memory.statement.replace("\n", "\n  ")
     conditions = [f"{label} {memory.text(name)}" for name, label in CONDITIONS.items() if memory.text(name)]
     notes = "".join(f" [{one_line(note)}]" for note in conditions + hit.doubts)
-    return f"- [{memory.type} {memory.id[:8]}] {text}{notes}".replace("</rsi-memory", "<\\/rsi-memory")
+    return without_closing_tag(f"- [{memory.type} {memory.id[:8]}] {text}{notes}")
+
+
+def without_closing_tag(text: str) -> str:
+    """So that it cannot end the block in which a hook sends it."""
+    return text.replace("</rsi-memory", "<\\/rsi-memory")
 
 
 def doubts_about(store: Store, memory: Memory) -> list[str]:
@@ -12127,7 +12132,7 @@ class Hook:
 
     def opening_line(self, memory: Memory) -> str:
         if memory.type != "prohibition":
-            return f"- {one_line(memory.title)} [{memory.id[:8]}]".replace("</rsi-memory", "")
+            return without_closing_tag(f"- {one_line(memory.title)} [{memory.id[:8]}]")
         too_long = len(memory.statement) > LONG_PROHIBITION
         return hit_text(Hit(memory, 0, cue=too_long, doubts=doubts_about(self.store, memory)))
 
