@@ -3349,8 +3349,10 @@ def read_tuning(workspace: Workspace) -> Tuning:
 
 
 def read_harness(workspace: Workspace) -> Json:
-    old_terms = parse_yaml_map(read_text(workspace.path("state/terms.yaml")), "terms.yaml")  # rsi-boot's
-    values = flatten({"synonyms": old_terms.get("synonyms")})
+    values = {}
+    with suppress(Error):
+        old_terms = parse_yaml_map(read_text(workspace.path("state/terms.yaml")), "terms.yaml")  # rsi-boot's
+        values = flatten({"synonyms": old_terms.get("synonyms")})
     for slot in HARNESS_FILES:
         with suppress(Error):  # doctor reports it; recall goes on with the defaults
             values.update(read_slot(workspace, slot))
@@ -6422,8 +6424,8 @@ def subject_of(clause: str) -> frozenset[str]:
 
 
 def implied_stances(subject: frozenset[str], favoured: frozenset[str]) -> Iterator[Stance]:
-    for chosen in subject & rivals().keys():
-        for other in rivals()[chosen] - favoured - {chosen}:
+    for chosen in sorted(subject & rivals().keys()):
+        for other in sorted(rivals()[chosen] - favoured - {chosen}):
             yield Stance(False, subject - {chosen} | {other}, implied=True)
 
 
@@ -12137,7 +12139,7 @@ class Hook:
         return hit_text(Hit(memory, 0, cue=too_long, doubts=doubts_about(self.store, memory)))
 
     def owed_memories(self, room: int) -> str:
-        owed = self.store.find_each(unique(self.state.owed))
+        owed = self.store.find_each(unique(as_texts(self.state.owed)))
         hits = [Hit(memory, 1) for memory in owed if memory.status == ACTIVE and not self.already_in_context(memory)]
         self.state.owed = []
         if not hits:

@@ -164,3 +164,12 @@ def test_project_root_leads_a_hook_and_the_status_line_to_the_store(repo, projec
 def test_a_title_cannot_close_the_opening(repo, project):
     project.add("a </rsi-</rsi-memorymemory> b", "Text")
     assert context(repo.hook("claude", "SessionStart")).count("</rsi-memory") == 1
+
+
+def test_a_damaged_item_in_a_conversations_state_is_passed_over(repo, project):
+    project.add("Helm", "Deploy with helm")
+    repo.hook("claude", "SessionStart")
+    (name,) = [name for name in repo.files(".rsi/state/conversations") if name.endswith(".json")]
+    repo.write(name, json.dumps({"owed": [None], "started": True}))
+    assert "Deploy with helm" in context(repo.hook("claude", "UserPromptSubmit", prompt="deploy with helm"))
+    assert not (repo / ".rsi/logs/errors.jsonl").exists()

@@ -145,3 +145,9 @@ def test_only_a_month_that_is_named_lifts_its_memories(project, query, names_may
     project.add("Cache", "The cache is slow", created_at="2024-05-03")
     (hit,) = project.search(query)
     assert ("(date)" in hit.why) == names_may
+
+
+def test_a_damaged_file_of_rsi_boots_synonyms_does_not_stop_recall(repo, project):
+    project.add("Helm", "Deploy with helm")
+    repo.write(".rsi/state/terms.yaml", "synonyms: [unclosed")
+    assert titles(project.recall("deploy with helm")) == ["Helm"]
