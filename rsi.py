@@ -13956,4 +13956,6 @@ def run_call(given: Json) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_code = main()
+    sys.stderr.flush()
+    os._exit(exit_code)  # all is written and closed; taking the interpreter apart would add a tenth to a hook's time
