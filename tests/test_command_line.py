@@ -57,3 +57,50 @@ def test_the_file_serves_mcp_as_a_script(repo, project):
 @pytest.mark.parametrize(("words", "code"), [(["knowledge", "delete", "nothing"], 1), (["nope"], 2)])
 def test_the_script_exits_with_its_commands_code(repo, words, code):
     assert subprocess.run([sys.executable, SCRIPT, *words], cwd=repo.path, capture_output=True).returncode == code
+
+
+@pytest.mark.parametrize(
+    ("words", "content"),
+    [
+        (["--content", "- a list item"], "- a list item"),
+        (["--content=--force is banned"], "--force is banned"),
+        (["--content", "-1"], "-1"),
+        (["--content", "first", "--content", "last"], "last"),
+    ],
+)
+def test_a_flags_value_may_begin_with_a_dash(repo, project, words, content):
+    repo.run("knowledge", "add", *words)
+    assert [memory.content for memory in project.memories()] == [content]
+
+
+def test_after_two_dashes_every_word_is_positional(repo, project):
+    project.add("Force", "Never pass --force")
+    assert repo.json("knowledge", "search", "force")["items"]
+    assert "Force" in repo.run("knowledge", "search", "--", "--force").stdout
+
+
+def test_a_repeated_flag_and_commas_add_up(repo, project):
+    repo.run("knowledge", "add", "--content", "Text", "--tags", "a, b", "--tags=c")
+    assert project.memories()[0].fields["tags"] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("nope", "'nope' is not a command"),
+        ("recall", "TASK is required"),
+        ("recall a b", "unexpected 'b'"),
+        ("recall a --nope", "unknown flag --nope"),
+        ("recall a --explain=yes", "--explain takes no value"),
+        ("recall a --role --json", "--role needs a value"),
+        ("recall a --lang fr", "--lang must be zh or en"),
+    ],
+)
+def test_wrong_usage_names_its_cause(repo, words, cause):
+    assert cause in repo.run(*words.split(), code=2).stderr
+
+
+def test_a_tools_help_explains_each_of_its_actions(repo):
+    text = repo.run("learn", "--help").stdout
+    for name, action in rsi.LEARN_TOOL.actions.items():
+        assert re.search(rf"(?m)^  {name} +{re.escape(action.about)}", text)
