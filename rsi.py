@@ -8,7 +8,7 @@
 Conventions, prohibitions and repair lessons are Markdown files in `.rsi/`. They are recalled before a task, enforced
 while the agent acts, learned after it and consolidated when idle. Feedback tunes all of this, with rollback.
 
-    python rsi.py install       wire the agent hosts that this repository uses
+    python rsi.py install       set up the agents that this repository uses
     python rsi.py serve         the MCP server
     python rsi.py --help        everything else
 
@@ -58,8 +58,8 @@ Edges
     Status line           segments and quips
     Command line          reading the words, help, and printing a reply
 
-Python compiles this file on every run, so its size is latency: data sits in strings that are parsed on first use, and
-slow modules are imported where they are needed. MIT licence.
+Python compiles this file on every `python rsi.py`, so slow modules are imported, and patterns compiled, only where they
+are used. `python -m rsi` and the commands that `install` writes run from bytecode. MIT licence.
 """
 
 from __future__ import annotations
