@@ -7357,11 +7357,14 @@ PASTED = r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*"
 FILLER = rf"(?i)^(?:{LIST_MARK}|(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*)+"  # "- OK, "
 REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"  # "remember: …"
 DECISION = r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成"
+CONTRAST = r"((?: [^\s,]{1,40}){5})(?:,| [—–-]) (?:never|no|avoid)\b.*"  # the end of "Parse it with the SDK's models, never by hand"
+OBLIGATION = r"(?i)\b(?:must|should|needs? to)\b|应当"  # "a model should read it"
 OPENING = r"(?:^|[,:;] |\b(?:please|and|but|also|so|now on) )"  # of a clause
 
 DOUBTFUL = 2  # the weight that a sentence needs for the host's model to be asked
 SURE = 3  # and to be kept for review
 LEAST_TERMS = 3
+RULE_SENTENCES = 2  # that decide a rule's type; later ones explain it
 LONG_SENTENCE = 45  # tokens; a long one is more often part of the task than a rule
 LONG_BRIEF = 1500  # characters; so is any sentence of a long message
 
@@ -7511,10 +7514,11 @@ def statement_type(sentence: str, signs: set[str]) -> str:
 
 def rule_type(text: str) -> str:
     """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
-    for clause in split_clauses(re.sub(NO_BAN, "_", text)):
+    opening = "\n".join(split_sentences(re.sub(NO_BAN, "_", text[:MAX_JUDGED]))[:RULE_SENTENCES])
+    for clause in split_clauses(re.sub(CONTRAST, r"\1", opening)):
         if re.search(BAN, clause.text):
             return "prohibition"
-        if signs_in(clause.text) & {"absolute", "directive"}:
+        if re.search(OBLIGATION, clause.text) or signs_in(clause.text) & {"absolute", "directive"}:
             break
     return "convention"
 

@@ -126,6 +126,10 @@ RULE_TYPES = {
     "Run the tests with `pytest --no-cov`.": "convention",
     "This project is not a monorepo.": "convention",
     "Use pnpm, not npm.": "convention",
+    "Parse frames with the typed models, never by hand.": "convention",
+    "A model should read its own mode, never the profile.": "convention",
+    "Pin facts in the test. Cassettes are long. Do not skim them.": "convention",
+    "The API is rate-limited. Never call it in a loop.": "prohibition",
     "Don't forget to update the changelog.": "convention",
     "先查缓存，避免重复请求。": "convention",
 }
