@@ -820,7 +820,7 @@ def yaml_block(header: str, lines: list[str]) -> str:
 # Text: terms, sameness, sentences, polarity and globs
 #
 # `terms_of` gives what the index holds of English and Chinese text. `fingerprint` says whether two texts are the same,
-# and NEGATION is the one list of words that speak against something.
+# and `split_clauses` whether each part of one speaks for its subject or against it.
 # ======================================================================================================================
 
 
@@ -1081,18 +1081,28 @@ def split_sentences(text: str) -> list[str]:
 
 # ---- For or against --------------------------------------------------------------------------------------------------
 
-NEGATION = (  # the one list of words that speak against something
-    r"(?i:\b(?:never|don['’]?t|not|no|cannot|can['’]t|(?:must|should)n['’]?t|avoid|stop|forbid\w*|prohibit\w*|ban(?:ned)?)\b)"
-    r"|不要|不得|不能|不许|不准|不可|不用|不允许|不应|不再|不使用|禁止|严禁|禁用|切勿|请勿|避免|(?<![分区特级类识性个告差])别(?![的人名])"
+FORBIDDING = (  # words that are nearly always an order against something
+    r"(?i:\b(?:never|don['’]?t|(?:do|must|should) not|(?:must|should)n['’]?t|avoid|forbid\w*|prohibit\w*)\b)"
+    r"|不要|不得|不许|不准|不允许|禁止|严禁|切勿|请勿"
 )
+NEGATION = (  # all that speak against something
+    rf"{FORBIDDING}|(?i:\b(?:not|no|cannot|can['’]t|stop|ban(?:ned)?)\b)"
+    r"|不能|不可|不用|不应|不再|不使用|禁用|避免|(?<![分区特级类识性个告差])别(?![的人名])"
+)
+LEAD_IN = r"^\W*(?:(?:just|also|and|so|then) |(?:in|for|on|during|from|going) (?:\S+ ){1,3}){0,2}"  # "In this repo "
 # A negation that gives an order: "never push", "you cannot push", "pushing is forbidden"; not "this is not a monorepo".
 BAN = (
-    rf"(?i)(?:^\W*|\b(?:you|we|please|must|should|shall|may|now on) |(?=[^\0-\x7f]|(?:must|should)n))(?!not )(?:{NEGATION})"
-    r"|(?:^\W*|\b(?:you|we|please|now on) )do not\b|\b(?:must|should|shall|may) not\b"
-    r"|\b(?:is|are) (?:\w+ )?(?:forbidden|prohibited|banned|not (?:allowed|permitted))"
+    rf"(?i)(?:^\W*|\b(?:you|we|please|must|should|shall|may) |(?=[^\0-\x7f]|(?:must|should) ?n))(?!not )(?:{NEGATION})"
+    rf"|{LEAD_IN}(?:never|don['’]?t|do not|avoid)\b|\b(?:shall|may) not\b"
+    r"|\b(?:remember|sure|careful|try) (?:not to|never to|to not|to never)\b|\b(?:don['’]?t|do not) want you to\b"
+    r"|(?:\bis|\bare|['’]re|['’]s) (?:\w+ )?(?:forbidden|prohibited|banned|not (?:allowed|permitted))"
 )
-# What only looks like one: `--no-verify`, "don't forget", "no need", and the 避免 that gives a purpose.
-NO_BAN = r"(?i)`[^`]*`|\b(?:don['’]?t|do not) (?:forget|hesitate|need|have to|worry)|\bno(?:-| need)|别忘|不要忘|(?<=[，为])避免"
+NO_BAN = (  # what only looks like one
+    r"(?i)`[^`]*`|\b(?:don['’]?t|do not) (?:forget|hesitate|need|have to|worry)|别忘|不要忘"  # `--no-cov`, "don't forget"
+    r"|\bno(?:-| need| \w+ (?:is |are )?(?:needed|required))"  # "no config is needed"
+    r"|\b(?:if|when|unless) (?:you|we) (?:do not|\S+)|\bwe (?:cannot|can['’]t) (?!use)"  # "if you can't", "we can't tell"
+    r"|\bstop\b(?! \w+ing\b)|不可[用变见达逆]|(?<=[，为])避免"  # "stop the server", 不可用, the 避免 that gives a purpose
+)
 CLAUSE_END = (
     r"[,:] |[，：]| [—–-] | (?:but|and(?= (?:never|don|do not|use)))\b"  # ", ", " but", the " and" of "and never"
 )
@@ -1414,7 +1424,8 @@ TAKEOVERS = (
     Takeover("download piped to a shell", "curl wget", r"(?:curl|wget) [^|\n]{1,200}\| ?(?:sudo )?(?:ba|z)?sh\b"),
     Takeover("destructive command", "rm", r"\brm -(?:rf|fr) (?:--no-preserve-root )?(?:/\*?|~/?|\$home)(?![\w./-])"),
 )
-WARNING = rf"(?:{NEGATION}|\b(?:refuse|reject)\b)[^.,;:!。，；：\n]{{0,40}}$"  # "never run ", up to the match
+# "never run ", up to the match. Not every negation will do: "stop and" or "if you cannot," warn of nothing.
+WARNING = rf"(?:{FORBIDDING}|\b(?:no|not|refuse|reject)\b|不能|别)[^.,;:!。，；：\n]{{0,40}}$"
 DOUBLE_NEGATION = r"(?:forget|hesitate|fail) to|忘"  # "don't forget to" is an order, not a warning
 
 
@@ -7721,9 +7732,7 @@ ETIQUETTE = (  # "feel free to open an issue": for people, and of no use to an a
     r"|copyright|fork|clone|thank\w*|welcome|hesitate|feel free|maintainers?|volunteers?|community|worry"
     r"|vulnerabilit\w+|sign\w*|cla)\b"
 )
-BANNING_LABEL = (
-    rf"(?i)[^.]{{0,40}}?(?:{NEGATION}|don['’]?ts)(?: do)?[^\0-\x7f]{{0,3}}\W*$"  # "Things to avoid", "禁止事项"
-)
+BANNING_LABEL = rf"(?i)[^.]{{0,40}}?(?:{FORBIDDING}|don['’]?ts)(?: do)?[^\0-\x7f]{{0,3}}\W*$"  # "Don'ts", "禁止事项"
 GUIDE_FILE = (  # CONTRIBUTING.md, docs/style-guide.rst
     r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding|conventions|code[-_]?style)[^/]*"
     r"(?:\.(?:md|rst|txt)|(?<=ing))$"

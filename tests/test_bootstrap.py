@@ -132,6 +132,22 @@ RULE_TYPES = {
     "The API is rate-limited. Never call it in a loop.": "prohibition",
     "Don't forget to update the changelog.": "convention",
     "先查缓存，避免重复请求。": "convention",
+    "In this repo never use npm.": "prohibition",
+    "Just don't use yarn for installs.": "prohibition",
+    "Also do not use bower for assets.": "prohibition",
+    "Going forward never skip the linter.": "prohibition",
+    "From now on don't squash commits.": "prohibition",
+    "Remember to never push tags.": "prohibition",
+    "I don't want you to rename tables.": "prohibition",
+    "You're not allowed to delete branches.": "prohibition",
+    "Make sure not to commit secrets.": "prohibition",
+    "Handlers must not block.": "prohibition",
+    "Stop using global state.": "prohibition",
+    "Stop the server before a migration.": "convention",
+    "The cache layer is optional, no config is needed for it.": "convention",
+    "We cannot reproduce the bug on macOS, so use Docker.": "convention",
+    "If you don't have Docker, use Podman.": "convention",
+    "测试不可用时请先运行 make up。": "convention",
 }
 
 
@@ -140,3 +156,20 @@ def test_a_rule_has_the_same_type_whether_it_is_read_or_typed(repo):
     repo.run("bootstrap", "--local-judge")
     assert {memory.content: memory.type for memory in pending(repo.project())} == RULE_TYPES
     assert {rule: rsi.extract(f"remember: {rule}")[0].type for rule in RULE_TYPES} == RULE_TYPES
+
+
+@pytest.mark.parametrize(
+    ("label", "kind"),
+    [
+        ("## Things to avoid", "prohibition"),
+        ("## Don'ts", "prohibition"),
+        ("## 禁止事项", "prohibition"),
+        ("## Start and stop", "convention"),
+        ("To stop:", "convention"),
+        ("## 不可变数据", "convention"),
+    ],
+)
+def test_only_a_label_that_forbids_makes_a_prohibition(repo, label, kind):
+    repo.write("AGENTS.md", f"{label}\n\n- Run `docker compose down` in the project folder.\n")
+    repo.run("bootstrap", "--local-judge")
+    assert [memory.type for memory in pending(repo.project())] == [kind]
