@@ -1020,14 +1020,17 @@ def is_short(root: str) -> bool:
 # ---- Is this the same text? ------------------------------------------------------------------------------------------
 
 EMPHASIS = r"(\*\*?)(\w(?:[^*\n]{0,400}[^\s*])?)\1"  # **never**, but not *.py or src/**
-PAUSE = r"(?<=\S)[,.;:!]{1,9}(?=[\s)]|[^\0-\x7f]|$)|[，。；：、！]"  # the stops in "Fine, go." but not in 1.5 or .env
+PAUSE = (  # the stops in "Fine, go." but not in 1.5, .env or ./...
+    r"""(?<=[^\s/.])[,.;:!]{1,9}(?=[\s)`"']|[^\0-\x7f]|$)|(?<=[a-z]),(?=[a-z])|[，。；：、！]"""
+)
+QUOTE_MARK = r"[`\"'“”‘’]"
 WIDE_GAP = r"(?<=[^\0-\x7f]) | (?=[^\0-\x7f])"  # the space in "用 pnpm"
 
 
 def essence(text: str) -> str:
-    """A text without case, spacing, emphasis or sentence punctuation, so that retyping it changes nothing."""
-    unmarked = re.sub(r"[`\"'“”‘’]", "", re.sub(EMPHASIS, r"\2", text.casefold()))
-    return re.sub(WIDE_GAP, "", " ".join(re.sub(PAUSE, " ", unmarked).split()))
+    """A text without case, emphasis, sentence punctuation or extra spaces, so that retyping it changes nothing."""
+    unpunctuated = re.sub(PAUSE, " ", re.sub(EMPHASIS, r"\2", text.casefold()))
+    return re.sub(WIDE_GAP, "", " ".join(re.sub(QUOTE_MARK, "", unpunctuated).split()))
 
 
 def fingerprint(text: str) -> int:
@@ -2280,7 +2283,7 @@ def memory_folder(memory: Memory) -> str:
 
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)
-INDEX_VERSION = 3  # raise it when terms or columns change
+INDEX_VERSION = 4  # raise it when terms or columns change
 MAX_MEMORIES = 1_000_000
 SMALL_STORE = 300  # files; a store of this size is checked whole at every refresh
 RESCAN_RATE = 5000  # files a second: with no watch, a large store is scanned again no faster than this
