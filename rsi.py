@@ -1481,6 +1481,14 @@ GIT_WAIT = 120  # seconds
 EDITOR_VARIABLES = "WORKSPACE_FOLDER CURSOR_WORKSPACE_ROOT CURSOR_WORKSPACE CURSOR_PROJECT_DIR VSCODE_WORKSPACE"
 
 
+def current_folder() -> str:
+    """Or "" if it has been deleted, as happens to an agent that cleans up."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
 def project_roots(flag: str, hints: Iterable[str]) -> Iterator[str]:
     """The projects that --project-root, RSI_PROJECT_ROOT and then the hints lead to, the most certain first."""
     for pinned in filter(None, map(local_folder, (flag, os.environ.get("RSI_PROJECT_ROOT", "")))):
@@ -1498,7 +1506,7 @@ def find_project(flag: str = "", client_roots: Sequence[str] = ()) -> str:
     listed = os.environ.get("WORKSPACE_FOLDER_PATHS", "")
     editor_roots = as_texts(parse_json(listed)) or listed.split(";")
     editor_roots += [os.environ.get(name, "") for name in EDITOR_VARIABLES.split()]
-    if root := next(project_roots(flag, [*client_roots, *editor_roots, os.getcwd()]), ""):
+    if root := next(project_roots(flag, [*client_roots, *editor_roots, current_folder()]), ""):
         return root
     beside = os.path.dirname(os.path.realpath(__file__))
     return beside if __name__ == "__main__" and has_store(beside) else os.getcwd()  # a repository's own copy
@@ -5749,7 +5757,7 @@ def read_event(host: Host, payload: Json) -> Event:
         kind="" if abandoned else host.events.get(name) or COMMON_EVENTS.get(name, ""),
         name=name,
         conversation=as_text(first_of(payload, "conversation_id", "session_id")),
-        folders=[os.environ.get(host.folder_variable, ""), *roots, cwd or os.getcwd()],
+        folders=[os.environ.get(host.folder_variable, ""), *roots, cwd or current_folder()],
         cwd=cwd or "".join(roots[:1]),
         prompt=text_in(payload.get("prompt")),
         transcript=text_in(payload.get("transcript_path")),
@@ -11885,7 +11893,7 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
     """A host's payload in, its reply out. An error is logged for doctor, and whatever can still be said is said."""
     payload = as_dict(parse_json(decode(data)))
     host = sender_of(payload, host_name)
-    event = Event(folders=[os.getcwd()])
+    event = Event(folders=[current_folder()])
     denial = Denial()
     context = ""
     try:
@@ -11894,9 +11902,10 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
         if not store:
             return ""
         if host_name not in HOSTS:
-            log_hook_error(store, host, event, Error("unknown host {}; there are: {}", host_name[:40], " ".join(HOSTS)))
+            message = "unknown host {}; there are: {} ¦ 未知宿主 {}，可用：{}"
+            log_hook_error(store, host, event, Error(message, host_name[:40], " ".join(HOSTS)))
         if not payload:
-            raise Error("stdin held no JSON object")
+            raise Error("stdin held no JSON object ¦ 标准输入中没有 JSON 对象")
         if event.is_probe:
             return to_json({"rsi_doctor": len(store.refresh().by_path)})
         denial = denial_for(store, event)
@@ -13500,7 +13509,7 @@ def status_line(data: bytes, options: LineOptions, now: float) -> str:
 
 def line_segments(session: Session, options: LineOptions, state: LineState, now: float) -> dict[str, Segment]:
     """In the order in which they are shown."""
-    root = next(project_roots(options.root, [*session.folders, os.getcwd()]), os.getcwd())
+    root = next(project_roots(options.root, [*session.folders, current_folder()]), current_folder())
     workspace = Workspace(root, options.lang)
     lang = workspace.lang
     tokens, in_context = token_use(session, state)
@@ -13913,7 +13922,7 @@ def run_operation(command: Command, given: Json) -> int:
     assert command.operation
     workspace = workspace_for(given)
     arguments = command.prepare(given) if command.prepare else given
-    progress = show_progress if sys.stderr.isatty() else None
+    progress = show_progress if sys.stderr and sys.stderr.isatty() else None
     reply = perform(command.operation, Call(open_store(workspace), arguments, PERSON, progress=progress))
     if wants_json(command, given):
         part = dig(reply.data, *command.json_part)
@@ -13972,6 +13981,5 @@ def run_call(given: Json) -> int:
 
 
 if __name__ == "__main__":
-    exit_code = main()
-    sys.stderr.flush()
+    exit_code = main()  # it flushes stdout, and stderr holds nothing back after a whole line
     os._exit(exit_code)  # all is written and closed; taking the interpreter apart would add a tenth to a hook's time

@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from helpers import Repo, claude_turn, context, pending
+import subprocess
+import sys
+from helpers import SCRIPT, Repo, claude_turn, context, pending
 
 import rsi
 
@@ -173,3 +175,17 @@ def test_a_damaged_item_in_a_conversations_state_is_passed_over(repo, project):
     repo.write(name, json.dumps({"owed": [None], "started": True}))
     assert "Deploy with helm" in context(repo.hook("claude", "UserPromptSubmit", prompt="deploy with helm"))
     assert not (repo / ".rsi/logs/errors.jsonl").exists()
+
+
+@pytest.mark.parametrize("before", ["mkdir gone; cd gone; rmdir ../gone;", "exec 2>&-;"])
+def test_a_guard_binds_in_a_deleted_folder_and_with_stderr_closed(stocked, before):
+    payload = {"hook_event_name": "PreToolUse", "cwd": str(stocked.path), "tool_input": {"command": "npm install"}}
+    done = subprocess.run(
+        ["sh", "-c", f'{before} exec "$@"', "sh", sys.executable, SCRIPT, "hook", "--host", "claude"],
+        cwd=stocked.path,
+        input=json.dumps(payload),
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert json.loads(done.stdout)["hookSpecificOutput"]["permissionDecision"] == "deny"
