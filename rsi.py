@@ -4723,7 +4723,7 @@ class Flag(Argument):
 class Texts(Argument):
     """A list. On the command line the flag may be repeated, and a value split by commas."""
 
-    literal: bool = False  # its items may look like JSON, as the guard "[0]" does
+    literal: bool = False  # an item may look like JSON, as the guard "[0]" does, so only a list of strings is decoded
 
     def convert(self, value: object) -> list[str]:
         parsed = parse_collection(value)
@@ -4737,8 +4737,9 @@ class Texts(Argument):
         return as_texts(items)
 
     def split_word(self, word: str) -> list[str]:
-        """The items in one word of a command line."""
-        return comma_list(self.name, word) if self.literal else self.convert(word)
+        """The items in one word of a command line. There a guard's text is a list only if it holds several."""
+        items = self.convert(word)
+        return as_texts(word) if self.name == "deny_text" and len(items) < 2 else items
 
     def schema(self) -> Json:
         return {"type": "array", "items": {"type": "string"}}
@@ -13696,26 +13697,31 @@ class Words:
     """A command's words, read."""
 
     given: Json = {}  # the value of each argument, by name
-    problems: list[Error] = []
+    problems: list[Error] = []  # of usage
+    wrong_values: list[Error] = []
 
     def complain(self, message: str, *values: object) -> None:
         self.problems.append(Error(message, *values, code="usage"))
 
     def set(self, argument: Argument, word: str) -> None:
-        if isinstance(argument, Texts):
-            self.given.setdefault(argument.name, []).extend(argument.split_word(word))
-        else:
+        if not isinstance(argument, Texts):
             self.given[argument.name] = word
+            return
+        try:
+            self.given.setdefault(argument.name, []).extend(argument.split_word(word))
+        except Error as error:
+            self.wrong_values.append(error)
 
 
 def flag_name(argument: Argument) -> str:
     return "--" + argument.name.replace("_", "-")
 
 
-def looks_like_flag(word: str) -> bool:
-    """Not a lone dash, a negative number, or text such as "- first item"."""
-    name = word.partition("=")[0]
-    return name.startswith("-") and word != "-" and " " not in name and not re.fullmatch(NEGATIVE_NUMBER, word)
+def looks_like_flag(word: str, flags: Container[str]) -> bool:
+    """Not a lone dash, a negative number, or text such as "- first item" or "-Dskip=true fails"."""
+    if " " in word:
+        return word.partition("=")[0] in flags
+    return word.startswith("-") and word != "-" and not re.fullmatch(NEGATIVE_NUMBER, word)
 
 
 def own_arguments(command: Command) -> list[Argument]:
@@ -13749,7 +13755,7 @@ def read_words(command: Command, words: list[str]) -> Words:
         if word == "--" and by_position:
             plain += rest
             break
-        if not looks_like_flag(word):
+        if not looks_like_flag(word, flags):
             plain.append(word)
         elif word != "--":  # rsi-boot needs one before the flags of `impact`
             read_flag(result, flags, word, rest)
@@ -13769,7 +13775,7 @@ def read_flag(result: Words, flags: dict[str, Argument], word: str, rest: list[s
             result.complain("{} takes no value ¦ {} 不接受取值", name)
     elif equals:
         result.set(argument, value)
-    elif rest and not looks_like_flag(rest[0]):
+    elif rest and not looks_like_flag(rest[0], flags):
         result.set(argument, rest.pop(0))
     else:
         result.set(argument, "")
@@ -13893,6 +13899,8 @@ def dispatch(words: list[str]) -> int:
         print(f"{usage_line(command)}\nrsi: {problem}", file=sys.stderr)
         return 2
     try:
+        if read.wrong_values:
+            raise read.wrong_values[0]
         with file_errors():
             return command.run(read.given) if command.run else run_operation(command, read.given)
     except Error as error:

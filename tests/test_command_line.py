@@ -104,3 +104,20 @@ def test_a_tools_help_explains_each_of_its_actions(repo):
     text = repo.run("learn", "--help").stdout
     for name, action in rsi.LEARN_TOOL.actions.items():
         assert re.search(rf"(?m)^  {name} +{re.escape(action.about)}", text)
+
+
+def test_a_malformed_list_is_an_error_that_names_its_flag(repo):
+    done = repo.run("knowledge", "add", "--content", "x", "--tags", '{"a": 1}', "--json", code=1)
+    assert "tags must be" in done.stderr
+    assert '"status": "error"' in done.stdout
+
+
+def test_text_may_begin_like_a_flag_with_a_value(repo):
+    repo.run("knowledge", "add", "--title=Lint with care", "--content", "--max-warnings=0 is required for eslint")
+    assert "--max-warnings=0" in repo.run("recall", "--max-warnings=0 fails in eslint").stdout
+
+
+def test_guards_may_be_given_as_a_json_list(repo, project):
+    guards = ["--deny-command", '["yarn add"]', "--deny-text", '["a", "b"]']
+    repo.run("knowledge", "add", "--type", "prohibition", "--content", "No yarn", *guards)
+    assert project.memories()[0].guards == {"deny_command": ["yarn add"], "deny_text": ["a", "b"]}
