@@ -2802,7 +2802,7 @@ def memory_entries(folder: str) -> Iterator[os.DirEntry[str]]:
 # ======================================================================================================================
 # Store: the event log, and the one write path
 #
-# `Store.write` redacts, validates, locks, writes atomically, logs and syncs. Nothing else writes a memory.
+# `Store.write` redacts, validates, locks, writes atomically, logs and syncs. Only an undo goes round it, by `Store.place`.
 # ======================================================================================================================
 
 EVENTS_FILE = "logs/events.jsonl"
@@ -2999,8 +2999,12 @@ MAX_CITES = 9  # file names that are looked up, in the opening of a memory
 WIPED = "memory memory/pending memory/local logs archive cache audit sources manifest.json MEMORY.md"
 
 
+def is_shared_and_active(path: str) -> bool:
+    return bool(path) and not path.startswith("memory/local/") and status_and_place(path)[0] == ACTIVE
+
+
 class Store(Catalog):
-    """Redact, validate, lock, write atomically, log, sync. Nothing else writes a memory."""
+    """Redact, validate, lock, write atomically, log, sync."""
 
     def __init__(self, workspace: Workspace, clock: Callable[[], float], sync: Callable[[Store], None]) -> None:
         super().__init__(workspace)
@@ -3037,8 +3041,10 @@ class Store(Catalog):
                     with suppress(Error, OSError):
                         self.write_cues()
             finally:
-                self.holds_lock = False
-                self.sync_if_needed()
+                try:
+                    self.sync_if_needed()
+                finally:
+                    self.holds_lock = False
 
     def sync_if_needed(self) -> None:
         if self.rules_changed:
@@ -3072,8 +3078,7 @@ class Store(Catalog):
             saved = parse_memory(path, text)
             self.keep_way_back(old, path, text)
             self.place(old, path, text)
-            was_active = old and status_and_place(old)[0] == ACTIVE
-            if saved.type in SYNCED_TYPES and (was_active or saved.status == ACTIVE):
+            if saved.type in SYNCED_TYPES and (is_shared_and_active(old) or is_shared_and_active(path)):
                 self.rules_changed = True
             self.log.note("write", action=action, memory=saved.id, title=saved.title, status=saved.status, by=by)
         return saved
@@ -7699,6 +7704,7 @@ def learn_history(store: Store) -> tuple[int, int]:
             count += 1
             for _ in range(file_size(path) // TRANSCRIPT_BYTES + 1):
                 with open_conversation(store, conversation) as state:
+                    state.steps = []  # what the hooks saw of an unfinished turn would stand in for the transcript
                     learn_turn(store, host, conversation, state, path)
     return count, len(store.all(WAITING)) - before
 

@@ -53,3 +53,11 @@ def test_a_write_that_cannot_be_synced_is_saved_with_a_warning(repo, project):
     assert "sync failed" in repo.json("knowledge", "add", "--type", "prohibition", "--content", "No npm")["warning"]
     assert len(project.memories()) == 2
     assert "warning" not in project.call("rsi_stats", period="week")
+
+
+def test_a_personal_prohibition_changes_no_tracked_file(repo, project):
+    repo.run("sync")
+    repo.write(".rsi/memory/prohibitions/by-hand.md", "Never push to main.")
+    before = repo.read("AGENTS.md")
+    repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use tabs.", "--personal")
+    assert repo.read("AGENTS.md") == before
