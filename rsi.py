@@ -47,7 +47,7 @@ Features, each with its records, logic and operations
     Reading               the tools that recall, search and browse
     Check                 guards over a git diff
     Insight               statistics, impact and the HTML report
-    Switching             imports, migration, and what only pretends for rsi-boot's users
+    Switching             imports, migration, and rsi-boot's audits
 
 Edges
     Install               our entries in the hosts' settings
@@ -4994,7 +4994,6 @@ class Operation:
     needs_config: bool = True  # a broken configuration, or a secret in one, stops it
     actions: dict[str, Operation] = {}
     default_action: str = ""
-    amend: Callable[[Json], None] | None = None  # adds to its result what only rsi-boot's users need
 
     def all_arguments(self) -> list[Argument]:
         """With those of its actions, each name once. What only one action requires is optional in the whole."""
@@ -5085,10 +5084,6 @@ def bare_command(command: Command) -> Callable[[Callable[[Json], int]], Command]
     return declare
 
 
-def command_of(declared: Operation) -> Command:
-    return next(command for command in COMMANDS.values() if command.operation is declared)
-
-
 def find_tool(name: str) -> Operation:
     if name not in TOOLS:
         raise Error("unknown tool {!r}; there are: {} ¦ 未知工具 {!r}，可用：{}", name, ", ".join(sorted(TOOLS)))
@@ -5107,9 +5102,40 @@ def perform(target: Operation, call: Call) -> Reply:
             _ = call.store.workspace.config
         reply = target.handler(call)
     reply.data = {"status": "success", **reply.data, **non_empty({"warning": call.store.sync_warning()})}
-    if target.amend:
-        target.amend(reply.data)
     return reply
+
+
+# ---- What only pretends ------------------------------------------------------------------------------------------------
+#
+# Programs written for rsi-boot send these arguments and read these keys, so they stay. No decision rests on any of them.
+
+NO_EFFECT = "has no effect; accepted as rsi-boot did"
+INERT_COMMON_FLAGS = [Flag("verbose", NO_EFFECT), Text("project", NO_EFFECT)]
+INERT_WATCH = Flag("watch", NO_EFFECT)  # the server always sees edits
+INERT_ALLOW_SENSITIVE = Flag("allow_sensitive", NO_EFFECT)  # a secret is never allowed
+INERT_SNAPSHOT = Flag("snapshot", NO_EFFECT, listed=False)
+INERT_RUN_ID = Text("bootstrap_run_id", NO_EFFECT, listed=False, longest=128)
+INERT_MERGE_FLAGS = [Texts("ids", NO_EFFECT), Text("keep_id", NO_EFFECT)]  # merging has its own command
+
+ONLY_ARM = "recall-balanced"  # rsi-boot tried several strategies against each other, and this was its default
+PRETENDED_PROJECT = {"project_id": "local"}
+PRETENDED_COST = {"available": True}
+PRETENDED_MIGRATION = {"arms": 0}
+PRETENDED_SKIP = {"suppressed": True}  # a candidate that is skipped stays in the list
+
+
+def pretended_recall() -> Json:
+    return {"recall_arm": ONLY_ARM, "suggestions": [], "decisions": []}
+
+
+def pretended_recommendation(options: list[Json]) -> Json:
+    """It is always the first option."""
+    return {"recommended": options[0]["id"], "recommended_reason": options[0]["effect"]}
+
+
+def pretended_manual(lesson: Memory) -> Json:
+    """rsi-boot wrote a second file for each lesson."""
+    return {"manual_path": lesson.path}
 
 
 # ======================================================================================================================
@@ -6577,6 +6603,7 @@ def possible_opponents(store: Store, memory: Memory) -> list[Memory]:
 CONFLICTS_TOOL = tool_with_actions(
     "rsi_conflicts",
     "Find and settle contradictions among memories and rule files.",
+    INERT_RUN_ID,
     command=Command("conflicts", positional=["action"], optional=["conflict_id", "resolution"]),
 )
 CONFLICT_ID = Text("conflict_id", "the conflict's id, or its beginning")
@@ -6632,7 +6659,8 @@ def run_conflict_explain(call: Call) -> Reply:
         for name in conflict.options()
     ]
     impact = {"recall": call.say("marked as in conflict until resolved ¦ 解决之前，召回时会标注冲突")}
-    return Reply({"data": {**conflict.row(), "sides": [item, peer], "impact": impact, "options": options}})
+    data = {**conflict.row(), "sides": [item, peer], "impact": impact, "options": options}
+    return Reply({"data": {**data, **pretended_recommendation(options)}})
 
 
 @operation(
@@ -7290,7 +7318,7 @@ def run_teach(call: Call) -> Reply:
         memory = save_lesson(store, lesson, call.initial_status(lesson.type), call.by)
         with suppress(FileNotFoundError):
             os.remove(store.workspace.path(name))
-    data = {"id": memory.id, "path": memory.path, "manual_path": memory.path, "status": memory.status}
+    data = {"id": memory.id, "path": memory.path, **pretended_manual(memory), "status": memory.status}
     return Reply({"data": {**data, "closeout": closeout_rows([memory])}})
 
 
@@ -8300,6 +8328,7 @@ THEN_START = Flag("then_start", "run the MCP server afterwards")
     Text("max_file_size", "skip larger files; by default 1MB"),
     Number("max_commits", "how many commits to read; by default 500"),
     Flag("strict", "fail if a file is skipped"),
+    INERT_ALLOW_SENSITIVE,
     command=Command("bootstrap", flags=[THEN_START]),
 )
 def run_bootstrap(call: Call) -> Reply:
@@ -9150,7 +9179,7 @@ def export_bundle(store: Store, folder: str) -> None:
     for name, value in slots.items():
         write_file(confined(folder, f"{name}.json"), to_json(store.scrub(value), 2))
     genome = {
-        "project_id": "local",
+        **PRETENDED_PROJECT,
         "version": len(load_snapshots(store.workspace)),
         "exported_at": store.now(),
         "slots": {name: f"{name}.json" for name in slots},
@@ -9804,8 +9833,6 @@ def near_duplicate_rows(store: Store, memory: Memory) -> list[Json]:
 UPDATE_TOOL = tool_with_actions(
     "rsi_knowledge_update", "Edit a memory, or merge ids into keep_id.", default_action="update"
 )
-MERGED_IDS = Texts("ids", "the memories to merge", required=True)
-KEEP_ID = Text("keep_id", "the one to keep; by default the longest that is shared")
 EDITABLE = (TITLE, CONTENT, TERMS, PATHS, DENY_COMMAND, *OTHER_FIELDS)
 
 
@@ -9814,7 +9841,7 @@ EDITABLE = (TITLE, CONTENT, TERMS, PATHS, DENY_COMMAND, *OTHER_FIELDS)
     ID,
     *EDITABLE,
     action=(UPDATE_TOOL, "update"),
-    command=Command("knowledge update", positional=["id"]),
+    command=Command("knowledge update", positional=["id"], flags=INERT_MERGE_FLAGS),
 )
 def run_update(call: Call) -> Reply:
     store = call.store
@@ -9848,8 +9875,8 @@ def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
 
 @operation(
     "Merge memories into one.",
-    MERGED_IDS,
-    KEEP_ID,
+    Texts("ids", "the memories to merge", required=True),
+    Text("keep_id", "the one to keep; by default the longest that is shared"),
     TITLE,
     CONTENT,
     action=(UPDATE_TOOL, "merge"),
@@ -10177,7 +10204,7 @@ def run_review_skip(call: Call) -> Reply:
         memory = store.get(call.text("id"))
         if memory.status == PENDING:
             store.write(memory.changed(nominated_at=store.now()), "skip", call.by)
-    return Reply({"id": memory.id})
+    return Reply({"id": memory.id, **PRETENDED_SKIP})
 
 
 @operation("Approve candidates or proposals.", *PERSON_SELECTION, command=Command("review approve", optional=["ids"]))
@@ -10258,7 +10285,7 @@ def run_recall(call: Call) -> Reply:
         message = "{} files are unreadable or blocked; run rsi doctor ¦ {} 个文件无法读取或被拦截，请运行 rsi doctor"
         data["withheld"] = call.say(message, len(problems))
         lines.append(data["withheld"])
-    return Reply({"data": data}, "\n".join(lines).strip())
+    return Reply({"data": {**data, **pretended_recall()}}, "\n".join(lines).strip())
 
 
 def recall_data(call: Call, result: Recall) -> Json:
@@ -10767,7 +10794,7 @@ class Usage:
             "behavior": self.summary(),
             "recall_value": value,
             "cost": {
-                "available": True,
+                **PRETENDED_COST,
                 "per_turn_chars": sum(artifact["chars"] for artifact in artifacts),
                 "per_turn_est_tokens": per_turn,
                 "artifacts": artifacts,
@@ -10838,7 +10865,6 @@ def write_export(call: Call, name: str, figures: Json, suffix: str) -> str:
 
 PERIOD = Choice("period", "how far back; by default a week", choices=tuple(PERIODS))
 EXPORT = Flag("export", "write the figures to a file in ~/.rsi/exports")
-ONLY_ARM = "recall-balanced"  # rsi-boot tried several strategies against each other, and this was its default
 
 
 def prepare_stats(given: Json) -> Json:
@@ -10873,7 +10899,7 @@ def stats_figures(call: Call) -> Json:
     figures = {
         "period": call.text("period"),
         "window_start": iso_time(usage.start),
-        "project_id": "local",
+        **PRETENDED_PROJECT,
         "summary": usage.summary(),
         "trend": usage.trend(),
     }
@@ -10899,6 +10925,7 @@ def prepare_impact(given: Json) -> Json:
     PERIOD,
     EXPORT,
     JsonObject("ab", "your own measurements, as JSON", hint="{baseline:{tokens,tasks},treatment:{tokens,tasks}}"),
+    INERT_SNAPSHOT,
     tool="rsi_impact",
     read_only=True,
     command=Command(
@@ -10908,9 +10935,11 @@ def prepare_impact(given: Json) -> Json:
             Text("before_tasks", "for this many tasks"),
             Text("after_tokens", "tokens that you measured with it"),
             Text("after_tasks", "for this many tasks"),
+            Flag("md", "print text instead of JSON; it is not Markdown"),
         ],
         prepare=prepare_impact,
         prints_json="always",
+        text_flag="md",
         json_part=["data"],
     ),
 )
@@ -11057,7 +11086,7 @@ render();
 
 
 # ======================================================================================================================
-# Switching: imports, migration, and what only pretends for rsi-boot's users
+# Switching: imports, migration, and rsi-boot's audits
 #
 # `import_memory` takes another tool's memory, and `migrate` converts rsi-boot's files in place.
 # ======================================================================================================================
@@ -11288,7 +11317,7 @@ def run_migrate(call: Call) -> Reply:
     report = {
         "knowledge": len(tables.get(MEMORY_TABLE, ())) + len(in_yaml),
         "logs": len(tables.get(LOG_TABLE, ())),
-        "arms": 0,
+        **PRETENDED_MIGRATION,
         "unmapped": unmapped_parts(store.workspace, tables),
         "dry_run": call.flag("dry_run"),
         "unreadable": problems,
@@ -11394,42 +11423,7 @@ def adopt_log(store: Store, rows: list[Json]) -> None:
             store.log.append_row({**event, "kind": "recall", "retrieved": retrieved})
 
 
-# ---- What only pretends ----------------------------------------------------------------------------------------------
-#
-# Programs written for rsi-boot send these arguments and read these keys, so they stay. Nothing else in this file acts
-# on any of them.
-
-NO_EFFECT = "has no effect; accepted as rsi-boot did"
-INERT_FLAGS = [Flag("verbose", NO_EFFECT), Text("project", NO_EFFECT)]  # of every command
-WATCH = Flag("watch", NO_EFFECT)  # of `serve`, which always sees edits
-
-
-def pretend_recall(result: Json) -> None:
-    result["data"].update(recall_arm=ONLY_ARM, suggestions=[], decisions=[])
-
-
-def pretend_recommendation(result: Json) -> None:
-    """It is always the first option."""
-    first = result["data"]["options"][0]
-    result["data"].update(recommended=first["id"], recommended_reason=first["effect"])
-
-
-def pretend_suppression(result: Json) -> None:
-    """A candidate that is skipped stays in the list."""
-    result["suppressed"] = True
-
-
-run_recall.amend = pretend_recall
-run_conflict_explain.amend = pretend_recommendation
-run_review_skip.amend = pretend_suppression
-run_bootstrap.arguments.append(Flag("allow_sensitive", NO_EFFECT))  # a secret is never allowed
-run_impact.arguments.append(Flag("snapshot", NO_EFFECT, listed=False))
-CONFLICTS_TOOL.arguments.append(Text("bootstrap_run_id", NO_EFFECT, listed=False, longest=128))
-command_of(run_update).flags += [
-    replace(merging, help="has no effect; see: knowledge merge", required=False) for merging in (MERGED_IDS, KEEP_ID)
-]
-command_of(run_impact).flags.append(Flag("md", "print text instead of JSON; it is not Markdown"))
-command_of(run_impact).text_flag = "md"
+# ---- rsi-boot's audits -------------------------------------------------------------------------------------------------
 
 # An audit is a record of what the agent says that it checked. Nothing in it is run, and nothing reads it.
 AUDIT_ARGUMENTS = (
@@ -12841,7 +12835,7 @@ def nesting_error(message: object) -> Json | None:
     return None
 
 
-@bare_command(Command("serve", "Run the MCP server, on stdin and stdout.", flags=[WATCH]))
+@bare_command(Command("serve", "Run the MCP server, on stdin and stdout.", flags=[INERT_WATCH]))
 def run_serve(given: Json) -> int:
     return serve(given.get("project_root", ""), given.get("lang", ""))
 
@@ -13684,7 +13678,7 @@ COMMON_FLAGS = [
     LANG,
     Text("project_root", "the project's folder, if it is not the current one"),
     Flag("help", "show this help"),
-    *INERT_FLAGS,
+    *INERT_COMMON_FLAGS,
 ]
 # The order of --help, by each command's first word. A command that is not named here comes after these.
 COMMAND_ORDER = (
