@@ -121,14 +121,16 @@ else:
         required = {name for name in names if not hasattr(cls, name)}
         mutable = [name for name, value in defaults.items() if isinstance(value, (list, dict))]
 
-        def initialise(self, *values, **named):
-            given = dict(zip(names, values, strict=False), **named)
-            if len(given) < len(values) + len(named) or not required <= given.keys() <= defaults.keys():
+        def initialise(self, *values, **given):
+            count = len(values) + len(given)
+            if values:
+                given.update(zip(names, values, strict=False))
+            self.__dict__ = fields = defaults | given
+            if len(given) < count or len(fields) > len(defaults) or (required and not required <= given.keys()):
                 raise TypeError(f"{cls.__name__} takes {', '.join(names)}, and needs {sorted(required)}")
-            self.__dict__ = {**defaults, **given}
             for name in mutable:
                 if name not in given:
-                    self.__dict__[name] = defaults[name].copy()
+                    fields[name] = defaults[name].copy()
 
         cls.__match_args__ = names
         cls.__init__ = initialise
@@ -231,7 +233,7 @@ MAX_NUMBER = 1e18  # a larger one is taken for no number, as infinity and NaN ar
 def parse_json(data: str | bytes) -> Any:
     """The value, or None if this is not JSON."""
     try:
-        return json.loads(data if isinstance(data, str) else data.decode("utf-8-sig", "replace"))
+        return json.loads(data if isinstance(data, str) else data.decode("utf-8", "replace").removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return None
 
@@ -265,6 +267,8 @@ def as_dicts(value: object) -> list[Json]:
 
 def as_text(value: object) -> str:
     """A scalar as text. A list or a map, which YAML makes of unquoted text with brackets or a colon, is joined."""
+    if type(value) is str:
+        return value
     if value is None:
         return ""
     if isinstance(value, bool):
@@ -2858,16 +2862,12 @@ class LogEntry:
         return replace(recall, **non_empty(vars(self)))
 
 
-LOG_READERS: dict[type, Callable[[object], object]] = {str: as_text, list: as_texts, type(None): as_number}
+READER_BY_DEFAULT: dict[type, Callable[[object], Any]] = {str: as_text, list: as_texts, type(None): as_number}
+LOG_READERS = {name: READER_BY_DEFAULT[type(default)] for name, default in vars(LogEntry()).items()}
 
 
 def read_log_entry(row: object) -> LogEntry:
-    """Each field is read as the type of its default."""
-    entry = LogEntry()
-    for name, value in as_dict(row).items():
-        if name in vars(entry):
-            setattr(entry, name, LOG_READERS[type(getattr(entry, name))](value))
-    return entry
+    return LogEntry(**{name: LOG_READERS[name](value) for name, value in as_dict(row).items() if name in LOG_READERS})
 
 
 def logged_time(line: bytes) -> str:
