@@ -4511,9 +4511,8 @@ def hunk_change(path: str, hunk: str, line: int = 1) -> Change:
 # `find_breaches` is the one matcher. Hooks and `rsi check` both use it.
 # ======================================================================================================================
 
-MAY_QUOTE_RULES = (
-    r"\.rsi/|\.cursor/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI)\.md$|rsi\.py$"  # files that deny_text passes over
-)
+# The files that deny_text passes over: the store, the rule files that sync writes or adds to, and this script.
+MAY_QUOTE_RULES = r"\.rsi/|\.\w+/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI)\.md$|rsi\.py$"
 REFUSAL_CHARS = 1500  # of the rule
 
 
@@ -5141,7 +5140,7 @@ def pretended_manual(lesson: Memory) -> Json:
 # ======================================================================================================================
 # Hosts: the agent programs, as rows of data and their translations
 #
-# A host is one row of HOSTS, and no other code tests for a particular one. `read_event` turns any host's payload into an
+# A host is one row of HOST_ROWS, and no other code tests for a particular one. `read_event` turns any host's payload into an
 # `Event`, and the row's `reply` turns our answer into what that host accepts.
 # ======================================================================================================================
 
@@ -5249,6 +5248,7 @@ class Transcripts:
     have_commands: bool = True  # if not, what the hooks saw tells more
 
 
+SHELL_TOOL = r"bash|shell|terminal|^exec$|exec_command"
 NESTED_EVENTS = {
     "SessionStart": START,
     "UserPromptSubmit": PROMPT,
@@ -5273,7 +5273,9 @@ class Host:
     reply: Callable[[Event, str, str], Json] = nested_reply  # from our text for the model, or our refusal
     hook_entry: Callable[[Json, str], Json] = nested_hook  # from our command with its timeout, and a matcher
     matcher: str = ""  # the tools before which it is to call us, if not all
-    timeout_unit: int = 1  # per second
+    timeout_unit: int = 1  # 1 if its timeouts are in seconds, 1000 if in milliseconds
+    shell_tool: str = SHELL_TOOL  # a pattern for the lower-case names of its tools that run a command
+    sends_start: bool = True  # if not, the opening goes with the first prompt
     required_settings: Json = {}  # that its hooks file must also hold
     personal_file: str = ""  # a second, untracked settings file that needs the same hooks
     shim: Shim | None = None
@@ -5291,6 +5293,7 @@ class Host:
 
     # What it reads and writes by itself
     loads: str = r"AGENTS\.md"  # a pattern for the rule files that it loads whole
+    named_file: str = ""  # the rule file that shows that a repository uses it
     own_rule_files: Sequence[str] = ()  # that it loads in place of AGENTS.md, unless they import it
     rules_folder: str = ""  # in which it gets a file for each prohibition
     skills_folder: str = ".agents/skills"
@@ -5316,7 +5319,6 @@ class Host:
 # ---- Translations for particular hosts -------------------------------------------------------------------------------
 
 CHANGING_TOOL = r"write|edit|patch|replace|delete|create"  # in the lower-case name of a tool
-SHELL_TOOL = r"bash|shell|terminal|^exec$|exec_command"
 FAILED_EXIT = r"(?m)^Exit Code: [1-9]"  # Gemini's only sign of a failed command
 TEXT_KEYS = ("text", "content", "llmContent", "output", "stdout", "stderr", "error", "functionResponse", "response")
 
@@ -5557,6 +5559,7 @@ HOST_ROWS = (
         server=ServerEntry(".mcp.json"),
         statusline=True,
         loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md",
+        named_file="CLAUDE.md",
         own_rule_files=("CLAUDE.md", "CLAUDE.local.md"),
         skills_folder=".claude/skills",
         transcripts=Transcripts(claude_steps, ".claude/projects/*/*.jsonl"),
@@ -5634,6 +5637,7 @@ HOST_ROWS = (
         folder_variable="GEMINI_PROJECT_DIR",
         server=ServerEntry(".gemini/settings.json"),
         loads=r"GEMINI\.md",
+        named_file="GEMINI.md",
         transcripts=Transcripts(gemini_steps, ".gemini/tmp/*/chats/*.jsonl"),
     ),
     Host(
@@ -5642,6 +5646,7 @@ HOST_ROWS = (
         trust_step="restart opencode ¦ 重启 opencode",
         takes_text_at=(PROMPT, AFTER_TOOL),
         events=SHIM_EVENTS,
+        sends_start=False,
         reply=shim_reply,
         shim=Shim(SHIM_HEAD + OPENCODE_SHIM),
         server=ServerEntry(
@@ -5654,6 +5659,7 @@ HOST_ROWS = (
         trust_step="start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）",
         takes_text_at=(PROMPT, AFTER_TOOL),
         events=SHIM_EVENTS,
+        sends_start=False,
         reply=shim_reply,
         shim=Shim(SHIM_HEAD + PI_SHIM),
     ),
@@ -5663,6 +5669,7 @@ HOST_ROWS = (
         trust_step="restart hermes ¦ 重启 hermes",
         takes_text_at=(PROMPT,),
         events=SHIM_EVENTS,
+        sends_start=False,
         reply=shim_reply,
         shim=Shim(HERMES_SHIM, {"plugin.yaml": "name: rsi\n"}),
         server=ServerEntry("config.yaml", key="mcp_servers"),
@@ -5677,6 +5684,7 @@ HOST_ROWS = (
         trust_step="restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
         takes_text_at=(PROMPT,),
         events=SHIM_EVENTS,
+        sends_start=False,
         reply=shim_reply,
         shim=Shim(
             SHIM_HEAD + OPENCLAW_SHIM,
@@ -5798,8 +5806,8 @@ def read_event(host: Host, payload: Json) -> Event:
         is_probe=bool(payload.get("rsi_doctor")),
     )
     event.delivery = delivery_of(event, payload)
-    tool = as_text(payload.get("tool_name")).lower() or "shell"
-    read_tool_input(event, tool, as_dict(parse_collection(payload.get("tool_input", payload))))
+    tool = as_text(payload.get("tool_name")).lower()
+    read_tool_input(event, host, tool, as_dict(parse_collection(payload.get("tool_input", payload))))
     read_tool_result(event, payload)
     return event
 
@@ -5813,10 +5821,10 @@ def delivery_of(event: Event, payload: Json) -> int:
     return crc32(encode(to_json([event.kind, event.prompt, *marks, payload.get("tool_input")]))) if any(marks) else 0
 
 
-def read_tool_input(event: Event, tool: str, given: Json) -> None:
+def read_tool_input(event: Event, host: Host, tool: str, given: Json) -> None:
     path = text_in(first_of(given, "file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path"))
     patch = text_in(first_of(given, "patchText", "patch", "input", "command", "cmd"))
-    if re.search(SHELL_TOOL, tool):
+    if not tool or re.search(host.shell_tool, tool):  # an event for commands alone names no tool
         command = first_of(given, "command", "cmd")
         folder = text_in(first_of(given, "workdir", "cwd", "dir_path", "working_directory"))
         event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
@@ -11663,7 +11671,7 @@ def pinned_script() -> str:
 
 SERVER_NAME = "rsi"
 OUR_SERVER = rf"""(?s){re.escape(OURS)}[^\n]*?__file__=f\)\)"[^]]{{0,999}}?\bserve"""  # our launcher, and then "serve"
-OWN_TOML_SERVER = r"""(?m)^[ \t]*(?:\[? ?mcp_servers\.["']?rsi\b|mcp_servers *=|rsi *[=.])"""  # TOML allows no second
+OWN_TOML_SERVER = r"""(?m)^[ \t]*(?:\[? ?{key}\.["']?rsi\b|{key} *=|rsi *[=.])"""  # TOML allows no second
 
 
 def server_command(workspace: Workspace, host: Host, server: ServerEntry) -> list[str]:
@@ -11678,7 +11686,7 @@ def plan_server(plan: Plan, host: Host, server: ServerEntry) -> None:
     path = host.path(plan.workspace, server.file)
     entry = server.form(server_command(plan.workspace, host, server))
     if path.endswith(".toml"):
-        plan_toml_server(plan, path, f"{server.key}.{SERVER_NAME}", entry)
+        plan_toml_server(plan, path, server.key, entry)
         return
     with plan.settings(path) as values:
         set_our_entry(values, f"{server.key}.{SERVER_NAME}", entry)
@@ -11686,11 +11694,11 @@ def plan_server(plan: Plan, host: Host, server: ServerEntry) -> None:
             enable_plugin(values, host.plugin, plan.workspace)
 
 
-def plan_toml_server(plan: Plan, path: str, table: str, entry: Json) -> None:
-    if re.search(OWN_TOML_SERVER, "".join(plan.around_blocks(path, *TEXT_BLOCK))):
+def plan_toml_server(plan: Plan, path: str, key: str, entry: Json) -> None:
+    if re.search(OWN_TOML_SERVER.format(key=re.escape(key)), "".join(plan.around_blocks(path, *TEXT_BLOCK))):
         plan.remove_block(path, *TEXT_BLOCK)
         return
-    lines = [f"[{table}]", *(f"{key} = {to_json(value)}" for key, value in entry.items())]
+    lines = [f"[{key}.{SERVER_NAME}]", *(f"{name} = {to_json(value)}" for name, value in entry.items())]
     plan.set_block(path, *TEXT_BLOCK, "\n".join(lines))
 
 
@@ -11850,7 +11858,7 @@ def detected_hosts(workspace: Workspace) -> list[Host]:
 
 
 def leaves_traces(workspace: Workspace, host: Host) -> bool:
-    return any(os.path.exists(workspace.file(name)) for name in (host.folder, f"{host.name.upper()}.md"))
+    return any(os.path.exists(workspace.file(name)) for name in (host.folder, host.named_file) if name)
 
 
 # ======================================================================================================================
@@ -12084,7 +12092,7 @@ class Hook:
         """At the start; or with the first prompt, if the host has no start event or took no text at it."""
         if self.state.started:
             return False
-        start_is_past = self.host.shim is not None or self.event.fresh or self.state.last_at > 0
+        start_is_past = not self.host.sends_start or self.event.fresh or self.state.last_at > 0
         return self.event.kind == START or (self.event.kind == PROMPT and start_is_past)
 
     def already_in_context(self, memory: Memory) -> bool:

@@ -3,6 +3,8 @@ import os
 import pytest
 from helpers import Clock, Repo
 
+import rsi
+
 OUTSIDE = (
     "RSI_",
     "MEMFLYWHEEL_",
@@ -22,8 +24,9 @@ OUTSIDE = (
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     """An empty home, and none of the variables that would lead rsi.py elsewhere."""
+    of_hosts = [name for host in rsi.HOSTS.values() for name in (host.folder_variable, host.home_variable)]
     for name in list(os.environ):
-        if name.startswith(OUTSIDE) or name in ("NO_COLOR", "COLUMNS", "XDG_CONFIG_HOME"):
+        if name.startswith(OUTSIDE) or name in ("NO_COLOR", "COLUMNS", "XDG_CONFIG_HOME", *of_hosts):
             monkeypatch.delenv(name)
     folder = tmp_path / "home"
     folder.mkdir()

@@ -141,3 +141,20 @@ def test_other_hosts_transcripts_give_the_rule_and_the_lesson(repo, project, hos
         ("prohibition", None, None),
         ("teaching_case", "ENV=test make db", None),
     ]
+
+
+@pytest.mark.parametrize("name", rsi.HOSTS)
+def test_every_row_refuses_a_guarded_call_and_passes_on_a_memory(stocked, name):
+    host = rsi.HOSTS[name]
+    before = next(event for event, kind in host.events.items() if kind == rsi.BEFORE_TOOL)
+    edit = {"tool_name": "write", "tool_input": {"file_path": "gen/a.js", "content": "x"}}
+    assert "Use pnpm add instead." in str(stocked.hook(name, before, **edit))
+    prompt = next(event for event, kind in host.events.items() if kind == rsi.PROMPT)
+    assert "helm upgrade" in str(stocked.hook(name, prompt, prompt="Deploy the chart"))
+
+
+def test_a_row_can_name_its_own_shell_tool():
+    host = rsi.replace(rsi.DEFAULT_HOST, shell_tool="^run$")
+    payload = {"hook_event_name": "PreToolUse", "tool_name": "Run", "tool_input": {"command": "ls"}}
+    assert rsi.read_event(host, payload).command == "ls"
+    assert not rsi.read_event(rsi.DEFAULT_HOST, payload).command
