@@ -339,6 +339,7 @@ def from_saved(kind: Callable[..., T], saved: object) -> T:
 # ---- Files -----------------------------------------------------------------------------------------------------------
 
 BYTE_ORDER_MARKS = {b"\xff\xfe\0\0": "utf-32-le", b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+COMMON_HANZI = 0.8  # the share of a real GBK text's characters that GB2312 has too
 REPLACE_RETRIES = 40  # Windows refuses to replace a file while a reader has it open; this waits a second in all
 
 
@@ -376,7 +377,7 @@ def is_gbk(data: bytes) -> bool:
     except UnicodeError:
         return False
     common = len(wide.encode("gb2312", "ignore")) / 2
-    return common >= 0.8 * len(wide)
+    return common >= COMMON_HANZI * len(wide)
 
 
 def unix_lines(text: str) -> str:
@@ -1960,11 +1961,14 @@ class PassageSplitter:
         self.margin = margin
 
 
+WRAPPED_LINE = range(60, 4001)  # the lengths of a line that an editor may have wrapped
+
+
 def starts_anew(before: str, line: str, indent: int) -> bool:
     """Whether a line is a table's row or a rule of its own, as in a file of one rule a line, and not a wrapped one."""
     if line[0] == "|":
         return True
-    ended = before.endswith("。") or len(before) < 60 or len(before) > 4000
+    ended = before.endswith("。") or len(before) not in WRAPPED_LINE
     return ended and not indent and not before.endswith((",", "，")) and not line[0].islower()
 
 
@@ -2299,12 +2303,12 @@ INDEX_VERSION = 4  # raise it when terms or columns change
 MAX_MEMORIES = 1_000_000
 SMALL_STORE = 300  # files; a store of this size is checked whole at every refresh
 RESCAN_RATE = 5000  # files a second: with no watch, a large store is scanned again no faster than this
+UNSAVED_CHANGES = 20  # that a process which lives on keeps unsaved, beyond a fifth of the index
 UNSETTLED = 1  # in place of the signature of a file that is too new for it to be trusted
 POSITIONS = 1 << 24  # in one source
+# rsi-boot's tags on what it copied in bulk from a repository.
 BULK_SCAN_TAGS = word_set("signal:docs signal:doc-index signal:code signal:config signal:git signal:correlation")
-DISTILLED_TAG = (
-    "signal:distilled"  # rsi-boot marks what it copied in bulk with the former, and a model's work with this
-)
+DISTILLED_TAG = "signal:distilled"  # on what a model wrote from those copies
 
 
 class Postings:
@@ -2683,7 +2687,7 @@ class Catalog:
 
     def worth_saving(self) -> bool:
         """A process that lives on saves only when a fifth has changed, so that a write costs the same in any store."""
-        tolerated = 0 if self.refreshes == 1 else 20 + len(self.index.paths) // 5
+        tolerated = 0 if self.refreshes == 1 else UNSAVED_CHANGES + len(self.index.paths) // 5
         return self.index.unsaved > tolerated and self.workspace.exists
 
     def verify(self, path: str, number: int | None) -> None:
@@ -2996,6 +3000,7 @@ SYNCED_TYPES = ("prohibition", "skill")
 FILE_NAME = r"(?<![\w./-])[\w.-]{1,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b"  # src/auth.py
 PROSE_FILE = r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$"  # cited by passage; any other file by line
 MAX_CITES = 9  # file names that are looked up, in the opening of a memory
+BOOT_BACKUP = "backup/rsi-boot"
 WIPED = "memory memory/pending memory/local logs archive cache audit sources manifest.json MEMORY.md"
 
 
@@ -3066,6 +3071,10 @@ class Store(Catalog):
         fields.setdefault("created_at", self.now())
         return self.write(self.with_citations(Memory(identity, kind, status, title, content, fields)), "add", by)
 
+    def check_unused(self, identity: str) -> None:
+        if self.find(identity) or not re.fullmatch(MEMORY_ID, identity):
+            raise Error("the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", identity, code="conflict")
+
     def write(self, memory: Memory, action: str, by: str) -> Memory:
         """Save a new or changed memory where it belongs. `action` and `by` go to the log."""
         old = memory.path
@@ -3124,7 +3133,7 @@ class Store(Catalog):
         if self.journal:
             entry = {"from": old, "before": before, "to": path, "after": text}
             append_line(self.workspace.path(self.journal), to_json(entry))
-        if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"backup/rsi-boot/{old}")):
+        if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"{BOOT_BACKUP}/{old}")):
             write_file(backup, self.scrub(before))
 
     def place(self, old: str, path: str, text: str) -> None:
@@ -4636,6 +4645,7 @@ def memory_clauses(memory: Memory) -> list[Clause]:
 
 # ---- Arguments -------------------------------------------------------------------------------------------------------
 
+MAX_LISTED = 50  # rows in a result for an agent
 MAX_ITEMS = 1000  # in a list argument
 
 
@@ -4995,7 +5005,7 @@ class Operation:
     default_action: str = ""
 
     def all_arguments(self) -> list[Argument]:
-        """With those of its actions, each name once. What only one action requires is optional in the whole."""
+        """With those of its actions, each name once. The first declaration of a name is the one that is listed."""
         if not self.actions:
             return self.arguments
         choice = Choice("action", "what to do", required=not self.default_action, choices=list(self.actions))
@@ -5038,7 +5048,10 @@ def operation(
     read_only: bool = False,
     needs_config: bool = True,
 ) -> Callable[[Callable[[Call], Reply]], Operation]:
-    """Declare a handler as an MCP `tool` or as an `action` of one, as a `command` for people, or as both."""
+    """Declare a handler as an MCP `tool` or as an `action` of one, as a `command` for people, or as both.
+
+    The handler's name then stands for the Operation, which `perform` runs.
+    """
 
     def declare(handler: Callable[[Call], Reply]) -> Operation:
         declared = Operation(about, list(arguments), handler, read_only, needs_config)
@@ -5073,7 +5086,10 @@ def register(declared: Operation, tool: str, command: Command | None) -> Operati
 
 
 def bare_command(command: Command) -> Callable[[Callable[[Json], int]], Command]:
-    """Declare a command that is no operation. Its function gets the flags, prints for itself and gives the exit code."""
+    """Declare a command that is no operation. Its function gets the flags, prints for itself and gives the exit code.
+
+    The function's name then stands for the Command.
+    """
 
     def declare(run: Callable[[Json], int]) -> Command:
         command.run = run
@@ -5094,7 +5110,7 @@ def perform(target: Operation, call: Call) -> Reply:
     call.arguments = checked_arguments(target.all_arguments(), call.arguments)
     if target.actions:
         target = target.actions[call.text("action", target.default_action)]
-        checked_arguments(target.arguments, call.arguments)  # for those that this action requires
+        call.arguments |= checked_arguments(target.arguments, call.arguments)  # it may require more than its tool
     assert target.handler
     with file_errors():
         if target.needs_config:
@@ -6018,9 +6034,11 @@ def rewritten_settings(path: str, text: str, old: Json, new: Json) -> str:
     """The file with its new values, in its own indentation and line endings; "" if nothing is left of it."""
     if path.endswith(".yaml"):
         fresh = with_yaml_keys(unix_lines(text), old, new).lstrip("\ufeff")
-    else:
+    elif new:
         indent = re.search(r"\n([ \t]+)\S", text)
-        fresh = json.dumps(new, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n" if new else ""
+        fresh = json.dumps(new, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
+    else:
+        return ""
     if not fresh.strip():
         return ""
     mark = "\ufeff" if text.startswith("\ufeff") else ""
@@ -6281,7 +6299,7 @@ class Finding:
 
 @record
 class Conflict(Finding):
-    """A memory, the item, against an older one, the peer, or against a rule file. A resolution is also its status."""
+    """A memory, the item, against an older one, the peer, or against a rule file. Callers read its resolution in `status`."""
 
     FILE = CONFLICTS_FILE
 
@@ -6445,6 +6463,7 @@ camelcase snakecase kebabcase 驼峰; mysql postgresql sqlite mongodb; react vue
 单引 双引; 中文 英文; english chinese; webpack vite; requests httpx; prettier biome; black yapf"""
 MAX_STANCES = 8  # clauses of one memory
 COMPARED = 40  # texts that share a rare term with one text and are compared with it; keeps a scan linear
+EXTRA_TERMS = 3  # that a subject may have beyond another's and still be about it
 SAME_SUBJECT = 0.7  # overlap
 SAME_SUBJECT_OF_RIVALS = 0.5
 
@@ -6495,7 +6514,7 @@ def opposed(against: Stance, favour: Stance) -> bool:
     named = against.subject & rivals().keys()
     if against.positive or not favour.positive or named - favour.subject:
         return False
-    covers = against.subject <= favour.subject and len(favour.subject) <= len(against.subject) + 3
+    covers = against.subject <= favour.subject and len(favour.subject) <= len(against.subject) + EXTRA_TERMS
     if covers and (named or len(against.subject) > 1):
         return True
     return overlap(against.subject, favour.subject) >= (SAME_SUBJECT_OF_RIVALS if named else SAME_SUBJECT)
@@ -6836,7 +6855,7 @@ def run_health_resolve(call: Call) -> Reply:
 # ======================================================================================================================
 # Candidates: what rsi.py itself proposes to remember
 #
-# `nominate` keeps a `Draft` for review unless the store knows it already. Every feature that learns goes through it.
+# `nominate` keeps a `Draft` for review unless the store knows it already. `save_draft` saves one without that question.
 # ======================================================================================================================
 
 MAX_SAID = 4000  # characters of a message that are read, or kept in a trace; the rest of a long one is pasted material
@@ -7798,6 +7817,9 @@ SCOPE_GLOB = r"""(?:\{[^}]{0,99}\}|[^\s,"'\[\]])+"""
 FIX_SUBJECT = r"(?i)(?:hot|bug)?fix|revert|修复|回滚"
 TRIVIAL_SUBJECT = r"(?i)typo|lint|docs?\b|\bci\b"
 COMMIT_TRAILER = r"(?im)^(?:[\w-]+-by:|change-id:|this reverts|(?:fixes|closes|refs?)\b|\* ).*"  # Signed-off-by: …
+MAX_GUIDE_RULE = 700  # characters; a longer passage of a guide is an explanation
+MAX_LEAD = 100  # characters of the line that introduces a list, if it is to come with each item
+TEST_FILE = r"test|spec"
 LEAST_REASON = 10  # tokens of a commit's body
 MAX_COMMITS_KEPT = 40
 
@@ -7886,7 +7908,11 @@ def is_statement(text: str) -> bool:
 
 def commands_an_agent(passage: Passage) -> bool:
     text = passage.text
-    if len(text) > 700 or not re.search(NORMATIVE, text[:600]) or re.search(ETIQUETTE, f"{passage.heading} {text}"):
+    if (
+        len(text) > MAX_GUIDE_RULE
+        or not re.search(NORMATIVE, text)
+        or re.search(ETIQUETTE, f"{passage.heading} {text}")
+    ):
         return False
     return "`" in text or "workflow" in signs_in(text)
 
@@ -7897,7 +7923,7 @@ def rule_draft(passage: Passage, fields: Json) -> Draft:
         if re.match(BANNING_LABEL, label):
             content = f"{label.strip('*:： ')}: {passage.text}"
             return Draft("prohibition", content.strip()[:MAX_CONTENT], fields=fields)
-    lead = passage.lead if len(passage.lead) < 100 else ""
+    lead = passage.lead if len(passage.lead) < MAX_LEAD else ""
     return Draft(rule_type(passage.text), f"{lead} {passage.text}".strip()[:MAX_CONTENT], fields=fields)
 
 
@@ -7945,6 +7971,9 @@ PACK_SOURCES = 40
 MAX_PACKS = 8  # in a lane
 EXCERPT_CHARS = 3000
 DOCUMENT_CHARS = 40_000  # of one file that go into packs
+UNREAD = "pending"  # a pack's status
+READ = "done"
+SKIPPED = "skipped"
 UPKEEP_LANE = "other"  # for packs that do not come from bootstrap
 OUTLINE_LINE = r"(?m)^(?:(?:export|pub|public|class|def|func|type|interface)\b|\"\"\"|//[/!]).{3,160}"  # def main():
 RUBRIC = (
@@ -7980,7 +8009,7 @@ def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Json], 
         title=one_line(", ".join(unique(source.get("path") or domain for source in sources)), 80),
         domain=domain,
         lane=lane,
-        status="pending",
+        status=UNREAD,
         source_count=len(sources),
         fingerprint=derived_id(sources),
         sources=workspace.scrub(sources),
@@ -8066,9 +8095,9 @@ def pack_counts(packs: list[Pack]) -> Json:
     statuses = Counter(pack.status for pack in packs)
     return {
         "total": len(packs),
-        **{status: statuses[status] for status in ("pending", "done", "skipped")},
+        **{status: statuses[status] for status in (UNREAD, READ, SKIPPED)},
         "sources": sum(pack.source_count for pack in packs),
-        "pending_ids": [pack.id for pack in packs if pack.status == "pending"],
+        "pending_ids": [pack.id for pack in packs if pack.status == UNREAD],
     }
 
 
@@ -8079,14 +8108,14 @@ def pack_counts(packs: list[Pack]) -> Json:
     action=(LEARN_TOOL, "pack_list"),
 )
 def run_pack_list(call: Call) -> Reply:
-    skipped = [pack.id for pack in load_packs(call.store.workspace).values() if pack.status == "skipped"]
+    skipped = [pack.id for pack in load_packs(call.store.workspace).values() if pack.status == SKIPPED]
     reopened = skipped if call.flag("reopen_skipped") else []
     if reopened:
         with editing_packs(call.store) as packs:
             for key in packs.keys() & reopened:
-                packs[key].status = "pending"
+                packs[key].status = UNREAD
     data = {**pack_overview(call.store, call.text("lane")), "reopened": len(reopened)}
-    message = call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data["pending"])
+    message = call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data[UNREAD])
     return Reply({"message": message, "data": data}, as_outline(data["packs"]))
 
 
@@ -8102,16 +8131,16 @@ def run_pack_open(call: Call) -> Reply:
 
 @operation(
     "Mark a pack as read.",
-    Choice("status", "the pack's new status, by default done", choices=("done", "skipped", "pending")),
+    Choice("status", "the pack's new status, by default done", choices=(READ, SKIPPED, UNREAD)),
     LEARN_REASON,
     action=(LEARN_TOOL, "pack_done"),
 )
 def run_pack_done(call: Call) -> Reply:
     store = call.store
     pack = find_by_prefix(load_packs(store.workspace), call.either_text("id", "pack_id"))
-    pack.status = call.text("status", "done")
+    pack.status = call.text("status", READ)
     pack.reason = store.scrub(call.text("reason"))
-    needs_memory = pack.status == "done" and not pack.reason and pack.lane != UPKEEP_LANE
+    needs_memory = pack.status == READ and not pack.reason and pack.lane != UPKEEP_LANE
     if needs_memory and not any(tag_value(memory, PACK_TAG) == pack.id for memory in store.all()):
         message = (
             "add a memory with this pack_id, or give the reason that there is none ¦ "
@@ -8171,7 +8200,7 @@ def scope_of(path: str) -> str:
         return "" if re.search(BOILERPLATE_FILE, path) else "docs"
     if path in MANIFESTS:
         return "config"
-    return "code" if re.search(SOURCE_FILE, path) and path != "rsi.py" and not re.search("test|spec", path) else ""
+    return "code" if re.search(SOURCE_FILE, path) and path != "rsi.py" and not re.search(TEST_FILE, path) else ""
 
 
 def survey_repository(call: Call, options: BootstrapOptions) -> Survey:
@@ -8316,7 +8345,7 @@ def bootstrap_summary(workspace: Workspace, report: Json) -> str:
 def write_bootstrap_report(workspace: Workspace) -> None:
     lines = ["# Bootstrap", "", bootstrap_summary(workspace, as_dict(workspace.load(BOOTSTRAP_FILE).get("report"))), ""]
     for pack in load_packs(workspace).values():
-        lines.append(f"- [{'x' if pack.status == 'done' else ' '}] {pack.id} ({pack.status}): {pack.title}")
+        lines.append(f"- [{'x' if pack.status == READ else ' '}] {pack.id} ({pack.status}): {pack.title}")
     write_file(workspace.path("bootstrap_report.md"), workspace.scrub("\n".join([*lines, ""])), durable=False)
 
 
@@ -9239,7 +9268,6 @@ HARNESS_TOOL = tool_with_actions("rsi_review", "Proposals that tune recall. Only
 PROPOSAL_ID = Text("proposal_id", "the proposal's id, or its beginning", required=True)
 PROPOSAL_REASON = Text("reason", "why; a proposal without one is rejected for lack of evidence", longest=2000)
 BUNDLE_FOLDER = Text("out_dir", "the bundle's folder")
-MAX_LISTED = 50  # rows in a result for an agent
 
 
 def proposals_reply(call: Call, proposals: list[Proposal], more: Json) -> Reply:
@@ -9720,7 +9748,7 @@ def run_dream(call: Call) -> Reply:
 # ======================================================================================================================
 # Writing and review: adding, editing and retiring memories, and deciding on what waits
 #
-# `initial_status` says where a write lands, and `waiting_candidates` is the one way to choose what a review covers.
+# `Call.initial_status` says where a write lands, and `waiting_candidates` is the one way to choose what a review covers.
 # ======================================================================================================================
 
 # ---- Adding, editing and retiring ------------------------------------------------------------------------------------
@@ -11293,7 +11321,6 @@ def graph_entities(text: str) -> dict[str, list[str]]:
 
 # ---- rsi-boot's YAML files and its older database --------------------------------------------------------------------
 
-BOOT_BACKUP = "backup/rsi-boot"
 MEMORY_TABLE = "knowledge_items"
 LOG_TABLE = "interaction_logs"
 UNMAPPED_STATE = ("state/proposals", "state/arms.yaml", "state/profile.yaml")
@@ -11539,7 +11566,8 @@ def set_our_items(values: Json, place: str, ours: list[Any], owned: Callable[[An
         items = expected(list, held or [])
         if list(filter(owned, items)) == ours:
             return held
-        return [item for item in items if not owned(item)] + ours or None
+        others = [item for item in items if not owned(item)]
+        return [*others, *ours] if others or ours else None
 
     edit_entry(values, place, change)
 
@@ -12445,11 +12473,8 @@ class Project:
         """Save a memory as a person does: active at once. `fields` are its front matter, such as terms or paths."""
         with self._using(type) as store:
             with store.writing():
-                identity = as_text(fields.get("id"))
-                if "id" in fields and (store.find(identity) or not re.fullmatch(r"[a-z0-9][\w.-]{0,63}", identity)):
-                    raise Error(
-                        "the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", fields["id"], code="conflict"
-                    )
+                if "id" in fields:
+                    store.check_unused(as_text(fields["id"]))
                 memory = store.add(type, ACTIVE, title, content, PERSON, **fields)
             if warning := store.sync_warning():
                 from warnings import warn
@@ -12796,7 +12821,7 @@ class Server:
         elif self.store and self.store.workspace.exists:
             try:
                 upkeep_if_due(self.store, IDLE_UPKEEP_SECONDS)
-            except Exception as error:  # nor must upkeep
+            except Exception as error:  # a fault in upkeep must not end the server
                 print(f"rsi: upkeep: {error!r}", file=sys.stderr)
 
 
@@ -12995,7 +13020,7 @@ class Tally:
 
     source: str = ""
     offset: int = 0
-    totals: list[float] = []
+    totals: list[float] = []  # in the order that `count_usage` or `count_use` gives
     recent: Json = {}  # the last contribution of each recent message, because a later row may repeat and correct it
     context: float = 0.0  # tokens
 
@@ -13122,6 +13147,7 @@ def offset_before(path: str, when: str) -> int:
 
 
 def count_use(since: str, tally: Tally, line: bytes) -> None:
+    """The totals are the fields of a DailyUse."""
     if logged_time(line) < since:
         return
     entry = read_log_entry(parse_json(line))
@@ -13149,6 +13175,7 @@ RECENT_QUIPS = 300  # that are not shown again
 QUIP_SECONDS = 45
 REST_MINUTES = 45
 LOW_CONTEXT = 15  # percent
+PRAISED_RATIO = 9  # memories adopted for each that was dismissed
 PRAISED_RECALLS = 3  # today, of which nine in ten were adopted
 QUIP_LENGTHS = {"zh": 40, "en": 80}
 LEAST_POOL = 10
@@ -13407,7 +13434,7 @@ def current_scenes(session: Session, left: float | None, use: DailyUse, now: flo
         "rest": 0 < (REST_MINUTES if rest_after is None else rest_after) <= session.minutes,
         "late_night": hour >= 23 or hour < 6,
         "morning": 6 <= hour < 11,
-        "praise": use.recalls >= PRAISED_RECALLS and use.adopted > 0 and use.adopted >= 9 * use.dismissed,
+        "praise": use.recalls >= PRAISED_RECALLS and use.adopted > 0 and use.adopted >= PRAISED_RATIO * use.dismissed,
     }
     return [scene for scene, applies in holds.items() if applies]
 
@@ -13678,7 +13705,7 @@ def style_preview(options: LineOptions) -> str:
 # ======================================================================================================================
 # Command line: reading the words, help, and printing a reply
 #
-# `main` finds the command and reads its flags from the declarations. Nothing here knows a particular command.
+# `main` finds the command and reads its flags from the declarations. `call`, which runs any tool, stands here too.
 # ======================================================================================================================
 
 COMMON_FLAGS = [
