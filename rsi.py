@@ -220,8 +220,14 @@ def derived_id(*parts: object) -> str:
 def find_by_prefix(items: dict[str, T], prefix: str) -> T:
     """The one item whose id begins so."""
     found = [item for key, item in items.items() if key.startswith(prefix)]
-    if not prefix or len(found) != 1:
-        raise Error("{!r} is not the id of one item ¦ {!r} 不是某一项的 id", prefix, code="not_found")
+    if not prefix or not found:
+        raise Error("nothing has the id {!r} ¦ 找不到 id {!r}", prefix, code="not_found")
+    if len(found) > 1:
+        raise Error(
+            "several ids begin with {!r}; give more of it ¦ 有多个 id 以 {!r} 开头，请多给几位",
+            prefix,
+            code="not_found",
+        )
     return found[0]
 
 
@@ -243,7 +249,7 @@ def strict_json(text: str, name: str) -> Any:
     try:
         return json.loads(text) if text.strip() else None
     except (ValueError, RecursionError) as error:
-        message = "{}: not valid JSON ({}); mend it first ¦ {}：不是有效的 JSON（{}），请先修正"
+        message = "{}: not valid JSON ({}); fix it first ¦ {}：不是有效的 JSON（{}），请先修正"
         raise Error(message, name, error) from None
 
 
@@ -5953,7 +5959,7 @@ class Plan:
     def around_blocks(self, path: str, begin: str, end: str) -> list[str]:
         text = self.read(path)
         if text.count(begin) != text.count(end) or text.find(begin) > text.find(end):
-            raise Error("{}: {} lacks its partner {}; mend it ¦ {}：{} 缺少对应的 {}，请修正", path, begin, end)
+            raise Error("{}: {} lacks its partner {}; add it ¦ {}：{} 缺少对应的 {}，请修正", path, begin, end)
         return re.split(f"(?s){re.escape(begin)}.*?{re.escape(end)}", text)
 
     @contextmanager
@@ -8574,6 +8580,10 @@ class Proposal:
     def rationale(self) -> str:
         return as_text(self.evidence.get("rationale"))
 
+    @property
+    def status_for_people(self) -> str:
+        return "waiting" if self.status == AWAITS_PERSON else self.status
+
     def summary(self) -> Json:
         return without(vars(self), "before", "after", "files")
 
@@ -9272,7 +9282,7 @@ BUNDLE_FOLDER = Text("out_dir", "the bundle's folder")
 
 def proposals_reply(call: Call, proposals: list[Proposal], more: Json) -> Reply:
     lines = [
-        f"{p.id[:8]}  {p.status:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or p.rationale, 90)}"
+        f"{p.id[:8]}  {p.status_for_people:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or p.rationale, 90)}"
         for p in proposals
     ]
     rows = [proposal.row() for proposal in proposals[:MAX_LISTED]]
@@ -9284,7 +9294,8 @@ def new_proposals_reply(call: Call, made: list[Proposal]) -> Reply:
 
 
 def proposal_reply(proposal: Proposal) -> Reply:
-    return Reply({"proposal_id": proposal.id, "proposal": proposal.row()}, as_outline(non_empty(proposal.summary())))
+    shown = non_empty({**proposal.summary(), "status": proposal.status_for_people})
+    return Reply({"proposal_id": proposal.id, "proposal": proposal.row()}, as_outline(shown))
 
 
 def decision_reply(proposal: Proposal, action: str, status: str) -> Reply:
@@ -12289,7 +12300,7 @@ def file_checks(store: Store) -> Iterator[Diagnosis]:
             and parse_json(read_bytes(workspace.path(f"state/{name}"), MAX_STATE)) is None
         ):
             yield Diagnosis(
-                FAULT, ".rsi/state/{} is damaged; mend or delete it ¦ .rsi/state/{} 已损坏，请修复或删除", name
+                FAULT, ".rsi/state/{} is damaged; repair or delete it ¦ .rsi/state/{} 已损坏，请修复或删除", name
             )
 
 
@@ -12361,7 +12372,7 @@ def server_checks(store: Store) -> Iterator[Diagnosis]:
 def host_checks(store: Store) -> Iterator[Diagnosis]:
     installed = [host for host in HOSTS.values() if is_installed(store.workspace, host)]
     if not installed:
-        yield Diagnosis(NOTE, "no host is wired; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
+        yield Diagnosis(NOTE, "no host is set up; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
     for host in installed:
         plan = Plan(store.workspace)
         try:
@@ -12427,7 +12438,7 @@ def history_checks(store: Store) -> Iterator[Diagnosis]:
     errors = as_dicts(list(map(parse_json, lines)))
     if recent := [error for error in errors if error.get("kind") == "hook" and as_text(error.get("ts")) > since]:
         message = (
-            "{} recent hook errors, the last: {}; mend that, then delete .rsi/logs/errors.jsonl ¦ "
+            "{} recent hook errors, the last: {}; fix that, then delete .rsi/logs/errors.jsonl ¦ "
             "近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl"
         )
         yield Diagnosis(FAULT, message, len(recent), as_text(recent[-1]))
@@ -13638,7 +13649,7 @@ def display_width(text: str) -> int:
             Flag("plain", "no icons and no colours"),
             Flag("preview", "show each style"),
             Flag("init_quips", "write ~/.rsi/quips.json, for an agent to fill"),
-            Text("validate_quips", "check that file, or the one given; exit 1 on an error"),
+            Text("validate_quips", "check that file, or another if a VALUE is given; exit 1 on an error"),
         ],
         epilogue=(
             "Variables: RSI_LANG, RSI_STATUSLINE_STYLE, RSI_STATUSLINE_CTX_WINDOW, RSI_STATUSLINE_QUIP_SECONDS (45),\n"
