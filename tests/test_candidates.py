@@ -1,6 +1,7 @@
 """Candidates: their traces, repeats, and rejections that stand."""
 
-from helpers import claude_turn, end_turn, pending
+import pytest
+from helpers import RULE, claude_turn, end_turn, pending
 
 
 def test_a_candidate_cites_a_trace_of_only_its_passage(repo, project):
@@ -31,3 +32,26 @@ def test_a_rule_with_another_subject_or_side_is_no_repeat(repo, project):
     ):
         end_turn(repo, claude_turn(rule))
     assert len(pending(project)) == 3
+
+
+def object_to_npm(project):
+    token = project.recall("add a dependency").feedback_token
+    project.call("rsi_feedback", feedback_token=token, action="rejected", comment=RULE)
+
+
+def put_off(project):
+    project.call("rsi_knowledge_review", action="skip", id=pending(project)[0].id)
+
+
+@pytest.mark.parametrize("renew", [object_to_npm, put_off])
+def test_a_candidate_that_is_repeated_or_put_off_waits_another_30_days(repo, clock, renew):
+    project = repo.project(clock=clock)
+    object_to_npm(project)
+    clock.advance(days=20)
+    renew(project)
+    clock.advance(days=29)
+    project.dream()
+    assert [memory.content for memory in pending(project)] == [RULE]
+    clock.advance(days=2)
+    project.dream()
+    assert pending(project) == []

@@ -17,3 +17,17 @@ def test_check_names_file_line_and_rule(guarded):
     guarded.commit()
     assert guarded.run("check", "--base", "main", code=1).stdout == expected
     assert "cannot compare" in guarded.run("check", "--base", "nowhere", code=1).stderr
+
+
+def test_a_branch_answers_only_for_its_own_changes_when_the_base_has_moved_on(guarded):
+    guarded.write("old.js", "console.log(0)\n")
+    guarded.commit()
+    guarded.git("branch", "work")
+    guarded.write("old.js", "logger.info(0)\n")
+    guarded.write("yarn.lock", "regenerated")
+    guarded.commit()
+    guarded.git("checkout", "-q", "work")
+    assert guarded.run("check", "--base", "main").stdout == ""
+    guarded.write("new.js", "console.log(1)\n")
+    guarded.commit()
+    assert guarded.run("check", "--base", "main", code=1).stdout == "new.js:1: No console\n"

@@ -121,3 +121,11 @@ def test_guards_may_be_given_as_a_json_list(repo, project):
     guards = ["--deny-command", '["yarn add"]', "--deny-text", '["a", "b"]']
     repo.run("knowledge", "add", "--type", "prohibition", "--content", "No yarn", *guards)
     assert project.memories()[0].guards == {"deny_command": ["yarn add"], "deny_text": ["a", "b"]}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--lang zh", "--lang=zh", "--json --lang=zh", "--lang=zh --json", "--project-root=. --lang zh"],
+)
+def test_common_flags_may_stand_before_the_command_in_either_form(repo, flags):
+    assert "没有 id 为" in repo.run(*flags.split(), "knowledge", "delete", "nothing", code=1).stderr

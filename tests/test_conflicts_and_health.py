@@ -111,3 +111,31 @@ def test_only_a_change_to_the_cited_passage_makes_it_stale(repo, project):
     assert findings(project) == []
     repo.write("docs/ops.md", "Logs are kept for thirty days.\n")
     assert [(row["title"], row["kind"]) for row in findings(project)] == [("Logs", "stale_source")]
+
+
+def complain_about_tabs(project):
+    token = project.recall("how to indent").feedback_token
+    project.call("rsi_feedback", feedback_token=token, action="rejected", comment="Never indent Python with tabs")
+
+
+def test_an_edit_answers_the_complaints_before_it_and_not_those_after(repo, clock):
+    project = repo.project(clock=clock)
+    memory = project.add("", "Indent Python with tabs")
+    complain_about_tabs(project)
+    assert len(findings(project)) == 1
+    clock.advance(days=1)
+    project.call("rsi_knowledge_update", id=memory.id, content="Indent Python with tabs, as the formatter does")
+    assert findings(project) == []
+    assert "disputed" not in project.recall("indent Python").text
+    clock.advance(days=1)
+    complain_about_tabs(project)
+    assert [finding["evidence_count"] for finding in findings(project)] == [1]
+
+
+@pytest.mark.parametrize(("days", "disputed"), [(13, True), (15, False)])
+def test_a_complaint_counts_for_two_weeks(repo, clock, days, disputed):
+    project = repo.project(clock=clock)
+    project.add("", "Indent Python with tabs")
+    complain_about_tabs(project)
+    clock.advance(days=days)
+    assert bool(findings(project)) == disputed

@@ -60,9 +60,20 @@ def test_it_is_due_after_a_day_or_when_the_clock_jumps_back(untidy, clock, days,
     assert bool(store.workspace.load("state/dream.json").get("proposed")) == due
 
 
-def test_rules_of_different_scope_are_not_duplicates(project):
-    project.add("", "Keep every handler under fifty lines", paths=["api/**"])
-    project.add("", "Keep every handler under fifty lines", paths=["web/**"])
+@pytest.mark.parametrize(
+    ("field", "one", "other"),
+    [
+        ("paths", ["api/**"], ["web/**"]),
+        ("roles", ["backend"], ["frontend"]),
+        ("trigger_condition", "in new code", "in a hotfix"),
+        ("expiry_condition", "the rewrite", "the next release"),
+        ("type", "convention", "documentation"),
+        ("personal", True, False),
+    ],
+)
+def test_rules_of_different_scope_are_not_duplicates(project, field, one, other):
+    project.add("", "Keep every handler under fifty lines", **{field: one})
+    project.add("", "Keep every handler under fifty lines", **{field: other})
     assert project.dream()["done"] == []
 
 

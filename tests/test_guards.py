@@ -77,3 +77,14 @@ def test_a_guards_text_on_the_command_line_is_never_json(repo, project, text):
 def test_a_tool_decodes_a_guards_text_only_if_it_is_a_list_of_strings(project, sent, saved):
     project.call("rsi_knowledge_add", title="", content="Not this", content_type="prohibition", deny_text=sent)
     assert project.memories()[0].fields["deny_text"] == saved
+
+
+@pytest.mark.parametrize("tool", ["Edit", "Write"])
+@pytest.mark.parametrize(("calls", "expected"), [(1, False), (2, False), (3, True)])
+def test_forbidden_text_that_is_there_already_may_shrink_or_stay_but_not_grow(guarded, tool, calls, expected):
+    old = "console.log(1)\n" * 2
+    new = "console.log(2)\n" * calls
+    guarded.write("a.ts", old)
+    given = {"content": new} if tool == "Write" else {"old_string": old, "new_string": new}
+    reply = guarded.hook("claude", "PreToolUse", tool_name=tool, tool_input={"file_path": "a.ts", **given})
+    assert ("Refused: `console.log`" in str(reply)) == expected

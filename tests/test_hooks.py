@@ -189,3 +189,14 @@ def test_a_guard_binds_in_a_deleted_folder_and_with_stderr_closed(stocked, befor
         check=True,
     )
     assert json.loads(done.stdout)["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+def test_an_opening_that_comes_with_the_first_prompt_leaves_room_for_that_prompts_memories(repo, project):
+    for number in range(100):
+        repo.write(f".rsi/memory/prohibitions/{number}.md", f"Never drop table {number}. " + "Billing reads it. " * 5)
+    steps = "Deploy with helm. " + "Wait for each pod to be ready. " * 20 + "Then tell the team."
+    project.add("Helm", steps)
+    told = context(repo.hook("pi", "prompt", prompt="deploy with helm"))
+    assert "Never drop table" in told
+    assert steps in told
+    assert len(told.encode()) < 10_000

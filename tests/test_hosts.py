@@ -158,3 +158,18 @@ def test_a_row_can_name_its_own_shell_tool():
     payload = {"hook_event_name": "PreToolUse", "tool_name": "Run", "tool_input": {"command": "ls"}}
     assert rsi.read_event(host, payload).command == "ls"
     assert not rsi.read_event(rsi.DEFAULT_HOST, payload).command
+
+
+@pytest.mark.parametrize(
+    ("host", "key"),
+    [("opencode", "workdir"), ("cursor", "cwd"), ("cursor", "working_directory"), ("gemini", "dir_path")],
+)
+def test_a_command_is_judged_in_the_folder_that_the_tool_runs_it_in(stocked, host, key):
+    _, before, _, _, shell, _ = HOSTS[host]
+
+    def reply_in(folder):
+        return stocked.hook(host, before, tool_name=shell, tool_input={"command": "touch a.py", key: folder})
+
+    assert "Refused: `gen/a.py`" in str(reply_in("gen"))
+    assert "Refused: `gen/a.py`" in str(reply_in(str(stocked / "gen")))
+    assert reply_in("src") is None

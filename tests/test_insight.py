@@ -66,3 +66,16 @@ def test_the_report_is_one_page_whose_data_cannot_become_markup(repo, project):
     assert "<img" not in page
     assert "innerHTML" not in page
     assert not re.search(r"https?://|href=", page)
+
+
+def test_the_report_leaves_out_rejected_candidates_and_retired_personal_memories(repo, project):
+    project.add("Helm", "Deploy with helm")
+    project.call("rsi_knowledge_add", title="Tabs", content="Indent with tabs", content_type="convention")
+    rejected = project.call("rsi_knowledge_add", title="Coffee", content="Bring espresso", content_type="convention")
+    repo.run("review", "reject", rejected["id"])
+    repo.run("knowledge", "delete", project.add("Tea", "I drink oolong", personal=True).id)
+    page = repo.read(repo.run("report").stdout.strip())
+    assert "Deploy with helm" in page
+    assert "Indent with tabs" in page
+    assert "espresso" not in page
+    assert "oolong" not in page

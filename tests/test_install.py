@@ -157,3 +157,17 @@ def test_the_story_from_a_correction_in_one_host_to_a_rule_and_a_skill_in_anothe
     assert "last capture: 20" in repo.run("doctor").stdout
     repo.run("uninstall")
     assert list(without_ours(repo)) == [".agents/skills/mine/SKILL.md"]
+
+
+def test_a_host_with_one_unreadable_file_gets_nothing_and_the_next_is_still_wired(repo):
+    repo.write(".mcp.json", '{"mcpServers": {},}')
+    assert ".mcp.json: not valid JSON" in repo.run("install", "claude", "codex", code=1).stdout
+    assert sorted(without_ours(repo)) == [".codex/config.toml", ".codex/hooks.json", ".mcp.json", "AGENTS.md"]
+
+
+def test_a_host_with_one_unreadable_file_is_not_half_uninstalled(repo):
+    repo.run("install", "claude")
+    repo.write(".mcp.json", "// mine\n" + repo.read(".mcp.json"))
+    before = without_ours(repo)
+    assert ".mcp.json: not valid JSON" in repo.run("uninstall", "claude", code=1).stdout
+    assert without_ours(repo) == before

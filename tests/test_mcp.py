@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from helpers import RSI, Client, pending, tool_result
+from helpers import RSI, Client, Repo, pending, tool_result
 
 import rsi
 
@@ -207,3 +207,32 @@ def test_a_fault_of_ours_in_any_request_is_answered(repo, monkeypatch, capsys, m
     rsi.Server(sent.append).receive(json.dumps(request).encode())
     assert [reply["id"] for reply in sent] == [7]
     assert "planted" in json.dumps(sent[0][part])
+
+
+def answer_roots(client, repo):
+    asked = client.receive()
+    client.send({"id": asked["id"], "result": {"roots": [{"uri": repo.path.as_uri()}]}})
+
+
+def test_the_server_follows_the_client_to_another_repository(repo, project, home, tmp_path):
+    other = Repo(tmp_path / "other")
+    project.add("Helm", "Deploy with helm")
+    other.project().add("Ansible", "Deploy with ansible")
+    with Client(home) as client:
+        client.initialize(roots={"listChanged": True})
+        answer_roots(client, repo)
+        assert [row["title"] for row in client.call("rsi_recall", task="deploy")["data"]["items"]] == ["Helm"]
+        client.send({"method": "notifications/roots/list_changed"})
+        answer_roots(client, other)
+        assert [row["title"] for row in client.call("rsi_recall", task="deploy")["data"]["items"]] == ["Ansible"]
+        client.call("rsi_knowledge_add", title="Inventory", content="The hosts are listed in one file")
+    assert sorted(memory.title for memory in other.project().memories()) == ["Ansible", "Inventory"]
+    assert [memory.title for memory in project.memories()] == ["Helm"]
+
+
+def test_a_pinned_server_stays_in_its_repository_whatever_the_clients_roots(repo, project, home, tmp_path):
+    project.add("Helm", "Deploy with helm")
+    with Client(home, "--project-root", str(repo.path)) as client:
+        client.initialize(roots={"listChanged": True})
+        answer_roots(client, Repo(tmp_path / "other"))
+        assert [row["title"] for row in client.call("rsi_recall", task="deploy")["data"]["items"]] == ["Helm"]

@@ -1,7 +1,7 @@
 """Rule files: which files they are, and their Markdown passages."""
 
 import pytest
-from helpers import context
+from helpers import context, pending
 
 import rsi
 
@@ -32,3 +32,19 @@ def test_a_document_splits_into_its_rules():
         ("Tools", "", "Build with:\n```\nmake all\n```"),
     ]
     assert found[-1][2] == "c <!-- — d"
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        "```\n- Always deploy on a Friday.\n```",
+        "~~~\n- Always deploy on a Friday.\n~~~",
+        "~~~markdown\n```\n- Always deploy on a Friday.\n```\n~~~",
+        "```markdown\n~~~\n- Always deploy on a Friday.\n~~~\n```",
+        "<!--\n- Always deploy on a Friday.\n-->",
+    ],
+)
+def test_what_a_rule_file_only_quotes_is_no_rule(repo, project, example):
+    repo.write("AGENTS.md", f"- Format SQL with sqlfluff.\n\n{example}\n\n- Keep commits small.\n")
+    repo.run("bootstrap", "--local-judge")
+    assert sorted(memory.content for memory in pending(project)) == ["Format SQL with sqlfluff.", "Keep commits small."]

@@ -78,3 +78,25 @@ def test_no_noise_before_a_new_line_crashes_the_splitter():
     pieces = [*"'\"`\\$(){}<>|&;# \n", "$(", "<<", "<<-", "EOF", "bash -c ", "eval ", "x", "2>"]
     for _ in range(4000):
         assert ["first"] in rsi.simple_commands("first\n" + "".join(dice.choices(pieces, k=12)))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git mv {} old.ts",
+        "git mv new.ts {}",
+        "mv {} old.ts",
+        "mv new.ts {}",
+        "rm -f {}",
+        "touch {}",
+        "truncate -s 0 {}",
+        "date | tee -a {}",
+        "date >> {}",
+        "ln -s new.ts {}",
+        "install new.ts {}",
+        "perl -pi -e 's/a/b/' {}",
+    ],
+)
+def test_each_plain_way_to_write_a_file_is_refused_only_for_a_guarded_one(guarded, command):
+    assert refused(guarded, command.format("src/gen/a.ts"))
+    assert not refused(guarded, command.format("src/a.ts"))

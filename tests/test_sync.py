@@ -1,5 +1,7 @@
 """Sync: the AGENTS.md block, Cursor's rules and skill copies."""
 
+import json
+
 import pytest
 from helpers import without_ours
 
@@ -61,3 +63,23 @@ def test_a_personal_prohibition_changes_no_tracked_file(repo, project):
     before = repo.read("AGENTS.md")
     repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use tabs.", "--personal")
     assert repo.read("AGENTS.md") == before
+
+
+def test_settings_come_back_as_they_were_before_the_first_of_two_installs(repo):
+    mine = '{ "model": "x", "statusLine": { "command": "theirs" } }'
+    repo.write(".claude/settings.json", mine)
+    repo.run("install", "claude")
+    assert ".claude/settings.json" in repo.json("install", "claude", "--statusline")["files"]
+    repo.run("uninstall")
+    assert repo.read(".claude/settings.json") == mine
+
+
+def test_a_displaced_status_line_comes_back_after_install_has_mended_the_hooks(repo):
+    repo.write(".claude/settings.json", '{"statusLine": {"command": "theirs"}}')
+    repo.run("install", "claude", "--statusline")
+    settings = json.loads(repo.read(".claude/settings.json"))
+    del settings["hooks"]["Stop"]
+    repo.write(".claude/settings.json", json.dumps(settings))
+    repo.run("install", "claude")
+    repo.run("uninstall")
+    assert json.loads(repo.read(".claude/settings.json")) == {"statusLine": {"command": "theirs"}}

@@ -105,3 +105,16 @@ def test_a_store_of_a_newer_format_is_read_and_not_written(repo, project):
     with pytest.raises(rsi.Error, match="update rsi.py"):
         repo.project().add("More", "More")
     assert repo.files() == before
+
+
+@pytest.mark.parametrize("name", ["~/.rsi/config.yaml", "rsi-boot.yaml", ".rsi/config.yaml"])
+def test_a_running_process_follows_each_configuration_file(repo, project, home, name):
+    for number in range(5):
+        project.add(f"Helm {number}", "Deploy with helm")
+    assert len(project.recall("helm").hits) == 5
+    path = repo.write(name.replace("~", str(home)), "retrieval:\n  top_n: 2\n")
+    assert len(project.recall("helm").hits) == 2
+    path.write_text("retrieval:\n  top_n: 3\n")
+    assert len(project.recall("helm").hits) == 3
+    path.unlink()
+    assert len(project.recall("helm").hits) == 5
