@@ -7302,7 +7302,7 @@ def draft_file(identity: str) -> str:
 
 
 def closeout_rows(memories: Iterable[Memory]) -> list[Json]:
-    return [{"kind": m.type, "id": m.id, "path": m.path, "one_liner": m.title} for m in memories]
+    return [{"kind": m.type, "id": m.id, "path": m.path, "one_liner": memory_row(m)["title"]} for m in memories]
 
 
 @operation(
@@ -9505,7 +9505,7 @@ class Dream:
         return True
 
     def repair(self) -> None:
-        """Mend front matter, retire what is superseded, and move a file whose type names another folder."""
+        """Repair front matter, retire what is superseded, and move a file whose type names another folder."""
         store = self.store
         memories = store.all(LIVE, WAITING)
         for memory in salvaged_memories(store):
@@ -9860,7 +9860,7 @@ def saved_reply(call: Call, memory: Memory) -> Reply:
     lines.append(call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", memory.type, memory.status, memory.id))
     notes = {
         "possible_duplicates": alike,
-        "conflicts": [{"id": other.id, "title": other.title} for other in opponents],
+        "conflicts": [memory_row(other) for other in opponents],
         "redacted": redacted or None,
         "withheld": memory.hazard,
         "suggested_guard": suggested_guard(memory),
@@ -10782,7 +10782,7 @@ class Usage:
         since = max(self.store.clock() - days * DAY, 0)
         used = {identity for entry in self.store.log.entries(since) for identity in entry.retrieved}
         idle = [m for m in self.active.values() if m.id not in used and m.text("created_at") < iso_time(since)]
-        rows = [{"id": memory.id, "title": memory.title, "type": memory.type} for memory in idle[:MAX_LISTED]]
+        rows = [memory_row(memory, "type") for memory in idle[:MAX_LISTED]]
         return {"unused_days": days, "total": len(idle), "truncated": len(idle) > len(rows), "candidates": rows}
 
     def artifacts(self) -> list[Json]:
@@ -11174,7 +11174,7 @@ class Import:
         memory = nominate(store, draft) if draft.content else None
         if not memory:
             raise Error("empty, or known already ¦ 内容为空或已存在")
-        self.imported.append({"id": memory.id, "type": memory.type, "title": memory.title})
+        self.imported.append(memory_row(memory, "type"))
         return memory
 
 

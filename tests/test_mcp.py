@@ -38,10 +38,10 @@ def test_the_modern_era_has_its_compulsory_fields_and_starting_writes_nothing(re
     assert not repo.files()
 
 
-def test_fifteen_portable_annotated_tools_fit_10000_characters(client):
+def test_the_tools_are_portable_and_annotated_and_fit_10000_characters(client):
     reply = client.request("tools/list")
-    assert len(reply["result"]["tools"]) == 15
-    assert len(json.dumps(reply)) <= 10_000
+    assert {tool["name"] for tool in reply["result"]["tools"]} == set(rsi.TOOLS)
+    assert len(json.dumps(reply)) <= 10_000, "the list goes with every request: shorten it, or declare an action"
     for tool in reply["result"]["tools"]:
         assert tool["annotations"] in (
             {"readOnlyHint": True},

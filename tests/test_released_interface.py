@@ -1,6 +1,6 @@
 """A program written against a release keeps working: rsi.py offers at least what released/interface.json records.
 
-Additions pass, and so do new wording and a new order of keys. If a test here fails, mend rsi.py, not the recording.
+Additions pass, and so do new wording and a new order of keys. If a test here fails, fix rsi.py, not the recording.
 released/record.py says how to record a new release.
 """
 

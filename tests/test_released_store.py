@@ -1,7 +1,7 @@
 """A repository that a release stored to and set up keeps working, whole, once its rsi.py is replaced by this one.
 
 Each released/store-VERSION.json holds such a repository's files and what that release read from them. If a test here
-fails, mend rsi.py, not the recording. released/record.py says how to record a new release.
+fails, fix rsi.py, not the recording. released/record.py says how to record a new release.
 """
 
 import json
