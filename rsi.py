@@ -345,6 +345,8 @@ def from_saved(kind: Callable[..., T], saved: object) -> T:
 # ---- Files -----------------------------------------------------------------------------------------------------------
 
 BYTE_ORDER_MARKS = {b"\xff\xfe\0\0": "utf-32-le", b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+LINE_END = r"\r{1,2}\n|\r|\n"
+LINE = rf"[^\r\n]*(?:{LINE_END})|[^\r\n]+"
 COMMON_HANZI = 0.8  # the share of a real GBK text's characters that GB2312 has too
 REPLACE_RETRIES = 40  # Windows refuses to replace a file while a reader has it open; this waits a second in all
 
@@ -388,6 +390,25 @@ def is_gbk(data: bytes) -> bool:
 
 def unix_lines(text: str) -> str:
     return re.sub(r"\r{1,2}\n|\r", "\n", text) if "\r" in text else text
+
+
+def as_saved(text: str, earlier: bytes) -> bytes:
+    """`text` in the encoding and line endings of the file that it replaces. A line that is unchanged keeps its bytes."""
+    encoding = encoding_of(earlier)
+    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+    with suppress(UnicodeError):
+        original = earlier.decode(encoding, errors)
+        bare = original.lstrip("\ufeff")
+        saved_lines: dict[str, list[str]] = defaultdict(list)
+        for line, saved in zip(re.findall(LINE, decode(earlier)), re.findall(LINE, bare), strict=False):
+            saved_lines[line].append(saved)
+        unused = {line: iter(saved) for line, saved in saved_lines.items()}
+        newline = next(iter(re.findall(LINE_END, bare)), "\n")
+        lines = [next(unused.get(line, iter(())), line.replace("\n", newline)) for line in re.findall(LINE, text)]
+        data = (original.removesuffix(bare) + "".join(lines)).encode(encoding, errors)
+        if decode(data) == text:
+            return data
+    return encode(text)  # the old encoding cannot hold the new text
 
 
 def read_bytes(path: str, limit: int = MAX_FILE) -> bytes:
@@ -537,7 +558,8 @@ def unified_diff(before: str, after: str, name: str) -> str:
 # ======================================================================================================================
 # YAML: what PyYAML writes, and what people type
 #
-# `parse_yaml` reads leniently and names the line of a fault. `dump_yaml` writes what any YAML reader takes.
+# `parse_yaml` reads leniently and names the line of a fault. `dump_yaml` writes what any YAML reader takes, and
+# `edited_yaml` changes values in a person's file.
 # ======================================================================================================================
 
 MAX_NODES = 200_000  # values in one document, with its aliases expanded
@@ -621,6 +643,7 @@ class YamlReader:
         self.first_line = first_line
         self.row = 0
         self.nodes = 0
+        self.top_keys: dict[str, int] = {}  # the row at which each begins
         self.anchors: dict[str, tuple[Any, int]] = {}  # each with the nodes that an alias of it adds
 
     def error(self, problem: str) -> Error:
@@ -683,6 +706,8 @@ class YamlReader:
                 self.row = row
                 raise self.error("this key appears twice ¦ 这个键出现了两次")
             result[key] = value
+            if not depth:
+                self.top_keys[key] = row
         return result
 
     def value(self, text: str, parent: int, depth: int, keyed: bool) -> Any:
@@ -825,6 +850,107 @@ def yaml_block(header: str, lines: list[str]) -> str:
     if header[0] == ">":
         text = yaml_fold(text)
     return text if "-" in header[:3] else text + "\n"
+
+
+# ---- Editing what a person wrote -------------------------------------------------------------------------------------
+
+
+def edited_yaml(text: str, new: Json, name: str, before_key: str = "") -> str:
+    """A map's text with these values. Only the lines of what changed are rewritten. New keys go last, or before one."""
+    edited = with_yaml_entries(text, parse_yaml_map(text, name), new, before_key)
+    with suppress(Error):
+        if parse_yaml_map(edited, name) == new:
+            return edited
+    message = "{}: its YAML cannot be edited safely; make this change by hand ¦ {}：无法安全地修改其 YAML，请手动修改"
+    raise Error(message, name)
+
+
+def with_yaml_entries(text: str, old: Json, new: Json, before_key: str = "") -> str:
+    if not text.endswith("\n") and text:
+        return with_yaml_entries(text + "\n", old, new, before_key).removesuffix("\n")
+    reader = YamlReader(text, "", 1)
+    reader.node(-1, 0)
+    lines = re.findall(LINE, text)
+    if not reader.top_keys:  # nothing but comments, or one {flow: map}
+        return "".join(filter(is_yaml_frame, lines)) + dump_yaml(new)
+    starts = list(reader.top_keys.values())
+    entries = {}
+    for key, (start, end) in zip(reader.top_keys, pairwise([*starts, len(lines)]), strict=True):
+        entries[key] = with_yaml_entry(lines[start:end], key, old, new)
+    added = dump_yaml(without(new, *entries), margin_of(lines[starts[0]]))
+    keys = list(entries)
+    last = keys[keys.index(before_key) - 1 if before_key in keys[1:] else -1]
+    value, remarks = split_yaml_remarks(re.findall(LINE, entries[last]))
+    entries[last] = "".join([*value, added, *remarks])
+    return "".join([*lines[: starts[0]], *entries.values()])
+
+
+def with_yaml_entry(lines: list[str], key: str, old: Json, new: Json) -> str:
+    """One key's lines, and the comments that follow them, with its new value."""
+    if key in new and old.get(key) == new[key]:
+        return "".join(lines)
+    own, remarks = split_yaml_remarks(lines)
+    if key not in new:
+        return "".join(remarks)
+    head, *body = own
+    opens_block = body and parse_yaml_line(head) == {key: None}
+    if opens_block and as_dict(old[key]) and as_dict(new[key]):
+        return head + with_yaml_entries("".join(body), old[key], new[key]) + "".join(remarks)
+    if opens_block and (items := with_yaml_items(body, old[key], new[key])):
+        return "".join([head, *items, *remarks])
+    first, _, rest = dump_yaml({key: new[key]}, margin_of(head)).partition("\n")
+    inner = [] if is_yaml_text_block(head) else [line for line in body if line.lstrip().startswith("#")]
+    return "".join([first, yaml_comment(head), "\n", rest, *inner, *remarks])
+
+
+def with_yaml_items(lines: list[str], old: object, new: object) -> list[str]:
+    """A list of one "- item" a line, with items taken out and added. Nothing if it takes more than that."""
+    rows = [row for row, line in enumerate(lines) if not is_yaml_blank(line)]
+    if not (isinstance(old, list) and isinstance(new, list) and new and len(rows) == len(old)):
+        return []
+    kept = [item for item in old if item in new]
+    if kept != new[: len(kept)] or not lines[rows[0]].lstrip().startswith("- "):
+        return []
+    gone = {row for row, item in zip(rows, old, strict=True) if item not in new}
+    added = [f"{margin_of(lines[rows[0]])}- {yaml_inline(item)}\n" for item in new[len(kept) :]]
+    return [line for row, line in enumerate(lines) if row not in gone] + added
+
+
+def split_yaml_remarks(lines: list[str]) -> tuple[list[str], list[str]]:
+    """A key's own lines, and the blank lines and comments after them. In a block of text, "# this" is no comment."""
+    end = len(lines)
+    while end and is_yaml_frame(lines[end - 1]):
+        line = lines[end - 1]
+        if line.strip() and is_yaml_text_block(lines[0]) and len(margin_of(line)) > len(margin_of(lines[0])):
+            break
+        end -= 1
+    return lines[:end], lines[end:]
+
+
+def is_yaml_frame(line: str) -> bool:
+    return is_yaml_blank(line) or line.rstrip() in ("---", "...")
+
+
+def is_yaml_text_block(line: str) -> bool:
+    return bool(re.search(rf": +{YAML_BLOCK_HEADER}$", line))
+
+
+def margin_of(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def parse_yaml_line(line: str) -> object:
+    with suppress(Error):
+        return parse_yaml(line, "")
+    return None
+
+
+def yaml_comment(line: str) -> str:
+    """The comment that ends a line, with the spaces before it: the first # whose going changes nothing."""
+    for found in islice(re.finditer(r"(?<![ \t])[ \t]+#", line), MAX_DEPTH):
+        if parse_yaml_line(line[: found.start()] + "\n") == parse_yaml_line(line):
+            return line[found.start() :].rstrip("\n")
+    return ""
 
 
 # ======================================================================================================================
@@ -1656,6 +1782,21 @@ def flatten(values: Json, prefix: str = "") -> Json:
     return flat
 
 
+def set_dotted(values: Json, name: str, value: object) -> None:
+    """Set what `flatten` calls `name`, in the place and spelling that it has. None takes it out."""
+    for key, held in values.items():
+        if name.startswith(usual_key(key) + ".") and isinstance(held, dict):
+            set_dotted(held, name.removeprefix(usual_key(key) + "."), value)
+            if not held:
+                del values[key]
+            return
+    key = next((key for key in values if usual_key(key) == name), name)
+    if value is None:
+        values.pop(key, None)
+    else:
+        values[key] = value
+
+
 def usual_key(key: str) -> str:
     """A key in the spelling that the code uses: "top_n" for "Top-N"."""
     return key.strip().lower().replace("-", "_").replace(" ", "_")
@@ -1758,6 +1899,14 @@ class Workspace:
         """Any JSON value, redacted by the configured rules and the built-in shapes."""
         result: T = map_texts(value, partial(redact_with, self.config["masking.extra_rules"]))
         return result
+
+    def mask(self, value: T) -> T:
+        """As `scrub`, for what must be read even while the configuration is broken."""
+        try:
+            return self.scrub(value)
+        except (Error, OSError):
+            result: T = map_texts(value, redact)
+            return result
 
     def start(self) -> None:
         """Make sure that there is a store, and one that this version may write to."""
@@ -2002,7 +2151,8 @@ def markdown_lines(markdown: str) -> Iterator[MarkdownLine]:
 # ======================================================================================================================
 # Memories: the record, and the Markdown file that holds it
 #
-# `parse_memory` and `render_memory` go between the two, and `memory_path` says where a file belongs. Nothing here does I/O.
+# `parse_memory` reads a file, `render_memory` writes a new one and `edited_memory` changes one. `memory_path` says where it
+# belongs. Nothing here does I/O.
 # ======================================================================================================================
 
 ACTIVE = "active"
@@ -2029,11 +2179,12 @@ RULES = ("prohibition", "convention")
 LESSONS = ("teaching_case", "gene_case")
 GUARD_FIELDS = ("deny_command", "deny_path", "deny_text")
 LIST_FIELDS = ("tags", "roles", "terms", "paths", "cites", "refs", "supersedes", *GUARD_FIELDS)
+KEYS_OF_WORDS = ("cites", "passage", "edited")  # that change along with the content
 LAPSED = ("expire", "relearn")  # retirements that are no verdict: such a memory may be learned again
 SKILL_FILES = ("SKILL.md", "skill.yaml")
 RUN_TAG = "bootstrap_run_id:"
 PACK_TAG = "pack_id:"
-MAX_TITLE = 120  # characters
+MAX_TITLE = 120  # characters that are shown in a list
 MAX_CONTENT = 20_000  # characters
 USUAL_WEIGHT = 2  # of a lesson, on rsi-boot's scale
 BINDING_WEIGHT = 8  # from here on a lesson counts as a constraint
@@ -2277,6 +2428,62 @@ def render_memory(memory: Memory) -> str:
         front.pop("name", None)
         front = {"name": memory.skill_name, "description": description, "metadata": front}
     return f"---\n{dump_yaml(front)}---\n{memory.content}\n"
+
+
+def edited_memory(text: str, old: Memory, new: Memory) -> str:
+    """The text of `old`'s file, changed only as far as it takes to read as `new`."""
+    front, body = split_front_matter(text)
+    opening = text[: text.index("\n", text.index("---")) + 1] if front is not None else ""
+    closing = text[len(opening) + len(front or "") : len(text) - len(body)]
+    values = parse_yaml_map(front or "", new.path)
+    body = edited_body(body, old, new)
+    if body and not closing.endswith("\n") and front is not None:
+        closing += "\n"
+    changes = front_matter_changes(parse_memory(new.path, f"{opening}{front or ''}{closing}{body}"), old, new)
+    if not changes:
+        return f"{opening}{front or ''}{closing}{body}"
+    for name, value in changes.items():
+        set_front_value(values, name, value, is_skill=new.path.endswith("/SKILL.md"))
+    # Apart from the keys that new words change, so that two branches' edits of one memory merge.
+    before_key = "" if changes.keys() <= set(KEYS_OF_WORDS) else "created_at"
+    front = edited_yaml(front or "", values, f".rsi/{old.path}", before_key)
+    return (opening or "---\n") + front + (closing or "---\n") + body
+
+
+def edited_body(body: str, old: Memory, new: Memory) -> str:
+    """The blank lines around the content stay, and so does a heading that serves as the title."""
+    start = body.rfind(old.content) if old.content else len(body.rstrip())
+    if start < 0:  # the content is a field, and a body takes its place
+        return body if new.content == old.content else f"{new.content}\n"
+    before = body[:start]
+    if old.title != new.title and split_heading(before.strip("\n"))[0] == old.title:
+        before = before.replace(old.title, new.title, 1)
+    if before and new.content and not old.content:
+        before += "\n\n"
+    return before + new.content + body[start + len(old.content) :]
+
+
+def front_matter_changes(read: Memory, old: Memory, new: Memory) -> Json:
+    """The keys to set, or with None to take out, in a file that is `read` otherwise than `new`."""
+    held = {"id": read.id, "type": read.type, **read.fields}
+    wanted = {"id": new.id, "type": new.type, **new.fields}
+    follows_content = new.title == old.title == title_from(old.content) and read.content == new.content
+    if not follows_content:
+        held["title"] = read.title if read.content == new.content else None
+        wanted["title"] = new.title
+    return {name: wanted.get(name) for name in {**wanted, **held} if wanted.get(name) != held.get(name)}
+
+
+def set_front_value(values: Json, name: str, value: object, is_skill: bool) -> None:
+    """Under the key as its author spelled it. The Agent Skills format wants all but two keys under "metadata"."""
+    key = next((key for key in values if usual_key(key) == name), name)
+    if is_skill and key not in (*values, "name", "description"):
+        values["metadata"] = as_dict(values.get("metadata"))
+        set_front_value(values["metadata"], name, value, is_skill=False)
+    elif value is None:
+        values.pop(key, None)
+    else:
+        values[key] = value
 
 
 def memory_path(memory: Memory) -> str:
@@ -2583,6 +2790,10 @@ def unpack_texts(blob: bytes) -> list[str]:
 IN_MODIFY = 2
 INOTIFY_HEADER = 16  # bytes: the watch, a mask, a cookie and the length of the name
 MEMORY_SUFFIXES = (".md", ".markdown", ".yaml")
+HOLDS_SECRET = (
+    ".rsi/{} seems to hold a secret. Agents get it masked, but the file has it: take it out ¦ "
+    ".rsi/{} 似乎含有密钥。智能体看到的是脱敏后的内容，但文件里仍有，请删除"
+)
 LEAST_PREFIX = 6  # characters of an id that may stand for it
 UUID_LENGTH = 36  # rsi-boot shows an id with hyphens
 
@@ -2752,10 +2963,23 @@ class Catalog:
                     yield f"{folder}/{entry.name}"
 
     def read(self, path: str) -> Memory:
+        """As it may go out: a secret that a person left in the file is masked. Guards stay as they are written."""
+        text = self.file_text(path)
+        memory = parse_memory(path, text)
+        if self.workspace.mask(text) == text:
+            return memory
+        title, content, fields = self.workspace.mask((memory.title, memory.content, memory.fields))
+        return replace(memory, title=title, content=content, fields={**fields, **memory.guards})
+
+    def file_text(self, path: str) -> str:
         place = self.workspace.unresolved(path)
         if os.path.islink(place):
             raise Error(".rsi/{} is a link; it is not followed ¦ .rsi/{} 是链接，不会被读取", path)
-        return parse_memory(path, read_text(place))
+        return read_text(place)
+
+    def holds_secret(self, memory: Memory) -> bool:
+        written = parse_memory(memory.path, self.file_text(memory.path))
+        return replace(written, id=memory.id) != memory
 
     def readable(self, numbers: Iterable[int]) -> Iterator[Memory]:
         for number in numbers:
@@ -3001,6 +3225,7 @@ class EventLog:
 
 # ---- The one write path ----------------------------------------------------------------------------------------------
 
+EDITS_FILE = "state/edits.json"
 MAX_FIELDS = 100_000  # characters of front matter
 SYNCED_TYPES = ("prohibition", "skill")
 FILE_NAME = r"(?<![\w./-])[\w.-]{1,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b"  # src/auth.py
@@ -3008,6 +3233,20 @@ PROSE_FILE = r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$"  # cited by p
 MAX_CITES = 9  # file names that are looked up, in the opening of a memory
 BOOT_BACKUP = "backup/rsi-boot"
 WIPED = "memory memory/pending memory/local logs archive cache audit sources manifest.json MEMORY.md"
+
+
+def with_unchanged_parts(memory: Memory, shown: Memory, written: Memory) -> Memory:
+    """Each part or list item that is still as it was `shown`, perhaps masked, gets back the form in its file."""
+    names = ["title", "content", *memory.fields]
+    parts = memory_parts(memory, names)
+    before = memory_parts(shown, names)
+    for name, original in memory_parts(written, names).items():
+        if parts[name] == before[name]:
+            parts[name] = original
+        elif name in LIST_FIELDS:
+            originals = dict(zip(shown.texts(name), written.texts(name), strict=False))
+            parts[name] = [originals.get(item, item) for item in parts[name]]
+    return replace(memory, title=parts.pop("title"), content=parts.pop("content"), fields=parts)
 
 
 def is_shared_and_active(path: str) -> bool:
@@ -3089,14 +3328,43 @@ class Store(Catalog):
             path = self.destination(memory)
             if memory.type == "skill" and memory.status == ACTIVE and path != old:
                 memory = memory.changed(name=path.split("/")[-2])  # hosts know a skill by name, so it must be its own
-            text = render_memory(memory)
-            saved = parse_memory(path, text)
-            self.keep_way_back(old, path, text)
-            self.place(old, path, text)
+            data = self.file_for(memory, path)
+            parse_memory(path, decode(data))  # what could not be read back is not written
+            self.keep_way_back(old, path, decode(data))
+            self.place(old, path, data)
+            saved = self.read(path)
             if saved.type in SYNCED_TYPES and (is_shared_and_active(old) or is_shared_and_active(path)):
                 self.rules_changed = True
             self.log.note("write", action=action, memory=saved.id, title=saved.title, status=saved.status, by=by)
         return saved
+
+    def write_edit(self, memory: Memory, by: str) -> Memory:
+        """The time of an edit is kept outside the file, where two branches would always disagree on it."""
+        with self.writing():
+            edited = self.write(memory.changed(edited=True) if tag_value(memory, RUN_TAG) else memory, "update", by)
+            self.workspace.save(EDITS_FILE, {**self.workspace.load(EDITS_FILE), edited.id: self.now()})
+        return edited
+
+    def edited_at(self, memory: Memory) -> str:
+        """As far as this clone knows; "" if never."""
+        return max(memory.text("updated_at"), as_text(self.workspace.peek(EDITS_FILE).get(memory.id)))
+
+    def file_for(self, memory: Memory, path: str) -> bytes:
+        """The bytes of its file at `path`. What the caller did not change stays as its author wrote it."""
+        if not memory.path or memory.path.endswith(".yaml"):
+            return encode(render_memory(memory))
+        earlier = read_bytes(self.workspace.path(memory.path))
+        written = parse_memory(memory.path, decode(earlier))
+        wanted = with_unchanged_parts(memory, self.cleaned(self.read(memory.path)), written)
+        return as_saved(edited_memory(decode(earlier), written, replace(wanted, path=path)), earlier)
+
+    def rewrite(self, path: str, text: str, action: str, by: str) -> None:
+        """Give a file that cannot be read as a memory a new text that can."""
+        with self.writing():
+            self.keep_way_back(path, path, text)
+            self.place(path, path, as_saved(text, read_bytes(self.workspace.path(path))))
+            self.rules_changed = True
+            self.log.note("write", action=action, memory=self.read(path).id, by=by)
 
     def validated(self, memory: Memory) -> Memory:
         """As `cleaned`, for new words, which must also keep the limits that a hand-written file may pass."""
@@ -3107,17 +3375,20 @@ class Store(Catalog):
         memory = self.cleaned(memory)
         if memory.guards and memory.type != "prohibition":
             raise Error("only a prohibition can carry a guard ¦ 只有禁止项可以带守卫")
-        if REDACTED in as_text(memory.guards):
+        known = self.read(memory.path).guards if memory.path else {}
+        added = [rule for name, rules in memory.guards.items() for rule in rules if rule not in known.get(name, ())]
+        if self.scrub(added) != added:
             raise Error("a guard cannot hold a secret; name only its prefix ¦ 守卫中不能含有密钥，请只写其前缀")
         return memory
 
     def cleaned(self, memory: Memory) -> Memory:
-        """Redacted, and in the form in which it will be read back."""
+        """Redacted but for its guards, and in the form in which it will be read back."""
         title, content, fields = self.scrub((memory.title, memory.content, memory.fields))
+        fields.update({name: plain_json(memory.fields[name]) for name in memory.guards})
         if len(to_json(fields)) > MAX_FIELDS:
             raise Error("the fields are longer than {:,} characters ¦ 字段总长超过 {:,} 个字符", MAX_FIELDS)
         content = unix_lines(content).replace("\0", "").strip("\n").rstrip()
-        title = one_line(title, MAX_TITLE) or title_from(content)
+        title = one_line(title, MAX_CONTENT) or title_from(content)
         if not title:
             raise Error("a memory needs a title or content ¦ 记忆需要标题或内容")
         fields = tidy_fields(without(fields, "id", "type", "title", "status"))
@@ -3135,18 +3406,18 @@ class Store(Catalog):
 
     def keep_way_back(self, old: str, path: str, text: str) -> None:
         """Before a file is replaced: journal it while dream runs, and back it up if it is one of rsi-boot's."""
-        before = read_text(self.workspace.path(old)) if old else ""
+        before = read_bytes(self.workspace.path(old)) if old else b""
         if self.journal:
-            entry = {"from": old, "before": before, "to": path, "after": text}
+            entry = {"from": old, "bytes": before.decode("latin-1"), "to": path, "after": text}
             append_line(self.workspace.path(self.journal), to_json(entry))
         if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"{BOOT_BACKUP}/{old}")):
-            write_file(backup, self.scrub(before))
+            write_file(backup, before)
 
-    def place(self, old: str, path: str, text: str) -> None:
+    def place(self, old: str, path: str, data: bytes) -> None:
         """Rewrite a file where it is and then rename it, so that a kill always leaves exactly one."""
         source = self.workspace.path(old or path)
         target = self.workspace.path(path)
-        write_file(source, text)
+        write_file(source, data)
         if source != target:
             move_memory_file(source, target)
         self.index.drop(old)
@@ -4161,7 +4432,7 @@ def doubts_about(store: Store, memory: Memory) -> list[str]:
     doubts = []
     reason = staleness(store, memory)
     if reason and dig(workspace.peek(HEALTH_FILE), derived_id(memory.id, "stale_source"), "resolution") != "keep":
-        written = parse_time(memory.text("updated_at") or memory.text("created_at")) or store.clock()
+        written = parse_time(store.edited_at(memory) or memory.text("created_at")) or store.clock()
         days = int(max(store.clock() - written, 0) // DAY)
         doubts.append(store.say("stale: {}; written {} days ago ¦ 可能过时：{}；写于 {} 天前", reason, days))
     for name in (CONFLICTS_FILE, HEALTH_FILE):
@@ -4976,6 +5247,7 @@ def memory_row(memory: Memory, *names: str) -> Json:
         "source_path": memory.path,
     }
     row = {name: parts.get(name, memory.fields.get(name)) for name in ("id", "title", *names)}
+    row.update({name: map_texts(row[name], redact) for name in GUARD_FIELDS if name in row})
     if reason := memory.hazard:
         told = [name for name in row if row[name] and name not in ("id", "type", "status", "path")]
         row.update(dict.fromkeys(told, f"[withheld: {reason}]"))
@@ -6039,7 +6311,7 @@ def parse_settings(text: str, path: str) -> Any:
 def rewritten_settings(path: str, text: str, old: Json, new: Json) -> str:
     """The file with its new values, in its own indentation and line endings; "" if nothing is left of it."""
     if path.endswith(".yaml"):
-        fresh = with_yaml_keys(unix_lines(text), old, new).lstrip("\ufeff")
+        fresh = edited_yaml(unix_lines(text).lstrip("\ufeff"), new, path)
     elif new:
         indent = re.search(r"\n([ \t]+)\S", text)
         fresh = json.dumps(new, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
@@ -6049,30 +6321,6 @@ def rewritten_settings(path: str, text: str, old: Json, new: Json) -> str:
         return ""
     mark = "\ufeff" if text.startswith("\ufeff") else ""
     return mark + fresh.replace("\n", newline_of(text))
-
-
-def with_yaml_keys(text: str, old: Json, new: Json) -> str:
-    """Rewrite only the innermost keys that changed, so that the user's other lines stay as they are."""
-    first = re.search(r"(?m)^( *)[^\s#-]", text)
-    indent = first[1] if first else ""
-    if text and not text.endswith("\n"):
-        text += "\n"
-    for key in {**old, **new}:
-        if old.get(key) != new.get(key):
-            text = with_yaml_key(text, indent, key, old, new)
-    return text
-
-
-def with_yaml_key(text: str, indent: str, key: str, old: Json, new: Json) -> str:
-    block = dump_yaml({key: new[key]}, indent) if key in new else ""
-    lines_below = rf"(?:(?: *#.*\n| *\n){{0,200}}{indent}(?:[ \t]|- ).*\n)*"
-    found = re.search(rf"(?m)^(\ufeff?{indent}{re.escape(key)}:.*\n)({lines_below})", text)
-    if not found:
-        return text + block
-    head, body = found.groups()
-    if body and "{" not in head and as_dict(old.get(key)) and as_dict(new.get(key)):
-        block = head + with_yaml_keys(body, old[key], new[key])
-    return text[: found.start()] + block + text[found.end() :]
 
 
 def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool = False) -> Reply:
@@ -6777,7 +7025,7 @@ def recent_disputes(store: Store, memories: dict[str, Memory]) -> dict[str, list
         if not feedback.comment or feedback.verdict >= 0:
             continue
         for memory in filter(None, map(memories.get, feedback.about)):
-            if feedback.ts >= memory.text("updated_at") and (polarity := dispute_polarity(feedback, memory)):
+            if feedback.ts >= store.edited_at(memory) and (polarity := dispute_polarity(feedback, memory)):
                 evidence = {"polarity": polarity, "comment_excerpt": one_line(feedback.comment, 200), "ts": feedback.ts}
                 disputes.setdefault(memory.id, []).append(evidence)
     return disputes
@@ -8329,7 +8577,7 @@ def judge_of(memory: Memory) -> str:
 
 
 def still_holds(store: Store, memory: Memory, said: set[int]) -> bool:
-    if memory.guards or memory.text("updated_at") or fingerprint(memory.content) in said:
+    if memory.guards or memory.text("updated_at") or memory.text("edited") or fingerprint(memory.content) in said:
         return True
     return judge_of(memory) == LOCAL_JUDGE and store.passage_stands(memory)
 
@@ -8676,8 +8924,9 @@ class FileSlot:
         values[proposal.target_ref] = reapply_change(values.get(proposal.target_ref), old, new)
         if self.name == "prompt_template":
             return f"{values['text']}\n" if values["text"] else ""
-        comments = re.findall(r"(?m)^#.*\n", self.read())
-        return "".join(comments) + dump_yaml(non_empty(values))
+        written = parse_yaml_map(self.read(), HARNESS_FILES[self.name])
+        set_dotted(written, proposal.target_ref, non_empty(values).get(proposal.target_ref))
+        return edited_yaml(self.read(), written, HARNESS_FILES[self.name])
 
     def read(self) -> str:
         return read_text(self.store.workspace.path(HARNESS_FILES[self.name]))
@@ -8685,7 +8934,7 @@ class FileSlot:
     def write(self, text: str) -> None:
         path = self.store.workspace.path(HARNESS_FILES[self.name])
         if text:
-            write_file(path, text)
+            write_file(path, as_saved(text, read_bytes(path)))
         elif os.path.exists(path):
             os.remove(path)
 
@@ -9465,7 +9714,7 @@ EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed, and for a conve
 MAX_PAIRS = 20  # of near duplicates, in one pack
 MAX_UNDO = 20_000  # writes that stay in the journal
 SHORT_CONTENT = 4  # tokens; so short a content says little without its title
-LOOSE_FRONT_MATTER = r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(?:---[ \t]*\n)?"  # "key: value" lines, closed or not
+LOOSE_FRONT_MATTER = r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(---[ \t]*\n)?"  # "key: value" lines, closed or not
 
 
 @record
@@ -9508,9 +9757,9 @@ class Dream:
         """Repair front matter, retire what is superseded, and move a file whose type names another folder."""
         store = self.store
         memories = store.all(LIVE, WAITING)
-        for memory in salvaged_memories(store):
+        for memory, text in salvaged_memories(store):
             if self.may("repair ¦ 修复", memory):
-                store.write(memory, "repair", "dream")
+                store.rewrite(memory.path, text, "repair", "dream")
         hidden = store.index.superseded()
         for memory in memories:
             if memory.id in hidden and memory.status == ACTIVE and not memory.guards:
@@ -9538,7 +9787,8 @@ class Dream:
     def expire(self) -> None:
         """rsi-boot's own queue is left alone: its user was never told of a time limit."""
         for memory in self.store.all(WAITING):
-            touched = max(parse_time(memory.text(name)) for name in ("created_at", "updated_at", "nominated_at"))
+            times = (memory.text("created_at"), memory.text("nominated_at"), self.store.edited_at(memory))
+            touched = max(map(parse_time, times))
             old = touched and self.store.clock() - touched > EXPIRE_AFTER
             if old and not memory.path.endswith(".yaml") and self.may("expire ¦ 过期", memory):
                 self.store.archive(memory, "expire", "dream")
@@ -9558,27 +9808,29 @@ class Dream:
                 packs[pack.id] = unless_read(pack, packs)
 
 
-def salvaged_memories(store: Store) -> list[Memory]:
-    """The files whose front matter is broken, where its lines show what their author meant."""
+def salvaged_memories(store: Store) -> list[tuple[Memory, str]]:
+    """The files whose front matter is broken, where its lines show what their author meant. Each with its new text."""
     index = store.index
     unread = [index.paths[number] for number, note in index.notes.items() if note.problem and not index.ids[number]]
     salvaged = []
     for path in unread:
         with suppress(Error, OSError):
-            if not os.path.islink(store.workspace.unresolved(path)):
-                salvaged.append(read_loosely(path, read_text(store.workspace.path(path))))
-    return list(filter(None, salvaged))
+            text = with_repaired_front_matter(store.file_text(path))
+            salvaged.append((parse_memory(path, text), text))
+    return salvaged
 
 
-def read_loosely(path: str, text: str) -> Memory | None:
+def with_repaired_front_matter(text: str) -> str:
+    """Closed, and with each line that cannot be read written anew."""
     opening = re.match(LOOSE_FRONT_MATTER, text)
     if not opening:
-        return None
-    pairs = [line.split(":", 1) for line in opening[1].splitlines()]
-    fields = {key: value.strip(" \"'[]") for key, value in pairs}
-    if len(fields) < len(pairs):  # a key that stands twice takes a person
-        return None
-    return parse_memory(path, f"---\n{dump_yaml(fields)}---\n{text[opening.end() :]}")
+        return text
+    lines = []
+    for line in re.findall(LINE, opening[1]):
+        key, _, value = line.partition(":")
+        lines.append(line if parse_yaml_line(line) else dump_yaml({key: value.strip(" \"'[]\n")}))
+    closing = opening[2] or "---\n"
+    return "".join([text[: opening.start(1)], *lines, closing, text[opening.end() :]])
 
 
 def is_misfiled(store: Store, memory: Memory) -> bool:
@@ -9591,7 +9843,8 @@ def exact_duplicates(memories: list[Memory]) -> Iterable[list[Memory]]:
     for memory in sorted(memories, key=lambda memory: (memory.status != ACTIVE, memory.personal, memory.id)):
         text = memory.content if estimate_tokens(memory.content) > SHORT_CONTENT else memory.statement
         scope = map(memory.text, ("paths", "roles", *CONDITIONS))
-        groups.setdefault((memory.type, essence(text), *scope), []).append(memory)
+        if REDACTED not in text:  # what is masked may differ
+            groups.setdefault((memory.type, essence(text), *scope), []).append(memory)
     return groups.values()
 
 
@@ -9721,16 +9974,25 @@ def undo_dream(store: Store) -> Json:
         while entries and "run" not in (entry := entries.pop()):
             origin = as_text(entry.get("from"))
             place = as_text(entry.get("to"))
+            if not os.path.exists(store.workspace.path(place)):  # the write, or an undo of it, was cut short
+                place = origin
+            before = journalled_bytes(entry)
             current = read_text(store.workspace.path(place))
-            if current == entry.get("after") and can_move_back(store.workspace, place, origin):
-                store.place(place, origin, as_text(entry.get("before")))
+            if current in (entry.get("after"), decode(before)) and can_move_back(store.workspace, place, origin):
+                store.place(place, origin, before)
                 restored.append(origin)
             elif current:
                 kept.append(place)
-        write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-MAX_UNDO:]))
-        store.log.note("dream", action="undo", restored=len(restored))
         store.rules_changed = True
+        store.sync_if_needed()  # the journal goes last, so that a run that is killed can be repeated
+        store.log.note("dream", action="undo", restored=len(restored))
+        write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-MAX_UNDO:]))
     return {"restored": unique(restored), "kept": unique(kept)}
+
+
+def journalled_bytes(entry: Json) -> bytes:
+    """Release 1.0.0 kept the text."""
+    return as_text(entry.get("bytes")).encode("latin-1", "replace") or encode(as_text(entry.get("before")))
 
 
 def can_move_back(workspace: Workspace, place: str, origin: str) -> bool:
@@ -9855,6 +10117,8 @@ def saved_reply(call: Call, memory: Memory) -> Reply:
     lines += [call.say("Conflicts with: {} {} ¦ 与此冲突：{} {}", other.id[:8], other.title) for other in opponents]
     if redacted:
         lines.append(call.say("A secret was redacted. ¦ 其中的密钥已被脱敏。"))
+    if store.holds_secret(memory):
+        lines.append(call.say(HOLDS_SECRET, memory.path))
     if memory.hazard:
         lines.append(call.say("Withheld from agents: {} ¦ 不会提供给智能体：{}", memory.hazard))
     lines.append(call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", memory.type, memory.status, memory.id))
@@ -9903,10 +10167,12 @@ def run_update(call: Call) -> Reply:
             confirm_edit(call, old, new)
         if new.content != old.content:  # only new words make a memory fresh
             new = store.with_citations(new.changed(passage=None, cites=None))
-        new = store.write(new.changed(updated_at=store.now()), "update", call.by)
+        new = store.write_edit(new, call.by)
         note_revision(store, new)
     reply = saved_reply(call, new)
-    reply.data.update(updated=list(changes), data=memory_row(new, "type", "domain", "path", "updated_at"))
+    reply.data.update(
+        updated=list(changes), data={**memory_row(new, "type", "domain", "path"), "updated_at": store.edited_at(new)}
+    )
     return reply
 
 
@@ -12207,7 +12473,7 @@ class Hook:
 
     def opening_line(self, memory: Memory) -> str:
         if memory.type != "prohibition":
-            return without_closing_tag(f"- {one_line(memory.title)} [{memory.id[:8]}]")
+            return without_closing_tag(f"- {one_line(memory.title, MAX_TITLE)} [{memory.id[:8]}]")
         too_long = len(memory.statement) > LONG_PROHIBITION
         return hit_text(Hit(memory, 0, cue=too_long, doubts=doubts_about(self.store, memory)))
 
@@ -12312,6 +12578,8 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
     for problem in store.index.problems():
         yield Diagnosis(FAULT, "{}", problem)
     for memory in memories:
+        if store.holds_secret(memory):
+            yield Diagnosis(NOTE, HOLDS_SECRET, memory.path)
         if memory.guards and memory.type != "prohibition":
             yield Diagnosis(
                 FAULT, ".rsi/{}: a guard binds only on a prohibition ¦ .rsi/{}：守卫只对禁止项生效", memory.path

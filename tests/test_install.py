@@ -109,7 +109,7 @@ def test_hermes_keeps_the_users_other_lines(repo, home):
     path = repo.write(home / ".hermes/config.yaml", text)
     repo.run("install", "hermes")
     assert "    enabled: no  # off\n  rsi:\n" in path.read_text()
-    assert "enabled: [theirs, rsi]" in path.read_text()
+    assert rsi.parse_yaml(path.read_text(), "")["plugins"]["enabled"] == ["theirs", "rsi"]
     repo.run("uninstall", "hermes")
     assert path.read_text() == text
 
