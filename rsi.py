@@ -486,6 +486,13 @@ def write_file(path: str, data: str | bytes, durable: bool = True) -> None:
         raise
 
 
+def remove_temporary_files(folder: str) -> None:
+    """Those that `write_file` left when it was killed."""
+    for name in list_folder(folder):
+        if re.fullmatch(r"\.rsi-[\da-f]{12}\.tmp", name):
+            os.remove(os.path.join(folder, name))
+
+
 def move_file(source: str, target: str) -> None:
     os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
     if os.name == "nt":
@@ -6171,6 +6178,7 @@ def exit_code_in(result: object) -> int | None:
 # ---- Editing the user's files ----------------------------------------------------------------------------------------
 
 SETTINGS_SUFFIXES = ("json", "yaml", "toml")
+JSON_KEY = r'(\s*)(("[^"\\]*(?:\\.[^"\\]*)*")\s*:\s*)'  # the spaces before it, all up to the value, and the key
 PRUNED_FOLDERS = 3  # above a removed file, up to the host's own
 
 
@@ -6183,50 +6191,39 @@ class Plan:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.texts: dict[str, str] = {}  # "" for a file that goes
+        self.texts: dict[str, str | None] = {}  # in the order in which they are written; None for a file that goes
 
     def original(self, path: str) -> str:
-        """With its byte-order mark and line endings."""
-        data = read_bytes(path)
-        try:
-            return data.decode(encoding_of(data))
-        except UnicodeError:
-            message = (
-                "{}: its encoding is not one that can be kept; save it as UTF-8 ¦ {}：无法保留其编码，请另存为 UTF-8"
-            )
-            raise Error(message, path) from None
+        return read_text(path)
 
     def read(self, path: str) -> str:
-        return self.texts[path] if path in self.texts else self.original(path)
+        return (self.texts[path] or "") if path in self.texts else self.original(path)
 
     def write(self, path: str, text: str) -> None:
         self.texts[path] = text
 
     def remove(self, path: str) -> None:
-        self.texts[path] = ""
+        self.texts[path] = None
+
+    def write_rest(self, path: str, text: str) -> None:
+        """What is left without our part. If that is nothing the file goes, unless it was there before us."""
+        self.texts[path] = text if text or os.path.exists(self.backup_path(path)) else None
+
+    def postpone(self, path: str) -> None:
+        """Let this file be the last to change."""
+        if path in self.texts:
+            self.texts[path] = self.texts.pop(path)
 
     def set_block(self, path: str, begin: str, end: str, body: str) -> None:
         """Set the text between two marker lines, or add it at the end. Every other byte stays."""
         before, *after = self.around_blocks(path, begin, end)
-        newline = newline_of(self.read(path))
-        block = f"{begin}\n{body}\n{end}".replace("\n", newline)
-        if after:
-            self.write(path, before + block + "".join(after))
-        elif before:
-            self.write(path, before + newline + block + newline)
-        else:
-            self.write(path, block + newline)
+        block = f"{begin}\n{body}\n{end}"
+        self.write(path, before + block + "".join(after) if after else with_appended(before, block + "\n"))
 
     def remove_block(self, path: str, begin: str, end: str) -> None:
-        """Take it out with the line breaks that `set_block` added."""
         before, *rest = self.around_blocks(path, begin, end)
-        if not rest:
-            return
-        newline = newline_of(self.read(path))
-        after = "".join(rest).removeprefix(newline)
-        if not after or before.endswith(newline * 2):
-            before = before.removesuffix(newline)
-        self.write(path, before + after)
+        if rest:
+            self.write_rest(path, without_appended(before, "".join(rest).removeprefix("\n")))
 
     def around_blocks(self, path: str, begin: str, end: str) -> list[str]:
         text = self.read(path)
@@ -6236,9 +6233,8 @@ class Plan:
 
     @contextmanager
     def settings(self, path: str) -> Iterator[Json]:
-        """A JSON or YAML file's values, to change in place. If that undoes our change, its old bytes return."""
+        """A JSON or YAML file's values, to change in place. Only the text of what changes is rewritten."""
         text = self.read(path)
-        backup = self.original(self.backup_path(path))
         old = parse_settings(text, path)
         values = parse_settings(text, path)
         try:
@@ -6250,50 +6246,80 @@ class Plan:
             raise Error(message, path) from None
         if values == old:
             return
+        first_text, first = self.settings_before_us(path)
+        restore_empty_containers(values, old, first)
+        if values == first and edited_settings(first_text, old, path) == text:  # nobody else has touched it since
+            self.write_rest(path, first_text)
+        else:
+            self.write_rest(path, edited_settings(text, values, path))
+
+    def settings_before_us(self, path: str) -> tuple[str, Json]:
         with suppress(Error):
-            if backup and non_empty(as_dict(parse_settings(backup, path))) == non_empty(values):
-                self.write(path, backup)
-                return
-        self.write(path, rewritten_settings(path, text, old, values))
+            text = read_text(self.backup_path(path))
+            return text, as_dict(parse_settings(text, path))
+        return "", {}
 
     def backup_path(self, path: str) -> str:
         name = f"backup/settings/{crc32(os.fsencode(path)):08x}-{os.path.basename(path)}"
         return self.workspace.path(name) if is_within(self.workspace.root, path) else os.path.join(user_folder(), name)
 
-    def changes(self) -> dict[str, str]:
-        return {path: text for path, text in self.texts.items() if text != self.original(path)}
+    def changes(self) -> dict[str, str | None]:
+        return {
+            path: text
+            for path, text in self.texts.items()
+            if text != (self.original(path) if os.path.isfile(path) else None)
+        }
 
     def apply(self) -> None:
+        for folder in unique(map(os.path.dirname, self.texts)):
+            remove_temporary_files(folder)
         for path, text in self.changes().items():
-            if text:
-                self.back_up(path)
-                write_in_own_encoding(path, text)
-            else:
+            if text is None:
                 remove_with_empty_folders(path)
+                continue
+            self.back_up(path)
+            backup = read_bytes(self.backup_path(path))
+            earlier = backup if backup and decode(backup) == text else read_bytes(path)
+            write_file(os.path.realpath(path), as_saved(text, earlier))  # a link is written through
 
     def back_up(self, path: str) -> None:
-        """Keep settings as they were before they held anything of ours."""
-        if path.endswith(SETTINGS_SUFFIXES) and (old := self.original(path)) and OURS not in old:
-            write_file(self.backup_path(path), self.workspace.scrub(old))
+        """Keep settings as they were before they held anything of ours. Of other files, only that one was empty."""
+        text = self.original(path)
+        backup = self.backup_path(path)
+        if OURS in text or BLOCK_BEGIN in text:
+            return
+        if os.path.isfile(path) and (path.endswith(SETTINGS_SUFFIXES) or not text):
+            write_file(backup, b"")
+            os.chmod(backup, 0o600)  # settings may hold keys
+            write_file(backup, read_bytes(path))
+        elif os.path.exists(backup):
+            os.remove(backup)
+
+
+def with_appended(text: str, lines: str) -> str:
+    return f"{text}\n{lines}" if text else lines
+
+
+def without_appended(before: str, after: str) -> str:
+    """What stood around our lines, without the line break that `with_appended` added."""
+    return (before.removesuffix("\n") if not after or before.endswith("\n\n") else before) + after
+
+
+def restore_empty_containers(values: Json, old: Json, first: Json) -> None:
+    """An object or a list that went with our entries comes back if it was there, empty, before them."""
+    for key in old.keys() & first.keys():
+        if key not in values and first[key] in (None, [], {}):
+            values[key] = first[key]
+        elif as_dict(first[key]) and isinstance(values.get(key, {}), dict):
+            inner = values.get(key, {})
+            restore_empty_containers(inner, as_dict(old[key]), first[key])
+            values.update(non_empty({key: inner}))
 
 
 def expected(kind: type[T], value: object) -> T:
     if not isinstance(value, kind):
         raise UnexpectedLayout
     return value
-
-
-def newline_of(text: str) -> str:
-    return "\r\n" if "\r\n" in text else "\n"
-
-
-def write_in_own_encoding(path: str, text: str) -> None:
-    """A link is written through. UTF-8 serves if the file's own encoding cannot hold the new text."""
-    try:
-        data = text.encode(encoding_of(read_bytes(path)))
-    except UnicodeError:
-        data = encode(text)
-    write_file(os.path.realpath(path), data)
 
 
 def remove_with_empty_folders(path: str) -> None:
@@ -6304,23 +6330,95 @@ def remove_with_empty_folders(path: str) -> None:
 
 
 def parse_settings(text: str, path: str) -> Any:
-    text = unix_lines(text.lstrip("\ufeff"))
     return parse_yaml_map(text, path) if path.endswith(".yaml") else strict_json(text.strip() or "{}", path)
 
 
-def rewritten_settings(path: str, text: str, old: Json, new: Json) -> str:
-    """The file with its new values, in its own indentation and line endings; "" if nothing is left of it."""
+def edited_settings(text: str, new: Json, path: str) -> str:
+    """The file with its new values; "" if nothing is left of it."""
     if path.endswith(".yaml"):
-        fresh = edited_yaml(unix_lines(text).lstrip("\ufeff"), new, path)
-    elif new:
-        indent = re.search(r"\n([ \t]+)\S", text)
-        fresh = json.dumps(new, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n"
-    else:
+        return edited_yaml(text, new, path)
+    if not new:
         return ""
-    if not fresh.strip():
-        return ""
-    mark = "\ufeff" if text.startswith("\ufeff") else ""
-    return mark + fresh.replace("\n", newline_of(text))
+    indented = re.search(r"\n([ \t]+)\S", text)
+    value = text.strip()
+    if not value:
+        return to_json(new, 2) + "\n"
+    return text.replace(value, edited_json(value, new, "\n", indented[1] if indented else "  "), 1)
+
+
+@record
+class JsonMember:
+    """One member of an object or a list, as it is written."""
+
+    gap: str  # the spaces before it
+    head: str  # its key, the colon and their spaces; "" in a list
+    text: str  # of its value
+    tail: str = ""  # the spaces before its comma
+    key: str = ""
+    value: Any = None
+
+
+def json_members(text: str) -> list[JsonMember]:
+    """Those of a valid object or list that has some."""
+    opening = re.compile(JSON_KEY if text[0] == "{" else r"(\s*)(())")
+    members = []
+    position = 1
+    while position < len(text) and (found := opening.match(text, position)):
+        value, end = json.JSONDecoder().raw_decode(text, found.end())
+        position = len(text) - len(text[end:].lstrip()) + 1
+        tail = text[end : position - 1]
+        members.append(JsonMember(found[1], found[2], text[found.end() : end], tail, parse_json(found[3]), value))
+    return members
+
+
+def edited_json(text: str, new: Any, gap: str, step: str) -> str:
+    """The text of one JSON value, changed only where `new` differs. `gap` stands before it, and `step` is one indent."""
+    old = json.loads(text)
+    if old == new:
+        return text
+    if not (isinstance(new, (dict, list)) and type(old) is type(new) and old and new):
+        return fresh_json(new, gap, step)
+    members = json_members(text)
+    first_gap = members[0].gap
+    closing = members[-1].tail
+    members[-1].tail = ""
+    pairs = paired_keys(members, new) if isinstance(new, dict) else paired_items(members, new)
+    parts: list[str] = []
+    for member, value in pairs:
+        space = member.gap if parts else first_gap
+        if member.text:
+            written = edited_json(member.text, value, space, step)
+        else:
+            written = fresh_json(value, space, step)
+        parts.append(space + member.head + written + member.tail)
+    return text[0] + ",".join(parts) + closing + text[-1]
+
+
+def paired_keys(members: list[JsonMember], new: Json) -> list[tuple[JsonMember, Any]]:
+    """Each member that stays with its new value, then the new ones. Of a key that stands twice, the last counts."""
+    last = {member.key: member for member in members}
+    kept = [(m, new[m.key] if last[m.key] is m else m.value) for m in members if m.key in new]
+    return kept + [(JsonMember(members[-1].gap, f"{to_json(key)}: ", ""), new[key]) for key in new if key not in last]
+
+
+def paired_items(members: list[JsonMember], new: list[Any]) -> list[tuple[JsonMember, Any]]:
+    """Each new item with the member that equals it, else with one that it replaces, else with a blank one."""
+    unused = list(members)
+    pairs = []
+    for item in new:
+        same = [member for member in unused if member.value == item]
+        fitting = same or [member for member in unused if member.value not in new]
+        if fitting:
+            unused.remove(fitting[0])
+        pairs.append((fitting[0] if fitting else JsonMember(members[-1].gap, "", ""), item))
+    return pairs
+
+
+def fresh_json(value: object, gap: str, step: str) -> str:
+    """On one line, unless its place begins a line."""
+    if "\n" not in gap:
+        return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False, indent=step).replace("\n", gap[gap.rindex("\n") :])
 
 
 def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool = False) -> Reply:
@@ -6330,15 +6428,15 @@ def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool = False) -
     lines = [f"{change_sign(path, text)} {names[path]}" for path, text in changes.items()]
     if call.flag("dry_run"):
         shown = [path for path in changes if not path.endswith("rsi.py")]
-        lines += [unified_diff(plan.original(path), changes[path], names[path]) for path in shown]
+        lines += [unified_diff(plan.original(path), changes[path] or "", names[path]) for path in shown]
     else:
         plan.apply()
     lines = lines or [call.say("No file changed. ¦ 没有文件改动。")]
     return Reply({"files": list(names.values()), "notes": notes}, "\n".join(lines + notes), failed)
 
 
-def change_sign(path: str, text: str) -> str:
-    if not text:
+def change_sign(path: str, text: str | None) -> str:
+    if text is None:
         return "-"
     return "~" if os.path.exists(path) else "+"
 
@@ -11827,16 +11925,16 @@ def is_ours(entry: object) -> bool:
     return OURS in to_json(entry)
 
 
-def set_our_entry(values: Json, place: str, entry: object) -> None:
-    """An entry of the user's own stays."""
-    edit_entry(values, place, lambda held: entry if held is None or is_ours(held) else held)
+def set_our_entry(values: Json, place: str, entry: Json) -> None:
+    """An entry of the user's own stays, and so does what they added to ours, such as "env"."""
+    edit_entry(values, place, lambda held: {**as_dict(held), **entry} if held is None or is_ours(held) else held)
 
 
-def remove_our_entry(values: Json, place: str) -> None:
-    set_our_entry(values, place, None)
+def remove_our_entry(values: Json, place: str, displaced: object = None) -> None:
+    edit_entry(values, place, lambda held: displaced if is_ours(held) else held)
 
 
-def set_our_items(values: Json, place: str, ours: list[Any], owned: Callable[[Any], bool] = is_ours) -> None:
+def set_our_items(values: Json, place: str, ours: list[Any], owned: Callable[[Any], bool]) -> None:
     """Make these our items in a list that others share. If they are there already, the order stays."""
 
     def change(held: Any) -> Any:
@@ -11875,7 +11973,7 @@ def plan_hooks(plan: Plan, host: Host, take_statusline: bool = False) -> None:
         with plan.settings(path) as values:
             set_hooks(values, host)
             if host.statusline and show_ours:
-                values["statusLine"] = {"type": "command", "command": host_command(host, "statusline")}
+                set_statusline(values, host_command(host, "statusline"))
             elif host.statusline:
                 remove_our_entry(values, "statusLine")
             for key, value in host.required_settings.items():
@@ -11893,11 +11991,10 @@ def plan_hooks_removal(plan: Plan, host: Host) -> None:
     for path in hook_files(workspace, host):
         with plan.settings(path) as values:
             for name in host.events:
-                set_our_items(values, f"hooks.{name}", [])
-            if host.statusline and "statusLine" in values:
-                displaced = dig(parse_json(read_text(plan.backup_path(path))), "statusLine")
-                set_our_entry(values, "statusLine", displaced)
-            if values == host.required_settings:
+                edit_entry(values, f"hooks.{name}", without_our_hooks)
+            if host.statusline:
+                remove_statusline(plan, path, values)
+            if values == host.required_settings and not plan.settings_before_us(path)[1]:
                 values.clear()
     in_main_checkout = workspace.main == workspace.root  # all worktrees share the file
     if host.personal_file and in_main_checkout and (exclude := git_exclude_file(workspace)):
@@ -11908,7 +12005,48 @@ def set_hooks(values: Json, host: Host) -> None:
     for name, kind in host.events.items():
         seconds = END_TIMEOUT if kind == END else HOOK_TIMEOUT
         command = {"command": hook_command(host), "timeout": seconds * host.timeout_unit}
-        set_our_items(values, f"hooks.{name}", [host.hook_entry(command, host.matcher if kind == BEFORE_TOOL else "")])
+        entry = host.hook_entry(command, host.matcher if kind == BEFORE_TOOL else "")
+        edit_entry(values, f"hooks.{name}", partial(with_our_hook, entry))
+
+
+def with_our_hook(entry: Json, held: object) -> list[Any]:
+    """An event's list with our entry. If a user has put hooks of their own beside ours, only ours is brought up to date."""
+    items = expected(list, held or [])
+    ours = next(filter(is_ours, items), None)
+    if not isinstance(ours, dict):
+        return [*items, entry]
+    inner = ours.get("hooks")
+    if not (isinstance(inner, list) and "hooks" in entry):
+        ours.update(entry)
+    elif len(inner) > 1 and ours.get("matcher") != entry.get("matcher"):  # theirs keep the matcher that they have
+        return [*(without_our_hooks(items) or []), entry]
+    else:
+        ours.update(entry, hooks=with_our_hook(entry["hooks"][0], inner))
+    return items
+
+
+def without_our_hooks(held: object) -> list[Any] | None:
+    """An event's list, or a group's, without ours. None if that empties it."""
+    if not is_ours(held):
+        return expected(list, held) if held is not None else None
+    items = []
+    for item in expected(list, held):
+        if not is_ours(item):
+            items.append(item)
+        elif others := without_our_hooks(dig(item, "hooks")):
+            items.append({**item, "hooks": others})
+    return items or None
+
+
+def set_statusline(values: Json, command: str) -> None:
+    """Its other keys, such as "padding", are the user's."""
+    values["statusLine"] = {**as_dict(values.get("statusLine")), "type": "command", "command": command}
+
+
+def remove_statusline(plan: Plan, path: str, values: Json) -> None:
+    """One that ours displaced comes back."""
+    _, first = plan.settings_before_us(path)
+    remove_our_entry(values, "statusLine", first.get("statusLine"))
 
 
 def has_own_statusline(workspace: Workspace, host: Host) -> bool:
@@ -11940,17 +12078,14 @@ def shim_files(plan: Plan, host: Host, shim: Shim) -> dict[str, str]:
 
 def plan_user_statusline(plan: Plan, host: Host, take_statusline: bool) -> None:
     """A status line in a file of the user's serves every project, so it runs a pinned copy."""
-    line = {"type": "command", "command": shell_line([*path_launcher(), pinned_script(), "statusline"])}
     with user_statusline_settings(plan, host) as values:
-        if take_statusline:
-            values["statusLine"] = line
-        else:
-            set_our_entry(values, "statusLine", line)
+        if take_statusline or not values.get("statusLine") or is_ours(values["statusLine"]):
+            set_statusline(values, shell_line([*path_launcher(), pinned_script(), "statusline"]))
 
 
 def plan_user_statusline_removal(plan: Plan, host: Host) -> None:
     with user_statusline_settings(plan, host) as values:
-        remove_our_entry(values, "statusLine")
+        remove_statusline(plan, os.path.expanduser(host.user_statusline_file), values)
 
 
 @contextmanager
@@ -11977,6 +12112,13 @@ def pinned_script() -> str:
 SERVER_NAME = "rsi"
 OUR_SERVER = rf"""(?s){re.escape(OURS)}[^\n]*?__file__=f\)\)"[^]]{{0,999}}?\bserve"""  # our launcher, and then "serve"
 OWN_TOML_SERVER = r"""(?m)^[ \t]*(?:\[? ?{key}\.["']?rsi\b|{key} *=|rsi *[=.])"""  # TOML allows no second
+# A table's lines: up to its last entry before the next header. Comments after that may be about what follows.
+TOML_BODY = r"[^\n]*(?:\n(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*[^\s#\[][^\n]*)*\n?"
+OUR_TOML_TABLE = r"""(?m)^[ \t]*\[ *{key} *\. *["']?rsi["']? *\]""" + TOML_BODY
+OUR_TOML_SUBTABLE = r"""(?m)^[ \t]*\[ *{key} *\. *["']?rsi["']? *\.""" + TOML_BODY  # such as its "env"
+TOML_LONG_STRING = "(?s)(\"{3}|'{3}).*?\\1"
+TOML_STRING = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
+TOML_ENTRY = rf"""(?m)^[ \t]*{{name}}[ \t]*=[ \t]*({TOML_STRING}|\[(?:{TOML_STRING}|[^\]"'])*\])"""  # a text or a list
 
 
 def server_command(workspace: Workspace, host: Host, server: ServerEntry) -> list[str]:
@@ -12000,17 +12142,60 @@ def plan_server(plan: Plan, host: Host, server: ServerEntry) -> None:
 
 
 def plan_toml_server(plan: Plan, path: str, key: str, entry: Json) -> None:
-    if re.search(OWN_TOML_SERVER.format(key=re.escape(key)), "".join(plan.around_blocks(path, *TEXT_BLOCK))):
-        plan.remove_block(path, *TEXT_BLOCK)
-        return
-    lines = [f"[{key}.{SERVER_NAME}]", *(f"{name} = {to_json(value)}" for name, value in entry.items())]
-    plan.set_block(path, *TEXT_BLOCK, "\n".join(lines))
+    """Our table is found by its name, since a host may put others between our marker lines, or drop those."""
+    text = plan.read(path)
+    lines = {name: f"{name} = {to_json(value)}\n" for name, value in entry.items()}
+    if table := our_toml_table(text, key):
+        updated = text[table.start() : table.end()]
+        for name, line in lines.items():
+            updated = with_toml_value(updated, name, line)
+        plan.write(path, text[: table.start()] + updated + text[table.end() :])
+    elif not re.search(OWN_TOML_SERVER.format(key=re.escape(key)), without_long_strings(text)):
+        begin, end = TEXT_BLOCK
+        block = f"{begin}\n[{key}.{SERVER_NAME}]\n{''.join(lines.values())}{end}\n"
+        plan.write(path, with_appended(without_markers(text), block))
+
+
+def our_toml_table(text: str, key: str) -> re.Match[str] | None:
+    table = re.search(OUR_TOML_TABLE.format(key=re.escape(key)), without_long_strings(text))
+    return table if table and OURS in table[0] else None
+
+
+def without_long_strings(toml: str) -> str:
+    """They may quote a table. Every position stays."""
+    return re.sub(TOML_LONG_STRING, lambda found: "_" * len(found[0]), toml)
+
+
+def with_toml_value(table: str, name: str, line: str) -> str:
+    """A value that is right already stays as it is written."""
+    found = re.search(TOML_ENTRY.format(name=name), table)
+    if not found:
+        header, _, rest = table.partition("\n")
+        return f"{header}\n{line}{rest}"
+    wanted = line.partition(" = ")[2].strip()
+    return (
+        table
+        if parse_json(found[1]) == parse_json(wanted)
+        else table[: found.start(1)] + wanted + table[found.end(1) :]
+    )
+
+
+def without_markers(text: str) -> str:
+    return "".join(line for line in re.findall(LINE, text) if line.strip() not in TEXT_BLOCK)
+
+
+def plan_toml_server_removal(plan: Plan, path: str, key: str) -> None:
+    text = plan.read(path)
+    if table := our_toml_table(text, key):
+        before = without_markers(text[: table.start()])
+        after = re.sub(OUR_TOML_SUBTABLE.format(key=re.escape(key)), "", text[table.end() :])
+        plan.write_rest(path, without_appended(before, without_markers(after)))
 
 
 def plan_server_removal(plan: Plan, host: Host, server: ServerEntry) -> None:
     path = host.path(plan.workspace, server.file)
     if path.endswith(".toml"):
-        plan.remove_block(path, *TEXT_BLOCK)
+        plan_toml_server_removal(plan, path, server.key)
         return
     with plan.settings(path) as values:
         remove_our_entry(values, f"{server.key}.{SERVER_NAME}")
@@ -12033,7 +12218,7 @@ def enable_plugin(values: Json, plugin: Plugin, workspace: Workspace) -> None:
     if plugin.starts_list or dig(values, *plugin.list_key.split(".")):
         set_our_items(values, plugin.list_key, [SERVER_NAME], is_our_name)
     if plugin.entry_key:
-        edit_entry(values, plugin.entry_key, lambda held: plugin.entry)
+        edit_entry(values, plugin.entry_key, lambda held: {**as_dict(held), **plugin.entry})
     if plugin.skills_key:
         set_our_items(values, plugin.skills_key, [f"{workspace.root}/.rsi/memory/skills"], is_our_skills_folder)
 
@@ -12103,6 +12288,8 @@ def run_uninstall(call: Call) -> Reply:
         plan_sync(plan, call.store, others)
     elif done and done == chosen:
         plan_unsync(plan)
+    for host in done:  # by this file a second run knows the host, if this one is killed
+        plan.postpone(host.path(workspace, host.hooks_file))
     return plan_reply(call, plan, notes, failed=done != chosen)
 
 
@@ -12664,9 +12851,7 @@ def check_up_to_date(plan: Plan, host: Host) -> None:
     plan_hooks(plan, host)
     if host.server and not host.server.names_project:  # else its one entry may serve another repository
         plan_server(plan, host, host.server)
-    behind = [
-        path for path, text in plan.changes().items() if text.count(OURS) >= max(plan.original(path).count(OURS), 1)
-    ]
+    behind = [path for path in plan.changes() if plan.read(path).count(OURS) >= max(plan.original(path).count(OURS), 1)]
     if behind:
         names = ", ".join(workspace.relative(path) or path for path in behind)
         raise Error("missing or outdated: {} ¦ 缺失或已过期：{}", names)

@@ -83,7 +83,7 @@ def test_the_users_settings_are_merged_and_come_back_byte_for_byte(repo, encodin
     assert without_ours(repo) == before
 
 
-def test_uninstall_keeps_what_was_added_since_and_a_backup_holds_no_secret(repo):
+def test_uninstall_keeps_what_was_added_since_and_only_the_owner_reads_a_backup(repo):
     repo.write(".mcp.json", json.dumps({"mcpServers": {"other": {"env": {"TOKEN": SECRET}}}}))
     repo.run("install", "claude", "qoder")
     repo.write(
@@ -94,7 +94,7 @@ def test_uninstall_keeps_what_was_added_since_and_a_backup_holds_no_secret(repo)
     assert list(json.loads(repo.read(".mcp.json"))["mcpServers"]) == ["other", "rsi"]
     repo.run("uninstall", "qoder")
     assert json.loads(repo.read(".mcp.json")) == {"mcpServers": {"other": {"env": {"TOKEN": SECRET}}}}
-    assert SECRET.encode() not in b"".join(repo.files(".rsi").values())
+    assert {path.stat().st_mode & 0o777 for path in (repo / ".rsi/backup/settings").iterdir()} == {0o600}
 
 
 @pytest.mark.parametrize("text", ['{"a": 1,}', "[]", '{"hooks": "x"}', '{"hooks": {"Stop": {"a": 1}}}'])
