@@ -1615,7 +1615,10 @@ UNTRACKED = (
     "audit/",
     "backup/",
 )
-GITIGNORE = "".join(f"/{name}\n" for name in (*UNTRACKED, "rsi.db*", "bootstrap_*.json")) + "*.tmp\n"
+IGNORED = (*UNTRACKED, "rsi.db*", "bootstrap_*.json")
+GITIGNORE = "".join(f"/{name}\n" for name in IGNORED) + "*.tmp\n"
+EXCLUDED_HEAD = "# rsi.py: private files, also on a branch without .rsi/.gitignore"
+EXCLUDED = "\n".join([EXCLUDED_HEAD, *(f"**/.rsi/{name}" for name in IGNORED), ".rsi-*.tmp"])
 MAX_STATE = 200_000_000  # bytes of one of our own state or cache files
 CLOCK_TICK = 0.02  # seconds within which a file system may give two changes the same time
 GIT_WAIT = 120  # seconds
@@ -1678,6 +1681,17 @@ def main_checkout(root: str) -> str:
         shared = os.path.realpath(os.path.join(private, common))
         return os.path.dirname(shared) if os.path.basename(shared) == ".git" else root
     return root
+
+
+def git_folder_of(root: str) -> str:
+    """Where git keeps its own files for the checkout that `root` is in, or ""."""
+    for folder in ancestors(root):
+        path = os.path.join(folder, ".git")
+        if (pointer := read_text(path).strip()).startswith("gitdir:"):
+            path = os.path.realpath(os.path.join(folder, pointer.removeprefix("gitdir:").strip()))
+        if os.path.isfile(f"{path}/HEAD"):
+            return path
+    return ""
 
 
 def local_folder(text: str) -> str:
@@ -1916,7 +1930,7 @@ class Workspace:
             return result
 
     def start(self) -> None:
-        """Make sure that there is a store, and one that this version may write to."""
+        """Make sure that private files may be written, and that git ignores them. No tracked file comes of this."""
         if not can_be_project(self.root) or self.shared == user_folder():
             message = (
                 "{} is not a project; set RSI_PROJECT_ROOT or --project-root ¦ "
@@ -1928,11 +1942,40 @@ class Workspace:
         if version > FORMAT:
             message = "this store has format {:g}; update rsi.py before writing to it ¦ 此存储的格式为 {:g}，请先升级 rsi.py 再写入"
             raise Error(message, version, code="newer_format")
-        for base in unique((self.shared, self.private)):
-            if not os.path.exists(f"{base}/.gitignore"):
-                write_file(confined(base, ".gitignore"), GITIGNORE)
-        if not os.path.exists(identity):
-            write_file(identity, IDENTITY)
+        os.makedirs(self.shared, exist_ok=True)
+        if not self.is_excluded() and not os.path.exists(f"{self.private}/.gitignore"):
+            write_file(confined(self.private, ".gitignore"), GITIGNORE)
+
+    def start_sharing(self) -> None:
+        """As `start`, before a tracked file is written: the store's own tracked files come with the first."""
+        self.start()
+        for name, text in ((".gitignore", GITIGNORE), ("identity.json", IDENTITY)):
+            if not os.path.exists(self.path(name)):
+                write_file(self.path(name), text)
+
+    @cached_property
+    def git_folder(self) -> str:
+        """That of the checkout which holds the private files; "" outside git."""
+        return git_folder_of(self.main)
+
+    @property
+    def exclude_file(self) -> str:
+        """git's list of what to ignore in this clone, on every branch and in every worktree."""
+        if not self.git_folder:
+            return ""
+        return os.path.join(self.git_folder, read_text(f"{self.git_folder}/commondir").strip(), "info", "exclude")
+
+    def is_excluded(self) -> bool:
+        """Whether that list has our private files, after adding them if it can be written."""
+
+        def exclude() -> bool:
+            if EXCLUDED_HEAD not in read_text(self.exclude_file):
+                append_line(self.exclude_file, EXCLUDED)
+            return True
+
+        with suppress(Error, OSError):
+            return bool(self.git_folder) and self.cached("excluded", [self.exclude_file], exclude)
+        return False
 
     def load(self, name: str) -> Json:
         """One of our state files. A damaged one reads as empty, and the next save mends it."""
@@ -3424,6 +3467,8 @@ class Store(Catalog):
         """Rewrite a file where it is and then rename it, so that a kill always leaves exactly one."""
         source = self.workspace.path(old or path)
         target = self.workspace.path(path)
+        if not path.startswith(UNTRACKED):
+            self.workspace.start_sharing()
         write_file(source, data)
         if source != target:
             move_memory_file(source, target)
@@ -9032,6 +9077,7 @@ class FileSlot:
     def write(self, text: str) -> None:
         path = self.store.workspace.path(HARNESS_FILES[self.name])
         if text:
+            self.store.workspace.start_sharing()
             write_file(path, as_saved(text, read_bytes(path)))
         elif os.path.exists(path):
             os.remove(path)
@@ -10344,6 +10390,7 @@ def run_init(call: Call) -> Reply:
     os.makedirs(os.path.join(user_folder(), "skills"), exist_ok=True)
     if not can_be_project(workspace.root):
         return Reply({"message": path})
+    workspace.start_sharing()
     with call.store.writing():
         call.store.write_cues()
     message = "The store is {}. Next: rsi install ¦ 记忆库位于 {}。下一步：rsi install"
@@ -11978,7 +12025,7 @@ def plan_hooks(plan: Plan, host: Host, take_statusline: bool = False) -> None:
                 remove_our_entry(values, "statusLine")
             for key, value in host.required_settings.items():
                 values.setdefault(key, value)
-    if host.personal_file and (exclude := git_exclude_file(plan.workspace)):
+    if host.personal_file and (exclude := plan.workspace.exclude_file):
         plan.set_block(exclude, *TEXT_BLOCK, host.personal_file)
 
 
@@ -11997,7 +12044,7 @@ def plan_hooks_removal(plan: Plan, host: Host) -> None:
             if values == host.required_settings and not plan.settings_before_us(path)[1]:
                 values.clear()
     in_main_checkout = workspace.main == workspace.root  # all worktrees share the file
-    if host.personal_file and in_main_checkout and (exclude := git_exclude_file(workspace)):
+    if host.personal_file and in_main_checkout and (exclude := workspace.exclude_file):
         plan.remove_block(exclude, *TEXT_BLOCK)
 
 
@@ -12054,11 +12101,6 @@ def has_own_statusline(workspace: Workspace, host: Host) -> bool:
     files = [os.path.expanduser(f"~/{host.hooks_file}"), *hook_files(workspace, host)]
     lines = [dig(parse_json(read_text(path)), "statusLine") for path in files]
     return any(line and not is_ours(line) for line in lines)
-
-
-def git_exclude_file(workspace: Workspace) -> str:
-    folder = f"{workspace.main}/.git/info"
-    return f"{folder}/exclude" if os.path.isdir(folder) else ""
 
 
 def shim_files(plan: Plan, host: Host, shim: Shim) -> dict[str, str]:
@@ -12261,7 +12303,7 @@ def run_install(call: Call) -> Reply:
             "this repository's rsi.py is another program; rename it first ¦ 本仓库的 rsi.py 是别的程序，请先改名"
         )
     if not call.flag("dry_run"):
-        workspace.start()
+        workspace.start_sharing()
     plan = Plan(workspace)
     done, notes = plan_each(plan, chosen, partial(plan_install, call, plan))
     if done:
