@@ -1602,9 +1602,10 @@ def is_warned_against(text: str, position: int) -> bool:
 
 FORMAT = 1  # of the store; raise it only with a migration
 IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
+PRIVATE_MEMORY = ("memory/pending/", "memory/local/")
+SPARE_MARK = "backup/spare-copies"  # an empty file, which goes when those two are cleaned away
 UNTRACKED = (
-    "memory/pending/",
-    "memory/local/",
+    *PRIVATE_MEMORY,
     "MEMORY.md",
     "bootstrap_report.md",
     "sources/",
@@ -2008,6 +2009,76 @@ class Workspace:
         except (OSError, subprocess.TimeoutExpired):
             return None
         return None if done.returncode else done.stdout.decode("utf-8", "replace")
+
+
+class SpareCopies:
+    """Personal memories and candidates once more, in git's own folder, which `git clean` does not touch.
+
+    The copies follow the files, also when a person deletes one. If SPARE_MARK has gone too, the store was cleaned: the
+    copies are then set aside until they are restored.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    @cached_property
+    def folder(self) -> str:
+        """One for each store of the repository; "" outside git."""
+        git = self.workspace.git_folder
+        return git and f"{git}/rsi/{crc32(os.fsencode(os.path.relpath(self.workspace.main, git))):08x}"
+
+    @property
+    def was_cleaned(self) -> bool:
+        return not os.path.exists(self.workspace.unresolved(SPARE_MARK))
+
+    def follow(self, path: str) -> None:
+        """Make the copy of a memory's file as that now is. A failure here must not fail what the caller is doing."""
+        if not (path.startswith(PRIVATE_MEMORY) and self.folder):
+            return
+        place = os.path.dirname(path) if path.endswith("/SKILL.md") else path  # a skill has other files
+        with suppress(Error, OSError):
+            self.set_aside_if_cleaned()
+            for name in {*files_at(self.workspace.private, place), *files_at(f"{self.folder}/kept", place)}:
+                self.copy(name)
+
+    def copy(self, name: str) -> None:
+        source = self.workspace.path(name)
+        target = f"{self.folder}/kept/{name}"
+        if not os.path.isfile(source):
+            os.remove(target)
+        elif read_bytes(source) != read_bytes(target):
+            write_file(target, read_bytes(source), durable=False)
+            os.chmod(target, os.stat(source).st_mode)
+
+    def set_aside_if_cleaned(self) -> None:
+        if self.was_cleaned:
+            for name in files_at(f"{self.folder}/kept", "memory"):
+                move_file(f"{self.folder}/kept/{name}", f"{self.folder}/lost/{name}")
+            self.workspace.start()
+            write_file(self.workspace.path(SPARE_MARK), "", durable=False)
+
+    def lost(self) -> dict[str, str]:
+        """The copy of each file that a cleaning removed, by its path in the store."""
+        if not self.folder:
+            return {}
+        folders = [f"{self.folder}/lost", f"{self.folder}/kept"] if self.was_cleaned else [f"{self.folder}/lost"]
+        copies = {name: f"{folder}/{name}" for folder in folders for name in files_at(folder, "memory")}
+        return {name: copy for name, copy in copies.items() if not os.path.exists(self.workspace.unresolved(name))}
+
+    def discard(self, part: str = "") -> None:
+        """Remove all copies, or those that are "lost"."""
+        from shutil import rmtree
+
+        if self.folder and os.path.isdir(f"{self.folder}/{part}"):
+            rmtree(f"{self.folder}/{part}")
+
+
+def files_at(base: str, place: str) -> list[str]:
+    """The file at a place below `base`, or all in the folder there, as paths from `base`."""
+    if os.path.isfile(f"{base}/{place}"):
+        return [place]
+    paths = (f"{folder}/{name}" for folder, _, names in os.walk(f"{base}/{place}") for name in names)
+    return sorted(path[len(base) + 1 :].replace(os.sep, "/") for path in paths if not path.endswith(".tmp"))
 
 
 def redact_with(rules: list[Json], text: str) -> str:
@@ -2844,6 +2915,10 @@ HOLDS_SECRET = (
     ".rsi/{} seems to hold a secret. Agents get it masked, but the file has it: take it out ¦ "
     ".rsi/{} 似乎含有密钥。智能体看到的是脱敏后的内容，但文件里仍有，请删除"
 )
+CLEANED_AWAY = (
+    "{} personal memories or candidates have gone, as after `git clean`; run: rsi restore (or --discard) ¦ "
+    "有 {} 条个人记忆或候选不见了（例如执行过 `git clean`）；请运行 rsi restore（或加 --discard）"
+)
 LEAST_PREFIX = 6  # characters of an id that may stand for it
 UUID_LENGTH = 36  # rsi-boot shows an id with hyphens
 
@@ -2885,7 +2960,9 @@ class Catalog:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.cache_name = f"cache/index-{crc32(os.fsencode(workspace.shared)):08x}"
+        self.checkout = checkout_mark(workspace.shared)
+        self.cache_name = f"cache/index-{self.checkout}"
+        self.spare = SpareCopies(workspace)
         self.watch: Watch | None = None
         self.refreshes = 0
         self.scanned_at = time.monotonic()
@@ -2968,6 +3045,7 @@ class Catalog:
             self.index_file(path, UNSETTLED if just_changed(place) else signature)
         else:
             self.index.drop(path)
+        self.spare.follow(path)
 
     def index_file(self, path: str, signature: int) -> None:
         try:
@@ -2984,6 +3062,7 @@ class Catalog:
             raise Error("more than {:,} files in .rsi/memory ¦ .rsi/memory 中的文件超过 {:,} 个", MAX_MEMORIES)
         for path in index.by_path.keys() - set(found):
             index.drop(path)
+            self.spare.follow(path)
             self.cues_stale = True
         for path in sorted(found, key=lambda path: "/prohibitions/" not in path):
             if time.monotonic() > self.deadline and "/prohibitions/" not in path:
@@ -3076,6 +3155,11 @@ class Catalog:
         index = self.refresh()
         alike = self.readable(index.having(index.fingerprints, fingerprint(content)))
         return next((memory for memory in alike if memory.text("retired") not in LAPSED), None)
+
+
+def checkout_mark(store_folder: str) -> str:
+    """In the names of the files that each worktree has for itself."""
+    return f"{crc32(os.fsencode(store_folder)):08x}"
 
 
 def memory_entries(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -3278,6 +3362,7 @@ class EventLog:
 EDITS_FILE = "state/edits.json"
 MAX_FIELDS = 100_000  # characters of front matter
 SYNCED_TYPES = ("prohibition", "skill")
+SYNC_OWED = "sync-owed"
 FILE_NAME = r"(?<![\w./-])[\w.-]{1,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b"  # src/auth.py
 PROSE_FILE = r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$"  # cited by passage; any other file by line
 MAX_CITES = 9  # file names that are looked up, in the opening of a memory
@@ -3312,7 +3397,7 @@ class Store(Catalog):
         self.log = EventLog(workspace, clock)
         self.sync = sync  # brings the hosts' files up to date, after a prohibition or a skill has changed
         self.sync_error: Exception | None = None
-        self.rules_changed = False
+        self.owed_file = f"state/{self.checkout}.{SYNC_OWED}"
         self.holds_lock = False
         self.journal = ""  # while set, the state file that gets what is needed to undo each write
 
@@ -3346,13 +3431,18 @@ class Store(Catalog):
                 finally:
                     self.holds_lock = False
 
+    def owe_sync(self) -> None:
+        """Noted on disk before the change, so that after a kill the next writer makes up for it."""
+        if not os.path.exists(self.workspace.unresolved(self.owed_file)):
+            write_file(self.workspace.path(self.owed_file), "", durable=False)
+
     def sync_if_needed(self) -> None:
-        if self.rules_changed:
-            self.rules_changed = False
+        if os.path.exists(owed := self.workspace.unresolved(self.owed_file)):
             try:
                 self.sync(self)
             except (Error, OSError) as error:  # the memory is saved, so this must not say otherwise
                 self.sync_error = error
+            os.remove(owed)
 
     def sync_warning(self) -> str:
         """Why the last write could not be synced, or "". It is told once."""
@@ -3380,11 +3470,11 @@ class Store(Catalog):
                 memory = memory.changed(name=path.split("/")[-2])  # hosts know a skill by name, so it must be its own
             data = self.file_for(memory, path)
             parse_memory(path, decode(data))  # what could not be read back is not written
+            if memory.type in SYNCED_TYPES and (is_shared_and_active(old) or is_shared_and_active(path)):
+                self.owe_sync()
             self.keep_way_back(old, path, decode(data))
             self.place(old, path, data)
             saved = self.read(path)
-            if saved.type in SYNCED_TYPES and (is_shared_and_active(old) or is_shared_and_active(path)):
-                self.rules_changed = True
             self.log.note("write", action=action, memory=saved.id, title=saved.title, status=saved.status, by=by)
         return saved
 
@@ -3411,9 +3501,10 @@ class Store(Catalog):
     def rewrite(self, path: str, text: str, action: str, by: str) -> None:
         """Give a file that cannot be read as a memory a new text that can."""
         with self.writing():
+            if is_shared_and_active(path):
+                self.owe_sync()
             self.keep_way_back(path, path, text)
             self.place(path, path, as_saved(text, read_bytes(self.workspace.path(path))))
-            self.rules_changed = True
             self.log.note("write", action=action, memory=self.read(path).id, by=by)
 
     def validated(self, memory: Memory) -> Memory:
@@ -3472,6 +3563,8 @@ class Store(Catalog):
         write_file(source, data)
         if source != target:
             move_memory_file(source, target)
+        self.spare.follow(path)
+        self.spare.follow(old)
         self.index.drop(old)
         self.index_file(path, file_signature(target))
         for folder in {os.path.dirname(old), os.path.dirname(path)} & self.index.folders.keys():
@@ -3555,14 +3648,36 @@ class Store(Catalog):
         workspace = self.workspace
         backup = f"backup/wipe-{self.now().replace(':', '')}-{new_id()[:4]}"
         with self.writing():
-            state = [f"state/{name}" for name in list_folder(workspace.path("state")) if not name.endswith("lock")]
+            self.owe_sync()
+            names = list_folder(workspace.path("state"))
+            state = [f"state/{name}" for name in names if not name.endswith(("lock", SYNC_OWED))]
             databases = [name for name in list_folder(workspace.shared) if name.startswith("rsi.db")]
             for name in [*WIPED.split(), *state, *databases]:
                 if os.path.lexists(workspace.unresolved(name)):
                     move_file(workspace.path(name), workspace.path(f"{backup}/{name}"))
+            self.spare.discard()
             self.index = Index()
-            self.rules_changed = True
         return workspace.path(backup)
+
+    def restore(self) -> list[str]:
+        """Bring back what `git clean` removed, unless the store has that memory again. Give the paths."""
+        restored = []
+        with self.writing():
+            self.spare.set_aside_if_cleaned()
+            for path, copy in self.spare.lost().items():
+                if not self.has_memory_in(path, read_text(copy)):
+                    write_file(self.workspace.path(path), read_bytes(copy))
+                    os.chmod(self.workspace.path(path), os.stat(copy).st_mode)
+                    restored.append(path)
+            self.refresh(thorough=True)
+            self.spare.discard("lost")
+        return restored
+
+    def has_memory_in(self, path: str, text: str) -> bool:
+        with suppress(Error):
+            memory = parse_memory(path, text)
+            return any(held.content == memory.content for held in self.copies(memory.id))
+        return False
 
 
 def move_memory_file(source: str, target: str) -> None:
@@ -10114,6 +10229,7 @@ def undo_dream(store: Store) -> Json:
     restored = []
     kept = []
     with store.writing():
+        store.owe_sync()
         entries = as_dicts(list(map(parse_json, read_bytes(journal, MAX_STATE).splitlines())))
         while entries and "run" not in (entry := entries.pop()):
             origin = as_text(entry.get("from"))
@@ -10127,7 +10243,6 @@ def undo_dream(store: Store) -> Json:
                 restored.append(origin)
             elif current:
                 kept.append(place)
-        store.rules_changed = True
         store.sync_if_needed()  # the journal goes last, so that a run that is killed can be repeated
         store.log.note("dream", action="undo", restored=len(restored))
         write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-MAX_UNDO:]))
@@ -10407,6 +10522,25 @@ def run_wipe(call: Call) -> Reply:
     backup = call.store.wipe()
     restore = f"cp -R {quote(backup)}/. {quote(call.store.workspace.shared)}/"
     return Reply({"backup": backup, "message": call.say("Wiped. To restore: {} ¦ 已清空。恢复方法：{}", restore)})
+
+
+@operation(
+    "Bring back the personal memories and candidates that `git clean` removed.",
+    Flag("discard", "delete the copies instead"),
+    command=Command("restore"),
+)
+def run_restore(call: Call) -> Reply:
+    spare = call.store.spare
+    if not spare.lost():
+        return Reply({"restored": []}, call.say("There is nothing to restore. ¦ 没有可恢复的内容。"))
+    if call.flag("discard"):
+        spare.set_aside_if_cleaned()
+        spare.discard("lost")
+        return Reply({"restored": []}, call.say("The copies are deleted. ¦ 副本已删除。"))
+    restored = call.store.restore()
+    lines = [f"+ .rsi/{path}" for path in restored]
+    lines.append(call.say("{} files are back. ¦ 已恢复 {} 个文件。", len(restored)))
+    return Reply({"restored": restored}, "\n".join(lines))
 
 
 # ---- What waits ------------------------------------------------------------------------------------------------------
@@ -12769,7 +12903,7 @@ class Diagnosis:
 
 @operation("Try the store, the server and each installed hook.", command=Command("doctor"), needs_config=False)
 def run_doctor(call: Call) -> Reply:
-    if not call.store.workspace.exists:
+    if not call.store.workspace.exists and not call.store.spare.lost():
         raise Error("there is no store here; run: rsi init ¦ 这里还没有记忆库；请运行 rsi init", code="not_found")
     groups = (file_checks, memory_checks, setting_checks, server_checks, host_checks, history_checks)
     found = [diagnosis for group in groups for diagnosis in group(call.store)]
@@ -12804,6 +12938,8 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
     memories = store.all()
     waiting = count_waiting(workspace)
     yield Diagnosis(OK, "store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), waiting)
+    if lost := store.spare.lost():
+        yield Diagnosis(FAULT, CLEANED_AWAY, len(lost))
     for problem in store.index.problems():
         yield Diagnosis(FAULT, "{}", problem)
     for memory in memories:
@@ -14224,7 +14360,7 @@ COMMON_FLAGS = [
 # The order of --help, by each command's first word. A command that is not named here comes after these.
 COMMAND_ORDER = (
     "init install uninstall doctor sync check recall review knowledge memory bootstrap learn conflicts health dream "
-    "harness import stats impact report wipe call serve hook statusline"
+    "harness import stats impact report restore wipe call serve hook statusline"
 )
 NEGATIVE_NUMBER = r"-\d*\.?\d+"
 TERMINAL_CONTROL = "[\0-\x08\x0b-\x1f\x7f-\x9f]"  # every control character but tab and line feed
