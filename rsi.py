@@ -3436,6 +3436,12 @@ class Store(Catalog):
         if not os.path.exists(self.workspace.unresolved(self.owed_file)):
             write_file(self.workspace.path(self.owed_file), "", durable=False)
 
+    def finish_sync(self) -> None:
+        """For a command that finds its work done, perhaps by a run that was killed."""
+        if os.path.exists(self.workspace.unresolved(self.owed_file)):
+            with self.writing():
+                self.sync_if_needed()
+
     def sync_if_needed(self) -> None:
         if os.path.exists(owed := self.workspace.unresolved(self.owed_file)):
             try:
@@ -3465,10 +3471,9 @@ class Store(Catalog):
         old = memory.path
         memory = self.cleaned(memory) if old else self.validated(memory)
         with self.writing():
-            path = self.destination(memory)
-            if memory.type == "skill" and memory.status == ACTIVE and path != old:
-                memory = memory.changed(name=path.split("/")[-2])  # hosts know a skill by name, so it must be its own
-            data = self.file_for(memory, path)
+            memory = self.placed(memory)
+            path = memory.path
+            data = self.file_for(memory, old)
             parse_memory(path, decode(data))  # what could not be read back is not written
             if memory.type in SYNCED_TYPES and (is_shared_and_active(old) or is_shared_and_active(path)):
                 self.owe_sync()
@@ -3489,14 +3494,21 @@ class Store(Catalog):
         """As far as this clone knows; "" if never."""
         return max(memory.text("updated_at"), as_text(self.workspace.peek(EDITS_FILE).get(memory.id)))
 
-    def file_for(self, memory: Memory, path: str) -> bytes:
-        """The bytes of its file at `path`. What the caller did not change stays as its author wrote it."""
-        if not memory.path or memory.path.endswith(".yaml"):
+    def placed(self, memory: Memory) -> Memory:
+        """With the path that it belongs at."""
+        path = self.destination(memory)
+        if memory.type == "skill" and memory.status == ACTIVE and path != memory.path:
+            memory = memory.changed(name=path.split("/")[-2])  # hosts know a skill by name, so it must be its own
+        return replace(memory, path=path)
+
+    def file_for(self, memory: Memory, old: str) -> bytes:
+        """The bytes that replace the file at `old`. What the caller did not change stays as its author wrote it."""
+        if not old or old.endswith(".yaml"):
             return encode(render_memory(memory))
-        earlier = read_bytes(self.workspace.path(memory.path))
-        written = parse_memory(memory.path, decode(earlier))
-        wanted = with_unchanged_parts(memory, self.cleaned(self.read(memory.path)), written)
-        return as_saved(edited_memory(decode(earlier), written, replace(wanted, path=path)), earlier)
+        earlier = read_bytes(self.workspace.path(old))
+        written = parse_memory(old, decode(earlier))
+        wanted = with_unchanged_parts(memory, self.cleaned(self.read(old)), written)
+        return as_saved(edited_memory(decode(earlier), written, wanted), earlier)
 
     def rewrite(self, path: str, text: str, action: str, by: str) -> None:
         """Give a file that cannot be read as a memory a new text that can."""
@@ -4241,7 +4253,9 @@ class Embeddings:
         self.key = config["embedding.api_key"]
         if variable := re.fullmatch(r"env:(\w+)|\$\{(\w+)\}", self.key):
             self.key = os.environ.get(variable[1] or variable[2], "")
-        self.path = store.workspace.path(f"cache/vectors-{derived_id(self.url, self.model, store.owner())[:16]}")
+        self.path = store.workspace.path(
+            f"cache/vectors-{derived_id(self.url, self.model, store.owner())[:16]}-{store.checkout}"
+        )
 
     def cosines(self, query: str, wait: float) -> dict[int, float]:
         """Each live document's likeness to the query; nothing until every one of them has its vector."""
@@ -6738,7 +6752,7 @@ def skill_copy(workspace: Workspace, skill: Memory) -> str:
     front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
     text = f"---\n{front}---\n{skill.content}\n"
     home = os.path.dirname(skill.path)
-    if skill.path.endswith(SKILL_FILES) and len(list_folder(workspace.unresolved(home))) > 1:
+    if skill.path.endswith(SKILL_FILES) and len(files_at(workspace.shared, home)) > 1:
         text += f"\nIts other files are in `.rsi/{home}/`.\n"
     return f"{text}\n{COPIED}\n"
 
@@ -6941,8 +6955,8 @@ def touches_guards(store: Store, memory: Memory) -> bool:
     return bool(memory.guards or displaced_guards(store, memory))
 
 
-def retire(call: Call, identity: str) -> Memory:
-    """Archive a memory, with whatever confirming that takes, and close the findings about it."""
+def retire(call: Call, identity: str, deciding: str = "") -> Memory:
+    """Archive a memory, with whatever confirming that takes, and close the findings about it but the one being decided."""
     store = call.store
     with store.writing():
         memory = store.get(identity)
@@ -6953,12 +6967,13 @@ def retire(call: Call, identity: str) -> Memory:
             call.confirm_guard_change(question, [memory], f"knowledge delete {memory.id[:8]}")
         else:
             call.confirm_change(question, [memory])
+        archived = store.archive(memory, "delete", call.by)
         for kind in (Conflict, Ailment):
             with editing_findings(store, kind) as findings:
                 for finding in findings.values():
-                    if memory.id in finding.memory_ids():
+                    if memory.id in finding.memory_ids() and finding.id != deciding:
                         finding.resolve(VANISHED, store.now())
-        return store.archive(memory, "delete", call.by)
+        return archived
 
 
 # ---- Conflicts: the same subject, the opposite polarity --------------------------------------------------------------
@@ -7220,7 +7235,7 @@ def run_conflict_resolve(call: Call) -> Reply:
             resolved.append(resolve_conflict(replace(call), decision))  # a copy, so that a yes counts for one only
         except Error as error:
             failed.append({"conflict_id": decision.get("conflict_id"), "reason": call.say("{}", error)})
-    return Reply({"data": {"resolved": resolved, "failed": failed}})
+    return Reply({"data": {"resolved": resolved, "failed": failed}}, failed=bool(failed))
 
 
 def resolve_conflict(call: Call, decision: Json) -> Json:
@@ -7234,7 +7249,7 @@ def resolve_conflict(call: Call, decision: Json) -> Json:
         losers = {"user_wins": conflict.item_id, "keep_peer": conflict.item_id, "keep_item": conflict.peer_id}
         loser = store.find(losers.get(choice, ""))
         if loser and loser.status != ARCHIVED:
-            retire(call, loser.id)
+            retire(call, loser.id, conflict.id)
         with editing_findings(store, Conflict) as conflicts:
             conflicts[conflict.id].resolve(choice, store.now())
             conflicts[conflict.id].resolution_note = as_text(decision.get("note"))
@@ -7355,7 +7370,9 @@ def run_health_resolve(call: Call) -> Reply:
     choice = call.text("resolution")
     with store.writing():
         ailment = find_by_prefix(load_findings(store, Ailment), call.text("finding_id"))
-        archived = {"archived_id": retire(call, ailment.memory_id).id} if choice == "archive" else {}
+        archived = {"archived_id": ailment.memory_id} if choice == "archive" else {}
+        if archived and store.get(ailment.memory_id).status != ARCHIVED:
+            retire(call, ailment.memory_id, ailment.id)
         ailment.resolve(choice, store.now())
         ailment.note = call.text("note")
         ailment.snooze_until = iso_time(store.clock() + SNOOZE)
@@ -9562,10 +9579,12 @@ def activate_proposal(store: Store, proposal: Proposal) -> None:
     """A person's yes. The snapshot comes first, so that a kill leaves a way back."""
     slot = open_slot(store, proposal.slot)
     with store.writing():
-        if is_overtaken(slot, proposal):
+        begun = any(snapshot.trigger_proposal == proposal.id for snapshot in load_snapshots(store.workspace)[-1:])
+        if is_overtaken(slot, proposal) and not (begun and slot.current(proposal) == proposal.after):
             message = "the target has changed since this was proposed; reject it ¦ 目标在提案之后已被修改，请拒绝该提案"
             raise Error(message, code="conflict")
-        take_snapshot(store, proposal.id)
+        if not begun:
+            take_snapshot(store, proposal.id)
         proposal.status = ACTIVE
         proposal.files = []
         proposal.activated_at = store.now()
@@ -10199,8 +10218,25 @@ def tidy_up(store: Store) -> None:
                 remove_if_older(os.path.join(folder, name), HOUR)
             elif os.path.basename(folder) == os.path.basename(CONVERSATIONS_FOLDER):
                 remove_if_older(os.path.join(folder, name), EXPIRE_AFTER)
+    remove_dead_caches(store)
+    for path in files_at(store.workspace.private, "memory"):
+        store.spare.follow(path)
     store.save_index()
     fetch_vectors(store, EMBEDDING_WAIT * 2)
+
+
+def remove_dead_caches(store: Store) -> None:
+    """Those of worktrees that are gone, and of the place where the repository was before it moved."""
+    workspace = store.workspace
+    records = f"{workspace.main}/.git/worktrees"
+    links = [
+        os.path.join(records, name, read_text(f"{records}/{name}/gitdir").strip()) for name in list_folder(records)
+    ]
+    folders = [os.path.join(os.path.realpath(os.path.dirname(link)), ".rsi") for link in links if os.path.isfile(link)]
+    living = tuple(map(checkout_mark, [workspace.shared, workspace.private, *folders]))
+    for name in list_folder(workspace.path("cache")):
+        if name.startswith(("index-", "vectors-")) and not name.endswith(living):
+            remove_if_older(workspace.path(f"cache/{name}"), 0)
 
 
 def remove_if_older(path: str, seconds: float) -> None:
@@ -10457,7 +10493,7 @@ def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
 def run_merge(call: Call) -> Reply:
     store = call.store
     with store.writing():
-        memories = store.get_each(call.texts("ids"))
+        memories = left_to_merge(store.get_each(call.texts("ids")))
         keeper = choose_keeper(call, memories)
         others = [memory for memory in memories if memory.id != keeper.id]
         keeper = with_parts(keeper, non_empty({"title": call.text("title"), "content": call.text("content")}))
@@ -10472,11 +10508,20 @@ def run_merge(call: Call) -> Reply:
     return Reply({"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)})
 
 
+def left_to_merge(memories: list[Memory]) -> list[Memory]:
+    """Without those that a run which was killed has merged already."""
+    merged_in = {identity for m in memories if m.status != ARCHIVED for identity in m.texts("supersedes")}
+    return [memory for memory in memories if memory.status != ARCHIVED or memory.id not in merged_in]
+
+
 def choose_keeper(call: Call, memories: list[Memory]) -> Memory:
     if call.text("keep_id"):
         keeper = call.store.get(call.text("keep_id"))
     else:
-        keeper = max(memories, key=lambda memory: (not memory.personal, len(memory.content), memory.text("created_at")))
+        merged_in = {identity for memory in memories for identity in memory.texts("supersedes")}
+        keeper = max(
+            memories, key=lambda m: (m.id not in merged_in, not m.personal, len(m.content), m.text("created_at"))
+        )
     statuses = {memory.status for memory in memories}
     if not 2 <= len(memories) <= MAX_MERGED or statuses not in ({ACTIVE}, {PENDING}) or keeper not in memories:
         raise Error(
@@ -10631,6 +10676,7 @@ class Decision:
 
     action: str
     takes: Sequence[str]  # the statuses of the memories that it can be about
+    gives: str
     covers: Callable[[Memory], bool]  # whether a decision about all candidates includes this one
     carry_out: Callable[[Call, list[Memory]], Reply]
     on_proposal: Operation
@@ -10686,10 +10732,10 @@ def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
                 "技能需要步骤，且描述不超过 1,024 个字符"
             )
     with store.writing():
-        memory = store.activate(memory, "approve", by)
+        name = store.placed(replace(memory, status=ACTIVE)).skill_name
         for old in store.find_each(replaced):
-            store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=memory.skill_name), "point", by)
-    return memory
+            store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=name), "point", by)
+        return store.activate(memory, "approve", by)  # last, so that a run that is killed can be repeated
 
 
 def reject_candidates(call: Call, memories: list[Memory]) -> Reply:
@@ -10706,13 +10752,16 @@ def decided_reply(call: Call, action: str, status: str, done: list[Memory]) -> R
     return Reply(data, call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status))
 
 
-APPROVAL = Decision("approve", (PENDING, ARCHIVED), lambda m: not m.hazard, approve_candidates, run_proposal_approve)
-REJECTION = Decision("reject", (PENDING,), lambda m: True, reject_candidates, run_proposal_reject)
+APPROVAL = Decision(
+    "approve", (PENDING, ARCHIVED), ACTIVE, lambda m: not m.hazard, approve_candidates, run_proposal_approve
+)
+REJECTION = Decision("reject", (PENDING,), ARCHIVED, lambda m: True, reject_candidates, run_proposal_reject)
 
 
 def decide_named(call: Call, decision: Decision, ids: list[str]) -> Reply:
     with call.store.writing():
-        memories = call.store.get_each(ids)
+        named = call.store.get_each(ids)
+        memories = [memory for memory in named if memory.status != decision.gives] or named  # as after a kill
         for memory in memories:
             if memory.status not in decision.takes:
                 message = "{} is {}, not pending ¦ {} 的状态是 {}，不在待审核之列"
@@ -10753,6 +10802,7 @@ def decide_everything(call: Call, decision: Decision) -> Reply:
     waiting = waiting_candidates(call, run)
     left = [memory for memory in waiting if not decision.covers(memory)]
     if not waiting:
+        call.store.finish_sync()
         return Reply({}, call.say(NOTHING_WAITS))
     reply = decide_all(call, decision, run)
     if left:
