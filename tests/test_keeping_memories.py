@@ -1,0 +1,475 @@
+"""What a person wrote in a memory changes only as they asked, and reads the same however they saved it."""
+
+import contextlib
+import io
+import json
+import os
+import random
+import re
+from dataclasses import dataclass
+
+import pytest
+from helpers import SECRET, Repo, pending
+
+import rsi
+
+ROUNDS = int(os.environ.get("RSI_TEST_ROUNDS", "1"))  # a larger number tries that many times as many seeds
+
+
+def seeds(count):
+    """Run a test with this many seeds."""
+    return pytest.mark.parametrize("seed", range(count * ROUNDS))
+
+
+def attempt(repo, *words):
+    """The exit code and all output of a command, run in this process."""
+    printed = io.StringIO()
+    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+        code = rsi.main([*words, "--project-root", str(repo.path)])
+    return code, printed.getvalue()
+
+
+def run(repo, *words):
+    code, printed = attempt(repo, *words)
+    assert code == 0, printed
+    return printed
+
+
+@dataclass(frozen=True)
+class Saving:
+    """How an editor saves text."""
+
+    codec: str
+    mark: str
+    newline: str
+
+    def encode(self, text):
+        return (self.mark + text.replace("\n", self.newline)).encode(self.codec)
+
+    def decode(self, data):
+        """The text with plain line endings. It must have been saved in this way throughout."""
+        text = data.decode(self.codec).removeprefix(self.mark).replace("\r\n", "\n")
+        assert self.encode(text) == data
+        return text
+
+    def __str__(self):
+        return f"{self.codec}{'-bom' if self.mark else ''}-{'lf' if self.newline == chr(10) else 'crlf'}"
+
+
+ENCODINGS = [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("utf-16-be", "\ufeff"), ("gbk", "")]
+SAVINGS = [Saving(codec, mark, newline) for codec, mark in ENCODINGS for newline in ("\n", "\r\n")]
+
+# ---- Hand-written files -----------------------------------------------------------------------------------------------
+
+LISTS = {"tags": ["design", "ui"], "terms": ["palette", "配色"], "refs_elsewhere": ["wiki", "board"]}
+SCALARS = {"description": "When picking a colour", "domain": "web/design", "owner": "设计组"}
+ODD_FIELDS = [
+    "reviewed: 2024-01-05\n",
+    "version: 1.10\n",
+    "draft: no\n",
+    "ticket:\n",
+    "links: {wiki: 'a b',  board: 007}\n",
+    "history:\n    - who: ann\n      why: 'it''s old'\n",
+    "notes: |\n  first\n\n    # not a comment\n  tags: not a key\n",
+    "summary: >-\n  folded\n  text\n",
+    "example_password: hunter2hunter2\n",
+]
+PROSE = [
+    "Design token: color-primary-500",
+    "password: z.string().min(8)",
+    "Wrap secrets in a <private> tag.",
+    "<private>between us</private>",
+    f"The old key was {SECRET}",
+    "Two spaces end this line.  ",
+    "\tA tab begins this one.",
+    "颜色一律使用设计变量。",
+    "```yaml\n---\ntags: [quoted]\n---\n```",
+    "<!-- a note to self -->",
+    "\n",
+]
+
+
+def spelled(dice, key):
+    return dice.choice([key, key, key.title(), key.upper()]) + dice.choice([":", ":", " :"])
+
+
+def remark(dice, key):
+    return dice.choice(["", "", f"  # about {key}"])
+
+
+def scalar_field(dice, key, value):
+    quote = dice.choice(["", "'", '"'])
+    return f"{spelled(dice, key)}{dice.choice([' ', '   '])}{quote}{value}{quote}{remark(dice, key)}\n"
+
+
+def list_field(dice, key, items):
+    if dice.random() < 0.5:
+        separator = dice.choice([", ", ",", " ,  ", ",\n    "])
+        return f"{spelled(dice, key)} [{separator.join(items)}]{remark(dice, key)}\n"
+    indent = dice.choice(["", "  ", "    "])
+    return f"{spelled(dice, key)}{remark(dice, key)}\n" + "".join(f"{indent}- {item}\n" for item in items)
+
+
+def some(dice, choices):
+    return dice.sample(list(choices), dice.randrange(len(choices) + 1))
+
+
+def front_matter(dice, required):
+    fields = [list_field(dice, key, LISTS[key]) for key in some(dice, LISTS)]
+    fields += [scalar_field(dice, key, SCALARS[key]) for key in some(dice, SCALARS)]
+    fields += dice.sample(ODD_FIELDS, dice.randrange(3))
+    fields += some(dice, ["# Ask the design team first\n", "#不要删除\n", "\n"])
+    fields += required
+    dice.shuffle(fields)
+    return "---\n" + "".join(fields) + "---\n" + dice.choice(["", "\n"])
+
+
+class Author:
+    """A person who writes one memory by hand."""
+
+    def __init__(self, repo, seed):
+        self.repo = repo
+        self.project = repo.project()
+        self.dice = random.Random(seed)
+        self.saving = self.dice.choice(SAVINGS)
+
+    def write(self, folder="conventions", rule="Take colours from the palette.", fields=(), prose=True):
+        dice = self.dice
+        lines = [rule, *dice.sample(PROSE, dice.randrange(4))] if prose else [rule]
+        body = "\n".join(lines) + dice.choice(["", "\n", "\n", "\n\n"])
+        required = list(fields)
+        title_place = dice.choice(["field", "heading", "nowhere"])
+        if title_place == "field":
+            required.append(scalar_field(dice, "title", "House style"))
+        if title_place == "heading":
+            body = "# House style\n\n" + body
+        if required or dice.random() < 0.75:
+            body = front_matter(dice, required) + body
+        if "\n" not in body:
+            body += "\n"  # so that the file shows its line ending
+        if self.saving.codec == "gbk" and body.isascii():
+            self.saving = Saving("utf-8", "", self.saving.newline)  # nothing tells the two apart
+        self.text = body
+        self.path = self.repo.write(f".rsi/memory/{folder}/by-hand.md", self.saving.encode(body))
+        (self.first,) = [memory for memory in self.project.memories() if memory.path.endswith("by-hand.md")]
+        return self.first.id
+
+    def memory(self):
+        (memory,) = [memory for memory in self.project.memories() if memory.id == self.first.id]
+        return memory
+
+    def text_now(self):
+        return self.saving.decode((self.repo / ".rsi" / self.memory().path).read_bytes())
+
+    def assert_kept(self, *asked):
+        """Only the asked fields and rsi.py's own differ."""
+        now = self.text_now()
+        assert other_lines(now, asked) == other_lines(self.text, asked)
+        assert re.findall("# about .*", now) == re.findall("# about .*", self.text)
+        if "content" not in asked:
+            assert body_of(now, asked) == body_of(self.text, asked)
+            assert self.memory().content == self.first.content or "title" in asked
+        if "House style" in self.text and "title" not in asked:
+            assert self.memory().title == "House style"
+
+
+OWN_KEYS = {"id", "type", "title", "review", "retired", "nominated_at", "seen", "cites", "passage", "personal"}
+OWN_KEYS |= {"supersedes", "refs", "created_at"}
+FRONT_MATTER = re.compile(r"\A---\n(.*?)^---\n", re.S | re.M)
+FIELD = re.compile(r"^(\w+) *:.*\n(?:[ -].*\n)*", re.M)  # a key's line, and the lines that continue it
+
+
+def other_lines(text, asked):
+    found = FRONT_MATTER.match(text)
+    free = OWN_KEYS.union(asked)
+    return FIELD.sub(lambda field: "" if field[1].lower() in free else field[0], found[1] if found else "")
+
+
+def body_of(text, asked):
+    body = FRONT_MATTER.sub("", text)
+    return re.sub(r"(?m)^# (House style|New name)$", "#", body) if "title" in asked else body
+
+
+@pytest.fixture
+def author(repo, request, seed):
+    """Seeded by the test's name, which holds its seed."""
+    return Author(repo, request.node.name)
+
+
+# ---- Rewriting --------------------------------------------------------------------------------------------------------
+
+UPDATES = {
+    "title": "New name",
+    "content": "Take colours from the theme.",
+    "terms": "shade",
+    "paths": "*.css",
+    "tags": "theme",
+    "roles": "frontend",
+    "domain": "web/theme",
+    "description": "Use when: picking a shade #1",
+    "deny_command": "npm install",
+    "deny_path": "gen/**",
+    "deny_text": "color: #fff",
+    "trigger_condition": "in new code",
+    "expiry_condition": "the redesign",
+}
+
+
+def update(repo, identity, field):
+    run(repo, "knowledge", "update", identity, "--" + field.replace("_", "-"), UPDATES[field])
+
+
+@seeds(6)
+@pytest.mark.parametrize("field", UPDATES)
+def test_an_update_changes_only_its_field(repo, author, field):
+    update(repo, author.write("prohibitions"), field)
+    author.assert_kept(field)
+    memory = author.memory()
+    values = {**memory.fields, "title": memory.title, "content": memory.content}
+    assert values[field] in (UPDATES[field], [UPDATES[field]])
+
+
+@seeds(6)
+def test_an_agents_update_changes_only_its_field(author):
+    author.project.call("rsi_knowledge_update", id=author.write("documentation"), tags=["theme"])
+    author.assert_kept("tags")
+
+
+@seeds(8)
+@pytest.mark.parametrize(("action", "status"), [("approve", "active"), ("reject", "archived")])
+def test_a_review_keeps_the_candidates_text(repo, author, action, status):
+    run(repo, "review", action, author.write("pending"))
+    assert author.memory().status == status
+    author.assert_kept()
+
+
+@seeds(3)
+def test_a_guard_that_looks_like_a_secret_is_approved_as_written_or_not_at_all(repo, author):
+    identity = author.write("pending", fields=["type: prohibition\n", "deny_text: ['password=\"admin123\"']\n"])
+    code, _ = attempt(repo, "review", "approve", identity)
+    assert (author.memory().status == "active") == (code == 0)
+    author.assert_kept()
+
+
+@seeds(4)
+def test_skipping_a_candidate_keeps_its_text(author):
+    author.project.call("rsi_knowledge_review", action="skip", id=author.write("pending"))
+    author.assert_kept()
+
+
+@seeds(8)
+def test_deleting_archives_the_text_as_it_was(repo, author):
+    run(repo, "knowledge", "delete", author.write(author.dice.choice(["conventions", "prohibitions", "local"])))
+    assert author.memory().status != "active"
+    author.assert_kept()
+
+
+@seeds(6)
+def test_the_memory_that_a_merge_keeps_only_gains_labels(repo, author):
+    identity = author.write()
+    other = author.project.add("Shades", "Name every shade.", tags=["shades"])
+    run(repo, "knowledge", "merge", "--ids", identity, "--ids", other.id, "--keep-id", identity)
+    assert author.memory().status == "active"
+    author.assert_kept("tags", "terms")
+    for field in ("tags", "terms"):
+        assert set(author.memory().texts(field)) >= set(author.first.texts(field))
+
+
+@seeds(6)
+def test_the_memory_that_a_merge_retires_keeps_its_text(repo, author):
+    identity = author.write()
+    other = author.project.add("Shades", "Name every shade.")
+    run(repo, "knowledge", "merge", "--ids", identity, "--ids", other.id, "--keep-id", other.id)
+    assert author.memory().status == "archived"
+    author.assert_kept()
+
+
+@seeds(6)
+def test_a_superseded_memory_keeps_its_text(repo, author):
+    run(repo, "knowledge", "add", "--content", "Name every shade.", "--supersedes", author.write())
+    author.assert_kept()
+
+
+@seeds(3)
+@pytest.mark.parametrize("resolution", ["keep_item", "keep_peer", "coexist"])
+def test_settling_a_conflict_keeps_the_text(repo, author, resolution):
+    author.write(rule="Indent with tabs", prose=False)
+    author.project.add("", "Never indent with tabs")
+    run(repo, "conflicts", "scan")
+    (conflict,) = author.project.call("rsi_conflicts", action="list")["data"]["conflicts"]
+    run(repo, "conflicts", "resolve", conflict["id"], resolution)
+    author.assert_kept()
+
+
+@seeds(3)
+@pytest.mark.parametrize("resolution", ["user_wins", "memory_wins", "coexist"])
+def test_settling_a_conflict_with_a_rule_file_keeps_both_texts(repo, author, resolution):
+    author.write("prohibitions", rule="Never indent with tabs", prose=False)
+    rules = author.saving.encode("# 规则\n\n- Indent with tabs\n")
+    path = repo.write("CLAUDE.md", rules)
+    run(repo, "conflicts", "scan")
+    (conflict,) = author.project.call("rsi_conflicts", action="list")["data"]["conflicts"]
+    run(repo, "conflicts", "resolve", conflict["id"], resolution)
+    author.assert_kept()
+    assert path.read_bytes() == rules
+
+
+@seeds(3)
+@pytest.mark.parametrize("resolution", ["archive", "revise", "keep", "snooze"])
+def test_settling_a_health_finding_keeps_the_text(repo, author, resolution):
+    author.write(fields=["source: docs/gone.md\n", "cites: [docs/gone.md]\n"])
+    repo.write("docs/other.md", "Other")
+    run(repo, "health", "scan")
+    (finding,) = author.project.call("rsi_memory_health", action="list")["findings"]
+    run(repo, "health", "resolve", finding["id"], resolution)
+    author.assert_kept()
+
+
+@seeds(6)
+def test_dream_refiles_a_memory_as_it_is_and_undo_puts_it_back(repo, author):
+    author.write("conventions", fields=["type: prohibition\n"])
+    before = repo.files(".rsi/memory")
+    run(repo, "dream")
+    assert author.memory().path.startswith("memory/prohibitions/")
+    author.assert_kept()
+    run(repo, "dream", "--undo")
+    assert repo.files(".rsi/memory") == before
+
+
+@seeds(4)
+@pytest.mark.parametrize("twin", ["000000", "ffffff"])
+def test_dream_folds_a_duplicate_as_it_is_and_undo_puts_it_back(repo, author, twin):
+    author.write(fields=["id: 888888aa\n"])
+    repo.write(".rsi/memory/conventions/twin.md", author.saving.encode(author.text.replace("888888", twin)))
+    before = repo.files(".rsi/memory")
+    run(repo, "dream")
+    assert sorted(memory.status for memory in author.project.memories()) == ["active", "archived"]
+    author.assert_kept()
+    run(repo, "dream", "--undo")
+    assert repo.files(".rsi/memory") == before
+
+
+@seeds(6)
+def test_dream_repairs_only_the_broken_line(repo, author):
+    author.write(fields=["trigger_condition: in new code\n"])
+    broken = author.saving.encode(author.text.replace("in new code", '"in new code'))
+    author.path.write_bytes(broken)
+    run(repo, "dream")
+    now = author.saving.decode(author.path.read_bytes())
+    assert other_lines(now, ["trigger_condition"]) == other_lines(author.text, ["trigger_condition"])
+    assert body_of(now, []) == body_of(author.text, [])
+
+
+@seeds(5)
+@pytest.mark.parametrize(("field", "value"), [("terms", ["shade"]), ("content", "Take colours from the theme.")])
+def test_a_proposal_changes_only_its_field_and_a_rollback_gives_the_text_back(repo, author, field, value):
+    change = ["knowledge", author.write(), json.dumps({field: value})]
+    proposal = json.loads(run(repo, "harness", "propose", *change, "--reason", "a test", "--json"))["proposal"]
+    run(repo, "harness", "approve", proposal["id"])
+    author.assert_kept(field)
+    run(repo, "harness", "rollback", proposal["id"])
+    author.assert_kept()
+
+
+@seeds(10)
+def test_two_branches_that_change_different_fields_merge_cleanly(repo, author):
+    """Git needs an unchanged line between two changes, so the fields are ones that the file holds apart."""
+    author.saving = author.dice.choice([saving for saving in SAVINGS if "16" not in saving.codec])
+    identity = author.write("prohibitions", fields=["# Guards\ndeny_path: [dist]\n# Readers\nroles: [web]\n# End\n"])
+    fields = author.dice.sample(["deny_path", "roles", "content"], 2)
+    repo.commit()
+    for field in fields:
+        repo.git("checkout", "-q", "-b", field, "main")
+        update(repo, identity, field)
+        repo.commit()
+    repo.git("merge", "-q", "--no-edit", fields[0])
+    author.assert_kept(*fields)
+    assert [field for field in fields if UPDATES[field] not in author.text_now()] == []
+
+
+@pytest.mark.parametrize("fields", [("terms", "content"), ("title", "content"), ("tags", "content")])
+def test_two_branches_that_change_a_memory_of_rsi_pys_merge_cleanly(repo, project, fields):
+    identity = project.add("House style", "Take colours from the palette.").id
+    repo.commit()
+    for day, field in enumerate(fields, 1):
+        repo.git("checkout", "-q", "-b", field, "main")
+        later = repo.project(clock=lambda day=day: 1_900_000_000 + day * 86_400)
+        later.call("rsi_knowledge_update", id=identity, **{field: UPDATES[field]})
+        repo.commit()
+    repo.git("merge", "-q", "--no-edit", fields[0])
+    (data,) = repo.files(".rsi/memory").values()
+    assert [field for field in fields if UPDATES[field].encode() not in data] == []
+
+
+# ---- Reading ----------------------------------------------------------------------------------------------------------
+
+CLEAN_MEMORY = """---
+type: prohibition
+title: 不要使用旧的包管理器
+terms: [dependency, 安装依赖]
+deny_command:
+  - npm install
+---
+Use pnpm.
+
+依赖一律用 pnpm 安装。
+"""
+CLEAN_CONFIG = """# 项目配置
+review: all
+retrieval:
+  top_n: 2
+masking:
+  extra_rules:
+    - {pattern: '工号\\d+', replacement: "[badge]"}
+"""
+CLEAN_RULES = "# 规则\n\n- Never edit the lock\n  file by hand.\n- 提交信息一律使用英文。\n"
+KEY = r"(?m)^( *\w+):"
+HABITS = {
+    "clean": lambda text: text,
+    "no final newline": lambda text: text.rstrip("\n"),
+    "spaces at line ends": lambda text: text.replace("\n", "  \n"),
+    "blank lines first": lambda text: "\n\n" + text,
+    "capital keys": lambda text: re.sub(KEY, lambda key: key[0].capitalize(), text),
+    "upper-case keys": lambda text: re.sub(KEY, lambda key: key[0].upper(), text),
+    "space before colons": lambda text: re.sub(KEY, r"\1 :", text),
+    "wide spacing": lambda text: re.sub(KEY + " ", r"\1:    ", text),
+    "tabs": lambda text: text.replace("\n  ", "\n\t"),
+}
+WAYS = [pytest.param(saving, HABITS["clean"], id=str(saving)) for saving in SAVINGS]
+WAYS += [pytest.param(SAVINGS[3], habit, id=name) for name, habit in HABITS.items() if name != "clean"]
+
+
+def reading_of(project):
+    return [(m.id, m.type, m.title, m.content.split(), m.fields) for m in project.memories()]
+
+
+@pytest.mark.parametrize(("saving", "habit"), WAYS)
+def test_a_memory_reads_the_same_however_it_was_saved(repo, project, saving, habit):
+    path = repo.write(".rsi/memory/prohibitions/npm.md", CLEAN_MEMORY)
+    (clean,) = reading_of(project)
+    path.write_bytes(saving.encode(habit(CLEAN_MEMORY)))
+    assert reading_of(repo.project()) == [clean]
+
+
+@pytest.mark.parametrize(("saving", "habit"), WAYS)
+def test_the_configuration_reads_the_same_however_it_was_saved(repo, saving, habit):
+    repo.write(".rsi/config.yaml", saving.encode(habit(CLEAN_CONFIG)))
+    project = repo.project()
+    for number in range(3):
+        project.add(f"Helm {number}", "Deploy with helm")
+    project.call("rsi_knowledge_add", title="Owner", content="Ask 工号123", content_type="documentation")
+    assert [memory.content for memory in pending(project)] == ["Ask [badge]"]
+    assert len(project.recall("helm").hits) == 2
+
+
+def rules_found(repo, data):
+    repo.write("AGENTS.md", data)
+    run(repo, "bootstrap", "--local-judge")
+    return sorted((memory.type, memory.content) for memory in pending(repo.project()))
+
+
+@pytest.mark.parametrize(("saving", "habit"), WAYS)
+def test_a_rule_file_reads_the_same_however_it_was_saved(repo, tmp_path, saving, habit):
+    clean = rules_found(Repo(tmp_path / "clean"), CLEAN_RULES)
+    assert len(clean) == 2
+    assert rules_found(repo, saving.encode(habit(CLEAN_RULES))) == clean
