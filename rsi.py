@@ -1314,29 +1314,60 @@ SECRET_NAME = (
     rf"(?i:{PASSWORD_NAME}|secret|token|credentials?|(?:api|access|secret|private|account|app|auth|license|signing|master"
     r"|encryption|client|deploy|subscription)[ _-]?key|secret_key_base|密钥|秘钥|令牌)"
 )
+VARIABLE_NAME = r"(?:PASS(?:WORD|WD|PHRASE)|_(?:PASS|PWD?|SECRET|TOKEN|(?:API|ACCESS|SECRET)_KEY))"  # DB_PASS
 SECRET_HINTS = "pass pw secret token credential key 密 口令 授权码 秘钥 令牌"
-QUOTED_VALUE = r""""[^"\n]{3,400}"|'[^'\n]{3,400}'|`[^`\n]{3,400}`|“[^”\n]{3,400}”|「[^」\n]{3,400}」"""
-BARE_VALUE = r"(?:[!#-&(-+\--:<-_a-~\xc0-\u024f]|[;,](?=\w{1,60}(?![\w=]))){4,4000}"  # up to a space, a quote or ", "
-SECRET_VALUE = f"(?P<secret>{QUOTED_VALUE}|{BARE_VALUE})"
+QUOTED_VALUE = (  # but not the code between two strings, as in "password=" + name + "&"
+    r"""(?!.["']?[,:;)\]]{0,3}\s|.\+[\w.()]{1,60}\+["'])"""
+    r"""(?:"[^"\n]{3,400}"|'[^'\n]{3,400}'|`[^`\n]{3,400}`|“[^”\n]{3,400}”|「[^」\n]{3,400}」)(?![A-Za-z])"""
+)
+BARE_VALUE = (  # up to a space, a quote, ", ", a closing tag or a written \n
+    r"(?:(?!</[\w-]{1,40}>|\\n)[!#-&(-+\--:<-_a-~\xc0-\u024f]|[;,](?=\w{1,60}(?![\w=]))){4,4000}"
+)
+SECRET_VALUE = rf"(?!password\d[,)])(?P<secret>{QUOTED_VALUE}|{BARE_VALUE})"  # f(password2) names a variable
 GAP = r"[ \t]{0,20}"
+SAME_COMMAND = r"(?:[^\n|;&`]|(?<=\\)\n){0,200}?"
+TABLE_BAR = r"\|(?! ?[a-z\d]{1,10}\b(?!.{0,200}\| ?(?:[\r\n]|$)))"  # but not a pipe into a command: | b64enc
+GIVEN_VALUE = (  # after a name: `": "…"`, ` | …`, ` for staging is …`
+    rf"""(?:(?: \(\w{{1,20}}\))?["'*\]]{{0,2}}{GAP}(?:=>?|:=?|[：>]|{TABLE_BAR})\*{{0,2}}{GAP}(?:[|>]-?\n{GAP})?"""
+    r"|(?: (?:for|of|on|to)(?: [\w.-]{1,30}){1,4}?)?(?: (?:is|was|to)(?: now)?:? | ?[是为用] ?| |(?<=[^ -~])))"
+    + SECRET_VALUE
+)
+NAMES_PRIVATE_TAG = (  # right after a <private> that is never closed: "a <private> tag", "wrap it in <private>."
+    r"""[`”，。、）]|["'.,)](?!\w)|\s*\Z| ?(?:(?:tag|span|block|element|marker)s?\b|标签|标记)"""
+    r"|(?:(?<=\ba <private>)|(?<=\b(?:bare|lone) <private>)) [a-z]"
+)
 
 # Values that are no secret, wherever they stand.
 NOT_SECRETS = word_set(
     """str string int bytes bool boolean none null nil true false required optional password secret token text value
-    example changeme empty hidden redacted undefined any varchar hashed plain bearer basic include omit inherit"""
+    example changeme empty hidden redacted undefined any varchar hashed plain bearer basic include omit inherit
+    pass passwd passphrase unknown client_secret typeof lambda function number object"""
 )
 PLACEHOLDER = (
-    r"\[REDACTED|[<{]|\$[{(]|\$[A-Za-z_]+$|%[(\w]\w*[%)]"  # <password>, ${TOKEN}, %(key)s
-    r"|[*x.…]{3}|(?i:your|env:|example)"  # ****, your-key-here
-    r"|[~.]{0,2}/[\w.-]{1,15}(?:/|$)|\w+://"  # ~/.ssh/key, https://
+    r"\[REDACTED|[<{}]|.*[$#]\{|\$+\(|\$[A-Za-z_]+$|\$[A-Z_\d]+$|\$env:"  # <password>, ${TOKEN}
+    r"|%[(\w]\w*[%)]|\W*%[sv]\b|.*%\[\d\]"  # %TOKEN%, %(key)s, %s
+    r"|[*x.…]{3}|.*(?:\.\.\.|…|\*{4}|(?i:x{6}))|(?i:your|env:|example|fake|dummy)"  # ****, sk-..., your-key-here
+    r"|[~.]{0,2}/[\w.-]{1,15}(?:/|$)|\w+://|[\d.]+(?::\d+)+(?:/\w+)?$"  # ~/.ssh/key, https://, 8080:80
+    r"|[a-z]+[_.-](?:key|token|password)$"  # access_token
+    r"|.*\]\((?:#|[\w.:#-]*[/.])|\**[A-Za-z-]+[.:?]?\*\*|\*[A-Za-z-]+\*$"  # Markdown: a link](#top), bold**, *italic*
 )
 STANDARD_NAME = (  # sha256, RS256, 32-byte
-    r"(?i:(?:sha|md|aes|rsa|hs|rs|es|utf|base|argon|pbkdf|oauth|ed|u?int|rfc|v)-?[\d.]+[a-z]{0,2}|\d{1,4}-?[a-z]+)$"
+    r"(?i:(?:sha|md|aes|rsa|hs|rs|es|utf|base|argon|pbkdf|oauth|ed|u?int|rfc|v)-?[\d.]+[a-z]{0,2}"
+    r"|base64[a-z]+|\d{1,4}(?:-[a-z]+|[a-z]{1,5}))$"
 )
 CODE_VALUE = (
-    r"[A-Za-z_][\w.]*[(\[<]|[A-Za-z_]+(?:\.[A-Za-z_]\w*)+$"  # read_key(, settings.password
-    r"|[A-Z]+(?:_[A-Z\d]+)+$|[a-z]+(?:[_/][a-z]+\d?)+$|--?[a-z]"  # DB_PASSWORD, old_token, --stdin
+    r"[*&:@$(\[]{0,2}(?:[A-Za-z_]\w*(?:\)?\??\.|::|->))*[A-Za-z_]\w*[(\[<{]"  # read_key(, &v1.Secret{
+    r"|[*&@$(]?[A-Za-z_]\w*(?:(?:\)?\??\.|::|->)[A-Za-z_]+)+(?:,|$)|\[\^?\W*\]"  # settings.password, []byte
+    r"|[(@:]?(?:[A-Z]+(?:_[A-Z\d]+)+|[a-z]+\d?(?:[_/][a-z]+\d?)+)$|--?[a-z]"  # DB_PASSWORD, old_token, --stdin
+    r"|[a-z]+\d?(?:[A-Z][a-z]+){0,6}(?:Pass|Pwd|Secret|Token|Key|Hash)[A-Za-z]*$"  # newPassword
+    r"|[A-Z]\w*(?:Str|String|Array|Bytes|Field|Type)$"  # SecretStr
 )
+RESOURCE_NAME = (
+    r"[a-z]+\d{0,2}(?:[-_./=#:](?:[a-z]+\d{0,2}|\d{1,7}))+"  # color-primary-500, tls-cert-prod2
+    r"|(?:[a-z]{3,}[-=]){3,}[a-z\d]{1,10}"  # build-bot-token-x7k2p
+)
+MESSAGE = r"^[A-Z].*(?:[Pp]assword|[.:?]$)|(?i:\b(?:your|must|required|invalid|cannot|please)\b)"  # Wrong password
+MAX_MASK_PASSES = 4  # a mask shortens the text, which can bring another value near a telling word
 RANDOM_CHANGES = 5  # changes between cases and digits that no word or identifier has
 LEAST_PASSWORD = 6  # characters
 
@@ -1345,12 +1376,19 @@ def character_changes(value: str) -> int:
     return len(re.findall(r"[a-z][A-Z\d]|[A-Z]\d|\d[A-Za-z]", value))
 
 
+def is_scrambled(value: str) -> bool:
+    """The words of a long camelCase name do not count as changes of case."""
+    return character_changes(re.sub("[A-Z][a-z]{3}", "word", value)) >= RANDOM_CHANGES
+
+
 def is_placeholder(value: str) -> bool:
     return len(value) < 4 or value.lower() in NOT_SECRETS or bool(re.match(f"{PLACEHOLDER}|{STANDARD_NAME}", value))
 
 
 def is_code(value: str, quoted: bool) -> bool:
-    return not quoted and bool(re.match(CODE_VALUE, value)) and character_changes(value) < RANDOM_CHANGES
+    if quoted or re.search(r"\w[@^%$]", value):
+        return False
+    return bool(re.match(CODE_VALUE, value)) and not is_scrambled(value)
 
 
 def looks_issued(value: str, quoted: bool) -> bool:
@@ -1361,10 +1399,10 @@ def looks_issued(value: str, quoted: bool) -> bool:
 
 
 def looks_like_password(value: str, quoted: bool) -> bool:
-    """Where the context says that a password follows, even a plain word is one."""
-    if is_placeholder(value) or has_chinese(value):
+    """Where the context says that a password follows, even plain words are one."""
+    if is_placeholder(value) or has_chinese(value) or (" " in value and re.search(MESSAGE, value)):
         return False
-    if is_code(value, quoted) and not re.search(r"\d$|\d\(|!", value):
+    if is_code(value, quoted) and not re.search(r"^[^(\[]*\d(?:$|\()|!", value):
         return False
     return quoted or len(value) >= LEAST_PASSWORD
 
@@ -1373,15 +1411,22 @@ def looks_mixed(value: str, quoted: bool) -> bool:
     """Where the context is weaker, letters must be mixed with digits, signs or changes of case."""
     if is_placeholder(value) or is_code(value, quoted) or len(value) < LEAST_PASSWORD or " " in value:
         return False
-    mixed = re.search(r"\d|(?<=[\s\S])[!@#$%^&*+]", value) or character_changes(value) >= RANDOM_CHANGES
+    mixed = re.search(r"\d|(?<=[\s\S])[!@#$%^&*+]", value) or is_scrambled(value)
     return bool(mixed and re.search("[A-Za-z]", value))
+
+
+def looks_like_key(value: str, quoted: bool) -> bool:
+    """A program makes a key or a token, so words with a number only name one."""
+    is_name = re.fullmatch(RESOURCE_NAME, value) and not re.search("[a-z]{16}", value)
+    return not is_name and looks_mixed(value, quoted)
 
 
 def looks_random(value: str, quoted: bool) -> bool:
     """Where a telling word is merely near, only what no person would write."""
     if is_placeholder(value) or is_code(value, quoted):
         return False
-    return bool(re.search(r"\d", value)) and value != value.lower() and character_changes(value) * 5 > len(value)
+    has_capitals = sum(map(str.isupper, value)) > 1
+    return has_capitals and bool(re.search(r"\d", value)) and character_changes(value) * 5 > len(value)
 
 
 @record
@@ -1392,14 +1437,15 @@ class SecretShape:
 
 
 SECRET_SHAPES = (
-    SecretShape(  # a span in private tags
+    SecretShape(  # a span in private tags, unless a backtick opens it; with no closing tag, the rest of the text
         "<private",
-        r"(?is)(?P<secret>(?<!`)<private>.*?(?:</private\s?>|\Z))",
+        r"(?is)(?P<secret>(?<!(?<![a-z\d)])`)<private>"
+        rf"(?:(?:(?!<private>).)*?</private\s?>|(?!{NAMES_PRIVATE_TAG}).*?(?:</private\s?>|\Z)))",
     ),
     SecretShape(  # a PEM private key
         "-----begin",
-        r"(?s)(?P<secret>-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----(?=.{0,200}?[A-Za-z0-9+/]{16})"
-        r".*?(?:-----END[A-Z ]{0,40}-----|\Z))",
+        r"(?s)(?P<secret>-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,9}-----"
+        r"(?=[^a-z]{0,40}?[A-Za-z0-9+/]{16}|.{0,200}?[A-Za-z0-9+/]{40}).*?(?:-----END[A-Z ]{0,40}-----|\Z))",
     ),
     SecretShape(  # sk-…, ghp_…
         "sk- sk_ rk_ ghp_ gho_ ghu_ ghs_ ghr_ _pat_ glpat- xox xapp- hf_ npm_ pypi- whsec_ shpat_ dop_ gsk_ xai- hvs. lin_api_",
@@ -1414,68 +1460,92 @@ SECRET_SHAPES = (
     ),
     SecretShape(  # postgres://user:…@host
         "://",
-        r"://(?:[^\s/:@]{0,100}:|(?=\w{24}))(?P<secret>[^\s/]{3,200})@",
+        r"://(?:[^\s/:@\[]{0,100}:|(?=\w{24}))(?P<secret>[^\s/]{3,200})@",
         looks_like_password,
     ),
     SecretShape(  # hooks.slack.com/services/…
         "hooks.slack /webhooks/ /hook/",
         r"(?a)(?:slack\.com/services|api/webhooks|bot/v2/hook)/(?P<secret>[\w/-]{20,})",
     ),
-    SecretShape(  # Authorization: Bearer …
-        "bearer basic",
-        r"(?a)\b(?:[Bb]earer|Basic|: basic) (?P<secret>[\w.~+/=-]{12,})",
-        looks_mixed,
+    SecretShape(  # Authorization: …, Bearer …, "auth": "…"
+        'bearer basic authorization auth: auth" auth=',
+        r"""(?a)(?:\b(?:[Bb]earer|Basic) |(?i:authorization|(?<![a-z])auth)["']? ?[:=] ?["']?(?:[A-Za-z-]{3,12} )?)"""
+        r"(?P<secret>[\w.~+/=-]{12,})",
+        looks_like_key,
     ),
-    SecretShape(  # Cookie: sid=…, &signature=…
-        "cookie sess sig",
-        r"(?ai)(?:cookie: [\w.-]{1,40}|sess(?:ion)?_?id|[?&]sig(?:nature)?)=(?P<secret>[\w.%+/=-]{12,})",
-        looks_mixed,
+    SecretShape(  # Cookie: sid=…, ?key=…, &X-Amz-Signature=…
+        "cookie sess sig= signature= key= token= secret= code= appid=",
+        r"(?ai)(?:cookie: [\w.-]{1,40}|sess(?:ion)?_?id|[?&](?:[\w-]{1,30}[_-]|api|app|access)?"
+        r"(?:sig|signature|key|token|secret)|[?&](?:code|appid))=(?P<secret>[\w.%+/=~-]{12,})",
+        looks_like_key,
     ),
-    SecretShape(  # mysql -p…
-        "mysql maria sshpass",
-        r"(?:(?:mysql|mariadb)[^\n|;&]{0,200}? -p|sshpass -p ?)" + SECRET_VALUE,
+    SecretShape(  # mysql -p…, mongosh -p …, sqlcmd -P …
+        "mysql maria sshpass mongo twine login sqlcmd mosquitto_ ldap redis-cli",
+        rf"(?:(?:mysql|mariadb){SAME_COMMAND} -p|sshpass -p ?|redis-cli{SAME_COMMAND} -a "
+        rf"|(?:\bmongo[a-z]{{0,7}}|twine|(?:docker|podman|registry|az|oc) login)(?= ){SAME_COMMAND} -p "
+        rf"|(?:sqlcmd|mosquitto_){SAME_COMMAND} -P |\bldap[a-z]{{3,6}}(?= ){SAME_COMMAND} -w ){SECRET_VALUE}",
         looks_like_password,
     ),
-    SecretShape(  # curl -u name:…, docker login -p …
-        "curl redis-cli login",
-        r"(?:curl[^\n|;]{0,200}? (?:-u|--user) [\w.@-]{1,60}:|(?:redis-cli|login)[^\n|;]{0,200}? -[ap] )"
-        + SECRET_VALUE,
+    SecretShape(  # curl -u name:…, login -p …, keytool -storepass …, openssl -passin pass:…
+        "curl login zip -pass storepass keypass requirepass",
+        rf"(?:curl{SAME_COMMAND} (?:-u ?|--user )[\"']?[\w.@-]{{1,60}}:|login{SAME_COMMAND} -[ap] |zip(?= ){SAME_COMMAND} -P "
+        rf"|(?:-|-store|-key|require)pass(?:(?:in|out)? pass:|[ =])){SECRET_VALUE}",
         looks_mixed,
     ),
-    SecretShape(  # password = …, APP_TOKEN=…
+    SecretShape(  # echo … | docker login --password-stdin
+        "-stdin --with-token sudo chpasswd",
+        rf"""(?:echo(?: -n)?|printf(?: ["']?%s(?:\\n)?["']?)?) {SECRET_VALUE}"""
+        rf"(?= ?\|{SAME_COMMAND}(?:(?:pass(?:word|wd)|token)[ -]{{1,3}}stdin|--with-token|sudo -S|chpasswd))",
+        looks_like_password,
+    ),
+    SecretShape(  # --password "…", --password-stdin <<< …, ENV DB_PASSWORD …, .netrc
+        "--pass --with-token password _pass _pw _secret _token _key",
+        rf"""(?:--pass(?:word|phrase) (?=["']|\S{{4,200}}(?: -|\n|$))|(?:password-stdin|--with-token) <<< ?"""
+        rf"|\bENV \w{{0,60}}{VARIABLE_NAME} |machine \S{{1,99}}\s{{1,9}}login \S{{1,99}}\s{{1,9}}password ){SECRET_VALUE}",
+        looks_like_password,
+    ),
+    SecretShape(  # "name: DB_PASSWORD" above "value: …", and the same pair in JSON or XML
+        "value: value= value\" value'",
+        rf"""(?:{VARIABLE_NAME}|[Pp]assword)["']?,?\s{{1,60}}["']?(?:Parameter)?[Vv]alue["']? ?[:=] ?{SECRET_VALUE}""",
+        looks_like_password,
+    ),
+    SecretShape(  # password = …, APP_TOKEN=…, but not a variable that is passed on: f(password=typed)
         "pass pw 密码 口令 授权码 secret token _key",
-        rf"""(?:{PASSWORD_NAME}(?:["']?{GAP}(?:=>?|:=)|["']:|：|:(?={GAP}\S{{4,200}}{GAP}(?:[\n#]|$)))"""
-        rf"|_(?:SECRET|TOKEN|API_KEY)=){GAP}{SECRET_VALUE}",
+        rf"""(?:{PASSWORD_NAME}(?:(?:["']\]?|: [Ss]tr(?:ing)?)?{GAP}(?:=>?|:=)|["']:|：(?![a-z]{{1,20}} [a-z-])"""
+        rf"""|:(?={GAP}(?:["']|\S{{4,200}}{GAP}(?:[\r\n#]|$))))|{VARIABLE_NAME}=){GAP}"""
+        rf"(?![A-Za-z]{{1,40}}(?:\)|,\r?\n)|(?<= )[A-Za-z]{{1,40}};){SECRET_VALUE}",
         looks_like_password,
     ),
-    SecretShape(  # IDENTIFIED BY '…'
+    SecretShape(  # IDENTIFIED BY '…', setPassword("…"), define('DB_PASSWORD', '…')
         "password identified secret",
-        rf"""(?:PASSWORD|IDENTIFIED BY|(?i:secret)["']?{GAP}[:=]){GAP}(?P<secret>{QUOTED_VALUE})""",
+        rf"""(?:PASSWORD |IDENTIFIED BY|setPassword\(|\(["']\w{{1,60}}_PASSWORD["'],"""
+        rf"""|(?i:secret)(?<!existingSecret)(?<!PullSecret)(?<!(?:tls|Key)Secret)["']?{GAP}[:=])"""  # these name one
+        f"{GAP}(?P<secret>{QUOTED_VALUE})",
         looks_like_password,
     ),
-    SecretShape(  # api_key: …, | token | …
-        SECRET_HINTS,
-        rf"""{SECRET_NAME}(?: \(\w{{1,20}}\))?["'*]{{0,2}}{GAP}(?:=>?|:=?|[：>|])\*{{0,2}}{GAP}{SECRET_VALUE}""",
+    SecretShape(  # the password for staging is …, client_secret: …
+        "pass pw _secret 密码 口令 授权码",
+        f"(?:{PASSWORD_NAME}|(?i:_secret)){GIVEN_VALUE}",
         looks_mixed,
+    ),
+    SecretShape(  # api_key: …, | token | …, but not the next word of a sentence: "a token OAuth2 issues"
+        "secret token credential key 密钥 秘钥 令牌",
+        rf"{SECRET_NAME}(?! [A-Za-z]{{1,15}}\d\d?(?![!-~])){GIVEN_VALUE}",
+        looks_like_key,
     ),
     SecretShape(  # 密码是 …
         "密 口令 授权码 秘钥 令牌",
         r"(?:密码|口令|授权码|密钥|秘钥|令牌)(?:就?是|为|改成|改为|设为|设置为)[:： ]{0,3}" + SECRET_VALUE,
         looks_like_password,
     ),
-    SecretShape(  # the password for staging is …
-        SECRET_HINTS,
-        rf"{SECRET_NAME}(?: (?:for|of|on|to)(?: [\w.-]{{1,30}}){{1,4}}?)?"
-        rf"(?: (?:is|was|to)(?: now)?:?| ?[是为用])? ?(?<![A-Za-z_]){SECRET_VALUE}",
-        looks_mixed,
-    ),
     SecretShape(  # MAP_KEY= and 32 hexadecimal digits
         "_key",
-        rf"""_KEY{GAP}[:=]{GAP}["']?(?P<secret>[0-9a-f]{{32,128}})""",
+        rf"""_KEY(?:{GAP}[:=]|\s{{1,60}}value:){GAP}["']?(?P<secret>[0-9a-f]{{32,128}})""",
     ),
     SecretShape(  # a long random word soon after "key" or "token"
         SECRET_HINTS,
-        rf"(?:{SECRET_NAME}|(?i:key))[^\n]{{0,30}}?(?<![A-Za-z0-9_/+.,-])(?P<secret>[A-Za-z0-9_/+=-]{{24,400}})",
+        rf"(?:{SECRET_NAME}|(?i:key(?<!publickey)(?<!public.key)))[^\n]{{0,30}}?"
+        r"(?<![A-Za-z0-9_/+.,-])(?P<secret>[A-Za-z0-9_/+=-]{24,})",
         looks_random,
     ),
 )
@@ -1483,6 +1553,15 @@ SECRET_SHAPES = (
 
 def redact(text: str) -> str:
     """The text with credentials and <private> spans replaced by [REDACTED]."""
+    for _ in range(MAX_MASK_PASSES):
+        masked = mask_shapes(text)
+        if masked == text:
+            break
+        text = masked
+    return text
+
+
+def mask_shapes(text: str) -> str:
     lowered = text.lower()
     for shape in SECRET_SHAPES:
         if has_hint(lowered, shape.hints):
