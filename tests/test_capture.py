@@ -1,6 +1,5 @@
 """Capture: extracting rules, learning from a turn, and reading history."""
 
-import json
 import re
 
 import pytest

@@ -1,10 +1,10 @@
 """Hooks: what a conversation is told, and that a hook never fails."""
 
 import json
-
-import pytest
 import subprocess
 import sys
+
+import pytest
 from helpers import SCRIPT, Repo, claude_turn, context, pending
 
 import rsi

@@ -1,9 +1,8 @@
 """Operations: checked arguments, doors that agree, and what needs a person."""
 
+import contextlib
 import json
 from string import Template
-
-import contextlib
 
 import pytest
 from helpers import Client, refused
