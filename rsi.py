@@ -581,6 +581,7 @@ YAML_COMMENT = r"(?:^|[ \t])#(?!\d)"  # " # why", but not the " #12" of a ticket
 YAML_FLOW_ITEM = rf"""({YAML_QUOTED})|(?!["'])(?:[^,\[\]{{}}:#]|:(?![\s,])|(?<!\s)#)+"""  # each of [a b, "c, d"]
 YAML_ESCAPE = r"\\(x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U00(?:0[\dA-Fa-f]|10)[\dA-Fa-f]{4}|\n[ \t]*|.)"  # \x41, \u4e2d, \t
 YAML_ESCAPES = dict(zip('0abtnvfre "/\\N_LP', '\0\a\b\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029', strict=True))
+YAML_FLOW_LINE = r"([^\[{]*[\[{] *)(.*\S)( *[\]}] *)"  # "tags: [", "a, b" and "]"
 YAML_CLOSERS = {"[": "]", "{": "}"}
 
 # What is written without quotes: words, an id that no reader takes for a number, and a time.
@@ -905,9 +906,14 @@ def with_yaml_entry(lines: list[str], key: str, old: Json, new: Json) -> str:
         return head + with_yaml_entries("".join(body), old[key], new[key]) + "".join(remarks)
     if opens_block and (items := with_yaml_items(body, old[key], new[key])):
         return "".join([head, *items, *remarks])
+    if not body and (line := with_flow_items(head, old[key], new[key])):
+        return line + "".join(remarks)
     first, _, rest = dump_yaml({key: new[key]}, margin_of(head)).partition("\n")
+    if new[key] is None:
+        first = first.removesuffix(" null")
     inner = [] if is_yaml_text_block(head) else [line for line in body if line.lstrip().startswith("#")]
-    return "".join([first, yaml_comment(head), "\n", rest, *inner, *remarks])
+    comment = yaml_comment(head) or yaml_comment("".join(own))
+    return "".join([first, comment, "\n", rest, *inner, *remarks])
 
 
 def with_yaml_items(lines: list[str], old: object, new: object) -> list[str]:
@@ -921,6 +927,39 @@ def with_yaml_items(lines: list[str], old: object, new: object) -> list[str]:
     gone = {row for row, item in zip(rows, old, strict=True) if item not in new}
     added = [f"{margin_of(lines[rows[0]])}- {yaml_inline(item)}\n" for item in new[len(kept) :]]
     return [line for row, line in enumerate(lines) if row not in gone] + added
+
+
+def with_flow_items(line: str, old: Any, new: Any) -> str:
+    """A line that ends in [a, b] or {a: 1}, with items taken out and added. "" if it takes more than that."""
+    comment = yaml_comment(line)
+    found = re.fullmatch(YAML_FLOW_LINE, line.rstrip("\n").removesuffix(comment))
+    if not (found and isinstance(new, (list, dict)) and type(old) is type(new) and old and new):
+        return ""
+    before, after = ([{key: part[key]} for key in part] if isinstance(part, dict) else part for part in (old, new))
+    pieces = split_flow(found[2])
+    kept = [item for item in before if item in after]
+    if len(pieces) != len(before) or kept != after[: len(kept)]:
+        return ""
+    written = [piece for piece, item in zip(pieces, before, strict=True) if item in after]
+    for item in after[len(kept) :]:
+        written.append(" " + (yaml_inline(item)[1:-1] if isinstance(new, dict) else yaml_inline(item)))
+    return f"{found[1]}{','.join(written).lstrip()}{found[3]}{comment}\n"
+
+
+def split_flow(text: str) -> list[str]:
+    """At the commas that are outside quotes and brackets."""
+    pieces = [""]
+    depth = 0
+    for token in re.findall(rf"{YAML_QUOTED}|.", text):
+        if token in YAML_CLOSERS:
+            depth += 1
+        elif token in YAML_CLOSERS.values():
+            depth -= 1
+        if token == "," and not depth:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    return pieces
 
 
 def split_yaml_remarks(lines: list[str]) -> tuple[list[str], list[str]]:
@@ -1955,7 +1994,8 @@ class Workspace:
         """A path as the repository names it, in any of its worktrees; "" if it lies outside."""
         if "\0" in path:
             return ""
-        full = os.path.realpath(os.path.join(start or self.root, os.path.expanduser(path)))
+        named = os.path.join(start or self.root, os.path.expanduser(path))
+        full = os.path.realpath(encode(named).decode().replace("\0", ""))  # as the system can spell it
         checkout = next((folder for folder in ancestors(full) if os.path.exists(f"{folder}/.git")), "")
         root = checkout if checkout and main_checkout(checkout) == self.main else self.root
         return full[len(root) + 1 :].replace(os.sep, "/") if is_within(root, full) else ""
@@ -2380,6 +2420,7 @@ LESSONS = ("teaching_case", "gene_case")
 GUARD_FIELDS = ("deny_command", "deny_path", "deny_text")
 LIST_FIELDS = ("tags", "roles", "terms", "paths", "cites", "refs", "supersedes", *GUARD_FIELDS)
 KEYS_OF_WORDS = ("cites", "passage", "edited")  # that change along with the content
+TEXT_FIELDS = word_set("id type title name description domain source position trigger_condition expiry_condition")
 LAPSED = ("expire", "relearn")  # retirements that are no verdict: such a memory may be learned again
 SKILL_FILES = ("SKILL.md", "skill.yaml")
 RUN_TAG = "bootstrap_run_id:"
@@ -2576,7 +2617,7 @@ def respell_keys(fields: Json) -> None:
     """Read "Deny-Path" as deny_path. A field that we do not know keeps its spelling."""
     for key in list(fields):
         usual = usual_key(key)
-        if usual != key and usual in (*LIST_FIELDS, "id", "type", "title"):
+        if usual != key and usual in (*LIST_FIELDS, *TEXT_FIELDS):
             fields[usual] = fields.pop(key)
 
 
@@ -2676,7 +2717,8 @@ def front_matter_changes(read: Memory, old: Memory, new: Memory) -> Json:
 
 def set_front_value(values: Json, name: str, value: object, is_skill: bool) -> None:
     """Under the key as its author spelled it. The Agent Skills format wants all but two keys under "metadata"."""
-    key = next((key for key in values if usual_key(key) == name), name)
+    spellings = [key for key in values if usual_key(key) == name and name in (*LIST_FIELDS, *TEXT_FIELDS)]
+    key = spellings[0] if spellings else name
     if is_skill and key not in (*values, "name", "description"):
         values["metadata"] = as_dict(values.get("metadata"))
         set_front_value(values["metadata"], name, value, is_skill=False)
@@ -3186,8 +3228,11 @@ class Catalog:
         return read_text(place)
 
     def holds_secret(self, memory: Memory) -> bool:
-        written = parse_memory(memory.path, self.file_text(memory.path))
-        return replace(written, id=memory.id) != memory
+        return self.as_written(memory) != memory
+
+    def as_written(self, memory: Memory) -> Memory:
+        """With nothing masked."""
+        return replace(parse_memory(memory.path, self.file_text(memory.path)), id=memory.id)
 
     def readable(self, numbers: Iterable[int]) -> Iterator[Memory]:
         for number in numbers:
@@ -6504,7 +6549,7 @@ class Plan:
         if values == first and edited_settings(first_text, old, path) == text:  # nobody else has touched it since
             self.write_rest(path, first_text)
         else:
-            self.write_rest(path, edited_settings(text, values, path))
+            self.write_rest(path, edited_settings(text, values, path, first_text))
 
     def settings_before_us(self, path: str) -> tuple[str, Json]:
         with suppress(Error):
@@ -6586,17 +6631,17 @@ def parse_settings(text: str, path: str) -> Any:
     return parse_yaml_map(text, path) if path.endswith(".yaml") else strict_json(text.strip() or "{}", path)
 
 
-def edited_settings(text: str, new: Json, path: str) -> str:
-    """The file with its new values; "" if nothing is left of it."""
+def edited_settings(text: str, new: Json, path: str, first_text: str = "") -> str:
+    """The file with its new values; "" if nothing is left of it. `first_text` is what it was before we came."""
     if path.endswith(".yaml"):
         return edited_yaml(text, new, path)
     if not new:
-        return ""
+        return first_text if parse_json(first_text) == {} else ""
     indented = re.search(r"\n([ \t]+)\S", text)
     value = text.strip()
     if not value:
         return to_json(new, 2) + "\n"
-    return text.replace(value, edited_json(value, new, "\n", indented[1] if indented else "  "), 1)
+    return text.replace(value, edited_json(value, new, "\n", indented[1] if indented else "  ", first_text.strip()), 1)
 
 
 @record
@@ -6624,14 +6669,20 @@ def json_members(text: str) -> list[JsonMember]:
     return members
 
 
-def edited_json(text: str, new: Any, gap: str, step: str) -> str:
-    """The text of one JSON value, changed only where `new` differs. `gap` stands before it, and `step` is one indent."""
+def edited_json(text: str, new: Any, gap: str, step: str, first: str) -> str:
+    """The text of one JSON value, changed only where `new` differs.
+
+    `gap` is the space before it, `step` one indent, and `first` its text before we came, if that is known.
+    """
     old = json.loads(text)
     if old == new:
         return text
+    if not new and first and parse_json(first) == new:
+        return first
     if not (isinstance(new, (dict, list)) and type(old) is type(new) and old and new):
         return fresh_json(new, gap, step)
     members = json_members(text)
+    firsts = {member.key: member.text for member in json_members(first)} if as_dict(parse_json(first)) else {}
     first_gap = members[0].gap
     closing = members[-1].tail
     members[-1].tail = ""
@@ -6640,7 +6691,7 @@ def edited_json(text: str, new: Any, gap: str, step: str) -> str:
     for member, value in pairs:
         space = member.gap if parts else first_gap
         if member.text:
-            written = edited_json(member.text, value, space, step)
+            written = edited_json(member.text, value, space, step, firsts.get(member.key, ""))
         else:
             written = fresh_json(value, space, step)
         parts.append(space + member.head + written + member.tail)
@@ -9455,6 +9506,11 @@ def static_fault(slot: FileSlot | MemorySlot, proposal: Proposal) -> str:
         return "no evidence ¦ 缺少依据"
     if slot.store.scrub(proposal.after) != proposal.after:
         return "holds a secret ¦ 含有密钥"
+    target = slot.target_memory(proposal)
+    if (
+        target and REDACTED in as_text(proposal.before) and slot.store.holds_secret(target)
+    ):  # no rollback could return it
+        return "what it replaces holds a secret; take that out first ¦ 被替换的内容含有密钥，请先删除"
     if blocked_reason(as_text(proposal.after)):
         return "holds blocked text ¦ 含有被拦截的内容"
     if proposal.before == proposal.after:
@@ -9788,7 +9844,7 @@ def take_snapshot(store: Store, trigger: str) -> None:
         version=len(taken) + 1,
         trigger_proposal=trigger,
         created_at=store.now(),
-        slots=store.scrub({name: FileSlot(store, name).read() for name in HARNESS_FILES}),
+        slots={name: FileSlot(store, name).read() for name in HARNESS_FILES},
         active=[proposal.id for proposal in proposals_with(store.workspace, ACTIVE)],
     )
     store.workspace.save(SNAPSHOTS_FILE, {"snapshots": list(map(vars, [*taken, snapshot]))}, precious=True)
@@ -10071,7 +10127,8 @@ EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed, and for a conve
 MAX_PAIRS = 20  # of near duplicates, in one pack
 MAX_UNDO = 20_000  # writes that stay in the journal
 SHORT_CONTENT = 4  # tokens; so short a content says little without its title
-LOOSE_FRONT_MATTER = r"\s{0,9}---[ \t]*\n((?:[\w-]+:.*\n)+)(---[ \t]*\n)?"  # "key: value" lines, closed or not
+ONE_LINE_FIELD = r"(?m)^([\w-]+):(.*)\n(?![ \t]+[^\s#])"  # "key: value", with no line that goes on from it
+UNCLOSED_FRONT_MATTER = r"\A\s{0,9}---[ \t]*\n(?:[\w-]+:.*\n)+(?![ \t#-]|[\w-]+:)"  # such lines, and then plainly text
 
 
 @record
@@ -10126,7 +10183,7 @@ class Dream:
                 store.write(memory, "repair", "dream")
 
     def fold(self) -> None:
-        for keeper, *rest in exact_duplicates(self.store.all(LIVE, WAITING)):
+        for keeper, *rest in exact_duplicates(self.store):
             peers = [
                 m for m in rest if (m.status, m.personal) == (keeper.status, keeper.personal) and m.id != keeper.id
             ]
@@ -10178,30 +10235,29 @@ def salvaged_memories(store: Store) -> list[tuple[Memory, str]]:
 
 
 def with_repaired_front_matter(text: str) -> str:
-    """Closed, and with each line that cannot be read written anew."""
-    opening = re.match(LOOSE_FRONT_MATTER, text)
-    if not opening:
-        return text
-    lines = []
-    for line in re.findall(LINE, opening[1]):
-        key, _, value = line.partition(":")
-        lines.append(line if parse_yaml_line(line) else dump_yaml({key: value.strip(" \"'[]\n")}))
-    closing = opening[2] or "---\n"
-    return "".join([text[: opening.start(1)], *lines, closing, text[opening.end() :]])
+    """Closed, and with each one-line field that cannot be read written anew."""
+    if split_front_matter(text)[0] is None:
+        text = re.sub(UNCLOSED_FRONT_MATTER, r"\g<0>---\n", text)
+    front = split_front_matter(text)[0] or ""
+
+    def repaired(field: re.Match[str]) -> str:
+        return field[0] if parse_yaml_line(field[0]) else dump_yaml({field[1]: field[2].strip(" \"'[]")})
+
+    return text.replace(front, re.sub(ONE_LINE_FIELD, repaired, front), 1)
 
 
 def is_misfiled(store: Store, memory: Memory) -> bool:
     return memory.path.endswith(".md") and store.destination(memory) != memory.path
 
 
-def exact_duplicates(memories: list[Memory]) -> Iterable[list[Memory]]:
+def exact_duplicates(store: Store) -> Iterable[list[Memory]]:
     """Groups, each with the one to keep first: active before pending, shared before personal, then the lowest id."""
     groups: dict[tuple[str, ...], list[Memory]] = {}
-    for memory in sorted(memories, key=lambda memory: (memory.status != ACTIVE, memory.personal, memory.id)):
-        text = memory.content if estimate_tokens(memory.content) > SHORT_CONTENT else memory.statement
+    for memory in sorted(store.all(LIVE, WAITING), key=lambda m: (m.status != ACTIVE, m.personal, m.id)):
+        written = store.as_written(memory) if REDACTED in memory.statement else memory  # what is masked may differ
+        text = written.content if estimate_tokens(written.content) > SHORT_CONTENT else written.statement
         scope = map(memory.text, ("paths", "roles", *CONDITIONS))
-        if REDACTED not in text:  # what is masked may differ
-            groups.setdefault((memory.type, essence(text), *scope), []).append(memory)
+        groups.setdefault((memory.type, essence(text), *scope), []).append(memory)
     return groups.values()
 
 
@@ -12304,8 +12360,10 @@ def plan_hooks_removal(plan: Plan, host: Host) -> None:
                 edit_entry(values, f"hooks.{name}", without_our_hooks)
             if host.statusline:
                 remove_statusline(plan, path, values)
-            if values == host.required_settings and not plan.settings_before_us(path)[1]:
-                values.clear()
+            _, first = plan.settings_before_us(path)
+            if non_empty(as_dict(values.get("hooks"))) == non_empty(as_dict(first.get("hooks"))):  # else theirs need it
+                for key in host.required_settings.keys() - first.keys():
+                    values.pop(key, None)
     in_main_checkout = workspace.main == workspace.root  # all worktrees share the file
     if host.personal_file and in_main_checkout and (exclude := workspace.exclude_file):
         plan.remove_block(exclude, *TEXT_BLOCK)
@@ -12416,7 +12474,7 @@ def pinned_script() -> str:
 
 SERVER_NAME = "rsi"
 OUR_SERVER = rf"""(?s){re.escape(OURS)}[^\n]*?__file__=f\)\)"[^]]{{0,999}}?\bserve"""  # our launcher, and then "serve"
-OWN_TOML_SERVER = r"""(?m)^[ \t]*(?:\[? ?{key}\.["']?rsi\b|{key} *=|rsi *[=.])"""  # TOML allows no second
+OWN_TOML_SERVER = r"""(?m)^[ \t]*(?:\[? ?{key}\.["']?rsi(?![\w-])|{key} *=|rsi *[=.])"""  # TOML allows no second
 # A table's lines: up to its last entry before the next header. Comments after that may be about what follows.
 TOML_BODY = r"[^\n]*(?:\n(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*[^\s#\[][^\n]*)*\n?"
 OUR_TOML_TABLE = r"""(?m)^[ \t]*\[ *{key} *\. *["']?rsi["']? *\]""" + TOML_BODY
@@ -13446,7 +13504,10 @@ class Server:
         """The reply to a request, a notification or a response, if there is one now."""
         identity = dig(message, "id")
         method = dig(message, "method")
-        if not isinstance(message, dict) or isinstance(identity, (dict, list)):
+        unusable_id = isinstance(identity, (dict, list)) or (
+            isinstance(identity, float) and not math.isfinite(identity)
+        )
+        if not isinstance(message, dict) or unusable_id:
             return rpc_error(None, INVALID_REQUEST, "not a request")
         if method is None and ("result" in message or "error" in message):
             return self.take_response(identity, message.get("result"))

@@ -24,6 +24,7 @@ def test_a_worktree_uses_an_untracked_store_of_the_main_checkout(repo, tmp_path)
 
 
 def test_a_worktree_has_its_own_tracked_files_and_shares_the_rest(repo, project, tmp_path):
+    repo.run("init")
     repo.commit()
     repo.git("worktree", "add", "-q", str(tmp_path / "tree"))
     other = rsi.Project(tmp_path / "tree")
