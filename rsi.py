@@ -68,6 +68,8 @@ import sys
 
 if sys.version_info < (3, 10):
     sys.exit("rsi.py needs Python 3.10 or newer; this is Python " + sys.version.split()[0])
+if __name__ == "__main__" and not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+    del sys.path[0]  # the repository, whose own json.py must not stand in for Python's
 
 import _thread
 import json
@@ -79,7 +81,7 @@ from array import array
 from binascii import crc32
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
 from itertools import groupby, islice, pairwise, product
 
@@ -326,11 +328,6 @@ def unique(items: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(items))
 
 
-def batched(items: list[T], size: int) -> Iterator[list[T]]:
-    for start in range(0, len(items), size):
-        yield items[start : start + size]
-
-
 def from_saved(kind: Callable[..., T], saved: object) -> T:
     """A record from its saved form. A field of the wrong type keeps its default, so a damaged file costs little."""
     result = kind()
@@ -347,6 +344,7 @@ def from_saved(kind: Callable[..., T], saved: object) -> T:
 BYTE_ORDER_MARKS = {b"\xff\xfe\0\0": "utf-32-le", b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 LINE_END = r"\r{1,2}\n|\r|\n"
 LINE = rf"[^\r\n]*(?:{LINE_END})|[^\r\n]+"
+PIPE_BYTES = 65_536
 COMMON_HANZI = 0.8  # the share of a real GBK text's characters that GB2312 has too
 REPLACE_RETRIES = 40  # Windows refuses to replace a file while a reader has it open; this waits a second in all
 
@@ -374,18 +372,19 @@ def encoding_of(data: bytes) -> str:
     if is_gbk(data):
         return "gb18030"
     damaged = data.decode("utf-8", "replace")
-    mostly_sound = len(re.findall(r"[^\0-\x7f]", damaged)) > 2 * damaged.count("\ufffd")
+    mostly_sound = len(damaged) - len(damaged.encode("ascii", "ignore")) > 2 * damaged.count("\ufffd")
     return "utf-8" if mostly_sound else "cp1252"
 
 
 def is_gbk(data: bytes) -> bool:
     """Western text can be valid GBK by chance, but then its characters are rare ones, outside GB2312."""
     try:
-        wide = "".join(char for char in data.decode("gb18030") if char > "\x7f")
+        text = data.decode("gb18030")
     except UnicodeError:
         return False
-    common = len(wide.encode("gb2312", "ignore")) / 2
-    return common >= COMMON_HANZI * len(wide)
+    narrow = len(text.encode("ascii", "ignore"))
+    common = (len(text.encode("gb2312", "ignore")) - narrow) / 2
+    return common >= COMMON_HANZI * (len(text) - narrow)
 
 
 def unix_lines(text: str) -> str:
@@ -445,7 +444,19 @@ def read_rows(path: str, offset: int, limit: int) -> tuple[list[bytes], int]:
 
 
 def read_stdin() -> bytes:
-    return sys.stdin.buffer.read(MAX_MESSAGE) if sys.stdin and not sys.stdin.isatty() else b""
+    """One JSON object, also if the writer leaves the pipe open. Of one over MAX_MESSAGE, only that much and its end."""
+    if not sys.stdin or sys.stdin.isatty():
+        return b""
+    stream: Any = sys.stdin.buffer
+    data = bytearray()
+    with suppress(Overtime):  # of a caller that waits no longer
+        while chunk := stream.read1(PIPE_BYTES):
+            data += chunk
+            del data[MAX_MESSAGE:-PIPE_BYTES]
+            may_be_last = len(chunk) < PIPE_BYTES and chunk.rstrip().endswith(b"}")
+            if may_be_last and len(data) <= MAX_MESSAGE and parse_json(bytes(data)) is not None:
+                break
+    return bytes(data)
 
 
 def file_size(path: str) -> int:
@@ -538,6 +549,27 @@ def locked(path: str, wait: float) -> Iterator[None]:
             if time.monotonic() > deadline:
                 raise Error("another process holds {}; try again ¦ 另一个进程正占用 {}，请稍后重试", path, code="busy")
             time.sleep(0.002)
+        yield
+
+
+class Overtime(Exception):
+    """Raised in the midst of whatever runs when a `time_limit` is reached."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Where there are no signals, on Windows or in a thread, only the limits on each input bound the work."""
+    import signal
+
+    def interrupt(*_: object) -> None:
+        raise Overtime(f"no result within {seconds:g} s")
+
+    with ExitStack() as afterwards:
+        if sys.platform != "win32":
+            with suppress(ValueError):  # not the main thread
+                afterwards.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, interrupt))
+                afterwards.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+                signal.setitimer(signal.ITIMER_REAL, seconds)
         yield
 
 
@@ -1204,7 +1236,10 @@ def is_short(root: str) -> bool:
 
 EMPHASIS = r"(\*\*?)(\w(?:[^*\n]{0,400}[^\s*])?)\1"  # **never**, but not *.py or src/**
 PAUSE = (  # the stops in "Fine, go." but not in 1.5, .env or ./...
-    r"""(?<=[^\s/.])[,.;:!]{1,9}(?=[\s)`"']|[^\0-\x7f]|$)|(?<=[a-z]),(?=[a-z])|[，。；：、！]"""
+    r"""(?<![\s/.])[,.;:!]{1,9}(?=[\s)`"']|[^\0-\x7f]|$)|(?<=[a-z]),(?=[a-z])|[，。；：、！]"""
+)
+EXACT_TEXT = (
+    r"""(`[^`\n]{1,400}`|(?<!\S)(?:-[A-Za-z]{1,9}\b|["'](?!\S)))"""  # `Code`, the flag -R, a quote that stands alone
 )
 QUOTE_MARK = r"[`\"'“”‘’]"
 WIDE_GAP = r"(?<=[^\0-\x7f]) | (?=[^\0-\x7f])"  # the space in "用 pnpm"
@@ -1212,8 +1247,10 @@ WIDE_GAP = r"(?<=[^\0-\x7f]) | (?=[^\0-\x7f])"  # the space in "用 pnpm"
 
 def essence(text: str) -> str:
     """A text without case, emphasis, sentence punctuation or extra spaces, so that retyping it changes nothing."""
-    unpunctuated = re.sub(PAUSE, " ", re.sub(EMPHASIS, r"\2", text.casefold()))
-    return re.sub(WIDE_GAP, "", " ".join(re.sub(QUOTE_MARK, "", unpunctuated).split()))
+    pieces = re.split(EXACT_TEXT, re.sub(EMPHASIS, r"\2", text))
+    pieces[::2] = [re.sub(QUOTE_MARK, "", re.sub(PAUSE, " ", prose.casefold())) for prose in pieces[::2]]
+    pieces[1::2] = [exact.strip("`") for exact in pieces[1::2]]
+    return re.sub(WIDE_GAP, "", " ".join("".join(pieces).split()))
 
 
 def fingerprint(text: str) -> int:
@@ -1235,6 +1272,7 @@ def checksum(text: str) -> int:
 
 CONTROLS = dict.fromkeys([*range(32), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], " ")
 SENTENCE_END = r"(?<=[。！？；\n])|(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<! vs\.)[ \t]"  # not after "e.g."
+NOT_SPACE = bytes(range(33, 127)).decode()
 MAX_SLUG = 48  # characters
 
 
@@ -1251,6 +1289,16 @@ def one_line(text: str, limit: int = 10_000) -> str:
         return line
     cut = line[: limit - 1]
     return (cut.rsplit(" ", 1)[0] if " " in cut[-15:] else cut) + "…"
+
+
+def both_ends(text: str, keep: int) -> str:
+    """A long text without its middle. It is cut between words, so that no half of a secret is left to redact."""
+    if len(text) <= 2 * keep:
+        return text
+    head = text[:keep].rstrip(NOT_SPACE)
+    tail = text[-keep:].lstrip(NOT_SPACE)
+    is_private = text.rfind("<private>", 0, -keep) > text.rfind("</private>", 0, -keep)
+    return f"{head}…\n<private>{tail}" if is_private else f"{head}…\n{tail}"
 
 
 def slug(text: str) -> str:
@@ -2098,7 +2146,7 @@ class Workspace:
         return False
 
     def load(self, name: str) -> Json:
-        """One of our state files. A damaged one reads as empty, and the next save mends it."""
+        """One of our state files. A damaged one reads as empty, and the next save replaces it."""
         try:
             return as_dict(parse_json(read_bytes(self.path(name), MAX_STATE)))
         except (Error, OSError):
@@ -2432,6 +2480,8 @@ BINDING_WEIGHT = 8  # from here on a lesson counts as a constraint
 TAUGHT_WEIGHT = 10  # of one that the user taught
 
 MEMORY_ID = r"[a-z0-9][a-z0-9_.-]{0,63}"
+GUARD_LINE = r"(?m)^deny_(?:command|path|text):"
+GUARD_KEY = r"(?im)^\W*deny[ _-]?\w+\W{0,2}[:：]"  # "deny_path:", however it is mistyped
 LIST_ITEM = r"(?:\{[^{}]{0,200}\}|[^,，])+"  # each of "a, *.{js,ts}"
 NOT_A_FILE = (
     r"^(?:\.rsi/|/|~)|:|\.\.|^[\w.-]+\.(?:com|org|net|io|dev|cn|ai)(?:/|$)"  # a trace, commit:1a2b, example.com/x
@@ -2582,7 +2632,7 @@ def parse_memory(path: str, text: str) -> Memory:
     fields, body = read_front_matter(name, text)
     respell_keys(fields)
     check_guard_keys(name, fields)
-    if path.endswith("/SKILL.md"):
+    if os.path.basename(path) in SKILL_FILES:
         fields = {**as_dict(fields.pop("metadata", None)), **fields}
     status, place = status_and_place(path)
     if status == ACTIVE:
@@ -2754,7 +2804,7 @@ def memory_folder(memory: Memory) -> str:
 
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)
-INDEX_VERSION = 4  # raise it when terms or columns change
+INDEX_VERSION = 5  # raise it when terms or columns change
 MAX_MEMORIES = 1_000_000
 SMALL_STORE = 300  # files; a store of this size is checked whole at every refresh
 RESCAN_RATE = 5000  # files a second: with no watch, a large store is scanned again no faster than this
@@ -2823,6 +2873,8 @@ class Note:
     deny_path: Sequence[str] = ()
     deny_text: Sequence[str] = ()
     problem: str = ""
+    is_off: bool = False  # it is meant as a prohibition or a guard, and does not bind
+    shared_id: str = ""  # the id in its file, if another memory has that too
 
     @property
     def is_guard(self) -> bool:
@@ -2939,9 +2991,34 @@ class Index:
                     found.append(number)
         return sorted(found, key=lambda number: (self.states[number], self.type_ranks[number], self.paths[number]))
 
+    def separate_shared_ids(self) -> None:
+        """Of different memories with one id, as after a file was copied, all but one get an id from their path."""
+        for number, note in self.notes.items():
+            self.ids[number] = note.shared_id or self.ids[number]
+            note.shared_id = ""
+        counts = Counter(map(self.ids.__getitem__, self.by_path.values()))
+        sharing = [n for n in self.by_path.values() if self.ids[n] and counts[self.ids[n]] > 1]
+        owners: dict[tuple[str, str], int] = {}
+        for number in sorted(sharing, key=self.claim_to_id):
+            kind = self.type_of(number)
+            owner = owners.setdefault((self.ids[number], kind if kind in LESSONS else ""), number)  # rsi-boot's pairs
+            if self.states[number] != RETIRED and self.fingerprints[number] != self.fingerprints[owner]:
+                self.notes.setdefault(number, Note()).shared_id = self.ids[number]
+                self.ids[number] = derived_id(status_and_place(self.paths[number])[1])
+
+    def claim_to_id(self, number: int) -> tuple[bool, bool, bool, str]:
+        """The least keeps it: an active one, then the one whose name ends in it."""
+        path = self.paths[number]
+        is_named = f"--{self.ids[number][:8]}." in path
+        return self.states[number] == RETIRED, self.states[number] == WAITING, not is_named, path
+
     def superseded(self) -> set[str]:
         """The ids that a live memory replaces."""
         return {old for number, note in self.notes.items() for old in note.supersedes if old != self.ids[number]}
+
+    def rules_off(self) -> list[str]:
+        """The problem of each prohibition or guard that does not bind."""
+        return sorted(note.problem for note in self.notes.values() if note.is_off)
 
     def problems(self) -> list[str]:
         return sorted(note.problem for note in self.notes.values() if note.problem)
@@ -2969,7 +3046,21 @@ def note_on(memory: Memory, state: int, problem: str) -> Note:
         note.deny_command = memory.texts("deny_command")
         note.deny_path = memory.texts("deny_path")
         note.deny_text = memory.texts("deny_text")
+    if memory.status == ACTIVE and (reason := why_off(memory, problem)):
+        note.is_off = True
+        note.problem = reason
     return note
+
+
+def why_off(memory: Memory, problem: str) -> str:
+    """Why an active file that is meant to forbid something does not, or "". One that could not be read has no id."""
+    if memory.type != "prohibition":
+        return f".rsi/{memory.path}: a guard binds only on a prohibition" if memory.guards else ""
+    if not memory.id:
+        return problem
+    if not memory.guards and re.search(GUARD_LINE, memory.content.partition("```")[0]):
+        return f".rsi/{memory.path}: a guard must stand in the front matter, between two --- lines at the top"
+    return ""
 
 
 def set_values(note: Note) -> Json:
@@ -3086,6 +3177,7 @@ class Catalog:
         self.spare = SpareCopies(workspace)
         self.watch: Watch | None = None
         self.refreshes = 0
+        self.saw_edits = False  # of someone else's, since the last refresh
         self.scanned_at = time.monotonic()
         self.cues_stale = False  # MEMORY.md is behind, and the next write will redo it
         self.deadline = math.inf  # a hook sets one; what is unread by then waits for the next process
@@ -3126,6 +3218,9 @@ class Catalog:
         else:
             for number in self.maybe_edited():
                 self.verify(self.index.paths[number], number)
+        if self.saw_edits:
+            self.saw_edits = False
+            self.index.separate_shared_ids()
         if self.worth_saving():
             self.save_index()
         return self.index
@@ -3161,7 +3256,7 @@ class Catalog:
         signature = file_signature(place)
         if number is not None and signature == self.index.signatures[number]:
             return
-        self.cues_stale = True
+        self.cues_stale = self.saw_edits = True
         if signature:
             self.index_file(path, UNSETTLED if just_changed(place) else signature)
         else:
@@ -3169,10 +3264,21 @@ class Catalog:
         self.spare.follow(path)
 
     def index_file(self, path: str, signature: int) -> None:
+        self.index.drop(path)
         try:
-            self.index.put(path, signature, self.read(path))
+            memory = self.read(path)
         except (Error, OSError) as error:
-            self.index.put(path, signature, Memory("", "documentation", ACTIVE, "", ""), str(error))
+            status, place = status_and_place(path)
+            kind = "prohibition" if self.mentions_guard(path) else folder_type(place)
+            self.index.put(path, signature, Memory("", kind, status, "", ""), str(error))
+        else:
+            self.index.put(path, signature, memory)
+
+    def mentions_guard(self, path: str) -> bool:
+        """A file or a linked folder that cannot be looked into may hold one."""
+        with suppress(Error, OSError):
+            return bool(re.search(GUARD_KEY, self.file_text(path)))
+        return True
 
     def scan(self) -> None:
         """Check every file. Prohibitions come first, and are read even past the deadline."""
@@ -3184,7 +3290,7 @@ class Catalog:
         for path in index.by_path.keys() - set(found):
             index.drop(path)
             self.spare.follow(path)
-            self.cues_stale = True
+            self.cues_stale = self.saw_edits = True
         for path in sorted(found, key=lambda path: "/prohibitions/" not in path):
             if time.monotonic() > self.deadline and "/prohibitions/" not in path:
                 folders.clear()  # so that the next process scans again
@@ -3216,6 +3322,9 @@ class Catalog:
         """As it may go out: a secret that a person left in the file is masked. Guards stay as they are written."""
         text = self.file_text(path)
         memory = parse_memory(path, text)
+        number = self.index.by_path.get(path, -1)
+        if number in self.index.notes and self.index.notes[number].shared_id == memory.id:
+            memory.id = self.index.ids[number]
         if self.workspace.mask(text) == text:
             return memory
         title, content, fields = self.workspace.mask((memory.title, memory.content, memory.fields))
@@ -4413,14 +4522,23 @@ class Embeddings:
         live = [number for number, state in enumerate(index.states) if state == LIVE]
         keys = {number: index.fingerprints[number] ^ crc32(encode(index.titles[number])) for number in live}
         missing = [number for number in live if len(vectors.get(keys[number], ())) != dimensions]
-        for batch in batched(missing, EMBEDDING_BATCH):
+        size = EMBEDDING_BATCH
+        while batch := missing[:size]:
             left = deadline - time.monotonic()
             if left < EMBEDDING_WAIT / 4:
                 return {}
             texts = [self.store.read(index.paths[number]).statement for number in batch]
-            for number, vector in zip(batch, self.request(texts, min(left, EMBEDDING_BATCH_WAIT)), strict=True):
+            try:
+                fetched = self.request(texts, min(left, EMBEDDING_BATCH_WAIT))
+            except BAD_REPLY:
+                if len(batch) == 1:
+                    raise
+                size = len(batch) // 2  # servers differ in how many texts they take
+                continue
+            for number, vector in zip(batch, fetched, strict=True):
                 vectors[keys[number]] = vector
                 self.add_to_cache(keys[number], vector)
+            del missing[:size]
         return {number: vectors[key] for number, key in keys.items()}
 
     def add_to_cache(self, key: int, vector: array[float]) -> None:
@@ -4450,6 +4568,7 @@ class Embeddings:
     def post(self, body: Json, wait: float) -> object:
         """The request has a thread of its own, because a socket's timeout does not bound a trickle."""
         import threading
+        import urllib.error
         import urllib.request
 
         outcome: list[object] = []
@@ -4461,6 +4580,9 @@ class Embeddings:
                     request.add_unredirected_header("Authorization", f"Bearer {self.key}")
                 with urllib.request.urlopen(request, timeout=wait) as reply:
                     outcome.append(parse_json(reply.read(MAX_MESSAGE)))
+            except urllib.error.HTTPError as error:
+                with error:
+                    outcome.append(ValueError(f"HTTP {error.code}: {one_line(decode(error.read(2000)), 300)}"))
             except Exception as error:  # handed to the caller's thread
                 outcome.append(error)
 
@@ -4474,11 +4596,15 @@ class Embeddings:
         return outcome[0]
 
 
-def fetch_vectors(store: Store, wait: float) -> None:
-    """Let the cache of vectors catch up with the store, if there is an endpoint."""
-    if store.workspace.config["embedding.endpoint"]:
-        store.refresh()
-        Embeddings(store).cosines("index", wait)
+def fetch_vectors(store: Store, wait: float) -> str:
+    """Let the cache of vectors catch up with the store, if there is an endpoint. Give the reason if that failed."""
+    if not store.workspace.config["embedding.endpoint"]:
+        return ""
+    store.refresh()
+    embeddings = Embeddings(store)
+    embeddings.save_failure({})  # so that it is tried although it failed a moment ago
+    embeddings.cosines("index", wait)
+    return as_text(store.workspace.load(EMBEDDING_FAILURE_FILE).get("error"))
 
 
 def add_meaning(ranking: Ranking, cosines: dict[int, float]) -> None:
@@ -5777,6 +5903,7 @@ class Event:
     fresh: bool = False  # the context was compacted or cleared
     human: bool = True
     delivery: int = 0  # the same for two deliveries of one event; 0 if that cannot be told
+    is_whole: bool = True  # if not, the payload was over the limit, and only its short fields were read
     is_probe: bool = False  # doctor sent it
 
 
@@ -5877,6 +6004,9 @@ class Host:
     sends_start: bool = True  # if not, the opening goes with the first prompt
     required_settings: Json = {}  # that its hooks file must also hold
     personal_file: str = ""  # a second, untracked settings file that needs the same hooks
+    notice_key: str = (
+        ""  # of a reply, for text that it shows to the user; without one, the model is asked to pass it on
+    )
     shim: Shim | None = None
     payload_mark: str = ""  # a key that only its payloads have, since it also runs another host's hooks
     compaction: Json = {}  # what a payload holds after a compaction, unless it says so in "source"
@@ -6154,6 +6284,7 @@ HOST_ROWS = (
         events={**NESTED_EVENTS, "PostToolUseFailure": AFTER_TOOL},
         matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read",
         personal_file=".claude/settings.local.json",
+        notice_key="systemMessage",
         folder_variable="CLAUDE_PROJECT_DIR",
         server=ServerEntry(".mcp.json"),
         statusline=True,
@@ -6172,6 +6303,7 @@ HOST_ROWS = (
         ),
         takes_text_at=("SessionStart", "UserPromptSubmit", "PostToolUse"),
         events={**NESTED_EVENTS, "PostToolUse": AFTER_TOOL},
+        notice_key="systemMessage",
         server=ServerEntry(".codex/config.toml", key="mcp_servers"),
         transcripts=Transcripts(codex_steps, ".codex/sessions/*/*/*/*.jsonl"),
     ),
@@ -6233,6 +6365,7 @@ HOST_ROWS = (
         reply=gemini_reply,
         timeout_unit=1000,
         compaction={"hook_event_name": "PreCompress", "trigger": "manual"},
+        notice_key="systemMessage",
         folder_variable="GEMINI_PROJECT_DIR",
         server=ServerEntry(".gemini/settings.json"),
         loads=r"GEMINI\.md",
@@ -6374,6 +6507,7 @@ COMMON_EVENTS = {
     "PostToolUseFailure": AFTER_TOOL,
     "beforeShellExecution": BEFORE_TOOL,
 }
+SHORT_FIELD = r'(?<!\\)"(\w{1,40})"\s{0,9}:\s{0,9}("(?:[^"\\]|\\.){0,4000}")'  # "cwd": "/app"
 DELIVERY_KEYS = ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source")
 
 
@@ -6383,6 +6517,19 @@ def sender_of(payload: Json, named: str) -> Host:
         if host.payload_mark and host.payload_mark in payload:
             return host
     return HOSTS.get(named, DEFAULT_HOST)
+
+
+def read_payload(data: bytes) -> tuple[Json, bool]:
+    """Its values, and whether that is all. Of one past the limits, only the short texts at its ends are read."""
+    if len(data) <= MAX_MESSAGE:
+        with suppress(RecursionError):
+            try:
+                return as_dict(json.loads(decode(data))), True
+            except ValueError:
+                return {}, True
+    ends = decode(data[:PIPE_BYTES]) + decode(data[-PIPE_BYTES:])
+    fields = {key: parse_json(value) for key, value in reversed(re.findall(SHORT_FIELD, ends))}
+    return {**fields, "tool_input": fields}, False
 
 
 def read_event(host: Host, payload: Json) -> Event:
@@ -6778,7 +6925,10 @@ def sync_if_set_up(store: Store) -> None:
 def run_sync(call: Call) -> Reply:
     plan = Plan(call.store.workspace)
     plan_sync(plan, call.store, installed_hosts(call.store.workspace))
-    return plan_reply(call, plan, [])
+    notes = unreadable_shared_files(call.store.index)
+    if notes:
+        notes.append(call.say("Until that is fixed, no rule is taken out. ¦ 修复之前，不会移除任何规则。"))
+    return plan_reply(call, plan, notes, failed=bool(notes))
 
 
 def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
@@ -6788,10 +6938,14 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
     prohibitions = [memory for memory in shared if memory.type == "prohibition"]
     skills = [memory for memory in shared if memory.type == "skill"]
     lang = as_text(read_project_settings(workspace.path("config.yaml")).get("lang"))
-    plan.set_block(workspace.file("AGENTS.md"), BLOCK_BEGIN, BLOCK_END, agents_block(prohibitions, lang))
+    agents_file = workspace.file("AGENTS.md")
+    unreadable = unreadable_shared_files(store.index)  # then nothing is taken out, so that their last good text stays
+    listed = listed_rules(plan.read(agents_file)) if unreadable else []
+    plan.set_block(agents_file, BLOCK_BEGIN, BLOCK_END, agents_block(prohibitions, lang, listed))
     for path in files_needing_import(plan):
         plan.set_block(path, BLOCK_BEGIN, BLOCK_END, AGENTS_IMPORT)
-    remove_copies(plan)
+    if not unreadable:
+        remove_copies(plan)
     for host in hosts or hosts_in_use(workspace):
         plan_rule_files(plan, host, prohibitions)
     for folder in unique(host.skills_folder for host in hosts):
@@ -6818,12 +6972,28 @@ def hosts_in_use(workspace: Workspace) -> list[Host]:
     return [host for host in HOSTS.values() if not host.home and os.path.isdir(f"{workspace.root}/{host.folder}")]
 
 
-def agents_block(prohibitions: list[Memory], lang: str) -> str:
+def unreadable_shared_files(index: Index) -> list[str]:
+    """The problem of each active, shared prohibition or skill that cannot be read."""
+    return [
+        note.problem
+        for number, note in index.notes.items()
+        if not index.ids[number] and index.type_of(number) in SYNCED_TYPES and is_shared_and_active(index.paths[number])
+    ]
+
+
+def listed_rules(agents_text: str) -> list[str]:
+    return re.findall(r"(?m)^- (.*)", agents_text.partition(BLOCK_BEGIN)[2].partition(BLOCK_END)[0])
+
+
+def agents_block(prohibitions: list[Memory], lang: str, kept: list[str]) -> str:
     """A rule cannot end the block: a zero-width space breaks any comment that it holds."""
-    rules = {m.id: one_line(m.statement, BLOCK_RULE_CHARS) for m in prohibitions if source_file(m) != "AGENTS.md"}
-    listed = "".join(f"\n- {rule}" for rule in rules.values()).replace("<!--", "<!-\u200b-")
+    statements = [one_line(m.statement, BLOCK_RULE_CHARS) for m in prohibitions if source_file(m) != "AGENTS.md"]
+    rules = unique([*kept, *(statement.replace("<!--", "<!-\u200b-") for statement in statements)])
+    listed = "".join(f"\n- {rule}" for rule in rules)
     if len(listed) >= BLOCK_CHARS:
         listed = listed[:BLOCK_CHARS].rpartition("\n")[0]
+        more = "\n\n{} more are in `.rsi/memory/prohibitions/`. ¦ \n\n另有 {} 条，见 `.rsi/memory/prohibitions/`。"
+        listed += translate(lang, more, len(rules) - listed.count("\n"))
     if not listed:
         return translate(lang, GUIDE)
     return translate(lang, GUIDE) + translate(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed
@@ -6874,7 +7044,7 @@ def plan_skills(plan: Plan, folder: str, skills: list[Memory]) -> None:
         return
     for skill in skills:
         path = plan.workspace.file(f"{folder}/{skill.skill_name}/SKILL.md")
-        if not plan.read(path):
+        if not plan.read(path) or COPIED in plan.read(path):
             plan.write(path, skill_copy(plan.workspace, skill))
 
 
@@ -8206,10 +8376,10 @@ class Candidate:
 
 def extract(message: str) -> list[Candidate]:
     """The clauses of a person's message that may be standing rules, decisions or facts."""
-    text = own_words(message)[:MAX_SAID].replace("’", "'")
+    text = own_words(message)
     if told := re.match(REMEMBER, text):
         return [Candidate(rule_type(told[1]), told[1].strip(), True)] if told[1].strip() else []
-    prose = re.sub(PASTED, "", text)
+    prose = re.sub(PASTED, "", text[:MAX_SAID].replace("’", "'"))
     found = (judge_sentence(re.sub(FILLER, "", sentence), len(prose)) for sentence in split_sentences(prose))
     return list(filter(None, found))
 
@@ -8288,11 +8458,17 @@ def remember(store: Store, candidate: Candidate, words: str) -> str:
         return store.say(
             "This is saved, but withheld from agents ({}). ¦ 已保存，但不会提供给智能体（{}）。", memory.hazard
         )
+    if REDACTED in memory.content:
+        return store.say("This is saved, with a secret in it masked. ¦ 已保存，其中的密钥已脱敏。")
     return store.say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。")
 
 
 def learn_statements(store: Store, message: str) -> list[Memory | None]:
-    sure = {candidate.text: candidate for candidate in extract(message) if candidate.sure}
+    sure = {
+        candidate.text: candidate
+        for candidate in extract(message)
+        if candidate.sure and len(candidate.text) <= MAX_CONTENT
+    }
     return [nominate(store, Draft(found.type, found.text, trace=f"User: {found.text}")) for found in sure.values()]
 
 
@@ -8300,10 +8476,12 @@ def learn_statements(store: Store, message: str) -> list[Memory | None]:
 
 CONVERSATIONS_FOLDER = "state/conversations"
 CONVERSATION_WAIT = 3.0  # seconds, for another hook of the same conversation
-TRANSCRIPT_BYTES = 32_000_000  # read at one turn's end; the rest waits for the next
+TRANSCRIPT_BYTES = 256_000  # read at a time
+MAX_BATCH = 500  # steps; a longer turn is learned from in parts
 TRANSCRIPT_HEAD = 65_536  # bytes in which a transcript names its project
 MAX_STEPS = 100  # of one turn, as the hooks saw them
 MAX_OPEN_CALLS = 200
+READ_ENDS = 24_000  # characters of each end of a long message or output; more than MAX_CONTENT, and than a private key
 KEPT_OUTPUT = 2000  # characters, from the end
 
 
@@ -8334,13 +8512,24 @@ def open_conversation(store: Store, identity: str) -> Iterator[Conversation]:
     workspace.start()
     with locked(workspace.path(f"{name}.lock"), CONVERSATION_WAIT):
         state = from_saved(Conversation, workspace.load(f"{name}.json"))
-        yield state
-        workspace.save(f"{name}.json", vars(state))
+        try:
+            yield state
+        except Overtime:  # it is saved all the same, or every later event would meet the same input
+            save_conversation(store, name, state)
+            raise
+        save_conversation(store, name, state)
+
+
+def save_conversation(store: Store, name: str, state: Conversation) -> None:
+    calls = list(state.calls.items())[-MAX_OPEN_CALLS:]
+    state.calls = store.scrub({key: map_texts(call, partial(both_ends, keep=MAX_SAID)) for key, call in calls})
+    store.workspace.save(f"{name}.json", vars(state))
 
 
 def scrubbed_step(store: Store, step: Step) -> Step:
-    """Only a failure's output is of use."""
-    return Step(step.kind, *store.scrub([step.text, step.output if step.kind == FAILED else ""]))
+    """Only a failure's output is of use, and of that and a command only both ends."""
+    output = both_ends(step.output, READ_ENDS) if step.kind == FAILED else ""
+    return Step(step.kind, *store.scrub([both_ends(step.text, READ_ENDS), output]))
 
 
 def step_to_save(store: Store, step: Step) -> Json:
@@ -8351,24 +8540,34 @@ def step_to_save(store: Store, step: Step) -> Json:
 
 def learn_turn(store: Store, host: Host, conversation: str, state: Conversation, transcript: str) -> None:
     """Learn from the transcript where it tells all, else from what the hooks saw."""
-    steps = [from_saved(Step, step) for step in state.steps]
-    earlier = [from_saved(Step, step) for step in state.earlier]
-    if host.transcripts and file_size(transcript) and (host.transcripts.have_commands or not steps):
-        steps = read_new_steps(host.transcripts, transcript, state)
-    steps = persons_steps(steps)
-    if learned := learn_steps(store, conversation, earlier, steps):
-        store.log.note("learn", action="capture", host=host.name, ids=[memory.id for memory in learned])
-    state.earlier = [step_to_save(store, step) for step in (earlier + steps)[-REPAIR_STEPS:] if step.kind != SAID]
+    batches: Iterable[list[Step]] = [[from_saved(Step, step) for step in state.steps]]
+    if host.transcripts and file_size(transcript) and (host.transcripts.have_commands or not state.steps):
+        batches = read_new_steps(host.transcripts, transcript, state, store.deadline)
     state.steps = []
-    state.calls = store.scrub(dict(list(state.calls.items())[-MAX_OPEN_CALLS:]))
+    for steps in map(persons_steps, batches):
+        earlier = [from_saved(Step, step) for step in state.earlier]
+        if learned := learn_steps(store, conversation, earlier, steps):
+            store.log.note("learn", action="capture", host=host.name, ids=[memory.id for memory in learned])
+        state.earlier = [step_to_save(store, step) for step in (earlier + steps)[-REPAIR_STEPS:] if step.kind != SAID]
 
 
-def read_new_steps(transcripts: Transcripts, path: str, state: Conversation) -> list[Step]:
+def read_new_steps(transcripts: Transcripts, path: str, state: Conversation, deadline: float) -> Iterator[list[Step]]:
+    """In batches of whole turns. What is left at the deadline waits for the next turn's end."""
     offset = int(as_amount(state.offsets.get(path)))
     if not 0 <= offset <= file_size(path):  # the file was replaced
         offset = 0
-    rows, state.offsets[path] = read_rows(path, offset, TRANSCRIPT_BYTES)
-    return [step for row in rows for step in transcripts.read_row(as_dict(parse_json(row)), state.calls)]
+    steps: list[Step] = []
+    while True:
+        rows, offset = read_rows(path, offset, TRANSCRIPT_BYTES)
+        state.offsets[path] = offset
+        steps += [step for row in rows for step in transcripts.read_row(as_dict(parse_json(row)), state.calls)]
+        if not rows or time.monotonic() > deadline:
+            yield steps
+            return
+        starts = [at for at, step in enumerate(steps) if step.kind == SAID]
+        whole = max(starts, default=0) if len(steps) < MAX_BATCH else len(steps)
+        yield steps[:whole]
+        steps = steps[whole:]
 
 
 def persons_steps(steps: list[Step]) -> list[Step]:
@@ -8416,10 +8615,9 @@ def learn_history(store: Store) -> tuple[int, int]:
     for host in HOSTS.values():
         for path, conversation in project_transcripts(host, store.workspace.root):
             count += 1
-            for _ in range(file_size(path) // TRANSCRIPT_BYTES + 1):
-                with open_conversation(store, conversation) as state:
-                    state.steps = []  # what the hooks saw of an unfinished turn would stand in for the transcript
-                    learn_turn(store, host, conversation, state, path)
+            with open_conversation(store, conversation) as state:
+                state.steps = []  # what the hooks saw of an unfinished turn would stand in for the transcript
+                learn_turn(store, host, conversation, state, path)
     return count, len(store.all(WAITING)) - before
 
 
@@ -8581,9 +8779,9 @@ def rule_draft(passage: Passage, fields: Json) -> Draft:
     for label in (passage.lead, passage.heading):
         if re.match(BANNING_LABEL, label):
             content = f"{label.strip('*:： ')}: {passage.text}"
-            return Draft("prohibition", content.strip()[:MAX_CONTENT], fields=fields)
+            return Draft("prohibition", content.strip(), fields=fields)
     lead = passage.lead if len(passage.lead) < MAX_LEAD else ""
-    return Draft(rule_type(passage.text), f"{lead} {passage.text}".strip()[:MAX_CONTENT], fields=fields)
+    return Draft(rule_type(passage.text), f"{lead} {passage.text}".strip(), fields=fields)
 
 
 def facts_in(workspace: Workspace, path: str, text: str) -> Iterator[Draft]:
@@ -8876,7 +9074,13 @@ def survey_repository(call: Call, options: BootstrapOptions) -> Survey:
         survey.skipped += unpacked_note(workspace, texts, survey.packs)
         return survey
     for path in survey.changed:
-        survey.drafts += rules_in(path, texts[path]) if states_rules(path) else facts_in(workspace, path, texts[path])
+        drafts = rules_in(path, texts[path]) if states_rules(path) else facts_in(workspace, path, texts[path])
+        for draft in drafts:
+            if len(draft.content) <= MAX_CONTENT:
+                survey.drafts.append(draft)
+            else:
+                message = "{}: a passage of over {:,} characters ¦ {}：有一段超过 {:,} 个字符"
+                survey.skipped.append(workspace.say(message, path, MAX_CONTENT))
     survey.drafts += commits
     return survey
 
@@ -8887,8 +9091,11 @@ def read_sources(call: Call, options: BootstrapOptions, skipped: list[str]) -> d
     texts: dict[str, str] = {}
     for path in repository_files(workspace, options.include):
         usable = options.judge == HOST_JUDGE or states_rules(path) or path in MANIFESTS
-        if not usable or scope_of(path) not in options.scopes or len(texts) >= MAX_FILES_READ:
+        if not usable or scope_of(path) not in options.scopes:
             continue
+        if len(texts) >= MAX_FILES_READ:
+            skipped.append(call.say("all files after the first {:,} ¦ 前 {:,} 个之后的所有文件", MAX_FILES_READ))
+            break
         if call.progress:
             call.progress(path)
         try:
@@ -9885,6 +10092,7 @@ def export_bundle(store: Store, folder: str) -> None:
             slots["skill" if memory.type == "skill" else "knowledge"].append(
                 non_empty(memory_parts(memory, MEMORY_PARTS))
             )
+    remove_temporary_files(folder)
     for name, value in slots.items():
         write_file(confined(folder, f"{name}.json"), to_json(store.scrub(value), 2))
     genome = {
@@ -11283,9 +11491,12 @@ def run_reindex(call: Call) -> Reply:
     with store.writing():
         store.write_cues()
         store.save_index()
-    fetch_vectors(store, HOUR)
+    failure = fetch_vectors(store, HOUR)
     count = len(store.all())
-    return Reply({"message": index_message(call, count), "data": {"n": count}})
+    message = index_message(call, count)
+    if failure:
+        message += call.say("\nThe vectors could not be fetched: {} ¦ \n未能获取向量：{}", failure)
+    return Reply({"message": message, "data": {"n": count}}, failed=bool(failure))
 
 
 @operation("Show one memory.", ID, action=(MEMORY_TOOL, "open"), command=Command("memory open", positional=["id"]))
@@ -11299,6 +11510,7 @@ def opened_reply(call: Call) -> Reply:
     if call.by != PERSON and memory.id in store.log.latest("recall", memory.id, RECENT_RECALLS).cues:
         note_signal(store, "opened", [memory.id])
     parts = {"tags": [], "roles": [], **memory.fields, **vars(memory), "warnings": doubts_about(store, memory)}
+    parts.update(store.workspace.mask(memory.guards))
     return Reply({"message": memory.title, "data": without(parts, "fields")}, render_memory(memory).strip())
 
 
@@ -11377,7 +11589,8 @@ def run_check(call: Call) -> Reply:
     found = sorted({place for breach in find_breaches(store, changes=changes) for place in breach_places(breach)})
     rows = [{"file": file, "line": line, "id": identity, "rule": rule} for file, line, identity, rule in found]
     lines = [f"{file}:{line}: {rule}" for file, line, _, rule in found] + store.index.problems()
-    return Reply({"breaches": rows}, "\n".join(lines), failed=bool(rows))
+    off = store.index.rules_off()
+    return Reply({"breaches": rows, **non_empty({"rules_off": off})}, "\n".join(lines), failed=bool(rows or off))
 
 
 def diff_changes(workspace: Workspace, staged: bool, base: str) -> list[Change]:
@@ -11746,6 +11959,7 @@ def run_report(call: Call) -> Reply:
     else:
         workspace.start()
         path = workspace.path("cache/report.html")
+    remove_temporary_files(os.path.dirname(path))
     write_file(path, report_page(call.store))
     return Reply({"path": path}, path)
 
@@ -11881,6 +12095,7 @@ PERSONAL_TYPES = (
 MEMFLYWHEEL_FILE = r"\.memflywheel|\.last-extraction|learned-skills/"  # only its stores have these
 MEMFLYWHEEL_CITATION = r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})"  # session-1a.jsonl#L3-L7
 HIDDEN_FILE = r"(?:^|/)\.(?!archive/)"  # what is in .archive/ is listed as skipped
+NOT_NEEDED = "not_needed"  # the code of a reason for skipping that is no fault
 HEADER_LINE = r"(?m)^ {0,4}([\w-]+):(.*)"
 
 
@@ -11891,6 +12106,7 @@ class Import:
     format: str
     imported: list[Json] = []
     skipped: list[Json] = []
+    failed: int = 0  # those of the skipped that should have come in
 
     @contextmanager
     def trying(self, store: Store, name: str) -> Iterator[None]:
@@ -11898,12 +12114,14 @@ class Import:
             yield
         except (Error, OSError) as error:
             self.skipped.append({"path": name, "reason": store.say("{}", error)})
+            if not isinstance(error, Error) or error.code != NOT_NEEDED:
+                self.failed += 1
 
     def take(self, store: Store, draft: Draft) -> Memory:
         draft.fields = {"imported": self.format, **draft.fields}
         memory = nominate(store, draft) if draft.content else None
         if not memory:
-            raise Error("empty, or known already ¦ 内容为空或已存在")
+            raise Error("empty, or known already ¦ 内容为空或已存在", code=NOT_NEEDED)
         self.imported.append(memory_row(memory, "type"))
         return memory
 
@@ -11919,7 +12137,7 @@ def run_import(call: Call) -> Reply:
     lines += [f"- {row['path']}: {row['reason']}" for row in result.skipped]
     message = "{}: {} taken, {} skipped. Next: rsi review ¦ {}：导入 {} 条，跳过 {} 条。下一步：rsi review"
     lines.append(call.say(message, result.format, len(result.imported), len(result.skipped)))
-    return Reply(vars(result), "\n".join(lines))
+    return Reply(vars(result), "\n".join(lines), failed=bool(result.failed))
 
 
 def import_memory(store: Store, path: str) -> Import:
@@ -11993,7 +12211,7 @@ def read_foreign(folder: str, name: str) -> str:
         text = read_text(confined(folder, name))
         if name != "MEMORY.md" or not all(map(is_index_line, text.split("\n"))):
             return text
-    raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown")
+    raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown", code=NOT_NEEDED)
 
 
 def is_index_line(line: str) -> bool:
@@ -12037,27 +12255,34 @@ def cited_messages(folder: str, citations: str) -> str:
 
 def import_graph(store: Store, path: str) -> Import:
     """The official MCP memory server's file: a memory for each entity, with its observations and relations."""
-    entities = graph_entities(read_text(path, MAX_STATE))
+    result = Import("mcp-memory")
+    entities: dict[str, list[str]] = defaultdict(list)
+    for place, row in graph_rows(read_text(path, MAX_STATE)):
+        with result.trying(store, f"{os.path.basename(path)}:{place}"):
+            add_graph_row(entities, as_dict(row))
     if not entities:
         raise Error("{} is neither Markdown nor an MCP memory file ¦ {} 既不是 Markdown，也不是 MCP 记忆文件", path)
-    result = Import("mcp-memory")
     for name, facts in entities.items():
         with result.trying(store, name):
             result.take(store, Draft("documentation", "\n".join(f"- {name}: {fact}" for fact in facts), name))
     return result
 
 
-def graph_entities(text: str) -> dict[str, list[str]]:
-    """The file is one object, or a row a line."""
+def graph_rows(text: str) -> list[tuple[int, object]]:
+    """The file is one object, or a row a line. Each row comes with its number."""
     whole = as_dict(parse_json(text))
-    rows = as_dicts(whole.get("entities")) + as_dicts(whole.get("relations"))
-    entities: dict[str, list[str]] = defaultdict(list)
-    for row in rows or as_dicts(list(map(parse_json, text.split("\n")))):
-        if name := as_text(row.get("name") or row.get("from")):
-            entities[name] += as_texts(row.get("observations"))
-            if "from" in row:
-                entities[name].append(f"{row.get('relationType')} {row.get('to')}")
-    return entities
+    rows = [row for key in ("entities", "relations") if isinstance(whole.get(key), list) for row in whole[key]]
+    lines = [(number, parse_json(line)) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    return list(enumerate(rows, 1)) or lines
+
+
+def add_graph_row(entities: dict[str, list[str]], row: Json) -> None:
+    name = as_text(row.get("name") or row.get("from"))
+    if not name:
+        raise Error("not an entity or a relation in JSON ¦ 不是 JSON 格式的实体或关系")
+    entities[name] += as_texts(row.get("observations"))
+    if "from" in row:
+        entities[name].append(f"{row.get('relationType')} {row.get('to')}")
 
 
 # ---- rsi-boot's YAML files and its older database --------------------------------------------------------------------
@@ -12722,9 +12947,16 @@ def leaves_traces(workspace: Workspace, host: Host) -> bool:
 # `answer_hook` takes the payload and gives the reply. It never fails, and a refusal stands whatever else breaks.
 # ======================================================================================================================
 
-HOOK_SECONDS = 3.0  # that a hook spends on reading memories
+HOOK_SECONDS = 3.0  # that a hook spends on reading memories and transcripts
+STDIN_WAIT = 2.0  # seconds, for a payload that stops halfway
+HOOK_LIMIT = 7.0  # seconds after which a hook stops what it is doing, so that it answers within HOOK_TIMEOUT
+END_LIMIT = 2.0  # the same, for END_TIMEOUT
+RECOVERY_LIMIT = 0.6  # seconds, for saying what went wrong
+LONG_COMMAND = 100_000  # characters
+REASON_CHARS = 300
+MAX_TROUBLES = 3  # that one notice names
 HOOK_LOCK_WAIT = 0.5  # seconds
-HOOK_UPKEEP_SECONDS = 1.0  # at a conversation's end
+HOOK_UPKEEP_SECONDS = 1.0  # the same at a conversation's end, with upkeep
 SECOND_DELIVERY = 5  # seconds within which the same event, as from two settings files, is not handled again
 HOOK_ERRORS_FILE = "logs/errors.jsonl"
 CONTEXT_BYTES = 9500  # every known cap is 10,000 characters or bytes
@@ -12734,8 +12966,11 @@ OPENING_RESERVE = 500  # bytes, for the opening's own first and last lines
 OPENING_LINES = 194  # of memories; with ours around them, under the 200 lines that hosts take of a memory file
 OPENING_READS = 600  # memories that are looked at for those lines
 LONG_PROHIBITION = 1500  # characters; a longer one is only named
+TOO_MUCH = (
+    "Refused: this is too large to check against the guards; split it. ¦ 已拒绝：内容过大，无法按守卫检查，请拆分。"
+)
+NOT_SAVED = "Tell the user that this was NOT saved: {} ¦ 请告诉用户这条没有保存：{}"
 CORRECTION = r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了"  # at the start of a prompt
-GUARD_LINE = r"(?m)^deny_(?:command|path|text):"  # in front matter
 
 
 @bare_command(
@@ -12749,21 +12984,22 @@ GUARD_LINE = r"(?m)^deny_(?:command|path|text):"  # in front matter
 )
 def run_hook(given: Json) -> int:
     host_name = given.get("host", DEFAULT_HOST.name)
-    print(answer_hook(host_name, read_stdin(), given.get("project_root", ""), given.get("lang", "")), end="")
+    with time_limit(STDIN_WAIT):
+        data = read_stdin()
+    print(answer_hook(host_name, data, given.get("project_root", ""), given.get("lang", "")), end="")
     return 0
 
 
 def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> str:
     """A host's payload in, its reply out. An error is logged for doctor, and whatever can still be said is said."""
-    payload = as_dict(parse_json(decode(data)))
+    payload, is_whole = read_payload(data)
     host = sender_of(payload, host_name)
     event = Event(folders=[current_folder()])
-    denial = Denial()
-    context = ""
+    answer = Answer()
     try:
         event = read_event(host, payload)
-        store = hook_store(event, root, lang)
-        if not store:
+        event.is_whole = is_whole
+        if not (store := hook_store(event, root, lang)):
             return ""
         if host_name not in HOSTS:
             message = "unknown host {}; there are: {} ¦ 未知宿主 {}，可用：{}"
@@ -12772,11 +13008,38 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
             raise Error("stdin held no JSON object ¦ 标准输入中没有 JSON 对象")
         if event.is_probe:
             return to_json({"rsi_doctor": len(store.refresh().by_path)})
-        denial = denial_for(store, event)
-        context = converse(store, host, event, denial)
+        with time_limit(END_LIMIT if event.kind == END else HOOK_LIMIT):
+            answer.denial = denial_for(store, event)
+            answer.context = converse(store, host, event, answer.denial)
+            answer.notices = new_notices(store, host, event, answer, standing_troubles(store))
     except Exception as error:
-        context = recover(host, event, root, lang, error)
-    return json.dumps(host.reply(event, context, denial.reason)) if context or denial.reason else ""
+        with suppress(Exception), time_limit(RECOVERY_LIMIT):
+            recover(hook_store(event, root, lang), host, event, error, answer)
+    return answer.as_reply(host, event)
+
+
+@record
+class Denial:
+    reason: str = ""  # none if the tool may run
+    guards: list[str] = []  # the ids of the memories that say so
+
+
+class Answer:
+    """What a hook has to say. Each part stands if a later one fails."""
+
+    def __init__(self) -> None:
+        self.denial = Denial()
+        self.context = ""  # for the model
+        self.notices = ""  # for the user
+
+    def as_reply(self, host: Host, event: Event) -> str:
+        context = "\n".join(filter(None, (self.notices, self.context)))  # first, in case the host cuts the text
+        if not (context or self.denial.reason):
+            return ""
+        reply = host.reply(event, context, self.denial.reason)
+        if self.notices and host.notice_key:
+            reply[host.notice_key] = self.notices.partition("\n")[2]
+        return json.dumps(reply)
 
 
 def hook_store(event: Event, root: str, lang: str) -> Store | None:
@@ -12785,20 +13048,27 @@ def hook_store(event: Event, root: str, lang: str) -> Store | None:
         workspace = Workspace(folder, lang)
         if workspace.exists:
             store = open_store(workspace)
-            store.deadline = time.monotonic() + HOOK_SECONDS
+            store.deadline = time.monotonic() + (HOOK_UPKEEP_SECONDS if event.kind == END else HOOK_SECONDS)
             store.log.lock_wait = HOOK_LOCK_WAIT
             return store
     return None
 
 
-def recover(host: Host, event: Event, root: str, lang: str, error: Exception) -> str:
-    """Log the error. A store that cannot be written still has memories to give, if not each only once."""
-    with suppress(Exception):
-        if store := hook_store(event, root, lang):
-            log_hook_error(store, host, event, error)
-            if event.kind in (START, PROMPT):
-                return Hook(store, host, replace(event, human=False), Conversation()).run()
-    return ""
+def recover(store: Store | None, host: Host, event: Event, error: Exception, answer: Answer) -> None:
+    """Log the error and tell of it. A store that cannot be written still has memories to give, if not each only once."""
+    if not store:
+        return
+    log_hook_error(store, host, event, error)
+    if not answer.context and re.match(REMEMBER, own_words(event.prompt[:MAX_SAID])):
+        answer.context = store.say(NOT_SAVED, reason_of(store, error))
+    is_passing = isinstance(error, Error) and error.code == "busy"
+    troubles = (
+        standing_troubles(store) if is_passing else unique([failure_notice(store, error), *standing_troubles(store)])
+    )
+    answer.notices = new_notices(store, host, event, answer, troubles)
+    if event.kind in (START, PROMPT):
+        recalled = Hook(store, host, replace(event, human=False), Conversation()).run()
+        answer.context = "\n".join(filter(None, (recalled, answer.context)))
 
 
 def log_hook_error(store: Store, host: Host, event: Event, error: Exception) -> None:
@@ -12808,13 +13078,62 @@ def log_hook_error(store: Store, host: Host, event: Event, error: Exception) -> 
         append_line(store.workspace.path(HOOK_ERRORS_FILE), to_json({**entry, "message": redact(repr(error))[:500]}))
 
 
+# ---- Telling the user that something is off ----------------------------------------------------------------------------
+
+
+def reason_of(store: Store, error: Exception) -> str:
+    """The same words for the same cause, whichever file met it."""
+    reason = error.strerror if isinstance(error, OSError) else store.say("{}", error)
+    return one_line(redact(reason or repr(error)), REASON_CHARS)
+
+
+def failure_notice(store: Store, error: Exception) -> str:
+    return store.say("memory is not working in full: {} ¦ 记忆功能未能完全正常工作：{}", reason_of(store, error))
+
+
+def standing_troubles(store: Store) -> list[str]:
+    message = "this rule is off until its file is fixed: {} ¦ 文件修复之前，这条规则不生效：{}"
+    troubles = [store.say(message, one_line(redact(problem), REASON_CHARS)) for problem in store.index.rules_off()]
+    if lost := store.spare.lost():
+        troubles.append(store.say(CLEANED_AWAY, len(lost)))
+    try:
+        _ = store.workspace.config
+    except (Error, OSError) as error:
+        troubles.insert(0, failure_notice(store, error))
+    return troubles
+
+
+def new_notices(store: Store, host: Host, event: Event, answer: Answer, troubles: list[str]) -> str:
+    """Those of the troubles that this conversation has not been told of, if the host takes text now."""
+    if answer.denial.reason or event.name not in host.takes_text_at:
+        return ""
+    new = [trouble for trouble in troubles[:MAX_TROUBLES] if is_first_telling(store, event, trouble)]
+    if not new:
+        return ""
+    if len(troubles) > MAX_TROUBLES:
+        new.append(store.say("and {} more ¦ 另有 {} 项", len(troubles) - MAX_TROUBLES))
+    opening = store.say("Tell the user this; `rsi doctor` has the details: ¦ 请转告用户，详情见 `rsi doctor`：")
+    lines = [f"rsi.py: {trouble}" for trouble in new if not blocked_reason(trouble)]
+    return "\n".join([opening, *lines])
+
+
+def is_first_telling(store: Store, event: Event, trouble: str) -> bool:
+    """An empty file marks a telling, outside the store if that cannot be written. With no place for one, prompts tell."""
+    from tempfile import gettempdir
+
+    name = f"rsi-told-{derived_id(store.workspace.root, event.conversation, trouble)}"
+    paths = [f"{store.workspace.unresolved(CONVERSATIONS_FOLDER)}/{name}"]
+    with suppress(OSError):
+        paths.append(os.path.join(gettempdir(), name))
+    if any(map(os.path.lexists, paths)):
+        return False
+    for path in paths:
+        with suppress(OSError), open(path, "xb"):
+            return True
+    return event.kind in (START, PROMPT)
+
+
 # ---- Refusing --------------------------------------------------------------------------------------------------------
-
-
-@record
-class Denial:
-    reason: str = ""  # none if the tool may run
-    guards: list[str] = []  # the ids of the memories that say so
 
 
 def denial_for(store: Store, event: Event) -> Denial:
@@ -12826,8 +13145,14 @@ def denial_for(store: Store, event: Event) -> Denial:
         if error.code != "limit":
             raise
         return Denial(error.text(store.workspace.lang))
+    except Overtime:
+        if len(event.command) < LONG_COMMAND and len(event.changes) < MAX_ITEMS:  # then the fault is ours
+            raise
+        return Denial(store.say(TOO_MUCH))
     if breach:
         return Denial(refusal_text(store.workspace, breach), [breach.memory.id])
+    if not event.is_whole and may_hide_a_breach(store, event):
+        return Denial(store.say(TOO_MUCH))
     if edits_a_guard(store, event):
         return Denial(
             store.say(
@@ -12835,6 +13160,15 @@ def denial_for(store: Store, event: Event) -> Denial:
             )
         )
     return Denial()
+
+
+def may_hide_a_breach(store: Store, event: Event) -> bool:
+    """Whether a guard could apply to the part of a payload that was not read."""
+    guards = binding_guards(store.index).values()
+    paths = [store.workspace.relative(change.path, event.cwd) for change in event.changes]
+    if not paths:
+        return bool(guards)
+    return any(guard.deny_text and guards_text_in(guard, path) for guard in guards for path in paths)
 
 
 def edits_a_guard(store: Store, event: Event) -> bool:
@@ -12904,8 +13238,8 @@ class Hook:
         if event.kind in (TURN_END, END):
             learn_turn(self.store, self.host, event.conversation, self.state, event.transcript)
         if event.kind == END:
-            with suppress(Error):  # another process is at it
-                upkeep_if_due(self.store, HOOK_UPKEEP_SECONDS, ended=1)
+            with suppress(Error, Overtime):  # another process is at it, or a step is too long for a hook
+                upkeep_if_due(self.store, self.store.deadline - time.monotonic(), ended=1)
 
     def before_tool(self) -> None:
         store = self.store
@@ -12924,7 +13258,7 @@ class Hook:
         event = self.event
         may_have_failed = event.failed or (event.failed is None and event.command)
         if event.output and may_have_failed:
-            self.state.owed += [lesson.id for lesson in lessons_for(self.store, event.output)]
+            self.state.owed += [lesson.id for lesson in lessons_for(self.store, both_ends(event.output, READ_ENDS))]
         if event.command and event.failed is not None:
             self.state.add_step(self.store, Step(FAILED if event.failed else RAN, event.command, event.output))
 
@@ -12932,13 +13266,14 @@ class Hook:
         event = self.event
         if event.kind in (START, PROMPT):
             self.store.refresh(thorough=True)
+        room = CONTEXT_BYTES - len(encode("".join(standing_troubles(self.store)[:MAX_TROUBLES])))
         parts = []
         if self.is_time_to_open():
             self.state.started = True
-            parts.append(self.opening(CONTEXT_BYTES // 2 if event.prompt else CONTEXT_BYTES))
-        parts.append(self.owed_memories(CONTEXT_BYTES // 4))
-        if event.kind == PROMPT and (words := self.store.scrub(own_words(event.prompt))):
-            parts.append(self.recalled_for(words, CONTEXT_BYTES - PROMPT_RESERVE - len(encode("".join(parts)))))
+            parts.append(self.opening(room // 2 if event.prompt else room))
+        parts.append(self.owed_memories(room // 4))
+        if event.kind == PROMPT and (words := self.store.scrub(both_ends(own_words(event.prompt), READ_ENDS))):
+            parts.append(self.recalled_for(words, room - PROMPT_RESERVE - len(encode("".join(parts)))))
             if event.human:
                 parts.append(self.learn_from_prompt(words))
         return "\n".join(filter(None, parts))
@@ -13050,16 +13385,24 @@ class Hook:
         state.seen += state.recalled
         return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
 
+    def save_as_asked(self, candidate: Candidate, words: str) -> str:
+        try:
+            with file_errors():
+                return remember(self.store, candidate, words)
+        except Error as error:
+            if len(words) <= MAX_SAID:  # the turn's end may still nominate it
+                self.state.add_step(self.store, Step(SAID, words))
+            return self.store.say(NOT_SAVED, error)
+
     def learn_from_prompt(self, words: str) -> str:
         """Save a request to remember, or ask the model about a doubtful rule. Give the line that tells it so."""
         found = extract(words)
+        if found and re.match(REMEMBER, words):
+            return self.save_as_asked(found[0], words)
         sure = [candidate.text for candidate in found if candidate.sure]
         task = split_sentences(words[:MAX_SAID])[0][:400]
         self.state.add_step(self.store, Step(SAID, "\n".join([task, *sure])))  # no more of it than may be cited
-        if found and re.match(REMEMBER, words):
-            with suppress(Error):  # if the lock is busy, the turn's end still nominates it
-                return remember(self.store, found[0], words)
-        elif found and not sure:
+        if found and not sure:
             return self.store.say(
                 "If this message states a standing rule, save it with rsi_knowledge_add, well worded and with `terms`; if not, do nothing. ¦ "
                 "如果这条消息包含长期规则，请措辞清楚、带上 `terms`，用 rsi_knowledge_add 保存；否则无需处理。"
@@ -13125,6 +13468,10 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
     memories = store.all()
     waiting = count_waiting(workspace)
     yield Diagnosis(OK, "store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), waiting)
+    for number, note in store.index.notes.items():
+        if note.shared_id:
+            message = ".rsi/{} has the id of .rsi/{}; both work, but take its id line out ¦ .rsi/{} 与 .rsi/{} 的 id 相同；两条都有效，但请删去它的 id 行"
+            yield Diagnosis(NOTE, message, store.index.paths[number], store.get(note.shared_id).path)
     if lost := store.spare.lost():
         yield Diagnosis(FAULT, CLEANED_AWAY, len(lost))
     for problem in store.index.problems():
@@ -13132,10 +13479,6 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
     for memory in memories:
         if store.holds_secret(memory):
             yield Diagnosis(NOTE, HOLDS_SECRET, memory.path)
-        if memory.guards and memory.type != "prohibition":
-            yield Diagnosis(
-                FAULT, ".rsi/{}: a guard binds only on a prohibition ¦ .rsi/{}：守卫只对禁止项生效", memory.path
-            )
     if workspace.git("check-ignore", "-q", ".rsi/memory/conventions/probe.md") is not None:
         yield Diagnosis(
             FAULT,
@@ -13170,9 +13513,10 @@ def embedding_checks(store: Store) -> Iterator[Diagnosis]:
         (vector,) = Embeddings(store).request(["probe"], EMBEDDING_WAIT)
         yield Diagnosis(OK, "embeddings: {} dimensions ¦ 向量：{} 维", len(vector))
     except BAD_REPLY as error:
-        yield Diagnosis(FAULT, "embeddings: {}; keywords serve until it is mended ¦ 向量：{}；恢复前仅用关键词", error)
+        yield Diagnosis(FAULT, "embeddings: {}; keywords serve until it is fixed ¦ 向量：{}；恢复前仅用关键词", error)
     if last := store.workspace.load(EMBEDDING_FAILURE_FILE).get("error"):
-        yield Diagnosis(NOTE, "embeddings last failed with: {} ¦ 向量端点上次的错误：{}", last)
+        message = "embeddings last failed with: {}; try: rsi memory reindex ¦ 向量端点上次的错误：{}；请运行 rsi memory reindex"
+        yield Diagnosis(FAULT, message, last)
 
 
 def server_checks(store: Store) -> Iterator[Diagnosis]:

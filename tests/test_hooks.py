@@ -84,7 +84,7 @@ def test_a_hook_starts_no_store(repo):
 
 def test_a_broken_configuration_is_logged_and_guards_still_bind(stocked):
     stocked.write(".rsi/config.yaml", "review: 'open")
-    assert prompt(stocked, "deploy the chart") == ""
+    assert "config.yaml:1" in prompt(stocked, "deploy the chart")
     assert stocked.hook("claude", "PreToolUse", tool_name="Bash", tool_input={"command": "npm install"})
     stocked.write(".rsi/config.yaml", "")
     assert "recent hook errors" in stocked.run("doctor", code=1).stdout

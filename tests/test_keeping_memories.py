@@ -364,10 +364,15 @@ def test_dream_repairs_only_the_broken_line(repo, author):
 @pytest.mark.parametrize(("field", "value"), [("terms", ["shade"]), ("content", "Take colours from the theme.")])
 def test_a_proposal_changes_only_its_field_and_a_rollback_gives_the_text_back(repo, author, field, value):
     change = ["knowledge", author.write(), json.dumps({field: value})]
-    proposal = json.loads(run(repo, "harness", "propose", *change, "--reason", "a test", "--json"))["proposal"]
-    run(repo, "harness", "approve", proposal["id"])
+    attempt(repo, "harness", "propose", *change, "--reason", "a test")
+    (proposal,) = rsi.load_proposals(rsi.Workspace(str(repo.path))).values()
+    if proposal.status == "rejected":  # it would have had to keep the secret, for a rollback
+        assert (field, "holds a secret" in proposal.note) == ("content", True)
+        author.assert_kept()
+        return
+    run(repo, "harness", "approve", proposal.id)
     author.assert_kept(field)
-    run(repo, "harness", "rollback", proposal["id"])
+    run(repo, "harness", "rollback", proposal.id)
     author.assert_kept()
 
 
