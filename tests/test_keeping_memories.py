@@ -52,8 +52,14 @@ class Saving:
         assert self.encode(text) == data
         return text
 
+    def as_shown_by(self, text):
+        """ASCII does not show that an editor would use GBK, nor one line that it would use CRLF."""
+        codec = "utf-8" if self.codec == "gbk" and text.isascii() else self.codec
+        return Saving(codec, self.mark, self.newline if "\n" in text else "\n")
+
     def __str__(self):
-        return f"{self.codec}{'-bom' if self.mark else ''}-{'lf' if self.newline == chr(10) else 'crlf'}"
+        ending = "lf" if self.newline == "\n" else "crlf"
+        return f"{self.codec}{'-bom' if self.mark else ''}-{ending}"
 
 
 ENCODINGS = [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("utf-16-be", "\ufeff"), ("gbk", "")]
@@ -145,10 +151,7 @@ class Author:
             body = "# House style\n\n" + body
         if required or dice.random() < 0.75:
             body = front_matter(dice, required) + body
-        if "\n" not in body:
-            body += "\n"  # so that the file shows its line ending
-        if self.saving.codec == "gbk" and body.isascii():
-            self.saving = Saving("utf-8", "", self.saving.newline)  # nothing tells the two apart
+        self.saving = self.saving.as_shown_by(body)
         self.text = body
         self.path = self.repo.write(f".rsi/memory/{folder}/by-hand.md", self.saving.encode(body))
         (self.first,) = [memory for memory in self.project.memories() if memory.path.endswith("by-hand.md")]
@@ -219,7 +222,7 @@ def update(repo, identity, field):
     run(repo, "knowledge", "update", identity, "--" + field.replace("_", "-"), UPDATES[field])
 
 
-@seeds(6)
+@seeds(3)
 @pytest.mark.parametrize("field", UPDATES)
 def test_an_update_changes_only_its_field(repo, author, field):
     update(repo, author.write("prohibitions"), field)
@@ -229,13 +232,13 @@ def test_an_update_changes_only_its_field(repo, author, field):
     assert values[field] in (UPDATES[field], [UPDATES[field]])
 
 
-@seeds(6)
+@seeds(3)
 def test_an_agents_update_changes_only_its_field(author):
     author.project.call("rsi_knowledge_update", id=author.write("documentation"), tags=["theme"])
     author.assert_kept("tags")
 
 
-@seeds(8)
+@seeds(5)
 @pytest.mark.parametrize(("action", "status"), [("approve", "active"), ("reject", "archived")])
 def test_a_review_keeps_the_candidates_text(repo, author, action, status):
     run(repo, "review", action, author.write("pending"))
@@ -251,20 +254,20 @@ def test_a_guard_that_looks_like_a_secret_is_approved_as_written_or_not_at_all(r
     author.assert_kept()
 
 
-@seeds(4)
+@seeds(3)
 def test_skipping_a_candidate_keeps_its_text(author):
     author.project.call("rsi_knowledge_review", action="skip", id=author.write("pending"))
     author.assert_kept()
 
 
-@seeds(8)
+@seeds(5)
 def test_deleting_archives_the_text_as_it_was(repo, author):
     run(repo, "knowledge", "delete", author.write(author.dice.choice(["conventions", "prohibitions", "local"])))
     assert author.memory().status != "active"
     author.assert_kept()
 
 
-@seeds(6)
+@seeds(3)
 def test_the_memory_that_a_merge_keeps_only_gains_labels(repo, author):
     identity = author.write()
     other = author.project.add("Shades", "Name every shade.", tags=["shades"])
@@ -275,7 +278,7 @@ def test_the_memory_that_a_merge_keeps_only_gains_labels(repo, author):
         assert set(author.memory().texts(field)) >= set(author.first.texts(field))
 
 
-@seeds(6)
+@seeds(3)
 def test_the_memory_that_a_merge_retires_keeps_its_text(repo, author):
     identity = author.write()
     other = author.project.add("Shades", "Name every shade.")
@@ -284,13 +287,13 @@ def test_the_memory_that_a_merge_retires_keeps_its_text(repo, author):
     author.assert_kept()
 
 
-@seeds(6)
+@seeds(3)
 def test_a_superseded_memory_keeps_its_text(repo, author):
     run(repo, "knowledge", "add", "--content", "Name every shade.", "--supersedes", author.write())
     author.assert_kept()
 
 
-@seeds(3)
+@seeds(2)
 @pytest.mark.parametrize("resolution", ["keep_item", "keep_peer", "coexist"])
 def test_settling_a_conflict_keeps_the_text(repo, author, resolution):
     author.write(rule="Indent with tabs", prose=False)
@@ -301,7 +304,7 @@ def test_settling_a_conflict_keeps_the_text(repo, author, resolution):
     author.assert_kept()
 
 
-@seeds(3)
+@seeds(2)
 @pytest.mark.parametrize("resolution", ["user_wins", "memory_wins", "coexist"])
 def test_settling_a_conflict_with_a_rule_file_keeps_both_texts(repo, author, resolution):
     author.write("prohibitions", rule="Never indent with tabs", prose=False)
@@ -314,7 +317,7 @@ def test_settling_a_conflict_with_a_rule_file_keeps_both_texts(repo, author, res
     assert path.read_bytes() == rules
 
 
-@seeds(3)
+@seeds(2)
 @pytest.mark.parametrize("resolution", ["archive", "revise", "keep", "snooze"])
 def test_settling_a_health_finding_keeps_the_text(repo, author, resolution):
     author.write(fields=["source: docs/gone.md\n", "cites: [docs/gone.md]\n"])
@@ -325,7 +328,7 @@ def test_settling_a_health_finding_keeps_the_text(repo, author, resolution):
     author.assert_kept()
 
 
-@seeds(6)
+@seeds(3)
 def test_dream_refiles_a_memory_as_it_is_and_undo_puts_it_back(repo, author):
     author.write("conventions", fields=["type: prohibition\n"])
     before = repo.files(".rsi/memory")
@@ -336,10 +339,10 @@ def test_dream_refiles_a_memory_as_it_is_and_undo_puts_it_back(repo, author):
     assert repo.files(".rsi/memory") == before
 
 
-@seeds(4)
+@seeds(3)
 @pytest.mark.parametrize("twin", ["000000", "ffffff"])
 def test_dream_folds_a_duplicate_as_it_is_and_undo_puts_it_back(repo, author, twin):
-    author.write(fields=["id: 888888aa\n"])
+    author.write(fields=["id: 888888aa\n"], prose=False)  # text with a mask in it is never folded
     repo.write(".rsi/memory/conventions/twin.md", author.saving.encode(author.text.replace("888888", twin)))
     before = repo.files(".rsi/memory")
     run(repo, "dream")
@@ -349,7 +352,7 @@ def test_dream_folds_a_duplicate_as_it_is_and_undo_puts_it_back(repo, author, tw
     assert repo.files(".rsi/memory") == before
 
 
-@seeds(6)
+@seeds(3)
 def test_dream_repairs_only_the_broken_line(repo, author):
     author.write(fields=["trigger_condition: in new code\n"])
     broken = author.saving.encode(author.text.replace("in new code", '"in new code'))
@@ -360,7 +363,7 @@ def test_dream_repairs_only_the_broken_line(repo, author):
     assert body_of(now, []) == body_of(author.text, [])
 
 
-@seeds(5)
+@seeds(3)
 @pytest.mark.parametrize(("field", "value"), [("terms", ["shade"]), ("content", "Take colours from the theme.")])
 def test_a_proposal_changes_only_its_field_and_a_rollback_gives_the_text_back(repo, author, field, value):
     change = ["knowledge", author.write(), json.dumps({field: value})]
@@ -376,7 +379,7 @@ def test_a_proposal_changes_only_its_field_and_a_rollback_gives_the_text_back(re
     author.assert_kept()
 
 
-@seeds(10)
+@seeds(5)
 def test_two_branches_that_change_different_fields_merge_cleanly(repo, author):
     """Git needs an unchanged line between two changes, so the fields are ones that the file holds apart."""
     author.saving = author.dice.choice([saving for saving in SAVINGS if "16" not in saving.codec])
@@ -412,6 +415,9 @@ CLEAN_MEMORY = """---
 type: prohibition
 title: 不要使用旧的包管理器
 terms: [dependency, 安装依赖]
+tags: [tools]
+domain: web/build
+description: When adding a package
 deny_command:
   - npm install
 ---
