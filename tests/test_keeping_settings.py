@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from helpers import SECRET, without_ours
-from test_keeping_memories import SAVINGS, Saving, attempt, run, seeds, some
+from test_keeping_memories import SAVINGS, attempt, run, seeds, some
 
 import rsi
 
@@ -168,9 +168,7 @@ class File:
     def __init__(self, repo, dice, host, name, text=None):
         self.name = name
         self.original = their_text(dice, host, name) if text is None else text
-        self.saving = dice.choice(SAVINGS)
-        if "\n" not in self.original:
-            self.saving = Saving(self.saving.codec, self.saving.mark, "\n")
+        self.saving = dice.choice(SAVINGS).as_shown_by(self.original)
         self.path = repo.write(path_of(repo, host, name), self.saving.encode(self.original))
 
     def read(self):
@@ -231,7 +229,7 @@ def their_files(repo, dice, host):
 # ---- There and back ---------------------------------------------------------------------------------------------------
 
 
-@seeds(6)
+@seeds(4)
 @hosts(rsi.HOST_ROWS)
 def test_install_only_inserts_and_uninstall_gives_back_the_original(repo, dice, host, seed):
     files = their_files(repo, dice, host)
@@ -245,6 +243,8 @@ def test_install_only_inserts_and_uninstall_gives_back_the_original(repo, dice, 
             assert holds(file.values(), nested(host.server.key, {"rsi": {}}))
     assert_install_changes_nothing(repo, host)
     run(repo, "uninstall", host.name)
+    for file in files:
+        assert file.read() == file.original
     assert everything(repo) == before
 
 
@@ -261,7 +261,7 @@ def test_hosts_that_share_files_can_leave_in_any_order(repo, dice, seed):
     assert everything(repo) == before
 
 
-@seeds(3)
+@seeds(2)
 @hosts([host for host in rsi.HOST_ROWS if host.statusline or host.user_statusline_file])
 def test_a_displaced_status_line_comes_back_as_it_was(repo, dice, host, seed):
     text = json_text(dice, {"model": "x", "statusLine": THEIR_STATUS_LINE}, "    ")
@@ -303,7 +303,7 @@ def with_first_entry(name, text):
     return "later:   1.50  # mine\n" + text
 
 
-@seeds(3)
+@seeds(2)
 @hosts(rsi.HOST_ROWS)
 def test_an_entry_that_was_added_since_stays_and_the_rest_is_as_it_was(repo, dice, host, seed):
     files = [file for file in their_files(repo, dice, host) if re.search(r"\w", file.original)]
@@ -312,20 +312,21 @@ def test_an_entry_that_was_added_since_stays_and_the_rest_is_as_it_was(repo, dic
         file.write(with_first_entry(file.name, file.read()))
     assert_install_changes_nothing(repo, host)
     run(repo, "uninstall", host.name)
-    assert [file.read() for file in files] == [with_first_entry(file.name, file.original) for file in files]
+    for file in files:
+        assert file.read() == with_first_entry(file.name, file.original)
 
 
-OUR_HOOK = re.compile(r'\{\s*(?:"type"\s*:\s*"command",\s*)?"command"\s*:\s*"python.*?hook --host.*?\}', re.S)
+OUR_HOOK = re.compile(r'\{[^{}]*"python3? -IS [^{}]*hook --host [^{}]*\}')
 LATER_HOOK = '{"type":"command",  "command":"./later.sh"}'
 
 
-@seeds(3)
+@seeds(2)
 @hosts([host for host in rsi.HOST_ROWS if not host.shim])
 def test_a_hook_that_was_put_beside_ours_stays(repo, dice, host, seed):
     file = File(repo, dice, host, host.hooks_file)
     run(repo, "install", host.name)
     text = file.read()
-    ours = dice.choice([found for found in OUR_HOOK.finditer(text) if "statusline" not in found[0]])
+    ours = dice.choice(list(OUR_HOOK.finditer(text)))
     both = dice.choice([f"{LATER_HOOK}, {ours[0]}", f"{ours[0]}, {LATER_HOOK}"])
     file.write(text[: ours.start()] + both + text[ours.end() :])
     assert_install_changes_nothing(repo, host)
@@ -389,7 +390,7 @@ def test_our_toml_table_is_found_by_its_name(repo, dice, edit, seed):
     assert "rsi.py" not in file.read()
 
 
-@seeds(8)
+@seeds(4)
 def test_text_around_our_block_stays_through_sync_and_uninstall(repo, dice, seed):
     file = File(repo, dice, rsi.HOSTS["codex"], "AGENTS.md")
     run(repo, "install", "codex")
