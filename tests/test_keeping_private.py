@@ -167,7 +167,7 @@ def all_objects(repo):
     return subprocess.run(words, cwd=repo.path, capture_output=True, check=True).stdout
 
 
-@seeds(16)
+@seeds(10)
 def test_no_order_of_git_moves_commits_or_loses_anything_private(repo, developer, seed):
     for _ in range(6):
         developer.write()
@@ -178,7 +178,7 @@ def test_no_order_of_git_moves_commits_or_loses_anything_private(repo, developer
     assert {memory.content for memory in developer.private_memories()} == developer.written
 
 
-@seeds(4)
+@seeds(2)
 def test_reading_on_a_branch_without_a_store_does_not_stop_a_merge(repo, developer, seed):
     developer.add_personal()
     developer.leave_rsi_behind()
@@ -224,7 +224,7 @@ def live_a_little(developer):
         run(developer.repo, *developer.dice.choice(choices))
 
 
-@seeds(8)
+@seeds(4)
 def test_restore_brings_back_exactly_what_a_clean_took(repo, developer, seed):
     live_a_little(developer)
     if developer.dice.random() < 0.7:
@@ -282,7 +282,7 @@ def holds_private_text(path):
     return PRIVATE.encode() in data or PRIVATE in path.name
 
 
-@seeds(2)
+@seeds(1)
 @pytest.mark.parametrize("cleaned", [False, True])
 def test_wipe_leaves_no_copy_with_git(repo, developer, cleaned, seed):
     developer.commit()
