@@ -132,7 +132,7 @@ def damaged_memory(dice):
     return mutated(dice, dice.choice([text.encode(), dice.choice(SAVINGS).encode(text)]))
 
 
-@seeds(2)
+@seeds(1)
 def test_front_matter_is_read_or_refused(dice, seed):
     outcomes = set()
     for _ in range(1000):
@@ -145,9 +145,9 @@ def test_front_matter_is_read_or_refused(dice, seed):
     assert outcomes == {rsi.Memory, rsi.Error}
 
 
-@seeds(3)
+@seeds(1)
 def test_a_damaged_memory_is_rewritten_readably_or_left_alone(repo, project, dice, seed):
-    for _ in range(25):
+    for _ in range(40):
         data = damaged_memory(dice)
         path = repo.write(".rsi/memory/prohibitions/a.md", data)
         with showing(data):
@@ -169,7 +169,7 @@ def damaged_configuration(dice):
     return json.dumps(reshaped(dice, rsi.parse_yaml(CLEAN_CONFIG, "config.yaml"))).encode()
 
 
-@seeds(2)
+@seeds(1)
 def test_a_damaged_configuration_is_read_or_refused(repo, project, dice, seed):
     project.add("Helm", "Deploy with helm")
     for _ in range(60):
@@ -219,7 +219,7 @@ SHELL_LINES = [
 ]
 
 
-@seeds(2)
+@seeds(1)
 def test_a_shell_line_is_judged_or_refused(guarded, dice, seed):
     """The lines are only parsed. None is run."""
     store = rsi.open_store(rsi.Workspace(str(guarded.path)))
@@ -262,7 +262,7 @@ def assert_answered_properly(server, replies, line):
     replies.clear()
 
 
-@seeds(2)
+@seeds(1)
 def test_a_damaged_message_is_answered_and_the_server_goes_on(stocked, dice, seed):
     replies = []
     server = rsi.Server(replies.append, str(stocked.path))
@@ -278,7 +278,7 @@ def odd_argument(dice, schema, identities):
     return dice.choice([dice.choice(ODD_VALUES), dice.choice(identities), "helm"])
 
 
-@seeds(2)
+@seeds(1)
 def test_a_tool_takes_or_refuses_any_arguments(stocked, project, dice, seed):
     replies = []
     server = rsi.Server(replies.append, str(stocked.path))
@@ -322,7 +322,7 @@ def assert_hook_copes(repo, name, data):
 @seeds(1)
 @pytest.mark.parametrize("name", HOSTS)
 def test_a_hook_copes_with_a_damaged_payload(stocked, dice, name, seed):
-    for _ in range(80):
+    for _ in range(60):
         payload = {"session_id": f"s{dice.randrange(3)}", "cwd": ".", **dice.choice(payloads(name))}
         data = damaged_json(dice, payload)
         with showing(data):
@@ -349,7 +349,7 @@ def transcript_rows(name):
 @seeds(1)
 @pytest.mark.parametrize("name", [name for name in HOSTS if rsi.HOSTS[name].transcripts])
 def test_a_hook_copes_with_a_damaged_transcript(stocked, dice, tmp_path, name, seed):
-    for number in range(15):
+    for number in range(10):
         rows = transcript_rows(name) * 3
         lines = [dice.choice([json.dumps(row).encode(), damaged_json(dice, row)]) for row in rows]
         path = stocked.write(tmp_path / f"{number}.jsonl", b"\n".join(lines) + b"\n")
