@@ -2,8 +2,8 @@
 
 A command runs in a fork of this process, which sends itself SIGKILL at a seeded step that changes the file system, or
 some lines of Python after it. Nothing that was there may then be lost, and a second run must end as an unkilled one
-does. The second run is made in this process, which saves a fork. A last trial kills writers that share a store.
-The exit code is 1 if anything failed.
+does. To save time, the second run is made in this process, and only once for all the kills that leave the same files
+(but see --rerun-all). A last trial kills writers that share a store. The exit code is 1 if anything failed.
 """
 
 import argparse
@@ -44,6 +44,7 @@ HANG_SECONDS = 60
 WRITERS = 8
 KILLS_PER_SHARED_KILL = 10
 VARYING = rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ|bootstrap_run_id:\w+"
+RANDOM = rb"[0-9a-f]{12,}|--[0-9a-f]{8}|\d+\.\d+"  # ids, and times in seconds
 MEMORY_FILE = r"repo/\.rsi/memory/.*\.(?:md|yaml)"
 COMPARED_FIELDS = ("tags", "terms", "paths", "supersedes", "personal", "deny_command", "deny_path", "deny_text")
 
@@ -268,6 +269,16 @@ def outcome(state, before, listing):
     for name, data in state.files.items():
         parts["file", re.sub(r"[0-9a-f]{8,}", "*", name), data if data == before.tree.get(name) else masked(data)] += 1
     return parts
+
+
+def fingerprint(tree, before):
+    """The same for two kills that left the same files, apart from ids, times and what a cache holds."""
+    changes = [name.encode() for name in before.keys() - tree.keys()]
+    for name, data in tree.items():
+        if name not in before or data != before[name]:
+            held = b"cached" if data and "/cache/" in name else data or b""
+            changes.append(re.sub(VARYING + b"|" + RANDOM, b"*", name.encode() + b"=" + held))
+    return tuple(sorted(changes))
 
 
 def differences(found, wanted):
@@ -554,7 +565,7 @@ def import_markdown():
 @case
 def migrate():
     for digit, kind, path in (("2", "prohibition", "prohibitions/p.yaml"), ("3", "skill", "skills/old/skill.yaml")):
-        write(f".rsi/memory/{path}", f"id: '{digit * 32}'\ntype: {kind}\ntitle: old\ncontent: An old {kind}\n")
+        write(f".rsi/memory/{path}", f"id: '{digit * 32}'\ntype: {kind}\ntitle: old-{kind}\ncontent: An old {kind}\n")
     write(".rsi/catalog.yaml", f"edges:\n- from: '{'2' * 32}'\n  to: {HELM}\n  rel: supersedes\n")
     with closing(sqlite3.connect(REPO / ".rsi/rsi.db")) as database, database:
         database.execute("create table knowledge_items (id, title, content, content_type, tags, status)")
@@ -705,7 +716,9 @@ def wipe():
 class Trial:
     """One case, with what it looks like before and after a run that is left alone."""
 
-    def __init__(self, prepare):
+    def __init__(self, prepare, rerun_all):
+        self.rerun_all = rerun_all
+        self.verdicts = {}  # the faults of the second run, by the fingerprint of what the kill left
         start_world()
         run("install", *HOSTS)
         os.remove(REPO / "rsi.py")  # no case runs this copy, and comparing it after each kill takes time
@@ -748,7 +761,15 @@ class Trial:
         return [f"acknowledged, but {fault}" for fault in differences(self.outcome(State()), self.finished)]
 
     def check_interrupted(self):
-        faults = [f"after the kill, {loss}" for loss in losses(State(), self.before, self.after)]
+        state = State()
+        left = fingerprint(state.tree, self.before.tree)
+        faults = [f"after the kill, {loss}" for loss in losses(state, self.before, self.after)]
+        if self.rerun_all or left not in self.verdicts:
+            self.verdicts[left] = self.check_second_run()
+        return faults + self.verdicts[left]
+
+    def check_second_run(self):
+        faults = []
         code = run_in_process(self.command)
         if code not in (0, 1):  # 1 may say that it is done already, and the state shows whether that is true
             faults.append(f"the second run ended with {code}: {last_error()}")
@@ -764,9 +785,9 @@ def last_error():
     return ERRORS.read_text().strip().rpartition("\n")[2]
 
 
-def kill_case(name, seeds):
+def kill_case(name, seeds, rerun_all):
     """Print the case's line and each distinct failure, and give the number of kills that failed."""
-    trial = Trial(CASES[name])
+    trial = Trial(CASES[name], rerun_all)
     gc.freeze()  # or a fork's first collection copies every page
     started = time.monotonic()
     failures = defaultdict(list)
@@ -775,7 +796,8 @@ def kill_case(name, seeds):
         if faults:
             failures["; ".join(faults[:4])].append((seed, place))
     failed = sum(map(len, failures.values()))
-    print(f"{name:<24} {trial.steps:>5} {len(seeds):>5} {failed:>6} {time.monotonic() - started:>7.1f}", flush=True)
+    counts = f"{trial.steps:>5} {len(seeds):>5} {len(trial.verdicts):>6} {failed:>6}"
+    print(f"{name:<24} {counts} {time.monotonic() - started:>7.1f}", flush=True)
     for faults, kills in failures.items():
         seed, place = kills[0]
         print(f"    {len(kills)} x {faults}\n        kills.py 1 --only {name} --seed {seed}   killed in {place}")
@@ -835,6 +857,7 @@ def main():
     parser.add_argument("kills", nargs="?", type=int, default=10_000, help="how many, shared among the cases")
     parser.add_argument("--only", nargs="+", choices=CASES, metavar="CASE", help=f"of: {' '.join(CASES)}")
     parser.add_argument("--seed", type=int, default=0, help="that of the first kill; each later one adds 1")
+    parser.add_argument("--rerun-all", action="store_true", help="make a second run after every kill")
     options = parser.parse_args()
 
     for name in set(os.environ) - {"PATH"}:  # a host's variable could lead rsi.py out of the scratch folder
@@ -843,8 +866,8 @@ def main():
 
     names = options.only or list(CASES)
     seeds = range(options.seed, options.seed + options.kills)
-    print(f"{'Case':<24} Steps Kills Failed Seconds")
-    failed = sum(kill_case(name, seeds[number :: len(names)]) for number, name in enumerate(names))
+    print(f"{'Case':<24} Steps Kills States Failed Seconds")
+    failed = sum(kill_case(name, seeds[number :: len(names)], options.rerun_all) for number, name in enumerate(names))
     print(f"{options.kills} kills of {len(names)} commands: {failed} failed")
     if not options.only:
         failed += kill_writers(options.kills // KILLS_PER_SHARED_KILL, options.seed)
