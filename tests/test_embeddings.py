@@ -18,6 +18,11 @@ class Endpoint(BaseHTTPRequestHandler):
         if server.mode == "slow":
             server.over.wait(30)
             return
+        if len(body["input"]) > server.most or (server.mode == "picky" and "cat" in str(body["input"])):
+            self.send_response(400)
+            self.end_headers()
+            self.wfile.write(b'{"error": "this input is not taken"}')
+            return
         vectors = [[float("cat" in text or "feline" in text), float("helm" in text), 0.1] for text in body["input"]]
         replies = {
             "few": [],
@@ -41,6 +46,7 @@ def endpoint(project, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Endpoint)
     server.requests = []
     server.mode = ""
+    server.most = 100
     server.over = threading.Event()
     server.url = f"http://127.0.0.1:{server.server_port}/v1"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -82,3 +88,23 @@ def test_a_bad_endpoint_means_keywords_is_left_alone_and_shows_in_doctor(repo, e
     assert titles(repo.project().recall("helm")) == titles(repo.project().recall("helm")) == ["Helm"]
     assert len(endpoint.requests) == 1
     assert "fault  embeddings" in repo.run("doctor", code=1).stdout
+
+
+def test_batches_shrink_to_what_the_server_takes(repo, project, endpoint, monkeypatch):
+    for number in range(30):
+        project.add(f"Note {number}", f"Module {number} has an owner")
+    endpoint.most = 10
+    monkeypatch.setenv("RSI_EMBEDDING_ENDPOINT", endpoint.url)
+    repo.run("memory", "reindex")
+    assert [len(request["input"]) for request in endpoint.requests] == [1, 32, 16, 8, 8, 8, 8]
+    assert titles(repo.project().search("feline", 1)) == ["Pets"]
+
+
+def test_a_failed_reindex_gives_the_servers_reason_and_so_does_doctor(repo, endpoint, monkeypatch):
+    endpoint.mode = "picky"
+    monkeypatch.setenv("RSI_EMBEDDING_ENDPOINT", endpoint.url)
+    assert "this input is not taken" in repo.run("memory", "reindex", code=1).stdout
+    assert "this input is not taken" in repo.run("doctor", code=1).stdout
+    endpoint.mode = ""
+    repo.run("memory", "reindex")
+    repo.run("doctor")
