@@ -3377,7 +3377,12 @@ class Catalog:
     def get(self, identity: str) -> Memory:
         if memory := self.find(identity):
             return memory
-        raise Error("no memory has the id {!r} ¦ 没有 id 为 {!r} 的记忆", identity, code="not_found")
+        message = "no memory has the id {!r} ¦ 没有 id 为 {!r} 的记忆"
+        if self.index.having(self.index.ids, ""):
+            message = (
+                "no readable memory has the id {!r}; run: rsi doctor ¦ 可读取的记忆中没有 id {!r}；请运行 rsi doctor"
+            )
+        raise Error(message, identity, code="not_found")
 
     def get_each(self, identities: Iterable[str]) -> list[Memory]:
         """Each once. All must exist."""

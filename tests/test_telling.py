@@ -73,6 +73,7 @@ def test_sync_keeps_the_last_good_text(repo, project, damage):
     rules = repo.files(".cursor/rules")
     repo.write(PLACE, DAMAGED[damage])
     assert "npm.md" in repo.run("sync", code=1).stdout
+    assert "rsi doctor" in repo.run("knowledge", "delete", "abc123", code=1).stderr
     project.add("No yarn", "Never use yarn.", "prohibition")
     assert "Never use npm." in repo.read("AGENTS.md")
     assert "Never use yarn." in repo.read("AGENTS.md")
