@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from helpers import RULE, claude_turn, lines_of
+from seeded import SAVINGS, attempt, seeds
 from test_hosts import HOSTS, TRANSCRIPTS
-from test_keeping_memories import CLEAN_CONFIG, CLEAN_MEMORY, PROSE, SAVINGS, attempt, front_matter, seeds
+from test_keeping_memories import CLEAN_CONFIG, CLEAN_MEMORY, PROSE, front_matter
 from test_keeping_settings import path_of, settings_files, their_text
 
 import rsi

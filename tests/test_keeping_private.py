@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 from helpers import Repo, claude_turn
-from test_keeping_memories import attempt, run, seeds
+from seeded import attempt, run, seeds
 
 import rsi
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from helpers import SECRET, without_ours
-from test_keeping_memories import SAVINGS, attempt, run, seeds, some
+from seeded import SAVINGS, attempt, run, seeds, some
 
 import rsi
 
