@@ -613,7 +613,9 @@ YAML_COMMENT = r"(?:^|[ \t])#(?!\d)"  # " # why", but not the " #12" of a ticket
 YAML_FLOW_ITEM = rf"""({YAML_QUOTED})|(?!["'])(?:[^,\[\]{{}}:#]|:(?![\s,])|(?<!\s)#)+"""  # each of [a b, "c, d"]
 YAML_ESCAPE = r"\\(x[\dA-Fa-f]{2}|u[\dA-Fa-f]{4}|U00(?:0[\dA-Fa-f]|10)[\dA-Fa-f]{4}|\n[ \t]*|.)"  # \x41, \u4e2d, \t
 YAML_ESCAPES = dict(zip('0abtnvfre "/\\N_LP', '\0\a\b\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029', strict=True))
-YAML_FLOW_LINE = r"([^\[{]*[\[{] *)(.*\S)( *[\]}] *)"  # "tags: [", "a, b" and "]"
+YAML_FLOW_ENTRY = (
+    r"(?s)([^\[{\n]*[\[{]\s*)((?:(?!\s#).)*?)(\s*[\]}] *)"  # "tags: [", "a, b" and "]", with no comment inside
+)
 YAML_CLOSERS = {"[": "]", "{": "}"}
 
 # What is written without quotes: words, an id that no reader takes for a number, and a time.
@@ -938,8 +940,8 @@ def with_yaml_entry(lines: list[str], key: str, old: Json, new: Json) -> str:
         return head + with_yaml_entries("".join(body), old[key], new[key]) + "".join(remarks)
     if opens_block and (items := with_yaml_items(body, old[key], new[key])):
         return "".join([head, *items, *remarks])
-    if not body and (line := with_flow_items(head, old[key], new[key])):
-        return line + "".join(remarks)
+    if flow := with_flow_items("".join(own), old[key], new[key]):
+        return flow + "".join(remarks)
     first, _, rest = dump_yaml({key: new[key]}, margin_of(head)).partition("\n")
     if new[key] is None:
         first = first.removesuffix(" null")
@@ -961,14 +963,15 @@ def with_yaml_items(lines: list[str], old: object, new: object) -> list[str]:
     return [line for row, line in enumerate(lines) if row not in gone] + added
 
 
-def with_flow_items(line: str, old: Any, new: Any) -> str:
-    """A line that ends in [a, b] or {a: 1}, with items taken out and added. "" if it takes more than that."""
-    comment = yaml_comment(line)
-    found = re.fullmatch(YAML_FLOW_LINE, line.rstrip("\n").removesuffix(comment))
-    if not (found and isinstance(new, (list, dict)) and type(old) is type(new) and old and new):
+def with_flow_items(entry: str, old: Any, new: Any) -> str:
+    """A key whose value is [a, b] or {a: 1}, with items taken out and added. "" if it takes more than that."""
+    comment = yaml_comment(entry)
+    found = re.fullmatch(YAML_FLOW_ENTRY, entry.rstrip("\n").removesuffix(comment))
+    if not (found and isinstance(new, (list, dict)) and type(old) is type(new)):
         return ""
-    before, after = ([{key: part[key]} for key in part] if isinstance(part, dict) else part for part in (old, new))
-    pieces = split_flow(found[2])
+    before = flow_items(old)
+    after = flow_items(new)
+    pieces = split_flow(found[2]) if found[2] else []
     kept = [item for item in before if item in after]
     if len(pieces) != len(before) or kept != after[: len(kept)]:
         return ""
@@ -978,11 +981,15 @@ def with_flow_items(line: str, old: Any, new: Any) -> str:
     return f"{found[1]}{','.join(written).lstrip()}{found[3]}{comment}\n"
 
 
+def flow_items(collection: Any) -> list[Any]:
+    return [{key: value} for key, value in collection.items()] if isinstance(collection, dict) else list(collection)
+
+
 def split_flow(text: str) -> list[str]:
     """At the commas that are outside quotes and brackets."""
     pieces = [""]
     depth = 0
-    for token in re.findall(rf"{YAML_QUOTED}|.", text):
+    for token in re.findall(rf"(?s){YAML_QUOTED}|.", text):
         if token in YAML_CLOSERS:
             depth += 1
         elif token in YAML_CLOSERS.values():

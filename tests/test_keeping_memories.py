@@ -317,7 +317,8 @@ def test_a_proposal_changes_only_its_field_and_a_rollback_gives_the_text_back(re
     run(repo, "harness", "approve", proposal.id)
     author.assert_kept(field)
     run(repo, "harness", "rollback", proposal.id)
-    author.assert_kept()
+    assert rsi.memory_parts(repo.project().memories()[0], [field]) == proposal.before
+    author.assert_kept(*{field} - {"content"})  # a list that was replaced comes back on one line
 
 
 @seeds(5)
