@@ -1440,7 +1440,7 @@ NOT_SECRETS = word_set(
 PLACEHOLDER = (
     r"\[REDACTED|[<{}]|.*[$#]\{|\$+\(|\$[A-Za-z_]+$|\$[A-Z_\d]+$|\$env:"  # <password>, ${TOKEN}
     r"|%[(\w]\w*[%)]|\W*%[sv]\b|.*%\[\d\]"  # %TOKEN%, %(key)s, %s
-    r"|[*x.…]{3}|.*(?:\.\.\.|…|\*{4}|(?i:x{6}))|(?i:your|env:|example|fake|dummy)"  # ****, sk-..., your-key-here
+    r"|[*x.…]{3}|.*(?:\.\.\.|…|\*{4}|(?i:x{6}))|(?i:your|env:|example|(?:fake|dummy)[\w-]*$)"  # ****, sk-..., your-key-here
     r"|[~.]{0,2}/[\w.-]{1,15}(?:/|$)|\w+://|[\d.]+(?::\d+)+(?:/\w+)?$"  # ~/.ssh/key, https://, 8080:80
     r"|[a-z]+[_.-](?:key|token|password)$"  # access_token
     r"|.*\]\((?:#|[\w.:#-]*[/.])|\**[A-Za-z-]+[.:?]?\*\*|\*[A-Za-z-]+\*$"  # Markdown: a link](#top), bold**, *italic*
@@ -1453,9 +1453,9 @@ CODE_VALUE = (
     r"[*&:@$(\[]{0,2}(?:[A-Za-z_]\w*(?:\)?\??\.|::|->))*[A-Za-z_]\w*[(\[<{]"  # read_key(, &v1.Secret{
     r"|[*&@$(]?[A-Za-z_]\w*(?:(?:\)?\??\.|::|->)[A-Za-z_]+)+(?:,|$)|\[\^?\W*\]"  # settings.password, []byte
     r"|[(@:]?(?:[A-Z]+(?:_[A-Z\d]+)+|[a-z]+\d?(?:[_/][a-z]+\d?)+)$|--?[a-z]"  # DB_PASSWORD, old_token, --stdin
-    r"|[a-z]+\d?(?:[A-Z][a-z]+){0,6}(?:Pass|Pwd|Secret|Token|Key|Hash)[A-Za-z]*$"  # newPassword
     r"|[A-Z]\w*(?:Str|String|Array|Bytes|Field|Type)$"  # SecretStr
 )
+CAMEL_NAME = r"[a-z]+\d?(?:[A-Z][a-z]+){0,6}(?:Pass|Pwd|Secret|Token|Key|Hash)[A-Za-z]*"  # newPassword
 RESOURCE_NAME = (
     r"[a-z]+\d{0,2}(?:[-_./=#:](?:[a-z]+\d{0,2}|\d{1,7}))+"  # color-primary-500, tls-cert-prod2
     r"|(?:[a-z]{3,}[-=]){3,}[a-z\d]{1,10}"  # build-bot-token-x7k2p
@@ -1501,8 +1501,19 @@ def looks_like_password(value: str, quoted: bool) -> bool:
     return quoted or len(value) >= LEAST_PASSWORD
 
 
+def is_camel_name(value: str, quoted: bool) -> bool:
+    return not quoted and bool(re.fullmatch(CAMEL_NAME, value)) and not is_scrambled(value)
+
+
+def looks_like_assigned_password(value: str, quoted: bool) -> bool:
+    """In code, unlike in a URL or a command, what is assigned may be a variable."""
+    return not is_camel_name(value, quoted) and looks_like_password(value, quoted)
+
+
 def looks_mixed(value: str, quoted: bool) -> bool:
     """Where the context is weaker, letters must be mixed with digits, signs or changes of case."""
+    if is_camel_name(value, quoted):
+        return False
     if is_placeholder(value) or is_code(value, quoted) or len(value) < LEAST_PASSWORD or " " in value:
         return False
     mixed = re.search(r"\d|(?<=[\s\S])[!@#$%^&*+]", value) or is_scrambled(value)
@@ -1608,6 +1619,11 @@ SECRET_SHAPES = (
         rf"""(?:{PASSWORD_NAME}(?:(?:["']\]?|: [Ss]tr(?:ing)?)?{GAP}(?:=>?|:=)|["']:|：(?![a-z]{{1,20}} [a-z-])"""
         rf"""|:(?={GAP}(?:["']|\S{{4,200}}{GAP}(?:[\r\n#]|$))))|{VARIABLE_NAME}=){GAP}"""
         rf"(?![A-Za-z]{{1,40}}(?:\)|,\r?\n)|(?<= )[A-Za-z]{{1,40}};){SECRET_VALUE}",
+        looks_like_assigned_password,
+    ),
+    SecretShape(  # PGPASSWORD=…, as a shell has it
+        "password= secret=",
+        rf"[A-Z_](?:PASSWORD|SECRET)=(?![A-Za-z]{{1,40}}[),]){SECRET_VALUE}",
         looks_like_password,
     ),
     SecretShape(  # IDENTIFIED BY '…', setPassword("…"), define('DB_PASSWORD', '…')

@@ -237,3 +237,17 @@ def test_a_configured_masking_rule_applies(repo):
         "masking:\n  extra_rules:\n    - {name: badge, pattern: 'EMP-\\d+', replacement: '[badge]'}\n",
     )
     assert repo.project().add("Who", "Ask EMP-1234").content == "Ask [badge]"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "postgres://app:{}@db/x",
+        "mysql -u root -p{}",
+        "PGPASSWORD={} psql",
+        "JWT_SECRET={}",
+        "密码是 {}",
+    ],
+)
+def test_where_no_variable_can_stand_a_name_like_password_is_masked(text):
+    assert rsi.redact(text.format("adminPass")) == text.format("[REDACTED]")
