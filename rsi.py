@@ -945,9 +945,17 @@ def with_yaml_entry(lines: list[str], key: str, old: Json, new: Json) -> str:
     first, _, rest = dump_yaml({key: new[key]}, margin_of(head)).partition("\n")
     if new[key] is None:
         first = first.removesuffix(" null")
-    inner = [] if is_yaml_text_block(head) else [line for line in body if line.lstrip().startswith("#")]
-    comment = yaml_comment(head) or yaml_comment("".join(own))
-    return "".join([first, comment, "\n", rest, *inner, *remarks])
+    inner = [] if is_yaml_text_block(head) or re.search(r""": +["']""", head) else comment_lines(body)
+    return "".join([first, yaml_comment(head), "\n", rest, *inner, *remarks])
+
+
+def comment_lines(lines: list[str]) -> Iterator[str]:
+    """The comments in these lines, each on a line of its own."""
+    for line in lines:
+        if line.lstrip().startswith("#"):
+            yield line
+        elif comment := yaml_comment(line):
+            yield f"{margin_of(line)}{comment.lstrip()}\n"
 
 
 def with_yaml_items(lines: list[str], old: object, new: object) -> list[str]:
@@ -1245,8 +1253,8 @@ EMPHASIS = r"(\*\*?)(\w(?:[^*\n]{0,400}[^\s*])?)\1"  # **never**, but not *.py o
 PAUSE = (  # the stops in "Fine, go." but not in 1.5, .env or ./...
     r"""(?<![\s/.])[,.;:!]{1,9}(?=[\s)`"']|[^\0-\x7f]|$)|(?<=[a-z]),(?=[a-z])|[，。；：、！]"""
 )
-EXACT_TEXT = (
-    r"""(`[^`\n]{1,400}`|(?<!\S)(?:-[A-Za-z]{1,9}\b|["'](?!\S)))"""  # `Code`, the flag -R, a quote that stands alone
+EXACT_TEXT = (  # `Code`, the flag -R, a quote that stands alone, a name such as API_url or userId
+    r"""(?a)(`[^`\n]{1,400}`|(?<!\S)(?:-[A-Za-z]{1,9}\b|["'](?!\S))|\b(?:[^\W_]{1,40}_|[a-z]{1,40}[A-Z])\w{1,80})"""
 )
 QUOTE_MARK = r"[`\"'“”‘’]"
 WIDE_GAP = r"(?<=[^\0-\x7f]) | (?=[^\0-\x7f])"  # the space in "用 pnpm"
@@ -1792,7 +1800,7 @@ def is_warned_against(text: str, position: int) -> bool:
 FORMAT = 1  # of the store; raise it only with a migration
 IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
 PRIVATE_MEMORY = ("memory/pending/", "memory/local/")
-SPARE_MARK = "backup/spare-copies"  # an empty file, which goes when those two are cleaned away
+SPARE_MARK = ".spare"  # an empty file in each of those, which goes when the folder is cleaned away
 UNTRACKED = (
     *PRIVATE_MEMORY,
     "MEMORY.md",
@@ -2219,7 +2227,7 @@ class SpareCopies:
 
     @property
     def was_cleaned(self) -> bool:
-        return not os.path.exists(self.workspace.unresolved(SPARE_MARK))
+        return not all(os.path.exists(self.workspace.unresolved(folder + SPARE_MARK)) for folder in PRIVATE_MEMORY)
 
     def follow(self, path: str) -> None:
         """Make the copy of a memory's file as that now is. A failure here must not fail what the caller is doing."""
@@ -2243,9 +2251,11 @@ class SpareCopies:
     def set_aside_if_cleaned(self) -> None:
         if self.was_cleaned:
             for name in files_at(f"{self.folder}/kept", "memory"):
-                move_file(f"{self.folder}/kept/{name}", f"{self.folder}/lost/{name}")
+                if not os.path.exists(self.workspace.unresolved(name)):
+                    move_file(f"{self.folder}/kept/{name}", f"{self.folder}/lost/{name}")
             self.workspace.start()
-            write_file(self.workspace.path(SPARE_MARK), "", durable=False)
+            for folder in PRIVATE_MEMORY:
+                write_file(self.workspace.path(folder + SPARE_MARK), "", durable=False)
 
     def lost(self) -> dict[str, str]:
         """The copy of each file that a cleaning removed, by its path in the store."""
@@ -2268,7 +2278,9 @@ def files_at(base: str, place: str) -> list[str]:
     if os.path.isfile(f"{base}/{place}"):
         return [place]
     paths = (f"{folder}/{name}" for folder, _, names in os.walk(f"{base}/{place}") for name in names)
-    return sorted(path[len(base) + 1 :].replace(os.sep, "/") for path in paths if not path.endswith(".tmp"))
+    return sorted(
+        path[len(base) + 1 :].replace(os.sep, "/") for path in paths if not path.endswith((".tmp", SPARE_MARK))
+    )
 
 
 def redact_with(rules: list[Json], text: str) -> str:
@@ -2493,6 +2505,7 @@ LIST_FIELDS = ("tags", "roles", "terms", "paths", "cites", "refs", "supersedes",
 KEYS_OF_WORDS = ("cites", "passage", "edited")  # that change along with the content
 TEXT_FIELDS = word_set("id type title name description domain source position trigger_condition expiry_condition")
 LAPSED = ("expire", "relearn")  # retirements that are no verdict: such a memory may be learned again
+YAML_SUFFIXES = (".yaml", ".yml")  # of a memory that is all fields, as rsi-boot wrote them
 SKILL_FILES = ("SKILL.md", "skill.yaml")
 RUN_TAG = "bootstrap_run_id:"
 PACK_TAG = "pack_id:"
@@ -2679,7 +2692,7 @@ def read_front_matter(name: str, text: str) -> tuple[Json, str]:
     front, body = split_front_matter(text)
     if front is not None:
         return parse_yaml_map(front, name, 2), body
-    if name.endswith(".yaml"):
+    if name.endswith(YAML_SUFFIXES):
         return parse_yaml_map(text, name), ""
     if re.match(r"\s{0,9}---\s{1,9}[\w-]{1,30}:", text):
         raise Error("{}:1: the front matter has no closing --- ¦ {}:1：文件头缺少结尾的 ---", name)
@@ -3025,9 +3038,14 @@ class Index:
         for number in sorted(sharing, key=self.claim_to_id):
             kind = self.type_of(number)
             owner = owners.setdefault((self.ids[number], kind if kind in LESSONS else ""), number)  # rsi-boot's pairs
-            if self.states[number] != RETIRED and self.fingerprints[number] != self.fingerprints[owner]:
+            if self.states[number] != RETIRED and self.gist(number) != self.gist(owner):
                 self.notes.setdefault(number, Note()).shared_id = self.ids[number]
                 self.ids[number] = derived_id(status_and_place(self.paths[number])[1])
+
+    def gist(self, number: int) -> tuple[object, ...]:
+        """The same for two files of one memory."""
+        note = self.notes.get(number, Note())
+        return self.fingerprints[number], *map(tuple, (note.deny_command, note.deny_path, note.deny_text))
 
     def claim_to_id(self, number: int) -> tuple[bool, bool, bool, str]:
         """The least keeps it: an active one, then the one whose name ends in it."""
@@ -3145,7 +3163,7 @@ def unpack_texts(blob: bytes) -> list[str]:
 
 IN_MODIFY = 2
 INOTIFY_HEADER = 16  # bytes: the watch, a mask, a cookie and the length of the name
-MEMORY_SUFFIXES = (".md", ".markdown", ".yaml")
+MEMORY_SUFFIXES = (".md", ".markdown", *YAML_SUFFIXES)
 HOLDS_SECRET = (
     ".rsi/{} seems to hold a secret. Agents get it masked, but the file has it: take it out ¦ "
     ".rsi/{} 似乎含有密钥。智能体看到的是脱敏后的内容，但文件里仍有，请删除"
@@ -3360,7 +3378,7 @@ class Catalog:
         return read_text(place)
 
     def holds_secret(self, memory: Memory) -> bool:
-        return self.as_written(memory) != memory
+        return self.as_written(memory) != memory or self.workspace.mask(memory.guards) != memory.guards
 
     def as_written(self, memory: Memory) -> Memory:
         """With nothing masked."""
@@ -3639,10 +3657,33 @@ def with_unchanged_parts(memory: Memory, shown: Memory, written: Memory) -> Memo
     for name, original in memory_parts(written, names).items():
         if parts[name] == before[name]:
             parts[name] = original
+        elif name in ("title", "content") and REDACTED in parts[name] and before[name] != original:
+            parts[name] = with_secrets_back(parts[name], before[name], original)
         elif name in LIST_FIELDS:
             originals = dict(zip(shown.texts(name), written.texts(name), strict=False))
             parts[name] = [originals.get(item, item) for item in parts[name]]
     return replace(memory, title=parts.pop("title"), content=parts.pop("content"), fields=parts)
+
+
+def with_secrets_back(new: str, shown: str, written: str) -> str:
+    """An edit of a text that was shown masked keeps what the masks stood for, if it keeps them all, and hidden."""
+    kept = shown.split(REDACTED)
+    pieces = new.split(REDACTED)
+    secrets = []
+    position = len(kept[0])
+    for piece in kept[1:-1]:
+        end = written.find(piece, position + 1)
+        secrets.append(written[position:end])
+        position = end + len(piece)
+    secrets.append(written[position : len(written) - len(kept[-1])])
+    if len(pieces) == len(kept):
+        restored = "".join(piece + secret for piece, secret in zip(pieces, [*secrets, ""], strict=True))
+        if redact(restored) == new:
+            return restored
+    raise Error(
+        "this would replace a secret in the file by its mask; edit the file itself ¦ "
+        "这会把文件中的密钥替换成脱敏标记；请直接编辑该文件"
+    )
 
 
 def is_shared_and_active(path: str) -> bool:
@@ -3764,7 +3805,7 @@ class Store(Catalog):
 
     def file_for(self, memory: Memory, old: str) -> bytes:
         """The bytes that replace the file at `old`. What the caller did not change stays as its author wrote it."""
-        if not old or old.endswith(".yaml"):
+        if not old or old.endswith(YAML_SUFFIXES):
             return encode(render_memory(memory))
         earlier = read_bytes(self.workspace.path(old))
         written = parse_memory(old, decode(earlier))
@@ -3824,7 +3865,7 @@ class Store(Catalog):
         if self.journal:
             entry = {"from": old, "bytes": before.decode("latin-1"), "to": path, "after": text}
             append_line(self.workspace.path(self.journal), to_json(entry))
-        if old.endswith(".yaml") and not os.path.exists(backup := self.workspace.path(f"{BOOT_BACKUP}/{old}")):
+        if old.endswith(YAML_SUFFIXES) and not os.path.exists(backup := self.workspace.path(f"{BOOT_BACKUP}/{old}")):
             write_file(backup, before)
 
     def place(self, old: str, path: str, data: bytes) -> None:
@@ -6733,8 +6774,13 @@ class Plan:
         return "", {}
 
     def backup_path(self, path: str) -> str:
+        """Where `git clean` does not reach, if there is such a place."""
         name = f"backup/settings/{crc32(os.fsencode(path)):08x}-{os.path.basename(path)}"
-        return self.workspace.path(name) if is_within(self.workspace.root, path) else os.path.join(user_folder(), name)
+        if not is_within(self.workspace.root, path):
+            return os.path.join(user_folder(), name)
+        in_store = self.workspace.path(name)  # outside git, or left there by release 1.0.0
+        git = self.workspace.git_folder
+        return f"{git}/rsi/{name}" if git and not os.path.exists(in_store) else in_store
 
     def changes(self) -> dict[str, str | None]:
         return {
@@ -6907,7 +6953,7 @@ def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool = False) -
     lines = [f"{change_sign(path, text)} {names[path]}" for path, text in changes.items()]
     if call.flag("dry_run"):
         shown = [path for path in changes if not path.endswith("rsi.py")]
-        lines += [unified_diff(plan.original(path), changes[path] or "", names[path]) for path in shown]
+        lines += [redact(unified_diff(plan.original(path), changes[path] or "", names[path])) for path in shown]
     else:
         plan.apply()
     lines = lines or [call.say("No file changed. ¦ 没有文件改动。")]
@@ -8491,12 +8537,13 @@ def remember(store: Store, candidate: Candidate, words: str) -> str:
     return store.say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。")
 
 
+def is_too_long_to_remember(words: str) -> bool:
+    told = re.match(REMEMBER, words)
+    return bool(told and len(told[1].strip()) > MAX_CONTENT)
+
+
 def learn_statements(store: Store, message: str) -> list[Memory | None]:
-    sure = {
-        candidate.text: candidate
-        for candidate in extract(message)
-        if candidate.sure and len(candidate.text) <= MAX_CONTENT
-    }
+    sure = {candidate.text: candidate for candidate in extract(message) if candidate.sure}
     return [nominate(store, Draft(found.type, found.text, trace=f"User: {found.text}")) for found in sure.values()]
 
 
@@ -8601,7 +8648,7 @@ def read_new_steps(transcripts: Transcripts, path: str, state: Conversation, dea
 def persons_steps(steps: list[Step]) -> list[Step]:
     """The steps with only a person's own words in what was said, and without those that are then empty."""
     steps = [replace(step, text=own_words(step.text)) if step.kind == SAID else step for step in steps]
-    return [step for step in steps if step.text or step.kind == EDITED]
+    return [step for step in steps if (step.text and not is_too_long_to_remember(step.text)) or step.kind == EDITED]
 
 
 def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: list[Step]) -> list[Memory]:
@@ -10471,13 +10518,18 @@ def salvaged_memories(store: Store) -> list[tuple[Memory, str]]:
 
 
 def with_repaired_front_matter(text: str) -> str:
-    """Closed, and with each one-line field that cannot be read written anew."""
+    """Closed, and with each one-line field that cannot be read closed too, or else made text."""
     if split_front_matter(text)[0] is None:
         text = re.sub(UNCLOSED_FRONT_MATTER, r"\g<0>---\n", text)
     front = split_front_matter(text)[0] or ""
 
     def repaired(field: re.Match[str]) -> str:
-        return field[0] if parse_yaml_line(field[0]) else dump_yaml({field[1]: field[2].strip(" \"'[]")})
+        line = field[0].rstrip()
+        for ending in ("", "]", '"', "'", '"]', "']"):
+            if parse_yaml_line(line + ending):
+                return line + ending + field[0][len(line) :]
+        is_guard = re.match(GUARD_KEY, line)  # a guess at one could leave it dead and unreported
+        return field[0] if is_guard else dump_yaml({field[1]: field[2].strip(" \"'[]")})
 
     return text.replace(front, re.sub(ONE_LINE_FIELD, repaired, front), 1)
 
@@ -11535,10 +11587,10 @@ def run_open(call: Call) -> Reply:
 def opened_reply(call: Call) -> Reply:
     store = call.store
     memory = memory_to_show(call)
+    memory = memory.changed(**store.workspace.mask(memory.guards))
     if call.by != PERSON and memory.id in store.log.latest("recall", memory.id, RECENT_RECALLS).cues:
         note_signal(store, "opened", [memory.id])
     parts = {"tags": [], "roles": [], **memory.fields, **vars(memory), "warnings": doubts_about(store, memory)}
-    parts.update(store.workspace.mask(memory.guards))
     return Reply({"message": memory.title, "data": without(parts, "fields")}, render_memory(memory).strip())
 
 
@@ -12728,8 +12780,9 @@ def pinned_script() -> str:
 SERVER_NAME = "rsi"
 OUR_SERVER = rf"""(?s){re.escape(OURS)}[^\n]*?__file__=f\)\)"[^]]{{0,999}}?\bserve"""  # our launcher, and then "serve"
 OWN_TOML_SERVER = r"""(?m)^[ \t]*(?:\[? ?{key}\.["']?rsi(?![\w-])|{key} *=|rsi *[=.])"""  # TOML allows no second
+TOML_HEADER = r"\[\[?[^\n,]*\][ \t]*(?:#[^\n]*)?$"
 # A table's lines: up to its last entry before the next header. Comments after that may be about what follows.
-TOML_BODY = r"[^\n]*(?:\n(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*[^\s#\[][^\n]*)*\n?"
+TOML_BODY = rf"[^\n]*(?:\n(?:[ \t]*(?:#[^\n]*)?\n)*[ \t]*(?!{TOML_HEADER})[^\s#][^\n]*)*\n?"
 OUR_TOML_TABLE = r"""(?m)^[ \t]*\[ *{key} *\. *["']?rsi["']? *\]""" + TOML_BODY
 OUR_TOML_SUBTABLE = r"""(?m)^[ \t]*\[ *{key} *\. *["']?rsi["']? *\.""" + TOML_BODY  # such as its "env"
 TOML_LONG_STRING = "(?s)(\"{3}|'{3}).*?\\1"
@@ -12804,7 +12857,9 @@ def plan_toml_server_removal(plan: Plan, path: str, key: str) -> None:
     text = plan.read(path)
     if table := our_toml_table(text, key):
         before = without_markers(text[: table.start()])
-        after = re.sub(OUR_TOML_SUBTABLE.format(key=re.escape(key)), "", text[table.end() :])
+        after = text[table.end() :]
+        while part := re.search(OUR_TOML_SUBTABLE.format(key=re.escape(key)), without_long_strings(after)):
+            after = after[: part.start()] + after[part.end() :]
         plan.write_rest(path, without_appended(before, without_markers(after)))
 
 
@@ -13414,6 +13469,8 @@ class Hook:
         return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
 
     def save_as_asked(self, candidate: Candidate, words: str) -> str:
+        if is_too_long_to_remember(own_words(self.event.prompt)):
+            return self.store.say(NOT_SAVED, Error("it is over {:,} characters ¦ 超过 {:,} 个字符", MAX_CONTENT))
         try:
             with file_errors():
                 return remember(self.store, candidate, words)

@@ -94,7 +94,7 @@ def test_uninstall_keeps_what_was_added_since_and_only_the_owner_reads_a_backup(
     assert list(json.loads(repo.read(".mcp.json"))["mcpServers"]) == ["other", "rsi"]
     repo.run("uninstall", "qoder")
     assert json.loads(repo.read(".mcp.json")) == {"mcpServers": {"other": {"env": {"TOKEN": SECRET}}}}
-    assert {path.stat().st_mode & 0o777 for path in (repo / ".rsi/backup/settings").iterdir()} == {0o600}
+    assert {path.stat().st_mode & 0o777 for path in (repo / ".git/rsi/backup/settings").iterdir()} == {0o600}
 
 
 @pytest.mark.parametrize("text", ['{"a": 1,}', "[]", '{"hooks": "x"}', '{"hooks": {"Stop": {"a": 1}}}'])

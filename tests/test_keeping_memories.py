@@ -426,3 +426,30 @@ def test_a_rule_file_reads_the_same_however_it_was_saved(repo, tmp_path, saving,
     clean = rules_found(Repo(tmp_path / "clean"), CLEAN_RULES)
     assert len(clean) == 2
     assert rules_found(repo, saving.encode(habit(CLEAN_RULES))) == clean
+
+
+def test_an_edit_of_masked_text_keeps_what_the_masks_stand_for_or_is_refused(repo, project):
+    text = f"---\nid: abc123\n---\nUse port 80 with {SECRET} there.\n<private>Only for us</private>\n"
+    path = repo.write(".rsi/memory/documentation/a.md", text)
+    (memory,) = project.memories()
+    assert memory.content == "Use port 80 with [REDACTED] there.\n[REDACTED]"
+    assert "seems to hold a secret" in run(
+        repo, "knowledge", "update", "abc123", "--content", memory.content.replace("80", "81")
+    )
+    assert path.read_text() == text.replace("80", "81")
+    assert attempt(repo, "knowledge", "update", "abc123", "--content", "Use [REDACTED].")[0] == 1
+    assert path.read_text() == text.replace("80", "81")
+
+
+def test_a_secret_in_a_guard_is_reported_and_not_shown(repo, project):
+    repo.write(".rsi/memory/prohibitions/a.md", f"---\nid: abc123\ndeny_text: [{SECRET}]\n---\nNot the old key.\n")
+    assert SECRET not in run(repo, "memory", "open", "abc123")
+    assert "seems to hold a secret" in attempt(repo, "doctor")[1]
+
+
+@pytest.mark.parametrize("tags", ["\n  - a  # why a\n  - b  # why b", " [a,  # why a\n  b]  # why b"])
+def test_the_comments_in_a_list_that_is_written_anew_stay(repo, project, tags):
+    path = repo.write(".rsi/memory/documentation/a.md", f"---\nid: abc123\ntags:{tags}\n---\nText\n")
+    run(repo, "knowledge", "update", "abc123", "--tags", "b,a,c")
+    assert re.findall("# why .", path.read_text()) == ["# why a", "# why b"]
+    assert project.memories()[0].fields["tags"] == ["b", "a", "c"]

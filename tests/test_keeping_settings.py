@@ -402,3 +402,23 @@ def test_text_around_our_block_stays_through_sync_and_uninstall(repo, dice, seed
     assert file.read().startswith("Above\n" + file.original)
     assert file.read().endswith(below)
     assert file.read().split() == f"Above\n{file.original}{below}".split()
+
+
+def test_values_over_several_lines_go_whole_with_our_toml_table(repo):
+    repo.write(".codex/config.toml", 'model = "o3"\n')
+    run(repo, "install", "codex")
+    more = 'lists = [\n["a"],\n]\n[mcp_servers.rsi.env]\nNOTE = """\n[x]\nhello\n"""\n# rsi.py end'
+    repo.write(".codex/config.toml", repo.read(".codex/config.toml").replace("# rsi.py end", more))
+    run(repo, "uninstall", "codex")
+    assert repo.read(".codex/config.toml") == 'model = "o3"\n'
+
+
+def test_a_displaced_status_line_comes_back_after_a_cleaning_and_no_diff_shows_its_key(repo):
+    text = json.dumps({"statusLine": THEIR_STATUS_LINE})
+    repo.write(".claude/settings.json", text)
+    assert SECRET not in run(repo, "install", "claude", "--statusline", "--dry-run")
+    run(repo, "install", "claude", "--statusline")
+    repo.commit()
+    repo.git("clean", "-xdf")
+    run(repo, "uninstall")
+    assert repo.read(".claude/settings.json") == text

@@ -86,7 +86,7 @@ def test_migration_keeps_everything_and_the_originals(boot):
     assert [boot.json("memory", "migrate")["knowledge"] for _ in range(2)] == [5, 0]
     boot.project().dream()
     assert whole(boot) == before
-    assert all(name.endswith(".md") for name in boot.files(".rsi/memory"))
+    assert all(name.endswith((".md", rsi.SPARE_MARK)) for name in boot.files(".rsi/memory"))
     assert len(boot.files(".rsi/backup/rsi-boot")) == 7
     assert "root" not in boot.read(".rsi/identity.json")
 

@@ -130,7 +130,7 @@ def test_a_personal_memory_that_its_owner_deleted_is_not_offered_back(repo, proj
 def test_a_long_rule_is_remembered_whole_or_not_at_all(repo, project):
     rule = " ".join(f"Step {number} isn’t optional." for number in range(250))
     assert "This is saved" in context(prompt(repo, f"remember: {rule}"))
-    for too_long in (rule * 4, rule * 200):
+    for too_long in (rule * 4, rule * 200, f"alpha {'x' * 60_000} end"):
         assert "NOT saved" in context(prompt(repo, f"remember: {too_long}"))
         end_turn(repo, claude_turn(f"remember: {rule}") + claude_turn(f"remember: {too_long}"))
     assert [memory.content for memory in project.memories()] == [rule]
@@ -145,6 +145,7 @@ def test_a_long_title_is_kept(project):
     ("first", "second"),
     [
         ("copy with cp -r", "copy with cp -R"),
+        ("the variable is foo_BAR", "the variable is FOO_bar"),
         ("name it `userId`", "name it `UserId`"),
         ("quote strings with '", 'quote strings with "'),
         ("write `x = 'a'`", 'write `x = "a"`'),
@@ -203,3 +204,25 @@ def test_a_guard_in_a_candidate_is_approved_as_written(repo, project):
     write = {"file_path": "a.py", "content": 'connect(password="admin123")'}
     assert "deny" in str(repo.hook("claude", "PreToolUse", tool_name="Write", tool_input=write))
     repo.run("knowledge", "update", "abc123", "--deny-text", 'password="hunter22x"', code=1)
+
+
+@pytest.mark.parametrize("value", ['["db/**", "gen/**"', '["db/**", "gen/**', "[db/**, gen/**"])
+def test_dream_repairs_a_guard_into_one_that_binds(repo, project, value):
+    repo.write(PLACE, f"---\ndeny_path: {value}\n---\nNever edit these.\n")
+    repo.run("dream")
+    assert project.memories()[0].guards == {"deny_path": ["db/**", "gen/**"]}
+
+
+def test_a_guard_in_a_yml_file_binds(repo, project):
+    repo.write(".rsi/memory/prohibitions/npm.yml", "content: Never use npm.\ndeny_command: [npm install]\n")
+    assert denies(repo, "npm install")
+
+
+@pytest.mark.parametrize("folder", [".rsi/memory", ".rsi/memory/local"])
+def test_a_cleaning_of_one_folder_can_be_undone(repo, project, folder):
+    project.add("Mine", "I like short answers", personal=True)
+    repo.run("memory", "reindex")
+    repo.git("clean", "-xdf", folder)
+    assert project.memories() == []
+    repo.run("restore")
+    assert [memory.title for memory in project.memories()] == ["Mine"]
