@@ -10698,7 +10698,10 @@ def undo_dream(store: Store) -> Json:
             before = journalled_bytes(entry)
             current = read_text(store.workspace.path(place))
             if current in (entry.get("after"), decode(before)) and can_move_back(store.workspace, place, origin):
-                store.place(place, origin, before)
+                store.place(
+                    place, origin, read_bytes(store.workspace.path(place))
+                )  # the old text may rely on its place
+                store.place(origin, origin, before)
                 restored.append(origin)
             elif current:
                 kept.append(place)
