@@ -1469,6 +1469,7 @@ RESOURCE_NAME = (
     r"|(?:[a-z]{3,}[-=]){3,}[a-z\d]{1,10}"  # build-bot-token-x7k2p
 )
 MESSAGE = r"^[A-Z].*(?:[Pp]assword|[.:?]$)|(?i:\b(?:your|must|required|invalid|cannot|please)\b)"  # Wrong password
+SHORT_TEXT = 4000  # characters; the verdict on one is kept
 MAX_MASK_PASSES = 4  # a mask shortens the text, which can bring another value near a telling word
 RANDOM_CHANGES = 5  # changes between cases and digits that no word or identifier has
 LEAST_PASSWORD = 6  # characters
@@ -1671,12 +1672,20 @@ SECRET_SHAPES = (
 
 def redact(text: str) -> str:
     """The text with credentials and <private> spans replaced by [REDACTED]."""
+    if len(text) <= SHORT_TEXT and is_free_of_secrets(text):
+        return text
     for _ in range(MAX_MASK_PASSES):
         masked = mask_shapes(text)
         if masked == text:
             break
         text = masked
     return text
+
+
+@lru_cache(maxsize=2048)
+def is_free_of_secrets(text: str) -> bool:
+    """A server reads the same memories, and logs the same ids, again and again."""
+    return mask_shapes(text) == text
 
 
 def mask_shapes(text: str) -> str:
@@ -3545,7 +3554,8 @@ class EventLog:
 
     def append_row(self, row: Json) -> None:
         """`token` is the one field that looks like a secret and is not."""
-        line = to_json({key: value if key == "token" else self.workspace.scrub(value) for key, value in row.items()})
+        masked = dict(zip(row, self.workspace.scrub(list(row.values())), strict=True))
+        line = to_json({**masked, **non_empty({"token": row.get("token")})})
         self.workspace.start()
         with locked(self.workspace.path("state/log.lock"), self.lock_wait):
             append_line(self.workspace.path(EVENTS_FILE), line)
