@@ -329,14 +329,35 @@ def unique(items: Iterable[T]) -> list[T]:
 
 
 def from_saved(kind: Callable[..., T], saved: object) -> T:
-    """A record from its saved form. A field of the wrong type keeps its default, so a damaged file costs little."""
+    """A record from its saved form. A field of the wrong type keeps its default, so a damaged file costs little.
+
+    A record that has lists of records names their kinds in `LISTS`.
+    """
     result = kind()
+    lists = getattr(result, "LISTS", {})
     for name, default in vars(result).items():
         value = dig(saved, name)
         whole_float = type(default) is float and type(value) is int
-        if default is None or type(value) is type(default) or whole_float:
+        if name in lists:
+            setattr(result, name, [from_saved(lists[name], row) for row in as_dicts(value)])
+        elif is_record(default):
+            setattr(result, name, from_saved(type(default), value))
+        elif default is None or type(value) is type(default) or whole_float:
             setattr(result, name, value)
     return result
+
+
+def to_saved(value: object) -> Any:
+    """A record, or a list of them, as JSON holds it. A field that is None is left out."""
+    if isinstance(value, list):
+        return list(map(to_saved, value))
+    if is_record(value):
+        return {name: to_saved(field) for name, field in vars(value).items() if field is not None}
+    return value
+
+
+def is_record(value: object) -> bool:
+    return hasattr(value, "__match_args__")
 
 
 # ---- Files -----------------------------------------------------------------------------------------------------------
@@ -7203,9 +7224,6 @@ class Finding:
         self.resolution = resolution
         self.resolved_at = now
 
-    def row(self) -> Json:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
 
 @record
 class Conflict(Finding):
@@ -7239,16 +7257,27 @@ class Conflict(Finding):
 
 
 @record
+class Symptom:
+    """A complaint about a memory, or else the `reason` that it is stale."""
+
+    polarity: str | None = None  # "opposite" if the complaint contradicts the memory, else "neutral"
+    comment_excerpt: str | None = None
+    ts: str | None = None
+    reason: str | None = None
+
+
+@record
 class Ailment(Finding):
     """A memory that feedback disputes, whose kind is "incorrect", or one with a "stale_source"."""
 
     FILE = HEALTH_FILE
+    LISTS = {"evidence": Symptom}
 
     memory_id: str = ""
     title: str = ""
     kind: str = ""
     recommended: str = ""
-    evidence: list[Json] = []
+    evidence: list[Symptom] = []
     evidence_count: int = 0
 
     def memory_ids(self) -> list[str]:
@@ -7300,7 +7329,7 @@ def editing_findings(store: Store, kind: type[F]) -> Iterator[dict[str, F]]:
             for identity in finding.memory_ids():
                 flags[identity] = [*flags.get(identity, []), finding.warning()][-FLAGS_SHOWN:]
         if findings or os.path.exists(store.workspace.path(kind.FILE)):
-            rows = {key: finding.row() for key, finding in findings.items()}
+            rows = {key: to_saved(finding) for key, finding in findings.items()}
             store.workspace.save(kind.FILE, {**store.scrub(rows), "flags": flags})
 
 
@@ -7561,7 +7590,7 @@ def run_conflict_list(call: Call) -> Reply:
         conflict for conflict in load_findings(call.store, Conflict).values() if status in ("all", conflict.status)
     ]
     page = conflicts[call.number("offset") :][: call.number("limit", 100)]
-    rows = [{"resolved_at": None, "resolution_note": None, **conflict.row()} for conflict in page]
+    rows = [{"resolved_at": None, "resolution_note": None, **to_saved(conflict)} for conflict in page]
     return Reply({"data": {"count": len(conflicts), "conflicts": rows}})
 
 
@@ -7597,7 +7626,7 @@ def run_conflict_explain(call: Call) -> Reply:
         for name in conflict.options()
     ]
     impact = {"recall": call.say("marked as in conflict until resolved ¦ 解决之前，召回时会标注冲突")}
-    data = {**conflict.row(), "sides": [item, peer], "impact": impact, "options": options}
+    data = {**to_saved(conflict), "sides": [item, peer], "impact": impact, "options": options}
     return Reply({"data": {**data, **pretended_recommendation(options)}})
 
 
@@ -7655,15 +7684,15 @@ def scan_health(store: Store) -> ScanResult:
     found = []
     for memory in memories.values():
         evidence = disputes.get(memory.id, [])
-        opposite = [row for row in evidence if row["polarity"] == "opposite"]
+        opposite = [symptom for symptom in evidence if symptom.polarity == "opposite"]
         if opposite or len(evidence) >= VAGUE_DISPUTES:
             found.append(new_ailment(memory, "incorrect", "archive" if len(opposite) > 1 else "revise", evidence))
         if reason := staleness(store, memory):
-            found.append(new_ailment(memory, "stale_source", "revise", [{"reason": reason}]))
+            found.append(new_ailment(memory, "stale_source", "revise", [Symptom(reason=reason)]))
     return record_scan(store, Ailment, {ailment.id: ailment for ailment in found})
 
 
-def new_ailment(memory: Memory, kind: str, advice: str, evidence: list[Json]) -> Ailment:
+def new_ailment(memory: Memory, kind: str, advice: str, evidence: list[Symptom]) -> Ailment:
     return Ailment(
         id=derived_id(memory.id, kind),
         memory_id=memory.id,
@@ -7675,16 +7704,16 @@ def new_ailment(memory: Memory, kind: str, advice: str, evidence: list[Json]) ->
     )
 
 
-def recent_disputes(store: Store, memories: dict[str, Memory]) -> dict[str, list[Json]]:
+def recent_disputes(store: Store, memories: dict[str, Memory]) -> dict[str, list[Symptom]]:
     """For each memory, the complaints since it was last edited."""
-    disputes: dict[str, list[Json]] = {}
+    disputes: dict[str, list[Symptom]] = {}
     for feedback in store.log.feedback_since(store.clock() - DISPUTE_WINDOW):
         if not feedback.comment or feedback.verdict >= 0:
             continue
         for memory in filter(None, map(memories.get, feedback.about)):
             if feedback.ts >= store.edited_at(memory) and (polarity := dispute_polarity(feedback, memory)):
-                evidence = {"polarity": polarity, "comment_excerpt": one_line(feedback.comment, 200), "ts": feedback.ts}
-                disputes.setdefault(memory.id, []).append(evidence)
+                symptom = Symptom(polarity, one_line(feedback.comment, 200), feedback.ts)
+                disputes.setdefault(memory.id, []).append(symptom)
     return disputes
 
 
@@ -7723,7 +7752,7 @@ FINDING_ID = Text("finding_id", "the finding's id, or its beginning", required=T
 )
 def run_health_list(call: Call) -> Reply:
     wanted = as_texts(call.text("status")) or [OPEN, AWAITING_EDIT]
-    rows = [ailment.row() for ailment in load_findings(call.store, Ailment).values() if ailment.status in wanted]
+    rows = [to_saved(ailment) for ailment in load_findings(call.store, Ailment).values() if ailment.status in wanted]
     return Reply({"findings": rows[:200], "unreadable": call.store.refresh().problems()})
 
 
@@ -7739,7 +7768,7 @@ def run_health_explain(call: Call) -> Reply:
     ailment = find_by_prefix(load_findings(call.store, Ailment), call.text("finding_id"))
     memory = memory_row(call.store.get(ailment.memory_id), "type", "brief")
     options = [{"resolution": name, "effect": call.say(RESOLUTION_EFFECTS[name])} for name in HEALTH_RESOLUTIONS]
-    return Reply({"finding": ailment.row(), "memory": {**memory, "excerpt": memory["brief"]}, "options": options})
+    return Reply({"finding": to_saved(ailment), "memory": {**memory, "excerpt": memory["brief"]}, "options": options})
 
 
 @operation(
@@ -8572,13 +8601,15 @@ KEPT_OUTPUT = 2000  # characters, from the end
 
 @record
 class Conversation:
-    """What is remembered between two events of a conversation, in the form in which it is saved."""
+    """What is remembered between two events of a conversation."""
+
+    LISTS = {"steps": Step, "earlier": Step}
 
     seen: list[str] = []  # memories that are in the context
     owed: list[str] = []  # memories that wait for an event at which the host takes text
     recalled: list[str] = []  # at the last prompt
-    steps: list[Json] = []  # of this turn, as the hooks saw them
-    earlier: list[Json] = []  # the last steps of the turns before
+    steps: list[Step] = []  # of this turn, as the hooks saw them
+    earlier: list[Step] = []  # the last steps of the turns before
     offsets: Json = {}  # in each transcript
     calls: Json = {}  # a transcript's tool calls that await their result, or were counted
     started: bool = False
@@ -8608,7 +8639,7 @@ def open_conversation(store: Store, identity: str) -> Iterator[Conversation]:
 def save_conversation(store: Store, name: str, state: Conversation) -> None:
     calls = list(state.calls.items())[-MAX_OPEN_CALLS:]
     state.calls = store.scrub({key: map_texts(call, partial(both_ends, keep=MAX_SAID)) for key, call in calls})
-    store.workspace.save(f"{name}.json", vars(state))
+    store.workspace.save(f"{name}.json", to_saved(state))
 
 
 def scrubbed_step(store: Store, step: Step) -> Step:
@@ -8617,23 +8648,23 @@ def scrubbed_step(store: Store, step: Step) -> Step:
     return Step(step.kind, *store.scrub([both_ends(step.text, READ_ENDS), output]))
 
 
-def step_to_save(store: Store, step: Step) -> Json:
+def step_to_save(store: Store, step: Step) -> Step:
     """Redacted first: cutting could leave half a secret that no shape matches."""
     step = scrubbed_step(store, step)
-    return vars(Step(step.kind, step.text[:MAX_SAID], step.output[-KEPT_OUTPUT:]))
+    return Step(step.kind, step.text[:MAX_SAID], step.output[-KEPT_OUTPUT:])
 
 
 def learn_turn(store: Store, host: Host, conversation: str, state: Conversation, transcript: str) -> None:
     """Learn from the transcript where it tells all, else from what the hooks saw."""
-    batches: Iterable[list[Step]] = [[from_saved(Step, step) for step in state.steps]]
+    batches: Iterable[list[Step]] = [state.steps]
     if host.transcripts and file_size(transcript) and (host.transcripts.have_commands or not state.steps):
         batches = read_new_steps(host.transcripts, transcript, state, store.deadline)
     state.steps = []
     for steps in map(persons_steps, batches):
-        earlier = [from_saved(Step, step) for step in state.earlier]
-        if learned := learn_steps(store, conversation, earlier, steps):
+        if learned := learn_steps(store, conversation, state.earlier, steps):
             store.log.note("learn", action="capture", host=host.name, ids=[memory.id for memory in learned])
-        state.earlier = [step_to_save(store, step) for step in (earlier + steps)[-REPAIR_STEPS:] if step.kind != SAID]
+        last = (state.earlier + steps)[-REPAIR_STEPS:]
+        state.earlier = [step_to_save(store, step) for step in last if step.kind != SAID]
 
 
 def read_new_steps(transcripts: Transcripts, path: str, state: Conversation, deadline: float) -> Iterator[list[Step]]:
@@ -8928,8 +8959,21 @@ RUBRIC = (
 
 
 @record
+class Excerpt:
+    """Text from a file at `path`, from a commit with this `hash`, or from the memories with these `ids`."""
+
+    kind: str = ""
+    path: str | None = None
+    hash: str | None = None
+    ids: list[str] | None = None
+    excerpt: str = ""
+
+
+@record
 class Pack:
     """Excerpts that the host's model reads in one go."""
+
+    LISTS = {"sources": Excerpt}
 
     id: str = ""
     title: str = ""
@@ -8938,23 +8982,20 @@ class Pack:
     status: str = ""  # pending, done or skipped
     source_count: int = 0
     fingerprint: str = ""  # of the sources
-    sources: list[Json] = []
+    sources: list[Excerpt] = []
     reason: str | None = None  # given when it was left
 
-    def row(self) -> Json:
-        return {name: value for name, value in vars(self).items() if value is not None}
 
-
-def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Json], number: int = 0) -> Pack:
+def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Excerpt], number: int = 0) -> Pack:
     return Pack(
         id=f"{domain}-{number:04}",
-        title=one_line(", ".join(unique(source.get("path") or domain for source in sources)), 80),
+        title=one_line(", ".join(unique(source.path or domain for source in sources)), 80),
         domain=domain,
         lane=lane,
         status=UNREAD,
         source_count=len(sources),
-        fingerprint=derived_id(sources),
-        sources=workspace.scrub(sources),
+        fingerprint=derived_id(to_saved(sources)),
+        sources=[replace(source, excerpt=workspace.scrub(source.excerpt)) for source in sources],
     )
 
 
@@ -8964,7 +9005,7 @@ def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Dra
         lane = lane_of(path)
         kind = "rule" if lane == "skills_rules" else lane
         excerpts = excerpts_of(path, workspace.scrub(text))
-        lanes.setdefault(lane, []).extend({"kind": kind, "path": path, "excerpt": excerpt} for excerpt in excerpts)
+        lanes.setdefault(lane, []).extend(Excerpt(kind, path, excerpt=excerpt) for excerpt in excerpts)
     packs = []
     for lane, sources in lanes.items():
         for number, group in enumerate(pack_sized_groups(sources)[:MAX_PACKS]):
@@ -8972,9 +9013,9 @@ def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Dra
     return packs
 
 
-def commit_source(commit: Draft) -> Json:
+def commit_source(commit: Draft) -> Excerpt:
     digits = commit.fields["source"].removeprefix("commit:")
-    return {"kind": "git_fix", "hash": digits, "excerpt": f"{commit.title}\n{commit.content}"}
+    return Excerpt("git_fix", hash=digits, excerpt=f"{commit.title}\n{commit.content}")
 
 
 def lane_of(path: str) -> str:
@@ -8992,13 +9033,17 @@ def excerpts_of(path: str, text: str) -> list[str]:
     return re.findall(rf"(?s).{{1,{EXCERPT_CHARS}}}(?:\n|\Z)", "\n".join(lines).strip())
 
 
-def pack_sized_groups(sources: list[Json]) -> list[list[Json]]:
-    groups: list[list[Json]] = []
+def pack_sized_groups(sources: list[Excerpt]) -> list[list[Excerpt]]:
+    groups: list[list[Excerpt]] = []
     for source in sources:
-        if not groups or len(groups[-1]) >= PACK_SOURCES or len(to_json([*groups[-1], source])) > PACK_CHARS:
+        if not groups or not fits_a_pack([*groups[-1], source]):
             groups.append([])
         groups[-1].append(source)
     return groups
+
+
+def fits_a_pack(sources: list[Excerpt]) -> bool:
+    return len(sources) <= PACK_SOURCES and len(to_json(to_saved(sources))) <= PACK_CHARS
 
 
 def load_packs(workspace: Workspace) -> dict[str, Pack]:
@@ -9011,9 +9056,9 @@ def editing_packs(store: Store) -> Iterator[dict[str, Pack]]:
     """The packs, to change in place."""
     with store.writing():
         packs = load_packs(store.workspace)
-        before = {key: pack.row() for key, pack in packs.items()}
+        before = {key: to_saved(pack) for key, pack in packs.items()}
         yield packs
-        after = {key: pack.row() for key, pack in packs.items()}
+        after = {key: to_saved(pack) for key, pack in packs.items()}
         if after != before:
             store.workspace.save(PACKS_FILE, after)
 
@@ -9029,7 +9074,7 @@ def pack_overview(store: Store, lane: str = "") -> Json:
         {"id": name, "label": name, **pack_counts([pack for pack in packs if pack.lane == name])}
         for name in unique(pack.lane for pack in packs)
     ]
-    rows = [without(pack.row(), "sources", "fingerprint") for pack in packs]
+    rows = [without(to_saved(pack), "sources", "fingerprint") for pack in packs]
     return {**pack_counts(packs), "reopened": 0, "packs": rows, "lanes": lanes}
 
 
@@ -9064,11 +9109,10 @@ def run_pack_list(call: Call) -> Reply:
 @operation("Show a pack's excerpts.", action=(LEARN_TOOL, "pack_open"))
 def run_pack_open(call: Call) -> Reply:
     pack = find_by_prefix(load_packs(call.store.workspace), call.either_text("id", "pack_id"))
-    sources = as_dicts(pack.sources)
-    for source in sources:
-        if blocked_reason(as_text(source.get("excerpt"))):
-            source["excerpt"] = "[withheld]"
-    return Reply({"message": call.say(RUBRIC), "data": {**pack.row(), "sources": sources}}, as_outline(sources))
+    for source in pack.sources:
+        if blocked_reason(source.excerpt):
+            source.excerpt = "[withheld]"
+    return Reply({"message": call.say(RUBRIC), "data": to_saved(pack)}, as_outline(to_saved(pack.sources)))
 
 
 @operation(
@@ -9134,6 +9178,23 @@ class Survey:
     packs: list[Pack] = []
 
 
+@record
+class BootstrapReport:
+    """The names are those of the result. What does not apply to a run is None."""
+
+    judge: str = ""
+    files: int = 0
+    changed: int = 0
+    packs: int = 0
+    skipped: list[str] = []
+    added: int = 0
+    known: int | None = None
+    bootstrap_run_id: str | None = None
+    retired: int | None = None
+    dry_run: bool | None = None
+    candidates: list[str] | None = None
+
+
 def scope_of(path: str) -> str:
     """Which of SCOPES a file belongs to; "" if it is not worth reading."""
     if is_rule_file(path):
@@ -9191,22 +9252,16 @@ def read_sources(call: Call, options: BootstrapOptions, skipped: list[str]) -> d
 
 
 def unpacked_note(workspace: Workspace, texts: dict[str, str], packs: list[Pack]) -> list[str]:
-    left = texts.keys() - {source.get("path") for pack in packs for source in pack.sources}
+    left = texts.keys() - {source.path for pack in packs for source in pack.sources}
     message = "{} files are empty or beyond the packs' limit ¦ {} 个文件为空或超出阅读包上限"
     return [workspace.say(message, len(left))] if left else []
 
 
-def survey_report(options: BootstrapOptions, survey: Survey) -> Json:
-    return {
-        "judge": options.judge,
-        "files": len(survey.checksums),
-        "changed": len(survey.changed),
-        "packs": len(survey.packs),
-        "skipped": survey.skipped,
-    }
+def survey_report(options: BootstrapOptions, survey: Survey) -> BootstrapReport:
+    return BootstrapReport(options.judge, len(survey.checksums), len(survey.changed), len(survey.packs), survey.skipped)
 
 
-def bootstrap(store: Store, options: BootstrapOptions, survey: Survey) -> Json:
+def bootstrap(store: Store, options: BootstrapOptions, survey: Survey) -> BootstrapReport:
     """Keep what a survey found, and report it. What still waits stays one run, for one `knowledge accept`."""
     workspace = store.workspace
     with store.writing():
@@ -9217,15 +9272,11 @@ def bootstrap(store: Store, options: BootstrapOptions, survey: Survey) -> Json:
         tagged = [replace(draft, fields={**draft.fields, "tags": [RUN_TAG + run]}) for draft in survey.drafts]
         added = len([draft for draft in tagged if nominate(store, draft)])
         save_packs(store, options, survey.packs)
-        report = {
-            **survey_report(options, survey),
-            "added": added,
-            "known": len(tagged) - added,
-            "bootstrap_run_id": run,
-        }
+        report = replace(survey_report(options, survey), added=added, known=len(tagged) - added, bootstrap_run_id=run)
         state = workspace.load(BOOTSTRAP_FILE)
         known = {} if options.force else as_dict(state.get(options.judge))
-        workspace.save(BOOTSTRAP_FILE, {**state, options.judge: known | survey.checksums, "run": run, "report": report})
+        state.update({options.judge: known | survey.checksums, "run": run, "report": to_saved(report)})
+        workspace.save(BOOTSTRAP_FILE, state)
         write_bootstrap_report(workspace)
     return report
 
@@ -9283,18 +9334,19 @@ def latest_run(store: Store) -> str:
     return as_text(store.workspace.load(BOOTSTRAP_FILE).get("run"))
 
 
-def bootstrap_summary(workspace: Workspace, report: Json) -> str:
+def bootstrap_summary(workspace: Workspace, report: BootstrapReport) -> str:
     message = (
         "Read {} files ({} new or changed): {} new candidates, {} reading packs. ¦ "
         "已读取 {} 个文件（{} 个新增或有改动）：{} 条新候选，{} 个阅读包。"
     )
-    lines = [workspace.say(message, *(report.get(key, 0) for key in ("files", "changed", "added", "packs")))]
-    lines += [workspace.say("- skipped: {} ¦ - 已跳过：{}", reason) for reason in as_texts(report.get("skipped"))]
+    lines = [workspace.say(message, report.files, report.changed, report.added, report.packs)]
+    lines += [workspace.say("- skipped: {} ¦ - 已跳过：{}", reason) for reason in report.skipped]
     return "\n".join(lines)
 
 
 def write_bootstrap_report(workspace: Workspace) -> None:
-    lines = ["# Bootstrap", "", bootstrap_summary(workspace, as_dict(workspace.load(BOOTSTRAP_FILE).get("report"))), ""]
+    report = from_saved(BootstrapReport, workspace.load(BOOTSTRAP_FILE).get("report"))
+    lines = ["# Bootstrap", "", bootstrap_summary(workspace, report), ""]
     for pack in load_packs(workspace).values():
         lines.append(f"- [{'x' if pack.status == READ else ' '}] {pack.id} ({pack.status}): {pack.title}")
     write_file(workspace.path("bootstrap_report.md"), workspace.scrub("\n".join([*lines, ""])), durable=False)
@@ -9325,18 +9377,18 @@ def run_bootstrap(call: Call) -> Reply:
     survey = survey_repository(call, options)
     if call.flag("dry_run"):
         contents = store.scrub([draft.content for draft in survey.drafts])
-        report = {**survey_report(options, survey), "dry_run": True, "added": 0, "candidates": contents}
+        report = replace(survey_report(options, survey), dry_run=True, candidates=contents)
         ending = [f"- {one_line(content, 200)}" for content in contents]
     else:
         report = bootstrap(store, options, survey)
         if call.flag("relearn"):  # a run over part of the repository cannot tell what no longer holds
-            report["retired"] = 0 if call.texts("scope") else retire_outdated(call, options.judge, survey)
+            report.retired = 0 if call.texts("scope") else retire_outdated(call, options.judge, survey)
         if call.flag("consent") and "conversation" in options.scopes:
             _, learned = learn_history(store)
-            report["added"] += learned
-        ending = [call.say(next_step(options.judge))] if report["added"] or report["packs"] else []
+            report.added += learned
+        ending = [call.say(next_step(options.judge))] if report.added or report.packs else []
     text = "\n".join([bootstrap_summary(store.workspace, report), *ending])
-    return Reply(report, text, failed=call.flag("strict") and bool(survey.skipped))
+    return Reply(to_saved(report), text, failed=call.flag("strict") and bool(survey.skipped))
 
 
 def bootstrap_options(call: Call) -> BootstrapOptions:
@@ -9395,8 +9447,8 @@ def run_relearn_project(call: Call) -> Reply:
     return learning_reply(call, *reports)
 
 
-def learning_reply(call: Call, local: Json, host: Json) -> Reply:
-    data = {"added": local["added"], "bootstrap_run_id": host["bootstrap_run_id"], **pack_overview(call.store)}
+def learning_reply(call: Call, local: BootstrapReport, host: BootstrapReport) -> Reply:
+    data = {"added": local.added, "bootstrap_run_id": host.bootstrap_run_id, **pack_overview(call.store)}
     message = call.say("Now pack_open each pending pack. ¦ 接下来逐个 pack_open 待读的阅读包。")
     return Reply({"message": message, "data": data})
 
@@ -9493,12 +9545,47 @@ SLOTS = ("prompt_template", "skill", "strategy", "intent_rule", "knowledge")
 AWAITS_PERSON = "approved"  # by the gates; then a person makes it ACTIVE
 REJECTED = "rejected"
 ROLLED_BACK = "rolled_back"
+PASSED = "passed"
 INTENT_RULE_KEY = r"synonyms\.[\w-]{1,40}|intents\.\w{1,40}\.(?:words|favours)"
 MEMORY_PARTS = (  # that may be proposed; a guard comes only with a new memory, as from a bundle
     *("type", "title", "content", "status", "description", "terms", "tags", "domain", "paths", "roles"),
     *CONDITIONS,
     *GUARD_FIELDS,
 )
+
+
+@record
+class Evidence:
+    """Why a change is proposed. Only one that feedback gave rise to has a bucket and log ids."""
+
+    bucket: Json | None = None  # its cause and its count, for people
+    log_ids: list[str] | None = None
+    rationale: str = ""
+
+
+@record
+class Delivered:
+    """How many memories the replayed recalls gave that feedback was for, and against."""
+
+    wanted: int = 0
+    unwanted: int = 0
+
+
+@record
+class Replay:
+    recalls: int = 0
+    before: Delivered = Delivered()
+    after: Delivered = Delivered()
+    lost: list[str] = []  # wanted memories that no longer come
+
+
+@record
+class Gates:
+    static: str = ""  # PASSED, or the fault
+    replay: Replay = Replay()  # it is run only after a pass
+
+    def row(self) -> Json:
+        return as_dict(to_saved(self)) if self.static == PASSED else {"static": self.static}
 
 
 @record
@@ -9511,9 +9598,9 @@ class Proposal:
     action: str = "modify"  # or "add", for a new memory
     before: Any = None
     after: Any = None
-    evidence: Json = {}
+    evidence: Evidence = Evidence()
     status: str = "proposed"
-    gates: Json = {}
+    gates: Gates = Gates()
     diff: str = ""
     note: str = ""
     created_at: str = ""
@@ -9522,15 +9609,11 @@ class Proposal:
     files: list[str] = []  # the slot's file before and after it was applied
 
     @property
-    def rationale(self) -> str:
-        return as_text(self.evidence.get("rationale"))
-
-    @property
     def status_for_people(self) -> str:
         return "waiting" if self.status == AWAITS_PERSON else self.status
 
     def summary(self) -> Json:
-        return without(vars(self), "before", "after", "files")
+        return {**without(to_saved(self), "before", "after", "files"), "gates": self.gates.row()}
 
     def row(self) -> Json:
         return {**self.summary(), "payload": {"before": self.before, "after": self.after}}
@@ -9547,7 +9630,7 @@ def proposals_with(workspace: Workspace, status: str) -> list[Proposal]:
 
 def save_proposal(store: Store, proposal: Proposal) -> Proposal:
     with store.writing():
-        saved = {**store.workspace.load(PROPOSALS_FILE), proposal.id: vars(proposal)}
+        saved = {**store.workspace.load(PROPOSALS_FILE), proposal.id: to_saved(proposal)}
         store.workspace.save(PROPOSALS_FILE, saved, precious=True)
         store.log.note("proposal", proposal=proposal.id, slot=proposal.slot, status=proposal.status)
     return proposal
@@ -9765,20 +9848,18 @@ MAX_REPLAYED = 300  # recalls
 MAX_PROPOSAL = 6000  # characters of a proposed value
 
 
-def propose(store: Store, slot_name: str, target: str, after: Any, evidence: Json, cases: list[LogEntry]) -> Proposal:
+def propose(
+    store: Store, slot_name: str, target: str, after: Any, evidence: Evidence, cases: list[LogEntry]
+) -> Proposal:
     """A proposal that has been through both gates, with `cases` as the recalls to replay. It is not saved yet."""
     slot = open_slot(store, slot_name)
     draft = slot.draft(store.scrub(target), after)
     proposal = replace(draft, id=new_id(), evidence=evidence, created_at=store.now())
     proposal.note = store.say(static_fault(slot, proposal))
-    proposal.gates = {"static": proposal.note or "passed"}
-    if not proposal.note:
-        proposal.gates["replay"] = replay(slot, proposal, cases)
-        if lost := proposal.gates["replay"]["lost"]:
-            proposal.note = store.say(
-                "the replay loses {} accepted memories ¦ 回放中丢失了 {} 条已采纳的记忆", len(lost)
-            )
-    proposal = Proposal(**store.scrub(vars(proposal)))
+    proposal.gates = Gates(proposal.note) if proposal.note else Gates(PASSED, replay(slot, proposal, cases))
+    if lost := proposal.gates.replay.lost:
+        proposal.note = store.say("the replay loses {} accepted memories ¦ 回放中丢失了 {} 条已采纳的记忆", len(lost))
+    proposal = from_saved(Proposal, store.scrub(to_saved(proposal)))
     old = dump_yaml(non_empty(slot.by_key(proposal, proposal.before)))
     new = dump_yaml(non_empty(slot.by_key(proposal, proposal.after)))
     proposal.diff = unified_diff(old, new, f"{slot_name}/{proposal.target_ref}")
@@ -9794,14 +9875,13 @@ def static_fault(slot: FileSlot | MemorySlot, proposal: Proposal) -> str:
         return "the value does not suit the target ¦ 取值不适用于该目标"
     if len(to_json(proposal.after)) > MAX_PROPOSAL:
         return "too large ¦ 改动过大"
-    if not non_empty(proposal.evidence):
+    if not proposal.evidence.rationale:
         return "no evidence ¦ 缺少依据"
     if slot.store.scrub(proposal.after) != proposal.after:
         return "holds a secret ¦ 含有密钥"
     target = slot.target_memory(proposal)
-    if (
-        target and REDACTED in as_text(proposal.before) and slot.store.holds_secret(target)
-    ):  # no rollback could return it
+    is_masked = REDACTED in as_text(proposal.before)  # then no rollback could bring it back
+    if is_masked and target and slot.store.holds_secret(target):
         return "what it replaces holds a secret; take that out first ¦ 被替换的内容含有密钥，请先删除"
     if blocked_reason(as_text(proposal.after)):
         return "holds blocked text ¦ 含有被拦截的内容"
@@ -9814,7 +9894,7 @@ def replay_cases(store: Store) -> list[LogEntry]:
     return [case for case in store.log.feedback_since(store.clock() - EVIDENCE_WINDOW) if case.task][-MAX_REPLAYED:]
 
 
-def replay(slot: FileSlot | MemorySlot, proposal: Proposal, cases: list[LogEntry]) -> Json:
+def replay(slot: FileSlot | MemorySlot, proposal: Proposal, cases: list[LogEntry]) -> Replay:
     """Run the recalls that have feedback as things stand and under the change, and count what each gives."""
     store = slot.store
     store.refresh()
@@ -9830,16 +9910,15 @@ def replay(slot: FileSlot | MemorySlot, proposal: Proposal, cases: list[LogEntry
     lost = set()
     for case, old, new in zip(cases, before, after, strict=True):
         lost |= wanted_in(case) & (old - new)
-    counts = {"before": replay_counts(cases, before), "after": replay_counts(cases, after)}
-    return {"recalls": len(cases), **counts, "lost": sorted(lost)}
+    return Replay(len(cases), replay_counts(cases, before), replay_counts(cases, after), sorted(lost))
 
 
-def replay_counts(cases: list[LogEntry], results: list[set[str]]) -> Json:
+def replay_counts(cases: list[LogEntry], results: list[set[str]]) -> Delivered:
     pairs = list(zip(cases, results, strict=True))
-    return {
-        "wanted": sum(len(wanted_in(case) & result) for case, result in pairs),
-        "unwanted": sum(len(unwanted_in(case) & result) for case, result in pairs),
-    }
+    return Delivered(
+        wanted=sum(len(wanted_in(case) & result) for case, result in pairs),
+        unwanted=sum(len(unwanted_in(case) & result) for case, result in pairs),
+    )
 
 
 def wanted_in(case: LogEntry) -> set[str]:
@@ -9964,32 +10043,30 @@ def generate_proposals(store: Store, deadline: float = math.inf) -> list[Proposa
         if answers_cause(proposal, remedy.bucket.cause):
             made.append(save_proposal(store, proposal))
             for old in earlier:
-                if (old.target_ref, old.status) == (remedy.target, AWAITS_PERSON) and "bucket" in old.evidence:
+                if (old.target_ref, old.status) == (remedy.target, AWAITS_PERSON) and old.evidence.bucket:
                     save_proposal(store, replace(old, status=REJECTED, note=f"→ {proposal.id[:8]}"))
     return made
 
 
 def has_new_evidence(remedy: Remedy, earlier: list[Proposal]) -> bool:
-    used = {log for old in earlier if old.target_ref == remedy.target for log in as_texts(old.evidence.get("log_ids"))}
+    used = {log for old in earlier if old.target_ref == remedy.target for log in as_texts(old.evidence.log_ids)}
     new = [entry for entry in remedy.bucket.entries if entry.id and entry.id not in used]
     return len(new) >= (LEAST_NOISE if remedy.bucket.cause == "noise" else 1)
 
 
-def evidence_of(bucket: Bucket) -> Json:
+def evidence_of(bucket: Bucket) -> Evidence:
     quoted = unique(one_line(entry.comment or entry.task, 80) for entry in bucket.entries[-3:])
-    return {
-        "bucket": {"cause": bucket.cause, "count": len(bucket.entries)},
-        "log_ids": [entry.id for entry in bucket.entries if entry.id],
-        "rationale": f"{bucket.cause} ×{len(bucket.entries)}: {'; '.join(quoted)}",
-    }
+    return Evidence(
+        bucket={"cause": bucket.cause, "count": len(bucket.entries)},
+        log_ids=[entry.id for entry in bucket.entries if entry.id],
+        rationale=f"{bucket.cause} ×{len(bucket.entries)}: {'; '.join(quoted)}",
+    )
 
 
 def answers_cause(proposal: Proposal, cause: str) -> bool:
     """It passed the static gate and, if it is against noise, the replay shows less of that."""
-    replayed = proposal.gates.get("replay")
-    if not replayed:
-        return False
-    return cause != "noise" or bool(replayed["after"]["unwanted"] < replayed["before"]["unwanted"])
+    replayed = proposal.gates.replay
+    return proposal.gates.static == PASSED and (cause != "noise" or replayed.after.unwanted < replayed.before.unwanted)
 
 
 # ---- Activation, observation and rollback ----------------------------------------------------------------------------
@@ -10139,7 +10216,7 @@ def take_snapshot(store: Store, trigger: str) -> None:
         slots={name: FileSlot(store, name).read() for name in HARNESS_FILES},
         active=[proposal.id for proposal in proposals_with(store.workspace, ACTIVE)],
     )
-    store.workspace.save(SNAPSHOTS_FILE, {"snapshots": list(map(vars, [*taken, snapshot]))}, precious=True)
+    store.workspace.save(SNAPSHOTS_FILE, {"snapshots": to_saved([*taken, snapshot])}, precious=True)
 
 
 def switch_snapshot(store: Store, version: int) -> None:
@@ -10194,7 +10271,7 @@ def import_bundle(store: Store, folder: str) -> list[Proposal]:
     values = read_bundle(folder)
     waiting = proposals_with(store.workspace, AWAITS_PERSON)
     known = [("" if old.action == "add" else old.target_ref, old.after) for old in waiting]
-    evidence = {"rationale": f"bundle {os.path.basename(folder)}"}
+    evidence = Evidence(rationale=f"bundle {os.path.basename(folder)}")
     cases = replay_cases(store)
     made = []
     for slot, value in values.items():
@@ -10237,7 +10314,7 @@ BUNDLE_FOLDER = Text("out_dir", "the bundle's folder")
 
 def proposals_reply(call: Call, proposals: list[Proposal], more: Json) -> Reply:
     lines = [
-        f"{p.id[:8]}  {p.status_for_people:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or p.rationale, 90)}"
+        f"{p.id[:8]}  {p.status_for_people:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or p.evidence.rationale, 90)}"
         for p in proposals
     ]
     rows = [proposal.row() for proposal in proposals[:MAX_LISTED]]
@@ -10312,7 +10389,7 @@ def run_generate(call: Call) -> Reply:
 )
 def run_propose(call: Call) -> Reply:
     store = call.store
-    evidence = {"rationale": call.text("reason")}
+    evidence = Evidence(rationale=call.text("reason"))
     after = call.arguments.get("after")
     proposal = propose(store, call.text("slot"), call.text("target"), after, evidence, replay_cases(store))
     save_proposal(store, proposal)
@@ -10506,7 +10583,7 @@ class Dream:
         sources = []
         for first, second in islice(near_duplicates(store), MAX_PAIRS):
             excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
-            sources.append({"kind": "near_duplicates", "ids": [first.id, second.id], "excerpt": excerpt})
+            sources.append(Excerpt("near_duplicates", ids=[first.id, second.id], excerpt=excerpt))
             advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
             self.proposed.append(store.say("merge? {} ¦ 是否合并：{}", advice))
         if sources and not self.dry_run:
@@ -11070,7 +11147,9 @@ def run_review_list(call: Call) -> Reply:
     if notices and call.by == PERSON:
         workspace.save(NOTICES_FILE, {})
     lines = list(map(candidate_lines, items))
-    lines += [f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(p.rationale, 200)}\n{p.diff}" for p in proposals]
+    lines += [
+        f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(p.evidence.rationale, 200)}\n{p.diff}" for p in proposals
+    ]
     if lines:
         advice = "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
         lines.append(call.say(advice))
@@ -11790,7 +11869,8 @@ class Usage:
     def summary(self) -> Json:
         prohibitions = {memory.id for memory in self.memories if memory.type == "prohibition"}
         shown = [identity for entry in self.events for identity in entry.retrieved if identity in prohibitions]
-        replays = [dig(proposal.gates, "replay", "lost") for proposal in load_proposals(self.store.workspace).values()]
+        gates = [proposal.gates for proposal in load_proposals(self.store.workspace).values()]
+        passed = [gate for gate in gates if gate.static == PASSED and not gate.replay.lost]
         return {
             "recalls": len(self.recalls),
             "avg_recall_latency_ms": ratio(total_of(entry.latency_ms for entry in self.recalls), len(self.recalls)),
@@ -11801,7 +11881,7 @@ class Usage:
             "prohibition_surfaced": len(shown),
             "prohibition_compliance": self.compliance(prohibitions, shown),
             "rule_artifacts_active": len(self.artifacts()),
-            "proposal_pass_rate": ratio(replays.count([]), len(replays)),
+            "proposal_pass_rate": ratio(len(passed), len(gates)),
             "memory_inventory": dict(Counter(f"{memory.type}/{memory.status}" for memory in self.memories)),
         }
 
@@ -12082,7 +12162,7 @@ def report_page(store: Store) -> str:
             for m in shared
         ],
         "edges": [[edge.start, edge.relation, edge.end] for edge in find_edges(store, shared)],
-        "proposals": list(map(vars, newest_first[:REPORTED_PROPOSALS])),
+        "proposals": to_saved(newest_first[:REPORTED_PROPOSALS]),
     }
     return REPORT.replace("@DATA@", to_json(store.scrub(data)).replace("<", "\\u003c"))
 
@@ -14190,10 +14270,8 @@ def read_messages(deliver: Callable[[bytes], None]) -> None:
 # `status_line` turns the host's JSON into one line, in bounded time whatever the size of the transcript.
 # ======================================================================================================================
 
-# ---- What the host says, and what we keep ----------------------------------------------------------------------------
+# ---- What the host says ----------------------------------------------------------------------------------------------
 
-LINE_STATE_FILE = "state/statusline_quips.json"  # in the user's folder
-KEPT_SESSIONS = 20
 USUAL_WINDOW = 200_000  # tokens, where the host does not say
 LARGE_WINDOW = 1_000_000
 CONTEXT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -14252,40 +14330,28 @@ class LineOptions:
     plain: bool = False
 
 
-@record
-class LineState:
-    """What is kept between two renders of one conversation."""
+# ---- Counting, and what we keep --------------------------------------------------------------------------------------
 
-    usage: Json = {}  # the Tally of its transcript
-    events: Json = {}  # the Tally of the event log
-    quip: str = ""
-    bucket: int = 0  # the span of time for which the quip was drawn,
-    lang: str = ""  # in this language,
-    setting: str = ""  # and from this style and file
-    recent: list[int] = []  # checksums of the quips that were shown
-
-
-def saved_line_states() -> Json:
-    try:
-        return as_dict(dig(parse_json(read_bytes(os.path.join(user_folder(), LINE_STATE_FILE))), "sessions"))
-    except (Error, OSError):
-        return {}
-
-
-def save_line_state(key: str, state: LineState) -> None:
-    """Each conversation's state is an entry of one file, rewritten under a lock."""
-    path = os.path.join(user_folder(), LINE_STATE_FILE)
-    with suppress(Error, OSError), locked(f"{path}.lock", 0.1):
-        states = [*without(saved_line_states(), key).items(), (key, vars(state))]
-        write_file(path, to_json({"version": 1, "sessions": dict(states[-KEPT_SESSIONS:])}), durable=False)
-
-
-# ---- Counting --------------------------------------------------------------------------------------------------------
-
+LINE_STATE_FILE = "state/statusline_quips.json"  # in the user's folder
+KEPT_SESSIONS = 20
 CATCH_UP_SECONDS = 0.2  # that one render spends on a file that is new to it
 CATCH_UP_BYTES = 1_000_000  # read at a time
 RECENT_MESSAGES = 100
 FIRST_STEP_BACK = 65_536  # bytes from the end of the log at which to look first for the start of today
+
+
+@record
+class TokenUse:
+    sent: float
+    made: float
+    cached: float
+
+
+@record
+class DailyUse:
+    recalls: float = 0
+    adopted: float = 0
+    dismissed: float = 0
 
 
 @record
@@ -14294,11 +14360,12 @@ class Tally:
 
     source: str = ""
     offset: int = 0
-    totals: list[float] = []  # in the order that `count_usage` or `count_use` gives
+    totals: list[float] = []  # the fields of a TokenUse or a DailyUse
     recent: Json = {}  # the last contribution of each recent message, because a later row may repeat and correct it
     context: float = 0.0  # tokens
 
-    def add(self, key: str, amounts: list[float]) -> None:
+    def add(self, key: str, use: TokenUse | DailyUse) -> None:
+        amounts = list(vars(use).values())
         nothing = [0.0] * len(amounts)
         counted = self.recent.pop(key, nothing)
         self.totals = [
@@ -14325,21 +14392,40 @@ class Tally:
 
 
 @record
-class DailyUse:
-    recalls: float = 0
-    adopted: float = 0
-    dismissed: float = 0
+class LineState:
+    """What is kept between two renders of one conversation."""
+
+    usage: Tally = Tally()  # of its transcript
+    events: Tally = Tally()  # of the event log
+    quip: str = ""
+    bucket: int = 0  # the span of time for which the quip was drawn,
+    lang: str = ""  # in this language,
+    setting: str = ""  # and from this style and file
+    recent: list[int] = []  # checksums of the quips that were shown
 
 
-def tally_of(saved: Json, path: str, label: str = "") -> Tally:
+def saved_line_states() -> Json:
+    try:
+        return as_dict(dig(parse_json(read_bytes(os.path.join(user_folder(), LINE_STATE_FILE))), "sessions"))
+    except (Error, OSError):
+        return {}
+
+
+def save_line_state(key: str, state: LineState) -> None:
+    """Each conversation's state is an entry of one file, rewritten under a lock."""
+    path = os.path.join(user_folder(), LINE_STATE_FILE)
+    with suppress(Error, OSError), locked(f"{path}.lock", 0.1):
+        states = [*without(saved_line_states(), key).items(), (key, to_saved(state))]
+        write_file(path, to_json({"version": 1, "sessions": dict(states[-KEPT_SESSIONS:])}), durable=False)
+
+
+def tally_of(tally: Tally, path: str, label: str = "") -> Tally:
     """The saved tally, unless the file has been replaced since."""
-    tally = from_saved(Tally, saved)
     source = f"{os.stat(path).st_ino} {crc32(os.fsencode(path))} {label}"
     return tally if tally.source == source and 0 <= tally.offset <= file_size(path) else Tally(source)
 
 
 def count_usage(tally: Tally, line: bytes) -> None:
-    """The totals are tokens in, out and from the cache."""
     if b'"usage"' not in line and b"compact_boundary" not in line:
         return
     row = as_dict(parse_json(line))
@@ -14347,7 +14433,7 @@ def count_usage(tally: Tally, line: bytes) -> None:
         tally.context = as_number(dig(row, "compactMetadata", "postTokens")) or 0.0
     elif usage := as_dict(dig(row, "message", "usage") or row.get("usage")):
         made, sent, read, written = (max(as_amount(usage.get(key)), 0) for key in ("output_tokens", *CONTEXT_KEYS))
-        tally.add(as_text(dig(row, "message", "id")), [sent, made, read + written])
+        tally.add(as_text(dig(row, "message", "id")), TokenUse(sent, made, read + written))
         if not row.get("isSidechain"):
             tally.context = sent + read + written or tally.context
 
@@ -14362,9 +14448,10 @@ def token_use(session: Session, state: LineState) -> tuple[str, float | None]:
     try:
         tally = tally_of(state.usage, path)
         exact = tally.catch_up(path, count_usage)
-        state.usage = vars(tally)
+        state.usage = tally
         if tally.totals:
-            text = "in {} · out {} · cache {}".format(*map(short_number, tally.totals))
+            use = TokenUse(*tally.totals)
+            text = f"in {short_number(use.sent)} · out {short_number(use.made)} · cache {short_number(use.cached)}"
             text = text if exact else "≈" + text
         if not exact:  # the context is in the last rows, and needs no catching up
             tally = Tally(offset=max(file_size(path) - CATCH_UP_BYTES, 0))
@@ -14405,7 +14492,7 @@ def todays_use(workspace: Workspace, state: LineState, now: float) -> DailyUse:
     tally = tally_of(state.events, path, midnight)
     tally.offset = tally.offset or offset_before(path, midnight)
     tally.catch_up(path, partial(count_use, midnight))
-    state.events = vars(tally)
+    state.events = tally
     return DailyUse(*tally.totals)
 
 
@@ -14421,15 +14508,14 @@ def offset_before(path: str, when: str) -> int:
 
 
 def count_use(since: str, tally: Tally, line: bytes) -> None:
-    """The totals are the fields of a DailyUse."""
     if logged_time(line) < since:
         return
     entry = read_log_entry(parse_json(line))
-    verdicts = [float(entry.verdict > 0), float(entry.verdict < 0)]
+    judged = DailyUse(adopted=float(entry.verdict > 0), dismissed=float(entry.verdict < 0))
     if entry.kind == "recall":
-        tally.add("", [1, *verdicts])
+        tally.add("", replace(judged, recalls=1))
     elif entry.kind == "feedback":
-        tally.add(entry.token, [0, *verdicts])
+        tally.add(entry.token, judged)
 
 
 # ---- Quips -----------------------------------------------------------------------------------------------------------
@@ -14806,13 +14892,13 @@ def status_line(data: bytes, options: LineOptions, now: float) -> str:
     session = read_session(as_dict(parse_json(decode(data))))
     key = session.id[:80]
     state = from_saved(LineState, saved_line_states().get(key))
-    before = to_json(vars(state))
+    before = to_json(to_saved(state))
     try:
         segments = line_segments(session, options, state, now)
     except (TypeError, ValueError, IndexError):  # a state that is damaged within
         state = LineState()
         segments = line_segments(session, options, state, now)
-    if to_json(vars(state)) != before:
+    if to_json(to_saved(state)) != before:
         save_line_state(key, state)
     return render_segments(segments, session.width if session.width > 0 else math.inf, options.plain) or "rsi.py"
 
