@@ -324,6 +324,13 @@ def without(values: Json, *keys: str) -> Json:
     return {key: value for key, value in values.items() if key not in keys}
 
 
+def set_or_remove(values: Json, key: str, value: object) -> None:
+    if value is None:
+        values.pop(key, None)
+    else:
+        values[key] = value
+
+
 def unique(items: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(items))
 
@@ -1446,7 +1453,7 @@ QUOTED_VALUE = (  # but not the code between two strings, as in "password=" + na
 BARE_VALUE = (  # up to a space, a quote, ", ", a closing tag or a written \n
     r"(?:(?!</[\w-]{1,40}>|\\n)[!#-&(-+\--:<-_a-~\xc0-\u024f]|[;,](?=\w{1,60}(?![\w=]))){4,4000}"
 )
-SECRET_VALUE = rf"(?!password\d[,)])(?P<secret>{QUOTED_VALUE}|{BARE_VALUE})"  # f(password2) names a variable
+SECRET_VALUE = rf"(?!(?<==)password\d[,)])(?P<secret>{QUOTED_VALUE}|{BARE_VALUE})"  # f(new=password2) names a variable
 GAP = r"[ \t]{0,20}"
 SAME_COMMAND = r"(?:[^\n|;&`]|(?<=\\)\n){0,200}?"
 TABLE_BAR = r"\|(?! ?[a-z\d]{1,10}\b(?!.{0,200}\| ?(?:[\r\n]|$)))"  # but not a pipe into a command: | b64enc
@@ -1457,7 +1464,8 @@ GIVEN_VALUE = (  # after a name: `": "…"`, ` | …`, ` for staging is …`
 )
 NAMES_PRIVATE_TAG = (  # right after a <private> that is never closed: "a <private> tag", "wrap it in <private>."
     r"""[`”，。、）]|["'.,)](?!\w)|\s*\Z| ?(?:(?:tag|span|block|element|marker)s?\b|标签|标记)"""
-    r"|(?:(?<=\ba <private>)|(?<=\b(?:bare|lone) <private>)) [a-z]"
+    r"|(?<=\b(?:bare|lone) <private>) [a-z]"
+    r"|(?<=\ba <private>) (?:after|and|around|at|before|in|is|on|or|that|to|which|with|without)\b"
 )
 
 # Values that are no secret, wherever they stand.
@@ -1484,12 +1492,15 @@ CODE_VALUE = (
     r"|[(@:]?(?:[A-Z]+(?:_[A-Z\d]+)+|[a-z]+\d?(?:[_/][a-z]+\d?)+)$|--?[a-z]"  # DB_PASSWORD, old_token, --stdin
     r"|[A-Z]\w*(?:Str|String|Array|Bytes|Field|Type)$"  # SecretStr
 )
+NO_NAME_AFTER_ALL = r"^[^(\[]*\d(?:$|\()|!|^[A-Z][a-z]+\d+\.\w+$"  # summer_rain2, Oh.no!, Hunter2.Prod
 CAMEL_NAME = r"[a-z]+\d?(?:[A-Z][a-z]+){0,6}(?:Pass|Pwd|Secret|Token|Key|Hash)[A-Za-z]*"  # newPassword
 RESOURCE_NAME = (
     r"[a-z]+\d{0,2}(?:[-_./=#:](?:[a-z]+\d{0,2}|\d{1,7}))+"  # color-primary-500, tls-cert-prod2
     r"|(?:[a-z]{3,}[-=]){3,}[a-z\d]{1,10}"  # build-bot-token-x7k2p
 )
-MESSAGE = r"^[A-Z].*(?:[Pp]assword|[.:?]$)|(?i:\b(?:your|must|required|invalid|cannot|please)\b)"  # Wrong password
+MESSAGE = r"^[A-Z].*[Pp]assword|(?i:\b(?:your|must|required|invalid|cannot|please)\b)"  # Wrong password
+SENTENCE = r"[A-Z].* .*[.:?]"  # Too short.
+WORD_AND_YEAR = r"[a-z]+_(?:19|20)\d\d"  # summer_2024
 SHORT_TEXT = 4000  # characters; the verdict on one is kept
 MAX_MASK_PASSES = 4  # a mask shortens the text, which can bring another value near a telling word
 RANDOM_CHANGES = 5  # changes between cases and digits that no word or identifier has
@@ -1524,9 +1535,14 @@ def looks_issued(value: str, quoted: bool) -> bool:
 
 def looks_like_password(value: str, quoted: bool) -> bool:
     """Where the context says that a password follows, even plain words are one."""
+    return not re.fullmatch(SENTENCE, value) and looks_like_passphrase(value, quoted)
+
+
+def looks_like_passphrase(value: str, quoted: bool) -> bool:
+    """Where it cannot be a label or a message, so is a whole sentence."""
     if is_placeholder(value) or has_chinese(value) or (" " in value and re.search(MESSAGE, value)):
         return False
-    if is_code(value, quoted) and not re.search(r"^[^(\[]*\d(?:$|\()|!", value):
+    if is_code(value, quoted) and not re.search(NO_NAME_AFTER_ALL, value):
         return False
     return quoted or len(value) >= LEAST_PASSWORD
 
@@ -1552,7 +1568,7 @@ def looks_mixed(value: str, quoted: bool) -> bool:
 
 def looks_like_key(value: str, quoted: bool) -> bool:
     """A program makes a key or a token, so words with a number only name one."""
-    is_name = re.fullmatch(RESOURCE_NAME, value) and not re.search("[a-z]{16}", value)
+    is_name = re.fullmatch(RESOURCE_NAME, value) and not re.search(f"[a-z]{{16}}|^{WORD_AND_YEAR}$", value)
     return not is_name and looks_mixed(value, quoted)
 
 
@@ -1656,6 +1672,16 @@ SECRET_SHAPES = (
         rf"[A-Z_](?:PASSWORD|SECRET)=(?![A-Za-z]{{1,40}}[),]){SECRET_VALUE}",
         looks_like_password,
     ),
+    SecretShape(  # "password: …" as a line of YAML, and not as the last entry of an object in code
+        "password:",
+        r"(?i:password): (?P<secret>[A-Za-z]\w{5,60})(?=[ \t]{0,20}(?:\Z|\r?\n(?!\s{0,200}[})])))",
+        looks_like_password,
+    ),
+    SecretShape(  # password = "…", where that is the whole name
+        "password passphrase",
+        rf"(?<![\w.])pass(?:word|phrase){GAP}={GAP}(?P<secret>{QUOTED_VALUE})",
+        looks_like_passphrase,
+    ),
     SecretShape(  # IDENTIFIED BY '…', setPassword("…"), define('DB_PASSWORD', '…')
         "password identified secret",
         rf"""(?:PASSWORD |IDENTIFIED BY|setPassword\(|\(["']\w{{1,60}}_PASSWORD["'],"""
@@ -1663,12 +1689,12 @@ SECRET_SHAPES = (
         f"{GAP}(?P<secret>{QUOTED_VALUE})",
         looks_like_password,
     ),
-    SecretShape(  # the password for staging is …, client_secret: …
-        "pass pw _secret 密码 口令 授权码",
-        f"(?:{PASSWORD_NAME}|(?i:_secret)){GIVEN_VALUE}",
+    SecretShape(  # the password for staging is …, client_secret: …, api_key: …
+        "pass pw _secret api_key api-key apikey 密码 口令 授权码",
+        f"(?:{PASSWORD_NAME}|(?i:_secret|api[_-]?key(?=\\W? ?[:=]))){GIVEN_VALUE}",
         looks_mixed,
     ),
-    SecretShape(  # api_key: …, | token | …, but not the next word of a sentence: "a token OAuth2 issues"
+    SecretShape(  # app_key: …, | token | …, but not the next word of a sentence: "a token OAuth2 issues"
         "secret token credential key 密钥 秘钥 令牌",
         rf"{SECRET_NAME}(?! [A-Za-z]{{1,15}}\d\d?(?![!-~])){GIVEN_VALUE}",
         looks_like_key,
@@ -1847,6 +1873,17 @@ IGNORED = (*UNTRACKED, "rsi.db*", "bootstrap_*.json")
 GITIGNORE = "".join(f"/{name}\n" for name in IGNORED) + "*.tmp\n"
 EXCLUDED_HEAD = "# rsi.py: private files, also on a branch without .rsi/.gitignore"
 EXCLUDED = "\n".join([EXCLUDED_HEAD, *(f"**/.rsi/{name}" for name in IGNORED), ".rsi-*.tmp"])
+# What a mere read may write. While a stash holds these they lie elsewhere, or git would refuse to bring them back.
+READERS_FILES = (
+    "cache/",
+    "logs/",
+    "state/conversations/",
+    "state/lock/",
+    "state/log.lock/",
+    "state/votes.json/",
+    "state/dream.json/",
+    "MEMORY.md/",
+)
 MAX_STATE = 200_000_000  # bytes of one of our own state or cache files
 CLOCK_TICK = 0.02  # seconds within which a file system may give two changes the same time
 GIT_WAIT = 120  # seconds
@@ -1903,23 +1940,29 @@ def project_around(start: str) -> str:
 
 def main_checkout(root: str) -> str:
     """The main checkout if `root` is a linked worktree, else `root`."""
-    pointer = read_text(os.path.join(root, ".git")).strip()
-    private = os.path.join(root, pointer.removeprefix("gitdir:").strip())
-    if pointer.startswith("gitdir:") and (common := read_text(os.path.join(private, "commondir")).strip()):
-        shared = os.path.realpath(os.path.join(private, common))
-        return os.path.dirname(shared) if os.path.basename(shared) == ".git" else root
-    return root
+    own = own_git_folder(root)
+    common = common_git_folder(own)
+    return os.path.dirname(common) if common != own and os.path.basename(common) == ".git" else root
+
+
+def own_git_folder(checkout: str) -> str:
+    """Its .git, or the folder that a file of that name points to."""
+    path = os.path.join(checkout, ".git")
+    pointer = read_text(path).strip()
+    if not pointer.startswith("gitdir:"):
+        return path
+    return os.path.realpath(os.path.join(checkout, pointer.removeprefix("gitdir:").strip()))
+
+
+def common_git_folder(own: str) -> str:
+    """What a checkout shares with the other worktrees."""
+    common = read_text(f"{own}/commondir").strip()
+    return os.path.realpath(os.path.join(own, common)) if common else own
 
 
 def git_folder_of(root: str) -> str:
     """Where git keeps its own files for the checkout that `root` is in, or ""."""
-    for folder in ancestors(root):
-        path = os.path.join(folder, ".git")
-        if (pointer := read_text(path).strip()).startswith("gitdir:"):
-            path = os.path.realpath(os.path.join(folder, pointer.removeprefix("gitdir:").strip()))
-        if os.path.isfile(f"{path}/HEAD"):
-            return path
-    return ""
+    return next((path for path in map(own_git_folder, ancestors(root)) if os.path.isfile(f"{path}/HEAD")), "")
 
 
 def local_folder(text: str) -> str:
@@ -2039,11 +2082,7 @@ def set_dotted(values: Json, name: str, value: object) -> None:
             if not held:
                 del values[key]
             return
-    key = next((key for key in values if usual_key(key) == name), name)
-    if value is None:
-        values.pop(key, None)
-    else:
-        values[key] = value
+    set_or_remove(values, next((key for key in values if usual_key(key) == name), name), value)
 
 
 def usual_key(key: str) -> str:
@@ -2085,7 +2124,32 @@ class Workspace:
         return has_store(os.path.dirname(self.shared))
 
     def base(self, relative: str) -> str:
+        if (relative + "/").startswith(READERS_FILES) and self.is_stashed():
+            return self.interim_folder
         return self.private if (relative + "/").startswith(UNTRACKED) else self.shared
+
+    def is_stashed(self) -> bool:
+        """Whether `git stash --all` has taken the untracked files. It keeps them in a stash's third parent."""
+        if os.path.isdir(f"{self.private}/cache") or not self.git_folder:
+            return False
+
+        def holds_ours() -> bool:
+            stashes = (self.git("stash", "list", "--format=%P") or "").splitlines()
+            untracked = [tree for parents in stashes for tree in parents.split()[2:]]
+            return any(self.git("ls-tree", tree, ".rsi/cache", ".rsi/logs", ".rsi/state") for tree in untracked)
+
+        stash_log = f"{self.git_folder}/logs/refs/stash"
+        return os.path.exists(stash_log) and self.cached("stashed", [stash_log], holds_ours)
+
+    @cached_property
+    def folder_in_git(self) -> str:
+        """This store's own place in git's folder, which no cleaning reaches; "" outside git."""
+        git = self.git_folder
+        return git and f"{git}/rsi/{crc32(os.fsencode(os.path.relpath(self.main, git))):08x}"
+
+    @property
+    def interim_folder(self) -> str:
+        return os.path.join(os.path.realpath(self.folder_in_git), "interim")
 
     def path(self, relative: str) -> str:
         """A path in the store, confined to it."""
@@ -2190,9 +2254,7 @@ class Workspace:
     @property
     def exclude_file(self) -> str:
         """git's list of what to ignore in this clone, on every branch and in every worktree."""
-        if not self.git_folder:
-            return ""
-        return os.path.join(self.git_folder, read_text(f"{self.git_folder}/commondir").strip(), "info", "exclude")
+        return self.git_folder and os.path.join(common_git_folder(self.git_folder), "info", "exclude")
 
     def is_excluded(self) -> bool:
         """Whether that list has our private files, after adding them if it can be written."""
@@ -2249,11 +2311,9 @@ class SpareCopies:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
 
-    @cached_property
+    @property
     def folder(self) -> str:
-        """One for each store of the repository; "" outside git."""
-        git = self.workspace.git_folder
-        return git and f"{git}/rsi/{crc32(os.fsencode(os.path.relpath(self.workspace.main, git))):08x}"
+        return self.workspace.folder_in_git
 
     @property
     def was_cleaned(self) -> bool:
@@ -2262,6 +2322,8 @@ class SpareCopies:
     def follow(self, path: str) -> None:
         """Make the copy of a memory's file as that now is. A failure here must not fail what the caller is doing."""
         if not (path.startswith(PRIVATE_MEMORY) and self.folder):
+            return
+        if self.workspace.is_stashed() and not os.path.exists(self.workspace.unresolved(path)):
             return
         place = os.path.dirname(path) if path.endswith("/SKILL.md") else path  # a skill has other files
         with suppress(Error, OSError):
@@ -2296,7 +2358,7 @@ class SpareCopies:
         return {name: copy for name, copy in copies.items() if not os.path.exists(self.workspace.unresolved(name))}
 
     def discard(self, part: str = "") -> None:
-        """Remove all copies, or those that are "lost"."""
+        """Remove all that the store has in git's folder, or one part of it, such as the "lost" copies."""
         from shutil import rmtree
 
         if self.folder and os.path.isdir(f"{self.folder}/{part}"):
@@ -2838,10 +2900,8 @@ def set_front_value(values: Json, name: str, value: object, is_skill: bool) -> N
     if is_skill and key not in (*values, "name", "description"):
         values["metadata"] = as_dict(values.get("metadata"))
         set_front_value(values["metadata"], name, value, is_skill=False)
-    elif value is None:
-        values.pop(key, None)
     else:
-        values[key] = value
+        set_or_remove(values, key, value)
 
 
 def memory_path(memory: Memory) -> str:
@@ -3199,8 +3259,9 @@ HOLDS_SECRET = (
     ".rsi/{} 似乎含有密钥。智能体看到的是脱敏后的内容，但文件里仍有，请删除"
 )
 CLEANED_AWAY = (
-    "{} personal memories or candidates have gone, as after `git clean`; run: rsi restore (or --discard) ¦ "
-    "有 {} 条个人记忆或候选不见了（例如执行过 `git clean`）；请运行 rsi restore（或加 --discard）"
+    "{} personal memories or candidates have gone. After `git stash --all`, pop it; after `git clean`, run: rsi restore "
+    "(or --discard) ¦ "
+    "有 {} 条个人记忆或候选不见了。若执行过 `git stash --all`，请 pop；若执行过 `git clean`，请运行 rsi restore（或加 --discard）"
 )
 LEAST_PREFIX = 6  # characters of an id that may stand for it
 UUID_LENGTH = 36  # rsi-boot shows an id with hyphens
@@ -3659,6 +3720,15 @@ class EventLog:
                 with locked(self.workspace.path("state/log.lock"), self.lock_wait):
                     write_file(path, b"".join(young) + read_bytes(path, NO_LIMIT)[offset:])
         return moved
+
+    def take_interim_events(self) -> None:
+        """Those that were logged while a stash held the log. One that is taken twice is still read once."""
+        workspace = self.workspace
+        if workspace.git_folder and os.path.isdir(workspace.interim_folder) and not workspace.is_stashed():
+            if lines := read_text(f"{workspace.interim_folder}/{EVENTS_FILE}", MAX_STATE).strip():
+                with locked(workspace.path("state/log.lock"), self.lock_wait):
+                    append_line(workspace.path(EVENTS_FILE), lines)
+            SpareCopies(workspace).discard("interim")
 
     def add_to_archive(self, month: str, lines: list[bytes]) -> None:
         path = self.workspace.path(f"archive/{month}.jsonl")
@@ -6104,9 +6174,7 @@ class Host:
     sends_start: bool = True  # if not, the opening goes with the first prompt
     required_settings: Json = {}  # that its hooks file must also hold
     personal_file: str = ""  # a second, untracked settings file that needs the same hooks
-    notice_key: str = (
-        ""  # of a reply, for text that it shows to the user; without one, the model is asked to pass it on
-    )
+    notice_key: str = ""  # of a reply, for text that it shows the user; without one, the model passes that on
     shim: Shim | None = None
     payload_mark: str = ""  # a key that only its payloads have, since it also runs another host's hooks
     compaction: Json = {}  # what a payload holds after a compaction, unless it says so in "source"
@@ -10574,7 +10642,7 @@ class Dream:
             times = (memory.text("created_at"), memory.text("nominated_at"), self.store.edited_at(memory))
             touched = max(map(parse_time, times))
             old = touched and self.store.clock() - touched > EXPIRE_AFTER
-            if old and not memory.path.endswith(".yaml") and self.may("expire ¦ 过期", memory):
+            if old and not memory.path.endswith(YAML_SUFFIXES) and self.may("expire ¦ 过期", memory):
                 self.store.archive(memory, "expire", "dream")
 
     def compare(self) -> None:
@@ -10729,6 +10797,7 @@ def tidy_up(store: Store) -> None:
             elif os.path.basename(folder) == os.path.basename(CONVERSATIONS_FOLDER):
                 remove_if_older(os.path.join(folder, name), EXPIRE_AFTER)
     remove_dead_caches(store)
+    store.log.take_interim_events()
     for path in files_at(store.workspace.private, "memory"):
         store.spare.follow(path)
     store.save_index()
@@ -10785,9 +10854,8 @@ def undo_dream(store: Store) -> Json:
             before = journalled_bytes(entry)
             current = read_text(store.workspace.path(place))
             if current in (entry.get("after"), decode(before)) and can_move_back(store.workspace, place, origin):
-                store.place(
-                    place, origin, read_bytes(store.workspace.path(place))
-                )  # the old text may rely on its place
+                # It moves first, since the old text may rely on its place.
+                store.place(place, origin, read_bytes(store.workspace.path(place)))
                 store.place(origin, origin, before)
                 restored.append(origin)
             elif current:
@@ -11129,7 +11197,7 @@ def count_waiting(workspace: Workspace) -> int:
             count += 1
             folders.clear()
         else:
-            count += len([name for name in names if name.endswith((".md", ".yaml"))])
+            count += len([name for name in names if name.endswith(MEMORY_SUFFIXES)])
     return count
 
 
@@ -12258,13 +12326,7 @@ render();
 # ---- Other tools' memory ---------------------------------------------------------------------------------------------
 
 FOREIGN_RULE_TYPES = ("preference", "style", "workflow", "feedback")
-PERSONAL_TYPES = (
-    "identity",
-    "preference",
-    "style",
-    "ambient",
-    "user",
-)  # these describe a person, so they stay out of git
+PERSONAL_TYPES = ("identity", "preference", "style", "ambient", "user")  # about a person, so they stay out of git
 MEMFLYWHEEL_FILE = r"\.memflywheel|\.last-extraction|learned-skills/"  # only its stores have these
 MEMFLYWHEEL_CITATION = r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})"  # session-1a.jsonl#L3-L7
 HIDDEN_FILE = r"(?:^|/)\.(?!archive/)"  # what is in .archive/ is listed as skipped
@@ -12487,7 +12549,7 @@ def run_migrate(call: Call) -> Reply:
     memories = store.all()
     tables = read_database(store.workspace.path("rsi.db"))
     problems = store.index.problems()
-    in_yaml = [memory for memory in memories if memory.path.endswith(".yaml")]
+    in_yaml = [memory for memory in memories if memory.path.endswith(YAML_SUFFIXES)]
     report = {
         "knowledge": len(tables.get(MEMORY_TABLE, ())) + len(in_yaml),
         "logs": len(tables.get(LOG_TABLE, ())),
@@ -12557,7 +12619,7 @@ def move_to_backup(workspace: Workspace, name: str) -> None:
 
 def convert_memory(store: Store, old: Memory, edges: list[Edge]) -> None:
     """Write it as Markdown, with its edges as fields of its own."""
-    is_yaml = old.path.endswith(".yaml")
+    is_yaml = old.path.endswith(YAML_SUFFIXES)
     memory = old.changed(nominated_at=store.now()) if is_yaml and old.status == PENDING else old
     for edge in edges:
         if edge.start == old.id:
@@ -13186,8 +13248,7 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
             return to_json({"rsi_doctor": len(store.refresh().by_path)})
         with time_limit(END_LIMIT if event.kind == END else HOOK_LIMIT):
             answer.denial = denial_for(store, event)
-            answer.context = converse(store, host, event, answer.denial)
-            answer.notices = new_notices(store, host, event, answer, standing_troubles(store))
+            converse(store, host, event, answer)
     except Exception as error:
         with suppress(Exception), time_limit(RECOVERY_LIMIT):
             recover(hook_store(event, root, lang), host, event, error, answer)
@@ -13206,15 +13267,15 @@ class Answer:
     def __init__(self) -> None:
         self.denial = Denial()
         self.context = ""  # for the model
-        self.notices = ""  # for the user
+        self.notices: list[str] = []  # for the user, after a line that asks the model to pass them on
 
     def as_reply(self, host: Host, event: Event) -> str:
-        context = "\n".join(filter(None, (self.notices, self.context)))  # first, in case the host cuts the text
+        context = "\n".join(filter(None, (*self.notices, self.context)))  # first, in case the host cuts the text
         if not (context or self.denial.reason):
             return ""
         reply = host.reply(event, context, self.denial.reason)
         if self.notices and host.notice_key:
-            reply[host.notice_key] = self.notices.partition("\n")[2]
+            reply[host.notice_key] = "\n".join(self.notices[1:])
         return json.dumps(reply)
 
 
@@ -13235,16 +13296,18 @@ def recover(store: Store | None, host: Host, event: Event, error: Exception, ans
     if not store:
         return
     log_hook_error(store, host, event, error)
+    if answer.denial.reason or event.name not in host.takes_text_at:
+        return
     if not answer.context and re.match(REMEMBER, own_words(event.prompt[:MAX_SAID])):
         answer.context = store.say(NOT_SAVED, reason_of(store, error))
     is_passing = isinstance(error, Error) and error.code == "busy"
-    troubles = (
-        standing_troubles(store) if is_passing else unique([failure_notice(store, error), *standing_troubles(store)])
-    )
-    answer.notices = new_notices(store, host, event, answer, troubles)
+    failures = [] if is_passing else [failure_notice(store, error)]
+    add_notices(store, event, answer, unique([*failures, *standing_troubles(store)]))
     if event.kind in (START, PROMPT):
-        recalled = Hook(store, host, replace(event, human=False), Conversation()).run()
-        answer.context = "\n".join(filter(None, (recalled, answer.context)))
+        recalled = Answer()
+        Hook(store, host, replace(event, human=False), Conversation()).run(recalled)
+        answer.notices = answer.notices or recalled.notices
+        answer.context = "\n".join(filter(None, (recalled.context, answer.context)))
 
 
 def log_hook_error(store: Store, host: Host, event: Event, error: Exception) -> None:
@@ -13279,18 +13342,18 @@ def standing_troubles(store: Store) -> list[str]:
     return troubles
 
 
-def new_notices(store: Store, host: Host, event: Event, answer: Answer, troubles: list[str]) -> str:
-    """Those of the troubles that this conversation has not been told of, if the host takes text now."""
-    if answer.denial.reason or event.name not in host.takes_text_at:
-        return ""
+def add_notices(store: Store, event: Event, answer: Answer, troubles: list[str]) -> None:
+    """Those of the troubles that this conversation has not been told of."""
     new = [trouble for trouble in troubles[:MAX_TROUBLES] if is_first_telling(store, event, trouble)]
     if not new:
-        return ""
+        return
     if len(troubles) > MAX_TROUBLES:
         new.append(store.say("and {} more ¦ 另有 {} 项", len(troubles) - MAX_TROUBLES))
-    opening = store.say("Tell the user this; `rsi doctor` has the details: ¦ 请转告用户，详情见 `rsi doctor`：")
-    lines = [f"rsi.py: {trouble}" for trouble in new if not blocked_reason(trouble)]
-    return "\n".join([opening, *lines])
+    if not answer.notices:
+        answer.notices = [
+            store.say("Tell the user this; `rsi doctor` has the details: ¦ 请转告用户，详情见 `rsi doctor`：")
+        ]
+    answer.notices += [f"rsi.py: {trouble}" for trouble in new if not blocked_reason(trouble)]
 
 
 def is_first_telling(store: Store, event: Event, trouble: str) -> bool:
@@ -13364,21 +13427,19 @@ def edits_a_guard(store: Store, event: Event) -> bool:
 # ---- Telling and learning --------------------------------------------------------------------------------------------
 
 
-def converse(store: Store, host: Host, event: Event, denial: Denial) -> str:
-    """Run an event against its conversation's state, and give the text for the model."""
+def converse(store: Store, host: Host, event: Event, answer: Answer) -> None:
+    """Run an event against its conversation's state, and add what there is to say to the answer."""
     if not event.kind:
-        return ""
-    context = ""
+        return
     with open_conversation(store, event.conversation) as state:
         if is_second_delivery(event, state, store.clock()):
-            return ""
-        if denial.guards:
-            note_signal(store, "guard", denial.guards, host=host.name)
-        if not denial.reason:
-            context = Hook(store, host, event, state).run()
+            return
+        if answer.denial.guards:
+            note_signal(store, "guard", answer.denial.guards, host=host.name)
+        if not answer.denial.reason:
+            Hook(store, host, event, state).run(answer)
         state.last_key = event.delivery
         state.last_at = store.clock()
-    return context
 
 
 def is_second_delivery(event: Event, state: Conversation, now: float) -> bool:
@@ -13397,13 +13458,20 @@ class Hook:
         self.event = event
         self.state = state
 
-    def run(self) -> str:
-        if self.event.fresh:
+    def run(self, answer: Answer) -> None:
+        store = self.store
+        event = self.event
+        if event.fresh:
             self.state.seen = []
             self.state.started = False
         self.take_note()
-        text = self.text_for_model() if self.event.name in self.host.takes_text_at else ""
-        return f"<rsi-memory>\n{text}\n</rsi-memory>" if text else ""
+        if event.name not in self.host.takes_text_at:
+            return
+        if event.kind in (START, PROMPT):
+            store.refresh(thorough=True)
+        add_notices(store, event, answer, standing_troubles(store))
+        if text := self.text_for_model(CONTEXT_BYTES - len(encode("".join(answer.notices)))):
+            answer.context = f"<rsi-memory>\n{text}\n</rsi-memory>"
 
     def take_note(self) -> None:
         event = self.event
@@ -13438,11 +13506,8 @@ class Hook:
         if event.command and event.failed is not None:
             self.state.add_step(self.store, Step(FAILED if event.failed else RAN, event.command, event.output))
 
-    def text_for_model(self) -> str:
+    def text_for_model(self, room: int) -> str:
         event = self.event
-        if event.kind in (START, PROMPT):
-            self.store.refresh(thorough=True)
-        room = CONTEXT_BYTES - len(encode("".join(standing_troubles(self.store)[:MAX_TROUBLES])))
         parts = []
         if self.is_time_to_open():
             self.state.started = True
@@ -13663,7 +13728,7 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
             "git ignores .rsi/, so memory will not travel; take it out of .gitignore ¦ "
             "git 忽略了 .rsi/，记忆无法随仓库共享；请把它从 .gitignore 中删除",
         )
-    if any(memory.path.endswith(".yaml") for memory in memories) or os.path.exists(workspace.path("rsi.db")):
+    if any(memory.path.endswith(YAML_SUFFIXES) for memory in memories) or os.path.exists(workspace.path("rsi.db")):
         yield Diagnosis(
             NOTE, "to convert rsi-boot's files: rsi memory migrate ¦ 转换 rsi-boot 的文件：rsi memory migrate"
         )

@@ -118,9 +118,12 @@ class Developer:
 
     def stash_and_pop(self):
         self.repo.write(self.fresh("draft"), "Unfinished")
-        self.repo.git("stash", "-u")
+        how = self.dice.choice(["--include-untracked", "--all"])
+        self.repo.git("stash", how)
         self.read()
         self.repo.git("stash", "pop")
+        if how == "--all":  # that asked git to keep private files for the while
+            self.repo.git("prune")
 
     def clean_and_restore(self):
         self.repo.git("clean", "-xdfq")
@@ -187,6 +190,21 @@ def test_reading_on_a_branch_without_a_store_does_not_stop_a_merge(repo, develop
     assert repo.git("status", "--porcelain") == ""
     repo.git("merge", "-q", "main")
     assert developer.project.recall("deploy the chart").hits
+
+
+def test_a_conversation_during_a_stash_of_all_files_stops_no_pop_and_stays_in_the_log(repo, developer):
+    developer.add_personal()
+    developer.commit()
+    developer.converse()
+    before = len(repo.events("recall"))
+    repo.git("stash", "--all")
+    developer.converse()
+    developer.recall()
+    developer.ask_the_server()
+    repo.git("stash", "pop")
+    assert {memory.content for memory in developer.private_memories()} == developer.written
+    run(repo, "dream")
+    assert len(repo.events("recall")) == before + 3
 
 
 def test_a_teammates_private_files_are_ignored_on_every_branch_too(repo, developer, tmp_path):
