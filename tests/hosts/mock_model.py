@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 PORT = 8471  # always free: each run has a network of its own
 URL = f"http://127.0.0.1:{PORT}"
 ANSWER = "Finished-as-asked."
+SUBTASK = "Errand-for-a-subagent"  # in the call that starts a subagent, and so in that subagent's requests
 
 
 def event(kind, **fields):
@@ -92,18 +93,24 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(body)
         if not request.get("tools") and dialect is not responses:
             return None
-        waiting = [call for call in self.server.calls if call["id"] not in body]
-        self.server.requests.append({"step": len(self.server.calls) - len(waiting), "body": request})
+        scripts = self.server.scripts
+        starts = [call["id"] for call in scripts["main"] if SUBTASK in json.dumps(call["arguments"])]
+        agent = "subagent" if SUBTASK in body and starts and not any(start in body for start in starts) else "main"
+        waiting = [call for call in scripts[agent] if call["id"] not in body]
+        self.server.requests.append({"agent": agent, "step": len(scripts[agent]) - len(waiting), "body": request})
         return waiting[0] if waiting else None
 
     def log_message(self, *_):
         pass
 
 
-def start(calls):
-    """Serve in the background. The list that this returns fills with the requests."""
+def start(scripts):
+    """Serve the calls of "main" and of its "subagent" in the background. The list that this returns gets the requests."""
     server = ThreadingHTTPServer(("127.0.0.1", PORT), Handler)
     server.requests = []
-    server.calls = [{"id": f"call{uuid.uuid4().hex[:12]}", "name": name, "arguments": given} for name, given in calls]
+    server.scripts = {
+        agent: [{"id": f"call{uuid.uuid4().hex[:12]}", "name": name, "arguments": given} for name, given in calls]
+        for agent, calls in scripts.items()
+    }
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server.requests

@@ -22,9 +22,9 @@ SET_INTERFACE_FLAGS, UP = 0x8914, 1
 ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)"
 
 
-def run(command, cwd, env, calls, dialogue=()):
+def run(command, cwd, env, scripts, dialogue=()):
     """The host's exit `code` and `output`, and the model's `requests`. `env` is all the environment that it gets."""
-    job = json.dumps({"command": list(map(str, command)), "calls": calls, "dialogue": dialogue})
+    job = json.dumps({"command": list(map(str, command)), "scripts": scripts, "dialogue": dialogue})
     words = [*UNSHARE, sys.executable, __file__]
     done = subprocess.run(words, input=job, cwd=cwd, env=env, capture_output=True, text=True, timeout=SECONDS + 30)
     assert done.returncode == 0, f"this suite needs Linux with user namespaces:\n{done.stderr}"
@@ -80,7 +80,7 @@ def main():
     with socket.socket() as handle:
         fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
     job = json.load(sys.stdin)
-    requests = mock_model.start(job["calls"])
+    requests = mock_model.start(job["scripts"])
     code, output = in_terminal(job["command"], job["dialogue"]) if job["dialogue"] else headless(job["command"])
     json.dump({"code": code, "output": plain(output), "requests": requests}, sys.stdout)
 

@@ -67,9 +67,10 @@ class Stage:
     def events(self, kind):
         return [row for row in self.log("events") if row["kind"] == kind]
 
-    def prompt(self, text, *calls, cwd=".", resume=False):
-        """One turn in a process of its own, in which the model makes these calls."""
-        return self.launch([pinned.program(self.driver.name), *self.driver.words(text, resume)], calls, cwd)
+    def prompt(self, text, *calls, cwd=".", resume=False, subagent=()):
+        """One turn in a process of its own, in which the model makes these calls, and a subagent those."""
+        command = [pinned.program(self.driver.name), *self.driver.words(text, resume)]
+        return self.launch(command, calls, cwd, subagent=subagent)
 
     def type_into_claude(self, text, until=ANSWER):
         """Pass the trust dialogs, type one prompt when the status line is up, and leave once `until` is shown."""
@@ -79,8 +80,9 @@ class Stage:
         dialogue += [("🧠", [text, ENTER]), (until, ["/exit", ENTER])]
         return self.launch([pinned.program("claude"), "--permission-mode", "default"], dialogue=dialogue)
 
-    def launch(self, command, calls=(), cwd=".", dialogue=()):
-        result = offline.run(command, self.root / cwd, {**self.env, "PWD": str(self.root / cwd)}, calls, dialogue)
+    def launch(self, command, calls=(), cwd=".", dialogue=(), subagent=()):
+        scripts = {"main": calls, "subagent": subagent}
+        result = offline.run(command, self.root / cwd, {**self.env, "PWD": str(self.root / cwd)}, scripts, dialogue)
         record = self.folder / f"run-{len(list(self.folder.glob('run-*')))}.json"
         self.write(record, result)
         report = f"{result['output'][-3000:]}\nThe requests are in {record}"
@@ -93,8 +95,14 @@ class Stage:
 class Run:
     """What a host printed, and what it sent to the model."""
 
-    def __init__(self, result):
-        self.output, self.requests = result["output"], result["requests"]
+    def __init__(self, result, agent="main"):
+        self.result = result
+        self.output = result["output"]
+        self.requests = [request for request in result["requests"] if request["agent"] == agent]
+
+    @property
+    def subagent(self):
+        return Run(self.result, "subagent")
 
     def sent(self, step=0):
         """All the text of the request that came after this many tool calls."""
