@@ -1855,6 +1855,7 @@ def is_warned_against(text: str, position: int) -> bool:
 
 FORMAT = 1  # of the store; raise it only with a migration
 IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
+LAUNCHER = "launch_rsi.py"  # that hosts run; in .rsi/, or beside a pinned copy of this file
 PRIVATE_MEMORY = ("memory/pending/", "memory/local/")
 SPARE_MARK = ".spare"  # an empty file in each of those, which goes when the folder is cleaned away
 UNTRACKED = (
@@ -2115,7 +2116,9 @@ class Workspace:
         self.chosen_lang = lang
         self.main = main_checkout(self.root)
         self.private = os.path.join(self.main, ".rsi")  # untracked files, which all worktrees share
-        borrows = not has_store(self.root) and has_store(self.main)
+        borrows = (
+            self.main != self.root and has_store(self.main) and list_folder(f"{self.root}/.rsi") in ([], [LAUNCHER])
+        )
         self.shared = self.private if borrows else os.path.join(self.root, ".rsi")  # tracked files
         self.memo: dict[str, tuple[object, Any]] = {}
 
@@ -2598,6 +2601,11 @@ KEYS_OF_WORDS = ("cites", "passage", "edited")  # that change along with the con
 TEXT_FIELDS = word_set("id type title name description domain source position trigger_condition expiry_condition")
 LAPSED = ("expire", "relearn")  # retirements that are no verdict: such a memory may be learned again
 YAML_SUFFIXES = (".yaml", ".yml")  # of a memory that is all fields, as rsi-boot wrote them
+# What hosts read at the top of a skill's front matter, beside its name and description.
+SKILL_KEYS = word_set(
+    """license compatibility allowed-tools disable-model-invocation user-invocable argument-hint arguments when_to_use
+    model effort context agent hooks shell"""
+)
 SKILL_FILES = ("SKILL.md", "skill.yaml")
 RUN_TAG = "bootstrap_run_id:"
 PACK_TAG = "pack_id:"
@@ -2842,10 +2850,12 @@ def split_heading(markdown: str) -> tuple[str, str]:
 
 def render_memory(memory: Memory) -> str:
     front: Json = {"id": memory.id, "type": memory.type, "title": memory.title, **memory.fields}
-    if memory.type == "skill":  # the Agent Skills format allows other keys only under "metadata"
+    if memory.type == "skill":  # the Agent Skills format allows keys of our own only under "metadata"
         description = front.pop("description", memory.title)
         front.pop("name", None)
-        front = {"name": memory.skill_name, "description": description, "metadata": front}
+        for_hosts = {key: value for key, value in front.items() if key in SKILL_KEYS}
+        metadata = without(front, *SKILL_KEYS)
+        front = {"name": memory.skill_name, "description": description, **for_hosts, "metadata": metadata}
     return f"---\n{dump_yaml(front)}---\n{memory.content}\n"
 
 
@@ -2894,10 +2904,10 @@ def front_matter_changes(read: Memory, old: Memory, new: Memory) -> Json:
 
 
 def set_front_value(values: Json, name: str, value: object, is_skill: bool) -> None:
-    """Under the key as its author spelled it. The Agent Skills format wants all but two keys under "metadata"."""
+    """Under the key as its author spelled it. The Agent Skills format wants our keys under "metadata"."""
     spellings = [key for key in values if usual_key(key) == name and name in (*LIST_FIELDS, *TEXT_FIELDS)]
     key = spellings[0] if spellings else name
-    if is_skill and key not in (*values, "name", "description"):
+    if is_skill and key not in (*values, "name", "description", *SKILL_KEYS):
         values["metadata"] = as_dict(values.get("metadata"))
         set_front_value(values["metadata"], name, value, is_skill=False)
     else:
@@ -5871,6 +5881,12 @@ def as_outline(value: object, indent: str = "") -> str:
 # ---- Declaring and performing ----------------------------------------------------------------------------------------
 
 
+# What a tool may do to the store, as `tools/list` tells a host.
+READS = "reads"
+ADDS = "adds"
+CHANGES = "changes"  # or retires what is there
+
+
 @record
 class Operation:
     """What `@operation` and `tool_with_actions` make."""
@@ -5878,7 +5894,7 @@ class Operation:
     about: str
     arguments: list[Argument]
     handler: Callable[[Call], Reply] | None = None  # a tool with actions has none of its own
-    read_only: bool = False
+    effect: str = CHANGES
     needs_config: bool = True  # a broken configuration, or a secret in one, stops it
     actions: dict[str, Operation] = {}
     default_action: str = ""
@@ -5924,7 +5940,7 @@ def operation(
     tool: str = "",
     action: tuple[Operation, str] | None = None,
     command: Command | None = None,
-    read_only: bool = False,
+    effect: str = CHANGES,
     needs_config: bool = True,
 ) -> Callable[[Callable[[Call], Reply]], Operation]:
     """Declare a handler as an MCP `tool` or as an `action` of one, as a `command` for people, or as both.
@@ -5933,7 +5949,7 @@ def operation(
     """
 
     def declare(handler: Callable[[Call], Reply]) -> Operation:
-        declared = Operation(about, list(arguments), handler, read_only, needs_config)
+        declared = Operation(about, list(arguments), handler, effect, needs_config)
         if action:
             parent, name = action
             parent.actions[name] = declared
@@ -5948,10 +5964,10 @@ def tool_with_actions(
     *shared: Argument,
     default_action: str = "",
     command: Command | None = None,
-    read_only: bool = False,
+    effect: str = CHANGES,
 ) -> Operation:
     """One MCP tool for several operations, which its `action` argument tells apart. That keeps `tools/list` short."""
-    return register(Operation(about, list(shared), read_only=read_only, default_action=default_action), name, command)
+    return register(Operation(about, list(shared), effect=effect, default_action=default_action), name, command)
 
 
 def register(declared: Operation, tool: str, command: Command | None) -> Operation:
@@ -6113,8 +6129,9 @@ class ServerEntry:
     file: str  # JSON, YAML or TOML, by its suffix
     key: str = "mcpServers"  # the dotted place of all servers in it
     form: Callable[[list[str]], Json] = command_and_args  # the entry, from the command's words
-    script: str = ""  # rsi.py's path, if the host has a placeholder for the project; otherwise the launcher finds it
-    folder_variable: str = ""  # in place of the host's own, in a file that several hosts read
+    other_file: str = ""  # that the host reads as well; it is the one to edit if only it exists
+    project_folder: str = ""  # the host's placeholder for it, or "." if it starts there; else the command must find it
+    extras: Json = {}  # more keys of the entry, such as those that pass our variables on
     names_project: bool = False  # the host does not start it in the project, so its one entry names one repository
 
 
@@ -6122,7 +6139,7 @@ class ServerEntry:
 class Shim:
     """Code that we write for a host without command hooks. It passes events on and holds no logic."""
 
-    source: str  # @LAUNCH@, @SCRIPT@ and @HOST@ are filled in
+    source: str  # @LAUNCHER@, a path from the shim's folder, and @HOST@ are filled in
     manifests: dict[str, str] = {}  # other files beside it
 
 
@@ -6140,7 +6157,7 @@ class Plugin:
 @record
 class Transcripts:
     read_row: Callable[[Json, Json], Iterator[Step]]  # gets a row, and a place to keep calls that await their result
-    pattern: str  # a glob below the user's home; {project} stands for a folder that is named after the project
+    pattern: str  # a glob below the host's `home`; {project} stands for a folder that is named after the project
     have_commands: bool = True  # if not, what the hooks saw tells more
 
 
@@ -6168,12 +6185,16 @@ class Host:
     events: dict[str, str] = NESTED_EVENTS  # its name for each event that we want, and ours
     reply: Callable[[Event, str, str], Json] = nested_reply  # from our text for the model, or our refusal
     hook_entry: Callable[[Json, str], Json] = nested_hook  # from our command with its timeout, and a matcher
-    matcher: str = ""  # the tools before which it is to call us, if not all
+    matchers: dict[str, str] = {}  # for an event: the tools at which it is to call us, if not all
     timeout_unit: int = 1  # 1 if its timeouts are in seconds, 1000 if in milliseconds
     shell_tool: str = SHELL_TOOL  # a pattern for the lower-case names of its tools that run a command
     sends_start: bool = True  # if not, the opening goes with the first prompt
     required_settings: Json = {}  # that its hooks file must also hold
-    personal_file: str = ""  # a second, untracked settings file that needs the same hooks
+    windows_key: str = ""  # of a hook's entry, for the command to run on Windows
+    hooks_follow_cd: bool = False  # it runs a hook wherever the agent has gone, which may be another repository
+    trusts_each_command: bool = False  # so that a changed one must be trusted again
+    personal_file: str = ""  # a second settings file, which is untracked
+    personal_hooks: bool = False  # that file needs the hooks too, since only it is read from a subfolder
     notice_key: str = ""  # of a reply, for text that it shows the user; without one, the model passes that on
     shim: Shim | None = None
     payload_mark: str = ""  # a key that only its payloads have, since it also runs another host's hooks
@@ -6182,10 +6203,12 @@ class Host:
 
     # The rest of its setup
     server: ServerEntry | None = None
-    statusline: bool = False  # its hooks file can hold one
-    user_statusline_file: str = ""  # or this file of the user's can
-    home: str = ""  # its folder, if it has no project files
+    statusline_key: str = ""  # the dotted place of one: in its personal file if it has that, else in the user's
+    home: str = ""  # the user's folder for it
     home_variable: str = ""  # that moves that folder
+    moved_home: str = "{}"  # where to, given the variable's value
+    user_file: str = ""  # the user's settings, in that folder
+    per_user: bool = False  # it has no project files, so all of ours go into that folder
     plugin: Plugin | None = None
 
     # What it reads and writes by itself
@@ -6201,14 +6224,16 @@ class Host:
         """Its own folder in a repository, such as .claude."""
         return self.hooks_file.partition("/")[0]
 
+    def user_path(self, name: str) -> str:
+        moved = os.environ.get(self.home_variable)
+        return os.path.join(os.path.expanduser(self.moved_home.format(moved) if moved else self.home), name)
+
     def path(self, workspace: Workspace, name: str) -> str:
-        if not self.home:
-            return workspace.file(name)
-        return os.path.join(os.path.expanduser(os.environ.get(self.home_variable) or self.home), name)
+        return self.user_path(name) if self.per_user else workspace.file(name)
 
     def script_path(self, workspace: Workspace) -> str:
         """The rsi.py that it runs. A host without project files gets a pinned copy beside our shim."""
-        if not self.home:
+        if not self.per_user:
             return workspace.file("rsi.py")
         return os.path.join(os.path.dirname(self.path(workspace, self.hooks_file)), "rsi.py")
 
@@ -6320,7 +6345,8 @@ def shim_reply(event: Event, context: str, denial: str) -> Json:
 SHIM_HEAD = """// Written by rsi.py install. It passes this host's events to "rsi.py hook".
 import { execFile } from "node:child_process";
 import { fileURLToPath } from "node:url";
-const [python, ...launch] = [...@LAUNCH@, fileURLToPath(new URL("@SCRIPT@", import.meta.url))];
+const python = process.platform === "win32" ? "python" : "python3";
+const launch = ["-IS", fileURLToPath(new URL("@LAUNCHER@", import.meta.url))];
 const ask = (hook_event_name, session_id, cwd, more) => new Promise(done => {
   const finish = (_, printed) => { try { done(JSON.parse(printed) ?? {}) } catch { done({}) } };
   try {
@@ -6413,7 +6439,7 @@ export default { id: "rsi", register };
 HERMES_SHIM = '''"""Written by rsi.py install. It passes this host's events to "rsi.py hook"."""
 import json, os, subprocess, sys, threading
 
-COMMAND = [sys.executable, *@LAUNCH@[1:], os.path.join(os.path.dirname(__file__), "rsi.py"), "hook", "--host", "hermes"]
+COMMAND = [sys.executable, "-IS", os.path.join(os.path.dirname(__file__), "@LAUNCHER@"), "hook", "--host", "hermes"]
 
 
 def handler(kind):
@@ -6440,6 +6466,9 @@ def register(ctx):
 
 # ---- The rows --------------------------------------------------------------------------------------------------------
 
+# Some hosts give a server only the variables that its entry names.
+SERVER_VARIABLES = ["RSI_HOME", *(name for setting in SETTINGS.values() for name in setting.variables.split())]
+
 HOST_ROWS = (
     Host(
         name="claude",
@@ -6450,17 +6479,22 @@ HOST_ROWS = (
         ),
         takes_text_at=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUseFailure"),
         events={**NESTED_EVENTS, "PostToolUseFailure": AFTER_TOOL},
-        matcher="Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read",
+        matchers={"PreToolUse": "Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read"},
+        hooks_follow_cd=True,
         personal_file=".claude/settings.local.json",
+        personal_hooks=True,
         notice_key="systemMessage",
         folder_variable="CLAUDE_PROJECT_DIR",
         server=ServerEntry(".mcp.json"),
-        statusline=True,
+        statusline_key="statusLine",
+        home="~/.claude",
+        home_variable="CLAUDE_CONFIG_DIR",
+        user_file="settings.json",
         loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md",
         named_file="CLAUDE.md",
         own_rule_files=("CLAUDE.md", "CLAUDE.local.md"),
         skills_folder=".claude/skills",
-        transcripts=Transcripts(claude_steps, ".claude/projects/*/*.jsonl"),
+        transcripts=Transcripts(claude_steps, "projects/*/*.jsonl"),
     ),
     Host(
         name="codex",
@@ -6472,8 +6506,11 @@ HOST_ROWS = (
         takes_text_at=("SessionStart", "UserPromptSubmit", "PostToolUse"),
         events={**NESTED_EVENTS, "PostToolUse": AFTER_TOOL},
         notice_key="systemMessage",
-        server=ServerEntry(".codex/config.toml", key="mcp_servers"),
-        transcripts=Transcripts(codex_steps, ".codex/sessions/*/*/*/*.jsonl"),
+        server=ServerEntry(".codex/config.toml", key="mcp_servers", extras={"env_vars": SERVER_VARIABLES}),
+        trusts_each_command=True,
+        home="~/.codex",
+        home_variable="CODEX_HOME",
+        transcripts=Transcripts(codex_steps, "sessions/*/*/*/*.jsonl"),
     ),
     Host(
         name="cursor",
@@ -6497,13 +6534,13 @@ HOST_ROWS = (
         payload_mark="cursor_version",
         compaction={"hook_event_name": "preCompact"},
         folder_variable="CURSOR_PROJECT_DIR",
-        server=ServerEntry(".cursor/mcp.json", script="${workspaceFolder}/rsi.py"),
-        user_statusline_file="~/.cursor/cli-config.json",
+        server=ServerEntry(".cursor/mcp.json", project_folder="${workspaceFolder}"),
+        statusline_key="statusLine",
+        home="~/.cursor",
+        user_file="cli-config.json",
         loads=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*",
         rules_folder=".cursor/rules",
-        transcripts=Transcripts(
-            cursor_steps, ".cursor/projects/{project}/agent-transcripts/*/*.jsonl", have_commands=False
-        ),
+        transcripts=Transcripts(cursor_steps, "projects/{project}/agent-transcripts/*/*.jsonl", have_commands=False),
     ),
     Host(
         name="qoder",
@@ -6512,8 +6549,12 @@ HOST_ROWS = (
         takes_text_at=("SessionStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure"),
         events={**NESTED_EVENTS, "PostToolUse": AFTER_TOOL, "PostToolUseFailure": AFTER_TOOL},
         folder_variable="QODER_PROJECT_DIR",
-        server=ServerEntry(".mcp.json", folder_variable="CLAUDE_PROJECT_DIR"),
-        statusline=True,
+        hooks_follow_cd=True,
+        personal_file=".qoder/settings.local.json",
+        server=ServerEntry(".mcp.json"),
+        statusline_key="statusLine",
+        home="~/.qoder",
+        user_file="settings.json",
     ),
     Host(
         name="gemini",
@@ -6535,10 +6576,13 @@ HOST_ROWS = (
         compaction={"hook_event_name": "PreCompress", "trigger": "manual"},
         notice_key="systemMessage",
         folder_variable="GEMINI_PROJECT_DIR",
-        server=ServerEntry(".gemini/settings.json"),
+        server=ServerEntry(".gemini/settings.json", project_folder="."),
         loads=r"GEMINI\.md",
         named_file="GEMINI.md",
-        transcripts=Transcripts(gemini_steps, ".gemini/tmp/*/chats/*.jsonl"),
+        home="~/.gemini",
+        home_variable="GEMINI_CLI_HOME",
+        moved_home="{}/.gemini",
+        transcripts=Transcripts(gemini_steps, "tmp/*/chats/*.jsonl"),
     ),
     Host(
         name="opencode",
@@ -6550,7 +6594,11 @@ HOST_ROWS = (
         reply=shim_reply,
         shim=Shim(SHIM_HEAD + OPENCODE_SHIM),
         server=ServerEntry(
-            "opencode.json", key="mcp", form=lambda words: {"type": "local", "command": words, "codemode": False}
+            "opencode.json",
+            key="mcp",
+            form=lambda words: {"type": "local", "command": words},
+            other_file="opencode.jsonc",
+            extras={"codemode": False},
         ),
     ),
     Host(
@@ -6575,6 +6623,7 @@ HOST_ROWS = (
         server=ServerEntry("config.yaml", key="mcp_servers"),
         home="~/.hermes",
         home_variable="HERMES_HOME",
+        per_user=True,
         plugin=Plugin("plugins.enabled"),
         skills_folder="",
     ),
@@ -6596,6 +6645,7 @@ HOST_ROWS = (
         server=ServerEntry("openclaw.json", key="mcp.servers", names_project=True),
         home="~/.openclaw",
         home_variable="OPENCLAW_STATE_DIR",
+        per_user=True,
         plugin=Plugin(
             "plugins.allow",
             starts_list=False,
@@ -6611,38 +6661,85 @@ DEFAULT_HOST = HOST_ROWS[0]  # for a hook that names none, or one that we do not
 
 # ---- The command that hosts run --------------------------------------------------------------------------------------
 
-# It must work in any shell and from any subfolder, find this repository's rsi.py and no other, and do nothing if that
-# is missing. It keeps the bytecode in the user's folder, so that a hook skips compiling.
-FIND = (
-    "o=lambda x:p.isfile(x+'/rsi.py')and p.exists(x+'/{marker}');d=p.abspath(os.getenv('{variable}')or'.');"
-    "r=next((x for x in(p.abspath(d+'/..'*n)for n in range(64))if o(x)or p.exists(x+'/.git')),d);"
-    "f=r+'/rsi.py';o(r)or sys.exit();os.environ.setdefault('RSI_PROJECT_ROOT',r);"
-)
-LAUNCH = (
-    "import os,sys,importlib.machinery as m;p=os.path;{find}"
-    "sys.pycache_prefix=p.expanduser(os.getenv('RSI_HOME')or'~/.rsi')+'/bytecode';"
-    "c=m.SourceFileLoader('rsi',f).get_code('rsi');sys.pycache_prefix=None;exec(c,dict(__name__='__main__',__file__=f))"
-)
-OURS = "SourceFileLoader('rsi'"  # by this, install knows its own entries
+LAUNCHER_SOURCE = '''"""Runs rsi.py from cached bytecode, for the coding agents' hooks. `rsi.py install` writes this file."""
+
+import os
+import sys
+from importlib.machinery import SourceFileLoader
 
 
-def launcher(find: str) -> list[str]:
-    return ["python" if os.name == "nt" else "python3", "-IS", "-c", LAUNCH.format(find=find)]
+class Loader(SourceFileLoader):
+    """Keeps the bytecode in the user's folder, out of the repository."""
+
+    def get_code(self, fullname):
+        home = os.path.expanduser(os.environ.get("RSI_HOME") or "~/.rsi")
+        sys.pycache_prefix = os.path.join(home, "bytecode")
+        code = super().get_code(fullname)
+        sys.pycache_prefix = None
+        return code
 
 
-def finding_launcher(variable: str, marker: str) -> list[str]:
-    """The first words of a command that looks upwards, from the variable's folder, for rsi.py beside `marker`."""
-    return launcher(FIND.format(variable=variable, marker=marker))
+folder = os.path.dirname(os.path.abspath(__file__))
+if os.path.basename(folder) == ".rsi":  # else this lies beside a copy for all projects
+    folder = os.path.dirname(folder)
+    os.environ.setdefault("RSI_PROJECT_ROOT", folder)
+script = os.path.join(folder, "rsi.py")
+
+if sys.version_info >= (3, 10) and os.path.isfile(script):
+    rsi = type(sys)("rsi")
+    rsi.__file__ = script
+    Loader("rsi", script).exec_module(rsi)
+    os._exit(rsi.main())  # all is written by then, and a full shutdown is slow
+elif "hook" in sys.argv:
+    print("{}")  # no opinion
+'''
+RELEASED_LAUNCH = "SourceFileLoader('rsi'"  # in each command that release 1.0.0 wrote
+OURS = f"{re.escape(LAUNCHER)}|{re.escape(RELEASED_LAUNCH)}"
+SHARED_PYTHON = "python3"  # in tracked files, whoever writes them
+WINDOWS_PYTHON = "python"
+TO_TOP = "git rev-parse --show-cdup"  # prints ../../ in a subfolder, and nothing at the top
+PLAIN_PATH = r"[\w./-]{0,60}"  # that needs no quoting, and keeps a command short
 
 
-def path_launcher() -> list[str]:
-    """The first words of a command whose next word is the path of an rsi.py."""
-    return launcher("f=sys.argv.pop(1);p.isfile(f)or sys.exit();")
+def local_python() -> str:
+    """For files that stay on this machine."""
+    return WINDOWS_PYTHON if os.name == "nt" else SHARED_PYTHON
 
 
-def host_command(host: Host, *words: str) -> str:
-    """The shell line that runs rsi.py with these words, for a host's settings."""
-    return shell_line([*finding_launcher(host.folder_variable, host.hooks_file), *words])
+def launcher_from_top(workspace: Workspace) -> str:
+    """The launcher's path from the top of the git checkout. "" outside git, or if that path is not a plain one."""
+    top = next((folder for folder in ancestors(workspace.root) if os.path.exists(f"{folder}/.git")), "")
+    path = top and os.path.relpath(f"{workspace.root}/.rsi/{LAUNCHER}", top).replace(os.sep, "/")
+    return path if re.fullmatch(PLAIN_PATH, path) else ""
+
+
+def host_command(workspace: Workspace, host: Host, python: str, words: str) -> str:
+    """The line that runs rsi.py with these words. It means the same to sh, fish and PowerShell.
+
+    It ends well whatever is missing, since hosts take a hook's failure for a refusal.
+    """
+    path = launcher_from_top(workspace)
+    launcher = f'"$({TO_TOP}){path}"' if path else f".rsi/{LAUNCHER}"
+    line = f"{python} -IS {launcher} {words}; exit 0"
+    return f'cd "${host.folder_variable}"; {line}' if host.hooks_follow_cd else line
+
+
+def finding_launcher(workspace: Workspace) -> list[str]:
+    """The first words of a command that gets no shell, and may be started in a subfolder."""
+    if not (path := launcher_from_top(workspace)):
+        return [SHARED_PYTHON, "-IS", f".rsi/{LAUNCHER}"]
+    find = f"top = os.popen('{TO_TOP}').read().strip()"
+    return [SHARED_PYTHON, "-IS", "-c", f"import os, runpy; {find}; runpy.run_path(top + '{path}')"]
+
+
+def launcher_path(workspace: Workspace, host: Host) -> str:
+    if host.per_user:
+        return os.path.join(os.path.dirname(host.script_path(workspace)), LAUNCHER)
+    return workspace.file(f".rsi/{LAUNCHER}")
+
+
+def mentions_us(text: str) -> bool:
+    return bool(re.search(OURS, text))
 
 
 def shell_line(words: list[str]) -> str:
@@ -6658,12 +6755,12 @@ def is_installed(workspace: Workspace, host: Host) -> bool:
         text = read_text(host.path(workspace, host.hooks_file))
     except (Error, OSError):
         return False
-    return OURS in text and bool(host.shim or f"--host {host.name}" in text)
+    return mentions_us(text) and bool(host.shim or f"--host {host.name}" in text)
 
 
 def installed_hosts(workspace: Workspace) -> list[Host]:
     """Those that are set up in this repository's own files."""
-    return [host for host in HOSTS.values() if not host.home and is_installed(workspace, host)]
+    return [host for host in HOSTS.values() if not host.per_user and is_installed(workspace, host)]
 
 
 # ---- Reading a payload -----------------------------------------------------------------------------------------------
@@ -6788,10 +6885,183 @@ def exit_code_in(result: object) -> int | None:
 # A `Plan` gathers changes to files that are not ours alone. `open_store` gives a store that syncs after each write.
 # ======================================================================================================================
 
+# ---- JSON as people write it, with comments and trailing commas -------------------------------------------------------
+
+JSON_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
+JSON_COMMENT = rf"{JSON_STRING}|(//[^\n]*|/\*[\s\S]*?(?:\*/|\Z))"  # a string is passed over, as it may hold //
+TRAILING_COMMA = rf"{JSON_STRING}|(,)(?=\s*[\]}}])"
+
+
+@record
+class JsonStyle:
+    gap: str  # the spaces before a value
+    step: str  # one indent
+
+    def written(self, value: object) -> str:
+        """On one line, unless its place begins a line."""
+        if "\n" not in self.gap:
+            return json.dumps(value, ensure_ascii=False)
+        return json.dumps(value, ensure_ascii=False, indent=self.step).replace("\n", self.gap)
+
+
+@record
+class JsonMember:
+    """One member of an object or a list, and where it is written."""
+
+    key: str  # "" in a list
+    value: Any
+    start: int
+    value_start: int
+    end: int
+    comma: int  # the position of the one after it; 0 if there is none
+
+
+def blanked(pattern: str, text: str) -> str:
+    """Spaces in place of the pattern's first group, so that every position and line stays."""
+    return re.sub(pattern, lambda found: re.sub(".", " ", found[1]) if found[1] else found[0], text)
+
+
+def standard_json(text: str) -> str:
+    return blanked(TRAILING_COMMA, blanked(JSON_COMMENT, text))
+
+
+def json_comments(text: str) -> list[str]:
+    return list(filter(None, re.findall(JSON_COMMENT, text)))
+
+
+def around_json(text: str) -> tuple[str, str, str]:
+    """What stands before a file's one value, that value, and what follows."""
+    plain = standard_json(text)
+    start = len(plain) - len(plain.lstrip())
+    end = max(len(plain.rstrip()), start)
+    return text[:start], text[start:end], text[end:]
+
+
+def json_members(text: str) -> list[JsonMember]:
+    """Those of a valid object or list."""
+    signs = blanked(JSON_COMMENT, text)
+    plain = standard_json(text)
+    decoder = json.JSONDecoder()
+    members: list[JsonMember] = []
+    start = after_spaces(plain, 1)
+    while start < len(text) - 1:
+        key = ""
+        value_start = start
+        if text[0] == "{":
+            key, key_end = decoder.raw_decode(plain, start)
+            value_start = after_spaces(plain, plain.index(":", key_end) + 1)
+        value, end = decoder.raw_decode(plain, value_start)
+        following = after_spaces(signs, end)
+        members.append(JsonMember(key, value, start, value_start, end, following if signs[following] == "," else 0))
+        start = after_spaces(plain, following + 1)
+    return members
+
+
+def after_spaces(text: str, position: int) -> int:
+    found = re.compile(r"\S").search(text, position)
+    return found.start() if found else len(text)
+
+
+def gap_before(text: str, position: int) -> str:
+    """The spaces there, from the last line break on."""
+    spaces = text[len(text[:position].rstrip()) : position]
+    return spaces[max(spaces.rfind("\n"), 0) :]
+
+
+def edited_json(text: str, new: Any, style: JsonStyle, first: str) -> str:
+    """The text of one value, changed only where `new` differs. `first` is its text before we came, if that is known."""
+    old = json.loads(standard_json(text))
+    if old == new:
+        return text
+    if not new and parse_json(standard_json(first)) == new and json_comments(first) == json_comments(text):
+        return first
+    is_collection = isinstance(new, (dict, list)) and type(old) is type(new)
+    if not is_collection or not (json_comments(text) or (old and new)):
+        return style.written(new)
+    return edited_collection(text, new, style, first)
+
+
+def edited_collection(text: str, new: Any, style: JsonStyle, first: str) -> str:
+    """New members go last. The others are edited from the end, so that the positions of the rest hold."""
+    members = json_members(text)
+    kept, added = paired_keys(members, new) if isinstance(new, dict) else paired_items(members, new)
+    firsts = {m.key: first[m.value_start : m.end] for m in json_members(first)} if first.startswith("{") else {}
+    for head, value in added:
+        text = with_json_member(text, head, value, style)
+    for number, member in reversed(list(enumerate(members))):
+        if number in kept:
+            inner = replace(style, gap=gap_before(text, member.start))
+            value = edited_json(text[member.value_start : member.end], kept[number], inner, firsts.get(member.key, ""))
+            text = text[: member.value_start] + value + text[member.end :]
+        else:
+            text = without_json_member(text, number)
+    return text
+
+
+def paired_keys(members: list[JsonMember], new: Json) -> tuple[dict[int, Any], list[tuple[str, Any]]]:
+    """The new value of each member that stays, and the head and value of each new one. A doubled key's last counts."""
+    last = {member.key: member for member in members}
+    kept = {n: new[m.key] if last[m.key] is m else m.value for n, m in enumerate(members) if m.key in new}
+    return kept, [(f"{to_json(key)}: ", value) for key, value in new.items() if key not in last]
+
+
+def paired_items(members: list[JsonMember], new: list[Any]) -> tuple[dict[int, Any], list[tuple[str, Any]]]:
+    """As `paired_keys`. An item takes the member that equals it, else one that no item equals."""
+    kept: dict[int, Any] = {}
+    added = []
+    for item in new:
+        free = [number for number in range(len(members)) if number not in kept]
+        fitting = [n for n in free if members[n].value == item] or [n for n in free if members[n].value not in new]
+        if fitting:
+            kept[fitting[0]] = item
+        else:
+            added.append(("", item))
+    return kept, added
+
+
+def with_json_member(text: str, head: str, value: object, style: JsonStyle) -> str:
+    """One more at the end, after any comment there, and with a trailing comma if the last had one."""
+    members = json_members(text)
+    end = len(text[:-1].rstrip())
+    gap = gap_before(text, members[-1].start) if members else ""
+    if "\n" not in gap and "\n" in text[end:]:
+        gap = gap_before(text, len(text) - 1) + style.step
+    written = gap + head + replace(style, gap=gap).written(value)
+    if not members:
+        return text[:end] + written + text[end:]
+    last = members[-1]
+    if last.comma:
+        return f"{text[:end]}{written},{text[end:]}"
+    return f"{text[: last.end]},{text[last.end : end]}{written}{text[end:]}"
+
+
+def without_json_member(text: str, number: int) -> str:
+    """It goes with one comma and the spaces before it. Comments in it stay."""
+    members = json_members(text)
+    member = members[number]
+    before = text[: member.start].rstrip()
+    spaces = text[len(before) : member.start]
+    after = text[member.end :]
+    if member.comma:
+        after = text[member.end : member.comma] + text[member.comma + 1 :]
+    elif number:
+        comma = members[number - 1].comma
+        before = before[:comma] + before[comma + 1 :]
+    line_break = spaces if "\n" in spaces else "\n"
+    before += "".join(line_break + comment for comment in json_comments(text[member.start : member.end]))
+    if ends_in_line_comment(before) and not after.lstrip(" \t").startswith("\n"):
+        before += line_break
+    return before + after
+
+
+def ends_in_line_comment(text: str) -> bool:
+    """Whether more on the same line would be part of a comment."""
+    return blanked(JSON_COMMENT, text + ".").endswith(" ")
+
+
 # ---- Editing the user's files ----------------------------------------------------------------------------------------
 
-SETTINGS_SUFFIXES = ("json", "yaml", "toml")
-JSON_KEY = r'(\s*)(("[^"\\]*(?:\\.[^"\\]*)*")\s*:\s*)'  # the spaces before it, all up to the value, and the key
+SETTINGS_SUFFIXES = ("json", "jsonc", "yaml", "toml")
 PRUNED_FOLDERS = 3  # above a removed file, up to the host's own
 
 
@@ -6904,7 +7174,7 @@ class Plan:
         """Keep settings as they were before they held anything of ours. Of other files, only that one was empty."""
         text = self.original(path)
         backup = self.backup_path(path)
-        if OURS in text or BLOCK_BEGIN in text:
+        if mentions_us(text) or BLOCK_BEGIN in text:
             return
         if os.path.isfile(path) and (path.endswith(SETTINGS_SUFFIXES) or not text):
             write_file(backup, b"")
@@ -6948,101 +7218,24 @@ def remove_with_empty_folders(path: str) -> None:
 
 
 def parse_settings(text: str, path: str) -> Any:
-    return parse_yaml_map(text, path) if path.endswith(".yaml") else strict_json(text.strip() or "{}", path)
+    if path.endswith(".yaml"):
+        return parse_yaml_map(text, path)
+    plain = standard_json(text)
+    return strict_json(plain, path) if plain.strip() else {}
 
 
 def edited_settings(text: str, new: Json, path: str, first_text: str = "") -> str:
     """The file with its new values; "" if nothing is left of it. `first_text` is what it was before we came."""
     if path.endswith(".yaml"):
         return edited_yaml(text, new, path)
-    if not new:
+    if not new and not json_comments(text):
         return first_text if parse_json(first_text) == {} else ""
-    indented = re.search(r"\n([ \t]+)\S", text)
-    value = text.strip()
+    before, value, after = around_json(text)
     if not value:
-        return to_json(new, 2) + "\n"
-    return text.replace(value, edited_json(value, new, "\n", indented[1] if indented else "  ", first_text.strip()), 1)
-
-
-@record
-class JsonMember:
-    """One member of an object or a list, as it is written."""
-
-    gap: str  # the spaces before it
-    head: str  # its key, the colon and their spaces; "" in a list
-    text: str  # of its value
-    tail: str = ""  # the spaces before its comma
-    key: str = ""
-    value: Any = None
-
-
-def json_members(text: str) -> list[JsonMember]:
-    """Those of a valid object or list that has some."""
-    opening = re.compile(JSON_KEY if text[0] == "{" else r"(\s*)(())")
-    members = []
-    position = 1
-    while position < len(text) and (found := opening.match(text, position)):
-        value, end = json.JSONDecoder().raw_decode(text, found.end())
-        position = len(text) - len(text[end:].lstrip()) + 1
-        tail = text[end : position - 1]
-        members.append(JsonMember(found[1], found[2], text[found.end() : end], tail, parse_json(found[3]), value))
-    return members
-
-
-def edited_json(text: str, new: Any, gap: str, step: str, first: str) -> str:
-    """The text of one JSON value, changed only where `new` differs.
-
-    `gap` is the space before it, `step` one indent, and `first` its text before we came, if that is known.
-    """
-    old = json.loads(text)
-    if old == new:
-        return text
-    if not new and first and parse_json(first) == new:
-        return first
-    if not (isinstance(new, (dict, list)) and type(old) is type(new) and old and new):
-        return fresh_json(new, gap, step)
-    members = json_members(text)
-    firsts = {member.key: member.text for member in json_members(first)} if as_dict(parse_json(first)) else {}
-    first_gap = members[0].gap
-    closing = members[-1].tail
-    members[-1].tail = ""
-    pairs = paired_keys(members, new) if isinstance(new, dict) else paired_items(members, new)
-    parts: list[str] = []
-    for member, value in pairs:
-        space = member.gap if parts else first_gap
-        if member.text:
-            written = edited_json(member.text, value, space, step, firsts.get(member.key, ""))
-        else:
-            written = fresh_json(value, space, step)
-        parts.append(space + member.head + written + member.tail)
-    return text[0] + ",".join(parts) + closing + text[-1]
-
-
-def paired_keys(members: list[JsonMember], new: Json) -> list[tuple[JsonMember, Any]]:
-    """Each member that stays with its new value, then the new ones. Of a key that stands twice, the last counts."""
-    last = {member.key: member for member in members}
-    kept = [(m, new[m.key] if last[m.key] is m else m.value) for m in members if m.key in new]
-    return kept + [(JsonMember(members[-1].gap, f"{to_json(key)}: ", ""), new[key]) for key in new if key not in last]
-
-
-def paired_items(members: list[JsonMember], new: list[Any]) -> list[tuple[JsonMember, Any]]:
-    """Each new item with the member that equals it, else with one that it replaces, else with a blank one."""
-    unused = list(members)
-    pairs = []
-    for item in new:
-        same = [member for member in unused if member.value == item]
-        fitting = same or [member for member in unused if member.value not in new]
-        if fitting:
-            unused.remove(fitting[0])
-        pairs.append((fitting[0] if fitting else JsonMember(members[-1].gap, "", ""), item))
-    return pairs
-
-
-def fresh_json(value: object, gap: str, step: str) -> str:
-    """On one line, unless its place begins a line."""
-    if "\n" not in gap:
-        return json.dumps(value, ensure_ascii=False)
-    return json.dumps(value, ensure_ascii=False, indent=step).replace("\n", gap[gap.rindex("\n") :])
+        return with_appended(text.rstrip(), to_json(new, 2) + "\n")
+    indented = re.search(r'\n([ \t]+)"', value)
+    style = JsonStyle("\n", indented[1] if indented else "  ")
+    return before + edited_json(value, new, style, around_json(first_text)[1]) + after
 
 
 def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool = False) -> Reply:
@@ -7071,6 +7264,10 @@ BLOCK_CHARS = 8000  # of prohibitions in AGENTS.md; Codex reads 32 KiB of that f
 BLOCK_RULE_CHARS = 1000  # of each
 MAX_RULE_FILES = 200  # in a host's rules folder
 OUR_RULE_FILE = r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc"  # the last three are rsi-boot's
+BOOKKEEPING = word_set(  # fields that mean nothing outside the store
+    """id type title status path created_at updated_at nominated_at seen source position passage cites refs supersedes
+    replaces routine terms imported edited extra"""
+)
 AGENTS_IMPORT = "@AGENTS.md"
 COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
 GUIDE = (
@@ -7142,7 +7339,7 @@ def shared_memories(store: Store) -> list[Memory]:
 
 def hosts_in_use(workspace: Workspace) -> list[Host]:
     """Those whose folder the repository has, whether or not we are set up in it."""
-    return [host for host in HOSTS.values() if not host.home and os.path.isdir(f"{workspace.root}/{host.folder}")]
+    return [host for host in HOSTS.values() if not host.per_user and os.path.isdir(f"{workspace.root}/{host.folder}")]
 
 
 def unreadable_shared_files(index: Index) -> list[str]:
@@ -7222,12 +7419,21 @@ def plan_skills(plan: Plan, folder: str, skills: list[Memory]) -> None:
 
 
 def skill_copy(workspace: Workspace, skill: Memory) -> str:
-    front = dump_yaml({"name": skill.skill_name, "description": skill.text("description") or skill.title})
-    text = f"---\n{front}---\n{skill.content}\n"
+    text = f"---\n{dump_yaml(skill_front_matter(workspace, skill))}---\n{skill.content}\n"
     home = os.path.dirname(skill.path)
     if skill.path.endswith(SKILL_FILES) and len(files_at(workspace.shared, home)) > 1:
         text += f"\nIts other files are in `.rsi/{home}/`.\n"
     return f"{text}\n{COPIED}\n"
+
+
+def skill_front_matter(workspace: Workspace, skill: Memory) -> Json:
+    """Every field of its author's, each where hosts look for it."""
+    written, _ = read_front_matter(skill.path, read_text(workspace.path(skill.path)))
+    fields = {**skill.fields, **workspace.mask(without(written, "metadata", "content", "body"))}
+    fields = without(fields, "name", "description", *BOOKKEEPING)
+    on_top = {key: value for key, value in fields.items() if key in written or key in SKILL_KEYS}
+    front = {"name": skill.skill_name, "description": skill.text("description") or skill.title, **on_top}
+    return {**front, **non_empty({"metadata": without(fields, *on_top)})}
 
 
 # ======================================================================================================================
@@ -8681,6 +8887,7 @@ class Conversation:
     offsets: Json = {}  # in each transcript
     calls: Json = {}  # a transcript's tool calls that await their result, or were counted
     started: bool = False
+    host: str = ""  # that sent the last event
     last_key: int = 0  # the last event's `delivery`
     last_at: float = 0.0
 
@@ -8815,7 +9022,7 @@ def project_transcripts(host: Host, root: str) -> Iterator[tuple[str, str]]:
     pattern = host.transcripts.pattern.format(project=re.sub(r"[^A-Za-z0-9]+", "-", root).strip("-"))
     in_own_folder = pattern != host.transcripts.pattern
     names_root = rf'"cwd": ?{re.escape(to_json(root)[:-1])}["/\\]|{sha256(os.fsencode(root)).hexdigest()}'
-    for path in sorted(glob(os.path.join(escape(os.path.expanduser("~")), pattern))):
+    for path in sorted(glob(escape(host.user_path("")) + pattern)):
         rows, _ = read_rows(path, 0, TRANSCRIPT_HEAD)
         head = b"\n".join(rows).decode("utf-8", "replace")
         if in_own_folder or re.search(names_root, head):
@@ -9562,6 +9769,7 @@ def note_signal(store: Store, kind: str, ids: list[str], **details: object) -> N
     Texts("ids", "the memories that this is about", hint="Memories this is about"),
     Texts("missed", "the memories that should have come", hint="Ids that should have come"),
     tool="rsi_feedback",
+    effect=ADDS,
 )
 def run_feedback(call: Call) -> Reply:
     store = call.store
@@ -10952,6 +11160,7 @@ def prepare_add(given: Json) -> Json:
     Texts("supersedes", "ids of the memories that it replaces", listed=False),
     Texts("refs", "ids of the memories that it cites", listed=False),
     tool="rsi_knowledge_add",
+    effect=ADDS,
     command=Command(
         "knowledge add",
         "Save a memory, by default a convention; it is active at once.",
@@ -11488,7 +11697,7 @@ ROLE = Text("role", "leave out memories that are for other roles")
     Number("token_budget", "how many tokens at most", listed=False, least=100, most=20_000),
     Flag("explain", "show each score, and what gave it", listed=False),
     tool="rsi_recall",
-    read_only=True,
+    effect=READS,
     command=Command(
         "recall",
         "Show what an agent would be told for a task; JSON when piped.",
@@ -11563,7 +11772,7 @@ def hit_row(hit: Hit) -> Json:
     ROLE,
     Number("top_k", "how many memories at most; by default 5", most=20),
     tool="rsi_knowledge_search",
-    read_only=True,
+    effect=READS,
     command=Command("knowledge search", positional=["query"]),
 )
 def run_search(call: Call) -> Reply:
@@ -11626,7 +11835,7 @@ def catalog_edges(workspace: Workspace) -> list[Edge]:
     Number("depth", "how many levels of the tree", most=4),
     Number("limit", "how many memories at most", most=100),
     tool="rsi_explore",
-    read_only=True,
+    effect=READS,
 )
 def run_explore(call: Call) -> Reply:
     everyone = call.store.all()
@@ -11694,7 +11903,7 @@ MEMORY_TOOL = tool_with_actions(
     replace(ID, required=False),
     LANG,
     default_action="index",
-    read_only=True,
+    effect=READS,
 )
 
 
@@ -12111,7 +12320,7 @@ def prepare_stats(given: Json) -> Json:
     Flag("include_stale", "also list the memories that were never sent"),
     Number("stale_days", f"in this many days; by default {DORMANT_DAYS}", most=365),
     tool="rsi_stats",
-    read_only=True,
+    effect=READS,
     command=Command("stats", flags=[Flag("csv", "the same as --format csv")], prepare=prepare_stats),
 )
 def run_stats(call: Call) -> Reply:
@@ -12158,7 +12367,7 @@ def prepare_impact(given: Json) -> Json:
     JsonObject("ab", "your own measurements, as JSON", hint="{baseline:{tokens,tasks},treatment:{tokens,tasks}}"),
     INERT_SNAPSHOT,
     tool="rsi_impact",
-    read_only=True,
+    effect=READS,
     command=Command(
         "impact",
         flags=[
@@ -12422,7 +12631,7 @@ def copy_skill_files(workspace: Workspace, skill: Memory, folder: str, skill_fil
 def foreign_draft(folder: str, name: str) -> Draft:
     """One Markdown file of MemFlywheel, Claude Code or a plain folder."""
     front, body = split_front_matter(read_foreign(folder, name))
-    header, lists = read_header(front or "", name)
+    header, kept = read_header(front or "", name)
     cited = ""
     if ".jsonl#L" in body:
         body, _, cited = body.partition("\n## Sources\n")
@@ -12434,7 +12643,7 @@ def foreign_draft(folder: str, name: str) -> Draft:
         "terms": re.findall(r"(?m)^\s*- (.+)", (front or "").partition("retrieval_terms:")[2]),
         "personal": label in PERSONAL_TYPES or None,
         **{key: header.get(key) for key in ("description", "created_at", "occurred_on", "domain")},
-        **lists,
+        **kept,
     }
     content = body.strip() or header.get("description", "")
     title = title.removeprefix("memflywheel-learned-")
@@ -12454,7 +12663,7 @@ def is_index_line(line: str) -> bool:
 
 
 def read_header(front: str, name: str) -> tuple[dict[str, str], Json]:
-    """Each line's text, and the lists that we know. MemFlywheel's header only looks like YAML, so that may fail."""
+    """Each line's text, and the fields that we or hosts know. MemFlywheel's header only looks like YAML, so that may fail."""
     values: Json = {}
     with suppress(Error):
         values = parse_yaml_map(front, name)
@@ -12466,8 +12675,8 @@ def read_header(front: str, name: str) -> tuple[dict[str, str], Json]:
         elif values and text in ("|", ">", "|-", ">-"):
             text = as_text(values.get(key.lower()))
         header[key.lower()] = text
-    lists = {key: value for key, value in values.items() if key in LIST_FIELDS}
-    return header, without(lists, "refs", "supersedes")  # their ids mean nothing here
+    kept = {key: value for key, value in values.items() if key in LIST_FIELDS or key in SKILL_KEYS}
+    return header, without(kept, "refs", "supersedes")  # their ids mean nothing here
 
 
 def foreign_type(name: str, label: str, body: str) -> str:
@@ -12748,12 +12957,27 @@ def edit_entry(values: Json, place: str, change: Callable[[Any], Any]) -> None:
 
 
 def is_ours(entry: object) -> bool:
-    return OURS in to_json(entry)
+    return mentions_us(to_json(entry))
 
 
-def set_our_entry(values: Json, place: str, entry: Json) -> None:
-    """An entry of the user's own stays, and so does what they added to ours, such as "env"."""
-    edit_entry(values, place, lambda held: {**as_dict(held), **entry} if held is None or is_ours(held) else held)
+def set_our_entry(values: Json, place: str, entry: Json, extras: Json) -> None:
+    """An entry of the user's own stays, and so does what they added to ours, such as a variable."""
+
+    def change(held: Any) -> Any:
+        if held is not None and not is_ours(held):
+            return held
+        return with_extras({**as_dict(held), **entry}, extras)
+
+    edit_entry(values, place, change)
+
+
+def with_extras(held: Any, extras: Any) -> Any:
+    """What is held, with the keys and items that it lacks."""
+    if isinstance(held, dict) and isinstance(extras, dict):
+        return {**held, **{key: with_extras(held.get(key), value) for key, value in extras.items()}}
+    if isinstance(held, list) and isinstance(extras, list):
+        return held + [item for item in extras if item not in held]
+    return extras if held is None else held
 
 
 def remove_our_entry(values: Json, place: str, displaced: object = None) -> None:
@@ -12780,60 +13004,77 @@ END_TIMEOUT = 3  # seconds; a user who is leaving should not wait
 TEXT_BLOCK = ("# rsi.py begin", "# rsi.py end")  # around our lines in TOML, and in git's list of excluded files
 
 
-def hook_command(host: Host) -> str:
-    return host_command(host, "hook", "--host", host.name)
+def hook_command(workspace: Workspace, host: Host, python: str = SHARED_PYTHON) -> str:
+    return host_command(workspace, host, python, f"hook --host {host.name}")
 
 
-def hook_files(workspace: Workspace, host: Host) -> list[str]:
-    return [host.path(workspace, name) for name in (host.hooks_file, host.personal_file) if name]
-
-
-def plan_hooks(plan: Plan, host: Host, take_statusline: bool = False) -> None:
-    """`take_statusline` lets ours replace another tool's."""
+def plan_hooks(plan: Plan, host: Host) -> None:
+    workspace = plan.workspace
+    plan.write(launcher_path(workspace, host), LAUNCHER_SOURCE)
     if host.shim:
         for path, text in shim_files(plan, host, host.shim).items():
             plan.write(path, text)
         return
-    show_ours = take_statusline or not has_own_statusline(plan.workspace, host)
-    for path in hook_files(plan.workspace, host):
-        with plan.settings(path) as values:
-            set_hooks(values, host)
-            if host.statusline and show_ours:
-                set_statusline(values, host_command(host, "statusline"))
-            elif host.statusline:
-                remove_our_entry(values, "statusLine")
-            for key, value in host.required_settings.items():
-                values.setdefault(key, value)
-    if host.personal_file and (exclude := plan.workspace.exclude_file):
-        plan.set_block(exclude, *TEXT_BLOCK, host.personal_file)
+    path = host.path(workspace, host.hooks_file)
+    with plan.settings(path) as values:
+        for key, value in host.required_settings.items():
+            values.setdefault(key, value)
+        set_hooks(values, workspace, host, SHARED_PYTHON)
+        remove_statusline(plan, path, values, host)  # release 1.0.0 put one here, where it hid each teammate's own
+
+
+def plan_personal_settings(plan: Plan, host: Host, take_statusline: bool) -> None:
+    """The untracked file may depend on the user and the system. `take_statusline` lets ours hide another tool's."""
+    workspace = plan.workspace
+    if not host.personal_file:
+        return
+    path = host.path(workspace, host.personal_file)
+    show_ours = take_statusline or not has_own_statusline(plan, host)
+    with plan.settings(path) as values:
+        if host.personal_hooks:
+            set_hooks(values, workspace, host, local_python())
+        if show_ours:
+            set_statusline(values, host, host_command(workspace, host, local_python(), "statusline"))
+        else:
+            remove_statusline(plan, path, values, host)
+
+
+def plan_exclusions(plan: Plan, hosts: list[Host]) -> None:
+    """Keep the personal files of these hosts, which are all that are set up, out of git."""
+    workspace = plan.workspace
+    names = [f"**/{host.personal_file}" for host in HOSTS.values() if host.personal_file]
+    if not workspace.exclude_file:
+        return
+    if any(host.personal_file for host in hosts):
+        plan.set_block(workspace.exclude_file, *TEXT_BLOCK, "\n".join(names))
+    elif workspace.main == workspace.root:  # all worktrees share the list
+        plan.remove_block(workspace.exclude_file, *TEXT_BLOCK)
 
 
 def plan_hooks_removal(plan: Plan, host: Host) -> None:
-    workspace = plan.workspace
     if host.shim:
         for path in shim_files(plan, host, host.shim):
             plan.remove(path)
         return
-    for path in hook_files(workspace, host):
+    for name in filter(None, (host.hooks_file, host.personal_file)):
+        path = host.path(plan.workspace, name)
         with plan.settings(path) as values:
-            for name in host.events:
-                edit_entry(values, f"hooks.{name}", without_our_hooks)
-            if host.statusline:
-                remove_statusline(plan, path, values)
+            for event in host.events:
+                edit_entry(values, f"hooks.{event}", without_our_hooks)
+            remove_statusline(plan, path, values, host)
             _, first = plan.settings_before_us(path)
             if non_empty(as_dict(values.get("hooks"))) == non_empty(as_dict(first.get("hooks"))):  # else theirs need it
                 for key in host.required_settings.keys() - first.keys():
                     values.pop(key, None)
-    in_main_checkout = workspace.main == workspace.root  # all worktrees share the file
-    if host.personal_file and in_main_checkout and (exclude := workspace.exclude_file):
-        plan.remove_block(exclude, *TEXT_BLOCK)
 
 
-def set_hooks(values: Json, host: Host) -> None:
+def set_hooks(values: Json, workspace: Workspace, host: Host, python: str) -> None:
+    commands = {"command": hook_command(workspace, host, python)}
+    if host.windows_key:
+        commands[host.windows_key] = hook_command(workspace, host, WINDOWS_PYTHON)
     for name, kind in host.events.items():
         seconds = END_TIMEOUT if kind == END else HOOK_TIMEOUT
-        command = {"command": hook_command(host), "timeout": seconds * host.timeout_unit}
-        entry = host.hook_entry(command, host.matcher if kind == BEFORE_TOOL else "")
+        entry = host.hook_entry({**commands, "timeout": seconds * host.timeout_unit}, host.matchers.get(name, ""))
         edit_entry(values, f"hooks.{name}", partial(with_our_hook, entry))
 
 
@@ -12866,74 +13107,92 @@ def without_our_hooks(held: object) -> list[Any] | None:
     return items or None
 
 
-def set_statusline(values: Json, command: str) -> None:
+def set_statusline(values: Json, host: Host, command: str) -> None:
     """Its other keys, such as "padding", are the user's."""
-    values["statusLine"] = {**as_dict(values.get("statusLine")), "type": "command", "command": command}
+    edit_entry(values, host.statusline_key, lambda held: {**as_dict(held), "type": "command", "command": command})
 
 
-def remove_statusline(plan: Plan, path: str, values: Json) -> None:
+def statusline_in(values: object, host: Host) -> object:
+    return dig(values, *host.statusline_key.split("."))
+
+
+def remove_statusline(plan: Plan, path: str, values: Json, host: Host) -> None:
     """One that ours displaced comes back."""
-    _, first = plan.settings_before_us(path)
-    remove_our_entry(values, "statusLine", first.get("statusLine"))
+    if host.statusline_key:
+        _, first = plan.settings_before_us(path)
+        remove_our_entry(values, host.statusline_key, statusline_in(first, host))
 
 
-def has_own_statusline(workspace: Workspace, host: Host) -> bool:
-    """Whether the user has set one, for the project or for all."""
-    files = [os.path.expanduser(f"~/{host.hooks_file}"), *hook_files(workspace, host)]
-    lines = [dig(parse_json(read_text(path)), "statusLine") for path in files]
+def has_own_statusline(plan: Plan, host: Host) -> bool:
+    """Whether the user or the team has set one."""
+    in_project = [host.path(plan.workspace, name) for name in (host.hooks_file, host.personal_file)]
+    texts = map(plan.read, [host.user_path(host.user_file), *in_project])
+    lines = [statusline_in(parse_json(standard_json(text)), host) for text in texts]
     return any(line and not is_ours(line) for line in lines)
 
 
 def shim_files(plan: Plan, host: Host, shim: Shim) -> dict[str, str]:
     """The text of each, by path. A file of someone else's in the shim's place is an error."""
     path = host.path(plan.workspace, host.hooks_file)
-    if plan.read(path) and OURS not in plan.read(path):
+    if plan.read(path) and not mentions_us(plan.read(path)):
         raise Error("{} is not ours; move it away first ¦ {} 不是本工具写的，请先移走", path)
-    script = "./rsi.py" if host.home else "../" * host.hooks_file.count("/") + "rsi.py"
-    text = shim.source.replace("@LAUNCH@", to_json(path_launcher())).replace("@SCRIPT@", script)
-    files = {path: text.replace("@HOST@", host.name)}
-    if host.home:
-        files[host.script_path(plan.workspace)] = read_text(__file__)
+    launcher = LAUNCHER if host.per_user else "../" * host.hooks_file.count("/") + f".rsi/{LAUNCHER}"
+    files = {path: shim.source.replace("@LAUNCHER@", launcher).replace("@HOST@", host.name)}
+    if host.per_user:
+        files.update(pinned_files(os.path.dirname(path)))
     for name, manifest in shim.manifests.items():
         files[os.path.join(os.path.dirname(path), name)] = manifest
     return files
 
 
+def pinned_files(folder: str) -> dict[str, str]:
+    """A copy of this file and its launcher, for settings that serve every project."""
+    return {os.path.join(folder, "rsi.py"): read_text(__file__), os.path.join(folder, LAUNCHER): LAUNCHER_SOURCE}
+
+
 def plan_user_statusline(plan: Plan, host: Host, take_statusline: bool) -> None:
-    """A status line in a file of the user's serves every project, so it runs a pinned copy."""
     with user_statusline_settings(plan, host) as values:
-        if take_statusline or not values.get("statusLine") or is_ours(values["statusLine"]):
-            set_statusline(values, shell_line([*path_launcher(), pinned_script(), "statusline"]))
+        held = statusline_in(values, host)
+        if take_statusline or not held or is_ours(held):
+            launcher = os.path.join(pinned_folder(), LAUNCHER)
+            set_statusline(values, host, shell_line([local_python(), "-IS", launcher, "statusline"]))
 
 
 def plan_user_statusline_removal(plan: Plan, host: Host) -> None:
     with user_statusline_settings(plan, host) as values:
-        remove_statusline(plan, os.path.expanduser(host.user_statusline_file), values)
+        remove_statusline(plan, user_statusline_file(host), values, host)
+
+
+def user_statusline_file(host: Host) -> str:
+    """The user's own settings, if our status line can go nowhere else."""
+    return host.user_path(host.user_file) if host.statusline_key and not host.personal_file else ""
 
 
 @contextmanager
 def user_statusline_settings(plan: Plan, host: Host) -> Iterator[Json]:
     """The values to change, which are dropped if the user has no such file. The pinned copy comes and goes with them."""
-    path = os.path.expanduser(host.user_statusline_file)
+    path = user_statusline_file(host)
     if not os.path.isfile(path):
         yield {}
         return
     with plan.settings(path) as values:
         yield values
-    if OURS in plan.read(path):
-        plan.write(pinned_script(), read_text(__file__))
-    else:
-        plan.remove(pinned_script())
+    in_use = any(mentions_us(plan.read(user_statusline_file(other))) for other in HOSTS.values())
+    for pinned, text in pinned_files(pinned_folder()).items():
+        if in_use:
+            plan.write(pinned, text)
+        else:
+            plan.remove(pinned)
 
 
-def pinned_script() -> str:
-    return os.path.join(user_folder(), "pinned", "rsi.py")
+def pinned_folder() -> str:
+    return os.path.join(user_folder(), "pinned")
 
 
 # ---- The server ------------------------------------------------------------------------------------------------------
 
 SERVER_NAME = "rsi"
-OUR_SERVER = rf"""(?s){re.escape(OURS)}[^\n]*?__file__=f\)\)"[^]]{{0,999}}?\bserve"""  # our launcher, and then "serve"
+OUR_SERVER = rf"""{re.escape(LAUNCHER)}[^]]{{0,40}}?\bserve\b"""  # our launcher, and then "serve"
 OWN_TOML_SERVER = r"""(?m)^[ \t]*(?:\[? ?{key}\.["']?rsi(?![\w-])|{key} *=|rsi *[=.])"""  # TOML allows no second
 TOML_HEADER = r"\[\[?[^\n,]*\][ \t]*(?:#[^\n]*)?$"
 # A table's lines: up to its last entry before the next header. Comments after that may be about what follows.
@@ -12946,43 +13205,54 @@ TOML_ENTRY = rf"""(?m)^[ \t]*{{name}}[ \t]*=[ \t]*({TOML_STRING}|\[(?:{TOML_STRI
 
 
 def server_command(workspace: Workspace, host: Host, server: ServerEntry) -> list[str]:
-    if host.home or server.script:
-        words = [*path_launcher(), server.script or host.script_path(workspace), "serve"]
+    if host.per_user:
+        words = [local_python(), "-IS", launcher_path(workspace, host), "serve"]
+    elif server.project_folder:
+        words = [SHARED_PYTHON, "-IS", f"{server.project_folder}/.rsi/{LAUNCHER}", "serve"]
     else:
-        words = [*finding_launcher(server.folder_variable or host.folder_variable, server.file), "serve"]
+        words = [*finding_launcher(workspace), "serve"]
     return [*words, "--project-root", workspace.root] if server.names_project else words
 
 
+def server_path(workspace: Workspace, host: Host, server: ServerEntry) -> str:
+    """Of two files that the host reads: the one that holds our entry, else one that exists."""
+    paths = [host.path(workspace, name) for name in (server.file, server.other_file) if name]
+    return max(paths, key=lambda path: (mentions_us(read_text(path)), os.path.exists(path)))
+
+
 def plan_server(plan: Plan, host: Host, server: ServerEntry) -> None:
-    path = host.path(plan.workspace, server.file)
+    path = server_path(plan.workspace, host, server)
     entry = server.form(server_command(plan.workspace, host, server))
     if path.endswith(".toml"):
-        plan_toml_server(plan, path, server.key, entry)
+        plan_toml_server(plan, path, server.key, entry, server.extras)
         return
     with plan.settings(path) as values:
-        set_our_entry(values, f"{server.key}.{SERVER_NAME}", entry)
+        set_our_entry(values, f"{server.key}.{SERVER_NAME}", entry, server.extras)
         if host.plugin:
             enable_plugin(values, host.plugin, plan.workspace)
 
 
-def plan_toml_server(plan: Plan, path: str, key: str, entry: Json) -> None:
+def plan_toml_server(plan: Plan, path: str, key: str, entry: Json, extras: Json) -> None:
     """Our table is found by its name, since a host may put others between our marker lines, or drop those."""
     text = plan.read(path)
-    lines = {name: f"{name} = {to_json(value)}\n" for name, value in entry.items()}
     if table := our_toml_table(text, key):
         updated = text[table.start() : table.end()]
-        for name, line in lines.items():
-            updated = with_toml_value(updated, name, line)
+        for name, value in entry.items():
+            updated = with_toml_value(updated, name, value)
+        for name, value in extras.items():
+            if not re.search(TOML_ENTRY.format(name=name), updated):  # one that is there may be the user's
+                updated = with_toml_value(updated, name, value)
         plan.write(path, text[: table.start()] + updated + text[table.end() :])
     elif not re.search(OWN_TOML_SERVER.format(key=re.escape(key)), without_long_strings(text)):
         begin, end = TEXT_BLOCK
-        block = f"{begin}\n[{key}.{SERVER_NAME}]\n{''.join(lines.values())}{end}\n"
+        lines = "".join(f"{name} = {toml_value(value)}\n" for name, value in {**entry, **extras}.items())
+        block = f"{begin}\n[{key}.{SERVER_NAME}]\n{lines}{end}\n"
         plan.write(path, with_appended(without_markers(text), block))
 
 
 def our_toml_table(text: str, key: str) -> re.Match[str] | None:
     table = re.search(OUR_TOML_TABLE.format(key=re.escape(key)), without_long_strings(text))
-    return table if table and OURS in table[0] else None
+    return table if table and mentions_us(table[0]) else None
 
 
 def without_long_strings(toml: str) -> str:
@@ -12990,18 +13260,20 @@ def without_long_strings(toml: str) -> str:
     return re.sub(TOML_LONG_STRING, lambda found: "_" * len(found[0]), toml)
 
 
-def with_toml_value(table: str, name: str, line: str) -> str:
+def toml_value(value: object) -> str:
+    """A text, or a list of them."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def with_toml_value(table: str, name: str, value: object) -> str:
     """A value that is right already stays as it is written."""
     found = re.search(TOML_ENTRY.format(name=name), table)
     if not found:
         header, _, rest = table.partition("\n")
-        return f"{header}\n{line}{rest}"
-    wanted = line.partition(" = ")[2].strip()
-    return (
-        table
-        if parse_json(found[1]) == parse_json(wanted)
-        else table[: found.start(1)] + wanted + table[found.end(1) :]
-    )
+        return f"{header}\n{name} = {toml_value(value)}\n{rest}"
+    if parse_json(standard_json(found[1])) == value:
+        return table
+    return table[: found.start(1)] + toml_value(value) + table[found.end(1) :]
 
 
 def without_markers(text: str) -> str:
@@ -13019,7 +13291,7 @@ def plan_toml_server_removal(plan: Plan, path: str, key: str) -> None:
 
 
 def plan_server_removal(plan: Plan, host: Host, server: ServerEntry) -> None:
-    path = host.path(plan.workspace, server.file)
+    path = server_path(plan.workspace, host, server)
     if path.endswith(".toml"):
         plan_toml_server_removal(plan, path, server.key)
         return
@@ -13031,7 +13303,7 @@ def plan_server_removal(plan: Plan, host: Host, server: ServerEntry) -> None:
 
 def foreign_server_notes(plan: Plan, host: Host) -> list[str]:
     """A word to the user if, after this plan, the host would run a server of theirs under our name."""
-    if not host.server or re.search(OUR_SERVER, plan.read(host.path(plan.workspace, host.server.file))):
+    if not host.server or re.search(OUR_SERVER, plan.read(server_path(plan.workspace, host, host.server))):
         return []
     message = (
         "{} has an rsi server of your own, which is kept; remove it to get ours ¦ "
@@ -13065,6 +13337,70 @@ def is_our_skills_folder(item: object) -> bool:
     return "/.rsi/memory/skills" in as_text(item)
 
 
+# ---- What the user should know ---------------------------------------------------------------------------------------
+
+# For each tool that would take our files for the project's own code: the setting that leaves them out.
+LINTER_EXCLUSIONS = {
+    "ruff": 'extend-exclude = ["rsi.py", ".rsi"]',
+    "flake8": "extend-exclude = rsi.py,.rsi",
+    "black": r"extend-exclude = '^/(rsi\.py|\.rsi/)'",
+    "pylint": 'ignore = ["rsi.py", ".rsi"]',
+}
+LINTER_FILES = (
+    "pyproject.toml ruff.toml .ruff.toml setup.cfg tox.ini .flake8 .pylintrc .pre-commit-config.yaml Makefile"
+)
+NAMES_LINTER = r"(?m)^[^#\n]*(?<![a-z-]){}(?:rc)?(?![a-z-])"  # "[tool.ruff]", but no comment or "flake8-bugbear"
+EXCLUDES_US = r"(?s)(?:exclude|ignore).{0,400}\brsi\\?\.py"
+
+
+def linter_notes(workspace: Workspace) -> Iterator[str]:
+    """For each that the repository names in its settings or workflows, unless those name rsi.py already."""
+    workflows = [f".github/workflows/{name}" for name in list_folder(f"{workspace.root}/.github/workflows")]
+    settings = "".join(file_with_name(workspace, name) for name in LINTER_FILES.split())
+    if re.search(EXCLUDES_US, settings):
+        return
+    settings += "".join(file_with_name(workspace, name) for name in workflows)
+    for tool, line in LINTER_EXCLUSIONS.items():
+        if re.search(NAMES_LINTER.format(tool), settings):
+            message = "{} will check rsi.py too; to leave it out, add to its settings: {} ¦ {} 也会检查 rsi.py；如需排除，请在其配置中加入：{}"
+            yield workspace.say(message, tool, line)
+
+
+def file_with_name(workspace: Workspace, name: str) -> str:
+    """Its name and its text; "" if it cannot be read."""
+    with suppress(Error, OSError):
+        if os.path.isfile(path := workspace.file(name)):
+            return f"{name}\n{read_text(path)}\n"
+    return ""
+
+
+def ignored_file_notes(workspace: Workspace, hosts: list[Host]) -> Iterator[str]:
+    """For each file that a teammate's clone needs, and would not get."""
+    names = ["rsi.py", "AGENTS.md", f".rsi/{LAUNCHER}"]
+    for host in hosts:
+        if not host.per_user:
+            names.append(host.hooks_file)
+        if host.server and not host.per_user:
+            names.append(workspace.relative(server_path(workspace, host, host.server)))
+    for name in (workspace.git("check-ignore", "--", *unique(names)) or "").splitlines():
+        message = (
+            "git ignores {0}, so teammates will not get it; run `git add -f {0}`, or have each run `rsi install` ¦ "
+            "git 忽略了 {0}，队友拿不到它；请运行 `git add -f {0}`，或让每个人自行运行 `rsi install`"
+        )
+        yield workspace.say(message, name)
+
+
+def renewed_trust_notes(plan: Plan, host: Host) -> list[str]:
+    path = host.path(plan.workspace, host.hooks_file)
+    if not (host.trusts_each_command and mentions_us(plan.original(path)) and path in plan.changes()):
+        return []
+    message = (
+        "{}: the hook commands have changed, so it will ask you and every teammate to trust them again, and skip them "
+        "until then ¦ {}：钩子命令已改变，你和每位队友都需要重新信任，在此之前钩子不会运行"
+    )
+    return [plan.workspace.say(message, host.name)]
+
+
 # ---- Operations ------------------------------------------------------------------------------------------------------
 
 HOST_NAMES = Texts("hosts", f"any of: {' '.join(HOSTS)}")
@@ -13082,7 +13418,7 @@ def run_install(call: Call) -> Reply:
     chosen = named_hosts(call) or detected_hosts(workspace)
     others = [host for host in installed_hosts(workspace) if host not in chosen]
     script = workspace.file("rsi.py")
-    if read_text(script) and OURS not in read_text(script):
+    if read_text(script) and not mentions_us(read_text(script)):
         raise Error(
             "this repository's rsi.py is another program; rename it first ¦ 本仓库的 rsi.py 是别的程序，请先改名"
         )
@@ -13093,7 +13429,9 @@ def run_install(call: Call) -> Reply:
     if done:
         if not os.path.exists(script):
             plan.write(script, read_text(__file__))
+        plan_exclusions(plan, others + done)
         plan_sync(plan, call.store, others + done)
+        notes = [*ignored_file_notes(workspace, done), *linter_notes(workspace), *notes]
     return plan_reply(call, plan, notes, failed=done != chosen)
 
 
@@ -13110,10 +13448,12 @@ def run_uninstall(call: Call) -> Reply:
     others = [host for host in installed_hosts(workspace) if host not in chosen]
     plan = Plan(workspace)
     done, notes = plan_each(plan, chosen, partial(plan_uninstall, call, plan, others))
+    plan_exclusions(plan, [host for host in others + chosen if host not in done])
     if done and others:
         plan_sync(plan, call.store, others)
     elif done and done == chosen:
         plan_unsync(plan)
+        plan.remove(workspace.file(f".rsi/{LAUNCHER}"))
     for host in done:  # by this file a second run knows the host, if this one is killed
         plan.postpone(host.path(workspace, host.hooks_file))
     return plan_reply(call, plan, notes, failed=done != chosen)
@@ -13136,13 +13476,14 @@ def plan_each(plan: Plan, hosts: list[Host], plan_one: Callable[[Host], list[str
 
 def plan_install(call: Call, plan: Plan, host: Host) -> list[str]:
     """A file of the user's own is touched only for a host that was named."""
-    plan_hooks(plan, host, call.flag("statusline"))
+    plan_hooks(plan, host)
+    plan_personal_settings(plan, host, call.flag("statusline"))
     if host.server:
         plan_server(plan, host, host.server)
     if call.texts("hosts"):
         plan_user_statusline(plan, host, call.flag("statusline"))
     left_to_do = call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust_step))
-    return [*foreign_server_notes(plan, host), left_to_do]
+    return [*foreign_server_notes(plan, host), *renewed_trust_notes(plan, host), left_to_do]
 
 
 def plan_uninstall(call: Call, plan: Plan, staying: list[Host], host: Host) -> list[str]:
@@ -13167,7 +13508,7 @@ def detected_hosts(workspace: Workspace) -> list[Host]:
     """Among the hosts that have project files: those that the repository uses, then those that the machine has."""
     from shutil import which
 
-    local = [host for host in HOSTS.values() if not host.home]
+    local = [host for host in HOSTS.values() if not host.per_user]
     used = [host for host in local if leaves_traces(workspace, host)]
     found = used + [host for host in local if host not in used and which(host.name)]
     if not found:
@@ -13438,6 +13779,7 @@ def converse(store: Store, host: Host, event: Event, answer: Answer) -> None:
             note_signal(store, "guard", answer.denial.guards, host=host.name)
         if not answer.denial.reason:
             Hook(store, host, event, state).run(answer)
+        state.host = host.name
         state.last_key = event.delivery
         state.last_at = store.clock()
 
@@ -13662,6 +14004,7 @@ class Hook:
 HOOK_ERROR_WINDOW = 14 * DAY
 HOOK_ERRORS_READ = 200
 PROBE_WAIT = 60  # seconds
+LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 OK = "ok"
 NOTE = "note"
 FAULT = "fault"
@@ -13766,7 +14109,7 @@ def server_checks(store: Store) -> Iterator[Diagnosis]:
     workspace = store.workspace
     command = [sys.executable, "-I", os.path.abspath(__file__), "serve"]
     try:
-        probe_command(workspace, command, {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}, "rsi_recall")
+        probe_command(workspace, command, LIST_TOOLS, "rsi_recall")
         yield Diagnosis(OK, "server: answers ¦ 服务：正常")
     except Error as error:
         yield Diagnosis(FAULT, "server: {} ¦ 服务：{}", error)
@@ -13780,43 +14123,87 @@ def host_checks(store: Store) -> Iterator[Diagnosis]:
     installed = [host for host in HOSTS.values() if is_installed(store.workspace, host)]
     if not installed:
         yield Diagnosis(NOTE, "no host is set up; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
+    last_calls = last_hook_calls(store.workspace)
     for host in installed:
-        plan = Plan(store.workspace)
         try:
-            check_up_to_date(plan, host)
-            probe_hook(store.workspace, host)
+            yield from setup_checks(store.workspace, host)
         except Error as error:
-            yield Diagnosis(
-                FAULT, "{0}: {1}; run: rsi install {0} ¦ {0}：{1}；请运行 rsi install {0}", host.name, error
-            )
-            continue
-        yield Diagnosis(OK, "{}: the hook answers ¦ {}：钩子正常", host.name)
-        for note in foreign_server_notes(plan, host):
-            yield Diagnosis(NOTE, "{}", note)
+            yield Diagnosis(FAULT, "{}: {} ¦ {}：{}", host.name, error)
+        yield last_call_diagnosis(store, host, last_calls.get(host.name, 0))
+
+
+def setup_checks(workspace: Workspace, host: Host) -> Iterator[Diagnosis]:
+    """The installed commands are run only once they are known to be those that `install` writes."""
+    plan = Plan(workspace)
+    if not os.path.exists(host.script_path(workspace)):
+        raise Error("rsi.py is missing; run: rsi install {0} ¦ 缺少 rsi.py；请运行 rsi install {0}", host.name)
+    if RELEASED_LAUNCH in read_text(host.path(workspace, host.hooks_file)):
+        message = (
+            "{0}: set up by release 1.0.0; that works, but misses subagents. Run: rsi install {0} ¦ "
+            "{0}：由 1.0.0 版接入；仍可用，但顾及不到子智能体。请运行 rsi install {0}"
+        )
+        yield Diagnosis(NOTE, message, host.name)
+        return
+    check_up_to_date(plan, host)
+    probe_hook(workspace, host)
+    yield Diagnosis(OK, "{}: the hook answers ¦ {}：钩子正常", host.name)
+    if notes := foreign_server_notes(plan, host):
+        yield Diagnosis(NOTE, "{}", notes[0])
+    elif server := host.server:
+        words = server_command(workspace, host, replace(server, project_folder=server.project_folder and "."))
+        probe_command(workspace, words, LIST_TOOLS, "rsi_recall")
 
 
 def check_up_to_date(plan: Plan, host: Host) -> None:
-    """Plan what `install` would do now. It is an Error if that would add or change an entry of ours."""
+    """Plan what `install` would do now. It is an Error if that would add or change anything of ours."""
     workspace = plan.workspace
-    if not os.path.exists(host.script_path(workspace)):
-        raise Error("rsi.py is missing ¦ 缺少 rsi.py")
     plan_hooks(plan, host)
+    if host.personal_hooks:
+        with plan.settings(host.path(workspace, host.personal_file)) as values:
+            set_hooks(values, workspace, host, local_python())
     if host.server and not host.server.names_project:  # else its one entry may serve another repository
         plan_server(plan, host, host.server)
-    behind = [path for path in plan.changes() if plan.read(path).count(OURS) >= max(plan.original(path).count(OURS), 1)]
-    if behind:
-        names = ", ".join(workspace.relative(path) or path for path in behind)
-        raise Error("missing or outdated: {} ¦ 缺失或已过期：{}", names)
+    if behind := [workspace.relative(path) or path for path in plan.changes()]:
+        message = "missing or outdated: {}; run: rsi install {} ¦ 缺失或已过期：{}；请运行 rsi install {}"
+        raise Error(message, ", ".join(behind), host.name)
 
 
 def probe_hook(workspace: Workspace, host: Host) -> None:
-    command: str | list[str] = hook_command(host)
+    has_local_command = host.shim or host.windows_key or host.personal_hooks
+    python = local_python() if has_local_command else SHARED_PYTHON
     if host.shim:
-        command = [*path_launcher(), host.script_path(workspace), "hook", "--host", host.name]
-    probe_command(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
+        command = [python, "-IS", launcher_path(workspace, host), "hook", "--host", host.name]
+    else:
+        shell = ["powershell", "-NoProfile", "-Command"] if os.name == "nt" else ["/bin/sh", "-c"]
+        command = [*shell, hook_command(workspace, host, python)]
+    try:
+        probe_command(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
+    except Error as error:
+        message = (
+            "its hooks do nothing, so no guard binds ({}); `{}` on the PATH must be Python 3.10 or newer ¦ "
+            "它的钩子不起作用，守卫均未生效（{}）；PATH 中的 `{}` 必须是 Python 3.10 或更新版本"
+        )
+        raise Error(message, error, python) from None
 
 
-def probe_command(workspace: Workspace, command: str | list[str], message: Json, answer: str) -> None:
+def last_hook_calls(workspace: Workspace) -> dict[str, float]:
+    """For each host, when it last called, as far as the conversations that are kept tell."""
+    names = [name for name in list_folder(workspace.path(CONVERSATIONS_FOLDER)) if name.endswith(".json")]
+    states = [from_saved(Conversation, workspace.load(f"{CONVERSATIONS_FOLDER}/{name}")) for name in names]
+    return {state.host: state.last_at for state in sorted(states, key=lambda state: state.last_at)}
+
+
+def last_call_diagnosis(store: Store, host: Host, last_call: float) -> Diagnosis:
+    step = store.say(host.trust_step)
+    if not last_call:
+        return Diagnosis(NOTE, "{}: has not called yet; {} ¦ {}：尚未调用过；请{}", host.name, step)
+    if last_call < os.path.getmtime(host.path(store.workspace, host.hooks_file)):
+        message = "{}: last called {}, before its hooks changed; {} ¦ {}：上次调用于 {}，此后钩子有改动；请{}"
+        return Diagnosis(NOTE, message, host.name, iso_time(last_call), step)
+    return Diagnosis(OK, "{}: last called {} ¦ {}：上次调用于 {}", host.name, iso_time(last_call))
+
+
+def probe_command(workspace: Workspace, command: list[str], message: Json, answer: str) -> None:
     """Run a command of our own making as a host would. It is an Error unless it prints `answer`."""
     import subprocess
 
@@ -13824,7 +14211,6 @@ def probe_command(workspace: Workspace, command: str | list[str], message: Json,
     try:
         done = subprocess.run(
             command,
-            shell=isinstance(command, str),
             input=encode(to_json(message) + "\n"),
             capture_output=True,
             cwd=workspace.root,
@@ -13849,10 +14235,6 @@ def history_checks(store: Store) -> Iterator[Diagnosis]:
         yield Diagnosis(FAULT, message, len(recent), as_text(recent[-1]))
     if captured := store.log.latest("learn", '"capture"').ts:
         yield Diagnosis(OK, "last capture: {} ¦ 上次学到内容：{}", captured)
-    else:
-        yield Diagnosis(
-            NOTE, "last capture: none; is the host's trust step done? ¦ 上次学到内容：暂无；宿主的信任步骤做了吗？"
-        )
 
 
 # ======================================================================================================================
@@ -14018,9 +14400,9 @@ def tool_schema(name: str, tool: Operation) -> Json:
         "properties": {a.name: non_empty(a.schema() | non_empty({"description": a.hint})) for a in arguments},
         "required": [argument.name for argument in arguments if argument.required],
     }
-    hints = {"readOnlyHint": tool.read_only}
-    if not tool.read_only:
-        hints.update(destructiveHint=False, openWorldHint=False)
+    hints = {"readOnlyHint": tool.effect == READS}
+    if tool.effect != READS:
+        hints.update(destructiveHint=tool.effect == CHANGES, openWorldHint=False)
     return {"name": name, "description": tool.about, "inputSchema": non_empty(schema), "annotations": hints}
 
 
@@ -14365,6 +14747,7 @@ def read_session(payload: Json) -> Session:
     context = as_dict(payload.get("context_window"))
     usual = LARGE_WINDOW if payload.get("exceeds_200k_tokens") is True else USUAL_WINDOW
     remaining = as_number(context.get("remaining_percentage"))
+    usage = context.get("current_usage")  # one number, or its parts
     return Session(
         id=text_in(payload.get("session_id")),
         model=text_in(dig(model, "display_name") or dig(model, "id") or model),
@@ -14375,7 +14758,7 @@ def read_session(payload: Json) -> Session:
         width=as_amount(payload.get("render_width_chars")) or number_variable("COLUMNS"),
         window=max(as_amount(context.get("context_window_size")), 0) or usual,
         percent_used=as_number(context.get("used_percentage")) if remaining is None else 100 - remaining,
-        context_tokens=sum(as_amount(dig(context, "current_usage", key)) for key in CONTEXT_KEYS),
+        context_tokens=as_amount(usage) or sum(as_amount(dig(usage, key)) for key in CONTEXT_KEYS),
         total_input=as_amount(context.get("total_input_tokens")),
         total_output=as_amount(context.get("total_output_tokens")),
     )
@@ -14539,7 +14922,7 @@ def context_left(session: Session, in_transcript: float | None) -> float | None:
     forced_window = max(number_variable("RSI_STATUSLINE_CTX_WINDOW"), 0)
     tokens = session.context_tokens or (session.total_input if in_transcript is None else in_transcript)
     used = session.percent_used
-    if tokens and (used is None or forced_window):
+    if tokens and (not used or forced_window):  # some providers report zeros
         used = 100 * tokens / (forced_window or session.window)
     elif used is None:
         return None

@@ -10,7 +10,7 @@ from helpers import RULE, claude_turn, lines_of
 from seeded import SAVINGS, attempt, seeds
 from test_hosts import HOSTS, TRANSCRIPTS
 from test_keeping_memories import CLEAN_CONFIG, CLEAN_MEMORY, PROSE, front_matter
-from test_keeping_settings import path_of, settings_files, their_text
+from test_keeping_settings import path_of, read_json, settings_files, their_text
 
 import rsi
 
@@ -185,7 +185,7 @@ def test_a_damaged_configuration_is_read_or_refused(repo, project, dice, seed):
 
 def damaged_settings(dice, name, data):
     if name.endswith(".json") and dice.random() < 0.6:
-        return json.dumps(reshaped(dice, json.loads(data))).encode()
+        return json.dumps(reshaped(dice, read_json(data.decode()))).encode()
     return mutated(dice, data)
 
 

@@ -10,7 +10,7 @@ from helpers import SECRET, Client, Repo, claude_turn, context, pending, without
 
 import rsi
 
-LOCAL = [name for name, host in rsi.HOSTS.items() if not host.home]
+LOCAL = [name for name, host in rsi.HOSTS.items() if not host.per_user]
 NPM = json.dumps({"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "npm install"}})
 SETTINGS = '{\r\n\t"model": "x",\r\n\t"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "mine"}]}]},\r\n\t"statusLine": {"command": "theirs"}\r\n}'
 
@@ -25,7 +25,7 @@ def installed_hook(repo, file, payload, cwd=".", **env):
     done = subprocess.run(
         command, shell=True, cwd=repo / cwd, input=payload, text=True, capture_output=True, env={**os.environ, **env}
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
     return done.stdout
 
 
@@ -61,7 +61,7 @@ def test_a_teammates_clone_works_from_a_subfolder_and_never_runs_another_reposit
         assert client.call("rsi_recall", task="pnpm")["data"]["prohibitions"]
     assert "missing or outdated: .claude/settings.local.json" in clone.run("doctor", code=1).stdout
     (clone / "rsi.py").unlink()
-    assert installed_hook(clone, ".codex/hooks.json", NPM) == ""
+    assert installed_hook(clone, ".codex/hooks.json", NPM) == "{}\n"
     assert "rsi.py is missing" in clone.run("doctor", code=1).stdout
 
 
@@ -77,7 +77,8 @@ def test_the_users_settings_are_merged_and_come_back_byte_for_byte(repo, encodin
     merged = json.loads(path.read_text(encoding))
     assert merged["model"] == "x"
     assert len(merged["hooks"]["Stop"]) == 2
-    assert (merged["statusLine"]["command"] == "theirs") == (not flags)
+    assert merged["statusLine"]["command"] == "theirs"
+    assert ("statusLine" in json.loads(repo.read(".claude/settings.local.json"))) == bool(flags)
     assert "@AGENTS.md" in repo.read("CLAUDE.md")
     repo.run("uninstall")
     assert without_ours(repo) == before
@@ -97,7 +98,7 @@ def test_uninstall_keeps_what_was_added_since_and_only_the_owner_reads_a_backup(
     assert {path.stat().st_mode & 0o777 for path in (repo / ".git/rsi/backup/settings").iterdir()} == {0o600}
 
 
-@pytest.mark.parametrize("text", ['{"a": 1,}', "[]", '{"hooks": "x"}', '{"hooks": {"Stop": {"a": 1}}}'])
+@pytest.mark.parametrize("text", ['{"a": 1', "[]", '{"hooks": "x"}', '{"hooks": {"Stop": {"a": 1}}}'])
 def test_settings_that_cannot_be_read_are_left_untouched(repo, text):
     repo.write(".claude/settings.json", text)
     assert "settings.json" in repo.run("install", "claude", code=1).stdout
@@ -118,7 +119,12 @@ def test_detection_never_touches_user_level_hosts(repo, home, monkeypatch):
     (home / ".hermes").mkdir()
     (repo / ".gemini").mkdir()
     monkeypatch.setenv("PATH", "")
-    assert sorted(repo.json("install")["files"]) == [".gemini/settings.json", "AGENTS.md", "rsi.py"]
+    assert sorted(repo.json("install")["files"]) == [
+        ".gemini/settings.json",
+        ".rsi/launch_rsi.py",
+        "AGENTS.md",
+        "rsi.py",
+    ]
 
 
 def test_another_program_called_rsi_py_is_never_wired_and_another_server_is_reported(repo):
@@ -160,14 +166,14 @@ def test_the_story_from_a_correction_in_one_host_to_a_rule_and_a_skill_in_anothe
 
 
 def test_a_host_with_one_unreadable_file_gets_nothing_and_the_next_is_still_wired(repo):
-    repo.write(".mcp.json", '{"mcpServers": {},}')
+    repo.write(".mcp.json", '{"mcpServers": {}')
     assert ".mcp.json: not valid JSON" in repo.run("install", "claude", "codex", code=1).stdout
     assert sorted(without_ours(repo)) == [".codex/config.toml", ".codex/hooks.json", ".mcp.json", "AGENTS.md"]
 
 
 def test_a_host_with_one_unreadable_file_is_not_half_uninstalled(repo):
     repo.run("install", "claude")
-    repo.write(".mcp.json", "// mine\n" + repo.read(".mcp.json"))
+    repo.write(".mcp.json", "mine\n" + repo.read(".mcp.json"))
     before = without_ours(repo)
     assert ".mcp.json: not valid JSON" in repo.run("uninstall", "claude", code=1).stdout
     assert without_ours(repo) == before

@@ -26,6 +26,7 @@ class Spelled(str):
 
 SCALARS = ["1.0", "1e3", "-0", "12345678901234567890", "null", "true", '""', '"中文设置"', "{ }", "[ ]", "{}", "[]"]
 SCALARS += [r'"caf\u00E9"', r'"a\/b"', r'"C:\\tools\\"', r'"say \"}\", // ok"', r'"\ud83d\ude00"', f'"{SECRET}"']
+JSON_REMARKS = ["", "", "", "", "", " // 备注, }", ' /* "x" */']
 THEIR_HOOK = {"type": "command", "command": "./lint.sh --fix"}
 THEIR_SERVER = {"command": "db-server", "args": [], "env": {"TOKEN": SECRET}}
 THEIR_STATUS_LINE = {"type": "command", "command": f"status --token {SECRET}", "padding": 0}
@@ -55,8 +56,8 @@ def their_values(dice, host, name):
     parts = [{"model": foreign_value(dice)}, {"extra": foreign_value(dice)}, {"备注说明": foreign_value(dice)}]
     if name in (host.hooks_file, host.personal_file):
         parts += [{"hooks": their_hooks(dice, host)}, host.required_settings]
-    if name in (host.hooks_file, host.user_statusline_file):
-        parts.append({"statusLine": THEIR_STATUS_LINE})
+    if name in (host.hooks_file, host.personal_file, users_file(host)):
+        parts.append(nested(host.statusline_key or "statusLine", THEIR_STATUS_LINE))
     if host.server and name == host.server.file:
         parts.append(nested(host.server.key, dict.fromkeys(some(dice, ["db", "rsi-docs"]), THEIR_SERVER)))
     if host.plugin:
@@ -81,8 +82,20 @@ def json_text(dice, value, indent, margin=""):
         members = [json_text(dice, part, indent, margin + indent) for part in value]
         opening, closing = "[]"
     if not indent:
-        return opening + dice.choice([", ", ","]).join(members) + closing
-    return opening + ",".join(f"\n{margin}{indent}{member}" for member in members) + f"\n{margin}{closing}"
+        return opening + dice.choice([", ", ",", ", /* one, too */ "]).join(members) + closing
+    commas = [","] * len(members)
+    commas[-1:] = [dice.choice(["", "", ","])] * len(commas[-1:])
+    lines = [member + comma + dice.choice(JSON_REMARKS) for member, comma in zip(members, commas, strict=True)]
+    if dice.random() < 0.2:
+        lines.insert(dice.randint(0, len(lines)), '// "off": [true],')
+    return opening + "".join(f"\n{margin}{indent}{line}" for line in lines) + f"\n{margin}{closing}"
+
+
+def read_json(text):
+    """With comments and trailing commas, by other means than rsi.py's."""
+    tokens = re.findall(r'(?s)"(?:\\.|[^"])*"|//[^\n]*|/\*.*?\*/|\S', text)
+    tokens = [token for token in tokens if not token.startswith("/")]
+    return json.loads("".join(a for a, b in zip(tokens, [*tokens[1:], ""], strict=True) if a + b not in (",}", ",]")))
 
 
 TOML_KEYS = [
@@ -141,7 +154,7 @@ def their_text(dice, host, name):
 
 def values_in(name, text):
     if name.endswith(".json"):
-        return json.loads(text)
+        return read_json(text)
     if name.endswith(".toml"):
         return tomllib.loads(text)
     if name.endswith(".yaml"):
@@ -149,15 +162,20 @@ def values_in(name, text):
     return {}
 
 
+def users_file(host):
+    """Outside the repository, for the status line."""
+    return f"{host.home}/{host.user_file}" if rsi.user_statusline_file(host) else ""
+
+
 def settings_files(host):
-    names = [host.hooks_file, host.personal_file, host.user_statusline_file, host.server.file if host.server else ""]
+    names = [host.hooks_file, host.personal_file, users_file(host), host.server.file if host.server else ""]
     return sorted({name for name in names if name.endswith((".json", ".toml", ".yaml"))})
 
 
 def path_of(repo, host, name):
     if name.endswith(".md"):
         return repo / name
-    if name == host.user_statusline_file:
+    if name == users_file(host):
         return Path.home() / name.removeprefix("~/")
     return Path(host.path(rsi.Workspace(str(repo.path)), name))
 
@@ -250,7 +268,7 @@ def test_install_only_inserts_and_uninstall_gives_back_the_original(repo, dice, 
 
 @seeds(4)
 def test_hosts_that_share_files_can_leave_in_any_order(repo, dice, seed):
-    chosen = dice.sample([host for host in rsi.HOST_ROWS if not host.home], 4)
+    chosen = dice.sample([host for host in rsi.HOST_ROWS if not host.per_user], 4)
     for host in chosen:
         their_files(repo, dice, host)
     before = everything(repo)
@@ -262,12 +280,12 @@ def test_hosts_that_share_files_can_leave_in_any_order(repo, dice, seed):
 
 
 @seeds(2)
-@hosts([host for host in rsi.HOST_ROWS if host.statusline or host.user_statusline_file])
+@hosts([host for host in rsi.HOST_ROWS if host.statusline_key])
 def test_a_displaced_status_line_comes_back_as_it_was(repo, dice, host, seed):
-    text = json_text(dice, {"model": "x", "statusLine": THEIR_STATUS_LINE}, "    ")
-    file = File(repo, dice, host, host.user_statusline_file or host.hooks_file, text)
+    text = json_text(dice, {"model": "x", **nested(host.statusline_key, THEIR_STATUS_LINE)}, "    ")
+    file = File(repo, dice, host, users_file(host) or host.personal_file, text)
     run(repo, "install", host.name, "--statusline")
-    assert rsi.OURS in file.values()["statusLine"]["command"]
+    assert rsi.LAUNCHER in rsi.statusline_in(file.values(), host)["command"]
     file.write(file.read().replace('"x"', '"later"'))
     run(repo, "install", host.name, "--statusline")
     run(repo, "uninstall", host.name)
@@ -316,7 +334,7 @@ def test_an_entry_that_was_added_since_stays_and_the_rest_is_as_it_was(repo, dic
         assert file.read() == with_first_entry(file.name, file.original)
 
 
-OUR_HOOK = re.compile(r'\{[^{}]*"python3? -IS [^{}]*hook --host [^{}]*\}')
+OUR_HOOK = re.compile(r"\{[^{}]*python3? -IS [^{}]*hook --host [^{}]*\}")
 LATER_HOOK = '{"type":"command",  "command":"./later.sh"}'
 
 
@@ -332,9 +350,9 @@ def test_a_hook_that_was_put_beside_ours_stays(repo, dice, host, seed):
     assert_install_changes_nothing(repo, host)
     run(repo, "uninstall", host.name)
     assert file.read().count(LATER_HOOK) == 1
-    assert rsi.OURS not in file.read()
+    assert rsi.LAUNCHER not in file.read()
     assert is_within(pieces(file.original), pieces(file.read()))
-    assert holds(file.values(), json.loads(file.original))
+    assert holds(file.values(), read_json(file.original))
 
 
 def with_env(name, text):

@@ -43,9 +43,10 @@ def test_the_tools_are_portable_and_annotated_and_fit_10000_characters(client):
     assert {tool["name"] for tool in reply["result"]["tools"]} == set(rsi.TOOLS)
     assert len(json.dumps(reply)) <= 10_000, "the list goes with every request: shorten it, or declare an action"
     for tool in reply["result"]["tools"]:
+        only_adds = tool["name"] in ("rsi_knowledge_add", "rsi_feedback")
         assert tool["annotations"] in (
             {"readOnlyHint": True},
-            {"readOnlyHint": False, "destructiveHint": False, "openWorldHint": False},
+            {"readOnlyHint": False, "destructiveHint": not only_adds, "openWorldHint": False},
         )
         for schema in tool["inputSchema"]["properties"].values():
             assert schema.keys() <= {"type", "items", "enum", "description"}

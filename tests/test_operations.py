@@ -199,7 +199,12 @@ def test_no_reading_tool_passes_on_blocked_text(repo, project):
     for folder in ("conventions", "pending/conventions", "archive/conventions"):
         repo.write(f".rsi/memory/{folder}/deploy.md", f"{blocked}, says {folder}.")
     arguments = {"task": "deploy the chart", "query": "deploy the chart", "period": "week", "include_stale": True}
-    calls = [(name, action) for name, tool in rsi.TOOLS.items() if tool.read_only for action in tool.actions or [""]]
+    calls = [
+        (name, action)
+        for name, tool in rsi.TOOLS.items()
+        if tool.effect == rsi.READS
+        for action in tool.actions or [""]
+    ]
     answered = 0
     for name, action in [*calls, ("rsi_knowledge_review", "list")]:
         with contextlib.suppress(rsi.Error):  # it needs an id

@@ -69,7 +69,7 @@ def test_settings_come_back_as_they_were_before_the_first_of_two_installs(repo):
     mine = '{ "model": "x", "statusLine": { "command": "theirs" } }'
     repo.write(".claude/settings.json", mine)
     repo.run("install", "claude")
-    assert ".claude/settings.json" in repo.json("install", "claude", "--statusline")["files"]
+    assert ".claude/settings.local.json" in repo.json("install", "claude", "--statusline")["files"]
     repo.run("uninstall")
     assert repo.read(".claude/settings.json") == mine
 
@@ -83,3 +83,18 @@ def test_a_displaced_status_line_comes_back_after_install_has_mended_the_hooks(r
     repo.run("install", "claude")
     repo.run("uninstall")
     assert json.loads(repo.read(".claude/settings.json")) == {"statusLine": {"command": "theirs"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "new", "edited"),
+    [
+        ('{"a": 1 // why\n}', {"a": 1, "b": 2}, '{"a": 1, // why\n  "b": 2\n}'),
+        ('// top\n{\n\t"a": 1,\n}\n', {"a": 1, "b": [2]}, '// top\n{\n\t"a": 1,\n\t"b": [\n\t\t2\n\t],\n}\n'),
+        ("{\n  // none yet\n}", {"b": 2}, '{\n  // none yet\n  "b": 2\n}'),
+        ('{"a": 1, // why\n "b": 2}', {"a": 1}, '{"a": 1 // why\n }'),
+        ('{\n  "b": [ // mine\n    2\n  ]\n}', {}, "{\n  // mine\n}"),
+        ('{"url": "http://a/*", "b": 2 /* c */}', {"url": "http://a/*"}, '{"url": "http://a/*" /* c */}'),
+    ],
+)
+def test_an_edit_of_json_keeps_its_comments_and_commas(text, new, edited):
+    assert rsi.edited_settings(text, new, "settings.json") == edited

@@ -1,7 +1,7 @@
-"""Start-up beside an earlier release, in alternating runs on one interpreter.
+"""Start-up beside a bare Python, and beside an earlier release if one is given, in alternating runs.
 
     git show 10efa30:rsi.py > /tmp/release.py
-    python tests/bench/startup.py /tmp/release.py
+    python tests/bench/startup.py [/tmp/release.py]
 
 Each side gets a repository of its own with 1,000 memories and 30 guards, and runs the commands that it installed.
 """
@@ -18,6 +18,7 @@ from statistics import median
 from common import CHECKOUT, store_of
 
 ROUNDS = 60
+BARE_PYTHON = 'python3 -IS -c "import json, re, os"'
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 
 
@@ -32,7 +33,7 @@ def set_up(script, memories):
     folder = store_of(memories, "md", guards=30)
     shutil.copy(script, folder / "rsi.py")
     subprocess.run([sys.executable, "rsi.py", "install", "claude"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    settings = json.loads((folder / ".claude/settings.json").read_text())
+    settings = json.loads((folder / ".claude/settings.local.json").read_text())
     hook = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
     session = {"session_id": "s", "cwd": str(folder)}
     edit = {"file_path": "src/app.py", "old_string": "", "new_string": "total += 1\n" * 50}
@@ -50,21 +51,34 @@ def set_up(script, memories):
 
 
 def milliseconds(folder, line, payload):
+    """A prompt opens a new conversation each time, since a second one would get no memories."""
+    if "prompt" in payload:
+        payload = {**payload, "session_id": os.urandom(8).hex()}
+    data = json.dumps(payload).encode()
+    variables = {**os.environ, "CLAUDE_PROJECT_DIR": str(folder)}
     started = time.perf_counter()
-    subprocess.run(line, shell=True, cwd=folder, input=json.dumps(payload).encode(), capture_output=True, check=True)
+    subprocess.run(line, shell=True, cwd=folder, env=variables, input=data, capture_output=True, check=True)
     return (time.perf_counter() - started) * 1000
+
+
+def compare(name, ours, theirs):
+    rounds = [(milliseconds(*ours), milliseconds(*theirs)) for _ in range(ROUNDS)]
+    times = "{:6.1f} ms against {:6.1f} ms".format(*map(median, zip(*rounds, strict=True)))
+    print(f"{name:<36} {times}: {median(now / then for now, then in rounds):.2f} times as long", flush=True)
 
 
 def main():
     os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     memories = invented_memories(1000)
-    sides = [set_up(script, memories) for script in (CHECKOUT / "rsi.py", sys.argv[1])]
-    for name in sides[0][1]:
-        rounds = [[milliseconds(folder, *uses[name]) for folder, uses in sides] for _ in range(ROUNDS)]
-        ours, theirs = map(median, zip(*rounds, strict=True))
-        ratio = median(now / then for now, then in rounds)
-        print(f"{name:<36} {ours:6.1f} ms against {theirs:6.1f} ms: {ratio:.2f} times as long", flush=True)
+    folder, uses = set_up(CHECKOUT / "rsi.py", memories)
+    for name in [name for name in uses if "as installed" in name]:
+        compare(name, (folder, *uses[name]), (folder, BARE_PYTHON, {}))
+    for earlier in sys.argv[1:]:
+        print(f"Beside {earlier}:")
+        old_folder, old_uses = set_up(earlier, memories)
+        for name in uses:
+            compare(name, (folder, *uses[name]), (old_folder, *old_uses[name]))
 
 
 if __name__ == "__main__":

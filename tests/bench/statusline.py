@@ -57,7 +57,10 @@ if __name__ == "__main__":
     runs = [
         (BOOT, *small),
         (wrapper, *small),
-        (rsi.finding_launcher("CLAUDE_PROJECT_DIR", ".claude/settings.json"), *small),
+        (
+            ["sh", "-c", json.loads((small[0] / ".claude/settings.local.json").read_text())["statusLine"]["command"]],
+            *small,
+        ),
         (OURS, *small),
         (wrapper, *large),
     ]
