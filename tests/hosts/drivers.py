@@ -60,6 +60,11 @@ class Codex(Driver):
         return "apply_patch", f"*** Begin Patch\n*** Update File: {path}\n@@\n-{old}\n+{new}\n*** End Patch"
 
 
+class Copilot(Driver):
+    def shell(self, command):
+        return self.call(0, command, "Run one command.")
+
+
 class Gemini(Driver):
     def edit(self, path, old, new):
         return self.call(3, path, old, new, "Change one line.")
@@ -139,6 +144,20 @@ def openclaw(root):
     return {".openclaw/openclaw.json": settings}
 
 
+def copilot(root):
+    return {".copilot/config.json": {"trustedFolders": [root]}}
+
+
+def qwen(_):
+    settings = {
+        "security": {"auth": {"selectedType": "openai"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False},
+        "memory": {"enableManagedAutoMemory": False},  # else an agent of its own calls the model after the answer
+    }
+    return {".qwen/settings.json": settings}
+
+
 CLAUDE = Driver(
     "claude",
     "--allowedTools=Bash,Edit,Write,mcp__rsi [--continue] -p",
@@ -203,4 +222,28 @@ OPENCLAW = OpenClaw(
     switches("OPENCLAW_", "NO_AUTO_UPDATE DISABLE_BONJOUR SKIP_CHANNELS"),
     "rsi__",
 )
-DRIVERS = {driver.name: driver for driver in (CLAUDE, CODEX, GEMINI, PI, OPENCODE, OPENCODE2, HERMES, OPENCLAW)}
+COPILOT = Copilot(
+    "copilot",
+    "--allow-all-tools [--continue] -p",
+    copilot,
+    "bash command description; view path; create path file_text; edit path old_str new_str",
+    {
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_AUTO_UPDATE": "false",
+        "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+        "COPILOT_PROVIDER_API_KEY": "dummy",
+        "COPILOT_MODEL": "mock",
+    },
+    "rsi-",
+)
+QWEN = Driver(
+    "qwen",
+    "--yolo [--continue] -p",
+    qwen,
+    "run_shell_command command; read_file file_path; write_file file_path content; "
+    "edit file_path old_string new_string",
+    {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{URL}/v1", "OPENAI_MODEL": "mock"},
+)
+DRIVERS = {
+    driver.name: driver for driver in (CLAUDE, CODEX, GEMINI, PI, OPENCODE, OPENCODE2, HERMES, OPENCLAW, COPILOT, QWEN)
+}

@@ -24,6 +24,8 @@ NPM = {
     "opencode": ("opencode-ai", "1.19.5", f"opencode-linux-{CHIP}/bin/opencode"),
     "opencode2": ("@opencode/cli", "2.2.5", f"@opencode/cli-linux-{CHIP}/bin/opencode"),
     "openclaw": ("openclaw", "2026.9.6", ".bin/openclaw"),
+    "copilot": ("@github/copilot", "1.0.102", f"@github/copilot-linux-{CHIP}/copilot"),
+    "qwen": ("@qwen-code/qwen-code", "0.24.4", ".bin/qwen"),
 }
 
 
