@@ -471,6 +471,16 @@ def read_rows(path: str, offset: int, limit: int) -> tuple[list[bytes], int]:
     return rows, offset + len(data) - len(rest)
 
 
+def read_tail(path: str, limit: int) -> bytes:
+    """The last bytes of a file; none if it cannot be read."""
+    with suppress(OSError):
+        if size := file_size(path):
+            with open(path, "rb") as file:
+                file.seek(max(size - limit, 0))
+                return file.read(limit)
+    return b""
+
+
 def read_stdin() -> bytes:
     """One JSON object, also if the writer leaves the pipe open. Of one over MAX_MESSAGE, only that much and its end."""
     if not sys.stdin or sys.stdin.isatty():
@@ -2403,8 +2413,8 @@ def just_changed(path: str) -> bool:
 # ======================================================================================================================
 
 RULE_FILE = (  # AGENTS.md, web/CLAUDE.md, .cursor/rules/api.mdc; not the rsi-* files, which we write
-    r"(?i)(?:^|/)(?:(?:agents|claude|gemini)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
-    r"|\.(?:cursor|claude)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
+    r"(?i)(?:^|/)(?:(?:agents|claude|gemini|qwen)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
+    r"|\.(?:cursor|claude|qwen)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
 )
 FOREIGN_FOLDERS = word_set(
     """.git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea .next
@@ -5409,7 +5419,7 @@ def hunk_change(path: str, hunk: str, line: int = 1) -> Change:
 # ======================================================================================================================
 
 # The files that deny_text passes over: the store, the rule files that sync writes or adds to, and this script.
-MAY_QUOTE_RULES = r"\.rsi/|\.\w+/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI)\.md$|rsi\.py$"
+MAY_QUOTE_RULES = r"\.rsi/|\.\w+/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md$|rsi\.py$"
 REFUSAL_CHARS = 1500  # of the rule
 
 
@@ -6077,20 +6087,42 @@ class Event:
     kind: str = ""  # START to END, or "" for one that does not concern us
     name: str = ""  # the host's own word for it
     conversation: str = ""
+    agent: str = ""  # the subagent in which it happened; "" in the conversation's main context
     folders: list[str] = []  # that may lead to the project, the most certain first
     cwd: str = ""
     prompt: str = ""
     command: str = ""
     changes: list[Change] = []
     opened: str = ""  # a file that the tool reads
+    delegated: Json = {}  # the input of a tool that starts a subagent, where we can add to its task
     output: str = ""
     failed: bool | None = None  # None where the host does not say
     transcript: str = ""
     fresh: bool = False  # the context was compacted or cleared
-    human: bool = True
+    resumed: bool = False  # the conversation goes on in a new process
+    human: bool = True  # a person typed the prompt
+    was_sent_back: bool = False  # this turn went on because a hook asked for that
     delivery: int = 0  # the same for two deliveries of one event; 0 if that cannot be told
+    is_stamped: bool = False  # with the time, so that no other event has the same `delivery`
     is_whole: bool = True  # if not, the payload was over the limit, and only its short fields were read
     is_probe: bool = False  # doctor sent it
+
+
+@record
+class Answer:
+    """What a hook has to say. Each part stands if a later one fails, and is set only if the host can take it."""
+
+    context: str = ""  # for the model
+    notices: list[str] = []  # for the user, after a line that asks the model to pass them on
+    refusal: str = ""
+    question: str = ""  # the tool runs only if the user says yes to this
+    send_back: str = ""  # why the agent is to go on with its turn
+    new_input: Json = {}  # in place of the tool's own
+
+    @property
+    def text(self) -> str:
+        """For the model. Notices come first, in case the host cuts it."""
+        return "\n".join(filter(None, (*self.notices, self.context)))
 
 
 @record
@@ -6105,13 +6137,16 @@ class Step:
 # ---- What a row says -------------------------------------------------------------------------------------------------
 
 
-def nested_reply(event: Event, context: str, denial: str) -> Json:
+def nested_reply(event: Event, answer: Answer) -> Json:
     """Claude Code's form, which several hosts share."""
-    if denial:
-        answer = {"permissionDecision": "deny", "permissionDecisionReason": denial}
-    else:
-        answer = {"additionalContext": context}
-    return {"hookSpecificOutput": {"hookEventName": event.name, **answer}}
+    if answer.send_back:
+        return {"decision": "block", "reason": answer.send_back}
+    said = non_empty({"additionalContext": answer.text, "tool_input": answer.new_input})
+    if answer.question:
+        said.update(permissionDecision="ask", permissionDecisionReason=answer.question)
+    if answer.refusal:
+        said = {"permissionDecision": "deny", "permissionDecisionReason": answer.refusal}
+    return {"hookSpecificOutput": {"hookEventName": event.name, **said}}
 
 
 def nested_hook(command: Json, matcher: str) -> Json:
@@ -6132,6 +6167,7 @@ class ServerEntry:
     other_file: str = ""  # that the host reads as well; it is the one to edit if only it exists
     project_folder: str = ""  # the host's placeholder for it, or "." if it starts there; else the command must find it
     extras: Json = {}  # more keys of the entry, such as those that pass our variables on
+    fills_variables: bool = False  # a "${NAME}" in "env", but it leaves or warns of one that is not set
     names_project: bool = False  # the host does not start it in the project, so its one entry names one repository
 
 
@@ -6159,6 +6195,52 @@ class Transcripts:
     read_row: Callable[[Json, Json], Iterator[Step]]  # gets a row, and a place to keep calls that await their result
     pattern: str  # a glob below the host's `home`; {project} stands for a folder that is named after the project
     have_commands: bool = True  # if not, what the hooks saw tells more
+    compaction_mark: str = ""  # that a compaction leaves in them, if no event tells of it
+
+
+@record
+class Delegation:
+    """For a host that has no event at a subagent's start, and does not say in which agent a tool runs."""
+
+    tool: str  # that starts one
+    task_key: str  # of that tool's input; we add our opening there
+    find_agent: Callable[[Json], str]  # from a tool's payload
+
+
+READ_FILE = "read"
+EDIT_FILE = "edit"
+
+
+@record
+class RuleFiles:
+    """Some that a host loads by itself: at its start, in each folder from the root to where it was started."""
+
+    pattern: str  # a glob from such a folder
+    hidden_by: Sequence[str] = ()  # files that it loads instead
+    hidden_from_above: bool = (
+        False  # those count in any folder from where it was started up, outside the repository too
+    )
+    later: Sequence[str] = ()  # in other folders, or if scoped, it loads one when the agent does this to a file there
+    scope_key: str = ""  # of the front matter, for the files to which a rule is confined
+    always_key: str = ""  # of the front matter; unless that is true, the rule is not loaded at the start
+    import_depth: int = 0  # to which it follows an @path
+
+
+@record
+class RuleLoading:
+    files: Sequence[RuleFiles] = (RuleFiles("AGENTS.md"),)  # in the order in which they are loaded
+    file_limit: int = NO_LIMIT  # bytes of a file that it loads whole
+    kept_head: int = 0  # bytes of a longer one
+    total_limit: int = NO_LIMIT  # bytes of all
+    from_root: bool = True  # if not, it looks only in the folder in which it was started
+    reaches_subagents: bool = False  # of every kind
+    names_setting: str = ""  # the dotted place, in its hooks file, of more names that count as the first pattern
+    import_into: str = ""  # a file that hides AGENTS.md, so that `sync` adds an import to it
+
+
+def first_found(*names: str) -> list[RuleFiles]:
+    """Of which a host loads one in each folder."""
+    return [RuleFiles(name, hidden_by=names[:number]) for number, name in enumerate(names)]
 
 
 SHELL_TOOL = r"bash|shell|terminal|^exec$|exec_command"
@@ -6169,6 +6251,7 @@ NESTED_EVENTS = {
     "Stop": TURN_END,
     "SessionEnd": END,
 }
+NESTED_RESULTS = {"PostToolUse": AFTER_TOOL, "PostToolUseFailure": AFTER_TOOL}
 SHIM_EVENTS = {kind: kind for kind in (START, PROMPT, BEFORE_TOOL, AFTER_TOOL, TURN_END, END)}
 
 
@@ -6181,25 +6264,41 @@ class Host:
     trust_step: str  # what is left to the user after `install`, in both languages
     takes_text_at: Sequence[str]  # the events, by its names, at which it takes text for the model
 
-    # Hooks
+    # Setting its hooks up
     events: dict[str, str] = NESTED_EVENTS  # its name for each event that we want, and ours
-    reply: Callable[[Event, str, str], Json] = nested_reply  # from our text for the model, or our refusal
     hook_entry: Callable[[Json, str], Json] = nested_hook  # from our command with its timeout, and a matcher
     matchers: dict[str, str] = {}  # for an event: the tools at which it is to call us, if not all
     timeout_unit: int = 1  # 1 if its timeouts are in seconds, 1000 if in milliseconds
-    shell_tool: str = SHELL_TOOL  # a pattern for the lower-case names of its tools that run a command
-    sends_start: bool = True  # if not, the opening goes with the first prompt
     required_settings: Json = {}  # that its hooks file must also hold
     windows_key: str = ""  # of a hook's entry, for the command to run on Windows
+    uses_cmd: bool = False  # as its shell on Windows, and not PowerShell or Git Bash
     hooks_follow_cd: bool = False  # it runs a hook wherever the agent has gone, which may be another repository
     trusts_each_command: bool = False  # so that a changed one must be trusted again
+    needs_plain_json: bool = False  # it passes over a settings file that has comments or trailing commas
     personal_file: str = ""  # a second settings file, which is untracked
     personal_hooks: bool = False  # that file needs the hooks too, since only it is read from a subfolder
-    notice_key: str = ""  # of a reply, for text that it shows the user; without one, the model passes that on
     shim: Shim | None = None
-    payload_mark: str = ""  # a key that only its payloads have, since it also runs another host's hooks
-    compaction: Json = {}  # what a payload holds after a compaction, unless it says so in "source"
+
+    # Reading its events
+    payload_mark: str = ""  # a key that only its payloads have, since it also runs the default host's hooks
+    variable_marks: Sequence[str] = ()  # or variables that only it sets
     folder_variable: str = "RSI_PROJECT_ROOT"  # holds the folder in which it was started
+    unnamed_events: dict[str, str] = {}  # for a payload that names no event: a key of it, and the name
+    shell_tool: str = SHELL_TOOL  # a pattern for the lower-case names of its tools that run a command
+    tells_failure: Callable[[Json], bool | None] | None = None  # of a command, if its result has no field for that
+    sends_start: bool = True  # if not, the opening goes with the first prompt
+    compaction: Json = {}  # what a payload holds at a compaction, unless it says so in "source"
+    possible_compaction: str = ""  # an event that one may follow; its transcript tells whether it did
+    resume_drops_text: bool = False  # all that we added, except to a prompt
+    delegation: Delegation | None = None
+
+    # What it can do for us
+    reply: Callable[[Event, Answer], Json] = nested_reply
+    no_reply: str = ""  # what it must be sent when we have nothing to say
+    may_drop_text_at: Sequence[str] = ()  # of `takes_text_at`; what is sent there is sent again
+    can_ask: bool = False  # the user, before a tool; if not, we refuse until the user has spoken
+    can_send_back: bool = False  # the agent, at the end of a turn; if not, we remind it at the next prompt
+    notice_key: str = ""  # of a reply, for text that it shows the user; without one, the model passes that on
 
     # The rest of its setup
     server: ServerEntry | None = None
@@ -6212,17 +6311,17 @@ class Host:
     plugin: Plugin | None = None
 
     # What it reads and writes by itself
-    loads: str = r"AGENTS\.md"  # a pattern for the rule files that it loads whole
+    loads: RuleLoading = RuleLoading()
     named_file: str = ""  # the rule file that shows that a repository uses it
-    own_rule_files: Sequence[str] = ()  # that it loads in place of AGENTS.md, unless they import it
     rules_folder: str = ""  # in which it gets a file for each prohibition
     skills_folder: str = ".agents/skills"
     transcripts: Transcripts | None = None
 
     @property
     def folder(self) -> str:
-        """Its own folder in a repository, such as .claude."""
-        return self.hooks_file.partition("/")[0]
+        """Its own folder in a repository, such as .claude. .github is not one host's."""
+        top = self.hooks_file.partition("/")[0]
+        return os.path.dirname(self.hooks_file) if top == ".github" else top
 
     def user_path(self, name: str) -> str:
         moved = os.environ.get(self.home_variable)
@@ -6242,7 +6341,12 @@ class Host:
 
 CHANGING_TOOL = r"write|edit|patch|replace|delete|create"  # in the lower-case name of a tool
 FAILED_EXIT = r"(?m)^Exit Code: [1-9]"  # Gemini's only sign of a failed command
-TEXT_KEYS = ("text", "content", "llmContent", "output", "stdout", "stderr", "error", "functionResponse", "response")
+COPILOT_EXIT = r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*$"
+TRANSCRIPT_TAIL = 1_000_000  # bytes in which a tool call of a moment ago is looked for
+TEXT_KEYS = (
+    *("text", "content", "llmContent", "text_result_for_llm", "output", "stdout", "stderr", "error"),
+    *("functionResponse", "response"),
+)
 
 
 def text_in(value: object, depth: int = 0) -> str:
@@ -6270,13 +6374,11 @@ def claude_steps(row: Json, calls: Json) -> Iterator[Step]:
 
 
 def claude_tool_steps(block: Json, calls: Json, denied: bool) -> Iterator[Step]:
-    tool = as_text(block.get("name")).lower() if block.get("type") == "tool_use" else ""
-    if re.search(SHELL_TOOL, tool):
-        calls[as_text(block.get("id"))] = as_text(dig(block, "input", "command"))
-    elif re.search(CHANGING_TOOL, tool) and "todo" not in tool:
-        yield Step(EDITED)
-    elif (command := calls.pop(as_text(block.get("tool_use_id")), "")) and not denied:
-        yield Step(FAILED if block.get("is_error") else RAN, command, text_in(block.get("content")))
+    if block.get("type") == "tool_use":
+        yield from begun_steps(calls, block.get("id"), block.get("name"), dig(block, "input", "command"))
+    else:
+        exit_code = None if denied else int(bool(block.get("is_error")))
+        yield from finished_steps(calls, block.get("tool_use_id"), exit_code, block.get("content"))
 
 
 def codex_steps(row: Json, calls: Json) -> Iterator[Step]:
@@ -6291,6 +6393,17 @@ def codex_steps(row: Json, calls: Json) -> Iterator[Step]:
     elif kind == "CommandExecution" and item.get("source") != "user_shell" and item.get("exit_code") is not None:
         script = "".join(as_texts(item.get("command"))[-1:])  # the words before it start the shell
         yield Step(FAILED if item["exit_code"] else RAN, script, text_in(item.get("aggregated_output")))
+
+
+def codex_failure(payload: Json) -> bool | None:
+    """Its hook gets no exit code, but its transcript has that by then."""
+    call = as_text(payload.get("tool_use_id"))
+    lines = read_tail(text_in(payload.get("transcript_path")), TRANSCRIPT_TAIL).split(b"\n") if call else []
+    for line in reversed(lines):
+        item = dig(parse_json(line), "payload", "item") if encode(call) in line else None
+        if dig(item, "id") == call and isinstance(code := dig(item, "exit_code"), int):
+            return code != 0
+    return None
 
 
 def gemini_steps(row: Json, calls: Json) -> Iterator[Step]:
@@ -6320,8 +6433,83 @@ def is_first_sight(part: Json, seen: Json) -> bool:
     return first
 
 
-def gemini_reply(event: Event, context: str, denial: str) -> Json:
-    return {"decision": "deny", "reason": denial} if denial else nested_reply(event, context, "")
+def gemini_failure(payload: Json) -> bool | None:
+    output = dig(payload, "tool_response", "llmContent")
+    return bool(re.search(FAILED_EXIT, text_in(output))) if output else None
+
+
+def gemini_agent(payload: Json) -> str:
+    """A call stands in its caller's transcript before it runs. Those of subagents lie in a folder beside the main one."""
+    parents = text_in(payload.get("transcript_path"))
+    folder = os.path.join(os.path.dirname(parents), os.path.basename(as_text(payload.get("session_id"))))
+    if not (parents and payload.get("tool_input") and os.path.isdir(folder)):
+        return ""
+    paths = [parents, *(os.path.join(folder, name) for name in list_folder(folder))]
+    for path in sorted(filter(os.path.isfile, paths), key=os.path.getmtime, reverse=True):
+        if encode(to_json(payload["tool_input"])) in read_tail(path, TRANSCRIPT_TAIL):
+            return "" if path == parents else os.path.basename(path)
+    return ""
+
+
+def gemini_reply(event: Event, answer: Answer) -> Json:
+    return {"decision": "deny", "reason": answer.refusal} if answer.refusal else nested_reply(event, answer)
+
+
+def qwen_steps(row: Json, calls: Json) -> Iterator[Step]:
+    if row.get("isSidechain"):
+        return
+    parts = as_dicts(dig(row, "message", "parts"))
+    if row.get("type") == "user" and row.get("provenance") in ("real_user", None):
+        yield Step(SAID, text_in([part.get("text") for part in parts]))
+    for call in as_dicts([part.get("functionCall") for part in parts]):
+        yield from begun_steps(calls, call.get("id"), call.get("name"), dig(call, "args", "command"))
+    result = dig(row, "toolCallResult", "resultDisplay")
+    yield from finished_steps(
+        calls, dig(row, "toolCallResult", "callId"), dig(result, "exitCode"), dig(result, "output")
+    )
+
+
+def copilot_steps(row: Json, calls: Json) -> Iterator[Step]:
+    """Its subagents write into the same file."""
+    data = as_dict(row.get("data"))
+    if row.get("agentId") or as_text(data.get("source")).startswith("agent-"):
+        return
+    if row.get("type") == "user.message":
+        yield Step(SAID, text_in(data.get("content")))
+    elif row.get("type") == "tool.execution_start":
+        yield from begun_steps(calls, data.get("toolCallId"), data.get("toolName"), dig(data, "arguments", "command"))
+    elif row.get("type") == "tool.execution_complete":
+        output = dig(data, "result", "detailedContent") or dig(data, "result", "content")
+        yield from finished_steps(calls, data.get("toolCallId"), dig(data, "shellExecution", "exitCode"), output)
+
+
+def begun_steps(calls: Json, identity: object, tool: object, command: object) -> Iterator[Step]:
+    """An edit counts at once, and a command is kept until its result comes."""
+    name = as_text(tool).lower()
+    if re.search(SHELL_TOOL, name):
+        calls[as_text(identity)] = as_text(command)
+    elif re.search(CHANGING_TOOL, name) and "todo" not in name:
+        yield Step(EDITED)
+
+
+def finished_steps(calls: Json, identity: object, exit_code: object, output: object) -> Iterator[Step]:
+    """With no exit code, the command was refused or is still running."""
+    command = calls.pop(as_text(identity), "")
+    if command and isinstance(exit_code, int):
+        yield Step(FAILED if exit_code else RAN, command, text_in(output))
+
+
+def copilot_failure(payload: Json) -> bool | None:
+    found = re.search(COPILOT_EXIT, text_in(payload.get("tool_result"))[-200:])
+    return int(found[1]) != 0 if found else None
+
+
+def copilot_reply(event: Event, answer: Answer) -> Json:
+    """Its CLI takes text only in the flat form, and VS Code only in the nested one. Given both, each takes one."""
+    reply = nested_reply(event, answer)
+    if answer.send_back:
+        return {**reply, "hookSpecificOutput": {"hookEventName": event.name, **reply}}
+    return {**non_empty({"additionalContext": answer.text}), **reply}
 
 
 def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
@@ -6329,145 +6517,493 @@ def cursor_steps(row: Json, calls: Json) -> Iterator[Step]:
         yield Step(SAID, text)
 
 
-def cursor_reply(event: Event, context: str, denial: str) -> Json:
-    if denial:
-        return {"permission": "deny", "user_message": denial, "agent_message": denial}
+def cursor_reply(event: Event, answer: Answer) -> Json:
+    if answer.refusal:
+        return {"permission": "deny", "user_message": answer.refusal, "agent_message": answer.refusal}
+    if answer.send_back:
+        return {"followup_message": answer.send_back}
     if event.kind == PROMPT:
-        return {"continue": True, "additional_context": context}
-    return {"additional_context": context}
+        return {"continue": True, "additional_context": answer.text}
+    return {"additional_context": answer.text}
 
 
-def shim_reply(event: Event, context: str, denial: str) -> Json:
-    return non_empty({"context": context, "deny": denial})
+def shim_reply(event: Event, answer: Answer) -> Json:
+    parts = {"context": answer.text, "deny": answer.refusal, "ask": answer.question, "send_back": answer.send_back}
+    return non_empty(parts)
 
 
 # The shims catch everything, because these hosts block a tool on an exception. Each in JavaScript follows SHIM_HEAD.
 SHIM_HEAD = """// Written by rsi.py install. It passes this host's events to "rsi.py hook".
 import { execFile } from "node:child_process";
 import { fileURLToPath } from "node:url";
+
 const python = process.platform === "win32" ? "python" : "python3";
 const launch = ["-IS", fileURLToPath(new URL("@LAUNCHER@", import.meta.url))];
-const ask = (hook_event_name, session_id, cwd, more) => new Promise(done => {
-  const finish = (_, printed) => { try { done(JSON.parse(printed) ?? {}) } catch { done({}) } };
-  try {
-    const child = execFile(python, [...launch, "hook", "--host", "@HOST@"], { timeout: 10000 }, finish);
-    child.stdin.on("error", () => {}).end(JSON.stringify({ hook_event_name, session_id, cwd, ...more }));
-  } catch { done({}) }
-});
-"""
-PI_SHIM = """export default function (pi) {
-  const on = (name, kind, read, answer = () => {}) => pi.on(name, async (event, ctx) => {
-    try { return answer(await ask(kind, ctx.sessionManager.getSessionId(), ctx.cwd, read?.(event)), event) } catch {}
-  });
-  const tool = event => ({ tool_name: event.toolName, tool_input: event.input });
-  pi.registerMcpServer?.("rsi", { command: python, args: [...launch, "serve"], exposure: "direct" });
-  on("before_agent_start", "prompt", event => ({ prompt: event.prompt }),
-    ({ context }) => context && { message: { customType: "rsi", content: context, display: false } });
-  on("tool_call", "before", tool, ({ deny }) => deny && { block: true, reason: deny });
-  on("tool_result", "after", event => ({ ...tool(event), tool_response: event.content, failed: !!event.isError }),
-    ({ context }, event) => context && { content: [...event.content, { type: "text", text: context }] });
-  on("session_before_compact", "start", () => ({ source: "compact" }));
-  on("agent_end", "turn");
-  on("session_shutdown", "end");
-}
-"""
-OPENCODE_SHIM = """const unquoted = text => text.replace(/^"(.*)"$/s, "$1"); // "opencode run" wraps its prompt in quotes
-const sessions = new Set(), subagents = new Set();
-const prompted = (id, cwd, text, source) => (sessions.add(id), ask("prompt", id, cwd, { prompt: unquoted(text), source, human: !subagents.has(id) }));
-const ended = cwd => Promise.all([...sessions].map(id => ask("end", id, cwd)));
-const guard = async (id, cwd, tool_name, tool_input) => {
-  const { deny } = await ask("before", id, cwd, { tool_name, tool_input });
-  if (deny) throw new Error(deny);
-};
-const ran = (id, cwd, tool_name, tool_input, tool_response) => ask("after", id, cwd, { tool_name, tool_input, tool_response });
-async function server({ directory }) { // OpenCode 1
-  let learning;
-  return {
-    "chat.message": async ({ sessionID }, { message, parts }) => {
+
+// Sends one event to rsi.py and resolves to its reply, which is empty if anything goes wrong.
+function tell(kind, fields) {
+  return new Promise(resolve => {
+    function finish(_error, printed) {
       try {
-        const typed = parts.filter(part => part.type === "text" && !part.synthetic).map(part => part.text).join("\\n");
-        const { context } = await prompted(sessionID, directory, typed);
-        if (context) parts.push({ id: parts.at(-1).id + "r", sessionID, messageID: message.id, type: "text", text: context, synthetic: true });
-      } catch {}
-    },
-    "tool.execute.before": ({ sessionID, tool }, { args }) => guard(sessionID, directory, tool, args),
-    "tool.execute.after": async ({ sessionID, tool, args }, result) => {
-      const { context } = await ran(sessionID, directory, tool, args, result);
-      if (context && typeof result?.output === "string") result.output += "\\n" + context;
-    },
-    event: async ({ event: { type, properties } }) => {
-      if (type === "session.created" && properties.info?.parentID) subagents.add(properties.info.id);
-      if (type === "session.compacted") await ask("start", properties.sessionID, directory, { source: "compact" });
-      if (type === "session.idle") await (learning = ask("turn", properties.sessionID, directory));
-    },
-    dispose: async () => { await learning; await ended(directory) },
+        resolve(JSON.parse(printed) ?? {});
+      } catch {
+        resolve({});
+      }
+    }
+    try {
+      const payload = JSON.stringify({ hook_event_name: kind, ...fields });
+      const child = execFile(python, [...launch, "hook", "--host", "@HOST@"], { timeout: 10000 }, finish);
+      child.stdin.on("error", () => {});
+      child.stdin.end(payload);
+    } catch {
+      resolve({});
+    }
+  });
+}
+
+// The host would block the tool, or fail the prompt, if a handler threw.
+function safely(handler) {
+  return async (...values) => {
+    try {
+      return await handler(...values);
+    } catch {
+      return undefined;
+    }
   };
 }
-async function setup(ctx) { // OpenCode 2. It saves nothing that we add, so all that was sent is added to each request.
-  if (!ctx?.location) return;
-  const cwd = ctx.location.directory, sent = new Map();
-  const keep = (id, { context }) => { if (context) sent.set(id, (sent.get(id) ?? "") + "\\n" + context) };
-  await ctx.session.hook("prompt", async ({ sessionID, prompt }) => // what an earlier process sent went with it
-    keep(sessionID, await prompted(sessionID, cwd, prompt?.text ?? "", sessions.has(sessionID) ? undefined : "clear")));
-  await ctx.session.hook("context", ({ sessionID, system }) => { if (sent.has(sessionID)) system.push({ type: "text", text: sent.get(sessionID) }) });
-  await ctx.session.hook("experimental.idle", async ({ sessionID }) => { await ask("turn", sessionID, cwd) });
-  await ctx.tool.hook("execute.before", ({ sessionID, tool, input }) => guard(sessionID, cwd, tool, input));
-  await ctx.tool.hook("execute.after", async ({ sessionID, tool, input, result }) => keep(sessionID, await ran(sessionID, cwd, tool, input, result)));
-  return () => ended(cwd);
+
+"""
+PI_SHIM = """const notify = safely((ctx, text) => ctx.ui.notify(text, "info"));
+const confirm = safely((ctx, question) => ctx.hasUI && ctx.ui.confirm("rsi.py", question));
+
+async function report(kind, ctx, fields) {
+  const reply = await tell(kind, { session_id: ctx.sessionManager.getSessionId(), cwd: ctx.cwd, ...fields });
+  if (reply.notice) await notify(ctx, reply.notice);
+  return reply;
 }
+
+export default function (pi) {
+  const on = (name, handler) => pi.on(name, safely(handler));
+  let human = true;
+  let sentBack = false;
+
+  pi.registerMcpServer?.("rsi", { command: python, args: [...launch, "serve"], exposure: "direct" });
+
+  on("input", event => {
+    human = event.source !== "extension";
+  });
+
+  on("before_agent_start", async (event, ctx) => {
+    const { context } = await report("prompt", ctx, { prompt: event.prompt, human });
+    if (context) return { message: { customType: "rsi", content: context, display: false } };
+  });
+
+  on("tool_call", async (event, ctx) => {
+    const { deny, ask } = await report("before", ctx, { tool_name: event.toolName, tool_input: event.input });
+    if (deny) return { block: true, reason: deny };
+    if (ask && !(await confirm(ctx, ask))) return { block: true, reason: ask };
+  });
+
+  on("tool_result", async (event, ctx) => {
+    const { context } = await report("after", ctx, {
+      tool_name: event.toolName,
+      tool_input: event.input,
+      tool_response: event.content,
+      failed: Boolean(event.isError),
+    });
+    if (context) return { content: [...event.content, { type: "text", text: context }] };
+  });
+
+  on("agent_end", async (event, ctx) => {
+    const finished = event.messages.at(-1)?.stopReason === "stop"; // neither interrupted nor failed
+    const mayGoOn = finished && !sentBack;
+    const { send_back } = await report("turn", ctx, { stop_hook_active: !mayGoOn });
+    sentBack = mayGoOn && Boolean(send_back);
+    if (sentBack) {
+      const message = { customType: "rsi", content: send_back, display: true };
+      pi.sendMessage(message, { deliverAs: "followUp", triggerTurn: true });
+    }
+  });
+
+  on("session_compact", async (_event, ctx) => {
+    await report("start", ctx, { source: "compact" });
+  });
+
+  on("session_shutdown", async (_event, ctx) => {
+    await report("end", ctx);
+  });
+}
+"""
+OPENCODE_SHIM = """// "opencode run" wraps its prompt in quotes.
+function unquoted(text) {
+  return text.replace(/^"(.*)"$/s, "$1");
+}
+
+// A subagent is a session with a parent. Its events go under the topmost session, with its own id as agent_id.
+function reporter(cwd, parentOf) {
+  const tops = new Map();
+
+  async function topOf(id) {
+    if (!tops.has(id)) {
+      const parent = await safely(parentOf)(id);
+      tops.set(id, parent ? await topOf(parent) : id);
+    }
+    return tops.get(id);
+  }
+
+  async function isSubagent(id) {
+    return (await topOf(id)) !== id;
+  }
+
+  async function report(kind, id, fields) {
+    const subagent = (await isSubagent(id)) ? { agent_id: id, human: false } : {};
+    return tell(kind, { session_id: await topOf(id), cwd, ...fields, ...subagent });
+  }
+
+  async function endAll() {
+    const conversations = [...new Set(tops.values())];
+    await Promise.all(conversations.map(id => report("end", id)));
+  }
+
+  return { isSubagent, report, endAll };
+}
+
+// OpenCode 1
+async function server({ client, directory }) {
+  const parentOf = async id => (await client.session.get({ path: { id } })).data.parentID;
+  const { isSubagent, report, endAll } = reporter(directory, parentOf);
+  const toast = safely(message => client.tui.showToast({ body: { message, variant: "info" } }));
+  const mayGoOn = new Map(); // for each session that may be sent back, the agent and model of its prompt
+  const endings = new Set(); // "opencode run" would exit without waiting for them
+
+  async function reportAndShow(kind, id, fields) {
+    const reply = await report(kind, id, fields);
+    if (reply.notice) await toast(reply.notice);
+    return reply;
+  }
+
+  async function onPrompt({ sessionID }, { message, parts }) {
+    const typed = parts.filter(part => part.type === "text" && !part.synthetic);
+    if (typed.length === 0 && parts.some(part => part.synthetic)) return; // from the host, or from endTurn
+    if (!(await isSubagent(sessionID))) mayGoOn.set(sessionID, { agent: message.agent, model: message.model });
+    const prompt = unquoted(typed.map(part => part.text).join("\\n"));
+    const { context } = await reportAndShow("prompt", sessionID, { prompt });
+    if (context) {
+      const id = parts.at(-1).id + "r";
+      parts.push({ id, sessionID, messageID: message.id, type: "text", text: context, synthetic: true });
+    }
+  }
+
+  async function refusalOf({ sessionID, tool }, { args }) {
+    const { deny } = await reportAndShow("before", sessionID, { tool_name: tool, tool_input: args });
+    return deny;
+  }
+
+  async function afterTool({ sessionID, tool, args }, result) {
+    const fields = { tool_name: tool, tool_input: args, tool_response: result };
+    const { context } = await reportAndShow("after", sessionID, fields);
+    if (context && typeof result?.output === "string") result.output += "\\n" + context;
+  }
+
+  async function endTurn(id) {
+    const settings = mayGoOn.get(id);
+    mayGoOn.delete(id);
+    const { send_back } = await reportAndShow("turn", id, { stop_hook_active: !settings });
+    if (send_back && settings) {
+      const parts = [{ type: "text", text: send_back, synthetic: true }];
+      await client.session.prompt({ path: { id }, body: { ...settings, parts } });
+    }
+  }
+
+  async function onEvent({ event }) {
+    const id = event.properties?.sessionID;
+    if (event.type === "session.error") mayGoOn.delete(id); // interrupted or failed
+    if (event.type === "session.compacted") await report("start", id, { source: "compact" });
+    if (event.type === "session.idle") {
+      const ending = safely(endTurn)(id).then(() => endings.delete(ending));
+      endings.add(ending);
+    }
+  }
+
+  return {
+    "chat.message": safely(onPrompt),
+    "tool.execute.before": refusing(refusalOf),
+    "tool.execute.after": safely(afterTool),
+    event: safely(onEvent),
+    dispose: safely(async () => {
+      while (endings.size > 0) await Promise.all(endings);
+      await endAll();
+    }),
+  };
+}
+
+// OpenCode 2. It saves nothing that we add, so all that was sent is added to each request.
+async function setup(ctx) {
+  if (!ctx?.location) return; // OpenCode 1 calls this too
+  const parentOf = async sessionID => (await ctx.session.get({ sessionID })).parentID;
+  const { report, endAll } = reporter(ctx.location.directory, parentOf);
+  const sent = new Map();
+  const sentBack = new Set();
+
+  function keep(id, { context }) {
+    const earlier = sent.get(id) ?? "";
+    sent.set(id, context ? `${earlier}\\n${context}` : earlier);
+  }
+
+  async function onPrompt({ sessionID, prompt }) {
+    const source = sent.has(sessionID) ? undefined : "clear"; // what an earlier process sent went with it
+    sentBack.delete(sessionID);
+    keep(sessionID, await report("prompt", sessionID, { prompt: unquoted(prompt?.text ?? ""), source }));
+  }
+
+  function addText({ sessionID, system }) {
+    const text = sent.get(sessionID);
+    if (text) system.push({ type: "text", text });
+  }
+
+  async function refusalOf({ sessionID, tool, input }) {
+    const { deny } = await report("before", sessionID, { tool_name: tool, tool_input: input });
+    return deny;
+  }
+
+  async function afterTool({ sessionID, tool, input, status, result, error }) {
+    const outcome = status === "error" ? { tool_response: error?.message, failed: true } : { tool_response: result };
+    keep(sessionID, await report("after", sessionID, { tool_name: tool, tool_input: input, ...outcome }));
+  }
+
+  async function endTurn({ sessionID }) {
+    const mayGoOn = !sentBack.has(sessionID);
+    const { send_back } = await report("turn", sessionID, { stop_hook_active: !mayGoOn });
+    if (send_back && mayGoOn) {
+      sentBack.add(sessionID);
+      await ctx.session.synthetic({ sessionID, text: send_back });
+    }
+  }
+
+  async function watchCompactions() {
+    for await (const event of ctx.event.subscribe()) {
+      const id = event.data?.sessionID;
+      if (event.type === "session.compaction.ended" && sent.has(id)) {
+        sent.set(id, "");
+        keep(id, await report("start", id, { source: "compact" }));
+      }
+    }
+  }
+
+  await ctx.session.hook("prompt", safely(onPrompt));
+  await ctx.session.hook("context", safely(addText));
+  await ctx.tool.hook("execute.before", refusing(refusalOf));
+  await ctx.tool.hook("execute.after", safely(afterTool));
+  await ctx.session.hook("experimental.idle", safely(endTurn));
+  safely(watchCompactions)();
+  return safely(endAll);
+}
+
+// Both versions refuse a tool when its hook throws, and give the model the error's message.
+function refusing(refusalOf) {
+  return async (...values) => {
+    const refusal = await safely(refusalOf)(...values);
+    if (refusal) throw new Error(refusal);
+  };
+}
+
 export default { id: "rsi", server, setup };
 """
-OPENCLAW_SHIM = """const folders = new Map(); // only the prompt hook is told the workspace
-function register(api) {
-  const on = (name, kind, read, answer) => api.on(name, async (event, ctx) => {
-    try {
-      if (ctx.workspaceDir) folders.set(ctx.sessionKey, ctx.workspaceDir);
-      if (folders.has(ctx.sessionKey)) return answer(await ask(kind, ctx.sessionId ?? ctx.sessionKey, folders.get(ctx.sessionKey), read(event, ctx)));
-    } catch {}
-  });
-  const tool = event => ({ tool_name: event.toolName, tool_input: event.params }), nothing = () => {};
-  // OpenClaw drops injected text after each turn, so every prompt starts with a fresh context.
-  on("before_prompt_build", "prompt", (event, ctx) => ({ prompt: event.prompt, source: "clear", human: (ctx.trigger ?? "user") === "user" }),
-    ({ context }) => context && { prependContext: context });
-  on("before_tool_call", "before", tool, ({ deny }) => deny && { block: true, blockReason: deny });
-  on("after_tool_call", "after", event => ({ ...tool(event), tool_response: event.result }), nothing);
-  on("agent_end", "turn", nothing, nothing);
-  on("session_end", "end", nothing, nothing);
+OPENCLAW_SHIM = """// OpenClaw loads this file more than once, and the copies must know the same.
+const { sessions, parents, reportedCalls } = (globalThis[Symbol.for("rsi.py")] ??= {
+  sessions: new Map(), // id and workspace by session key; tool hooks are not told the workspace
+  parents: new Map(), // for a subagent's session key, that of the session which started it
+  reportedCalls: new Set(), // by addToResult, which runs before afterTool
+});
+
+function topOf(key) {
+  return parents.has(key) ? topOf(parents.get(key)) : key;
 }
+
+// A subagent's events go under the topmost session, with its own key as agent_id.
+async function report(kind, ctx, fields) {
+  const key = ctx.sessionKey;
+  if (ctx.workspaceDir) sessions.set(key, { id: ctx.sessionId ?? key, cwd: ctx.workspaceDir });
+  const own = sessions.get(key);
+  if (!own) return {};
+  const top = sessions.get(topOf(key)) ?? own;
+  const isSubagent = parents.has(key) || key?.includes(":subagent:");
+  const subagent = isSubagent ? { agent_id: key, human: false } : {};
+  return tell(kind, { session_id: top.id, cwd: own.cwd, ...fields, ...subagent });
+}
+
+function onSubagent(_event, { childSessionKey, requesterSessionKey }) {
+  if (requesterSessionKey) parents.set(childSessionKey, requesterSessionKey);
+}
+
+// OpenClaw drops injected text after each turn, so every prompt starts with a fresh context.
+async function onPrompt(event, ctx) {
+  const origin = ctx.inputProvenance?.kind ?? "external_user"; // a subagent's result also comes as a prompt
+  const human = (ctx.trigger ?? "user") === "user" && origin === "external_user";
+  const { context } = await report("prompt", ctx, { prompt: event.prompt, source: "clear", human });
+  if (context) return { prependContext: context };
+}
+
+async function beforeTool(event, ctx) {
+  const { deny } = await report("before", ctx, { tool_name: event.toolName, tool_input: event.params });
+  if (deny) return { block: true, blockReason: deny };
+}
+
+async function addToResult({ toolCallId, toolName, args, result, isError }, ctx) {
+  reportedCalls.add(toolCallId);
+  const fields = { tool_name: toolName, tool_input: args, tool_response: result };
+  if (isError) fields.failed = true; // otherwise the exit code tells, or the command is still running
+  const { context } = await report("after", ctx, fields);
+  if (context) return { result: { ...result, content: [...result.content, { type: "text", text: context }] } };
+}
+
+async function afterTool({ toolCallId, toolName, params, result }, ctx) {
+  if (reportedCalls.delete(toolCallId)) return;
+  await report("after", ctx, { tool_name: toolName, tool_input: params, tool_response: result });
+}
+
+async function afterCompaction(event, ctx) {
+  if (event.compactedCount !== 0) await report("start", ctx, { source: "compact" });
+}
+
+function register(api) {
+  api.on("subagent_spawned", safely(onSubagent));
+  api.on("before_prompt_build", safely(onPrompt));
+  api.on("before_tool_call", safely(beforeTool));
+  api.on("after_tool_call", safely(afterTool));
+  api.on("after_compaction", safely(afterCompaction));
+  api.on("agent_end", safely((_event, ctx) => report("turn", ctx)));
+  api.on("session_end", safely((_event, ctx) => report("end", ctx)));
+  api.registerAgentToolResultMiddleware?.(safely(addToResult), { runtimes: ["openclaw"] });
+}
+
 export default { id: "rsi", register };
 """
 HERMES_SHIM = '''"""Written by rsi.py install. It passes this host's events to "rsi.py hook"."""
-import json, os, subprocess, sys, threading
 
-COMMAND = [sys.executable, "-IS", os.path.join(os.path.dirname(__file__), "@LAUNCHER@"), "hook", "--host", "hermes"]
+import json
+import os
+import subprocess
+import sys
+import threading
+
+LAUNCHER = os.path.join(os.path.dirname(__file__), "@LAUNCHER@")
+COMMAND = [sys.executable, "-IS", LAUNCHER, "hook", "--host", "hermes"]
+HOST_PROMPTS = ("[ASYNC DELEGATION ", "[IMPORTANT: ")  # how Hermes begins the user messages that it writes itself
+
+conversations = {}  # for each subagent's session, the topmost session
+lengths = {}  # of each session's history, when it was last seen
+ended = set()  # the sessions whose turn before_finishing has reported
 
 
-def handler(kind):
-    def handle(session_id="", user_message="", tool_name="", args=None, result=None, **_):
-        if threading.current_thread().name == "bg-review" and kind != "before":
+def tell(kind, session_id, **fields):
+    """Send one event to rsi.py and return its reply."""
+    event = {"hook_event_name": kind, "session_id": session_id, "cwd": os.getcwd(), **fields}
+    if session_id in conversations:
+        event.update(session_id=conversations[session_id], agent_id=session_id, human=False)
+    done = subprocess.run(COMMAND, input=json.dumps(event, default=str).encode(), capture_output=True, timeout=10)
+    return json.loads(done.stdout or "{}")
+
+
+def on_subagent(parent_session_id, child_session_id, **_):
+    conversations[child_session_id] = conversations.get(parent_session_id, parent_session_id)
+
+
+def watch_history(session_id, conversation_history=(), **_):
+    """No hook tells of a compaction, but the history is shorter after one."""
+    earlier = lengths.get(session_id, 0)
+    lengths[session_id] = len(conversation_history)
+    if len(conversation_history) < earlier:
+        tell("start", session_id, source="compact")
+
+
+def on_prompt(session_id, user_message, conversation_history=(), **_):
+    watch_history(session_id, conversation_history)
+    human = not str(user_message).startswith(HOST_PROMPTS)
+    reply = tell("prompt", session_id, prompt=user_message, human=human)
+    if "context" in reply:
+        return {"context": reply["context"]}
+    return None
+
+
+def before_tool(session_id, tool_name, args, **_):
+    reply = tell("before", session_id, tool_name=tool_name, tool_input=args)
+    if "deny" in reply:
+        return {"action": "block", "message": reply["deny"]}
+    if "ask" in reply:  # with the key, an answer of "always" holds for this question, not for the whole tool
+        return {"action": "approve", "message": reply["ask"], "rule_key": reply["ask"]}
+    return None
+
+
+def after_tool(session_id, tool_name, args, result, **_):
+    reply = tell("after", session_id, tool_name=tool_name, tool_input=args, tool_response=result)
+    if "context" in reply and isinstance(result, str):
+        return result + "\\n\\n" + reply["context"]
+    return None
+
+
+def before_finishing(session_id, attempt=0, **_):
+    """Hermes calls this only in a turn that changed a file, and only here can the agent be sent back."""
+    reply = tell("turn", session_id, stop_hook_active=attempt > 0)
+    if "send_back" in reply and attempt == 0:
+        return {"action": "continue", "message": reply["send_back"]}
+    ended.add(session_id)
+    return None
+
+
+def after_turn(session_id, **_):
+    if session_id in ended:
+        ended.discard(session_id)
+    else:
+        tell("turn", session_id, stop_hook_active=True)
+
+
+def on_end(session_id, **_):
+    tell("end", session_id)
+
+
+def safely(handler):
+    def handle(**values):
+        if threading.current_thread().name == "bg-review" and handler is not before_tool:
             return None  # Hermes reviewing itself, in words that the user never wrote
-        event = {"hook_event_name": kind, "session_id": session_id, "cwd": os.getcwd(), "prompt": user_message}
-        event.update(tool_name=tool_name, tool_input=args, tool_response=result)
         try:
-            done = subprocess.run(COMMAND, input=json.dumps(event, default=str).encode(), capture_output=True, timeout=10)
-            reply = json.loads(done.stdout)
+            return handler(**values)
         except Exception:
             return None
-        return {"action": "block", "message": reply["deny"]} if "deny" in reply else reply
 
     return handle
 
 
 def register(ctx):
-    for name, kind in (("pre_llm_call", "prompt"), ("pre_tool_call", "before"), ("post_tool_call", "after"),
-                       ("on_session_end", "turn"), ("on_session_finalize", "end")):
-        ctx.register_hook(name, handler(kind))
+    ctx.register_hook("subagent_start", safely(on_subagent))
+    ctx.register_hook("pre_llm_call", safely(on_prompt))
+    ctx.register_hook("pre_api_request", safely(watch_history))
+    ctx.register_hook("pre_tool_call", safely(before_tool))
+    ctx.register_hook("transform_tool_result", safely(after_tool))
+    ctx.register_hook("pre_verify", safely(before_finishing))
+    ctx.register_hook("on_session_end", safely(after_turn))
+    ctx.register_hook("on_session_finalize", safely(on_end))
 '''
+
+OPENCLAW_MANIFESTS = {
+    "package.json": '{"name": "rsi", "version": "1.0.0", "type": "module", "openclaw": {"extensions": ["./index.js"]}}\n',
+    "openclaw.plugin.json": """{
+  "id": "rsi",
+  "activation": {"onStartup": true},
+  "configSchema": {"type": "object"},
+  "contracts": {"agentToolResultMiddleware": ["openclaw"]}
+}
+""",
+}
 
 # ---- The rows --------------------------------------------------------------------------------------------------------
 
 # Some hosts give a server only the variables that its entry names.
 SERVER_VARIABLES = ["RSI_HOME", *(name for setting in SETTINGS.values() for name in setting.variables.split())]
+
+ON_READ = (READ_FILE,)
+ON_TOUCH = (READ_FILE, EDIT_FILE)
+CLAUDE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 
 HOST_ROWS = (
     Host(
@@ -6477,22 +7013,35 @@ HOST_ROWS = (
             "start claude; trust the folder and the rsi server (both default to no) ¦ "
             "启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）"
         ),
-        takes_text_at=("SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUseFailure"),
-        events={**NESTED_EVENTS, "PostToolUseFailure": AFTER_TOOL},
-        matchers={"PreToolUse": "Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read"},
+        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", *NESTED_RESULTS),
+        # PreCompact is for Copilot, which runs these hooks too.
+        events={**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START, "PreCompact": START},
+        matchers={
+            "PreToolUse": "Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read",
+            "PostToolUse": "Bash|PowerShell",
+        },
         hooks_follow_cd=True,
+        needs_plain_json=True,
         personal_file=".claude/settings.local.json",
         personal_hooks=True,
-        notice_key="systemMessage",
         folder_variable="CLAUDE_PROJECT_DIR",
+        can_ask=True,
+        can_send_back=True,
+        notice_key="systemMessage",
         server=ServerEntry(".mcp.json"),
         statusline_key="statusLine",
         home="~/.claude",
         home_variable="CLAUDE_CONFIG_DIR",
         user_file="settings.json",
-        loads=r"(?:AGENTS|CLAUDE|\.claude/CLAUDE|\.claude/rules/.*)\.md",
+        loads=RuleLoading(
+            [
+                *(RuleFiles(name, later=ON_TOUCH, import_depth=4) for name in CLAUDE_FILES),
+                RuleFiles("AGENTS.md", CLAUDE_FILES, hidden_from_above=True, later=ON_READ, import_depth=4),
+                RuleFiles(".claude/rules/**/*.md", later=ON_TOUCH, scope_key="paths"),
+            ],
+            import_into="CLAUDE.md",
+        ),
         named_file="CLAUDE.md",
-        own_rule_files=("CLAUDE.md", "CLAUDE.local.md"),
         skills_folder=".claude/skills",
         transcripts=Transcripts(claude_steps, "projects/*/*.jsonl"),
     ),
@@ -6503,21 +7052,70 @@ HOST_ROWS = (
             "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ "
             "启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过"
         ),
-        takes_text_at=("SessionStart", "UserPromptSubmit", "PostToolUse"),
-        events={**NESTED_EVENTS, "PostToolUse": AFTER_TOOL},
+        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", "PostToolUse"),
+        events={**NESTED_EVENTS, "PostToolUse": AFTER_TOOL, "SubagentStart": START},
+        windows_key="commandWindows",
+        trusts_each_command=True,
+        needs_plain_json=True,
+        tells_failure=codex_failure,
+        can_send_back=True,  # but it takes a question for a failed hook, and runs the tool
         notice_key="systemMessage",
         server=ServerEntry(".codex/config.toml", key="mcp_servers", extras={"env_vars": SERVER_VARIABLES}),
-        trusts_each_command=True,
         home="~/.codex",
         home_variable="CODEX_HOME",
+        loads=RuleLoading(
+            first_found("AGENTS.override.md", "AGENTS.md"),
+            total_limit=32_768,
+            reaches_subagents=True,
+        ),
         transcripts=Transcripts(codex_steps, "sessions/*/*/*/*.jsonl"),
+    ),
+    Host(
+        name="copilot",
+        hooks_file=".github/hooks/rsi.json",
+        trust_step=(
+            "start copilot and trust the folder; its cloud agent needs these files on the default branch ¦ "
+            "启动 copilot 并信任该目录；云端智能体需要这些文件已在默认分支上"
+        ),
+        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", *NESTED_RESULTS),
+        events={**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START, "PreCompact": START},
+        hook_entry=lambda command, matcher: {"type": "command", **command},
+        required_settings={"version": 1},
+        windows_key="powershell",
+        needs_plain_json=True,
+        variable_marks=("COPILOT_PROJECT_DIR", "COPILOT_CLI"),
+        folder_variable="COPILOT_PROJECT_DIR",
+        unnamed_events={"agentName": "SubagentStart"},
+        tells_failure=copilot_failure,
+        compaction={"hook_event_name": "PreCompact"},
+        resume_drops_text=True,
+        reply=copilot_reply,
+        can_ask=True,
+        can_send_back=True,  # a notice would take a second line of output, which only its CLI reads
+        server=ServerEntry(".mcp.json"),
+        home="~/.copilot",
+        home_variable="COPILOT_HOME",
+        loads=RuleLoading(
+            [
+                RuleFiles(".github/copilot-instructions.md", later=ON_READ, import_depth=1),
+                RuleFiles("AGENTS.md", later=ON_READ, import_depth=1),
+                RuleFiles("CLAUDE.md", later=ON_READ, import_depth=1),
+                RuleFiles("GEMINI.md", later=ON_READ),
+                RuleFiles(".github/instructions/**/*.instructions.md", later=ON_READ, scope_key="applyTo"),
+                RuleFiles(".claude/rules/*.md", later=ON_READ, scope_key="paths"),
+            ]
+        ),
+        named_file=".github/copilot-instructions.md",
+        transcripts=Transcripts(copilot_steps, "session-state/*/events.jsonl"),
     ),
     Host(
         name="cursor",
         hooks_file=".cursor/hooks.json",
         trust_step="trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
-        # The last two are for when it runs Claude Code's hooks.
-        takes_text_at=("sessionStart", "beforeSubmitPrompt", "postToolUse", "SessionStart", "UserPromptSubmit"),
+        takes_text_at=(
+            *("sessionStart", "beforeSubmitPrompt", "preToolUse", "postToolUse", "postToolUseFailure"),
+            *("SessionStart", "UserPromptSubmit", "PreToolUse", *NESTED_RESULTS),  # when it runs Claude Code's hooks
+        ),
         events={
             "sessionStart": START,
             "beforeSubmitPrompt": PROMPT,
@@ -6528,17 +7126,27 @@ HOST_ROWS = (
             "stop": TURN_END,
             "sessionEnd": END,
         },
-        reply=cursor_reply,
         hook_entry=lambda command, matcher: command,
         required_settings={"version": 1},
         payload_mark="cursor_version",
-        compaction={"hook_event_name": "preCompact"},
         folder_variable="CURSOR_PROJECT_DIR",
+        compaction={"hook_event_name": "preCompact"},
+        reply=cursor_reply,
+        no_reply="{}",
+        can_send_back=True,  # but it does not enforce a question at preToolUse
         server=ServerEntry(".cursor/mcp.json", project_folder="${workspaceFolder}"),
         statusline_key="statusLine",
         home="~/.cursor",
         user_file="cli-config.json",
-        loads=r"AGENTS\.md|\.cursorrules|\.cursor/rules/.*",
+        loads=RuleLoading(
+            [
+                RuleFiles("AGENTS.md", later=ON_READ),
+                RuleFiles(".cursorrules"),
+                RuleFiles(".cursor/rules/**/*.mdc", later=ON_READ, scope_key="globs", always_key="alwaysApply"),
+            ],
+            file_limit=100_000,
+            kept_head=100_000,
+        ),
         rules_folder=".cursor/rules",
         transcripts=Transcripts(cursor_steps, "projects/{project}/agent-transcripts/*/*.jsonl", have_commands=False),
     ),
@@ -6546,15 +7154,47 @@ HOST_ROWS = (
         name="qoder",
         hooks_file=".qoder/settings.json",
         trust_step="trust the workspace ¦ 信任工作区",
-        takes_text_at=("SessionStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure"),
-        events={**NESTED_EVENTS, "PostToolUse": AFTER_TOOL, "PostToolUseFailure": AFTER_TOOL},
-        folder_variable="QODER_PROJECT_DIR",
+        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", *NESTED_RESULTS),
+        events={**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START},
         hooks_follow_cd=True,
         personal_file=".qoder/settings.local.json",
+        folder_variable="QODER_PROJECT_DIR",
+        sends_start=False,  # in its IDE
         server=ServerEntry(".mcp.json"),
         statusline_key="statusLine",
         home="~/.qoder",
         user_file="settings.json",
+        loads=RuleLoading([RuleFiles("AGENTS.md"), RuleFiles("AGENTS.local.md")]),
+    ),
+    Host(
+        name="qwen",
+        hooks_file=".qwen/settings.json",
+        trust_step=(
+            "run `qwen mcp approve rsi`, and start qwen in the repository's root ¦ "
+            "运行 `qwen mcp approve rsi`，并在仓库根目录启动 qwen"
+        ),
+        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", *NESTED_RESULTS),
+        events={**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START},
+        uses_cmd=True,
+        folder_variable="QWEN_PROJECT_DIR",
+        resume_drops_text=True,
+        may_drop_text_at=["SubagentStart"],  # only a subagent whose own prompt asks for it gets that
+        can_ask=True,
+        can_send_back=True,  # but it shows a notice only at the end of a turn
+        server=ServerEntry(".qwen/settings.json", project_folder="."),
+        statusline_key="ui.statusLine",
+        home="~/.qwen",
+        home_variable="QWEN_HOME",
+        user_file="settings.json",
+        loads=RuleLoading(
+            [
+                *(RuleFiles(name, import_depth=1) for name in ("QWEN.md", "AGENTS.md", ".qwen/QWEN.local.md")),
+                RuleFiles(".qwen/rules/**/*.md", later=ON_READ, scope_key="paths"),
+            ],
+            reaches_subagents=True,
+        ),
+        named_file="QWEN.md",
+        transcripts=Transcripts(qwen_steps, "projects/*/chats/*.jsonl"),
     ),
     Host(
         name="gemini",
@@ -6571,18 +7211,32 @@ HOST_ROWS = (
             "AfterAgent": TURN_END,
             "SessionEnd": END,
         },
-        reply=gemini_reply,
         timeout_unit=1000,
-        compaction={"hook_event_name": "PreCompress", "trigger": "manual"},
-        notice_key="systemMessage",
         folder_variable="GEMINI_PROJECT_DIR",
-        server=ServerEntry(".gemini/settings.json", project_folder="."),
-        loads=r"GEMINI\.md",
-        named_file="GEMINI.md",
+        tells_failure=gemini_failure,
+        compaction={"hook_event_name": "PreCompress", "trigger": "manual"},
+        possible_compaction="PreCompress",  # before every request
+        delegation=Delegation("invoke_agent", "prompt", gemini_agent),
+        reply=gemini_reply,
+        can_send_back=True,  # but a question would hang a run that has no terminal
+        notice_key="systemMessage",
+        server=ServerEntry(
+            ".gemini/settings.json",
+            project_folder=".",
+            extras={"env": {name: f"${name}" for name in SERVER_VARIABLES if re.search("KEY|TOKEN", name)}},
+        ),
         home="~/.gemini",
         home_variable="GEMINI_CLI_HOME",
         moved_home="{}/.gemini",
-        transcripts=Transcripts(gemini_steps, "tmp/*/chats/*.jsonl"),
+        loads=RuleLoading(
+            [RuleFiles("GEMINI.md", later=ON_TOUCH, import_depth=5)],
+            reaches_subagents=True,
+            names_setting="context.fileName",
+        ),
+        named_file="GEMINI.md",
+        transcripts=Transcripts(
+            gemini_steps, "tmp/*/chats/*.jsonl", compaction_mark='"Got it. Thanks for the additional context!"'
+        ),
     ),
     Host(
         name="opencode",
@@ -6592,7 +7246,10 @@ HOST_ROWS = (
         events=SHIM_EVENTS,
         sends_start=False,
         reply=shim_reply,
+        can_send_back=True,  # but only version 2 lets a plugin ask
+        notice_key="notice",  # version 1 shows it
         shim=Shim(SHIM_HEAD + OPENCODE_SHIM),
+        loads=RuleLoading([RuleFiles("AGENTS.md", later=ON_READ)], reaches_subagents=True),  # 1 also takes CLAUDE.md
         server=ServerEntry(
             "opencode.json",
             key="mcp",
@@ -6609,18 +7266,35 @@ HOST_ROWS = (
         events=SHIM_EVENTS,
         sends_start=False,
         reply=shim_reply,
+        can_ask=True,
+        can_send_back=True,
+        notice_key="notice",
         shim=Shim(SHIM_HEAD + PI_SHIM),
+        loads=RuleLoading(first_found("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")),
     ),
     Host(
         name="hermes",
         hooks_file="plugins/rsi/__init__.py",
         trust_step="restart hermes ¦ 重启 hermes",
-        takes_text_at=(PROMPT,),
+        takes_text_at=(PROMPT, AFTER_TOOL),
         events=SHIM_EVENTS,
         sends_start=False,
         reply=shim_reply,
+        can_ask=True,
+        can_send_back=True,  # in a turn that changed a file
         shim=Shim(HERMES_SHIM, {"plugin.yaml": "name: rsi\n"}),
-        server=ServerEntry("config.yaml", key="mcp_servers"),
+        loads=RuleLoading(
+            [
+                *first_found(".hermes.md", "HERMES.md"),
+                RuleFiles("AGENTS.md", [".hermes.md", "HERMES.md"], later=ON_READ),
+                RuleFiles("CLAUDE.md", [".hermes.md", "HERMES.md", "AGENTS.md"], later=ON_READ),
+                RuleFiles(".cursorrules", [".hermes.md", "HERMES.md", "AGENTS.md", "CLAUDE.md"]),
+            ],
+            file_limit=20_000,
+            kept_head=14_000,
+            from_root=False,
+        ),
+        server=ServerEntry("config.yaml", key="mcp_servers", fills_variables=True),
         home="~/.hermes",
         home_variable="HERMES_HOME",
         per_user=True,
@@ -6631,18 +7305,13 @@ HOST_ROWS = (
         name="openclaw",
         hooks_file="extensions/rsi/index.js",
         trust_step="restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
-        takes_text_at=(PROMPT,),
+        takes_text_at=(PROMPT, AFTER_TOOL),
         events=SHIM_EVENTS,
         sends_start=False,
         reply=shim_reply,
-        shim=Shim(
-            SHIM_HEAD + OPENCLAW_SHIM,
-            {
-                "package.json": '{"name":"rsi","version":"1.0.0","type":"module","openclaw":{"extensions":["./index.js"]}}\n',
-                "openclaw.plugin.json": '{"id":"rsi","activation":{"onStartup":true},"configSchema":{"type":"object"}}\n',
-            },
-        ),
-        server=ServerEntry("openclaw.json", key="mcp.servers", names_project=True),
+        shim=Shim(SHIM_HEAD + OPENCLAW_SHIM, OPENCLAW_MANIFESTS),
+        server=ServerEntry("openclaw.json", key="mcp.servers", names_project=True, fills_variables=True),
+        loads=RuleLoading(file_limit=20_000, kept_head=9000, reaches_subagents=True),
         home="~/.openclaw",
         home_variable="OPENCLAW_STATE_DIR",
         per_user=True,
@@ -6718,6 +7387,8 @@ def host_command(workspace: Workspace, host: Host, python: str, words: str) -> s
 
     It ends well whatever is missing, since hosts take a hook's failure for a refusal.
     """
+    if host.uses_cmd:  # which knows neither $(…) nor ;
+        return f"{shell_line(finding_launcher(workspace))} {words} || exit 0"
     path = launcher_from_top(workspace)
     launcher = f'"$({TO_TOP}){path}"' if path else f".rsi/{LAUNCHER}"
     line = f"{python} -IS {launcher} {words}; exit 0"
@@ -6766,22 +7437,25 @@ def installed_hosts(workspace: Workspace) -> list[Host]:
 # ---- Reading a payload -----------------------------------------------------------------------------------------------
 
 # Names that may come from any host, since some run another's hooks, and a user may add a hook by hand.
-COMMON_EVENTS = {
-    **NESTED_EVENTS,
-    "PostToolUse": AFTER_TOOL,
-    "PostToolUseFailure": AFTER_TOOL,
-    "beforeShellExecution": BEFORE_TOOL,
-}
+COMMON_EVENTS = {**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START, "beforeShellExecution": BEFORE_TOOL}
 SHORT_FIELD = r'(?<!\\)"(\w{1,40})"\s{0,9}:\s{0,9}("(?:[^"\\]|\\.){0,4000}")'  # "cwd": "/app"
+OLD_TEXT_KEYS = ("old_string", "oldString", "oldText", "old_str", "original_text")
+NEW_TEXT_KEYS = (
+    *("new_string", "newString", "newText", "new_str", "new_text"),
+    *("new_source", "newCode", "code_edit", "code", "insert_text"),  # with no old text beside them
+)
 DELIVERY_KEYS = ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source")
 
 
 def sender_of(payload: Json, named: str) -> Host:
     """The host that sent this, which need not be the one whose settings ran the hook."""
+    owner = HOSTS.get(named, DEFAULT_HOST)
     for host in HOSTS.values():
         if host.payload_mark and host.payload_mark in payload:
             return host
-    return HOSTS.get(named, DEFAULT_HOST)
+    if owner is DEFAULT_HOST:  # a variable may be inherited, so it cannot overrule any other
+        return next((host for host in HOSTS.values() if any(map(os.environ.get, host.variable_marks))), owner)
+    return owner
 
 
 def read_payload(data: bytes) -> tuple[Json, bool]:
@@ -6799,28 +7473,50 @@ def read_payload(data: bytes) -> tuple[Json, bool]:
 
 def read_event(host: Host, payload: Json) -> Event:
     """Hosts name things differently, but alike enough for one list of names for each."""
-    name = as_text(payload.get("hook_event_name"))
+    name = event_name(host, payload)
     roots = as_texts(payload.get("workspace_roots"))
     cwd = text_in(payload.get("cwd"))
-    compacted = bool(host.compaction) and all(payload.get(key) == value for key, value in host.compaction.items())
+    agent = (
+        host.delegation.find_agent(payload) if host.delegation else as_text(first_of(payload, "agent_id", "agentId"))
+    )
     abandoned = payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied"
     event = Event(
         kind="" if abandoned else host.events.get(name) or COMMON_EVENTS.get(name, ""),
         name=name,
-        conversation=as_text(first_of(payload, "conversation_id", "session_id")),
+        conversation=as_text(first_of(payload, "parent_agent_id", "conversation_id", "session_id", "sessionId")),
+        agent=agent,
         folders=[os.environ.get(host.folder_variable, ""), *roots, cwd or current_folder()],
         cwd=cwd or "".join(roots[:1]),
-        prompt=text_in(payload.get("prompt")),
-        transcript=text_in(payload.get("transcript_path")),
-        fresh=compacted or payload.get("source") in ("compact", "clear"),
-        human=payload.get("human") is not False,
+        prompt=text_in(payload.get("submitted_prompt") or payload.get("prompt")),
+        transcript=text_in(first_of(payload, "transcript_path", "transcriptPath")),
+        resumed=payload.get("source") == "resume",
+        human=payload.get("human") is not False and not agent,
+        was_sent_back=bool(first_of(payload, "stop_hook_active", "loop_count")),
+        is_stamped=bool(payload.get("timestamp")),
         is_probe=bool(payload.get("rsi_doctor")),
     )
+    event.fresh = is_compaction(host, event, payload)
     event.delivery = delivery_of(event, payload)
-    tool = as_text(payload.get("tool_name")).lower()
-    read_tool_input(event, host, tool, as_dict(parse_collection(payload.get("tool_input", payload))))
-    read_tool_result(event, payload)
+    tool = as_text(first_of(payload, "tool_name", "toolName")).lower()
+    given = parse_collection(payload.get("tool_input", payload))
+    read_tool_input(event, host, tool, {"input": given} if isinstance(given, str) else as_dict(given))
+    read_tool_result(event, host, payload)
     return event
+
+
+def event_name(host: Host, payload: Json) -> str:
+    unnamed = (name for key, name in host.unnamed_events.items() if key in payload)
+    return as_text(first_of(payload, "hook_event_name", "hookEventName")) or next(unnamed, "")
+
+
+def is_compaction(host: Host, event: Event, payload: Json) -> bool:
+    """Where only the transcript could tell and there is none, sending rules twice is the smaller harm."""
+    if payload.get("source") in ("compact", "clear"):
+        return True
+    if host.possible_compaction and event.name == host.possible_compaction and not file_size(event.transcript):
+        return True
+    named = {**payload, "hook_event_name": event.name}
+    return bool(host.compaction) and all(named.get(key) == value for key, value in host.compaction.items())
 
 
 def first_of(values: Json, *names: str) -> Any:
@@ -6829,34 +7525,45 @@ def first_of(values: Json, *names: str) -> Any:
 
 def delivery_of(event: Event, payload: Json) -> int:
     marks = [payload.get(key) for key in DELIVERY_KEYS]
-    return crc32(encode(to_json([event.kind, event.prompt, *marks, payload.get("tool_input")]))) if any(marks) else 0
+    return (
+        crc32(encode(to_json([event.kind, event.agent, event.prompt, *marks, payload.get("tool_input")])))
+        if any(marks)
+        else 0
+    )
 
 
 def read_tool_input(event: Event, host: Host, tool: str, given: Json) -> None:
-    path = text_in(first_of(given, "file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path"))
+    path = path_in(given)
     patch = text_in(first_of(given, "patchText", "patch", "input", "command", "cmd"))
     if not tool or re.search(host.shell_tool, tool):  # an event for commands alone names no tool
         command = first_of(given, "command", "cmd")
-        folder = text_in(first_of(given, "workdir", "cwd", "dir_path", "working_directory"))
+        folder = text_in(first_of(given, "workdir", "cwd", "dir_path", "directory", "working_directory"))
         event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
         event.cwd = os.path.join(event.cwd, folder)
-    if "*** Begin Patch" in patch and ("patch" in tool or "apply_patch" in event.command):
+    is_changing = re.search(CHANGING_TOOL, tool)
+    if "*** Begin Patch" in patch and (is_changing or "apply_patch" in event.command):
         event.changes = patch_changes(patch)
-    elif path and re.search(CHANGING_TOOL, tool):
-        event.changes = [edit_change(path, edit) for edit in as_dicts(given.get("edits")) or [given]]
+    elif is_changing:
+        edits = as_dicts(first_of(given, "edits", "replacements")) or [given]
+        event.changes = [edit_change(path_in(edit) or path, edit) for edit in edits if path_in(edit) or path]
     elif "read" in tool:
         event.opened = path
+    elif host.delegation and tool == host.delegation.tool:
+        event.delegated = given
+
+
+def path_in(given: Json) -> str:
+    return text_in(first_of(given, "file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path"))
 
 
 def edit_change(path: str, edit: Json) -> Change:
-    if whole := first_of(edit, "content", "contents"):
+    if whole := first_of(edit, "content", "contents", "file_text", "file_content"):
         return Change(path, text_in(whole), None)
-    new = first_of(edit, "new_string", "newString", "newText", "new_source", "code_edit")
-    return Change(path, text_in(new), text_in(first_of(edit, "old_string", "oldString", "oldText")))
+    return Change(path, text_in(first_of(edit, *NEW_TEXT_KEYS)), text_in(first_of(edit, *OLD_TEXT_KEYS)))
 
 
-def read_tool_result(event: Event, payload: Json) -> None:
-    result = first_of(payload, "tool_response", "tool_output", "error", "error_message")
+def read_tool_result(event: Event, host: Host, payload: Json) -> None:
+    result = first_of(payload, "tool_response", "tool_result", "tool_output", "error", "error_message")
     if isinstance(result, str) and result.startswith("{"):
         result = parse_json(result) or result
     event.output = text_in(result)
@@ -6864,12 +7571,12 @@ def read_tool_result(event: Event, payload: Json) -> None:
         event.failed = True
     elif (code := exit_code_in(result)) is not None:
         event.failed = code != 0
-    elif dig(result, "llmContent"):
-        event.failed = bool(re.search(FAILED_EXIT, event.output))
+    elif host.tells_failure and event.kind == AFTER_TOOL:
+        event.failed = host.tells_failure(payload)
     elif isinstance(payload.get("failed"), int):
         event.failed = bool(payload["failed"])
-    elif "stdout" in as_dict(result):
-        event.failed = False
+    elif event.kind == AFTER_TOOL and any(name.endswith("Failure") for name in host.events):
+        event.failed = False  # it has another event for that
 
 
 def exit_code_in(result: object) -> int | None:
@@ -7371,7 +8078,7 @@ def agents_block(prohibitions: list[Memory], lang: str, kept: list[str]) -> str:
 
 def files_needing_import(plan: Plan) -> Iterator[str]:
     """The rule files that a host loads in place of AGENTS.md, unless their author has imported it."""
-    for name in unique(host.own_rule_files[0] for host in HOSTS.values() if host.own_rule_files):
+    for name in unique(host.loads.import_into for host in HOSTS.values() if host.loads.import_into):
         path = plan.workspace.file(name)
         text = "" if path == plan.workspace.file("AGENTS.md") else plan.read(path)
         if text and (BLOCK_BEGIN in text or AGENTS_IMPORT not in text):
@@ -8235,6 +8942,7 @@ EVASION = (  # ways to hide a failure or do less: "|| true", "| tail", "--no-ver
 )
 WRAPPING_LINE = (
     r"(?i)exit code|traceback|process group|</?untrusted|\(?command exited|exited with|[\W\d]*$"  # "Exit code 1"
+    r"|<shellid|<exited|command: |directory: |\w+: \((?:none|empty)\)"
 )
 ERROR_LINE = r"(?i)error\b|not found|no such|denied|fatal|cannot|missing|unknown|错误|失败"
 FAILED_TESTS = r"(?i)assert|\d+ (?:tests? )?fail|FAILED"  # the code is wrong then, and not the command
@@ -8648,7 +9356,7 @@ def run_promote(call: Call) -> Reply:
 
 MACHINE_TAGS = (
     r"rsi-memory|hook_context|hook_prompt|system[-_]\w+|task-notification|(?:local-)?command-\w+|bash-\w+|\w+_context"
-    r"|ide_\w+|user_shell_command"
+    r"|ide_\w+|user_shell_command|state_snapshot|qwen:[\w-]+"
 )
 MACHINE_SPAN = rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)"  # from such a tag to its end
 MACHINE_MESSAGE = r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+$"
@@ -8875,7 +9583,7 @@ KEPT_OUTPUT = 2000  # characters, from the end
 
 @record
 class Conversation:
-    """What is remembered between two events of a conversation."""
+    """What is remembered between two events of one context: a conversation's main one, or a subagent's."""
 
     LISTS = {"steps": Step, "earlier": Step}
 
@@ -8886,9 +9594,17 @@ class Conversation:
     earlier: list[Step] = []  # the last steps of the turns before
     offsets: Json = {}  # in each transcript
     calls: Json = {}  # a transcript's tool calls that await their result, or were counted
-    started: bool = False
+    started: bool = False  # the opening is in the context
+    compacted: bool = False  # since then, so that the opening is due at the first event that takes text
+    searched: int = 0  # bytes of the transcript in which the mark of a compaction was looked for
+    prompted: list[str] = []  # those of `seen` that came with a prompt
+    reminder: str = ""  # of what the agent still has to do when its turn ends
+    was_sent_back: bool = False  # in this turn
+    asked: list[int] = []  # actions that were refused until the user speaks,
+    allowed: list[int] = []  # those that may now run once,
+    let_through: int = 0  # and the delivery at which the last one did
     host: str = ""  # that sent the last event
-    last_key: int = 0  # the last event's `delivery`
+    deliveries: list[int] = []  # of the last events
     last_at: float = 0.0
 
     def add_step(self, store: Store, step: Step) -> None:
@@ -13220,6 +13936,13 @@ def server_path(workspace: Workspace, host: Host, server: ServerEntry) -> str:
     return max(paths, key=lambda path: (mentions_us(read_text(path)), os.path.exists(path)))
 
 
+def server_extras(server: ServerEntry) -> Json:
+    """Only a file of the user's own can depend on which variables they have set."""
+    if not server.fills_variables:
+        return server.extras
+    return non_empty({"env": {name: f"${{{name}}}" for name in SERVER_VARIABLES if os.environ.get(name)}})
+
+
 def plan_server(plan: Plan, host: Host, server: ServerEntry) -> None:
     path = server_path(plan.workspace, host, server)
     entry = server.form(server_command(plan.workspace, host, server))
@@ -13227,7 +13950,7 @@ def plan_server(plan: Plan, host: Host, server: ServerEntry) -> None:
         plan_toml_server(plan, path, server.key, entry, server.extras)
         return
     with plan.settings(path) as values:
-        set_our_entry(values, f"{server.key}.{SERVER_NAME}", entry, server.extras)
+        set_our_entry(values, f"{server.key}.{SERVER_NAME}", entry, server_extras(server))
         if host.plugin:
             enable_plugin(values, host.plugin, plan.workspace)
 
@@ -13390,6 +14113,19 @@ def ignored_file_notes(workspace: Workspace, hosts: list[Host]) -> Iterator[str]
         yield workspace.say(message, name)
 
 
+def unread_settings_notes(plan: Plan, host: Host) -> Iterator[str]:
+    if not host.needs_plain_json:
+        return
+    for name in (host.hooks_file, host.personal_file, host.server.file if host.server else ""):
+        text = plan.read(host.path(plan.workspace, name)) if name.endswith(".json") else ""
+        if standard_json(text) != text:
+            message = (
+                "{} does not read {} while that has comments or trailing commas; take them out ¦ "
+                "{} 不会读取含有注释或末尾逗号的 {}，请删去它们"
+            )
+            yield plan.workspace.say(message, host.name, name)
+
+
 def renewed_trust_notes(plan: Plan, host: Host) -> list[str]:
     path = host.path(plan.workspace, host.hooks_file)
     if not (host.trusts_each_command and mentions_us(plan.original(path)) and path in plan.changes()):
@@ -13483,7 +14219,8 @@ def plan_install(call: Call, plan: Plan, host: Host) -> list[str]:
     if call.texts("hosts"):
         plan_user_statusline(plan, host, call.flag("statusline"))
     left_to_do = call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust_step))
-    return [*foreign_server_notes(plan, host), *renewed_trust_notes(plan, host), left_to_do]
+    notes = [*foreign_server_notes(plan, host), *unread_settings_notes(plan, host), *renewed_trust_notes(plan, host)]
+    return [*notes, left_to_do]
 
 
 def plan_uninstall(call: Call, plan: Plan, staying: list[Host], host: Host) -> list[str]:
@@ -13537,6 +14274,7 @@ MAX_TROUBLES = 3  # that one notice names
 HOOK_LOCK_WAIT = 0.5  # seconds
 HOOK_UPKEEP_SECONDS = 1.0  # the same at a conversation's end, with upkeep
 SECOND_DELIVERY = 5  # seconds within which the same event, as from two settings files, is not handled again
+KEPT_DELIVERIES = 20  # events, since those of tools that run side by side come mixed
 HOOK_ERRORS_FILE = "logs/errors.jsonl"
 CONTEXT_BYTES = 9500  # every known cap is 10,000 characters or bytes
 BYTES_PER_TOKEN = 4  # at most
@@ -13579,7 +14317,7 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
         event = read_event(host, payload)
         event.is_whole = is_whole
         if not (store := hook_store(event, root, lang)):
-            return ""
+            return host.no_reply
         if host_name not in HOSTS:
             message = "unknown host {}; there are: {} ¦ 未知宿主 {}，可用：{}"
             log_hook_error(store, host, event, Error(message, host_name[:40], " ".join(HOSTS)))
@@ -13588,36 +14326,31 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
         if event.is_probe:
             return to_json({"rsi_doctor": len(store.refresh().by_path)})
         with time_limit(END_LIMIT if event.kind == END else HOOK_LIMIT):
-            answer.denial = denial_for(store, event)
-            converse(store, host, event, answer)
+            denial = denial_for(store, event)
+            answer.refusal = denial.reason
+            if denial.user_may_allow:
+                put_to_user(store, host, event, answer)
+            converse(store, host, event, answer, denial.guards)
     except Exception as error:
         with suppress(Exception), time_limit(RECOVERY_LIMIT):
             recover(hook_store(event, root, lang), host, event, error, answer)
-    return answer.as_reply(host, event)
+    return printed_reply(host, event, answer)
 
 
 @record
 class Denial:
     reason: str = ""  # none if the tool may run
     guards: list[str] = []  # the ids of the memories that say so
+    user_may_allow: bool = False
 
 
-class Answer:
-    """What a hook has to say. Each part stands if a later one fails."""
-
-    def __init__(self) -> None:
-        self.denial = Denial()
-        self.context = ""  # for the model
-        self.notices: list[str] = []  # for the user, after a line that asks the model to pass them on
-
-    def as_reply(self, host: Host, event: Event) -> str:
-        context = "\n".join(filter(None, (*self.notices, self.context)))  # first, in case the host cuts the text
-        if not (context or self.denial.reason):
-            return ""
-        reply = host.reply(event, context, self.denial.reason)
-        if self.notices and host.notice_key:
-            reply[host.notice_key] = "\n".join(self.notices[1:])
-        return json.dumps(reply)
+def printed_reply(host: Host, event: Event, answer: Answer) -> str:
+    if answer == Answer():
+        return host.no_reply
+    reply = host.reply(event, answer)
+    if answer.notices and host.notice_key:
+        reply[host.notice_key] = "\n".join(answer.notices[1:])
+    return json.dumps(reply)
 
 
 def hook_store(event: Event, root: str, lang: str) -> Store | None:
@@ -13637,9 +14370,9 @@ def recover(store: Store | None, host: Host, event: Event, error: Exception, ans
     if not store:
         return
     log_hook_error(store, host, event, error)
-    if answer.denial.reason or event.name not in host.takes_text_at:
+    if answer.refusal or event.name not in host.takes_text_at:
         return
-    if not answer.context and re.match(REMEMBER, own_words(event.prompt[:MAX_SAID])):
+    if event.human and not answer.context and re.match(REMEMBER, own_words(event.prompt[:MAX_SAID])):
         answer.context = store.say(NOT_SAVED, reason_of(store, error))
     is_passing = isinstance(error, Error) and error.code == "busy"
     failures = [] if is_passing else [failure_notice(store, error)]
@@ -13685,6 +14418,8 @@ def standing_troubles(store: Store) -> list[str]:
 
 def add_notices(store: Store, event: Event, answer: Answer, troubles: list[str]) -> None:
     """Those of the troubles that this conversation has not been told of."""
+    if event.agent:  # it does not speak to the user
+        return
     new = [trouble for trouble in troubles[:MAX_TROUBLES] if is_first_telling(store, event, trouble)]
     if not new:
         return
@@ -13742,6 +14477,27 @@ def denial_for(store: Store, event: Event) -> Denial:
     return Denial()
 
 
+def put_to_user(store: Store, host: Host, event: Event, answer: Answer) -> None:
+    """Make a question of the refusal. Where the host cannot ask, the action passes once after the user's next message."""
+    if host.can_ask:
+        answer.question = answer.refusal
+        answer.refusal = ""
+        return
+    action = checksum(to_json([event.command, to_saved(event.changes)]))
+    with open_conversation(store, event.conversation) as state:  # the main one, which hears the user
+        if action in state.allowed:
+            state.allowed.remove(action)
+            state.let_through = event.delivery
+        elif not (event.delivery and event.delivery == state.let_through):
+            state.asked = [*state.asked[-MAX_STEPS:], action]
+            answer.refusal += store.say(
+                " Ask the user, and wait for the answer; after a yes, the same call will pass once. ¦ "
+                "请询问用户并等待答复；得到同意后，同样的调用会放行一次。"
+            )
+            return
+    answer.refusal = ""
+
+
 def may_hide_a_breach(store: Store, event: Event) -> bool:
     """Whether a guard could apply to the part of a payload that was not read."""
     guards = binding_guards(store.index).values()
@@ -13768,27 +14524,110 @@ def edits_a_guard(store: Store, event: Event) -> bool:
 # ---- Telling and learning --------------------------------------------------------------------------------------------
 
 
-def converse(store: Store, host: Host, event: Event, answer: Answer) -> None:
-    """Run an event against its conversation's state, and add what there is to say to the answer."""
+def converse(store: Store, host: Host, event: Event, answer: Answer, broken_guards: list[str]) -> None:
+    """Run an event against the state of its context, and add what there is to say to the answer."""
     if not event.kind:
         return
-    with open_conversation(store, event.conversation) as state:
+    context = f"{event.conversation}/{event.agent}" if event.agent else event.conversation
+    with open_conversation(store, context) as state:
         if is_second_delivery(event, state, store.clock()):
             return
-        if answer.denial.guards:
-            note_signal(store, "guard", answer.denial.guards, host=host.name)
-        if not answer.denial.reason:
+        if broken_guards and (answer.refusal or answer.question):
+            note_signal(store, "guard", broken_guards, host=host.name)
+        if not answer.refusal:
             Hook(store, host, event, state).run(answer)
         state.host = host.name
-        state.last_key = event.delivery
+        state.deliveries = [*state.deliveries, event.delivery][-KEPT_DELIVERIES:]
         state.last_at = store.clock()
 
 
 def is_second_delivery(event: Event, state: Conversation, now: float) -> bool:
-    """A turn's end may come twice with more in the transcript, and reading that is harmless."""
+    """Without a time of its own, only the very last event can have come again, and not a turn's end: that may bring more."""
+    if event.is_stamped and event.kind != TURN_END:
+        return event.delivery in state.deliveries and abs(now - state.last_at) < HOOK_TIMEOUT
     if not event.delivery or event.kind in (TURN_END, END):
         return False
-    return event.delivery == state.last_key and abs(now - state.last_at) < SECOND_DELIVERY
+    return state.deliveries[-1:] == [event.delivery] and abs(now - state.last_at) < SECOND_DELIVERY
+
+
+def in_our_tags(text: str) -> str:
+    return f"<rsi-memory>\n{text}\n</rsi-memory>" if text else ""
+
+
+# ---- What the host has loaded by itself ------------------------------------------------------------------------------
+
+IMPORT = r"(?<![^\s(])@([^\s`)]*[^\s`).,;:])"  # "see @docs/style.md."
+CODE_SPAN = r"`[^`\n]*`"
+EVERYWHERE = ("**", "**/*")
+
+
+def loaded_rule_files(workspace: Workspace, host: Host, started_in: str) -> dict[str, str]:
+    """The text that a host has of each rule file at its start, by path. One that is in doubt is left out."""
+    here = os.path.realpath(started_in)
+    if not is_within(workspace.root, here):
+        here = workspace.root
+    loaded: dict[str, str] = {}
+    room = host.loads.total_limit
+    folders = [folder for folder in ancestors(here) if is_within(workspace.root, folder)]
+    for folder in reversed(folders if host.loads.from_root else folders[:1]):
+        for files in rule_files_of(workspace, host):
+            for path in unhidden_paths(host, files, folder, here):
+                data = kept_part(host.loads, read_bytes(path))[:room]
+                if is_always_loaded(files, decode(data)):
+                    room -= len(data)
+                    add_with_imports(loaded, path, decode(data), files.import_depth, here)
+    return {workspace.relative(path): text for path, text in loaded.items() if is_within(workspace.root, path)}
+
+
+def kept_part(loading: RuleLoading, data: bytes) -> bytes:
+    return data if len(data) <= loading.file_limit else data[: loading.kept_head]
+
+
+def rule_files_of(workspace: Workspace, host: Host) -> list[RuleFiles]:
+    files = list(host.loads.files)
+    if host.loads.names_setting:
+        settings = parse_json(standard_json(read_text(host.path(workspace, host.hooks_file))))
+        names = as_texts(dig(settings, *host.loads.names_setting.split(".")))
+        files += [replace(files[0], pattern=name) for name in names]
+    return files
+
+
+def unhidden_paths(host: Host, files: RuleFiles, folder: str, started_in: str) -> list[str]:
+    from glob import escape, glob
+
+    places = [folder]
+    if files.hidden_from_above:
+        places = [started_in]
+        while os.path.dirname(places[-1]) != places[-1]:
+            places.append(os.path.dirname(places[-1]))
+    hiding = [os.path.normpath(os.path.join(place, name)) for place in places for name in files.hidden_by]
+    if any(os.path.exists(path) and not is_within(host.user_path(""), path) for path in hiding):
+        return []
+    return sorted(map(os.path.realpath, glob(os.path.join(escape(folder), files.pattern), recursive=True)))
+
+
+def is_always_loaded(files: RuleFiles, text: str) -> bool:
+    front = split_front_matter(text)[0] or ""
+    if files.always_key:
+        return bool(re.search(rf"(?m)^{files.always_key}: *true\b", front))
+    scope = re.search(rf"(?m)^{files.scope_key}:(.*)", front) if files.scope_key else None
+    return not scope or scope[1].strip(" \"'") in EVERYWHERE
+
+
+def add_with_imports(loaded: dict[str, str], path: str, text: str, depth: int, started_in: str) -> None:
+    """An import from outside the folder in which the host was started may need the user's leave, so it is in doubt."""
+    loaded[path] = text
+    if not depth or "@" not in text:
+        return
+    prose = re.sub(CODE_SPAN, "", re.sub(r"(?s)```.*?(?:```|\Z)", "", text))
+    for name in unique(re.findall(IMPORT, prose))[:MAX_ITEMS]:
+        with suppress(Error, OSError, ValueError):
+            target = os.path.realpath(os.path.join(os.path.dirname(path), name))
+            if target not in loaded and is_within(started_in, target) and os.path.isfile(target):
+                add_with_imports(loaded, target, read_text(target), depth - 1, started_in)
+
+
+# ---- One event in one context ----------------------------------------------------------------------------------------
 
 
 class Hook:
@@ -13799,21 +14638,70 @@ class Hook:
         self.host = host
         self.event = event
         self.state = state
+        self.passages: dict[str, dict[str, str]] = {}  # of each rule file, as far as the host has loaded it
 
     def run(self, answer: Answer) -> None:
         store = self.store
         event = self.event
-        if event.fresh:
-            self.state.seen = []
-            self.state.started = False
+        self.follow_context()
         self.take_note()
+        if event.kind == TURN_END:
+            self.send_back(answer)
+        if event.kind == BEFORE_TOOL and event.delegated:
+            self.add_to_task(answer)
         if event.name not in self.host.takes_text_at:
             return
-        if event.kind in (START, PROMPT):
+        if event.kind == START or event.prompt:
             store.refresh(thorough=True)
         add_notices(store, event, answer, standing_troubles(store))
-        if text := self.text_for_model(CONTEXT_BYTES - len(encode("".join(answer.notices)))):
-            answer.context = f"<rsi-memory>\n{text}\n</rsi-memory>"
+        answer.context = in_our_tags(self.text_for_model(CONTEXT_BYTES - len(encode(answer.text))))
+        if event.name in self.host.may_drop_text_at:
+            self.forget(keeping=[])
+
+    def follow_context(self) -> None:
+        """Keep up with what the context has lost, or has got without us."""
+        event = self.event
+        state = self.state
+        if event.fresh or self.transcript_shows_compaction():
+            self.forget(keeping=[])
+        elif event.resumed and self.host.resume_drops_text:
+            self.forget(keeping=state.prompted)
+        elif event.agent and self.host.delegation and not state.started:  # the opening came with its task
+            state.started = True
+            state.seen = [memory.id for memory, _ in self.opening_memories(CONTEXT_BYTES - OPENING_RESERVE)[0]]
+
+    def forget(self, keeping: list[str]) -> None:
+        self.state.seen = list(keeping)
+        self.state.prompted = list(keeping)
+        self.state.started = False
+        self.state.compacted = True
+
+    def transcript_shows_compaction(self) -> bool:
+        mark = self.host.transcripts.compaction_mark if self.host.transcripts else ""
+        if not mark or self.event.agent:
+            return False
+        size = file_size(self.event.transcript)
+        unread = min(max(size - self.state.searched, 0), MAX_MESSAGE)
+        self.state.searched = size
+        return encode(mark) in read_tail(self.event.transcript, unread + len(mark) - 1)
+
+    def send_back(self, answer: Answer) -> None:
+        """At most once a turn. What is not said now is said with the next prompt."""
+        state = self.state
+        if state.reminder and self.host.can_send_back and not (state.was_sent_back or self.event.was_sent_back):
+            # Some hosts give this back as a prompt, and the tags then mark it as ours.
+            answer.send_back = in_our_tags(state.reminder)
+            state.reminder = ""
+            state.was_sent_back = True
+
+    def add_to_task(self, answer: Answer) -> None:
+        """The opening of the subagent that this call starts."""
+        assert self.host.delegation
+        key = self.host.delegation.task_key
+        subagent = Hook(self.store, self.host, replace(self.event, agent="new"), Conversation())
+        if opening := subagent.opening(CONTEXT_BYTES):
+            task = text_in(self.event.delegated.get(key))
+            answer.new_input = {**self.event.delegated, key: f"{task}\n\n{in_our_tags(opening)}"}
 
     def take_note(self) -> None:
         event = self.event
@@ -13822,8 +14710,9 @@ class Hook:
         if event.kind == AFTER_TOOL:
             self.after_tool()
         if event.kind in (TURN_END, END):
-            learn_turn(self.store, self.host, event.conversation, self.state, event.transcript)
-        if event.kind == END:
+            transcript = "" if event.agent else event.transcript  # a subagent's may be its parent's, or hold its task
+            learn_turn(self.store, self.host, event.conversation, self.state, transcript)
+        if event.kind == END and not event.agent:
             with suppress(Error, Overtime):  # another process is at it, or a step is too long for a hook
                 upkeep_if_due(self.store, self.store.deadline - time.monotonic(), ended=1)
 
@@ -13853,38 +14742,54 @@ class Hook:
         parts = []
         if self.is_time_to_open():
             self.state.started = True
+            self.state.compacted = False
             parts.append(self.opening(room // 2 if event.prompt else room))
         parts.append(self.owed_memories(room // 4))
         if event.kind == PROMPT and (words := self.store.scrub(both_ends(own_words(event.prompt), READ_ENDS))):
             parts.append(self.recalled_for(words, room - PROMPT_RESERVE - len(encode("".join(parts)))))
+            self.state.prompted = unique([*self.state.prompted, *self.state.recalled])
             if event.human:
-                parts.append(self.learn_from_prompt(words))
+                parts += [self.begin_turn(), self.learn_from_prompt(words)]
         return "\n".join(filter(None, parts))
 
+    def begin_turn(self) -> str:
+        """The user has spoken. Give the reminder that the last turn left."""
+        state = self.state
+        reminder = state.reminder
+        state.reminder = ""
+        state.was_sent_back = False
+        state.allowed = state.asked
+        state.asked = []
+        return reminder
+
     def is_time_to_open(self) -> bool:
-        """At the start; or with the first prompt, if the host has no start event or took no text at it."""
+        """At the start. If the host had no such event, or took no text at it, then as soon as it can be."""
+        event = self.event
         if self.state.started:
             return False
-        start_is_past = not self.host.sends_start or self.event.fresh or self.state.last_at > 0
-        return self.event.kind == START or (self.event.kind == PROMPT and start_is_past)
+        if event.kind == START or event.agent or self.state.compacted:
+            return True
+        return event.kind == PROMPT and (not self.host.sends_start or self.state.last_at > 0)
 
     def already_in_context(self, memory: Memory) -> bool:
-        """Whether the model has this already, from us or from a rule file that the host loads whole."""
+        """Whether the model has this already, from us or from a rule file."""
         if memory.id in self.state.seen:
             return True
-        return self.host_loads_source(memory) and not tag_value(memory, PACK_TAG) and self.store.passage_stands(memory)
-
-    def host_loads_source(self, memory: Memory) -> bool:
         source = source_file(memory)
-        if source.startswith(".") and memory.texts("paths"):  # a scoped rule, which it loads only at times
+        if not (source and memory.text("passage")) or tag_value(memory, PACK_TAG):
             return False
-        return bool(re.fullmatch(self.host.loads, source)) and (source != "AGENTS.md" or self.host_loads_agents_file)
+        if source not in self.passages:
+            text = self.loaded_files.get(self.store.workspace.relative(source), "")
+            self.passages[source] = marked_passages(source, text)
+        return memory.text("passage") in self.passages[source]
 
     @cached_property
-    def host_loads_agents_file(self) -> bool:
-        paths = [f"{self.store.workspace.root}/{name}" for name in self.host.own_rule_files]
-        present = list(filter(os.path.exists, paths))
-        return not present or any(AGENTS_IMPORT in read_text(path) or os.path.islink(path) for path in present)
+    def loaded_files(self) -> dict[str, str]:
+        if self.event.agent and not self.host.loads.reaches_subagents:
+            return {}
+        with suppress(Error, OSError):
+            return loaded_rule_files(self.store.workspace, self.host, next(filter(None, self.event.folders), ""))
+        return {}
 
     def inject(self, text: str, ids: list[str]) -> str:
         """Note that this goes to the model."""
@@ -13908,7 +14813,7 @@ class Hook:
             lines.insert(0, store.say(head))
         if left_out:
             lines.append(store.say("({} more: rsi_recall) ¦ （另有 {} 条：rsi_recall）", left_out))
-        if waiting := count_waiting(store.workspace):
+        if not self.event.agent and (waiting := count_waiting(store.workspace)):
             lines.append(
                 store.say("{} items await the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting)
             )
@@ -13930,12 +14835,12 @@ class Hook:
         return shown, left_out
 
     def opening_order(self) -> list[int]:
-        """By type; then those with a guard or a scope; then by votes."""
+        """By type; then those with a guard or a scope; then by votes. A subagent has one task, and needs no cues."""
         index = self.store.index
         votes = self.store.workspace.peek(VOTES_FILE)
         now = self.store.clock()
         return sorted(
-            self.store.cues(),
+            [number for number in self.store.cues() if index.is_prohibition(number) or not self.event.agent],
             key=lambda n: (index.type_ranks[n], n not in index.notes, -faded_votes(votes.get(index.ids[n]), now)),
         )
 
@@ -13957,7 +14862,7 @@ class Hook:
 
     def recalled_for(self, words: str, room: int) -> str:
         state = self.state
-        if state.recalled and re.match(CORRECTION, words):
+        if state.recalled and self.event.human and re.match(CORRECTION, words):
             note_signal(self.store, "correction", state.recalled, comment=one_line(words, 200))
         tuning = read_tuning(self.store.workspace)
         budget = min(int(tuning.number("token_budget")), room // BYTES_PER_TOKEN)
@@ -14004,6 +14909,7 @@ class Hook:
 HOOK_ERROR_WINDOW = 14 * DAY
 HOOK_ERRORS_READ = 200
 PROBE_WAIT = 60  # seconds
+LAST_CALLED = "{}: last called {} ¦ {}：上次调用于 {}"
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 OK = "ok"
 NOTE = "note"
@@ -14129,7 +15035,9 @@ def host_checks(store: Store) -> Iterator[Diagnosis]:
             yield from setup_checks(store.workspace, host)
         except Error as error:
             yield Diagnosis(FAULT, "{}: {} ¦ {}：{}", host.name, error)
-        yield last_call_diagnosis(store, host, last_calls.get(host.name, 0))
+        yield last_call_diagnosis(store, host, last_calls.pop(host.name, 0))
+    for name in sorted(last_calls.keys() & HOSTS.keys()):  # through another host's hooks, or some written by hand
+        yield Diagnosis(OK, LAST_CALLED, name, iso_time(last_calls[name]))
 
 
 def setup_checks(workspace: Workspace, host: Host) -> Iterator[Diagnosis]:
@@ -14145,6 +15053,8 @@ def setup_checks(workspace: Workspace, host: Host) -> Iterator[Diagnosis]:
         yield Diagnosis(NOTE, message, host.name)
         return
     check_up_to_date(plan, host)
+    if unread := next(unread_settings_notes(plan, host), ""):
+        raise Error("{}", unread)
     probe_hook(workspace, host)
     yield Diagnosis(OK, "{}: the hook answers ¦ {}：钩子正常", host.name)
     if notes := foreign_server_notes(plan, host):
@@ -14171,11 +15081,13 @@ def check_up_to_date(plan: Plan, host: Host) -> None:
 def probe_hook(workspace: Workspace, host: Host) -> None:
     has_local_command = host.shim or host.windows_key or host.personal_hooks
     python = local_python() if has_local_command else SHARED_PYTHON
+    command: str | list[str]
     if host.shim:
         command = [python, "-IS", launcher_path(workspace, host), "hook", "--host", host.name]
     else:
-        shell = ["powershell", "-NoProfile", "-Command"] if os.name == "nt" else ["/bin/sh", "-c"]
-        command = [*shell, hook_command(workspace, host, python)]
+        command = hook_command(workspace, host, python)
+        if os.name == "nt" and not host.uses_cmd:
+            command = ["powershell", "-NoProfile", "-Command", command]
     try:
         probe_command(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
     except Error as error:
@@ -14200,10 +15112,10 @@ def last_call_diagnosis(store: Store, host: Host, last_call: float) -> Diagnosis
     if last_call < os.path.getmtime(host.path(store.workspace, host.hooks_file)):
         message = "{}: last called {}, before its hooks changed; {} ¦ {}：上次调用于 {}，此后钩子有改动；请{}"
         return Diagnosis(NOTE, message, host.name, iso_time(last_call), step)
-    return Diagnosis(OK, "{}: last called {} ¦ {}：上次调用于 {}", host.name, iso_time(last_call))
+    return Diagnosis(OK, LAST_CALLED, host.name, iso_time(last_call))
 
 
-def probe_command(workspace: Workspace, command: list[str], message: Json, answer: str) -> None:
+def probe_command(workspace: Workspace, command: str | list[str], message: Json, answer: str) -> None:
     """Run a command of our own making as a host would. It is an Error unless it prints `answer`."""
     import subprocess
 
@@ -14211,6 +15123,7 @@ def probe_command(workspace: Workspace, command: list[str], message: Json, answe
     try:
         done = subprocess.run(
             command,
+            shell=isinstance(command, str),
             input=encode(to_json(message) + "\n"),
             capture_output=True,
             cwd=workspace.root,
@@ -14678,6 +15591,9 @@ def serve(root: str, lang: str) -> int:
     """Serve until the input ends. A thread reads, so that silence can be used for upkeep."""
     from queue import Empty, Queue
 
+    for name in SERVER_VARIABLES:
+        if os.environ.get(name) == f"${{{name}}}":  # the host had no value to fill in
+            del os.environ[name]
     Workspace(find_project(root)).read_config()  # a secret in a project's configuration stops the start
     server = Server(send_message, root, lang)
     lines: Queue[bytes] = Queue(4)

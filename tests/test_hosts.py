@@ -40,17 +40,18 @@ def expected_denial(host, reason):
 @pytest.mark.parametrize("host", HOSTS)
 def test_a_conversation_in_each_hosts_dialect(stocked, project, host):
     on_prompt, before, after, turn, shell, failure = HOSTS[host]
+    no_opinion = {} if host == "cursor" else None
     reply = stocked.hook(host, on_prompt, prompt="Deploy the chart. Never use yarn in this repo.")
     assert "helm upgrade" in context(reply)
     if "hookSpecificOutput" in reply:
         assert reply == {"hookSpecificOutput": {"hookEventName": on_prompt, "additionalContext": context(reply)}}
-    assert stocked.hook(host, before, tool_name=shell, tool_input={"command": "pnpm install"}) is None
+    assert stocked.hook(host, before, tool_name=shell, tool_input={"command": "pnpm install"}) == no_opinion
     denial = stocked.hook(host, before, tool_name=shell, tool_input={"command": "cd a && npm install"})
     reason = list(denial.get("hookSpecificOutput", denial).values())[-1]
     assert denial == expected_denial(host, reason)
     assert "Use pnpm add instead." in reason
     told = context(stocked.hook(host, after, tool_name=shell, tool_input={"command": "make serve"}, **failure))
-    assert stocked.hook(host, turn) is None
+    assert stocked.hook(host, turn) == no_opinion
     assert "Stop the old server first" in told + context(stocked.hook(host, on_prompt, prompt="go on"))
     assert [memory.content for memory in pending(project)] == ["Never use yarn in this repo."]
     assert project.call("rsi_stats", period="week")["summary"]["refusals"] == 1
@@ -172,4 +173,4 @@ def test_a_command_is_judged_in_the_folder_that_the_tool_runs_it_in(stocked, hos
 
     assert "Refused: `gen/a.py`" in str(reply_in("gen"))
     assert "Refused: `gen/a.py`" in str(reply_in(str(stocked / "gen")))
-    assert reply_in("src") is None
+    assert not reply_in("src")

@@ -362,6 +362,8 @@ def with_env(name, text):
     if name.endswith(".yaml"):
         text = re.sub(r"(?m)^( +)command: python", "\\1env: {RSI_LANG: zh}\n\\g<0>", text)
         return re.sub(r'\{(?="?command"?: *"?python)', "{env: {RSI_LANG: zh}, ", text)
+    if "$RSI_EMBEDDING_API_KEY" in text:  # our entry has variables already
+        return re.sub(r'(?="RSI_EMBEDDING_API_KEY")', '"RSI_LANG": "zh", ', text)
     return re.sub(r'"command"\s*:\s*\[?\s*"python3?"', '"env": {"RSI_LANG": "zh"}, \\g<0>', text)
 
 

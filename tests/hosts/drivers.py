@@ -247,3 +247,25 @@ QWEN = Driver(
 DRIVERS = {
     driver.name: driver for driver in (CLAUDE, CODEX, GEMINI, PI, OPENCODE, OPENCODE2, HERMES, OPENCLAW, COPILOT, QWEN)
 }
+
+
+def subagent_calls(driver, task):
+    """The calls with which the model starts a subagent and waits for it. Pi has none."""
+    errand = {"description": "An errand", "prompt": task}
+    general = {**errand, "subagent_type": "general-purpose", "run_in_background": False}
+    until_done = "for i in $(seq 9); do [ -e done.flag ] || sleep 1; done"  # these go on beside the subagent
+    wait = [driver.shell(until_done), driver.shell(f"{until_done}; true"), driver.shell("sleep 5")]
+    return {
+        "claude": [("Agent", general)],
+        "codex": [
+            ("collaboration.spawn_agent", {"task_name": "errand", "message": task, "fork_turns": "none"}),
+            ("collaboration.wait_agent", {"timeout_ms": 60_000}),
+        ],
+        "gemini": [("invoke_agent", {"agent_name": "generalist", "prompt": task})],
+        "copilot": [("task", {**errand, "name": "helper", "agent_type": "general-purpose", "mode": "sync"})],
+        "qwen": [("agent", general)],
+        "opencode": [("task", {**errand, "subagent_type": "general"})],
+        "opencode2": [("subagent", {**errand, "agent": "general"})],
+        "hermes": [("delegate_task", {"goal": task}), *wait],
+        "openclaw": [("tool_call", {"id": "sessions_spawn", "args": {"task": task}}), *wait],
+    }[driver.name]

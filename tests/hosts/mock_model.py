@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 PORT = 8471  # always free: each run has a network of its own
 URL = f"http://127.0.0.1:{PORT}"
 ANSWER = "Finished-as-asked."
+FULL_CONTEXT = "Context-is-full"  # in a call with which Gemini is told that, so that it compresses
 SUBTASK = "Errand-for-a-subagent"  # in the call that starts a subagent, and so in that subagent's requests
 
 
@@ -38,7 +39,11 @@ def responses(call):
     """Codex's default model reaches every tool from a script."""
     identity = uuid.uuid4().hex
     item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}
-    if call:
+    if call and "." in call["name"]:  # but not those for subagents
+        namespace, name = call["name"].split(".")
+        item = {"type": "function_call", "call_id": call["id"], "namespace": namespace, "name": name}
+        item["arguments"] = json.dumps(call["arguments"])
+    elif call:
         script = f"text(await tools.{call['name']}({json.dumps(call['arguments'])}))"
         item = {"type": "custom_tool_call", "call_id": call["id"], "name": "exec", "input": script}
     usage = {"input_tokens": 1200, "output_tokens": 7, "total_tokens": 1207}
@@ -52,7 +57,8 @@ def gemini(call):
     if call:
         part = {"functionCall": {"id": call["id"], "name": call["name"], "args": call["arguments"]}}
     candidate = {"index": 0, "content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    yield data(candidates=[candidate], usageMetadata={"promptTokenCount": 1200, "totalTokenCount": 1207})
+    used = 900_000 if FULL_CONTEXT in json.dumps(call) else 1200
+    yield data(candidates=[candidate], usageMetadata={"promptTokenCount": used, "totalTokenCount": used + 7})
 
 
 def chat(call):
@@ -75,12 +81,18 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
         dialect = next((DIALECTS[end] for end in DIALECTS if self.path.partition("?")[0].endswith(end)), None)
-        if not dialect:
+        if dialect:
+            self.reply("text/event-stream", "".join(dialect(self.next_call(body, dialect))))
+        elif self.path.endswith(":generateContent"):  # Gemini wants a summary
+            summary = next(gemini(None)).replace(ANSWER, "<state_snapshot>Never use this summary.</state_snapshot>")
+            self.reply("application/json", summary.removeprefix("data: "))
+        else:
             self.send_error(404)
-            return
-        reply = "".join(dialect(self.next_call(body, dialect))).encode()
+
+    def reply(self, kind, text):
+        reply = text.encode()
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()
         self.wfile.write(reply)

@@ -1,5 +1,6 @@
 """One user's scratch home and repository, in which rsi.py and a real host are run as that user would run them."""
 
+import importlib.util
 import json
 import os
 import re
@@ -14,6 +15,25 @@ from mock_model import ANSWER
 
 SCRIPT = Path(os.environ.get("RSI_SCRIPT") or Path(__file__).parents[2] / "rsi.py").resolve()
 UP, DOWN, ENTER = "\x1b[A", "\x1b[B", "\r"
+GATEWAY = {"mode": "local", "bind": "loopback", "port": 8472, "auth": {"mode": "token", "token": "dummy"}}
+GATEWAY_SESSION = """
+"$0" gateway run &
+until python -c "import urllib.request as r; r.urlopen('http://127.0.0.1:8472/readyz')" 2>/dev/null; do
+    kill -0 $! && sleep 1 || exit 1
+done
+"$0" agent --agent main --message "$1" && kill $! && wait
+"""
+
+
+def load_script():
+    """rsi.py as a module, for tests that hold its rows against the real hosts."""
+    spec = importlib.util.spec_from_file_location("rsi", SCRIPT)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+rsi = load_script()
 
 
 class Stage:
@@ -46,8 +66,8 @@ class Stage:
     def rsi(self, *words):
         return self.run("python", "rsi.py", *words)
 
-    def install(self):
-        self.rsi("install", self.driver.host)
+    def install(self, *hosts):
+        self.rsi("install", *(hosts or [self.driver.host]))
         return self
 
     def add(self, kind, title, content, *flags):
@@ -72,13 +92,20 @@ class Stage:
         command = [pinned.program(self.driver.name), *self.driver.words(text, resume)]
         return self.launch(command, calls, cwd, subagent=subagent)
 
-    def type_into_claude(self, text, until=ANSWER):
+    def prompt_gateway(self, text, *calls, subagent=()):
+        """As `prompt`, through OpenClaw's gateway, which is started away from the repository."""
+        settings = self.home / ".openclaw/openclaw.json"
+        self.write(settings, {**json.loads(settings.read_text()), "gateway": GATEWAY})
+        command = ["sh", "-c", GATEWAY_SESSION, pinned.program("openclaw"), text]
+        return self.launch(command, calls, cwd=self.home, subagent=subagent)
+
+    def type_into_claude(self, text, until=ANSWER, calls=(), before_leaving=()):
         """Pass the trust dialogs, type one prompt when the status line is up, and leave once `until` is shown."""
         dialogue = [("trust this folder", [DOWN, ENTER])]
         if self.has(".mcp.json"):
             dialogue.append(("MCP server", [UP, UP, ENTER]))
-        dialogue += [("🧠", [text, ENTER]), (until, ["/exit", ENTER])]
-        return self.launch([pinned.program("claude"), "--permission-mode", "default"], dialogue=dialogue)
+        dialogue += [("🧠", [text, ENTER]), *before_leaving, (until, ["/exit", ENTER])]
+        return self.launch([pinned.program("claude"), "--permission-mode", "default"], calls, dialogue=dialogue)
 
     def launch(self, command, calls=(), cwd=".", dialogue=(), subagent=()):
         scripts = {"main": calls, "subagent": subagent}

@@ -7,10 +7,8 @@ import pytest
 from drivers import DRIVERS
 from stage import Stage
 
-ALLOWED, GUARDED, GUARDED_WRITE, WRITE, FAILURE, READ, GUARDED_EDIT, EDIT, MCP = range(
-    1, 10
-)  # the model's calls, counted
-SILENT_AFTER_TOOLS = ("hermes", "openclaw")  # these take text only with a prompt
+# The model's calls, counted.
+ALLOWED, GUARDED, GUARDED_WRITE, WRITE, FAILURE, READ, GUARDED_EDIT, EDIT, MCP = range(1, 10)
 LESSON = """---
 title: Seed the ledger first
 error_signature: "fatal: ledger fixture is missing"
@@ -19,9 +17,16 @@ Run the seeder named tangerine before the report.
 """
 
 
-@pytest.fixture(scope="module", params=DRIVERS)
+# The host to run, and those to install. Copilot runs Claude Code's hooks too.
+SETUPS = {name: (driver, [driver.host]) for name, driver in DRIVERS.items()}
+SETUPS["copilot-by-claude"] = (DRIVERS["copilot"], ["claude"])
+SETUPS["copilot-and-claude"] = (DRIVERS["copilot"], ["claude", "copilot"])
+
+
+@pytest.fixture(scope="module", params=SETUPS)
 def stage(request, tmp_path_factory):
-    stage = Stage(tmp_path_factory.mktemp(request.param), DRIVERS[request.param]).install()
+    driver, installed = SETUPS[request.param]
+    stage = Stage(tmp_path_factory.mktemp(request.param), driver).install(*installed)
     stage.add("convention", "Deploying billing to staging", "Deploy the billing service with the kumquat script.")
     stage.add("documentation", "Rotating webhook certificates", "Webhook certificates rotate on the quince machine.")
     stage.add("convention", "Money columns", "Keep amounts in persimmon units.", "--paths", "schema/*.sql")
@@ -93,12 +98,8 @@ def test_guarded_text_is_not_added_and_other_text_is(stage, run):
 
 
 @pytest.mark.parametrize(("word", "step"), [("persimmon", WRITE), ("tangerine", FAILURE)], ids=["paths", "lesson"])
-def test_a_tool_call_brings_its_memory_as_soon_as_the_host_takes_it(stage, run, resumed, word, step):
-    if stage.driver.name in SILENT_AFTER_TOOLS:
-        assert run.first_step_with(word) is None
-        assert word in resumed.sent()
-    else:
-        assert run.first_step_with(word) == step
+def test_a_tool_call_brings_its_memory(run, word, step):
+    assert run.first_step_with(word) == step
 
 
 def test_the_host_lists_a_skill(stage, run):
@@ -107,5 +108,12 @@ def test_the_host_lists_a_skill(stage, run):
     assert "bake-thumbnails" in run.sent_by_the_host()
 
 
-def test_doctor_finds_no_fault_afterwards(stage, run):
-    assert f"{stage.driver.host}: the hook answers" in stage.rsi("doctor")
+def test_each_event_is_handled_once(stage, run):
+    assert [row["signal"] for row in stage.events("signal")] == ["guard"] * 3
+    assert run.sent(EDIT).count("tangerine") == run.sent(EDIT).count("persimmon") == 1
+
+
+def test_doctor_finds_no_fault_afterwards_and_knows_that_the_host_has_called(stage, run):
+    printed = stage.rsi("doctor")
+    assert ": the hook answers" in printed
+    assert f"ok     {stage.driver.host}: last called" in printed

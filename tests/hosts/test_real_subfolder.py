@@ -6,7 +6,8 @@ from stage import Stage
 
 SUBFOLDER = "packages/store front"
 # At the root, Claude Code loads both of its settings files. OpenClaw works in its workspace, wherever it is started.
-PLACES = [("claude", "."), *((name, SUBFOLDER) for name in ("claude", "codex", "opencode", "opencode2", "hermes"))]
+FROM_SUBFOLDER = ("claude", "codex", "copilot", "opencode", "opencode2", "hermes")
+PLACES = [("claude", "."), *((name, SUBFOLDER) for name in FROM_SUBFOLDER)]
 
 
 @pytest.mark.parametrize(("name", "folder"), PLACES)
@@ -36,7 +37,7 @@ def test_memory_guards_and_tools_work_once(tmp_path, name, folder):
     assert list(stage.root.rglob(".rsi")) == [stage.root / ".rsi"]
 
 
-@pytest.mark.parametrize("name", ["gemini", "pi"])
+@pytest.mark.parametrize("name", ["gemini", "pi", "qwen"])
 def test_some_hosts_load_project_files_only_from_where_they_start(tmp_path, name):
     """A limit of these hosts. If this fails for a newer version, move the host to PLACES."""
     stage = Stage(tmp_path, DRIVERS[name]).install()
