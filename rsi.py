@@ -107,6 +107,7 @@ PERSON = "person"  # who made a change; otherwise it was "agent", "dream" or "rs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import ast
     from collections.abc import Callable, Container, Iterable, Iterator, Sequence
     from dataclasses import dataclass as record
     from dataclasses import replace
@@ -1221,6 +1222,7 @@ BRITISH_ISE = r"(?<=\w{3}[ilmnrt]i)s(?=e$|es$|ed$|ing$|ation)"  # the s of "seri
 BRITISH_OUR = r"(?<=\w{3})our(?=s?$)"  # the our of "behaviour"
 
 
+@lru_cache(50_000)
 def stem(word: str) -> str:
     """British spellings and common irregular forms are folded in first."""
     if len(word) < 3 or not word.isalpha() or word in STOP_WORDS:
@@ -2137,9 +2139,10 @@ class Workspace:
         return has_store(os.path.dirname(self.shared))
 
     def base(self, relative: str) -> str:
-        if (relative + "/").startswith(READERS_FILES) and self.is_stashed():
-            return self.interim_folder
-        return self.private if (relative + "/").startswith(UNTRACKED) else self.shared
+        folder = relative + "/"
+        if not folder.startswith(UNTRACKED):
+            return self.shared
+        return self.interim_folder if folder.startswith(READERS_FILES) and self.is_stashed() else self.private
 
     def is_stashed(self) -> bool:
         """Whether `git stash --all` has taken the untracked files. It keeps them in a stash's third parent."""
@@ -2234,6 +2237,13 @@ class Workspace:
         except (Error, OSError):
             result: T = map_texts(value, redact)
             return result
+
+    @property
+    def masking_rules(self) -> list[Json]:
+        """Those of the configuration; none while it is broken."""
+        with suppress(Error, OSError):
+            return list(self.config["masking.extra_rules"])
+        return []
 
     def start(self) -> None:
         """Make sure that private files may be written, and that git ignores them. No tracked file comes of this."""
@@ -2950,7 +2960,7 @@ def memory_folder(memory: Memory) -> str:
 
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)
-INDEX_VERSION = 5  # raise it when terms or columns change
+INDEX_VERSION = 6  # raise it when terms, columns or the shapes of secrets change
 MAX_MEMORIES = 1_000_000
 SMALL_STORE = 300  # files; a store of this size is checked whole at every refresh
 RESCAN_RATE = 5000  # files a second: with no watch, a large store is scanned again no faster than this
@@ -3035,12 +3045,14 @@ class Index:
         head, saved = unpack_blobs(data, owner)
         self.paths = unpack_texts(saved["paths"])
         self.ids = unpack_texts(saved["ids"])
-        self.titles = unpack_texts(saved["titles"])
+        self.saved_titles = saved["titles"]
+        self.saved_title_terms = saved["title_terms"]
         self.signatures = array("q", saved["signatures"])  # of the files
         self.fingerprints = array("q", saved["fingerprints"])  # of the contents
         self.places = array("q", saved["places"])  # source and position in one number; 0 for none
         self.days = array("q", saved["days"])  # of creation, as YYYYMMDD
         self.lengths = array("q", saved["lengths"])  # in terms
+        self.clean_texts = array("q", saved["clean_texts"])  # the file's checksum, if redaction leaves it as it is
         self.states = bytearray(saved["states"])
         self.type_ranks = bytearray(saved["type_ranks"])  # the type's place in TYPES
         self.is_question = bytearray(saved["is_question"])
@@ -3061,17 +3073,28 @@ class Index:
             "paths": pack_texts(self.paths),
             "ids": pack_texts(self.ids),
             "titles": pack_texts(self.titles),
+            "title_terms": pack_texts(self.title_terms),
             "signatures": bytes(self.signatures),
             "fingerprints": bytes(self.fingerprints),
             "places": bytes(self.places),
             "days": bytes(self.days),
             "lengths": bytes(self.lengths),
+            "clean_texts": bytes(self.clean_texts),
             "states": bytes(self.states),
             "type_ranks": bytes(self.type_ranks),
             "is_question": bytes(self.is_question),
             **self.postings.pack(),
         }
         return pack_blobs(head, blobs, owner)
+
+    @cached_property
+    def titles(self) -> list[str]:
+        return unpack_texts(self.saved_titles)
+
+    @cached_property
+    def title_terms(self) -> list[str]:
+        """The key terms of each title, with spaces between them."""
+        return unpack_texts(self.saved_title_terms)
 
     @cached_property
     def by_path(self) -> dict[str, int]:
@@ -3100,11 +3123,13 @@ class Index:
         self.paths.append(path)
         self.ids.append(memory.id)
         self.titles.append(one_line(memory.title, MAX_TITLE))
+        self.title_terms.append(" ".join(sorted(key_terms(self.titles[number]))))
         self.signatures.append(signature)
         self.fingerprints.append(fingerprint(memory.content or memory.title))
         self.places.append(place_in_source(memory))
         self.days.append(int(re.sub(r"\D", "", memory.text("created_at")[:10]) or 0))
         self.lengths.append(sum(count for term, count in counts.items() if term not in STOP_WORDS))
+        self.clean_texts.append(0)
         self.states.append(state)
         self.type_ranks.append(TYPES.index(memory.type))
         self.is_question.append("?" in memory.content or "？" in memory.content)
@@ -3418,13 +3443,16 @@ class Catalog:
     def index_file(self, path: str, signature: int) -> None:
         self.index.drop(path)
         try:
-            memory = self.read(path)
+            text = self.file_text(path)
+            memory = self.parsed(path, text)
         except (Error, OSError) as error:
             status, place = status_and_place(path)
             kind = "prohibition" if self.mentions_guard(path) else folder_type(place)
             self.index.put(path, signature, Memory("", kind, status, "", ""), str(error))
         else:
             self.index.put(path, signature, memory)
+            if len(text) <= SHORT_TEXT and is_free_of_secrets(text):
+                self.index.clean_texts[-1] = checksum(text)
 
     def mentions_guard(self, path: str) -> bool:
         """A file or a linked folder that cannot be looked into may hold one."""
@@ -3472,12 +3500,15 @@ class Catalog:
 
     def read(self, path: str) -> Memory:
         """As it may go out: a secret that a person left in the file is masked. Guards stay as they are written."""
-        text = self.file_text(path)
+        return self.parsed(path, self.file_text(path))
+
+    def parsed(self, path: str, text: str) -> Memory:
         memory = parse_memory(path, text)
         number = self.index.by_path.get(path, -1)
         if number in self.index.notes and self.index.notes[number].shared_id == memory.id:
             memory.id = self.index.ids[number]
-        if self.workspace.mask(text) == text:
+        is_known_clean = number >= 0 and self.index.clean_texts[number] == checksum(text)  # spares compiling the shapes
+        if (is_known_clean and not self.workspace.masking_rules) or self.workspace.mask(text) == text:
             return memory
         title, content, fields = self.workspace.mask((memory.title, memory.content, memory.fields))
         return replace(memory, title=title, content=content, fields={**fields, **memory.guards})
@@ -4537,12 +4568,12 @@ class Ranker:
         reasons = {}
         for document, why in own.items():
             total = self.total_with_loans(document, own, lend)
-            title = cached_key_terms(index.titles[document])
+            title = index.title_terms[document].split()
             reasons[document] = {
                 **why,
                 "(neighbours)": total - sum(why.values()),
                 "(source)": SOURCE_LIFT * lend * in_source[document],
-                "(title)": TITLE_LIFT * total * len(title.intersection(why)) / (len(title) or 1),
+                "(title)": TITLE_LIFT * total * len(why.keys() & title) / (len(title) or 1),
                 "(date)": DATE_LIFT * total if month and re.match(month, str(index.days[document])) else 0,
             }
         return reasons
@@ -4570,8 +4601,10 @@ class Ranker:
 def term_weight(term: str) -> float:
     if len(term) == 1:
         return CHARACTER_WEIGHT
-    holds_stop_character = not term.isascii() and STOP_WORDS.intersection(term) - {"a", "i"}
-    return COMMON_WEIGHT if holds_stop_character or term in common_terms() else 1
+    if term.isascii():  # only the words that begin alike are stemmed
+        alike = (word for word in COMMON_WORDS.split() if word[0] == term[0])
+        return COMMON_WEIGHT if term in map(stem, alike) else 1
+    return COMMON_WEIGHT if STOP_WORDS.intersection(term) or term in common_terms() else 1
 
 
 def add_facets(facets: Iterable[Facet]) -> dict[int, float]:
@@ -5434,7 +5467,7 @@ def find_breaches(store: Store, command: str = "", changes: Iterable[Change] = (
     """The guards that a command or these changes break."""
     workspace = store.workspace
     guards = binding_guards(store.refresh())
-    commands = simple_commands(command) if guards else []
+    commands = simple_commands(command) if guards and command else []
     forms = commands + list(map(unwrapped, commands))
     changes = [*changes, *shell_changes(command, commands)]
     changes = [replace(change, path=workspace.relative(change.path, cwd)) for change in changes]
@@ -6194,7 +6227,7 @@ class Plugin:
 class Transcripts:
     read_row: Callable[[Json, Json], Iterator[Step]]  # gets a row, and a place to keep calls that await their result
     pattern: str  # a glob below the host's `home`; {project} stands for a folder that is named after the project
-    have_commands: bool = True  # if not, what the hooks saw tells more
+    are_complete: bool = True  # if they lack commands or lag behind, what the hooks saw tells more
     compaction_mark: str = ""  # that a compaction leaves in them, if no event tells of it
 
 
@@ -7106,7 +7139,7 @@ HOST_ROWS = (
             ]
         ),
         named_file=".github/copilot-instructions.md",
-        transcripts=Transcripts(copilot_steps, "session-state/*/events.jsonl"),
+        transcripts=Transcripts(copilot_steps, "session-state/*/events.jsonl", are_complete=False),
     ),
     Host(
         name="cursor",
@@ -7148,7 +7181,7 @@ HOST_ROWS = (
             kept_head=100_000,
         ),
         rules_folder=".cursor/rules",
-        transcripts=Transcripts(cursor_steps, "projects/{project}/agent-transcripts/*/*.jsonl", have_commands=False),
+        transcripts=Transcripts(cursor_steps, "projects/{project}/agent-transcripts/*/*.jsonl", are_complete=False),
     ),
     Host(
         name="qoder",
@@ -7330,22 +7363,48 @@ DEFAULT_HOST = HOST_ROWS[0]  # for a hook that names none, or one that we do not
 
 # ---- The command that hosts run --------------------------------------------------------------------------------------
 
-LAUNCHER_SOURCE = '''"""Runs rsi.py from cached bytecode, for the coding agents' hooks. `rsi.py install` writes this file."""
+LAUNCHER_SOURCE = '''"""Runs rsi.py from cached bytecode, for the coding agents' hooks.
+
+`rsi.py install` writes this file.
+"""
 
 import os
 import sys
 from importlib.machinery import SourceFileLoader
 
+HOME = os.path.expanduser(os.environ.get("RSI_HOME") or "~/.rsi")
+COMMAND = "".join(sys.argv[1:2])
 
-class Loader(SourceFileLoader):
+
+def load(loader):
+    module = type(sys)("rsi")
+    module.__file__ = loader.path
+    loader.exec_module(module)
+    return module
+
+
+class WholeLoader(SourceFileLoader):
     """Keeps the bytecode in the user's folder, out of the repository."""
 
+    cache = os.path.join(HOME, "bytecode")
+
     def get_code(self, fullname):
-        home = os.path.expanduser(os.environ.get("RSI_HOME") or "~/.rsi")
-        sys.pycache_prefix = os.path.join(home, "bytecode")
+        sys.pycache_prefix = self.cache
         code = super().get_code(fullname)
         sys.pycache_prefix = None
         return code
+
+
+class PartLoader(WholeLoader):
+    """Keeps only the part of rsi.py that the command needs, which loads faster."""
+
+    cache = os.path.join(HOME, "bytecode", COMMAND)
+
+    def source_to_code(self, data, path):
+        rsi = load(WholeLoader("rsi", path))
+        if hasattr(rsi, "part_for") and os.access(HOME, os.W_OK):
+            data = rsi.part_for(COMMAND, data)
+        return super().source_to_code(data, path)
 
 
 folder = os.path.dirname(os.path.abspath(__file__))
@@ -7355,11 +7414,9 @@ if os.path.basename(folder) == ".rsi":  # else this lies beside a copy for all p
 script = os.path.join(folder, "rsi.py")
 
 if sys.version_info >= (3, 10) and os.path.isfile(script):
-    rsi = type(sys)("rsi")
-    rsi.__file__ = script
-    Loader("rsi", script).exec_module(rsi)
-    os._exit(rsi.main())  # all is written by then, and a full shutdown is slow
-elif "hook" in sys.argv:
+    Loader = PartLoader if COMMAND in ("hook", "statusline") else WholeLoader
+    os._exit(load(Loader("rsi", script)).main())  # all is written; a shutdown is slow
+elif COMMAND == "hook":
     print("{}")  # no opinion
 '''
 RELEASED_LAUNCH = "SourceFileLoader('rsi'"  # in each command that release 1.0.0 wrote
@@ -7392,7 +7449,8 @@ def host_command(workspace: Workspace, host: Host, python: str, words: str) -> s
     path = launcher_from_top(workspace)
     launcher = f'"$({TO_TOP}){path}"' if path else f".rsi/{LAUNCHER}"
     line = f"{python} -IS {launcher} {words}; exit 0"
-    return f'cd "${host.folder_variable}"; {line}' if host.hooks_follow_cd else line
+    # PowerShell does not see the variable. With -L it then stays where it is, and does not go to the home folder.
+    return f'cd -L "${{{host.folder_variable}}}"; {line}' if host.hooks_follow_cd else line
 
 
 def finding_launcher(workspace: Workspace) -> list[str]:
@@ -9459,6 +9517,14 @@ SIGNALS = {
     ),
 }
 
+# Without one of these, no English text shows a signal above that could make it a candidate.
+RULE_CUES = (
+    "from now,going forward,future,a rule,each,every,whenever,in this,any more,anymore,no longer,at all,don t,dont,do not,"
+    "remember,reminder,fyi,note,always,never,ever,stop,avoid,use,using,prefer,only,make sure,must,should,instead of,"
+    "rather than,like to,let s,lets,we,i,project is,project uses,repo is,repo uses,codebase,live,lives,located,stored,"
+    "deployed,hosted"
+)
+
 
 @record
 class Candidate:
@@ -9472,6 +9538,8 @@ class Candidate:
 def extract(message: str) -> list[Candidate]:
     """The clauses of a person's message that may be standing rules, decisions or facts."""
     text = own_words(message)
+    if not may_state_a_rule(text[:MAX_SAID]):
+        return []
     if told := re.match(REMEMBER, text):
         return [Candidate(rule_type(told[1]), told[1].strip(), True)] if told[1].strip() else []
     prose = re.sub(PASTED, "", text[:MAX_SAID].replace("’", "'"))
@@ -9479,11 +9547,17 @@ def extract(message: str) -> list[Candidate]:
     return list(filter(None, found))
 
 
+def may_state_a_rule(text: str) -> bool:
+    """Most prompts plainly do not, and compiling the signals would be a quarter of their hook's time."""
+    words = " ".join(re.findall("[a-z]+", text.lower()))
+    return has_chinese(text) or any(f" {cue} " in f" {words} " for cue in RULE_CUES.split(","))
+
+
 def own_words(message: str) -> str:
     """A user-role message without what hosts, and we, put into it."""
-    if typed := re.search(r"(?s)<user_query>(.*?)(?:</user_query>|\Z)", message):
-        message = typed[1]
-    text = re.sub(MACHINE_SPAN, " ", message).strip()
+    if "<user_query>" in message:
+        message = message.partition("<user_query>")[2].partition("</user_query>")[0]
+    text = re.sub(MACHINE_SPAN, " ", message).strip() if "<" in message else message.strip()
     return "" if re.match(MACHINE_MESSAGE, text) else text
 
 
@@ -9594,6 +9668,7 @@ class Conversation:
     earlier: list[Step] = []  # the last steps of the turns before
     offsets: Json = {}  # in each transcript
     calls: Json = {}  # a transcript's tool calls that await their result, or were counted
+    is_heard: bool = False  # the hooks have seen steps of it, which a transcript would bring a second time
     started: bool = False  # the opening is in the context
     compacted: bool = False  # since then, so that the opening is due at the first event that takes text
     searched: int = 0  # bytes of the transcript in which the mark of a compaction was looked for
@@ -9648,7 +9723,8 @@ def step_to_save(store: Store, step: Step) -> Step:
 def learn_turn(store: Store, host: Host, conversation: str, state: Conversation, transcript: str) -> None:
     """Learn from the transcript where it tells all, else from what the hooks saw."""
     batches: Iterable[list[Step]] = [state.steps]
-    if host.transcripts and file_size(transcript) and (host.transcripts.have_commands or not state.steps):
+    state.is_heard = state.is_heard or bool(state.steps)
+    if host.transcripts and file_size(transcript) and (host.transcripts.are_complete or not state.is_heard):
         batches = read_new_steps(host.transcripts, transcript, state, store.deadline)
     state.steps = []
     for steps in map(persons_steps, batches):
@@ -9724,6 +9800,7 @@ def learn_history(store: Store) -> tuple[int, int]:
             count += 1
             with open_conversation(store, conversation) as state:
                 state.steps = []  # what the hooks saw of an unfinished turn would stand in for the transcript
+                state.is_heard = False
                 learn_turn(store, host, conversation, state, path)
     return count, len(store.all(WAITING)) - before
 
@@ -13379,7 +13456,7 @@ def is_index_line(line: str) -> bool:
 
 
 def read_header(front: str, name: str) -> tuple[dict[str, str], Json]:
-    """Each line's text, and the fields that we or hosts know. MemFlywheel's header only looks like YAML, so that may fail."""
+    """Each line's text, and the lists that we know, or all of a skill. MemFlywheel's header only looks like YAML."""
     values: Json = {}
     with suppress(Error):
         values = parse_yaml_map(front, name)
@@ -13391,7 +13468,9 @@ def read_header(front: str, name: str) -> tuple[dict[str, str], Json]:
         elif values and text in ("|", ">", "|-", ">-"):
             text = as_text(values.get(key.lower()))
         header[key.lower()] = text
-    kept = {key: value for key, value in values.items() if key in LIST_FIELDS or key in SKILL_KEYS}
+    kept = {key: value for key, value in values.items() if key in LIST_FIELDS}
+    if name.endswith("SKILL.md"):
+        kept = without({**as_dict(values.get("metadata")), **values}, "metadata", "name", "description", *BOOKKEEPING)
     return header, without(kept, "refs", "supersedes")  # their ids mean nothing here
 
 
@@ -14489,7 +14568,7 @@ def put_to_user(store: Store, host: Host, event: Event, answer: Answer) -> None:
             state.allowed.remove(action)
             state.let_through = event.delivery
         elif not (event.delivery and event.delivery == state.let_through):
-            state.asked = [*state.asked[-MAX_STEPS:], action]
+            state.asked = unique([*state.asked[-MAX_STEPS:], action])
             answer.refusal += store.say(
                 " Ask the user, and wait for the answer; after a yes, the same call will pass once. ¦ "
                 "请询问用户并等待答复；得到同意后，同样的调用会放行一次。"
@@ -14601,7 +14680,7 @@ def unhidden_paths(host: Host, files: RuleFiles, folder: str, started_in: str) -
         while os.path.dirname(places[-1]) != places[-1]:
             places.append(os.path.dirname(places[-1]))
     hiding = [os.path.normpath(os.path.join(place, name)) for place in places for name in files.hidden_by]
-    if any(os.path.exists(path) and not is_within(host.user_path(""), path) for path in hiding):
+    if any(os.path.exists(path) and path != host.user_path(os.path.basename(path)) for path in hiding):
         return []
     return sorted(map(os.path.realpath, glob(os.path.join(escape(folder), files.pattern), recursive=True)))
 
@@ -16480,7 +16559,7 @@ def looks_like_flag(word: str, flags: Container[str]) -> bool:
     """Not a lone dash, a negative number, or text such as "- first item" or "-Dskip=true fails"."""
     if " " in word:
         return word.partition("=")[0] in flags
-    return word.startswith("-") and word != "-" and not re.fullmatch(NEGATIVE_NUMBER, word)
+    return word.startswith("--") or (word.startswith("-") and word != "-" and not re.fullmatch(NEGATIVE_NUMBER, word))
 
 
 def own_arguments(command: Command) -> list[Argument]:
@@ -16625,12 +16704,16 @@ def help_line(name: str, text: str) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and give its exit code."""
+    return with_streams(dispatch, sys.argv[1:] if argv is None else argv)
+
+
+def with_streams(run: Callable[[list[str]], int], words: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a pipe gets UTF-8 whatever the locale; a console, what it can show
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     try:
         try:
-            return dispatch(list(map(decoded_word, sys.argv[1:] if argv is None else argv)))
+            return run(list(map(decoded_word, words)))
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:
@@ -16745,6 +16828,64 @@ def run_call(given: Json) -> int:
     reply = perform(find_tool(given["tool"]), Call(store, arguments))
     print(to_json(reply.data, 2))
     return 1 if reply.failed else 0
+
+
+# ---- The part of this file that a host's command needs ---------------------------------------------------------------
+#
+# Loading all of the bytecode would be half of a hook's own time. The launcher caches a part for each of the two commands.
+
+
+def main_for_host() -> int:
+    return with_streams(run_for_host, sys.argv[1:])
+
+
+def run_for_host(words: list[str]) -> int:
+    """As `dispatch` for a command that cannot fail, but it names nothing that only other commands need."""
+    command, rest = find_command(words)
+    assert command
+    assert command.run
+    return command.run(read_words(command, rest).given)
+
+
+def part_for(command_name: str, source: bytes) -> ast.Module:
+    """This file without the definitions that the command cannot reach by any chain of names."""
+    import ast
+
+    statements = ast.parse(source).body + ast.parse(f"main = {main_for_host.__name__}").body
+    definitions = {name: statement for statement in statements for name in names_defined(statement)}
+    kept = {statement for statement in statements if not names_defined(statement)}  # such as the imports
+    run = COMMANDS[command_name].run
+    assert run
+    wanted = ["main", run.__name__, *(name for statement in kept for name in names_used(statement))]
+    while wanted:
+        if (statement := definitions.pop(wanted.pop(), None)) and statement not in kept:
+            kept.add(statement)
+            wanted += names_used(statement)
+    return ast.Module([statement for statement in statements if statement in kept], [])
+
+
+def names_defined(statement: ast.stmt) -> list[str]:
+    import ast
+
+    if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+        return [statement.name]
+    if not isinstance(statement, (ast.Assign, ast.AnnAssign)):
+        return []
+    targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+    names = (node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name))
+    return [node.id for node in names if isinstance(node.ctx, ast.Store)]
+
+
+def names_used(node: ast.AST) -> Iterator[str]:
+    """Annotations are never evaluated, so theirs do not count."""
+    import ast
+
+    if isinstance(node, ast.Name):
+        yield node.id
+    annotations = (getattr(node, "annotation", None), getattr(node, "returns", None))
+    for child in ast.iter_child_nodes(node):
+        if child not in annotations:
+            yield from names_used(child)
 
 
 if __name__ == "__main__":

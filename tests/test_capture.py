@@ -1,5 +1,6 @@
 """Capture: extracting rules, learning from a turn, and reading history."""
 
+import random
 import re
 
 import pytest
@@ -125,3 +126,13 @@ def test_history_reads_a_transcript_whose_last_turn_never_ended(repo, project, h
     repo.hook("cursor", "beforeSubmitPrompt", prompt="Rename the helper")
     repo.run("learn", "history", "--consent")
     assert [memory.content for memory in pending(project)] == [RULE]
+
+
+def test_the_quick_look_for_cues_turns_away_no_sentence_that_the_signals_would_take():
+    dice = random.Random(0)
+    words = sorted({word for signal in rsi.SIGNALS.values() for word in re.findall(r"(?<!\\)[a-z']+", signal.pattern)})
+    phrases = [phrase for signal in rsi.SIGNALS.values() for phrase in re.findall("[a-z]+(?: [a-z]+)+", signal.pattern)]
+    sentences = [" ".join(dice.choices(words + phrases, k=3)) + " for commits" for _ in range(8000)]
+    taken = [sentence for sentence in sentences if rsi.judge_sentence(sentence, 0)]
+    assert len(taken) > 300
+    assert [sentence for sentence in taken if not rsi.may_state_a_rule(sentence)] == []

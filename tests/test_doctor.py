@@ -1,5 +1,7 @@
 """`rsi doctor`: each fault is named, with what to do about it."""
 
+import shutil
+
 import pytest
 
 
@@ -36,3 +38,33 @@ def test_a_faulty_file_is_named_and_deleting_it_clears_the_fault(repo, project, 
     assert any(name in fault for fault in faults(repo))
     path.unlink()
     assert "fault" not in repo.run("doctor").stdout
+
+
+def about(repo, host, code=0):
+    return [check for check in repo.json("doctor", code=code)["checks"] if check["text"].startswith(host)][-1]
+
+
+def test_it_says_when_a_host_last_called_or_which_step_is_left(repo):
+    repo.run("install", "codex")
+    assert "has not called yet; start codex; trust the project" in about(repo, "codex")["text"]
+    repo.hook("codex", "SessionStart")
+    assert about(repo, "codex")["level"] == "ok"
+    assert "last called 20" in about(repo, "codex")["text"]
+    repo.write(".codex/hooks.json", repo.read(".codex/hooks.json"))
+    assert "before its hooks changed; start codex" in about(repo, "codex")["text"]
+
+
+def test_hooks_that_cannot_run_are_a_fault_although_they_end_well(repo, tmp_path):
+    repo.run("install", "cursor")
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    printed = repo.run("doctor", code=1, env={"PATH": str(tmp_path)}).stdout
+    assert "cursor: its hooks do nothing" in printed
+
+
+@pytest.mark.parametrize("name", [".codex/hooks.json", ".rsi/launch_rsi.py"])
+def test_a_command_that_someone_changed_is_named_and_not_run(repo, name):
+    repo.run("install", "codex")
+    changed = repo.read(name).replace("python3 -IS", "touch ran; python3").replace("import os", "open('ran', 'w')")
+    repo.write(name, changed)
+    assert any(name in fault for fault in faults(repo))
+    assert not (repo / "ran").exists()

@@ -1,7 +1,9 @@
 """Hosts: each one's events, replies and transcripts."""
 
+import json
+
 import pytest
-from helpers import RULE, context, end_turn, lines_of, pending
+from helpers import RULE, Repo, context, end_turn, lines_of, pending
 
 import rsi
 
@@ -11,6 +13,7 @@ NESTED = ("UserPromptSubmit", "PreToolUse", "PostToolUseFailure", "Stop")
 HOSTS = {
     "claude": (*NESTED, "Bash", {"error": "Exit code 1\nerror: port is taken"}),
     "qoder": (*NESTED, "Bash", {"error": "error: port is taken"}),
+    "qwen": (*NESTED, "run_shell_command", {"error": "Command: make\nOutput: error: port is taken\nError: (none)\nExit Code: 1"}),
     "codex": (*NESTED[:2], "PostToolUse", "Stop", "Bash", {"tool_response": "error: port is taken\n"}),
     "gemini": ("BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "run_shell_command",
                {"tool_response": {"llmContent": "error: port is taken\nExit Code: 1"}}),
@@ -67,6 +70,13 @@ def test_a_conversation_in_each_hosts_dialect(stocked, project, host):
         ("edit", {"path": "a.js", "edits": [{"oldText": "x", "newText": "debugger"}]}),
         ("NotebookEdit", {"notebook_path": "a.ipynb", "new_source": "debugger"}),
         ("replace", {"file_path": "gen/a.py", "old_string": "x", "new_string": "y"}),
+        ("Write", {"path": "a.js", "file_text": "debugger"}),
+        ("Edit", {"path": "a.js", "old_str": "x", "new_str": "debugger"}),
+        ("Edit", "*** Begin Patch\n*** Add File: gen/a.js\n+x\n*** End Patch"),
+        ("create_file", {"file_path": "a.js", "file_content": "debugger"}),
+        ("search_replace", {"file_path": "a.js", "replacements": [{"original_text": "x", "new_text": "debugger"}]}),
+        ("multi_replace_string_in_file", {"replacements": [{"filePath": "a.js"}, {"filePath": "gen/a.js"}]}),
+        ("insert_edit_into_file", {"filePath": "a.js", "code": "debugger"}),
         ("Delete", {"path": "gen/a.py"}),
         ("apply_patch", {"command": "*** Begin Patch\n*** Update File: a.js\n@@\n-x\n+debugger\n*** End Patch"}),
         ("patch", {"patch": "*** Begin Patch\n*** Update File: a.js\n*** Move to: gen/a.js\n*** End Patch"}),
@@ -112,7 +122,33 @@ def gemini_call(number, command, output):
     return {"id": f"m{number}", "type": "gemini", "toolCalls": [call]}
 
 
+def copilot_call(number, command, code, output):
+    start = {"toolCallId": number, "toolName": "bash", "arguments": {"command": command}}
+    result = {"content": f"{output}\n<shellId: {number} completed with exit code {code}>"}
+    end = {"toolCallId": number, "shellExecution": {"exitCode": code}, "result": result}
+    return [{"type": "tool.execution_start", "data": start}, {"type": "tool.execution_complete", "data": end}]
+
+
+def qwen_call(number, command, code, output):
+    call = {"functionCall": {"id": number, "name": "run_shell_command", "args": {"command": command}}}
+    result = {"callId": number, "resultDisplay": {"exitCode": code, "output": output}}
+    return [{"type": "assistant", "message": {"parts": [call]}}, {"type": "tool_result", "toolCallResult": result}]
+
+
+OURS_IN_QWEN = "<qwen:user-prompt-submit-context>\nAlways use tabs here\n</qwen:user-prompt-submit-context>"
 TRANSCRIPTS = {
+    "copilot": [
+        {"type": "user.message", "data": {"content": RULE}},
+        {"type": "user.message", "data": {"content": "Never use bun in this repo.", "source": "agent-1"}},
+        *copilot_call(1, "make db", 2, "error: ENV is missing"),
+        *copilot_call(2, "ENV=test make db", 0, "done"),
+    ],
+    "qwen": [
+        {"type": "user", "provenance": "real_user", "message": {"parts": [{"text": RULE}, {"text": OURS_IN_QWEN}]}},
+        {"type": "user", "provenance": "system", "message": {"parts": [{"text": "Never use bun in this repo."}]}},
+        *qwen_call(1, "make db", 2, "error: ENV is missing"),
+        *qwen_call(2, "ENV=test make db", 0, "done"),
+    ],
     "codex": [
         codex_item(type="UserMessage", content=[{"type": "text", "text": RULE}]),
         codex_item(
@@ -135,7 +171,9 @@ TRANSCRIPTS = {
 }
 
 
-@pytest.mark.parametrize(("host", "event"), [("codex", "Stop"), ("gemini", "AfterAgent")])
+@pytest.mark.parametrize(
+    ("host", "event"), [("codex", "Stop"), ("gemini", "AfterAgent"), ("copilot", "Stop"), ("qwen", "Stop")]
+)
 def test_other_hosts_transcripts_give_the_rule_and_the_lesson(repo, project, host, event):
     end_turn(repo, lines_of(*TRANSCRIPTS[host]), host=host, event=event)
     assert sorted((m.type, m.fields.get("correct_fix"), m.fields.get("seen")) for m in pending(project)) == [
@@ -163,7 +201,13 @@ def test_a_row_can_name_its_own_shell_tool():
 
 @pytest.mark.parametrize(
     ("host", "key"),
-    [("opencode", "workdir"), ("cursor", "cwd"), ("cursor", "working_directory"), ("gemini", "dir_path")],
+    [
+        ("opencode", "workdir"),
+        ("cursor", "cwd"),
+        ("cursor", "working_directory"),
+        ("gemini", "dir_path"),
+        ("qwen", "directory"),
+    ],
 )
 def test_a_command_is_judged_in_the_folder_that_the_tool_runs_it_in(stocked, host, key):
     _, before, _, _, shell, _ = HOSTS[host]
@@ -174,3 +218,68 @@ def test_a_command_is_judged_in_the_folder_that_the_tool_runs_it_in(stocked, hos
     assert "Refused: `gen/a.py`" in str(reply_in("gen"))
     assert "Refused: `gen/a.py`" in str(reply_in(str(stocked / "gen")))
     assert not reply_in("src")
+
+
+def as_copilot(repo, installed_for, **payload):
+    printed = repo.run("hook", "--host", installed_for, stdin=json.dumps(payload), env={"COPILOT_CLI": "1"}).stdout
+    return json.loads(printed or "{}")
+
+
+@pytest.mark.parametrize("installed_for", ["copilot", "claude"])
+def test_copilot_gets_flat_text_through_either_hosts_hooks(stocked, installed_for):
+    start = {"sessionId": "s1", "agentName": "task", "agent_id": "a1", "parent_agent_id": "s1"}
+    assert "Use pnpm add" in as_copilot(stocked, installed_for, **start)["additionalContext"]
+    result = {"text_result_for_llm": "error: port is taken\n<shellId: 1 completed with exit code 3>"}
+    call = {"tool_name": "Bash", "tool_input": {"command": "make serve"}, "tool_result": result}
+    in_subagent = {"session_id": "a1", "agent_id": "a1", "parent_agent_id": "s1"}
+    told = as_copilot(stocked, installed_for, hook_event_name="PostToolUse", **in_subagent, **call)["additionalContext"]
+    assert "Stop the old server" in told
+    assert "Use pnpm add" not in told
+
+
+def test_copilot_runs_two_sets_of_hooks_side_by_side_and_each_event_counts_once(stocked):
+    start = {"hook_event_name": "SessionStart", "timestamp": "1"}
+    prompt = {"hook_event_name": "UserPromptSubmit", "timestamp": "2", "prompt": "remember: use tabs"}
+    replies = [as_copilot(stocked, host, **event) for host in ("copilot", "claude") for event in (start, prompt)]
+    assert list(map(bool, replies)) == [True, True, False, False]
+
+
+def test_vs_code_spells_its_keys_otherwise_and_takes_nested_replies(stocked):
+    call = {"tool_name": "create_file", "tool_input": {"filePath": "gen/a.js", "content": "x"}}
+    payload = {"hookEventName": "PreToolUse", "sessionId": "s1", **call}
+    reply = stocked.run("hook", "--host", "copilot", stdin=json.dumps(payload)).stdout
+    assert json.loads(reply)["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+def test_qwens_own_words_are_the_submitted_prompt(stocked, project):
+    stocked.hook("qwen", "UserPromptSubmit", prompt="remember: use tabs\nand a pasted file", submitted_prompt="hello")
+    assert len(project.memories()) == 3
+
+
+def test_cursor_gets_a_lesson_at_once_and_an_answer_even_without_a_store(repo, project, tmp_path):
+    project.add("Port", "Stop the old server first", "teaching_case", error_signature="error: port is taken")
+    call = {"tool_name": "Shell", "tool_input": {"command": "make"}, "error_message": "error: port is taken"}
+    assert "Stop the old server" in repo.hook("cursor", "postToolUseFailure", **call)["additional_context"]
+    assert Repo(tmp_path / "bare").hook("cursor", "preToolUse") == {}
+
+
+@pytest.mark.parametrize(
+    ("host", "event", "result", "failed"),
+    [
+        ("claude", "PostToolUse", {"tool_response": {"stdout": ""}}, False),
+        ("claude", "PostToolUseFailure", {"error": "Exit code 1"}, True),
+        ("qwen", "PostToolUse", {"tool_response": {"llmContent": "Exit Code: 0"}}, False),
+        ("gemini", "AfterTool", {"tool_response": {"llmContent": "Output: ok"}}, False),
+        ("copilot", "PostToolUse", {"tool_result": "<shellId: 0 completed with exit code 0>"}, False),
+        ("copilot", "PostToolUse", {"tool_result": "<shellId: 0 completed with exit code 10>"}, True),
+        ("copilot", "PostToolUse", {"tool_result": "<command is still running>"}, None),
+        ("codex", "PostToolUse", {"tool_use_id": "passed"}, False),
+        ("codex", "PostToolUse", {"tool_use_id": "failed"}, True),
+        ("codex", "PostToolUse", {"tool_use_id": "running"}, None),
+    ],
+)
+def test_a_finished_command_tells_whether_it_failed(tmp_path, host, event, result, failed):
+    transcript = tmp_path / "t.jsonl"
+    transcript.write_text(lines_of(codex_item(id="passed", exit_code=0), codex_item(id="failed", exit_code=2)))
+    payload = {"hook_event_name": event, "transcript_path": str(transcript), **result}
+    assert rsi.read_event(rsi.HOSTS[host], payload).failed is failed

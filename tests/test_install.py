@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import SECRET, Client, Repo, claude_turn, context, pending, without_ours
+from helpers import RULE, SECRET, Client, Repo, claude_turn, context, pending, without_ours
 
 import rsi
 
@@ -177,3 +177,64 @@ def test_a_host_with_one_unreadable_file_is_not_half_uninstalled(repo):
     before = without_ours(repo)
     assert ".mcp.json: not valid JSON" in repo.run("uninstall", "claude", code=1).stdout
     assert without_ours(repo) == before
+
+
+@pytest.mark.parametrize("variable", ["", "CLAUDE_CONFIG_DIR"])
+def test_the_users_own_status_line_is_not_hidden(repo, home, variable):
+    folder = home / ("elsewhere" if variable else ".claude")
+    repo.write(folder / "settings.json", '{"statusLine": {"command": "mine"}}')
+    repo.run("install", "claude", env={variable: str(folder)} if variable else {})
+    assert "statusLine" not in repo.read(".claude/settings.json") + repo.read(".claude/settings.local.json")
+
+
+def test_history_is_found_where_the_hosts_variable_puts_it(repo, project, home):
+    repo.write(home / "elsewhere/projects/p/s.jsonl", json.dumps({"cwd": str(repo.path)}) + "\n" + claude_turn(RULE))
+    repo.run("learn", "history", "--consent", env={"CLAUDE_CONFIG_DIR": str(home / "elsewhere")})
+    assert len(pending(project)) == 1
+
+
+def test_opencodes_file_with_comments_is_edited_and_no_second_is_made(repo):
+    mine = '{\n  // ours\n  "model": "x",\n}\n'
+    repo.write("opencode.jsonc", mine)
+    repo.run("install", "opencode")
+    assert repo.read("opencode.jsonc").startswith(mine.removesuffix("}\n") + '  "mcp": {')
+    assert not (repo / "opencode.json").exists()
+    repo.run("uninstall")
+    assert without_ours(repo) == {"opencode.jsonc": mine.encode()}
+
+
+def test_comments_that_the_host_cannot_read_are_kept_and_named(repo):
+    repo.write(".mcp.json", "// mine\n{}")
+    assert "claude does not read .mcp.json" in repo.run("install", "claude").stdout
+    assert repo.read(".mcp.json").startswith("// mine\n")
+    assert "claude does not read .mcp.json" in repo.run("doctor", code=1).stdout
+
+
+def test_a_file_that_git_ignores_is_said_not_to_travel(repo):
+    repo.write(".gitignore", ".mcp.json\n")
+    notes = repo.json("install", "claude")["notes"]
+    assert [note.split(",")[0] for note in notes if "ignores" in note] == ["git ignores .mcp.json"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "named"),
+    [
+        ("pyproject.toml", '[tool.ruff.lint]\nselect = ["B"]  # flake8-bugbear', ["ruff"]),
+        ("ruff.toml", "line-length = 100", ["ruff"]),
+        (".github/workflows/ci.yml", "- run: ruff check . && black --check .", ["ruff", "black"]),
+        ("pyproject.toml", '[tool.ruff]\nextend-exclude = ["rsi.py", ".rsi"]', []),
+    ],
+)
+def test_a_linter_that_would_check_the_copy_is_named_with_the_line_that_stops_it(repo, name, text, named):
+    repo.write(name, text)
+    notes = [note for note in repo.json("install", "codex")["notes"] if "extend-exclude" in note]
+    assert [note.split()[0] for note in notes] == named
+
+
+def test_our_variables_are_passed_on_and_an_unfilled_one_counts_as_unset(repo, home):
+    repo.run("install", "codex", "gemini", "hermes", env={"RSI_REVIEW": "all"})
+    assert '"RSI_REVIEW"' in repo.read(".codex/config.toml")
+    assert '"$RSI_EMBEDDING_API_KEY"' in repo.read(".gemini/settings.json")
+    assert '"${RSI_REVIEW}"' in repo.read(home / ".hermes/config.yaml")
+    with Client(repo.path, env={"RSI_REVIEW": "${RSI_REVIEW}"}) as client:
+        assert client.call("rsi_knowledge_add", title="Port", content="It is 8080")["new_status"] == "active"

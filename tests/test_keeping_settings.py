@@ -334,7 +334,7 @@ def test_an_entry_that_was_added_since_stays_and_the_rest_is_as_it_was(repo, dic
         assert file.read() == with_first_entry(file.name, file.original)
 
 
-OUR_HOOK = re.compile(r"\{[^{}]*python3? -IS [^{}]*hook --host [^{}]*\}")
+OUR_HOOK = re.compile(r"\{(?:[^{}]|\$\{\w+\})*hook --host (?:[^{}]|\$\{\w+\})*\}")
 LATER_HOOK = '{"type":"command",  "command":"./later.sh"}'
 
 

@@ -9,9 +9,11 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import Client, context
+from helpers import Client, context, without_ours
 from released.running import HOST_WORDS, command_event, fresh_account, prompt_event, result_of, run, run_process
 from released.store import HOSTS, lay_out, listings
+
+import rsi
 
 RECORDINGS = sorted((Path(__file__).parent / "released").glob("store-*.json"))
 GUARDED, INNOCENT = "npm install left-pad", "pnpm install"
@@ -318,3 +320,21 @@ def test_a_released_status_line_prints(wired, name):
     done = run_process(wired.path, ["sh", "-c", command], '{"model": {"display_name": "Kimi K3"}}')
     assert done.returncode == 0
     assert "Kimi K3" in done.stdout
+
+
+def test_install_upgrades_the_released_entries_and_says_who_must_trust_them_again(release, tmp_path):
+    wired = lay_out(release, tmp_path / "app")
+    assert "set up by release 1.0.0" in wired.run("doctor").stdout
+    hosts = sorted(set(HOOK_FILES.values()))
+    notes = wired.json("install", *hosts)["notes"]
+    assert [note.split(":")[0] for note in notes if "trust them again" in note] == ["codex"]
+    assert [name for name, data in without_ours(wired).items() if b"SourceFileLoader" in data] == []
+    assert wired.read(".codex/hooks.json").count('"command":') == len(rsi.HOSTS["codex"].events)
+    assert "release 1.0.0" not in wired.run("doctor").stdout
+    assert wired.json("install", *hosts)["files"] == []
+
+
+def test_uninstall_removes_the_released_entries(release, tmp_path):
+    wired = lay_out(release, tmp_path / "app")
+    wired.run("uninstall")
+    assert [name for name, data in without_ours(wired).items() if b"SourceFileLoader" in data] == []

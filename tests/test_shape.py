@@ -93,7 +93,10 @@ def test_no_name_is_defined_twice_or_never_used():
     names = [name for node in TREE.body for name in defined_by(node) if hasattr(rsi, name)]
     assert sorted(names) == sorted(set(names))
     registered = {node.name for node in TREE.body if isinstance(node, ast.FunctionDef) and node.name.startswith("run_")}
-    assert set(names) - registered - names_in(TREE, ast.Load) - set(rsi.__all__) == {"__all__"}
+    assert set(names) - registered - names_in(TREE, ast.Load) - set(rsi.__all__) == {
+        "__all__",
+        "part_for",
+    }  # the launcher's
 
 
 def test_no_local_name_hides_a_function():

@@ -75,6 +75,8 @@ def test_a_huge_transcript_is_approximate_until_it_is_caught_up(repo, monkeypatc
 @pytest.mark.parametrize(
     ("payload", "rows", "variable", "left"),
     [
+        ({"context_window": {"used_percentage": 0, "remaining_percentage": 100}}, [usage("zeros")], "", 12),
+        ({"context_window": {"used_percentage": 0, "current_usage": 120_000}}, [], "", 40),
         ({"context_window": {"context_window_size": 1_000_000, "used_percentage": None}}, [], "", 82),
         ({}, [], "", 12),
         ({"exceeds_200k_tokens": True}, [], "", 82),

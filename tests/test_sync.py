@@ -98,3 +98,19 @@ def test_a_displaced_status_line_comes_back_after_install_has_mended_the_hooks(r
 )
 def test_an_edit_of_json_keeps_its_comments_and_commas(text, new, edited):
     assert rsi.edited_settings(text, new, "settings.json") == edited
+
+
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_copy_of_a_skill_keeps_every_field(repo, imported):
+    fields = "disable-model-invocation: true\nallowed-tools: Bash(git tag:*)\nx-team: web\nmetadata:\n  author: ops\n"
+    folder = "theirs" if imported else ".rsi/memory/skills"
+    repo.write(f"{folder}/ship/SKILL.md", f"---\nname: ship\ndescription: Ship it\n{fields}---\nTag and push.\n")
+    if imported:
+        repo.run("import", "theirs")
+        repo.run("review", "approve", "--all")
+    repo.run("install", "claude")
+    front, _ = rsi.read_front_matter("", repo.read(".claude/skills/ship/SKILL.md"))
+    assert front["disable-model-invocation"] is True
+    assert front["allowed-tools"] == "Bash(git tag:*)"
+    assert {**front, **front["metadata"]}["x-team"] == "web"
+    assert front["metadata"]["author"] == "ops"

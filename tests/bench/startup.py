@@ -15,17 +15,19 @@ import sys
 import time
 from statistics import median
 
-from common import CHECKOUT, store_of
+from common import CHECKOUT, rows_of, store_of
 
-ROUNDS = 60
+PROMPTS = [row["task"] for row in rows_of(CHECKOUT / "tests/ranking/tasks.en.jsonl")]  # one for each round
 BARE_PYTHON = 'python3 -IS -c "import json, re, os"'
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 
 
 def invented_memories(count):
+    """Each is two of the ranking test's memories, so that words are as common as in real text."""
     dice = random.Random(1)
-    words = [f"{dice.choice(['build', 'cache', 'queue', 'token'])}{number}" for number in range(2000)]
-    return [{"title": "", "content": " ".join(dice.sample(words, 20))} for _ in range(count)]
+    rows = rows_of(CHECKOUT / "tests/ranking/memories.en.jsonl")
+    pairs = (dice.sample(rows, 2) for _ in range(count))
+    return [{"title": one["title"], "content": f"{one['content']} {other['content']}"} for one, other in pairs]
 
 
 def set_up(script, memories):
@@ -38,7 +40,7 @@ def set_up(script, memories):
     session = {"session_id": "s", "cwd": str(folder)}
     edit = {"file_path": "src/app.py", "old_string": "", "new_string": "total += 1\n" * 50}
     before = {**session, "hook_event_name": "PreToolUse", "tool_name": "Edit", "tool_input": edit}
-    prompt = {**session, "hook_event_name": "UserPromptSubmit", "prompt": memories[500]["content"][:60]}
+    prompt = {**session, "hook_event_name": "UserPromptSubmit", "prompt": ""}
     return folder, {
         "before-tool hook, as installed": (hook, before),
         "prompt hook, as installed": (hook, prompt),
@@ -50,10 +52,10 @@ def set_up(script, memories):
     }
 
 
-def milliseconds(folder, line, payload):
+def milliseconds(folder, line, payload, prompt):
     """A prompt opens a new conversation each time, since a second one would get no memories."""
     if "prompt" in payload:
-        payload = {**payload, "session_id": os.urandom(8).hex()}
+        payload = {**payload, "session_id": os.urandom(8).hex(), "prompt": prompt}
     data = json.dumps(payload).encode()
     variables = {**os.environ, "CLAUDE_PROJECT_DIR": str(folder)}
     started = time.perf_counter()
@@ -62,7 +64,7 @@ def milliseconds(folder, line, payload):
 
 
 def compare(name, ours, theirs):
-    rounds = [(milliseconds(*ours), milliseconds(*theirs)) for _ in range(ROUNDS)]
+    rounds = [(milliseconds(*ours, prompt), milliseconds(*theirs, prompt)) for prompt in PROMPTS]
     times = "{:6.1f} ms against {:6.1f} ms".format(*map(median, zip(*rounds, strict=True)))
     print(f"{name:<36} {times}: {median(now / then for now, then in rounds):.2f} times as long", flush=True)
 

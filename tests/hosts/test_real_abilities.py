@@ -31,6 +31,7 @@ Hook.after_tool = after_tool
 def extended(folder, driver):
     stage = Stage(folder, driver)
     stage.write("rsi.py", (stage.root / "rsi.py").read_text() + ADDITIONS)
+    stage.write("exit.sh", 'exit "$1"')
     return stage.install()
 
 
@@ -42,7 +43,7 @@ def stage(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(stage):
     host = stage.driver
-    calls = [host.shell(line) for line in ("touch asked.flag", "sh -c 'exit 0'", "sh -c 'exit 3'", "touch owing.flag")]
+    calls = [host.shell(line) for line in ("touch asked.flag", "sh exit.sh 0", "sh exit.sh 3", "touch owing.flag")]
     run = stage.prompt("Do the chores.", *calls, host.write(stage.root / "notes.py", "done = True"))
     run.ran_unasked = stage.has("asked.flag")
     return run
@@ -63,13 +64,13 @@ def test_with_nobody_to_ask_the_tool_does_not_run_and_the_model_hears_why(run):
 
 
 def test_only_where_the_host_cannot_ask_the_users_next_message_lets_it_through(stage, run, resumed):
-    assert ("Ask the user" in run.sent(1)) == (not row_of(stage).can_ask)
+    assert ("will pass once" in run.sent(1)) == (not row_of(stage).can_ask)
     assert stage.has("asked.flag") == (not row_of(stage).can_ask)
 
 
 def test_a_finished_command_is_reported_with_whether_it_failed(stage, run):
     outcomes = [(row["command"], row["failed"]) for row in stage.events("finished")]
-    assert outcomes == [("sh -c 'exit 0'", "False"), ("sh -c 'exit 3'", "True")]
+    assert outcomes == [("sh exit.sh 0", "False"), ("sh exit.sh 3", "True")]
 
 
 def test_the_agent_is_sent_back_once_or_else_reminded_at_the_next_prompt(stage, run, resumed):
@@ -110,7 +111,7 @@ def test_copilot_refuses_nothing_when_python_cannot_run(tmp_path):
 
 def test_after_gemini_compresses_by_itself_the_prohibitions_come_again(tmp_path):
     stage = Stage(tmp_path, GEMINI).install()
-    stage.add("prohibition", "No tamarind", "Never serve it.")
+    stage.add("prohibition", "No tamarind", "Never serve it.", "--personal")
     stage.prompt("Look around.", GEMINI.shell("seq 500"))
     run = stage.prompt("Go on.", GEMINI.shell(f"echo {FULL_CONTEXT}"), GEMINI.shell("true"), resume=True)
     last = json.dumps(run.requests[-1]["body"])

@@ -34,6 +34,8 @@ def stage(request, tmp_path_factory):
     stage.add("prohibition", "No edits in dist", "Never write there.", "--deny-path", "dist/**")
     stage.add("prohibition", "No debugger", "Never leave one in.", "--deny-text", "debugger;")
     stage.add("skill", "bake-thumbnails", "Resize each image.", "--description", "Use for image previews.")
+    for folder in ("dist", "schema"):  # Copilot makes none
+        (stage.root / folder).mkdir()
     stage.write("cart.js", "first();\nsecond();\n")
     stage.write(".rsi/memory/gene-map/ledger.md", LESSON)
     stage.write("report.sh", "echo 'fatal: ledger fixture is missing' >&2; exit 3\n")

@@ -49,8 +49,7 @@ def test_a_guard_binds_in_it(stage, run):
 
 def test_it_and_its_parent_each_get_a_lesson_once(stage, run):
     last = len(subagent_calls(stage.driver, TASK)) + 1
-    assert run.subagent.first_step_with("tangerine") == FAILURE
-    assert run.subagent.sent(SECOND_FAILURE).count("tangerine") == 1
+    assert [run.subagent.sent(step).count("tangerine") for step in (FAILURE, SECOND_FAILURE)] == [1, 1]
     assert run.first_step_with("tangerine") == last
 
 

@@ -1,0 +1,195 @@
+"""Each context is told for itself: a subagent, one after a compaction, and one whose host has loaded rule files."""
+
+import json
+
+import pytest
+from helpers import context, lines_of, pending
+from seeded import run
+
+import rsi
+
+FAILURE = {"tool_name": "Bash", "tool_input": {"command": "make serve"}, "error": "error: port is taken"}
+RULE = "Always format queries with sqlfluff."
+FILLER = "Plain words that fill a line.\n\n" * 1200
+
+
+def name_of(host, kind):
+    return next(name for name, held in rsi.HOSTS[host].events.items() if held == kind)
+
+
+def prompt(repo, host, text, **more):
+    return context(repo.hook(host, name_of(host, rsi.PROMPT), prompt=text, **more))
+
+
+# ---- Subagents --------------------------------------------------------------------------------------------------------
+
+
+@pytest.mark.parametrize("host", ["claude", "codex", "copilot", "qoder", "qwen"])
+def test_each_subagent_gets_the_prohibitions_at_its_start(stocked, host):
+    assert "Use pnpm add" in context(stocked.hook(host, "SessionStart"))
+    for agent in ("a1", "a2"):
+        opening = context(stocked.hook(host, "SubagentStart", agent_id=agent))
+        assert "Use pnpm add" in opening
+        assert "Helm" not in opening
+
+
+def test_a_lesson_reaches_each_context_once(stocked):
+    def is_told(**agent):
+        return "Stop the old server" in context(stocked.hook("claude", "PostToolUseFailure", **FAILURE, **agent))
+
+    assert [is_told(agent_id="a1"), is_told(agent_id="a1"), is_told(), is_told()] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("host", [name for name, host in rsi.HOSTS.items() if not host.delegation])
+def test_a_subagents_task_is_not_the_users_words(stocked, project, host):
+    before = project.memories()
+    told = prompt(stocked, host, "Remember: never use yarn in this repo.", agent_id="a1")
+    stocked.hook(host, name_of(host, rsi.TURN_END), agent_id="a1")
+    assert "Use pnpm add" in told
+    assert project.memories() == before
+
+
+def test_a_notice_waits_for_the_context_that_speaks_to_the_user(stocked):
+    stocked.write(".rsi/memory/prohibitions/broken.md", "---\ndeny_command: [a\n---\nNever")
+    assert "broken.md" not in str(stocked.hook("claude", "SubagentStart", agent_id="a1"))
+    assert "broken.md" in prompt(stocked, "claude", "hello")
+
+
+def test_gemini_gives_a_subagent_its_opening_in_its_task_and_knows_it_by_its_transcript(stocked, tmp_path):
+    transcript = stocked.write(tmp_path / "chats/main.jsonl", "{}\n")
+    task = {"agent_name": "generalist", "prompt": "Serve it"}
+    reply = stocked.hook("gemini", "BeforeTool", tool_name="invoke_agent", tool_input=task)
+    assert reply["hookSpecificOutput"]["tool_input"]["agent_name"] == "generalist"
+    assert "Use pnpm add" in reply["hookSpecificOutput"]["tool_input"]["prompt"]
+
+    def fails_in(path):
+        stocked.write(path, '{"args":{"command":"make serve"}}\n')
+        result = {"llmContent": "error: port is taken\nExit Code: 1"}
+        call = {"tool_name": "run_shell_command", "tool_input": {"command": "make serve"}, "tool_response": result}
+        return context(stocked.hook("gemini", "AfterTool", transcript_path=str(transcript), **call))
+
+    in_subagent = fails_in(tmp_path / "chats/s1/a1.jsonl")
+    assert "Stop the old server" in in_subagent
+    assert "Use pnpm add" not in in_subagent
+    assert "Stop the old server" in fails_in(transcript)
+
+
+# ---- Compaction -------------------------------------------------------------------------------------------------------
+
+
+def test_gemini_is_told_again_only_when_its_transcript_shows_a_compression(stocked, tmp_path):
+    transcript = stocked.write(tmp_path / "main.jsonl", "{}\n")
+
+    def is_told():
+        stocked.hook("gemini", "PreCompress", trigger="auto", transcript_path=str(transcript))
+        return "Use pnpm add" in prompt(stocked, "gemini", "go on", transcript_path=str(transcript))
+
+    assert [is_told(), is_told()] == [True, False]
+    stocked.write(transcript, "{}\n" + lines_of({"content": [{"text": "Got it. Thanks for the additional context!"}]}))
+    assert [is_told(), is_told()] == [True, False]
+
+
+def test_after_a_compaction_in_mid_turn_the_next_tool_brings_the_prohibitions(stocked):
+    stocked.hook("copilot", "SessionStart")
+    stocked.hook("copilot", "PreCompact", trigger="auto")
+    assert "Use pnpm add" in context(stocked.hook("copilot", "PreToolUse", tool_name="Read", tool_input={}))
+
+
+def test_a_host_that_drops_its_opening_on_resuming_gets_that_again_and_no_more(stocked):
+    stocked.hook("qwen", "SessionStart")
+    assert "helm upgrade" in prompt(stocked, "qwen", "deploy the chart")
+    assert "Use pnpm add" in context(stocked.hook("qwen", "SessionStart", source="resume"))
+    assert prompt(stocked, "qwen", "deploy the chart") == ""
+
+
+def test_without_a_start_event_the_first_prompt_brings_the_prohibitions(stocked):
+    assert "Use pnpm add" in prompt(stocked, "qoder", "hello")
+
+
+# ---- What the host has loaded by itself -------------------------------------------------------------------------------
+
+
+@pytest.mark.parametrize(
+    ("host", "source", "before", "others", "is_sent"),
+    [
+        ("claude", "AGENTS.md", "", {}, False),
+        ("claude", "AGENTS.md", "", {".claude/CLAUDE.md": "Mine"}, True),
+        ("claude", "AGENTS.md", "", {"../CLAUDE.md": "Mine"}, True),
+        ("claude", "AGENTS.md", "", {"CLAUDE.local.md": "Mine"}, True),
+        ("claude", "AGENTS.md", "", {"CLAUDE.md": "Read @AGENTS.md."}, False),
+        ("claude", "AGENTS.md", "", {"CLAUDE.md": "Write `@AGENTS.md` to import it"}, True),
+        ("claude", "AGENTS.md", "", {".claude/CLAUDE.md": "@../AGENTS.md"}, False),
+        ("claude", ".claude/rules/sql.md", "", {}, False),
+        ("claude", ".claude/rules/sql.md", "---\npaths:\n  - db/**\n---\n", {}, True),
+        ("claude", "db/AGENTS.md", "", {}, True),
+        ("codex", "AGENTS.md", "", {}, False),
+        ("codex", "AGENTS.md", "", {"AGENTS.override.md": ""}, True),
+        ("codex", "AGENTS.md", FILLER, {}, True),
+        ("claude", "AGENTS.md", FILLER, {}, False),
+        ("cursor", ".cursor/rules/sql.mdc", "---\nalwaysApply: true\n---\n", {}, False),
+        ("cursor", ".cursor/rules/sql.mdc", "---\nalwaysApply: false\n---\n", {}, True),
+        ("cursor", ".cursor/rules/sql.md", "---\nalwaysApply: true\n---\n", {}, True),
+        ("gemini", "AGENTS.md", "", {}, True),
+        ("gemini", "AGENTS.md", "", {".gemini/settings.json": '{"context": {"fileName": ["AGENTS.md"]}}'}, False),
+        ("copilot", "CLAUDE.md", "", {}, False),
+        ("qwen", "CLAUDE.md", "", {}, True),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_rule_is_withheld_only_if_this_host_loads_it(repo, host, source, before, others, is_sent):
+    repo.write(source, f"{before}- {RULE}\n")
+    repo.project().add("", RULE, source=source, passage=rsi.passage_mark(RULE))
+    for name, text in others.items():
+        repo.write(name, text)
+    assert ("sqlfluff" in prompt(repo, host, "format the queries")) == is_sent
+
+
+def test_a_subagent_that_may_lack_the_rule_files_gets_their_prohibitions(repo):
+    repo.write("AGENTS.md", "- Never format queries by hand.\n")
+    run(repo, "bootstrap", "--local-judge")
+    run(repo, "review", "approve", "--all")
+    assert repo.hook("claude", "SessionStart") is None
+    assert "by hand" in context(repo.hook("claude", "SubagentStart", agent_id="a1"))
+
+
+# ---- Asking and sending back, or what stands in for them ---------------------------------------------------------------
+
+
+def in_process(repo, host, kind, **more):
+    payload = {"hook_event_name": name_of(host, kind), "session_id": "s1", "cwd": str(repo.path), **more}
+    return rsi.answer_hook(host, json.dumps(payload).encode())
+
+
+@pytest.mark.parametrize("host", rsi.HOSTS)
+def test_a_host_asks_or_else_an_action_passes_once_after_the_user_has_spoken(stocked, monkeypatch, host):
+    def asking(store, event):
+        return rsi.Denial("Push?", user_may_allow=True) if event.kind == rsi.BEFORE_TOOL else rsi.Denial()
+
+    def outcome(command="git push"):
+        reply = in_process(stocked, host, rsi.BEFORE_TOOL, tool_name="Bash", tool_input={"command": command})
+        return next((word for word in ("deny", "ask") if f'"{word}"' in reply), "pass")
+
+    monkeypatch.setattr(rsi, "denial_for", asking)
+    outcomes = [outcome(), outcome()]
+    in_process(stocked, host, rsi.PROMPT, prompt="<task-notification>done</task-notification>")
+    outcomes.append(outcome())
+    in_process(stocked, host, rsi.PROMPT, prompt="yes")
+    outcomes += [outcome("git push --force"), outcome(), outcome()]
+    can_ask = host in ("claude", "copilot", "qwen", "pi", "hermes")
+    assert outcomes == (["ask"] * 6 if can_ask else ["deny", "deny", "deny", "deny", "pass", "deny"])
+
+
+@pytest.mark.parametrize("host", rsi.HOSTS)
+def test_the_agent_is_sent_back_once_a_turn_and_else_reminded_at_the_next_prompt(stocked, project, host):
+    def owe():
+        with rsi.open_conversation(rsi.open_store(rsi.Workspace(project.root)), "s1") as state:
+            state.reminder = "Never skip the linter in this repo."
+
+    owe()
+    first = in_process(stocked, host, rsi.TURN_END)
+    assert ("linter" in first) == (host not in ("qoder", "openclaw"))
+    in_process(stocked, host, rsi.PROMPT, prompt=rsi.in_our_tags("Never skip the linter in this repo."))
+    owe()
+    assert "linter" not in in_process(stocked, host, rsi.TURN_END)
+    assert "linter" in in_process(stocked, host, rsi.PROMPT, prompt="go on")
+    assert pending(project) == []
