@@ -6335,6 +6335,7 @@ class Host:
 
     # The rest of its setup
     server: ServerEntry | None = None
+    editor_server: ServerEntry | None = None  # for its form inside an editor
     statusline_key: str = ""  # the dotted place of one: in its personal file if it has that, else in the user's
     home: str = ""  # the user's folder for it
     home_variable: str = ""  # that moves that folder
@@ -6355,6 +6356,10 @@ class Host:
         """Its own folder in a repository, such as .claude. .github is not one host's."""
         top = self.hooks_file.partition("/")[0]
         return os.path.dirname(self.hooks_file) if top == ".github" else top
+
+    @property
+    def servers(self) -> list[ServerEntry]:
+        return list(filter(None, (self.server, self.editor_server)))
 
     def user_path(self, name: str) -> str:
         moved = os.environ.get(self.home_variable)
@@ -7126,6 +7131,7 @@ HOST_ROWS = (
         can_ask=True,
         can_send_back=True,  # a notice would take a second line of output, which only its CLI reads
         server=ServerEntry(".mcp.json"),
+        editor_server=ServerEntry(".vscode/mcp.json", key="servers", project_folder="${workspaceFolder}"),
         home="~/.copilot",
         home_variable="COPILOT_HOME",
         loads=RuleLoading(
@@ -7368,6 +7374,7 @@ LAUNCHER_SOURCE = '''"""Runs rsi.py from cached bytecode, for the coding agents'
 `rsi.py install` writes this file.
 """
 
+import gc
 import os
 import sys
 from importlib.machinery import SourceFileLoader
@@ -7413,11 +7420,13 @@ if os.path.basename(folder) == ".rsi":  # else this lies beside a copy for all p
     os.environ.setdefault("RSI_PROJECT_ROOT", folder)
 script = os.path.join(folder, "rsi.py")
 
-if sys.version_info >= (3, 10) and os.path.isfile(script):
-    Loader = PartLoader if COMMAND in ("hook", "statusline") else WholeLoader
-    os._exit(load(Loader("rsi", script)).main())  # all is written; a shutdown is slow
-elif COMMAND == "hook":
-    print("{}")  # no opinion
+if sys.version_info < (3, 10) or not os.path.isfile(script):
+    print("{}" if COMMAND == "hook" else "", end="")  # no opinion
+elif COMMAND in ("hook", "statusline"):
+    gc.disable()  # it ends in a moment
+    os._exit(load(PartLoader("rsi", script)).main())
+else:
+    os._exit(load(WholeLoader("rsi", script)).main())
 '''
 RELEASED_LAUNCH = "SourceFileLoader('rsi'"  # in each command that release 1.0.0 wrote
 OURS = f"{re.escape(LAUNCHER)}|{re.escape(RELEASED_LAUNCH)}"
@@ -14181,9 +14190,7 @@ def ignored_file_notes(workspace: Workspace, hosts: list[Host]) -> Iterator[str]
     names = ["rsi.py", "AGENTS.md", f".rsi/{LAUNCHER}"]
     for host in hosts:
         if not host.per_user:
-            names.append(host.hooks_file)
-        if host.server and not host.per_user:
-            names.append(workspace.relative(server_path(workspace, host, host.server)))
+            names += [host.hooks_file, *(workspace.relative(server_path(workspace, host, s)) for s in host.servers)]
     for name in (workspace.git("check-ignore", "--", *unique(names)) or "").splitlines():
         message = (
             "git ignores {0}, so teammates will not get it; run `git add -f {0}`, or have each run `rsi install` ¦ "
@@ -14293,8 +14300,8 @@ def plan_install(call: Call, plan: Plan, host: Host) -> list[str]:
     """A file of the user's own is touched only for a host that was named."""
     plan_hooks(plan, host)
     plan_personal_settings(plan, host, call.flag("statusline"))
-    if host.server:
-        plan_server(plan, host, host.server)
+    for server in host.servers:
+        plan_server(plan, host, server)
     if call.texts("hosts"):
         plan_user_statusline(plan, host, call.flag("statusline"))
     left_to_do = call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust_step))
@@ -14304,9 +14311,10 @@ def plan_install(call: Call, plan: Plan, host: Host) -> list[str]:
 
 def plan_uninstall(call: Call, plan: Plan, staying: list[Host], host: Host) -> list[str]:
     plan_hooks_removal(plan, host)
-    still_needed = [other.server.file for other in staying if other.server]
-    if host.server and host.server.file not in still_needed:
-        plan_server_removal(plan, host, host.server)
+    still_needed = [server.file for other in staying for server in other.servers]
+    for server in host.servers:
+        if server.file not in still_needed:
+            plan_server_removal(plan, host, server)
     if call.texts("hosts"):
         plan_user_statusline_removal(plan, host)
     return []
@@ -15150,8 +15158,9 @@ def check_up_to_date(plan: Plan, host: Host) -> None:
     if host.personal_hooks:
         with plan.settings(host.path(workspace, host.personal_file)) as values:
             set_hooks(values, workspace, host, local_python())
-    if host.server and not host.server.names_project:  # else its one entry may serve another repository
-        plan_server(plan, host, host.server)
+    for server in host.servers:
+        if not server.names_project:  # else its one entry may serve another repository
+            plan_server(plan, host, server)
     if behind := [workspace.relative(path) or path for path in plan.changes()]:
         message = "missing or outdated: {}; run: rsi install {} ¦ 缺失或已过期：{}；请运行 rsi install {}"
         raise Error(message, ", ".join(behind), host.name)

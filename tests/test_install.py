@@ -61,7 +61,7 @@ def test_a_teammates_clone_works_from_a_subfolder_and_never_runs_another_reposit
         assert client.call("rsi_recall", task="pnpm")["data"]["prohibitions"]
     assert "missing or outdated: .claude/settings.local.json" in clone.run("doctor", code=1).stdout
     (clone / "rsi.py").unlink()
-    assert installed_hook(clone, ".codex/hooks.json", NPM) == "{}\n"
+    assert installed_hook(clone, ".codex/hooks.json", NPM) == "{}"
     assert "rsi.py is missing" in clone.run("doctor", code=1).stdout
 
 

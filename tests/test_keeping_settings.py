@@ -168,7 +168,7 @@ def users_file(host):
 
 
 def settings_files(host):
-    names = [host.hooks_file, host.personal_file, users_file(host), host.server.file if host.server else ""]
+    names = [host.hooks_file, host.personal_file, users_file(host), *(server.file for server in host.servers)]
     return sorted({name for name in names if name.endswith((".json", ".toml", ".yaml"))})
 
 

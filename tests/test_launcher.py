@@ -88,13 +88,13 @@ def test_a_hook_that_cannot_run_stays_out_of_the_way(stocked, host, missing, tmp
         if not name.startswith(missing):
             (tmp_path / name).symlink_to(path)
     (stocked / missing).unlink(missing_ok=True)
-    assert try_npm(stocked, host, hook_line(stocked, host), cwd="web", PATH=str(tmp_path)) in ("", "{}\n")
+    assert try_npm(stocked, host, hook_line(stocked, host), cwd="web", PATH=str(tmp_path)) in ("", "{}")
 
 
 def test_with_too_old_a_python_the_launcher_has_no_opinion(stocked):
     run(stocked, "install", "copilot")
     old = f"import sys, runpy; sys.version_info = (3, 8); runpy.run_path('{LAUNCHER}')"
-    assert try_npm(stocked, "copilot", f'python3 -c "{old}" hook') == "{}\n"
+    assert try_npm(stocked, "copilot", f'python3 -c "{old}" hook') == "{}"
 
 
 @pytest.mark.skipif(not shutil.which("pwsh"), reason="PowerShell is not installed")

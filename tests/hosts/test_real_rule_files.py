@@ -47,6 +47,7 @@ def test_the_row_names_what_the_host_loads(tmp_path, monkeypatch, name, layout):
 
     at_start = {file for file in files if marker(file) in run.sent()}
     assert {file for file in files if marker(file) in claimed} == at_start
-    if layout == "imports":
-        later = any(rsi.READ_FILE in rules.later for rules in row.loads.files if rules.pattern == "AGENTS.md")
-        assert (marker("web/AGENTS.md") in json.dumps(run.requests[-1]["body"])) == later
+    after_reading = json.dumps(run.requests[-1]["body"])
+    patterns = [rules.pattern for rules in row.loads.files if rsi.READ_FILE in rules.later]
+    for file in {"imports": ["web/AGENTS.md"], "all": [*SCOPED, "web/GEMINI.md"]}.get(layout, []):
+        assert (marker(file) in after_reading) == rsi.any_glob(patterns, file), file
