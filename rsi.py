@@ -7131,7 +7131,9 @@ HOST_ROWS = (
         can_ask=True,
         can_send_back=True,  # a notice would take a second line of output, which only its CLI reads
         server=ServerEntry(".mcp.json"),
-        editor_server=ServerEntry(".vscode/mcp.json", key="servers", project_folder="${workspaceFolder}"),
+        editor_server=ServerEntry(
+            ".vscode/mcp.json", key="servers", project_folder="${workspaceFolder}", extras={"type": "stdio"}
+        ),
         home="~/.copilot",
         home_variable="COPILOT_HOME",
         loads=RuleLoading(
