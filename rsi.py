@@ -1895,6 +1895,7 @@ READERS_FILES = (
     "state/log.lock/",
     "state/votes.json/",
     "state/dream.json/",
+    "state/doctor.json/",
     "MEMORY.md/",
 )
 MAX_STATE = 200_000_000  # bytes of one of our own state or cache files
@@ -2149,13 +2150,21 @@ class Workspace:
         if os.path.isdir(f"{self.private}/cache") or not self.git_folder:
             return False
 
-        def holds_ours() -> bool:
-            stashes = (self.git("stash", "list", "--format=%P") or "").splitlines()
-            untracked = [tree for parents in stashes for tree in parents.split()[2:]]
-            return any(self.git("ls-tree", tree, ".rsi/cache", ".rsi/logs", ".rsi/state") for tree in untracked)
-
         stash_log = f"{self.git_folder}/logs/refs/stash"
-        return os.path.exists(stash_log) and self.cached("stashed", [stash_log], holds_ours)
+        return os.path.exists(stash_log) and self.cached("stashed", [stash_log], lambda: self.ask_stashes(stash_log))
+
+    def ask_stashes(self, stash_log: str) -> bool:
+        """A yes is noted for as long as the stashes stay the same, since asking git doubles a hook's time."""
+        note = f"{self.interim_folder}/stashed-{file_signature(stash_log)}"
+        if os.path.exists(note):
+            return True
+        stashes = (self.git("stash", "list", "--format=%P") or "").splitlines()
+        untracked = [tree for parents in stashes for tree in parents.split()[2:]]
+        if not any(self.git("ls-tree", tree, ".rsi/cache", ".rsi/logs", ".rsi/state") for tree in untracked):
+            return False
+        with suppress(OSError):
+            write_file(note, "", durable=False)
+        return True
 
     @cached_property
     def folder_in_git(self) -> str:
@@ -2430,6 +2439,14 @@ FOREIGN_FOLDERS = word_set(
     """.git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea .next
     .nuxt .turbo .worktrees fixtures testdata"""
 )
+
+IMPORT = r"(?<![^\s(])@([^\s`)]*[^\s`).,;:])"  # "see @docs/style.md."
+NO_PROSE = r"(?s)```.*?(?:```|\Z)|<!--.*?(?:-->|\Z)|`[^`\n]*`"  # code and comments
+
+
+def imports_in(text: str) -> list[str]:
+    """The paths that a rule file asks its host to load as well."""
+    return unique(re.findall(IMPORT, re.sub(NO_PROSE, " ", text))) if "@" in text else []
 
 
 def is_rule_file(path: str) -> bool:
@@ -6136,7 +6153,7 @@ class Event:
     human: bool = True  # a person typed the prompt
     was_sent_back: bool = False  # this turn went on because a hook asked for that
     delivery: int = 0  # the same for two deliveries of one event; 0 if that cannot be told
-    is_stamped: bool = False  # with the time, so that no other event has the same `delivery`
+    is_stamped: bool = False  # with its time or its call's id, so that no other event has the same `delivery`
     is_whole: bool = True  # if not, the payload was over the limit, and only its short fields were read
     is_probe: bool = False  # doctor sent it
 
@@ -6146,7 +6163,8 @@ class Answer:
     """What a hook has to say. Each part stands if a later one fails, and is set only if the host can take it."""
 
     context: str = ""  # for the model
-    notices: list[str] = []  # for the user, after a line that asks the model to pass them on
+    notices: list[str] = []  # for the user
+    relay: str = ""  # the line that asks the model to pass those on
     refusal: str = ""
     question: str = ""  # the tool runs only if the user says yes to this
     send_back: str = ""  # why the agent is to go on with its turn
@@ -6155,7 +6173,7 @@ class Answer:
     @property
     def text(self) -> str:
         """For the model. Notices come first, in case the host cuts it."""
-        return "\n".join(filter(None, (*self.notices, self.context)))
+        return "\n".join(filter(None, (self.relay, *self.notices, self.context)))
 
 
 @record
@@ -6250,11 +6268,10 @@ class RuleFiles:
 
     pattern: str  # a glob from such a folder
     hidden_by: Sequence[str] = ()  # files that it loads instead
-    hidden_from_above: bool = (
-        False  # those count in any folder from where it was started up, outside the repository too
-    )
+    hidden_from_above: bool = False  # also by those in any folder above, outside the repository too
     later: Sequence[str] = ()  # in other folders, or if scoped, it loads one when the agent does this to a file there
     scope_key: str = ""  # of the front matter, for the files to which a rule is confined
+    needs_scope: bool = False  # without that key, some forms of the host do not load it
     always_key: str = ""  # of the front matter; unless that is true, the rule is not loaded at the start
     import_depth: int = 0  # to which it follows an @path
 
@@ -6285,6 +6302,8 @@ NESTED_EVENTS = {
     "SessionEnd": END,
 }
 NESTED_RESULTS = {"PostToolUse": AFTER_TOOL, "PostToolUseFailure": AFTER_TOOL}
+ALL_NESTED_EVENTS = {**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START}
+NESTED_TEXT_EVENTS = ("SessionStart", "SubagentStart", "UserPromptSubmit", *NESTED_RESULTS)
 SHIM_EVENTS = {kind: kind for kind in (START, PROMPT, BEFORE_TOOL, AFTER_TOOL, TURN_END, END)}
 
 
@@ -6316,11 +6335,12 @@ class Host:
     payload_mark: str = ""  # a key that only its payloads have, since it also runs the default host's hooks
     variable_marks: Sequence[str] = ()  # or variables that only it sets
     folder_variable: str = "RSI_PROJECT_ROOT"  # holds the folder in which it was started
+    typed_key: str = "prompt"  # of a payload, for what a person typed
     unnamed_events: dict[str, str] = {}  # for a payload that names no event: a key of it, and the name
     shell_tool: str = SHELL_TOOL  # a pattern for the lower-case names of its tools that run a command
     tells_failure: Callable[[Json], bool | None] | None = None  # of a command, if its result has no field for that
     sends_start: bool = True  # if not, the opening goes with the first prompt
-    compaction: Json = {}  # what a payload holds at a compaction, unless it says so in "source"
+    compaction: Json = {}  # what a payload holds at a compaction, unless its name or its "source" says so
     possible_compaction: str = ""  # an event that one may follow; its transcript tells whether it did
     resume_drops_text: bool = False  # all that we added, except to a prompt
     delegation: Delegation | None = None
@@ -7051,9 +7071,8 @@ HOST_ROWS = (
             "start claude; trust the folder and the rsi server (both default to no) ¦ "
             "启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）"
         ),
-        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", *NESTED_RESULTS),
-        # PreCompact is for Copilot, which runs these hooks too.
-        events={**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START, "PreCompact": START},
+        takes_text_at=(*NESTED_TEXT_EVENTS, "PreToolUse"),
+        events={**ALL_NESTED_EVENTS, "PreCompact": START},
         matchers={
             "PreToolUse": "Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read",
             "PostToolUse": "Bash|PowerShell",
@@ -7115,8 +7134,8 @@ HOST_ROWS = (
             "start copilot and trust the folder; its cloud agent needs these files on the default branch ¦ "
             "启动 copilot 并信任该目录；云端智能体需要这些文件已在默认分支上"
         ),
-        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", *NESTED_RESULTS),
-        events={**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START, "PreCompact": START},
+        takes_text_at=(*NESTED_TEXT_EVENTS, "PreToolUse"),
+        events={**ALL_NESTED_EVENTS, "PreCompact": START},
         hook_entry=lambda command, matcher: {"type": "command", **command},
         required_settings={"version": 1},
         windows_key="powershell",
@@ -7125,7 +7144,6 @@ HOST_ROWS = (
         folder_variable="COPILOT_PROJECT_DIR",
         unnamed_events={"agentName": "SubagentStart"},
         tells_failure=copilot_failure,
-        compaction={"hook_event_name": "PreCompact"},
         resume_drops_text=True,
         reply=copilot_reply,
         can_ask=True,
@@ -7142,7 +7160,9 @@ HOST_ROWS = (
                 RuleFiles("AGENTS.md", later=ON_READ, import_depth=1),
                 RuleFiles("CLAUDE.md", later=ON_READ, import_depth=1),
                 RuleFiles("GEMINI.md", later=ON_READ),
-                RuleFiles(".github/instructions/**/*.instructions.md", later=ON_READ, scope_key="applyTo"),
+                RuleFiles(
+                    ".github/instructions/**/*.instructions.md", later=ON_READ, scope_key="applyTo", needs_scope=True
+                ),
                 RuleFiles(".claude/rules/*.md", later=ON_READ, scope_key="paths"),
             ]
         ),
@@ -7171,7 +7191,6 @@ HOST_ROWS = (
         required_settings={"version": 1},
         payload_mark="cursor_version",
         folder_variable="CURSOR_PROJECT_DIR",
-        compaction={"hook_event_name": "preCompact"},
         reply=cursor_reply,
         no_reply="{}",
         can_send_back=True,  # but it does not enforce a question at preToolUse
@@ -7195,8 +7214,8 @@ HOST_ROWS = (
         name="qoder",
         hooks_file=".qoder/settings.json",
         trust_step="trust the workspace ¦ 信任工作区",
-        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", *NESTED_RESULTS),
-        events={**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START},
+        takes_text_at=NESTED_TEXT_EVENTS,
+        events=ALL_NESTED_EVENTS,
         hooks_follow_cd=True,
         personal_file=".qoder/settings.local.json",
         folder_variable="QODER_PROJECT_DIR",
@@ -7214,10 +7233,11 @@ HOST_ROWS = (
             "run `qwen mcp approve rsi`, and start qwen in the repository's root ¦ "
             "运行 `qwen mcp approve rsi`，并在仓库根目录启动 qwen"
         ),
-        takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", *NESTED_RESULTS),
-        events={**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START},
+        takes_text_at=NESTED_TEXT_EVENTS,
+        events=ALL_NESTED_EVENTS,
         uses_cmd=True,
         folder_variable="QWEN_PROJECT_DIR",
+        typed_key="submitted_prompt",
         resume_drops_text=True,
         may_drop_text_at=["SubagentStart"],  # only a subagent whose own prompt asks for it gets that
         can_ask=True,
@@ -7385,23 +7405,28 @@ HOME = os.path.expanduser(os.environ.get("RSI_HOME") or "~/.rsi")
 COMMAND = "".join(sys.argv[1:2])
 
 
-def load(loader):
-    module = type(sys)("rsi")
-    module.__file__ = loader.path
-    loader.exec_module(module)
-    return module
-
-
 class WholeLoader(SourceFileLoader):
     """Keeps the bytecode in the user's folder, out of the repository."""
 
     cache = os.path.join(HOME, "bytecode")
 
+    def load(self):
+        module = type(sys)("rsi")
+        module.__file__ = self.path
+        self.exec_module(module)
+        return module
+
     def get_code(self, fullname):
         sys.pycache_prefix = self.cache
-        code = super().get_code(fullname)
-        sys.pycache_prefix = None
-        return code
+        try:
+            return super().get_code(fullname)
+        except (EOFError, ValueError, TypeError):  # the cached file is damaged
+            from importlib.util import cache_from_source
+
+            os.remove(cache_from_source(self.path))
+            return super().get_code(fullname)
+        finally:
+            sys.pycache_prefix = None
 
 
 class PartLoader(WholeLoader):
@@ -7409,33 +7434,56 @@ class PartLoader(WholeLoader):
 
     cache = os.path.join(HOME, "bytecode", COMMAND)
 
-    def source_to_code(self, data, path):
-        rsi = load(WholeLoader("rsi", path))
+    def source_to_code(self, data, path, *more):
+        rsi = WholeLoader("rsi", path).load()
         if hasattr(rsi, "part_for") and os.access(HOME, os.W_OK):
             data = rsi.part_for(COMMAND, data)
-        return super().source_to_code(data, path)
+        return super().source_to_code(data, path, *more)
 
 
-folder = os.path.dirname(os.path.abspath(__file__))
-if os.path.basename(folder) == ".rsi":  # else this lies beside a copy for all projects
-    folder = os.path.dirname(folder)
-    os.environ.setdefault("RSI_PROJECT_ROOT", folder)
-script = os.path.join(folder, "rsi.py")
+def answer_without_rsi(problem):
+    """A hook has no opinion then. At a conversation's start it names the problem."""
+    import json
 
-if sys.version_info < (3, 10) or not os.path.isfile(script):
-    print("{}" if COMMAND == "hook" else "", end="")  # no opinion
-elif COMMAND in ("hook", "statusline"):
-    gc.disable()  # it ends in a moment
-    os._exit(load(PartLoader("rsi", script)).main())
-else:
-    os._exit(load(WholeLoader("rsi", script)).main())
+    reply = {}
+    if problem and b'"SessionStart"' in os.read(0, 65536):
+        text = "rsi.py cannot run, so no guard binds: " + problem
+        told = {"hookEventName": "SessionStart", "additionalContext": text}
+        reply = {"systemMessage": text, "hookSpecificOutput": told}
+    print(json.dumps(reply), end="")
+
+
+def main():
+    folder = os.path.dirname(os.path.abspath(__file__))
+    if os.path.basename(folder) == ".rsi":  # else it lies beside a copy for all projects
+        folder = os.path.dirname(folder)
+        os.environ.setdefault("RSI_PROJECT_ROOT", folder)
+    script = os.path.join(folder, "rsi.py")
+    loader = WholeLoader("rsi", script)
+    if COMMAND in ("hook", "statusline"):
+        gc.disable()  # these end in a moment
+        loader = PartLoader("rsi", script)
+    try:
+        if sys.version_info < (3, 10):
+            raise ImportError("it needs Python 3.10 or newer")
+        rsi = loader.load()
+    except Exception as error:
+        problem = str(error) if os.path.exists(script) else ""  # as on an older branch
+        sys.stderr.write(problem)
+        if COMMAND == "hook":
+            answer_without_rsi(problem)
+    else:
+        os._exit(rsi.main())  # all is written by then, and a full shutdown is slow
+
+
+main()
 '''
 RELEASED_LAUNCH = "SourceFileLoader('rsi'"  # in each command that release 1.0.0 wrote
 OURS = f"{re.escape(LAUNCHER)}|{re.escape(RELEASED_LAUNCH)}"
 SHARED_PYTHON = "python3"  # in tracked files, whoever writes them
 WINDOWS_PYTHON = "python"
 TO_TOP = "git rev-parse --show-cdup"  # prints ../../ in a subfolder, and nothing at the top
-PLAIN_PATH = r"[\w./-]{0,60}"  # that needs no quoting, and keeps a command short
+PLAIN_PATH = r"[\w ./@()+,=-]*"  # that every shell, and Python, takes as it is between quotes
 
 
 def local_python() -> str:
@@ -7451,7 +7499,7 @@ def launcher_from_top(workspace: Workspace) -> str:
 
 
 def host_command(workspace: Workspace, host: Host, python: str, words: str) -> str:
-    """The line that runs rsi.py with these words. It means the same to sh, fish and PowerShell.
+    """The line that runs rsi.py with these words. It means the same to sh and to PowerShell.
 
     It ends well whatever is missing, since hosts take a hook's failure for a refusal.
     """
@@ -7506,7 +7554,7 @@ def installed_hosts(workspace: Workspace) -> list[Host]:
 # ---- Reading a payload -----------------------------------------------------------------------------------------------
 
 # Names that may come from any host, since some run another's hooks, and a user may add a hook by hand.
-COMMON_EVENTS = {**NESTED_EVENTS, **NESTED_RESULTS, "SubagentStart": START, "beforeShellExecution": BEFORE_TOOL}
+COMMON_EVENTS = {**ALL_NESTED_EVENTS, "PreCompact": START, "beforeShellExecution": BEFORE_TOOL}
 SHORT_FIELD = r'(?<!\\)"(\w{1,40})"\s{0,9}:\s{0,9}("(?:[^"\\]|\\.){0,4000}")'  # "cwd": "/app"
 OLD_TEXT_KEYS = ("old_string", "oldString", "oldText", "old_str", "original_text")
 NEW_TEXT_KEYS = (
@@ -7545,9 +7593,10 @@ def read_event(host: Host, payload: Json) -> Event:
     name = event_name(host, payload)
     roots = as_texts(payload.get("workspace_roots"))
     cwd = text_in(payload.get("cwd"))
-    agent = (
-        host.delegation.find_agent(payload) if host.delegation else as_text(first_of(payload, "agent_id", "agentId"))
-    )
+    agent = as_text(first_of(payload, "agent_id", "agentId"))
+    if host.delegation:
+        agent = host.delegation.find_agent(payload)
+    typed = payload.get(host.typed_key)
     abandoned = payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied"
     event = Event(
         kind="" if abandoned else host.events.get(name) or COMMON_EVENTS.get(name, ""),
@@ -7556,12 +7605,12 @@ def read_event(host: Host, payload: Json) -> Event:
         agent=agent,
         folders=[os.environ.get(host.folder_variable, ""), *roots, cwd or current_folder()],
         cwd=cwd or "".join(roots[:1]),
-        prompt=text_in(payload.get("submitted_prompt") or payload.get("prompt")),
+        prompt=text_in(typed or payload.get("prompt")),
         transcript=text_in(first_of(payload, "transcript_path", "transcriptPath")),
         resumed=payload.get("source") == "resume",
-        human=payload.get("human") is not False and not agent,
+        human=bool(typed) and not agent and payload.get("human") is not False,
         was_sent_back=bool(first_of(payload, "stop_hook_active", "loop_count")),
-        is_stamped=bool(payload.get("timestamp")),
+        is_stamped=bool(first_of(payload, "timestamp", "tool_use_id")),
         is_probe=bool(payload.get("rsi_doctor")),
     )
     event.fresh = is_compaction(host, event, payload)
@@ -7580,12 +7629,11 @@ def event_name(host: Host, payload: Json) -> str:
 
 def is_compaction(host: Host, event: Event, payload: Json) -> bool:
     """Where only the transcript could tell and there is none, sending rules twice is the smaller harm."""
-    if payload.get("source") in ("compact", "clear"):
+    if payload.get("source") in ("compact", "clear") or event.name.lower() == "precompact":
         return True
     if host.possible_compaction and event.name == host.possible_compaction and not file_size(event.transcript):
         return True
-    named = {**payload, "hook_event_name": event.name}
-    return bool(host.compaction) and all(named.get(key) == value for key, value in host.compaction.items())
+    return bool(host.compaction) and all(payload.get(key) == value for key, value in host.compaction.items())
 
 
 def first_of(values: Json, *names: str) -> Any:
@@ -7594,11 +7642,9 @@ def first_of(values: Json, *names: str) -> Any:
 
 def delivery_of(event: Event, payload: Json) -> int:
     marks = [payload.get(key) for key in DELIVERY_KEYS]
-    return (
-        crc32(encode(to_json([event.kind, event.agent, event.prompt, *marks, payload.get("tool_input")])))
-        if any(marks)
-        else 0
-    )
+    if not any(marks):
+        return 0
+    return crc32(encode(to_json([event.kind, event.agent, event.prompt, *marks, payload.get("tool_input")])))
 
 
 def read_tool_input(event: Event, host: Host, tool: str, given: Json) -> None:
@@ -7738,6 +7784,11 @@ def after_spaces(text: str, position: int) -> int:
     return found.start() if found else len(text)
 
 
+def indent_step(text: str) -> str:
+    indented = re.search(r'\n([ \t]+)"', text)
+    return indented[1] if indented else "  "
+
+
 def gap_before(text: str, position: int) -> str:
     """The spaces there, from the last line break on."""
     spaces = text[len(text[:position].rstrip()) : position]
@@ -7825,8 +7876,9 @@ def without_json_member(text: str, number: int) -> str:
         before = before[:comma] + before[comma + 1 :]
     line_break = spaces if "\n" in spaces else "\n"
     before += "".join(line_break + comment for comment in json_comments(text[member.start : member.end]))
-    if ends_in_line_comment(before) and not after.lstrip(" \t").startswith("\n"):
-        before += line_break
+    if ends_in_line_comment(before):
+        after = after.lstrip(" \t")
+        return before + after if after.startswith("\n") else before + line_break + after
     return before + after
 
 
@@ -7907,7 +7959,8 @@ class Plan:
             return
         first_text, first = self.settings_before_us(path)
         restore_empty_containers(values, old, first)
-        if values == first and edited_settings(first_text, old, path) == text:  # nobody else has touched it since
+        if values == first and (edited_settings(first_text, old, path) == text or is_dumped(text, old)):
+            # Nobody has written in it since, so it comes back as it was.
             self.write_rest(path, first_text)
         else:
             self.write_rest(path, edited_settings(text, values, path, first_text))
@@ -7960,6 +8013,11 @@ class Plan:
             os.remove(backup)
 
 
+def is_dumped(text: str, values: Json) -> bool:
+    """Whether a program wrote all of this JSON, as release 1.0.0 did."""
+    return text.strip() == json.dumps(values, ensure_ascii=False, indent=indent_step(text))
+
+
 def with_appended(text: str, lines: str) -> str:
     return f"{text}\n{lines}" if text else lines
 
@@ -8009,8 +8067,7 @@ def edited_settings(text: str, new: Json, path: str, first_text: str = "") -> st
     before, value, after = around_json(text)
     if not value:
         return with_appended(text.rstrip(), to_json(new, 2) + "\n")
-    indented = re.search(r'\n([ \t]+)"', value)
-    style = JsonStyle("\n", indented[1] if indented else "  ")
+    style = JsonStyle("\n", indent_step(value))
     return before + edited_json(value, new, style, around_json(first_text)[1]) + after
 
 
@@ -8150,7 +8207,7 @@ def files_needing_import(plan: Plan) -> Iterator[str]:
     for name in unique(host.loads.import_into for host in HOSTS.values() if host.loads.import_into):
         path = plan.workspace.file(name)
         text = "" if path == plan.workspace.file("AGENTS.md") else plan.read(path)
-        if text and (BLOCK_BEGIN in text or AGENTS_IMPORT not in text):
+        if text and (BLOCK_BEGIN in text or "AGENTS.md" not in map(os.path.normpath, imports_in(text))):
             yield path
 
 
@@ -9681,10 +9738,10 @@ class Conversation:
     calls: Json = {}  # a transcript's tool calls that await their result, or were counted
     is_heard: bool = False  # the hooks have seen steps of it, which a transcript would bring a second time
     started: bool = False  # the opening is in the context
-    compacted: bool = False  # since then, so that the opening is due at the first event that takes text
+    lost_opening: bool = False  # so that it is due again at the first event that takes text
     searched: int = 0  # bytes of the transcript in which the mark of a compaction was looked for
     prompted: list[str] = []  # those of `seen` that came with a prompt
-    reminder: str = ""  # of what the agent still has to do when its turn ends
+    reminder: str = ""  # of what the agent still has to do when its turn ends; no guard leaves one yet
     was_sent_back: bool = False  # in this turn
     asked: list[int] = []  # actions that were refused until the user speaks,
     allowed: list[int] = []  # those that may now run once,
@@ -13829,32 +13886,50 @@ def plan_hooks(plan: Plan, host: Host) -> None:
         remove_statusline(plan, path, values, host)  # release 1.0.0 put one here, where it hid each teammate's own
 
 
-def plan_personal_settings(plan: Plan, host: Host, take_statusline: bool) -> None:
+def plan_personal_settings(plan: Plan, host: Host, take_statusline: bool) -> list[str]:
     """The untracked file may depend on the user and the system. `take_statusline` lets ours hide another tool's."""
     workspace = plan.workspace
     if not host.personal_file:
-        return
+        return []
     path = host.path(workspace, host.personal_file)
     show_ours = take_statusline or not has_own_statusline(plan, host)
+    plan_personal_hooks(plan, host)
+    plan_exclusion(plan)
     with plan.settings(path) as values:
-        if host.personal_hooks:
-            set_hooks(values, workspace, host, local_python())
         if show_ours:
             set_statusline(values, host, host_command(workspace, host, local_python(), "statusline"))
-        else:
-            remove_statusline(plan, path, values, host)
+            return []
+        remove_statusline(plan, path, values, host)
+    message = "{}: your own status line is shown; for ours, give --statusline ¦ {}：显示的是你自己的状态栏；要用本工具的，请加 --statusline"
+    return [workspace.say(message, host.name)]
 
 
-def plan_exclusions(plan: Plan, hosts: list[Host]) -> None:
-    """Keep the personal files of these hosts, which are all that are set up, out of git."""
+def plan_personal_hooks(plan: Plan, host: Host) -> None:
+    if host.personal_hooks:
+        with plan.settings(host.path(plan.workspace, host.personal_file)) as values:
+            set_hooks(values, plan.workspace, host, local_python())
+
+
+def plan_exclusion(plan: Plan) -> None:
+    """Keep the hosts' personal files out of git."""
+    if exclude := plan.workspace.exclude_file:
+        names = [f"**/{host.personal_file}" for host in HOSTS.values() if host.personal_file]
+        plan.set_block(exclude, *exclusion_marks(plan.workspace), "\n".join(names))
+
+
+def plan_exclusion_removal(plan: Plan) -> None:
+    """All worktrees share the list, and another one may still need it."""
     workspace = plan.workspace
-    names = [f"**/{host.personal_file}" for host in HOSTS.values() if host.personal_file]
-    if not workspace.exclude_file:
-        return
-    if any(host.personal_file for host in hosts):
-        plan.set_block(workspace.exclude_file, *TEXT_BLOCK, "\n".join(names))
-    elif workspace.main == workspace.root:  # all worktrees share the list
-        plan.remove_block(workspace.exclude_file, *TEXT_BLOCK)
+    if workspace.exclude_file and not list_folder(f"{common_git_folder(workspace.git_folder)}/worktrees"):
+        plan.remove_block(workspace.exclude_file, *exclusion_marks(workspace))
+
+
+def exclusion_marks(workspace: Workspace) -> tuple[str, str]:
+    """Each project of a repository has lines of its own."""
+    if os.path.exists(f"{workspace.root}/.git"):
+        return TEXT_BLOCK
+    project = os.path.basename(workspace.folder_in_git)
+    return f"# rsi.py {project} begin", f"# rsi.py {project} end"
 
 
 def plan_hooks_removal(plan: Plan, host: Host) -> None:
@@ -14021,9 +14096,9 @@ def server_command(workspace: Workspace, host: Host, server: ServerEntry) -> lis
 
 
 def server_path(workspace: Workspace, host: Host, server: ServerEntry) -> str:
-    """Of two files that the host reads: the one that holds our entry, else one that exists."""
+    """Of two files that the host reads: one that has a server of our name, else one that exists."""
     paths = [host.path(workspace, name) for name in (server.file, server.other_file) if name]
-    return max(paths, key=lambda path: (mentions_us(read_text(path)), os.path.exists(path)))
+    return max(paths, key=lambda path: (to_json(SERVER_NAME) in read_text(path), os.path.exists(path)))
 
 
 def server_extras(server: ServerEntry) -> Json:
@@ -14187,6 +14262,17 @@ def file_with_name(workspace: Workspace, name: str) -> str:
     return ""
 
 
+def other_copy_notes(workspace: Workspace) -> list[str]:
+    """The hosts run the repository's copy, which may be too old to know them."""
+    if read_text(workspace.file("rsi.py")) in ("", read_text(__file__)):
+        return []
+    message = (
+        "this repository's rsi.py, which the hosts run, differs from the running one; to update it, copy {} over it ¦ "
+        "宿主运行的是本仓库的 rsi.py，它与正在运行的不同；如需更新，请用 {} 覆盖它"
+    )
+    return [workspace.say(message, os.path.abspath(__file__))]
+
+
 def ignored_file_notes(workspace: Workspace, hosts: list[Host]) -> Iterator[str]:
     """For each file that a teammate's clone needs, and would not get."""
     names = ["rsi.py", "AGENTS.md", f".rsi/{LAUNCHER}"]
@@ -14253,9 +14339,8 @@ def run_install(call: Call) -> Reply:
     if done:
         if not os.path.exists(script):
             plan.write(script, read_text(__file__))
-        plan_exclusions(plan, others + done)
         plan_sync(plan, call.store, others + done)
-        notes = [*ignored_file_notes(workspace, done), *linter_notes(workspace), *notes]
+        notes = [*other_copy_notes(workspace), *ignored_file_notes(workspace, done), *linter_notes(workspace), *notes]
     return plan_reply(call, plan, notes, failed=done != chosen)
 
 
@@ -14272,7 +14357,8 @@ def run_uninstall(call: Call) -> Reply:
     others = [host for host in installed_hosts(workspace) if host not in chosen]
     plan = Plan(workspace)
     done, notes = plan_each(plan, chosen, partial(plan_uninstall, call, plan, others))
-    plan_exclusions(plan, [host for host in others + chosen if host not in done])
+    if not any(host.personal_file for host in others + chosen if host not in done):
+        plan_exclusion_removal(plan)
     if done and others:
         plan_sync(plan, call.store, others)
     elif done and done == chosen:
@@ -14301,13 +14387,13 @@ def plan_each(plan: Plan, hosts: list[Host], plan_one: Callable[[Host], list[str
 def plan_install(call: Call, plan: Plan, host: Host) -> list[str]:
     """A file of the user's own is touched only for a host that was named."""
     plan_hooks(plan, host)
-    plan_personal_settings(plan, host, call.flag("statusline"))
+    notes = plan_personal_settings(plan, host, call.flag("statusline"))
     for server in host.servers:
         plan_server(plan, host, server)
     if call.texts("hosts"):
         plan_user_statusline(plan, host, call.flag("statusline"))
     left_to_do = call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust_step))
-    notes = [*foreign_server_notes(plan, host), *unread_settings_notes(plan, host), *renewed_trust_notes(plan, host)]
+    notes += [*foreign_server_notes(plan, host), *unread_settings_notes(plan, host), *renewed_trust_notes(plan, host)]
     return [*notes, left_to_do]
 
 
@@ -14430,7 +14516,7 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
 class Denial:
     reason: str = ""  # none if the tool may run
     guards: list[str] = []  # the ids of the memories that say so
-    user_may_allow: bool = False
+    user_may_allow: bool = False  # for a guard that asks; none does yet
 
 
 def printed_reply(host: Host, event: Event, answer: Answer) -> str:
@@ -14438,7 +14524,7 @@ def printed_reply(host: Host, event: Event, answer: Answer) -> str:
         return host.no_reply
     reply = host.reply(event, answer)
     if answer.notices and host.notice_key:
-        reply[host.notice_key] = "\n".join(answer.notices[1:])
+        reply[host.notice_key] = "\n".join(answer.notices)
     return json.dumps(reply)
 
 
@@ -14467,10 +14553,9 @@ def recover(store: Store | None, host: Host, event: Event, error: Exception, ans
     failures = [] if is_passing else [failure_notice(store, error)]
     add_notices(store, event, answer, unique([*failures, *standing_troubles(store)]))
     if event.kind in (START, PROMPT):
-        recalled = Answer()
-        Hook(store, host, replace(event, human=False), Conversation()).run(recalled)
-        answer.notices = answer.notices or recalled.notices
-        answer.context = "\n".join(filter(None, (recalled.context, answer.context)))
+        store.refresh(thorough=True)
+        recalled = Hook(store, host, replace(event, human=False), Conversation()).text_beside(answer)
+        answer.context = "\n".join(filter(None, (recalled, answer.context)))
 
 
 def log_hook_error(store: Store, host: Host, event: Event, error: Exception) -> None:
@@ -14514,10 +14599,7 @@ def add_notices(store: Store, event: Event, answer: Answer, troubles: list[str])
         return
     if len(troubles) > MAX_TROUBLES:
         new.append(store.say("and {} more ¦ 另有 {} 项", len(troubles) - MAX_TROUBLES))
-    if not answer.notices:
-        answer.notices = [
-            store.say("Tell the user this; `rsi doctor` has the details: ¦ 请转告用户，详情见 `rsi doctor`：")
-        ]
+    answer.relay = store.say("Tell the user this; `rsi doctor` has the details: ¦ 请转告用户，详情见 `rsi doctor`：")
     answer.notices += [f"rsi.py: {trouble}" for trouble in new if not blocked_reason(trouble)]
 
 
@@ -14631,7 +14713,7 @@ def converse(store: Store, host: Host, event: Event, answer: Answer, broken_guar
 
 
 def is_second_delivery(event: Event, state: Conversation, now: float) -> bool:
-    """Without a time of its own, only the very last event can have come again, and not a turn's end: that may bring more."""
+    """Without a stamp, only the very last event can have come again, and not a turn's end: that may bring more."""
     if event.is_stamped and event.kind != TURN_END:
         return event.delivery in state.deliveries and abs(now - state.last_at) < HOOK_TIMEOUT
     if not event.delivery or event.kind in (TURN_END, END):
@@ -14645,8 +14727,6 @@ def in_our_tags(text: str) -> str:
 
 # ---- What the host has loaded by itself ------------------------------------------------------------------------------
 
-IMPORT = r"(?<![^\s(])@([^\s`)]*[^\s`).,;:])"  # "see @docs/style.md."
-CODE_SPAN = r"`[^`\n]*`"
 EVERYWHERE = ("**", "**/*")
 
 
@@ -14700,16 +14780,15 @@ def is_always_loaded(files: RuleFiles, text: str) -> bool:
     if files.always_key:
         return bool(re.search(rf"(?m)^{files.always_key}: *true\b", front))
     scope = re.search(rf"(?m)^{files.scope_key}:(.*)", front) if files.scope_key else None
-    return not scope or scope[1].strip(" \"'") in EVERYWHERE
+    return scope[1].strip(" \"'") in EVERYWHERE if scope else not files.needs_scope
 
 
 def add_with_imports(loaded: dict[str, str], path: str, text: str, depth: int, started_in: str) -> None:
     """An import from outside the folder in which the host was started may need the user's leave, so it is in doubt."""
     loaded[path] = text
-    if not depth or "@" not in text:
+    if not depth:
         return
-    prose = re.sub(CODE_SPAN, "", re.sub(r"(?s)```.*?(?:```|\Z)", "", text))
-    for name in unique(re.findall(IMPORT, prose))[:MAX_ITEMS]:
+    for name in imports_in(text)[:MAX_ITEMS]:
         with suppress(Error, OSError, ValueError):
             target = os.path.realpath(os.path.join(os.path.dirname(path), name))
             if target not in loaded and is_within(started_in, target) and os.path.isfile(target):
@@ -14743,7 +14822,7 @@ class Hook:
         if event.kind == START or event.prompt:
             store.refresh(thorough=True)
         add_notices(store, event, answer, standing_troubles(store))
-        answer.context = in_our_tags(self.text_for_model(CONTEXT_BYTES - len(encode(answer.text))))
+        answer.context = self.text_beside(answer)
         if event.name in self.host.may_drop_text_at:
             self.forget(keeping=[])
 
@@ -14753,6 +14832,7 @@ class Hook:
         state = self.state
         if event.fresh or self.transcript_shows_compaction():
             self.forget(keeping=[])
+            state.deliveries = []
         elif event.resumed and self.host.resume_drops_text:
             self.forget(keeping=state.prompted)
         elif event.agent and self.host.delegation and not state.started:  # the opening came with its task
@@ -14763,7 +14843,7 @@ class Hook:
         self.state.seen = list(keeping)
         self.state.prompted = list(keeping)
         self.state.started = False
-        self.state.compacted = True
+        self.state.lost_opening = True
 
     def transcript_shows_compaction(self) -> bool:
         mark = self.host.transcripts.compaction_mark if self.host.transcripts else ""
@@ -14826,12 +14906,14 @@ class Hook:
         if event.command and event.failed is not None:
             self.state.add_step(self.store, Step(FAILED if event.failed else RAN, event.command, event.output))
 
-    def text_for_model(self, room: int) -> str:
+    def text_beside(self, answer: Answer) -> str:
+        """For the model, in the room that the answer leaves."""
         event = self.event
+        room = CONTEXT_BYTES - len(encode(answer.text))
         parts = []
         if self.is_time_to_open():
             self.state.started = True
-            self.state.compacted = False
+            self.state.lost_opening = False
             parts.append(self.opening(room // 2 if event.prompt else room))
         parts.append(self.owed_memories(room // 4))
         if event.kind == PROMPT and (words := self.store.scrub(both_ends(own_words(event.prompt), READ_ENDS))):
@@ -14839,7 +14921,7 @@ class Hook:
             self.state.prompted = unique([*self.state.prompted, *self.state.recalled])
             if event.human:
                 parts += [self.begin_turn(), self.learn_from_prompt(words)]
-        return "\n".join(filter(None, parts))
+        return in_our_tags("\n".join(filter(None, parts)))
 
     def begin_turn(self) -> str:
         """The user has spoken. Give the reminder that the last turn left."""
@@ -14856,7 +14938,7 @@ class Hook:
         event = self.event
         if self.state.started:
             return False
-        if event.kind == START or event.agent or self.state.compacted:
+        if event.kind == START or event.agent or self.state.lost_opening:
             return True
         return event.kind == PROMPT and (not self.host.sends_start or self.state.last_at > 0)
 
@@ -15108,16 +15190,17 @@ def server_checks(store: Store) -> Iterator[Diagnosis]:
         yield Diagnosis(OK, "server: answers ¦ 服务：正常")
     except Error as error:
         yield Diagnosis(FAULT, "server: {} ¦ 服务：{}", error)
-    if read_text(workspace.file("rsi.py")) not in ("", read_text(__file__)):
-        yield Diagnosis(
-            NOTE, "this repository's rsi.py differs from the running one ¦ 本仓库的 rsi.py 与正在运行的不同"
-        )
+    for note in other_copy_notes(workspace):
+        yield Diagnosis(NOTE, "{}", note)
 
 
 def host_checks(store: Store) -> Iterator[Diagnosis]:
     installed = [host for host in HOSTS.values() if is_installed(store.workspace, host)]
     if not installed:
         yield Diagnosis(NOTE, "no host is set up; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
+    if installed and not can_make(user_folder()):
+        message = "{} cannot be written, so each hook compiles rsi.py anew; set RSI_HOME ¦ {} 不可写，每个钩子都要重新编译 rsi.py；请设置 RSI_HOME"
+        yield Diagnosis(NOTE, message, user_folder())
     last_calls = last_hook_calls(store.workspace)
     for host in installed:
         try:
@@ -15127,6 +15210,12 @@ def host_checks(store: Store) -> Iterator[Diagnosis]:
         yield last_call_diagnosis(store, host, last_calls.pop(host.name, 0))
     for name in sorted(last_calls.keys() & HOSTS.keys()):  # through another host's hooks, or some written by hand
         yield Diagnosis(OK, LAST_CALLED, name, iso_time(last_calls[name]))
+
+
+def can_make(folder: str) -> bool:
+    with suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+    return os.access(folder, os.W_OK)
 
 
 def setup_checks(workspace: Workspace, host: Host) -> Iterator[Diagnosis]:
@@ -15142,10 +15231,21 @@ def setup_checks(workspace: Workspace, host: Host) -> Iterator[Diagnosis]:
         yield Diagnosis(NOTE, message, host.name)
         return
     check_up_to_date(plan, host)
+    if LAUNCHER not in read_text(host.script_path(workspace)):
+        raise Error(
+            "the rsi.py that it runs is older than its settings; update it ¦ 它运行的 rsi.py 比其设置旧，请更新"
+        )
     if unread := next(unread_settings_notes(plan, host), ""):
         raise Error("{}", unread)
     probe_hook(workspace, host)
     yield Diagnosis(OK, "{}: the hook answers ¦ {}：钩子正常", host.name)
+    plan_personal_hooks(plan, host)
+    if plan.changes():
+        message = (
+            "{0}: to work from a subfolder, this clone needs: rsi install {0} ¦ "
+            "{0}：要在子目录中使用，本克隆还需运行 rsi install {0}"
+        )
+        yield Diagnosis(NOTE, message, host.name)
     if notes := foreign_server_notes(plan, host):
         yield Diagnosis(NOTE, "{}", notes[0])
     elif server := host.server:
@@ -15157,9 +15257,6 @@ def check_up_to_date(plan: Plan, host: Host) -> None:
     """Plan what `install` would do now. It is an Error if that would add or change anything of ours."""
     workspace = plan.workspace
     plan_hooks(plan, host)
-    if host.personal_hooks:
-        with plan.settings(host.path(workspace, host.personal_file)) as values:
-            set_hooks(values, workspace, host, local_python())
     for server in host.servers:
         if not server.names_project:  # else its one entry may serve another repository
             plan_server(plan, host, server)
@@ -15182,8 +15279,8 @@ def probe_hook(workspace: Workspace, host: Host) -> None:
         probe_command(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
     except Error as error:
         message = (
-            "its hooks do nothing, so no guard binds ({}); `{}` on the PATH must be Python 3.10 or newer ¦ "
-            "它的钩子不起作用，守卫均未生效（{}）；PATH 中的 `{}` 必须是 Python 3.10 或更新版本"
+            "its hooks do nothing, so no guard binds: {}; they need a sound rsi.py, and `{}` on the PATH ¦ "
+            "它的钩子不起作用，守卫均未生效：{}；钩子需要完好的 rsi.py，且 PATH 中要有 `{}`"
         )
         raise Error(message, error, python) from None
 

@@ -89,6 +89,8 @@ class Repo:
     def hook(self, host, event, session="s1", **payload):
         """The host's reply to one event; None if the hook printed nothing."""
         payload = {"hook_event_name": event, "session_id": session, "cwd": str(self.path), **payload}
+        if host == "qwen" and "prompt" in payload:
+            payload.setdefault("submitted_prompt", payload["prompt"])
         printed = self.run("hook", "--host", host, stdin=json.dumps(payload)).stdout
         return json.loads(printed) if printed else None
 

@@ -89,10 +89,13 @@ def test_gemini_is_told_again_only_when_its_transcript_shows_a_compression(stock
     assert [is_told(), is_told()] == [True, False]
 
 
-def test_after_a_compaction_in_mid_turn_the_next_tool_brings_the_prohibitions(stocked):
-    stocked.hook("copilot", "SessionStart")
-    stocked.hook("copilot", "PreCompact", trigger="auto")
-    assert "Use pnpm add" in context(stocked.hook("copilot", "PreToolUse", tool_name="Read", tool_input={}))
+@pytest.mark.parametrize(
+    ("host", "marks"), [("copilot", {}), ("claude", {"agent_id": "a1"}), ("claude", {"cursor_version": "3"})]
+)
+def test_after_a_compaction_in_mid_turn_the_next_tool_brings_the_prohibitions(stocked, host, marks):
+    stocked.hook(host, "SubagentStart" if "agent_id" in marks else "SessionStart", **marks)
+    stocked.hook(host, "PreCompact", trigger="auto", **marks)
+    assert "Use pnpm add" in context(stocked.hook(host, "PreToolUse", tool_name="Read", tool_input={}, **marks))
 
 
 def test_a_host_that_drops_its_opening_on_resuming_gets_that_again_and_no_more(stocked):
@@ -119,6 +122,9 @@ def test_without_a_start_event_the_first_prompt_brings_the_prohibitions(stocked)
         ("claude", "AGENTS.md", "", {"CLAUDE.md": "Read @AGENTS.md."}, False),
         ("claude", "AGENTS.md", "", {"CLAUDE.md": "Write `@AGENTS.md` to import it"}, True),
         ("claude", "AGENTS.md", "", {".claude/CLAUDE.md": "@../AGENTS.md"}, False),
+        ("claude", "AGENTS.md", "", {"CLAUDE.md": "<!-- @AGENTS.md -->"}, True),
+        ("copilot", ".github/instructions/sql.instructions.md", "", {}, True),
+        ("copilot", ".github/instructions/sql.instructions.md", '---\napplyTo: "**"\n---\n', {}, False),
         ("claude", ".claude/rules/sql.md", "", {}, False),
         ("claude", ".claude/rules/sql.md", "---\npaths:\n  - db/**\n---\n", {}, True),
         ("claude", "db/AGENTS.md", "", {}, True),
@@ -157,7 +163,7 @@ def test_a_subagent_that_may_lack_the_rule_files_gets_their_prohibitions(repo):
 
 def in_process(repo, host, kind, **more):
     payload = {"hook_event_name": name_of(host, kind), "session_id": "s1", "cwd": str(repo.path), **more}
-    return rsi.answer_hook(host, json.dumps(payload).encode())
+    return rsi.answer_hook(host, json.dumps({**payload, "submitted_prompt": more.get("prompt")}).encode())
 
 
 @pytest.mark.parametrize("host", rsi.HOSTS)

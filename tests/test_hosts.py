@@ -251,8 +251,9 @@ def test_vs_code_spells_its_keys_otherwise_and_takes_nested_replies(stocked):
     assert json.loads(reply)["hookSpecificOutput"]["permissionDecision"] == "deny"
 
 
-def test_qwens_own_words_are_the_submitted_prompt(stocked, project):
-    stocked.hook("qwen", "UserPromptSubmit", prompt="remember: use tabs\nand a pasted file", submitted_prompt="hello")
+@pytest.mark.parametrize("submitted", ["hello", None])
+def test_qwens_own_words_are_the_submitted_prompt(stocked, project, submitted):
+    stocked.hook("qwen", "UserPromptSubmit", prompt="remember: use tabs", submitted_prompt=submitted)
     assert len(project.memories()) == 3
 
 

@@ -59,7 +59,7 @@ def test_a_teammates_clone_works_from_a_subfolder_and_never_runs_another_reposit
     entry = json.loads(clone.read(".mcp.json"))["mcpServers"]["rsi"]
     with Client(clone / "web", command=[entry["command"], *entry["args"]]) as client:
         assert client.call("rsi_recall", task="pnpm")["data"]["prohibitions"]
-    assert "missing or outdated: .claude/settings.local.json" in clone.run("doctor", code=1).stdout
+    assert "this clone needs: rsi install claude" in clone.run("doctor").stdout
     (clone / "rsi.py").unlink()
     assert installed_hook(clone, ".codex/hooks.json", NPM) == "{}"
     assert "rsi.py is missing" in clone.run("doctor", code=1).stdout
@@ -238,3 +238,33 @@ def test_our_variables_are_passed_on_and_an_unfilled_one_counts_as_unset(repo, h
     assert '"${RSI_REVIEW}"' in repo.read(home / ".hermes/config.yaml")
     with Client(repo.path, env={"RSI_REVIEW": "${RSI_REVIEW}"}) as client:
         assert client.call("rsi_knowledge_add", title="Port", content="It is 8080")["new_status"] == "active"
+
+
+def test_personal_settings_stay_ignored_whatever_another_checkout_or_project_does(repo, tmp_path):
+    repo.commit()
+    repo.git("worktree", "add", "-q", str(tmp_path / "tree"))
+    tree = Repo(tmp_path / "tree", init=False)
+    tree.run("install", "claude")
+    for command in ("install", "uninstall"):
+        repo.run(command, "codex")
+        assert "settings.local" not in tree.git("status", "--porcelain", "-uall")
+    repo.git("worktree", "remove", "--force", str(tree.path))
+    repo.write("shop/.rsi/config.yaml", "")
+    repo.run("install", "claude", cwd="shop")
+    for command in ("install", "uninstall"):
+        repo.run(command, "claude")
+        assert "settings.local" not in repo.git("status", "--porcelain", "-uall")
+
+
+def test_an_older_copy_in_the_repository_is_named_by_install_and_fails_doctor(repo):
+    repo.write("rsi.py", "# SourceFileLoader('rsi', f)\n")
+    assert "differs from the running one" in repo.run("install", "copilot").stdout
+    assert "older than its settings" in repo.run("doctor", code=1).stdout
+
+
+def test_settings_that_a_program_has_written_anew_come_back_as_their_author_wrote_them(repo):
+    repo.write(".codex/hooks.json", '{"a":1}')
+    repo.run("install", "codex")
+    repo.write(".codex/hooks.json", json.dumps(json.loads(repo.read(".codex/hooks.json")), indent=2))
+    repo.run("uninstall")
+    assert repo.read(".codex/hooks.json") == '{"a":1}'

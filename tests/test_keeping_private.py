@@ -197,10 +197,12 @@ def test_a_conversation_during_a_stash_of_all_files_stops_no_pop_and_stays_in_th
     developer.commit()
     developer.converse()
     before = len(repo.events("recall"))
+    run(repo, "doctor")
     repo.git("stash", "--all")
     developer.converse()
     developer.recall()
     developer.ask_the_server()
+    attempt(repo, "doctor")
     repo.git("stash", "pop")
     assert {memory.content for memory in developer.private_memories()} == developer.written
     run(repo, "dream")

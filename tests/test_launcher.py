@@ -109,11 +109,13 @@ def test_powershell_runs_the_same_line(stocked, host):
 
 @pytest.mark.parametrize("in_git", [True, False])
 def test_a_project_that_is_not_the_top_of_a_repository_is_reached(tmp_path, home, in_git):
-    inner = Repo(Repo(tmp_path / "all", init=in_git) / "packages/shop", init=False)
+    inner = Repo(
+        Repo(tmp_path / "all", init=in_git) / "packages/services/the 商店 (web) with its own long name", init=False
+    )
     (inner / ".rsi").mkdir()
     inner.project().add("No npm", "Use pnpm", "prohibition", deny_command=["npm install"])
     run(inner, "install", "claude")
-    assert "Refused" in try_npm(inner, "claude", hook_line(inner, "claude"))
+    assert "Refused" in try_npm(inner, "claude", hook_line(inner, "claude"), cwd="src" if in_git else ".")
     entry = json.loads(inner.read(".mcp.json"))["mcpServers"]["rsi"]
     with Client(inner.path, command=[entry["command"], *entry["args"]]) as client:
         assert client.call("rsi_recall", task="pnpm")["data"]["prohibitions"]
@@ -164,6 +166,25 @@ def test_bytecode_is_used_until_the_script_changes(stocked, home):
     assert cached.stat().st_mtime_ns == written
     stocked.write("rsi.py", stocked.read("rsi.py").replace("Refused: `", "Stopped here: `"))
     assert "Stopped here" in try_npm(stocked, "codex", line)
+
+
+@pytest.mark.parametrize("kept", [1000, 20])
+def test_a_damaged_cache_is_made_again(stocked, home, kept):
+    run(stocked, "install", "codex")
+    try_npm(stocked, "codex", hook_line(stocked, "codex"))
+    for cached in (home / ".rsi/bytecode").rglob("rsi.*.pyc"):
+        cached.write_bytes(cached.read_bytes()[:kept])
+    assert "Refused" in try_npm(stocked, "codex", hook_line(stocked, "codex"))
+
+
+def test_a_script_that_cannot_run_is_named_at_the_start_and_blocks_nothing(stocked):
+    run(stocked, "install", "codex")
+    stocked.write("rsi.py", stocked.read("rsi.py") + "<<<<<<< HEAD\n")
+    line = hook_line(stocked, "codex")
+    start = b'{"hook_event_name": "SessionStart"}'
+    done = subprocess.run(line, shell=True, cwd=stocked.path, input=start, capture_output=True, check=True)
+    assert "no guard binds: invalid syntax" in json.loads(done.stdout)["systemMessage"]
+    assert try_npm(stocked, "codex", line) == "{}"
 
 
 def globals_read(code):

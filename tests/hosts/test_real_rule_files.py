@@ -7,8 +7,9 @@ from drivers import DRIVERS
 from stage import Stage, rsi
 
 NAMES = """AGENTS.override.md AGENTS.md CLAUDE.md .claude/CLAUDE.md CLAUDE.local.md GEMINI.md QWEN.md .qwen/QWEN.local.md
-.hermes.md .cursorrules .github/copilot-instructions.md .github/instructions/all.instructions.md .claude/rules/all.md
+.hermes.md .cursorrules .github/copilot-instructions.md .claude/rules/all.md
 .qwen/rules/all.md web/AGENTS.md web/CLAUDE.md web/GEMINI.md"""
+FOR_ALL = {".github/instructions/all.instructions.md": '---\napplyTo: "**"\n---\n'}
 SCOPED = {
     ".claude/rules/web.md": '---\npaths:\n  - "web/**"\n---\n',
     ".qwen/rules/web.md": '---\npaths:\n  - "web/**"\n---\n',
@@ -16,7 +17,7 @@ SCOPED = {
 }
 FILLER = "Plain words that fill a line of the file.\n" * 1000  # past the limit of each host that has one
 LAYOUTS = {
-    "all": dict.fromkeys(NAMES.split(), "") | SCOPED,
+    "all": dict.fromkeys(NAMES.split(), "") | FOR_ALL | SCOPED,
     "imports": {"AGENTS.md": "See @guide.md\n", "GEMINI.md": "See @guide.md\n", "guide.md": "", "web/AGENTS.md": ""},
     "long": {"AGENTS.md": FILLER, "../CLAUDE.md": ""},
 }
