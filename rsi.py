@@ -17,7 +17,7 @@ The sections, in order. Each names only what stands above it.
 Ground
     Foundations           errors, messages, time, loosely typed data, files and the lock
     YAML                  what PyYAML writes, and what people type
-    Text                  terms, sameness, sentences, polarity and globs
+    Text                  terms, sameness, sentences, polarity, globs and regular expressions
     Redaction             secrets that must not be stored, and text that must not reach an agent
     Workspace             which repository, and its configuration
 
@@ -27,8 +27,11 @@ Core
     Index                 a cache of what the memory files say
     Store                 the event log, and the one write path
     Recall                the ranker, embeddings, the floor and the budget
-    Shell                 what a command line does
-    Guards                does this command, path or text break a prohibition
+    Shell                 what a command line runs
+    Spellings             whether a command is the one that a rule names
+    Actions               what a tool call, a commit or an example does
+    Guards                what an action breaks, and what it leaves owed
+    Vetting               whether a guard is sound, and what it would do
 
 Doors
     Operations            one declaration for each thing that rsi.py can be asked to do
@@ -45,12 +48,13 @@ Features, each with its records, logic and operations
     Dream                 upkeep
     Writing and review    adding, editing and retiring memories, and deciding on what waits
     Reading               the tools that recall, search and browse
-    Check                 guards over a git diff
+    Check                 guards over a diff, a command or the history
     Insight               statistics, impact and the HTML report
     Switching             imports, migration, and rsi-boot's audits
 
 Edges
     Install               our entries in the hosts' settings
+    Enforcement           refusing, asking and sending back
     Hooks                 one event of a host
     Doctor                is everything working
     Project               the library
@@ -102,13 +106,14 @@ MAX_FILE = 2_000_000  # bytes of a memory, rule, settings or configuration file
 MAX_MESSAGE = 16_000_000  # bytes of one JSON-RPC line, hook payload or transcript row
 MAX_DEPTH = 40  # levels of nesting in YAML, in a tool's arguments and in a shell line
 NO_LIMIT = 1 << 62  # bytes
+LEAST_PREFIX = 6  # characters of an id that may stand for it
 LOCK_WAIT = 30.0  # seconds that a writer waits for another
 PERSON = "person"  # who made a change; otherwise it was "agent", "dream" or "rsi"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
-    from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+    from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
     from dataclasses import dataclass as record
     from dataclasses import replace
     from typing import Any, TypeVar
@@ -218,6 +223,10 @@ def derived_id(*parts: object) -> str:
     from hashlib import sha256
 
     return sha256(encode("\0".join(map(str, parts)))).hexdigest()[:32]
+
+
+def is_named_by(prefix: str, identity: str) -> bool:
+    return prefix == identity or (len(prefix) >= LEAST_PREFIX and identity.startswith(prefix))
 
 
 def find_by_prefix(items: dict[str, T], prefix: str) -> T:
@@ -1086,7 +1095,7 @@ def yaml_comment(line: str) -> str:
 
 
 # ======================================================================================================================
-# Text: terms, sameness, sentences, polarity and globs
+# Text: terms, sameness, sentences, polarity, globs and regular expressions
 #
 # `terms_of` gives what the index holds of English and Chinese text. `fingerprint` says whether two texts are the same,
 # and `split_clauses` whether each part of one speaks for its subject or against it.
@@ -1414,32 +1423,281 @@ def split_clauses(text: str) -> list[Clause]:
 # ---- Globs -----------------------------------------------------------------------------------------------------------
 
 MAX_BRACES = 3  # groups such as {js,ts} that one glob may expand
+MAX_SPELLINGS = 500  # that they may expand to
+WILDCARDS = frozenset("*?[\\")
+GLOB_TOKEN = r"\\.|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]]){0,200}\]|."  # an escaped character, [^a-z], any other
+CHARACTER_CLASSES = {"alpha": "a-z", "lower": "a-z", "upper": "a-z", "digit": "0-9", "alnum": "a-z0-9", "space": " \t"}
 
 
-def glob_matches(pattern: str, path: str) -> bool:
-    """As in .gitignore: a bare name matches at any depth, and a folder matches all that it holds."""
-    if pattern.count("{") <= MAX_BRACES and (choice := re.search(r"\{([^{}]{1,200})\}", pattern)):
-        return any(glob_matches(pattern.replace(choice[0], one, 1), path) for one in choice[1].split(","))
-    pattern = pattern.replace("\\", "/").rstrip("/").casefold()
-    pattern = pattern.removeprefix("./") if "/" in pattern else f"**/{pattern}"
+@record
+class Glob:
+    steps: list[str]  # between its slashes, from the repository's root
+    folders_only: bool
+
+
+def glob_matches(pattern: str, path: str, is_folder: bool = False) -> bool:
+    """As in .gitignore, but in any case and with braces. A pattern also matches what it spells, as app/[id] does."""
     parts = path.casefold().split("/")
-    reached = {0}
-    for step in filter(None, pattern.split("/")):
-        reached = glob_step(step, parts, reached)
-    return bool(reached and path)
+    for glob in read_globs(pattern):
+        reached = {0}
+        for step in glob.steps:
+            reached = glob_step(step, parts, reached)
+        if glob.folders_only and not is_folder:
+            reached.discard(len(parts))
+        if reached and path:
+            return True
+    return False
+
+
+def globs_take(patterns: Iterable[str], path: str, is_folder: bool = False) -> bool:
+    """Whether a plain glob matches the path, and none that begins with ! does. Their order does not matter."""
+    matching = [pattern for pattern in patterns if glob_matches(pattern.removeprefix("!"), path, is_folder)]
+    return bool(matching) and not any(map(is_exception, matching))
+
+
+def in_scope(patterns: Sequence[str], path: str) -> bool:
+    """As `globs_take`, but with no plain glob every file is meant."""
+    return globs_take(["**", *patterns] if all(map(is_exception, patterns)) else patterns, path)
+
+
+def is_exception(pattern: str) -> bool:
+    return pattern.startswith("!")
+
+
+def glob_leads_into(pattern: str, folder: str) -> bool:
+    """Whether the glob names this folder on the way to what it matches, as db/migrations/** names db."""
+    parts = folder.casefold().split("/")
+    return any(glob.steps[: len(parts)] == parts for glob in read_globs(pattern))
+
+
+@lru_cache(maxsize=4096)
+def read_globs(pattern: str) -> list[Glob]:
+    """One for each way to read it. With no slash beside it, a backslash may be Windows' separator."""
+    spellings = unique([pattern, *expand_braces(pattern)])
+    if "/" not in pattern:
+        spellings = unique(spellings + [spelling.replace("\\", "/") for spelling in spellings])
+    return list(map(read_glob, spellings))
+
+
+def read_glob(pattern: str) -> Glob:
+    """A bare name matches at any depth."""
+    steps = [re.sub(r"^\*{3,}$", "**", step) for step in pattern.casefold().split("/") if step not in ("", ".")]
+    if not steps:
+        return Glob(["*"], folders_only=False)
+    if steps[-1] == "**":  # what a folder holds, and not the folder
+        steps.append("*")
+    if "/" not in pattern.rstrip("/"):
+        steps.insert(0, "**")
+    return Glob(steps, pattern.endswith("/"))
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """a.js and a.ts for a.{js,ts}."""
+    choice = "{" in pattern and pattern.count("{") <= MAX_BRACES and re.search(r"\{([^{}]{1,200})\}", pattern)
+    if not choice:
+        return [pattern]
+    spellings = (found for one in choice[1].split(",") for found in expand_braces(pattern.replace(choice[0], one, 1)))
+    return list(islice(spellings, MAX_SPELLINGS))
 
 
 def glob_step(step: str, parts: list[str], reached: set[int]) -> set[int]:
     """How many of a path's parts can have been matched after this step, given how many before it."""
-    from fnmatch import fnmatchcase
-
     if step == "**" and reached:
         return set(range(min(reached), len(parts) + 1))
-    return {count + 1 for count in reached if count < len(parts) and fnmatchcase(parts[count], step)}
+    return {count + 1 for count in reached if count < len(parts) and name_matches(step, parts[count])}
 
 
-def any_glob(patterns: Iterable[str], path: str) -> bool:
-    return any(glob_matches(pattern, path) for pattern in patterns)
+def name_matches(pattern: str, name: str) -> bool:
+    if pattern in (name, "*"):
+        return True
+    if WILDCARDS.isdisjoint(pattern):
+        return False
+    if pattern[0] == "*" and WILDCARDS.isdisjoint(pattern[1:]):  # the usual case needs nothing compiled
+        return name.endswith(pattern[1:])
+    from fnmatch import fnmatchcase
+
+    return fnmatchcase(name, for_fnmatch(pattern))
+
+
+@lru_cache(maxsize=4096)
+def for_fnmatch(pattern: str) -> str:
+    return "".join(map(token_for_fnmatch, re.findall(GLOB_TOKEN, pattern)))
+
+
+def token_for_fnmatch(token: str) -> str:
+    """fnmatch knows no backslash, no ^ and no named classes."""
+    if len(token) == 1:
+        return token
+    if token[0] == "\\":
+        return f"[{token[1]}]" if token[1] in "*?[" else token[1]
+    token = re.sub(r"\[:(\w+):\]", lambda named: CHARACTER_CLASSES.get(named[1], ""), token)
+    return re.sub(r"\\(.)", r"\1", re.sub(r"^\[\^", "[!", token))
+
+
+# ---- Regular expressions that people write ---------------------------------------------------------------------------
+#
+# Python's matcher backtracks and cannot be stopped from within. So an expression's cost is worked out from its shape: one
+# that could take very long is not used, and a search that might be slow runs in a process that can be ended.
+
+MAX_PATTERN = 2000  # characters
+USUAL_LINE = 100  # characters
+MOST_STEPS = 5e9  # that an expression may need at worst on such a line; four of .* in a row need more
+QUICK_STEPS = 5e7  # half a second at worst
+SEARCH_WAIT = 2.0  # seconds, and one more for each million characters
+MAX_VISITS = 20_000  # to an expression's parts, in working out its cost
+PATTERN_END = frozenset(["end"])  # among the characters that can come next
+COUNTING_SCRIPT = (
+    "import json, re, sys; pattern, texts = json.load(sys.stdin); "
+    "print([len(re.findall(pattern, text)) for text in texts])"
+)
+
+
+@lru_cache(maxsize=1024)
+def pattern_fault(pattern: str) -> Error | None:
+    """Why this expression cannot be used, with the form that works."""
+    from warnings import catch_warnings, simplefilter
+
+    if len(pattern) > MAX_PATTERN:
+        return Error("it is longer than {:,} characters; split it ¦ 超过 {:,} 个字符，请拆分", MAX_PATTERN)
+    if "\b" in pattern:
+        return Error(
+            "its \\b was read as a backspace; put it in single quotes, or write \\\\b ¦ "
+            "其中的 \\b 被当成了退格符；请改用单引号，或写成 \\\\b"
+        )
+    if re.search(r"\[:[a-z]{5}:\]", pattern):
+        return Error(
+            "Python has no classes such as [:space:]; write \\s, \\d or \\w ¦ Python 不支持 [:space:] 这类写法；请用 \\s、\\d 或 \\w"
+        )
+    try:
+        with catch_warnings():
+            simplefilter("ignore")
+            re.compile(pattern)
+            steps = worst_steps(pattern, USUAL_LINE)
+    except (re.error, OverflowError, RecursionError) as error:
+        message = "it is no valid regular expression ({}); as plain text it is {} ¦ 不是有效的正则表达式（{}）；按字面匹配应写成 {}"
+        return Error(message, error, one_line(re.escape(pattern), 200))
+    if steps > MOST_STEPS:
+        return Error(
+            "it could take very long, since its repeats can match the same text in many ways; "
+            "write [\\w\\s]+ for (\\w+\\s*)+, and use .* at most three times ¦ "
+            "可能耗时过长：其中的重复能以多种方式匹配同一段文字；请把 (\\w+\\s*)+ 写成 [\\w\\s]+，且 .* 最多用三次"
+        )
+    return None
+
+
+def count_matches(pattern: str, texts: Sequence[str]) -> list[int]:
+    """In each text, for an expression that has no fault. It is an Error if that takes too long."""
+    lengths = Counter(1 << len(text).bit_length() for text in texts)
+    if sum(count * worst_steps(pattern, length) for length, count in lengths.items()) < QUICK_STEPS:
+        return [len(re.findall(pattern, text)) for text in texts]
+    import subprocess
+
+    command = [sys.executable, "-IS", "-c", COUNTING_SCRIPT]
+    wait = SEARCH_WAIT + sum(map(len, texts)) / 1e6
+    try:
+        done = subprocess.run(
+            command, input=json.dumps([pattern, texts]).encode(), capture_output=True, timeout=wait, check=True
+        )
+    except subprocess.SubprocessError:
+        message = (
+            "the expression `{}` takes too long on this text; shorten the lines, or have the user simplify it ¦ "
+            "表达式 `{}` 在这段文本上耗时过长；请缩短各行，或请用户简化该表达式"
+        )
+        raise Error(message, one_line(pattern, 200), code="limit") from None
+    return list(json.loads(done.stdout))
+
+
+@lru_cache(maxsize=1024)
+def worst_steps(pattern: str, length: int) -> float:
+    """About how many steps a search can take on a text of this length."""
+    costing = PatternCosting(pattern, length)
+    return length * costing.sequence(costing.tree, Remainder(PATTERN_END, 1)).steps
+
+
+@record
+class Remainder:
+    """What is left of an expression from some point on."""
+
+    first: frozenset[str]  # the characters that it can begin with
+    steps: float
+
+
+class PatternCosting:
+    """Reads an expression from right to left. Where the next character does not decide the way, the matcher tries all."""
+
+    def __init__(self, pattern: str, length: int) -> None:
+        self.parser = vars(re).get("_parser") or vars(re)["sre_parse"]  # renamed in Python 3.11
+        self.compiler = vars(re).get("_compiler") or vars(re)["sre_compile"]
+        self.tree = self.parser.parse(pattern)
+        self.length = length
+        self.ignores_case = bool(re.search(r"\(\?[a-z]*i", pattern))
+        self.samples = "".join(map(chr, range(128))) + "é中　🙂" + pattern  # that stand for all characters
+        self.open_choices = 0  # seen so far
+        self.visits = 0
+
+    def sequence(self, parts: Any, rest: Remainder) -> Remainder:
+        for kind, value in reversed(parts):
+            self.visits += 1
+            if self.visits > MAX_VISITS:
+                return Remainder(rest.first, math.inf)
+            rest = self.part(kind, value, rest)
+        return rest
+
+    def part(self, kind: Any, value: Any, rest: Remainder) -> Remainder:
+        if kind.name in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
+            return Remainder(self.characters(kind, value), rest.steps)
+        if kind.name.endswith("REPEAT"):
+            return self.repeat(*value, rest=rest)
+        if kind.name == "BRANCH":
+            return self.choice(value[1], rest)
+        if kind.name == "GROUPREF_EXISTS":
+            return self.choice([value[1], value[2] or []], rest)
+        if kind.name in ("SUBPATTERN", "ATOMIC_GROUP"):
+            return self.sequence(value[-1] if kind.name == "SUBPATTERN" else value, rest)
+        if kind.name.startswith("ASSERT"):
+            return Remainder(rest.first, rest.steps + self.sequence(value[1], Remainder(PATTERN_END, 1)).steps)
+        if kind.name == "GROUPREF":
+            return Remainder(rest.first.union(self.samples), rest.steps)
+        return rest
+
+    def characters(self, kind: Any, value: Any) -> frozenset[str]:
+        if kind.name == "LITERAL":
+            found = [chr(value)]
+        else:
+            alone = self.compiler.compile(self.parser.SubPattern(self.tree.state, [(kind, value)]))
+            found = list(filter(alone.match, self.samples))
+        return frozenset(map(str.lower, found) if self.ignores_case else found) or frozenset(["rare"])
+
+    def choice(self, ways: Sequence[Any], rest: Remainder) -> Remainder:
+        remainders = [self.sequence(way, rest) for way in ways]
+        first = frozenset().union(*(remainder.first for remainder in remainders))
+        if len(first) == sum(len(remainder.first) for remainder in remainders) or self.are_distinct_words(ways):
+            return Remainder(first, max(remainder.steps for remainder in remainders))
+        self.open_choices += 1
+        return Remainder(first, sum(remainder.steps for remainder in remainders))
+
+    def are_distinct_words(self, ways: Sequence[Any]) -> bool:
+        """As in get|give, of which only one can match at any place."""
+        if any(kind.name != "LITERAL" for way in ways for kind, _ in way):
+            return False
+        words = sorted("".join(chr(value) for _, value in way).lower() for way in ways)
+        return not any(longer.startswith(word) for word, longer in pairwise(words))
+
+    def repeat(self, least: int, most: int, body: Any, *, rest: Remainder) -> Remainder:
+        if most <= 1:
+            return self.sequence(body, rest) if least else self.choice([body, []], rest)
+        choices = self.open_choices
+        first = self.sequence(body, Remainder(PATTERN_END, 1)).first - PATTERN_END
+        one_round = self.sequence(body, Remainder(first, 1))
+        if self.open_choices > choices:  # each round multiplies the ways
+            return Remainder(first | rest.first, rest.steps * one_round.steps**most if most <= 9 else math.inf)
+        last_round = self.sequence(body, rest)
+        rounds = min(most - least + 1, self.length)
+        steps = last_round.steps + rounds
+        if rounds > 1 and first & rest.first:
+            self.open_choices += 1
+            steps = last_round.steps * rounds
+        return Remainder(last_round.first if least else last_round.first | rest.first, steps)
 
 
 # ======================================================================================================================
@@ -1451,7 +1709,10 @@ def any_glob(patterns: Iterable[str], path: str) -> bool:
 REDACTED = "[REDACTED]"
 
 # The pieces that shapes are made of.
-PASSWORD_NAME = r"(?i:pass(?:word|wd|phrase)|_(?:pass|pwd?)(?![a-z])|(?<![a-z])(?:pass|pwd)(?= ?=)|密码|口令|授权码)"
+PASSWORD_NAME = (  # db_pass, but not must_pass
+    r"(?i:pass(?:word|wd|phrase)|(?<!must)(?<!should)_(?:pass|pwd?)(?![a-z])|(?<![a-z])(?<!must_)(?:pass|pwd)(?= ?=)"
+    r"|密码|口令|授权码)"
+)
 SECRET_NAME = (
     rf"(?i:{PASSWORD_NAME}|secret|token|credentials?|(?:api|access|secret|private|account|app|auth|license|signing|master"
     r"|encryption|client|deploy|subscription)[ _-]?key|secret_key_base|密钥|秘钥|令牌)"
@@ -1896,11 +2157,13 @@ READERS_FILES = (
     "state/votes.json/",
     "state/dream.json/",
     "state/doctor.json/",
+    "state/shown.json/",
     "MEMORY.md/",
 )
 MAX_STATE = 200_000_000  # bytes of one of our own state or cache files
 CLOCK_TICK = 0.02  # seconds within which a file system may give two changes the same time
 GIT_WAIT = 120  # seconds
+GIT = ("git", "-c", "core.quotepath=false")
 
 # ---- Finding the project ---------------------------------------------------------------------------------------------
 
@@ -2319,18 +2582,40 @@ class Workspace:
             move_file(path, f"{path}.damaged")
         write_file(path, to_json(value), durable=precious)
 
-    def git(self, *arguments: str) -> str | None:
+    def git(self, *arguments: str, wait: float = GIT_WAIT) -> str | None:
         """What git prints; None if it fails or is missing."""
+        printed = self.git_bytes(*arguments, wait=wait)
+        return None if printed is None else printed.decode("utf-8", "replace")
+
+    def git_bytes(self, *arguments: str, wait: float = GIT_WAIT) -> bytes | None:
         import subprocess
 
-        command = ["git", "-c", "core.quotepath=false", *arguments]
         try:
             done = subprocess.run(
-                command, cwd=self.root, capture_output=True, stdin=subprocess.DEVNULL, timeout=GIT_WAIT
+                [*GIT, *arguments], cwd=self.root, capture_output=True, stdin=subprocess.DEVNULL, timeout=wait
             )
-        except (OSError, subprocess.TimeoutExpired):
+        except (OSError, ValueError, subprocess.TimeoutExpired):
             return None
-        return None if done.returncode else done.stdout.decode("utf-8", "replace")
+        return None if done.returncode else done.stdout
+
+    def git_opening(self, limit: int, wait: float, *arguments: str) -> bytes:
+        """The first bytes of what git prints in that time. A partial clone fetches nothing for them."""
+        from subprocess import DEVNULL, PIPE, Popen
+        from threading import Timer
+
+        offline = {**os.environ, "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+        try:
+            git = Popen([*GIT, *arguments], cwd=self.root, env=offline, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL)
+        except OSError:
+            return b""
+        timer = Timer(wait, git.kill)
+        timer.start()
+        with git:
+            try:
+                return git.stdout.read(limit) if git.stdout else b""
+            finally:
+                timer.cancel()
+                git.kill()
 
 
 class SpareCopies:
@@ -2458,8 +2743,8 @@ def repository_files(workspace: Workspace, include: Sequence[str] = ()) -> list[
     if (listed := workspace.git("ls-files", "-coz", "--exclude-standard")) is not None:
         paths = {path for path in listed.split("\0") if path and FOREIGN_FOLDERS.isdisjoint(path.split("/")[:-1])}
     else:
-        ignored = re.findall(r"(?m)^[^#!\s]\S*", read_text(workspace.file(".gitignore")))
-        paths = {path for path in files_below(workspace, workspace.root) if not any_glob(ignored, path)}
+        ignored = re.findall(r"(?m)^[^#\s]\S*", read_text(workspace.file(".gitignore")))
+        paths = {path for path in files_below(workspace, workspace.root) if not globs_take(ignored, path)}
     for folder in include:
         paths.update(files_below(workspace, workspace.file(folder)))
     return sorted(paths, key=lambda path: (path.count("/"), path))
@@ -2632,7 +2917,14 @@ TYPE_ALIASES = {
 }
 RULES = ("prohibition", "convention")
 LESSONS = ("teaching_case", "gene_case")
-GUARD_FIELDS = ("deny_command", "deny_path", "deny_text")
+BAN_FIELDS = ("deny_command", "deny_path", "deny_text")  # they bind only on a prohibition
+GUARD_FIELDS = (*BAN_FIELDS, "deny_regex", "require_command", "require_change")
+GUARD_OPTIONS = ("before", "when", "unless", "branches", "ask", "agents_only")  # unknown fields, if there is no guard
+GUARD_EXAMPLES = ("must_stop", "must_pass")
+GUARD_PARTS = (*GUARD_FIELDS, *GUARD_OPTIONS, *GUARD_EXAMPLES)
+PATTERN_FIELDS = ("deny_regex", "when", "unless")
+LITERAL_FIELDS = ("deny_text", *PATTERN_FIELDS)  # whose commas and spaces count
+SWITCH_FIELDS = ("ask", "agents_only")
 LIST_FIELDS = ("tags", "roles", "terms", "paths", "cites", "refs", "supersedes", *GUARD_FIELDS)
 KEYS_OF_WORDS = ("cites", "passage", "edited")  # that change along with the content
 TEXT_FIELDS = word_set("id type title name description domain source position trigger_condition expiry_condition")
@@ -2653,12 +2945,48 @@ BINDING_WEIGHT = 8  # from here on a lesson counts as a constraint
 TAUGHT_WEIGHT = 10  # of one that the user taught
 
 MEMORY_ID = r"[a-z0-9][a-z0-9_.-]{0,63}"
-GUARD_LINE = r"(?m)^deny_(?:command|path|text):"
-GUARD_KEY = r"(?im)^\W*deny[ _-]?\w+\W{0,2}[:：]"  # "deny_path:", however it is mistyped
+GUARD_LINE = rf"(?m)^(?:{'|'.join(GUARD_FIELDS)}):"
+REQUIRE_KEY = r"require[sd]?[ _-]?(?:command|change)s?"  # however it is mistyped
+GUARD_KEY = rf"(?im)^\W*(?:deny[ _-]?\w+|{REQUIRE_KEY})\W{{0,2}}[:：]"  # "deny_path:", likewise
 LIST_ITEM = r"(?:\{[^{}]{0,200}\}|[^,，])+"  # each of "a, *.{js,ts}"
 NOT_A_FILE = (
     r"^(?:\.rsi/|/|~)|:|\.\.|^[\w.-]+\.(?:com|org|net|io|dev|cn|ai)(?:/|$)"  # a trace, commit:1a2b, example.com/x
 )
+
+
+@record
+class Guard:
+    """What a rule enforces. The fields are those of its front matter, which the README explains."""
+
+    deny_command: Sequence[str] = ()
+    deny_path: Sequence[str] = ()
+    deny_text: Sequence[str] = ()
+    deny_regex: Sequence[str] = ()
+    require_command: Sequence[str] = ()
+    require_change: Sequence[str] = ()
+    paths: Sequence[str] = ()
+    before: Sequence[str] = ()
+    when: Sequence[str] = ()  # one expression, as a rule; of several, any may match
+    unless: Sequence[str] = ()
+    branches: Sequence[str] = ()
+    ask: bool = False
+    agents_only: bool = False
+
+    @property
+    def denies_text(self) -> bool:
+        return bool(self.deny_text or self.deny_regex)
+
+    @property
+    def requires(self) -> bool:
+        return bool(self.require_command or self.require_change)
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.when or self.unless)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.deny_command or self.deny_path or self.denies_text or self.requires)
 
 
 @record
@@ -2691,6 +3019,11 @@ class Memory:
         return {name: self.texts(name) for name in GUARD_FIELDS if self.fields.get(name)}
 
     @property
+    def guard_parts(self) -> Json:
+        """Its guard with the options and examples, as they are written."""
+        return {name: self.fields[name] for name in GUARD_PARTS if name in self.fields} if self.guards else {}
+
+    @property
     def titled(self) -> bool:
         """Whether the title says more than the content's opening does."""
         return not bare_letters(self.content[:400]).startswith(bare_letters(self.title.rstrip("…")))
@@ -2701,7 +3034,7 @@ class Memory:
 
     @property
     def hazard(self) -> str:
-        told = [value for name, value in self.fields.items() if name not in GUARD_FIELDS]
+        told = list(without(self.fields, *self.guard_parts).values())
         return blocked_reason(f"{self.title}. {self.content}. {as_text(told)}")
 
     @property
@@ -2732,7 +3065,7 @@ def title_from(content: str) -> str:
 
 def comma_list(name: str, value: object) -> list[str]:
     """A list, also from text with commas. A guard's text is taken as typed: its commas and spaces count."""
-    if name == "deny_text":
+    if name in LITERAL_FIELDS:
         return unique(as_texts(value))
     if isinstance(value, str):
         value = re.findall(LIST_ITEM, value)
@@ -2796,6 +3129,62 @@ def lesson_weight(memory: Memory) -> int:
     return int(as_number(weight) or USUAL_WEIGHT)
 
 
+# ---- Its guard ---------------------------------------------------------------------------------------------------------
+
+
+def written_guard(memory: Memory) -> Guard:
+    """As its fields say, whether or not all of it can bind."""
+    if not memory.guards:
+        return Guard()
+    parts: Json = {name: comma_list(name, memory.fields.get(name)) for name in vars(Guard())}
+    parts.update({name: bool(as_flag(memory.fields.get(name))) for name in SWITCH_FIELDS})
+    return Guard(**parts)
+
+
+def binding_guard(memory: Memory) -> Guard:
+    """Without what `guard_faults` finds. A `when` or `unless` that cannot be used leaves the guard wider, not off."""
+    guard = written_guard(memory)
+    if guard.is_empty or memory.type not in RULES:
+        return Guard()
+    parts = vars(guard)
+    parts.update({name: [pattern for pattern in parts[name] if not pattern_fault(pattern)] for name in PATTERN_FIELDS})
+    if memory.type != "prohibition":
+        parts.update(dict.fromkeys(BAN_FIELDS, ()))
+    return Guard() if guard.is_empty else guard
+
+
+def guard_faults(memory: Memory) -> Iterator[Error]:
+    """What keeps a part of its guard from binding as it is written."""
+    for key in memory.fields:
+        if key.startswith("require") and key not in GUARD_FIELDS and re.fullmatch(REQUIRE_KEY, key):
+            yield Error(
+                "{} is unknown; write require_command or require_change ¦ 无法识别 {}；应写作 require_command 或 require_change",
+                key,
+            )
+    if not memory.guards:
+        return
+    if misplaced := misplaced_guard(memory):
+        yield misplaced
+    for name in SWITCH_FIELDS:
+        if name in memory.fields and as_flag(memory.fields[name]) is None:
+            yield Error("{} must be true or false ¦ {} 只能是 true 或 false", name)
+    for name in PATTERN_FIELDS:
+        for pattern in memory.texts(name):
+            if fault := pattern_fault(pattern):
+                yield Error("{} `{}`: {} ¦ {} `{}`：{}", name, one_line(pattern, 100), fault)
+
+
+def misplaced_guard(memory: Memory) -> Error | None:
+    if memory.type != "prohibition" and (bans := [name for name in BAN_FIELDS if name in memory.guards]):
+        message = (
+            "only a prohibition can carry {}; make its type prohibition ¦ 只有禁止项可以带 {}；请把类型设为 prohibition"
+        )
+        return Error(message, bans[0])
+    if memory.guards and memory.type not in RULES:
+        return Error("only a prohibition or a convention can carry a guard ¦ 只有禁止项和约定可以带守卫")
+    return None
+
+
 # ---- The file --------------------------------------------------------------------------------------------------------
 
 
@@ -2838,10 +3227,15 @@ def read_front_matter(name: str, text: str) -> tuple[Json, str]:
 
 def respell_keys(fields: Json) -> None:
     """Read "Deny-Path" as deny_path. A field that we do not know keeps its spelling."""
+    known = known_keys(fields)
     for key in list(fields):
-        usual = usual_key(key)
-        if usual != key and usual in (*LIST_FIELDS, *TEXT_FIELDS):
-            fields[usual] = fields.pop(key)
+        if usual_key(key) != key and usual_key(key) in known:
+            fields[usual_key(key)] = fields.pop(key)
+
+
+def known_keys(fields: Json) -> set[str]:
+    has_guard = any(usual_key(key) in GUARD_FIELDS for key in fields)
+    return {*LIST_FIELDS, *TEXT_FIELDS, *(GUARD_PARTS if has_guard else ())}
 
 
 def check_guard_keys(name: str, fields: Json) -> None:
@@ -2853,7 +3247,7 @@ def check_guard_keys(name: str, fields: Json) -> None:
                 "{}: {} is empty or unknown; use {}, and quote text with # ¦ "
                 "{}：{} 为空或无法识别；请用 {}，含 # 的文本要加引号"
             )
-            raise Error(message, name, key, " / ".join(GUARD_FIELDS))
+            raise Error(message, name, key, " / ".join(field for field in GUARD_FIELDS if field.startswith("deny")))
 
 
 def status_and_place(path: str) -> tuple[str, str]:
@@ -2942,7 +3336,7 @@ def front_matter_changes(read: Memory, old: Memory, new: Memory) -> Json:
 
 def set_front_value(values: Json, name: str, value: object, is_skill: bool) -> None:
     """Under the key as its author spelled it. The Agent Skills format wants our keys under "metadata"."""
-    spellings = [key for key in values if usual_key(key) == name and name in (*LIST_FIELDS, *TEXT_FIELDS)]
+    spellings = [key for key in values if usual_key(key) == name and name in known_keys(values)]
     key = spellings[0] if spellings else name
     if is_skill and key not in (*values, "name", "description", *SKILL_KEYS):
         values["metadata"] = as_dict(values.get("metadata"))
@@ -2977,7 +3371,7 @@ def memory_folder(memory: Memory) -> str:
 
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)
-INDEX_VERSION = 6  # raise it when terms, columns or the shapes of secrets change
+INDEX_VERSION = 7  # raise it when terms, columns or the shapes of secrets change
 MAX_MEMORIES = 1_000_000
 SMALL_STORE = 300  # files; a store of this size is checked whole at every refresh
 RESCAN_RATE = 5000  # files a second: with no watch, a large store is scanned again no faster than this
@@ -3042,16 +3436,10 @@ class Note:
     roles: Sequence[str] = ()
     supersedes: Sequence[str] = ()
     phrases: Sequence[str] = ()
-    deny_command: Sequence[str] = ()
-    deny_path: Sequence[str] = ()
-    deny_text: Sequence[str] = ()
+    guard: Json = {}  # the fields of the Guard that binds
     problem: str = ""
-    is_off: bool = False  # it is meant as a prohibition or a guard, and does not bind
+    is_off: bool = False  # it is meant as a prohibition or a guard, and does not bind as it is written
     shared_id: str = ""  # the id in its file, if another memory has that too
-
-    @property
-    def is_guard(self) -> bool:
-        return bool(self.deny_command or self.deny_path or self.deny_text)
 
 
 class Index:
@@ -3196,14 +3584,13 @@ class Index:
 
     def gist(self, number: int) -> tuple[object, ...]:
         """The same for two files of one memory."""
-        note = self.notes.get(number, Note())
-        return self.fingerprints[number], *map(tuple, (note.deny_command, note.deny_path, note.deny_text))
+        return self.fingerprints[number], self.notes.get(number, Note()).guard
 
     def claim_to_id(self, number: int) -> tuple[bool, bool, bool, str]:
         """The least keeps it: an active one, then the one whose name ends in it."""
         path = self.paths[number]
-        is_named = f"--{self.ids[number][:8]}." in path
-        return self.states[number] == RETIRED, self.states[number] == WAITING, not is_named, path
+        bears_id = f"--{self.ids[number][:8]}." in path
+        return self.states[number] == RETIRED, self.states[number] == WAITING, not bears_id, path
 
     def superseded(self) -> set[str]:
         """The ids that a live memory replaces."""
@@ -3235,10 +3622,8 @@ def note_on(memory: Memory, state: int, problem: str) -> Note:
         note.roles = memory.texts("roles")
         note.supersedes = memory.texts("supersedes")
         note.phrases = list(filter(is_phrase, memory.texts("terms")))
-    if memory.status == ACTIVE and memory.type == "prohibition":
-        note.deny_command = memory.texts("deny_command")
-        note.deny_path = memory.texts("deny_path")
-        note.deny_text = memory.texts("deny_text")
+    if memory.status == ACTIVE and memory.guards:
+        note.guard = set_values(binding_guard(memory))
     if memory.status == ACTIVE and (reason := why_off(memory, problem)):
         note.is_off = True
         note.problem = reason
@@ -3246,18 +3631,18 @@ def note_on(memory: Memory, state: int, problem: str) -> Note:
 
 
 def why_off(memory: Memory, problem: str) -> str:
-    """Why an active file that is meant to forbid something does not, or "". One that could not be read has no id."""
-    if memory.type != "prohibition":
-        return f".rsi/{memory.path}: a guard binds only on a prohibition" if memory.guards else ""
-    if not memory.id:
+    """Why an active file that is meant to bind does not, or "". One that could not be read has no id."""
+    if fault := next(guard_faults(memory), None):
+        return f".rsi/{memory.path}: {fault}"
+    if memory.type == "prohibition" and not memory.id:
         return problem
-    if not memory.guards and re.search(GUARD_LINE, memory.content.partition("```")[0]):
+    if memory.type in RULES and not memory.guards and re.search(GUARD_LINE, memory.content.partition("```")[0]):
         return f".rsi/{memory.path}: a guard must stand in the front matter, between two --- lines at the top"
     return ""
 
 
-def set_values(note: Note) -> Json:
-    return {name: value for name, value in vars(note).items() if value}
+def set_values(part: object) -> Json:
+    return {name: value for name, value in vars(part).items() if value}
 
 
 def place_in_source(memory: Memory) -> int:
@@ -3325,7 +3710,6 @@ CLEANED_AWAY = (
     "(or --discard) ¦ "
     "有 {} 条个人记忆或候选不见了。若执行过 `git stash --all`，请 pop；若执行过 `git clean`，请运行 rsi restore（或加 --discard）"
 )
-LEAST_PREFIX = 6  # characters of an id that may stand for it
 UUID_LENGTH = 36  # rsi-boot shows an id with hyphens
 
 
@@ -3435,8 +3819,9 @@ class Catalog:
             return [index.by_path[path] for path in index.by_path.keys() & set(self.watch.edited())]
         if len(index.paths) <= SMALL_STORE:
             return list(index.by_path.values())
-        if self.refreshes == 1:  # a hook before a tool must be quick, and needs only the prohibitions to be right
-            return index.having(index.type_ranks, TYPES.index("prohibition"))
+        if self.refreshes == 1:  # a hook before a tool must be quick, and needs only the guards to be right
+            guards = [number for number, note in index.notes.items() if note.guard or note.is_off]
+            return unique(index.having(index.type_ranks, TYPES.index("prohibition")) + guards)
         return []
 
     def worth_saving(self) -> bool:
@@ -3528,7 +3913,7 @@ class Catalog:
         if (is_known_clean and not self.workspace.masking_rules) or self.workspace.mask(text) == text:
             return memory
         title, content, fields = self.workspace.mask((memory.title, memory.content, memory.fields))
-        return replace(memory, title=title, content=content, fields={**fields, **memory.guards})
+        return replace(memory, title=title, content=content, fields={**fields, **memory.guard_parts})
 
     def file_text(self, path: str) -> str:
         place = self.workspace.unresolved(path)
@@ -3537,7 +3922,7 @@ class Catalog:
         return read_text(place)
 
     def holds_secret(self, memory: Memory) -> bool:
-        return self.as_written(memory) != memory or self.workspace.mask(memory.guards) != memory.guards
+        return self.as_written(memory) != memory or self.workspace.mask(memory.guard_parts) != memory.guard_parts
 
     def as_written(self, memory: Memory) -> Memory:
         """With nothing masked."""
@@ -3997,10 +4382,10 @@ class Store(Catalog):
                 message = "{} must be text of at most {:,} characters ¦ {} 必须是不超过 {:,} 个字符的文本"
                 raise Error(message, name, MAX_CONTENT)
         memory = self.cleaned(memory)
-        if memory.guards and memory.type != "prohibition":
-            raise Error("only a prohibition can carry a guard ¦ 只有禁止项可以带守卫")
-        known = self.read(memory.path).guards if memory.path else {}
-        added = [rule for name, rules in memory.guards.items() for rule in rules if rule not in known.get(name, ())]
+        if misplaced := misplaced_guard(memory):
+            raise misplaced
+        known = self.read(memory.path) if memory.path else replace(memory, fields={})
+        added = [rule for name in memory.guard_parts for rule in memory.texts(name) if rule not in known.texts(name)]
         if self.scrub(added) != added:
             raise Error("a guard cannot hold a secret; name only its prefix ¦ 守卫中不能含有密钥，请只写其前缀")
         return memory
@@ -4008,7 +4393,7 @@ class Store(Catalog):
     def cleaned(self, memory: Memory) -> Memory:
         """Redacted but for its guards, and in the form in which it will be read back."""
         title, content, fields = self.scrub((memory.title, memory.content, memory.fields))
-        fields.update({name: plain_json(memory.fields[name]) for name in memory.guards})
+        fields.update({name: plain_json(memory.fields[name]) for name in memory.guard_parts})
         if len(to_json(fields)) > MAX_FIELDS:
             raise Error("the fields are longer than {:,} characters ¦ 字段总长超过 {:,} 个字符", MAX_FIELDS)
         content = unix_lines(content).replace("\0", "").strip("\n").rstrip()
@@ -5126,9 +5511,10 @@ def staleness(store: Store, memory: Memory) -> str:
 
 
 # ======================================================================================================================
-# Shell: what a command line does
+# Shell: what a command line runs
 #
-# `simple_commands` lists the commands that a line runs, and `shell_changes` the files that they write. Nothing is run.
+# `simple_commands` lists the commands of a line, and each command's `layers` lead through its wrappers and runners to the
+# program that does the work. Nothing is run.
 # ======================================================================================================================
 
 MAX_COMMAND = 2_000_000  # characters of a shell line
@@ -5136,106 +5522,176 @@ MAX_PATH = 4096  # characters
 SHELL_TOKEN = (
     r"\\[\s\S]|\$?'[^']*'?"  # an escaped character, 'quoted text'
     r"|[$<>]\("  # the opening of a substitution
-    r"|\d?<<<|\d?<<-?|[\d&]?>[>|&]?|\d?<&?"  # a redirection
+    r"|\d?<<<|\d?<<-?|[\d&]?>[>|&]?|\d?<&?|\|[|&]"  # a redirection, ||
     r"""|[ \t\r]+|\$\{[^}\s(`]{0,200}\}|[^\s\\'"`$()<>;&|]+|[\s\S]"""  # space, ${name}, a plain run, anything else
 )
 QUOTED_TOKEN = r"""\\[$`"\\\n]|\$\(|[^\\"`$]+|[\s\S]"""  # the same, inside double quotes
 WORD_END = r"[\s;&|)]|\d?[<>]"
-REDIRECTION = "\0"  # marks a redirection's operator among a command's words
-SHELLS = word_set("sh bash zsh dash ksh fish ash su pwsh powershell cmd")
-SCRIPT_OPTION = r"(?i)-[a-z]{0,3}c|/c|-command|-exec"  # bash -lc, cmd /c, find -exec
-RUNNER = r"python[\d.]* -m|(?:uv|poetry|pipenv) run"  # two words that run the command after them
-WRAPPERS = {  # words that run the command after them, with the short options of each that take a value
-    "sudo": "ugCDhpRTU",
-    "doas": "uC",
-    "env": "uC",
-    "nice": "n",
-    "ionice": "cn",
-    "timeout": "sk",
-    "xargs": "InPLdsEa",
-    "time": "fo",
-    "stdbuf": "ioe",
-    "watch": "n",
-    "exec": "a",
-    **dict.fromkeys(word_set("command builtin nohup setsid corepack if then elif else do while until ! {"), ""),
-}
-WRAPPER_ARGUMENT = r"-|[\d.]+[smh]?$"  # an option, or a duration as in "timeout 5s"
-SHORT_OPTIONS = r"-[A-Za-z]{1,3}"  # -f, -rf
-IN_PLACE_OPTION = r"-[a-zE]?i|--in-place"  # sed -i, perl -pi
-SED_SCRIPT = r"[sy]([/|#]).*\1.*\1"  # s/old/new/
-PATCH_FILE = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*)$"  # *** Update File: src/a.py
+PIPES = ("|", "|&")
+SETTING = r"\w+="  # CI=1
+UNKNOWN = "$"  # stands for what a substitution prints, if only running it would tell
+TOP_VARIABLE = "GIT_WORK_TREE"
+KNOWN_OUTPUTS = {"pwd": "${PWD}", "mktemp": "${TMPDIR}/new", "git rev-parse --show-toplevel": f"${{{TOP_VARIABLE}}}"}
+POWERSHELLS = word_set("pwsh powershell")
+UNIX_SHELLS = word_set("sh bash zsh dash ksh fish ash")
+SHELLS = UNIX_SHELLS | POWERSHELLS | {"su", "cmd"}
+SCRIPT_OPTION = r"(?i)-[a-z]{0,3}c|/c|-command"  # bash -lc, cmd /c
+FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+
+NO_PROGRAM = r"[\s(=;]"  # what no program's name holds
 
 
-@record
-class Change:
-    """What a tool would do to one file: `new` replaces `old`. An `old` of None is the whole file."""
+class ShellCommand:
+    """One simple command, with its quotes removed. It is no record, since a line may hold very many."""
 
-    path: str
-    new: str = ""
-    old: str | None = ""
-    line: int = 1
+    input_file = ""
+    input_text = ""  # a here-document or a here-string
+
+    def __init__(self, subshell: tuple[int, ...]) -> None:
+        self.words: list[str] = []
+        self.outputs: dict[str, bool] = {}  # each file that it is redirected to, and whether that is appended to
+        self.feeders: list[ShellCommand] = []  # whose output it gets, through a pipe or a substitution
+        self.subshell = subshell  # a mark for each that it stands in, the outermost first
+
+    @cached_property
+    def layers(self) -> list[list[str]]:
+        """As written, and then what each wrapper or runner runs: `sudo npx tsc`, `npx tsc`, `tsc`."""
+        layers = [self.words]
+        while inner := wrapped_command(layers[-1]) or command_run_by(layers[-1]) or as_unix_command(layers[-1]):
+            layers.append(inner)
+            if len(layers) > MAX_DEPTH:
+                raise too_much_shell()
+        return layers
+
+    @property
+    def core(self) -> list[str]:
+        return self.layers[-1]
+
+    def all_feeders(self) -> list[ShellCommand]:
+        """The nearest first."""
+        found = self.feeders[:MAX_DEPTH]
+        for feeder in found:
+            found += feeder.feeders[: MAX_DEPTH - len(found)]
+        return found
+
+
+def too_much_shell() -> Error:
+    return Error("this command is too long or too deeply nested to check ¦ 命令过长或嵌套过深，无法检查", code="limit")
 
 
 # ---- The commands of a line ------------------------------------------------------------------------------------------
 
 
-def simple_commands(line: str, depth: int = 0) -> list[list[str]]:
-    """Every command that a shell line runs, as written, also inside substitutions, `bash -c` and `eval`."""
-    commands = scan_commands(line, depth)
-    return commands + [inner for command in commands for inner in inner_commands(command, depth)]
+def simple_commands(line: str, depth: int = 0, subshell: tuple[int, ...] = ()) -> list[ShellCommand]:
+    """Every command that a shell line runs, in order, also inside substitutions, `bash -c`, `eval` and `find -exec`."""
+    return with_inner_commands(scan_commands(line, depth, subshell), depth)
 
 
-def scan_commands(line: str, depth: int = 0) -> list[list[str]]:
+def scan_commands(line: str, depth: int = 0, subshell: tuple[int, ...] = ()) -> list[ShellCommand]:
     """The commands that the shell itself sees."""
-    found: list[list[str]] = []
-    ShellScanner(line, found, depth).scan()
+    found: list[ShellCommand] = []
+    ShellScanner(line, found, depth, subshell).scan()
     return found
 
 
-def inner_commands(command: list[str], depth: int) -> list[list[str]]:
+def with_inner_commands(commands: list[ShellCommand], depth: int) -> list[ShellCommand]:
+    """One level of them counts as four, since it can double a line's work."""
+    return [each for command in commands for each in (command, *inner_commands(command, depth + 4))]
+
+
+def inner_commands(command: ShellCommand, depth: int) -> list[ShellCommand]:
     """What a command runs in its turn."""
-    words = unwrapped(command)
+    words = command.core
     name = program_of(words)
-    if name in SHELLS and REDIRECTION + "<<<" in command[:-1]:
-        return simple_commands(command[command.index(REDIRECTION + "<<<") + 1], depth + 1)
+    if name == "find":
+        return with_inner_commands(find_commands(command, depth), depth)
     if name == "eval":
-        return simple_commands(" ".join(words[1:]), depth + 4)  # these can double a line's work at each level
-    if (name in SHELLS or name == "find") and (script := after_script_option(words)) is not None:
-        return [script] if name == "find" else simple_commands(" ".join(script), depth + 4)
-    opening = " ".join([name, *words[1:2]])
-    if opening in ("git rm", "git mv"):
-        return [words[1:]]
-    return [words[2:]] if re.fullmatch(RUNNER, opening) else []
+        return simple_commands(" ".join(words[1:]), depth, command.subshell)
+    if name not in SHELLS:
+        return []
+    option = next((at for at, word in enumerate(words) if re.fullmatch(SCRIPT_OPTION, word)), None)
+    script = text_read_by(command) if option is None else " ".join(words[option + 1 :])
+    if name in (*POWERSHELLS, "cmd"):
+        script = as_unix_line(script)
+    inner = simple_commands(script, depth, (*command.subshell, id(command)))
+    for each in inner:
+        each.feeders = each.feeders or command.feeders
+    return inner
 
 
-def after_script_option(words: list[str]) -> list[str] | None:
-    for at, word in enumerate(words):
-        if re.fullmatch(SCRIPT_OPTION, word):
-            return words[at + 1 :]
-    return None
+def find_commands(command: ShellCommand, depth: int) -> list[ShellCommand]:
+    """Those of its -exec actions."""
+    if depth > MAX_DEPTH:
+        raise too_much_shell()
+    found: list[ShellCommand] = []
+    is_open = False
+    for word in command.core:
+        if is_open and word in (";", "+"):
+            is_open = False
+        elif is_open:
+            found[-1].words.append(word)
+        elif word in FIND_ACTIONS:
+            is_open = True
+            found.append(ShellCommand(command.subshell))
+            found[-1].feeders.append(command)
+    return found
+
+
+def text_printed_by(command: ShellCommand) -> str:
+    """As far as the line itself tells."""
+    name = program_of(command.core)
+    words = command.core[1:]
+    if name == "echo":
+        return " ".join(word for word in words if word not in ("-n", "-e")).replace("\\n", "\n")
+    if name == "printf":
+        return "\n".join(words).replace("\\n", "\n")
+    if len(command.core) == 1 and re.search(NO_PROGRAM, command.core[0]):  # PowerShell prints a text that stands alone
+        return command.core[0]
+    return command.input_text if name in ("cat", "tee") else ""
+
+
+def text_read_by(command: ShellCommand) -> str:
+    """From its standard input, as far as the line itself tells."""
+    for feeder in command.all_feeders():
+        if not command.input_text and (text := text_printed_by(feeder)):
+            return text
+        if program_of(feeder.core) not in ("cat", "tee", "sort"):  # any other may print something else
+            break
+    return command.input_text
+
+
+def substituted_text(command: ShellCommand) -> str:
+    """What $(…) around the command stands for."""
+    words = command.words
+    if words[:1] == ["which"] or words[:2] == ["command", "-v"]:
+        return words[-1]
+    known = KNOWN_OUTPUTS.get(program_of(words)) or KNOWN_OUTPUTS.get(" ".join(words[:4]))
+    return known or text_printed_by(command).rstrip("\n") or UNKNOWN
 
 
 @record
 class HereDocument:
     end_mark: str
     literal: bool  # its mark was quoted, so nothing in it is expanded
-    reader: list[str]  # the command that gets it
+    reader: ShellCommand
 
 
 class ShellScanner:
     """Cuts a line into commands and words, and adds each command to `found`. A substitution gets a scanner of its own."""
 
-    def __init__(self, text: str, found: list[list[str]], depth: int, at: int = 0) -> None:
+    def __init__(
+        self, text: str, found: list[ShellCommand], depth: int, subshell: tuple[int, ...], at: int = 0
+    ) -> None:
         if depth > MAX_DEPTH or len(text) > MAX_COMMAND:
-            message = "this command is too long or too deeply nested to check ¦ 命令过长或嵌套过深，无法检查"
-            raise Error(message, code="limit")
+            raise too_much_shell()
         self.text = text
         self.found = found
         self.depth = depth
         self.at = at
         self.quoted = False  # inside double quotes
         self.pieces: list[str] = []  # of the current word; a quote or a backslash adds an empty one
-        self.words: list[str] = []  # of the current command
+        self.redirection = ""  # the operator that the current word follows
+        self.command = ShellCommand(subshell)
         self.documents: list[HereDocument] = []  # that begin at the next line
 
     def next_token(self) -> str:
@@ -5249,7 +5705,7 @@ class ShellScanner:
         while (token := self.next_token()) and (self.quoted or token != closer):
             self.take(token)
         self.end_word(token)
-        self.end_command()
+        self.end_command(";")
         return self.at
 
     def take(self, token: str) -> None:
@@ -5272,11 +5728,16 @@ class ShellScanner:
             self.add_piece(token)
 
     def scan_nested(self, opener: str) -> None:
-        self.at = ShellScanner(self.text, self.found, self.depth + 1, self.at).scan("`" if opener == "`" else ")")
-        self.pieces.append("$")
+        known = len(self.found)
+        nested = ShellScanner(self.text, self.found, self.depth + 1, (*self.command.subshell, self.at), self.at)
+        self.at = nested.scan("`" if opener == "`" else ")")
+        last = self.found[known:][-1:]
+        self.command.feeders += last
         if opener == "(":  # after "name()" a new command begins
             self.pieces = []
-            self.words = []
+            self.command.words = []
+        else:
+            self.pieces.append(substituted_text(last[0]) if last and opener in ("$(", "`") else UNKNOWN)
 
     def add_piece(self, token: str) -> None:
         if token == "\\\n":
@@ -5293,9 +5754,9 @@ class ShellScanner:
     def take_separator(self, token: str) -> None:
         self.end_word(token)
         if "<" in token or ">" in token:
-            self.words.append(REDIRECTION + token.lstrip("0123456789&"))
-        elif token in (";", "&", "|", ")", "\n"):
-            self.end_command()
+            self.redirection = token.lstrip("0123456789&")
+        elif token in (";", "&", "||", ")", "\n", *PIPES):
+            self.end_command(token)
         while token == "\n" and self.documents:
             self.read_document(self.documents.pop(0))
 
@@ -5303,19 +5764,32 @@ class ShellScanner:
         if not self.pieces:
             return
         word = "".join(self.pieces)
-        if self.words[-1:] in ([REDIRECTION + "<<"], [REDIRECTION + "<<-"]):
+        if not self.redirection:
+            self.command.words.append(word)
+        elif self.redirection in ("<<", "<<-"):
             literal = len(self.pieces) > 1 or self.text[self.at - len(separator) - 1] == "'"
-            self.documents.append(HereDocument(word, literal, self.words))
-        self.words.append(word.replace(REDIRECTION, ""))
+            self.documents.append(HereDocument(word, literal, self.command))
+        elif self.redirection == "<<<":
+            self.command.input_text = word
+        elif self.redirection == "<":
+            self.command.input_file = word
+        elif not self.redirection.endswith("&"):
+            self.command.outputs[word] = self.redirection == ">>"
         self.pieces = []
+        self.redirection = ""
 
-    def end_command(self) -> None:
-        if self.words:
-            self.found.append(self.words)
-        self.words = []
+    def end_command(self, separator: str) -> None:
+        command = self.command
+        self.redirection = ""
+        if command.words or command.outputs:
+            self.found.append(command)
+        elif separator in (*PIPES, "\n"):  # what has been piped so far goes to the next command
+            return
+        self.command = ShellCommand(command.subshell)
+        if separator in PIPES:
+            self.command.feeders.append(command)
 
     def read_document(self, document: HereDocument) -> None:
-        """A here-document is only text, unless a shell reads it or it holds a substitution."""
         start = self.at
         end = self.at
         while end < len(self.text):
@@ -5323,10 +5797,10 @@ class ShellScanner:
             if self.text[end : self.at].strip() == document.end_mark:
                 break
             end = self.at
-        if program_of(unwrapped(document.reader)) in SHELLS:
-            ShellScanner(self.text[start:end], self.found, self.depth + 1).scan()
-        elif not document.literal:
-            ShellScanner(self.text[start:end], self.found, self.depth + 1).scan_substitutions()
+        text = self.text[start:end]
+        document.reader.input_text = text
+        if not document.literal:
+            ShellScanner(text, self.found, self.depth + 1, self.command.subshell).scan_substitutions()
 
     def scan_substitutions(self) -> None:
         self.quoted = True
@@ -5335,10 +5809,88 @@ class ShellScanner:
                 self.scan_nested(token)
 
 
-# ---- One command -----------------------------------------------------------------------------------------------------
+# ---- Wrappers and runners --------------------------------------------------------------------------------------------
+
+WRAPPERS = word_set(  # that run the command after them as it is
+    """sudo doas env cross-env nice ionice timeout xargs time stdbuf watch exec command builtin nohup setsid corepack
+    if then elif else do while until ! {"""
+)
+DURATION = r"[\d.]+[smh]?"  # as in "timeout 5s"
+RUNNERS = word_set("npx pnpx bunx uvx source .")  # that find the program after them, and run it
+RUNNING_SUBCOMMANDS = {
+    **dict.fromkeys(word_set("uv poetry pipenv pipx pdm hatch rye pixi conda mamba micromamba"), ("run",)),
+    **dict.fromkeys(("pnpm", "yarn"), ("exec", "dlx")),
+    "npm": ("exec", "x"),
+    "bun": ("x",),
+    "bundle": ("exec",),
+    "composer": ("exec",),
+}
+INTERPRETERS = {  # that run a script or a module, unless they are given one of these options
+    **dict.fromkeys(UNIX_SHELLS | POWERSHELLS, rf"{SCRIPT_OPTION}|-[sn]"),
+    **dict.fromkeys(("node", "tsx", "ruby", "php"), r"-[epr]|--eval|--check"),
+    "python": r"-[A-Za-z]*c",
+}
+SCRIPT_MANAGERS = ("npm", "pnpm", "yarn", "bun")  # `pnpm lint` runs the script of that name, or else the program
+OWN_SUBCOMMANDS = word_set(  # of those; no script or program is meant by one
+    """install i add a ci remove rm uninstall un update up upgrade link ln unlink init create publish pack version run
+    run-script exec dlx x audit outdated list ls why info view config cache store patch prune dedupe rebuild import env
+    deploy workspace workspaces global set help"""
+)
+VALUE_OPTIONS = {  # of a program, or of its subcommand: those whose value may be the next word
+    "sudo": "-u -g -C -D -h -p -R -T -U --user --group --chdir",
+    "doas": "-u -C",
+    "env": "-u -C --unset --chdir",
+    "nice": "-n",
+    "ionice": "-c -n",
+    "timeout": "-s -k --signal --kill-after",
+    "xargs": "-I -n -P -L -d -s -E -a",
+    "time": "-f -o",
+    "stdbuf": "-i -o -e",
+    "watch": "-n",
+    "exec": "-a",
+    **dict.fromkeys(UNIX_SHELLS, "-o -O -eo -euo -euxo"),
+    **dict.fromkeys(POWERSHELLS, "-ExecutionPolicy -WorkingDirectory"),
+    "python": "-W -X",
+    "node": "--require --import --loader",
+    **dict.fromkeys(("npx", "pnpx", "bunx"), "-p --package -w --workspace"),
+    "npm": "--prefix -w --workspace --package --registry --loglevel",
+    "pnpm": "-C --dir -F --filter --package --registry --reporter",
+    "yarn": "--cwd --package",
+    "bun": "--cwd -F --filter",
+    **dict.fromkeys(
+        ("uv", "uvx"),
+        """--with --with-editable --with-requirements --from -p --python --project --directory --package --group
+        --only-group --no-group --extra --env-file --index""",
+    ),
+    "poetry": "-C --directory -P --project",
+    "pipx": "--spec --python",
+    **dict.fromkeys(("conda", "mamba", "micromamba", "pixi"), "-n --name -p --prefix -e --environment"),
+    "git": "-C -c --git-dir --work-tree",
+    "git commit": "-m --message -F --file -t --author --date --trailer --fixup --squash",
+    **dict.fromkeys(("git merge", "git tag", "git stash"), "-m --message -F --file"),
+    **dict.fromkeys(("git checkout", "git switch"), "-b -B"),
+    "git push": "-o --push-option",
+    "git clean": "-e --exclude",
+    "git log": "--grep -S -G",
+    "gh": "-R --repo",
+    **dict.fromkeys(("gh pr", "gh issue"), "-t --title -b --body -F --body-file -B --base -H --head -l --label"),
+    "make": "-C --directory -f --file",
+    "kubectl": "-n --namespace --context --kubeconfig",
+    "curl": "-X --request -H --header -d --data -o --output",
+    "wget": "-O --output-document",
+    "pytest": "-k -m -p",
+    **dict.fromkeys(("cp", "mv", "ln"), "-t --target-directory -S"),
+    "install": "-t --target-directory -m -o -g",
+    "rsync": "-e --exclude --include",
+    "touch": "-r -d -t",
+    "truncate": "-s -r",
+    "patch": "-i --input -d -p -o",
+    **dict.fromkeys(("grep", "rg"), "-e -g --glob --include --exclude --exclude-dir -t --type"),
+}
+VERSIONED_PROGRAM = r"(python|pip)[\d.]+|py"  # python3.12, pip3
 
 
-def program_of(words: list[str]) -> str:
+def program_of(words: Sequence[str]) -> str:
     """The name of what a command runs, without its folder or a Windows suffix."""
     if not words:
         return ""
@@ -5346,108 +5898,946 @@ def program_of(words: list[str]) -> str:
     return name.rpartition(".")[0] if name.endswith((".exe", ".cmd", ".bat")) else name
 
 
+def usual_program(words: Sequence[str]) -> str:
+    """As `program_of`, and without a version."""
+    name = program_of(words)
+    found = name.startswith("p") and re.fullmatch(VERSIONED_PROGRAM, name)
+    return (found[1] or "python") if found else name
+
+
 def is_option(word: str) -> bool:
     return word.startswith("-")
 
 
-def unwrapped(command: list[str]) -> list[str]:
-    """A command without its redirections, variables and wrappers."""
-    words = [word for before, word in pairwise(["", *command]) if REDIRECTION not in (before[:1], word[:1])]
-    wrapper = ""
+@cache
+def value_options(context: str) -> frozenset[str]:
+    """Of a program, or of a program and its subcommand."""
+    return word_set(f"{VALUE_OPTIONS.get(context, '')} {VALUE_OPTIONS.get(context.partition(' ')[0], '')}")
+
+
+def after_options(program: str, words: list[str]) -> list[str]:
+    """From the first of these words that is neither an option nor the value of one."""
     at = 0
-    while at < len(words):
-        word = words[at]
-        if program_of([word]) in WRAPPERS and words[at : at + 2] != ["command", "-v"]:
-            wrapper = program_of([word])
-        elif wrapper and re.match(WRAPPER_ARGUMENT, word):
-            if takes_value(wrapper, word):
-                at += 1
-        elif not re.match(r"\w+=", word):
-            break
-        at += 1
+    while at < len(words) and is_option(words[at]):
+        at += 2 if program in VALUE_OPTIONS and words[at] in value_options(program) else 1
     return words[at:]
 
 
-def takes_value(wrapper: str, option: str) -> bool:
-    if len(option) == 2 and is_option(option):
-        return option[1] in WRAPPERS[wrapper]
-    return option in ("--user", "--group", "--chdir")
+def unwrapped(words: list[str]) -> list[str]:
+    """A command without its variables and wrappers."""
+    while inner := wrapped_command(words):
+        words = inner
+    return words
+
+
+def wrapped_command(words: list[str]) -> list[str]:
+    """What follows the variables or the wrapper that these words begin with; nothing if they begin with neither."""
+    if words and "=" in words[0] and re.match(SETTING, words[0]):
+        return next((words[at:] for at, word in enumerate(words) if not re.match(SETTING, word)), [])
+    name = program_of(words)
+    if name not in WRAPPERS or words[:2] == ["command", "-v"]:
+        return []
+    rest = after_options(name, words[1:])
+    return rest[1:] if rest and re.fullmatch(DURATION, rest[0]) else rest
+
+
+def command_run_by(words: list[str]) -> list[str]:
+    """What a runner or an interpreter runs; nothing for any other command."""
+    name = usual_program(words)
+    if name == "docker-compose":
+        return ["docker", "compose", *words[1:]]
+    if name not in RUNNERS and name not in RUNNING_SUBCOMMANDS and name not in INTERPRETERS:
+        return []
+    rest = after_options(name, words[1:])
+    if name in INTERPRETERS:
+        options = words[1 : len(words) - len(rest)]
+        return [] if any(re.fullmatch(INTERPRETERS[name], option) for option in options) else rest
+    return without_version(rest if name in RUNNERS else command_of_manager(name, rest))
+
+
+def command_of_manager(name: str, words: list[str]) -> list[str]:
+    """`words` begin with its subcommand."""
+    subcommand = "".join(words[:1])
+    if subcommand in RUNNING_SUBCOMMANDS[name]:
+        return after_options(name, words[1:])
+    if (name, subcommand) == ("yarn", "workspace"):
+        return [name, *words[2:]]
+    return words if name in ("pnpm", "yarn", "bun") and subcommand not in (*OWN_SUBCOMMANDS, "test") else []
+
+
+def without_version(words: list[str]) -> list[str]:
+    """As in prisma@latest."""
+    return [words[0][:1] + words[0][1:].partition("@")[0], *words[1:]] if words else []
+
+
+# ---- PowerShell, read as the Unix shell's line and commands that do the same -----------------------------------------
+
+POWERSHELL_PIECE = (
+    r"""@(['"])\r?\n([\s\S]*?)(?:\r?\n\1@|\Z)"""  # a here-string
+    r"""|'[^']*'|"(?:`[\s\S]|[^"`])*"|\$\{[^{}]*\}|`[\s\S]|[\\{}]"""
+)
+CMDLETS = {
+    **dict.fromkeys(("set-content", "out-file", "tee-object", "new-item", "ni", "clear-content"), ("tee",)),
+    "add-content": ("tee", "-a"),
+    **dict.fromkeys(("remove-item", "ri", "del", "erase", "rd"), ("rm",)),
+    **dict.fromkeys(("copy-item", "copy"), ("cp",)),
+    **dict.fromkeys(("move-item", "move", "rename-item", "ren"), ("mv",)),
+    **dict.fromkeys(("set-location", "sl", "chdir"), ("cd",)),
+    "push-location": ("pushd",),
+    "pop-location": ("popd",),
+    "write-output": ("echo",),
+    "get-content": ("cat",),
+    **dict.fromkeys(("get-childitem", "gci"), ("ls",)),
+    **dict.fromkeys(("invoke-webrequest", "invoke-restmethod", "iwr", "irm"), ("curl",)),
+    **dict.fromkeys(("invoke-expression", "iex"), ("eval",)),
+}
+CMDLET_ALIASES = {"rm": "ri", "rmdir": "ri", "cp": "copy", "mv": "move"}  # also Unix programs; their options tell
+CMDLET_SWITCHES = {"-recurse": "-r", "/s": "-r", "-force": "-f", "/q": "-f", "-append": "-a"}
+CMDLET_PATHS = ("-path", "-literalpath", "-filepath")
+CMDLET_VALUES = word_set(
+    "-destination -newname -name -value -inputobject -outfile -encoding -itemtype -type -erroraction -filter -exclude"
+)
+WRITTEN_TEXT = "--text="  # an option of our own, for the text that a cmdlet is given to write
+
+
+def as_unix_line(line: str) -> str:
+    """In PowerShell a backtick escapes, a backslash does not, and braces hold commands."""
+    return re.sub(POWERSHELL_PIECE, as_unix_piece, line)
+
+
+def as_unix_piece(found: re.Match[str]) -> str:
+    piece = found[0]
+    if found[1]:
+        return "'" + found[2].replace("'", "'\\''") + "'"
+    if piece[0] in "'$":
+        return piece
+    if piece in ("{", "}"):
+        return ";"
+    return piece.replace("\\", "\\\\").replace("`r", "").replace("`n", "\n").replace("`", "\\")
+
+
+def as_unix_command(words: list[str]) -> list[str]:
+    """What does the same as a cmdlet; nothing for any other command."""
+    name = program_of(words)
+    if name in CMDLET_ALIASES and any(
+        word.lower() in ("-recurse", "-force", "-destination", *CMDLET_PATHS) for word in words
+    ):
+        name = CMDLET_ALIASES[name]
+    if name not in CMDLETS or "-whatif" in map(str.lower, words):
+        return []
+    named, plain = cmdlet_arguments(words[1:])
+    unix = [*CMDLETS[name], *(option for switch, option in CMDLET_SWITCHES.items() if switch in named)]
+    plain = [named[key] for key in CMDLET_PATHS if key in named] + plain
+    plain += [named[key] for key in ("-destination", "-newname", "-value", "-inputobject") if key in named]
+    return unix + as_unix_operands(name, named, plain)
+
+
+def cmdlet_arguments(words: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Those with a name, and the others."""
+    named = {}
+    plain = []
+    rest = iter(words)
+    for word in rest:
+        if word.lower() in CMDLET_VALUES or word.lower() in CMDLET_PATHS:
+            named[word.lower()] = next(rest, "")
+        elif is_option(word) or word.lower() in CMDLET_SWITCHES:
+            named[word.lower()] = ""
+        else:
+            plain.append(word)
+    return named, plain
+
+
+def as_unix_operands(cmdlet: str, named: dict[str, str], plain: list[str]) -> list[str]:
+    program = CMDLETS[cmdlet][0]
+    if "-name" in named:
+        folders = [named[key] for key in CMDLET_PATHS if key in named]
+        plain = ["/".join([*folders, named["-name"]]), *plain[len(folders) :]]
+    if program == "tee":
+        return plain[:1] + [WRITTEN_TEXT + text for text in plain[1:2]]
+    if program == "rm":
+        return [path for word in plain for path in word.split(",")]
+    if cmdlet.startswith("ren") and len(plain) == 2:
+        return [plain[0], os.path.join(os.path.dirname(plain[0].replace("\\", "/")), plain[1])]
+    return plain + (["-o", named["-outfile"]] if "-outfile" in named else [])
+
+
+# ======================================================================================================================
+# Spellings: whether a command is the one that a rule names
+#
+# `commands_named` finds the commands that a ban is about, and `runs_required` says whether one meets a requirement. Both
+# take the everyday spellings of a command for one.
+# ======================================================================================================================
+
+SUBCOMMAND_ALIASES = {
+    "npm": {
+        **dict.fromkeys(("i", "in", "add"), "install"),
+        **dict.fromkeys(("un", "rm", "r", "remove"), "uninstall"),
+        **dict.fromkeys(("up", "upgrade"), "update"),
+        "t": "test",
+        "run-script": "run",
+        "x": "exec",
+    },
+    "pnpm": {"i": "install", "t": "test", "up": "update", **dict.fromkeys(("un", "rm", "uninstall"), "remove")},
+    "bun": {"i": "install", "a": "add", "rm": "remove"},
+    "cargo": {"b": "build", "c": "check", "r": "run", "t": "test"},
+}
+FORCE = {"-f": "--force"}
+RECURSIVE = {"-r": "--recursive", "-R": "--recursive"}
+PACKAGE_OPTIONS = {"-g": "--global", "-D": "--save-dev", "--dev": "--save-dev", "-F": "--filter", **FORCE}
+OPTION_ALIASES = {  # of a program, or of its subcommand
+    "git": {},
+    "git add": {"-A": "--all", "-u": "--update", "-p": "--patch", **FORCE},
+    "git branch": {"-d": "--delete", "-D": "--delete --force", "-m": "--move", **FORCE},
+    "git checkout": FORCE,
+    "git clean": {"-n": "--dry-run", **FORCE},
+    "git commit": {"-n": "--no-verify", "-m": "--message", "-a": "--all", "-F": "--file", "-s": "--signoff"},
+    "git pull": {"-r": "--rebase"},
+    "git push": {"-d": "--delete", "-u": "--set-upstream", "-n": "--dry-run", **FORCE},
+    "git rebase": {"-i": "--interactive"},
+    "git rm": FORCE,
+    "git stash": {"-u": "--include-untracked", "-a": "--all"},
+    "git tag": {"-d": "--delete", **FORCE},
+    "gh pr": {"-d": "--draft", "-t": "--title", "-b": "--body", "-B": "--base", "-F": "--body-file"},
+    "rm": {**RECURSIVE, **FORCE},
+    "cp": {**RECURSIVE, **FORCE},
+    "chmod": {"-R": "--recursive"},
+    "npm": {"-w": "--workspace", **PACKAGE_OPTIONS},
+    "pnpm": {"-r": "--recursive", "-C": "--dir", **PACKAGE_OPTIONS},
+    "yarn": PACKAGE_OPTIONS,
+    "bun": PACKAGE_OPTIONS,
+    "pip": {"-U": "--upgrade", "-e": "--editable", "-r": "--requirement"},
+    "docker": {"-a": "--all", **FORCE},
+    "docker compose": {"-v": "--volumes", "-d": "--detach", "-f": "--file"},
+    "docker-compose": {"-v": "--volumes", "-d": "--detach"},
+    "kubectl": {"-n": "--namespace", "-A": "--all-namespaces"},
+    "curl": {"-k": "--insecure", "-X": "--request"},
+    "make": {"-C": "--directory", "-n": "--dry-run"},
+    "sed": {"-i": "--in-place"},
+}
+SINGLE_DASH_PROGRAMS = word_set(  # whose -race is one option, and no cluster of letters
+    "go gofmt find java javac mvn mvnw gradle gradlew terraform tofu dotnet xcodebuild swift gcc clang ffmpeg openssl"
+)
+ANY_ORDER = frozenset([*word_set("make just gradle gradlew mvn mvnw rm"), "git add", "git push", "git branch"])
+BUILD_WRAPPERS = {"gradlew": "gradle", "mvnw": "mvn"}  # the same for a requirement; a ban may be there to demand one
+MENTIONING = word_set("echo printf grep rg ag man")  # programs whose words are text
+NO_REAL_RUN = frozenset(["--help", "--version", "--dry-run", "--collect-only", "--list"])
+SHORT_CLUSTER = 4  # characters of -xdf; in a rule for a program that we do not know, a longer word is one option
+ANY_WORDS = ("*", "...", "…")
+TOOL_PERMISSION = r"(?:Bash|Shell)\((.*)\)"  # Bash(npm install:*), as a host's settings name a command
+PROGRAM_FOLDER = (
+    r"^/|^~|(?:^|/)\.?bin/|(?i:/scripts/.*\.exe$)"  # where a program is installed, which a rule does not mean
+)
+
+
+@record
+class Operand:
+    forms: list[str]  # the usual one first
+    is_optional: bool = False  # a rule need not name it, as it may be an option's value
+
+
+class Invocation:
+    """A command's words as its program reads them. A rule's keep only the usual spelling of each."""
+
+    def __init__(self, words: list[str], is_rule: bool = False) -> None:
+        self.is_rule = is_rule
+        self.program = usual_program(words)
+        self.subcommand = "".join(after_options(self.program, words[1:])[:1])
+        self.context = f"{self.program} {self.subcommand}"
+        self.aliases = OPTION_ALIASES.get(self.program, {}) | OPTION_ALIASES.get(self.context, {})
+        self.with_value = value_options(self.context if self.context in VALUE_OPTIONS else self.program)
+        self.options: set[str] = set()  # and each as name=value, if it may have one
+        self.operands: list[Operand] = []
+        self.read(words)
+        if self.program in SCRIPT_MANAGERS:
+            self.read_script_name()
+
+    def read(self, words: list[str]) -> None:
+        at = 1
+        may_be_value = False
+        while at < len(words):
+            word = words[at]
+            at += 1
+            if not is_option(word) or word == "-":
+                self.operands.append(Operand(self.forms_of(word), may_be_value and word not in ("run", "exec")))
+                may_be_value = False
+                continue
+            names, value = self.split_option(word)
+            if value is None and names[-1] in self.with_value and at < len(words):
+                value = words[at]
+                at += 1
+            self.add_option(word, names, value, "".join(words[at : at + 1]))
+            may_be_value = value is None
+
+    def split_option(self, word: str) -> tuple[list[str], str | None]:
+        """The options in one word, and the value that is attached to the last."""
+        name, equals, value = word.partition("=")
+        if self.program in SINGLE_DASH_PROGRAMS:
+            name = "-" + name.lstrip("-")
+        elif self.is_cluster(word):
+            end = next((at for at in range(1, len(word)) if f"-{word[at]}" in self.with_value), len(word))
+            if word[1 : end + 1].isalnum():
+                return [f"-{letter}" for letter in word[1 : end + 1]], word[end + 1 :] or None
+        return [name], value if equals else None
+
+    def is_cluster(self, word: str) -> bool:
+        is_known = not self.is_rule or self.program in OPTION_ALIASES or len(word) <= SHORT_CLUSTER
+        return is_known and len(word) > 2 and word[1].isalpha()
+
+    def add_option(self, word: str, names: list[str], value: str | None, following: str) -> None:
+        usual = [each for name in names for each in self.aliases.get(name, name).split()]
+        self.options.update(usual)
+        if value is not None:
+            self.options.add(f"{usual[-1]}={value}")
+        if self.is_rule:
+            return
+        self.options.update([word, *names])
+        if value is None:
+            self.options.add(f"{usual[-1]}={following}")
+        elif names[-1] not in self.with_value:
+            self.operands.append(Operand([value], is_optional=True))
+
+    def forms_of(self, word: str) -> list[str]:
+        if word == self.subcommand and all(operand.is_optional for operand in self.operands):
+            return [SUBCOMMAND_ALIASES.get(self.program, {}).get(word, plain_operand(word)), word]
+        if self.context != "git push" or self.is_rule:
+            return [plain_operand(word)]
+        if word.startswith(("+", ":")):
+            self.options.add("--force" if word[0] == "+" else "--delete")
+        return [word, word.lstrip("+").rpartition(":")[2].removeprefix("refs/heads/")]
+
+    def read_script_name(self) -> None:
+        """`pnpm run test` is `pnpm test`, and `yarn` alone is `yarn install`."""
+        names = [operand.forms[0] for operand in self.operands]
+        if self.program == "yarn" and not (names or self.is_rule or self.options & {"-v", *NO_REAL_RUN}):
+            self.operands.append(Operand(["install"]))
+        if "run" not in names[:-1]:
+            return
+        at = names.index("run")
+        own = (*OWN_SUBCOMMANDS, "test", "build") if self.program == "bun" else OWN_SUBCOMMANDS
+        if names[at + 1] not in own:
+            self.operands[at].is_optional = True
+            if self.is_rule:
+                del self.operands[at]
+
+    def covers(self, rule: Invocation) -> bool:
+        """Options may stand anywhere: `git -C web push origin -f` is `git push --force`."""
+        if not all(fits(option, self.options) for option in rule.options):
+            return False
+        wanted = [operand.forms[0] for operand in rule.operands]
+        if rule.program in ANY_ORDER or (rule.context in ANY_ORDER and rule.context == self.context):
+            given = {form for operand in self.operands for form in operand.forms}
+            return all(word in ANY_WORDS or fits(word, given) for word in wanted)
+        return operands_begin_with(self.operands, wanted)
+
+
+def plain_operand(word: str) -> str:
+    """One spelling for dist, ./dist, dist/ and dist/*."""
+    if word in ANY_WORDS or word == "./...":
+        return word
+    return word.replace("\\", "/").removesuffix("/*").rstrip("/").removeprefix("./")
+
+
+def fits(wanted: str, given: Collection[str]) -> bool:
+    return wanted in given or ("*" in wanted and any(name_matches(wanted, word) for word in given))
+
+
+def operands_begin_with(given: list[Operand], wanted: list[str]) -> bool:
+    rest = iter(given)
+    for before, word in pairwise(["", *wanted]):
+        if word in ANY_WORDS:
+            continue
+        found = (each for each in rest if fits(word, each.forms) or not (each.is_optional or before in ANY_WORDS))
+        if not fits(word, next(found, Operand([])).forms):
+            return False
+    return True
+
+
+# ---- A rule's words --------------------------------------------------------------------------------------------------
+
+
+@lru_cache(maxsize=1024)
+def read_command_rule(rule: str) -> list[list[ShellCommand]]:
+    """Its alternatives, each as the commands that must all be there. One that cannot be read has none."""
+    text = rule.strip().strip("`").removeprefix("$ ")[:MAX_PATH]
+    if permission := re.fullmatch(TOOL_PERMISSION, text):
+        text = permission[1]
+    alternatives = [text] if '"' in text or "'" in text else re.split(r" or | 或者? ", text)
+    alternatives += [one.removesuffix(":*") for one in alternatives if one.endswith(":*")]
+    try:
+        found = [
+            scan_commands(re.sub(r"(?<=[\w.])\\(?=\w)", "/", re.sub(r"(?: \*+)+$", "", one))) for one in alternatives
+        ]
+        return [commands for commands in found if commands and all(command.core for command in commands)]
+    except Error:
+        return []
+
+
+def is_same_program(rule: list[str], words: list[str]) -> bool:
+    """A rule against `python` alone may be there to demand `python3`. A script in another folder is another script."""
+    if len(rule) == 1 and usual_program(rule) == "python":
+        return program_of(rule) == program_of(words)
+    if not fits(usual_program(rule), [usual_program(words)]) or rule[0] == "*":
+        return False
+    wanted = rule[0].removeprefix("./").lower()
+    given = words[0].replace("\\", "/").lower()
+    if "/" not in wanted or re.search(PROGRAM_FOLDER, wanted):
+        return True
+    folder = "/" + os.path.dirname(given).removeprefix("./")
+    return folder == "/." or folder.endswith("/" + os.path.dirname(wanted))
 
 
 def begins_with(words: list[str], rule: list[str]) -> bool:
-    """Whether a command is the rule's. Options may stand anywhere: `git -C web push origin -f` is `git push -f`."""
-    if not rule or program_of(words) != program_of(rule):
+    if is_option(rule[0]):  # on any program
+        return program_of(words) not in MENTIONING and Invocation(words).covers(Invocation([words[0], *rule], True))
+    return is_same_program(rule, words) and Invocation(words).covers(Invocation(rule, is_rule=True))
+
+
+def is_named(command: ShellCommand, rule: list[str]) -> bool:
+    """Through any wrapper or runner. A rule's own `npx` or `bash` may be left out, but not be replaced by another."""
+    if re.match(SETTING, rule[0]):
+        words = (word for layer in command.layers for word in layer if program_of(command.core) not in MENTIONING)
+        return fits(rule[0], set(words)) and (len(rule) == 1 or is_named(command, rule[1:]))
+    if any(begins_with(layer, rule) for layer in command.layers if layer):
+        return True
+    inner = command_run_by(rule) if program_of(rule) in ("npx", *UNIX_SHELLS) else []
+    return bool(inner and command.words) and begins_with(unwrapped(command.words), inner)
+
+
+def commands_named(rule: str, commands: list[ShellCommand], programs: Container[str]) -> Iterator[int]:
+    """The numbers of the commands at which a rule's words are complete. `programs` are all that these run."""
+    first = rule.partition(" ")[0]
+    is_plain = first.isascii() and first.isalnum() and " or " not in rule and "或" not in rule
+    if is_plain and first not in ("npx", *UNIX_SHELLS) and usual_program([first]) not in programs:
+        return  # which spares reading most rules
+    for parts in read_command_rule(rule):
+        matched = 0
+        for number, command in enumerate(commands):
+            if matches_part(command, parts[matched]):
+                if matched == len(parts) - 1:
+                    yield number
+                else:
+                    matched += 1
+
+
+def matches_part(command: ShellCommand, part: ShellCommand) -> bool:
+    """In `curl | sh`, any shell will do, but it must get what curl prints."""
+    if not part.feeders:
+        return is_named(command, part.words)
+    is_a_shell = part.words[0] in SHELLS and any(program_of(layer) in (*SHELLS, "eval") for layer in command.layers)
+    if not (is_a_shell or is_named(command, part.words)):
         return False
-    given = options_of(words[1:]) | {word.partition("=")[0] for word in words if word.startswith("--")}
-    return options_of(rule[1:]) <= given and has_subcommand(words, [word for word in rule[1:] if not is_option(word)])
+    return any(is_named(feeder, part.feeders[0].words) for feeder in command.all_feeders())
 
 
-def options_of(words: list[str]) -> set[str]:
-    """A cluster of short options counts as each of its letters."""
-    options: set[str] = set()
-    for word in filter(is_option, words):
-        options.update(word if re.fullmatch(SHORT_OPTIONS, word) else [word])
-    return options
+def required_commands(entry: str) -> list[list[list[str]]]:
+    """For each alternative of a requirement, the commands that must run. Where they run is not held against them."""
+    return [
+        [part.words for part in parts if program_of(part.words) not in ("cd", "source", "export")]
+        for parts in read_command_rule(entry)
+    ]
 
 
-def has_subcommand(words: list[str], subcommand: list[str]) -> bool:
-    """Whether these words follow the program, with nothing before or among them but options and their values."""
-    wanted = [word.rstrip("/") for word in subcommand]
-    for before, word in pairwise(words):
-        if not wanted:
-            break
-        may_be_value = is_option(before) and "=" not in before and word not in ("run", "exec")
-        if word.rstrip("/") == wanted[0]:
-            wanted.pop(0)
-        elif not is_option(word) and not may_be_value:
-            return False
-    return not wanted
+def runs_required(command: ShellCommand, required: list[str]) -> bool:
+    """In doubt it does: an unknown spelling would blame an agent that obeyed."""
+    if NO_REAL_RUN.intersection(command.words).difference(required):
+        return False
+    wanted = ShellCommand(())
+    wanted.words = [word for at, word in enumerate(required) if word != "." or not at]
+    rules = list(map(without_build_wrapper, wanted.layers))
+    return any(begins_with(without_build_wrapper(layer), rule) for layer in command.layers if layer for rule in rules)
 
 
-# ---- The files that it changes ---------------------------------------------------------------------------------------
+def without_build_wrapper(words: list[str]) -> list[str]:
+    return [BUILD_WRAPPERS.get(program_of(words), words[0]), *words[1:]]
 
 
-def shell_changes(line: str, commands: list[list[str]]) -> Iterator[Change]:
-    """The files that a shell line plainly writes. What `echo` or a here-document puts in one is in the line itself."""
-    folder = ""
-    for command in commands:
-        words = unwrapped(command)
-        name = program_of(words)
-        writes_line = name in ("echo", "printf") or (name in ("cat", "tee") and "<<" in line)
-        if "$" not in folder:
-            for path in redirected_files(command) + written_files(words):
-                yield Change(os.path.join(folder, path), line if writes_line else "")
-        if name == "cd":
-            folder = folder_after(folder, words, line)
+# ======================================================================================================================
+# Actions: what a tool call, a commit or an example does
+#
+# An `Action` is the one description of it: the commands that run, the files that change and the text that they gain.
+# `ShellTracer` finds the files that a shell line writes, and `diff_changes` those of a diff.
+# ======================================================================================================================
+
+MAX_TRACED = 5000  # files that wildcards and folders may stand for, in one action
+MAX_LOOKUPS = 20  # times that git is asked for them
+LOOKUP_WAIT = 2.0  # seconds
+MAX_IGNORED = 200  # files of which git is asked whether it ignores them
+WINDOWS_PROGRAM = r"(?:^|[;&|] *)\.\\\w"  # .\gradlew
+BRANCH_OPTIONS = ("-b", "-B", "-c", "-C", "--create")  # of git checkout and git switch, before a new branch's name
+
+
+@record
+class Change:
+    """What is done to one file: `new` replaces `old`. An `old` of None is the whole file."""
+
+    path: str
+    new: str = ""
+    old: str | None = ""
+    line: int = 1  # at which `new` begins, if it is from a diff
+    is_fragment: bool = False  # both may begin and end in the midst of a line
+    is_folder: bool = False  # or may be one; all that it holds changes too
+    command: int = 0  # the number of the one that does it
+
+
+class Action:
+    """Each part is worked out when a guard first asks for it. Only a real one looks at the files and at git."""
+
+    def __init__(self, workspace: Workspace, line: str = "", edits: Sequence[Change] = (), cwd: str = "") -> None:
+        self.workspace = workspace
+        self.line = line
+        self.edits = edits
+        self.cwd = os.path.join(workspace.root, cwd)
+        self.is_powershell = False
+        self.is_real = True
+
+    @cached_property
+    def commands(self) -> list[ShellCommand]:
+        """On Windows a tool's name does not tell its shell, so a line with a backslash is read both ways."""
+        if self.is_powershell:
+            return simple_commands(as_unix_line(self.line))
+        commands = simple_commands(self.line) if self.line else []
+        if "\\" in self.line and (os.name == "nt" or re.search(WINDOWS_PROGRAM, self.line)):
+            return simple_commands(as_unix_line(self.line), subshell=(0,)) + commands
+        return commands
+
+    @cached_property
+    def programs(self) -> set[str]:
+        return {usual_program(layer) for command in self.commands for layer in command.layers}
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        """Those within the repository, by the paths that it gives them."""
+        tracer = ShellTracer(self)
+        found = [each for edit in self.edits for each in tracer.with_contents(edit, os.path.join(self.cwd, edit.path))]
+        for number, command in enumerate(self.commands):
+            for change in tracer.trace(command):
+                change.command = number
+                found.append(change)
+        relative = cache(self.workspace.relative)
+        return [replace(change, path=path) for change in found if (path := relative(change.path))]
+
+    @cached_property
+    def ignored(self) -> set[str]:
+        """The changed files that git ignores."""
+        paths = unique(f"./{change.path}" for change in self.changes)[:MAX_IGNORED] if self.is_real else []
+        listed = self.workspace.git("check-ignore", *paths, wait=LOOKUP_WAIT) if paths else ""
+        return {path.removeprefix("./") for path in (listed or "").split("\n")}
+
+    @cached_property
+    def first_branch(self) -> str | None:
+        """That which is checked out, "" if none is, and None if any may be."""
+        if not self.is_real:
+            return None
+        head = read_text(f"{git_folder_of(self.cwd) or git_folder_of(self.workspace.root)}/HEAD").strip()
+        return head.partition("refs/heads/")[2]
+
+    def branch_at(self, number: int) -> str | None:
+        """When that command runs."""
+        switches = (branch_switched_to(command.core, self.cwd) for command in reversed(self.commands[:number]))
+        return next(filter(None, switches), self.first_branch)
+
+    def file_text(self, path: str) -> str:
+        """Of a file as it is now; "" if it cannot be had."""
+        with suppress(Error, OSError, ValueError):
+            return read_text(path, MAX_STATE) if self.is_real else ""
+        return ""
+
+    def before_and_after(self, change: Change) -> tuple[str, str]:
+        """The whole lines that the change replaces, and those that it leaves."""
+        old = change.old
+        if old is not None and not (old and change.is_fragment):
+            return old, change.new
+        held = self.file_text(os.path.join(self.workspace.root, change.path))
+        if old is None:
+            return held, change.new
+        before, found, after = held.partition(old)
+        head = before.rpartition("\n")[2] if found else ""
+        tail = "" if old.endswith("\n") else after.partition("\n")[0]
+        return head + old + tail, head + change.new + tail
+
+    def texts_of(self, command: ShellCommand) -> list[str]:
+        """What `when` and `unless` see of a command: the whole, each word, the line's here-documents and its message."""
+        words = command.words
+        texts = [*map(" ".join, command.layers), *words[1:], *self.documents, text_read_by(command)]
+        texts += [word.partition("=")[2] for word in words if word.startswith("--")]
+        if program_of(command.core) in ("git", "gh"):
+            names = option_values(words, "-F", "--file", "--body-file")
+            texts += [self.file_text(os.path.join(self.cwd, name))[:MAX_CONTENT] for name in names[:MAX_LOOKUPS]]
+        return unique(filter(None, texts))
+
+    @cached_property
+    def documents(self) -> list[str]:
+        return [command.input_text for command in self.commands if command.input_text]
+
+
+def imagined_action(workspace: Workspace, line: str = "", edits: Sequence[Change] = ()) -> Action:
+    """One that is the same whatever the files hold, such as an example."""
+    action = Action(workspace, line, edits)
+    action.is_real = False
+    return action
+
+
+def action_of_diff(workspace: Workspace, changes: list[Change], line: str = "") -> Action:
+    action = imagined_action(workspace, line)
+    action.changes = changes
+    return action
+
+
+def branch_switched_to(words: list[str], folder: str) -> str:
+    subcommand, *rest = after_options("git", words[1:]) or [""]
+    if program_of(words) != "git" or subcommand not in ("checkout", "switch") or "--" in rest:
+        return ""
+    names = option_values(rest, *BRANCH_OPTIONS) or [word for word in rest if not is_option(word)]
+    is_file = subcommand == "checkout" and names == rest[-1:] == rest and os.path.exists(os.path.join(folder, *names))
+    return names[0] if len(names) == 1 and not is_file else ""
+
+
+def option_values(words: list[str], *names: str) -> list[str]:
+    """Of `-o x` and `--output=x` alike."""
+    attached = [word.partition("=")[2] for word in words if "=" in word and word.partition("=")[0] in names]
+    return [word for before, word in pairwise(words) if before in names] + attached
 
 
 def operands(words: list[str]) -> list[str]:
-    return [word for word in words[1:] if word and not is_option(word)]
+    program = program_of(words)
+    with_value = value_options(program) if program in VALUE_OPTIONS else ()
+    return [word for before, word in pairwise(words) if word and not is_option(word) and before not in with_value]
 
 
-def folder_after(folder: str, cd: list[str], line: str) -> str:
-    """A `cd` in parentheses ends with them, so it is not followed."""
-    names = operands(cd)
-    if not names or f"(cd {names[0]}" in line:
-        return folder
-    return os.path.join(folder, names[0])[:MAX_PATH]
+def has_option(words: list[str], pattern: str) -> bool:
+    return any(re.match(pattern, word) for word in words[1:] if is_option(word))
 
 
-def redirected_files(command: list[str]) -> list[str]:
-    return [word for before, word in pairwise(command) if before.startswith(REDIRECTION + ">") and before[-1] != "&"]
+# ---- Following a shell line ------------------------------------------------------------------------------------------
+
+VARIABLE = r"\$\{?(\w+)"
+FOUND_FILE = "{}"  # of find and xargs
+NAME_TESTS = ("-name", "-iname", "-path", "-ipath")  # of find
 
 
-def written_files(words: list[str]) -> list[str]:
-    name = program_of(words)
-    names = operands(words)
-    if name in ("tee", "rm", "mv", "touch", "truncate"):
-        return names
-    if name in ("cp", "install", "ln") and names:
-        *sources, target = names
-        return [target, *(os.path.join(target, os.path.basename(source)) for source in sources)]
-    if name in ("sed", "perl") and any(re.match(IN_PLACE_OPTION, word) for word in words):
-        return [word for word in names[1:] if not re.match(SED_SCRIPT, word[:200])]
-    return []
+@record
+class Place:
+    """Where a shell is."""
+
+    folder: str  # "" if only running the line would tell
+    earlier: list[str] = []  # for popd
+    last: str = ""  # for cd -
+
+
+class ShellTracer:
+    """Takes the commands of a line in order, and keeps the folder and the variables that each one meets."""
+
+    def __init__(self, action: Action) -> None:
+        self.action = action
+        self.places: dict[tuple[int, ...], Place] = {(): Place(action.cwd)}
+        self.folder = action.cwd
+        self.variables = {"HOME": ["~"], "TMPDIR": ["/tmp"]}
+        self.variables.update(dict.fromkeys((TOP_VARIABLE, "CLAUDE_PROJECT_DIR"), [action.workspace.root]))
+        self.written: dict[str, str] = {}  # the text that the line has put in each file
+        self.room = MAX_TRACED
+        self.lookups = MAX_LOOKUPS
+
+    def trace(self, command: ShellCommand) -> list[Change]:
+        """Its changes, by their full paths."""
+        subshell = command.subshell
+        while subshell not in self.places:
+            subshell = subshell[:-1]
+        self.folder = self.places[subshell].folder
+        self.variables["PWD"] = [self.folder or UNKNOWN]
+        changes = []
+        for change in [*redirected_changes(command), *self.written_by(command)]:
+            for name in self.names_for(change.path, command):
+                changes += [each for path in self.paths_for(name) for each in self.with_contents(change, path)]
+        self.written.update({change.path: change.new for change in changes if change.new})
+        self.note_variables(command)
+        if program_of(command.core) in ("cd", "pushd", "popd"):
+            self.places[command.subshell] = self.place_after(self.places[subshell], command.core)
+        return changes
+
+    def written_by(self, command: ShellCommand) -> list[Change]:
+        words = command.core
+        folder = ""
+        if program_of(words) == "git":
+            rest = after_options("git", words[1:])
+            folder = "".join(option_values(words[: len(words) - len(rest)], "-C")[-1:])
+            words = rest if rest[:1] in (["rm"], ["mv"], ["apply"], ["am"]) else []
+        elif program_of(words) in ("apply", "am"):
+            return []
+        if writer := WRITERS.get(program_of(words)):
+            is_fed = any(program_of(layer) == "xargs" for layer in command.layers) and FOUND_FILE not in words
+            changes = writer([*words, FOUND_FILE] if is_fed else words, text_read_by(command))
+        elif program_of(words) in ("patch", "apply", "am", "apply_patch"):
+            changes = patched_changes(words, self.patch_for(command, words))
+        else:
+            return []
+        return [replace(change, path=os.path.join(folder, change.path)) for change in changes] if folder else changes
+
+    def patch_for(self, command: ShellCommand, words: list[str]) -> str:
+        names = [command.input_file, *option_values(words, "-i", "--input"), *operands(words)[-1:]]
+        names += [
+            name for feeder in command.feeders if program_of(feeder.core) == "cat" for name in operands(feeder.core)
+        ]
+        paths = (path for name in names if 0 < len(name) < MAX_PATH for path in self.paths_for(name))
+        texts = (self.written.get(path) or self.action.file_text(path) for path in paths)
+        return text_read_by(command) or next(filter(None, texts), "".join(words[-1:]))
+
+    def place_after(self, place: Place, words: list[str]) -> Place:
+        name = program_of(words)
+        if name == "popd":
+            return Place("".join(place.earlier[-1:]) or place.folder, place.earlier[:-1], place.folder)
+        target = self.values_of("".join(operands(words)[:1]) or "~")[0]
+        folder = "" if UNKNOWN in target else self.full_path(target)
+        earlier = [*place.earlier[-MAX_DEPTH:], place.folder] if name == "pushd" else place.earlier
+        return Place(place.last if "-" in words else folder, earlier, place.folder)
+
+    def note_variables(self, command: ShellCommand) -> None:
+        words = command.core
+        if words[:1] == ["for"] and words[2:3] == ["in"]:
+            self.variables[words[1]] = [name for word in words[3:MAX_TRACED] for name in self.names_for(word, command)]
+        elif words[:1] == ["read"]:
+            self.variables[words[-1]] = self.listed_for(command)
+        elif words and (words[0] == "export" or re.match(SETTING, words[0])):
+            for name, _, value in (word.partition("=") for word in words if "=" in word):
+                self.variables[name] = self.names_for(value, command)
+
+    def values_of(self, word: str) -> list[str]:
+        """With the variables that the line has set."""
+        values = [word[:MAX_PATH]]
+        for name in unique(re.findall(VARIABLE, values[0]))[:MAX_BRACES]:
+            if known := self.variables.get(name):
+                pieces = (re.split(rf"\${name}\b|\$\{{{name}\}}", value) for value in values)
+                values = list(
+                    islice((one.join(each)[:MAX_PATH] for each in pieces for one in known), max(self.room, 1))
+                )
+                self.room -= len(values) - 1
+        return values
+
+    def names_for(self, word: str, command: ShellCommand) -> list[str]:
+        if word in (FOUND_FILE, UNKNOWN):
+            return self.listed_for(command)
+        return [name for value in self.values_of(word) for name in expand_braces(value)]
+
+    def full_path(self, name: str) -> str:
+        """Or "" if it depends on a folder that is not known."""
+        name = os.path.expanduser(name.replace("\\", "/").replace("\0", ""))
+        return (
+            os.path.normpath(os.path.join(self.folder, name))[:MAX_PATH] if self.folder or os.path.isabs(name) else ""
+        )
+
+    def paths_for(self, name: str) -> list[str]:
+        """The files that its wildcards match, or else the path that it spells."""
+        path = self.full_path(name)
+        if WILDCARDS.isdisjoint(name) or not (path and self.action.is_real and self.room > 0) or os.path.lexists(path):
+            return [path] if path else []
+        from glob import escape, iglob
+
+        found = list(islice(iglob(os.path.join(escape(self.folder), name.replace("\\", "/"))), self.room))
+        self.room -= len(found) + 1
+        return found or [path]
+
+    def with_contents(self, change: Change, path: str) -> list[Change]:
+        """The change at this path. If that is a folder, also one for each file in it that git does not ignore."""
+        if not change.is_folder or (self.action.is_real and os.path.isfile(path)):
+            return [replace(change, path=path, is_folder=False)]
+        return [replace(change, path=path.removesuffix(f"{os.sep}*")), *map(Change, self.files_in(path))]
+
+    def files_in(self, folder: str) -> list[str]:
+        return self.ask_git(folder, "ls-files", "-coz", "--exclude-standard")
+
+    def ask_git(self, folder: str, *arguments: str) -> list[str]:
+        """The files that it lists below a folder of the repository."""
+        workspace = self.action.workspace
+        if not (self.action.is_real and self.lookups and os.path.isdir(folder) and workspace.relative(f"{folder}/x")):
+            return []
+        self.lookups -= 1
+        names = split_names(workspace.git("-C", folder, *arguments, wait=LOOKUP_WAIT))[: max(self.room, 0)]
+        self.room -= len(names)
+        return [os.path.join(folder, name) for name in names]
+
+    def listed_for(self, command: ShellCommand) -> list[str]:
+        """The files that find, grep or ls hands to a command."""
+        listers = [command] if program_of(command.core) == "find" else command.all_feeders()
+        words = next((each.core for each in listers if program_of(each.core) not in ("sort", "uniq", "tr")), [])
+        if words[:2] in (["git", "grep"], ["git", "ls-files"]):
+            words = words[1:]
+        if program_of(words) == "find":
+            return self.found_by(words)
+        if program_of(words) in ("grep", "rg") and has_option(words, r"-[a-zA-Z]*l|--files-with"):
+            return self.found_by_grep(words)
+        return operands(words) if program_of(words) in ("ls", "ls-files", "echo") else []
+
+    def found_by(self, find: list[str]) -> list[str]:
+        tests = next((at for at, word in enumerate(find) if word in ("!", "(") or is_option(word)), len(find))
+        found = []
+        for start in find[1:tests][:MAX_LOOKUPS] or ["."]:
+            for folder in self.paths_for(self.values_of(start)[0])[:MAX_LOOKUPS]:
+                if self.action.is_real and os.path.isdir(folder):
+                    names = (start.rstrip("/") + path.removeprefix(folder) for path in self.files_in(folder))
+                    found += [
+                        folder + name.removeprefix(start.rstrip("/")) for name in names if passes_find(find, name)
+                    ]
+                else:
+                    found.append(os.path.join(folder, "".join(option_values(find, "-name", "-iname")[:1]) or "*"))
+        return found
+
+    def found_by_grep(self, grep: list[str]) -> list[str]:
+        pattern, *starts = [*option_values(grep, "-e")[:1], *operands(grep)] or [""]
+        syntax = "-E" if program_of(grep) == "rg" or has_option(grep, r"-[a-zA-Z]*E") else "-G"
+        globs = [glob for glob in option_values(grep, "--include", "-g", "--glob") if not is_exception(glob)]
+        globs += [f":!*{glob.lstrip('!')}*" for glob in option_values(grep, "--exclude", "--exclude-dir")]
+        found = []
+        for path in (path for start in starts[:MAX_LOOKUPS] or ["."] for path in self.paths_for(start)):
+            if self.action.is_real and os.path.isdir(path):
+                found += self.ask_git(path, "grep", "-lz", "--untracked", syntax, "-e", pattern, "--", *globs)
+            else:
+                found.append(path if os.path.isfile(path) else os.path.join(path, "*"))
+        return found
+
+
+def passes_find(find: list[str], path: str) -> bool:
+    """Whether a file passes the tests of its name. One before -prune, or after -not, leaves it out."""
+    wanted = []
+    for at, test in enumerate(find[: min(len(find) - 1, MAX_PATH)]):
+        if test in NAME_TESTS:
+            pattern = find[at + 1].lower()
+            subject = path.lower() if test.endswith("path") else os.path.basename(path).lower()
+            if "-prune" in find[at + 2 : at + 3]:
+                if glob_matches(pattern, path.removeprefix("./")):
+                    return False
+            elif find[at - 1] not in ("!", "-not"):
+                wanted.append(name_matches(pattern, subject))
+            elif name_matches(pattern, subject):
+                return False
+    is_for_folders = option_values(find, "-type") == ["d"] and not any(wanted)
+    return not is_for_folders and (not wanted or (any(wanted) if "-o" in find else all(wanted)))
+
+
+def split_names(listed: str | None) -> list[str]:
+    return (listed or "").split("\0")[:-1]
+
+
+# ---- The programs that plainly write files ---------------------------------------------------------------------------
+#
+# Each takes a command's words and the text that it reads, and names the files as the command does.
+
+RECURSIVE_OPTION = r"-[a-zA-Z]*[rRa]|--recursive|--archive"
+IN_PLACE_OPTION = r"-[a-zE0]{0,3}i|--in-?place"  # sed -i, perl -pi
+SCRIPT_FOLLOWS = r"-[a-zE0]{0,3}e|--expression|-f"  # sed -e, perl -pe
+NO_WRITE_OPTION = r"--(?:cached|check|stat|numstat|dry-run)$"  # git rm --cached, git apply --check
+SED_PART = r"((?:\\.|(?!\1)[^\\])*)"
+SED_SUBSTITUTION = rf"(?s)(?<![A-Za-z])s([/|#,@:!~%]){SED_PART}\1{SED_PART}\1"  # s/old/new/
+SED_INSERTION = r"(?s)(?:^|[\d$/;\n]) ?[aic](?:\\\n?| )(.*)"  # 3i\text
+
+
+def redirected_changes(command: ShellCommand) -> list[Change]:
+    if not command.outputs:
+        return []
+    text = text_printed_by(command)
+    if program_of(command.core) in ("", "cat", "tee", "sort") and not text:
+        text = text_read_by(command)
+    return [Change(path, text, "" if appends else None) for path, appends in command.outputs.items()]
+
+
+def tee_changes(words: list[str], text: str) -> list[Change]:
+    given = "".join(word.removeprefix(WRITTEN_TEXT) for word in words if word.startswith(WRITTEN_TEXT))
+    old = "" if has_option(words, r"-a|--append") else None
+    return [Change(path, given or text, old) for path in operands(words)]
+
+
+def touched_changes(words: list[str], text: str) -> list[Change]:
+    return list(map(Change, operands(words)))
+
+
+def removed_changes(words: list[str], text: str) -> list[Change]:
+    if has_option(words, NO_WRITE_OPTION):
+        return []
+    takes_folders = program_of(words) == "rimraf" or has_option(words, RECURSIVE_OPTION)
+    return [Change(path, old=None, is_folder=takes_folders) for path in operands(words)]
+
+
+def copied_changes(words: list[str], text: str) -> list[Change]:
+    """The target may be a file, or the folder that gets the sources."""
+    sources = operands(words)
+    folders = option_values(words, "-t", "--target-directory")
+    if len(sources) + len(folders) < 2:
+        return []
+    target = folders[0] if folders else sources.pop()
+    may_be_folder = program_of(words) == "mv" or has_option(words, RECURSIVE_OPTION)
+    names = [os.path.basename(source.replace("\\", "/").rstrip("/")) for source in sources]
+    inside = [Change(os.path.join(target, name), is_folder=may_be_folder and "." not in name) for name in names]
+    return inside if folders or len(sources) > 1 or target.endswith(("/", ".")) else [Change(target), *inside]
+
+
+def moved_changes(words: list[str], text: str) -> list[Change]:
+    sources = operands(words) if option_values(words, "-t", "--target-directory") else operands(words)[:-1]
+    return [Change(path, old=None, is_folder=True) for path in sources] + copied_changes(words, text)
+
+
+def in_place_changes(words: list[str], text: str) -> list[Change]:
+    """Of sed, perl, awk and yq."""
+    if not has_option(words, IN_PLACE_OPTION):
+        return []
+    scripts = [word for before, word in pairwise(words) if re.fullmatch(SCRIPT_FOLLOWS, before)]
+    names = [word for word in operands(words) if word not in scripts and word != "inplace"]
+    script = "\n".join(scripts or names[:1])[:MAX_CONTENT]
+    replacements = [(unescaped(old), unescaped(new)) for _, old, new in re.findall(SED_SUBSTITUTION, script)]
+    if not replacements:
+        replacements = [("", unescaped("".join(re.findall(SED_INSERTION, script)[:1])))]
+    return [
+        Change(path, new.replace("&", old), old, is_fragment=True)
+        for path in names[0 if scripts else 1 :]
+        for old, new in replacements[:MAX_DEPTH]
+    ]
+
+
+def unescaped(text: str) -> str:
+    return re.sub(r"\\(.)", lambda found: "\n" if found[1] == "n" else found[1], text)
+
+
+def downloaded_changes(words: list[str], text: str) -> list[Change]:
+    """Of curl, wget and dd."""
+    letter = "O" if program_of(words) == "wget" else "o"
+    short = [word for before, word in pairwise(words) if re.fullmatch(rf"-[a-zA-Z]*{letter}", before)]
+    return [Change(path) for path in short + option_values(words, "--output", "--output-document", "of") if path != "-"]
+
+
+def deleted_by_find(words: list[str], text: str) -> list[Change]:
+    return [Change(FOUND_FILE, old=None)] if "-delete" in words else []
+
+
+def patched_changes(words: list[str], patch: str) -> list[Change]:
+    if has_option(words, NO_WRITE_OPTION):
+        return []
+    changes = patch_changes(patch) if PATCH_BEGINNING in patch else diff_changes(patch)
+    if has_option(words, r"-R|--reverse"):
+        return [Change(change.path, change.old or "", change.new) for change in changes]
+    return changes
+
+
+WRITERS = {
+    "tee": tee_changes,
+    **dict.fromkeys(("touch", "truncate"), touched_changes),
+    **dict.fromkeys(("rm", "unlink", "shred", "rimraf"), removed_changes),
+    **dict.fromkeys(("cp", "install", "ln", "rsync"), copied_changes),
+    "mv": moved_changes,
+    **dict.fromkeys(("sed", "gsed", "perl", "awk", "gawk", "yq"), in_place_changes),
+    **dict.fromkeys(("curl", "wget", "dd"), downloaded_changes),
+    "find": deleted_by_find,
+}
+
+# ---- Patches and diffs -----------------------------------------------------------------------------------------------
+
+PATCH_BEGINNING = "*** Begin Patch"
+PATCH_FILE = r"(?m)^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*)$"  # *** Update File: src/a.py
+GIT_DIFF_START = r"(?m)^(?=diff --git )"
+PLAIN_DIFF_START = r"(?m)^(?=--- .*\n\+\+\+ )"
+DIFF_HUNK = r"(?m)^@@(?: \S+ \+(\d{1,9}))?.*\n"  # @@ -3,2 +4,5 @@
+DIFF_NAME = r'(?m)^(?:(?:---|\+\+\+) ("?)(?:[ab]/)?|rename (?:from|to) ("?))(.*?)"?(?:\t.*)?$'  # +++ b/src/a.py
+DIFF_ONLY_NAME = r'diff --git ("?)a/()(.{1,4096})"? "?b/\3"?\n'  # of a file with no hunks
+DIFF_OPTIONS = (
+    *("--relative", "--no-color", "--no-ext-diff", "--no-textconv", "--submodule=short"),
+    *("-M", "-U0", "--inter-hunk-context=0", "--src-prefix=a/", "--dst-prefix=b/"),
+)
 
 
 def patch_changes(patch: str) -> list[Change]:
@@ -5456,132 +6846,823 @@ def patch_changes(patch: str) -> list[Change]:
     return [hunk_change(path.strip(), hunk) for path, hunk in zip(pieces[1::2], pieces[2::2], strict=True)]
 
 
+def diff_changes(diff: str) -> list[Change]:
+    """One for each hunk, and one for each file that has none: a renamed, empty or binary one."""
+    changes: list[Change] = []
+    for section in re.split(GIT_DIFF_START if "diff --git " in diff else PLAIN_DIFF_START, diff):
+        header, *hunks = re.split(DIFF_HUNK, section)
+        names = names_in_diff(header)
+        changes += map(Change, names[:-1] if hunks else names)
+        for first_line, hunk in zip(hunks[::2], hunks[1::2], strict=True):
+            changes += [hunk_change(name, hunk, int(first_line or 1)) for name in names[-1:]]
+    return changes
+
+
+def names_in_diff(header: str) -> list[str]:
+    """The old and the new name of one file. Git escapes a name much as YAML does."""
+    found = re.findall(DIFF_NAME, header.replace("\r\n", "\n")) or re.findall(DIFF_ONLY_NAME, header)
+    names = [yaml_unquote(f'"{name}"') if quote or other else name for quote, other, name in found]
+    return unique(name for name in names if name != "/dev/null")
+
+
 def hunk_change(path: str, hunk: str, line: int = 1) -> Change:
     added = "\n".join(re.findall(r"(?m)^\+(.*)", hunk))
     removed = "\n".join(re.findall(r"(?m)^-(.*)", hunk))
     return Change(path, added, removed, line)
 
 
+def decode_diff(data: bytes) -> str:
+    """Each file's lines are in its own encoding, and its name in UTF-8."""
+    pieces = re.split(rb"(?m)^(?=diff --git |@@ )", data)
+    return "".join(piece.decode("utf-8" if b"\0" in piece else encoding_of(piece), "replace") for piece in pieces)
+
+
+def git_changes(workspace: Workspace, *compared: str, wait: float = GIT_WAIT) -> list[Change] | None:
+    """What `git diff` shows; None if it fails."""
+    diff = workspace.git_bytes("diff", *DIFF_OPTIONS, *compared, "--", wait=wait)
+    return None if diff is None else diff_changes(decode_diff(diff))
+
+
 # ======================================================================================================================
-# Guards: does this command, path or text break a prohibition
+# Guards: what an action breaks, and what it leaves owed
 #
-# `find_breaches` is the one matcher. Hooks and `rsi check` both use it.
+# `breaches_of` is the one matcher of bans, and `follow_requirement` that of requirements. Hooks, examples, the history and
+# `rsi check` all use them.
 # ======================================================================================================================
 
-# The files that deny_text passes over: the store, the rule files that sync writes or adds to, and this script.
+# The files that text guards pass over: the store, the rule files that sync writes or adds to, and this script.
 MAY_QUOTE_RULES = r"\.rsi/|\.\w+/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md$|rsi\.py$"
-REFUSAL_CHARS = 1500  # of the rule
+MAX_PLACES = 100  # at which one text is reported in one change
+WAIVER = r"(?im)^ *Rsi-Waive *[:=：] *([\w.-]*) *(.*)"  # a commit's trailer: the rule's id, and the reason
 
 
 @record
 class Breach:
-    memory: Memory
-    what: str  # the command, path or text that is forbidden
-    change: Change | None = None
+    what: str  # the command, path or text that is forbidden; for a requirement, the entry that is not met
+    path: str = ""
+    line: int = 1
+    sample: str = ""  # the line that holds the text
 
 
-def find_breaches(store: Store, command: str = "", changes: Iterable[Change] = (), cwd: str = "") -> Iterator[Breach]:
-    """The guards that a command or these changes break."""
-    workspace = store.workspace
-    guards = binding_guards(store.refresh())
-    commands = simple_commands(command) if guards and command else []
-    forms = commands + list(map(unwrapped, commands))
-    changes = [*changes, *shell_changes(command, commands)]
-    changes = [replace(change, path=workspace.relative(change.path, cwd)) for change in changes]
-    for document, guard in guards.items():
-        broken: list[tuple[str, Change | None]] = [(rule, None) for rule in broken_commands(guard, forms)]
-        for change in changes:
-            broken += [(what, change) for what in broken_by_change(workspace, guard, change)]
-        if broken:
-            for memory in store.readable([document]):
-                yield from (Breach(memory, what, change) for what, change in broken)
-
-
-def binding_guards(index: Index) -> dict[int, Note]:
+def binding_guards(index: Index) -> dict[int, Guard]:
+    """By the numbers of their documents."""
     hidden = index.superseded()
-    return {number: note for number, note in index.notes.items() if note.is_guard and index.ids[number] not in hidden}
+    notes = index.notes.items()
+    return {number: Guard(**note.guard) for number, note in notes if note.guard and index.ids[number] not in hidden}
 
 
-def broken_commands(guard: Note, commands: list[list[str]]) -> Iterator[str]:
-    programs = set(map(program_of, commands))
+# ---- Bans ------------------------------------------------------------------------------------------------------------
+
+
+def breaches_of(guard: Guard, action: Action) -> Iterator[Breach]:
     for rule in guard.deny_command:
-        if any(name in rule.lower() for name in programs):  # spares parsing most rules
-            words = next(iter(simple_commands(rule.rstrip(" *"))), [])
-            if any(begins_with(command, words) for command in commands):
-                yield rule
+        if any(is_denied_command(guard, action, n) for n in commands_named(rule, action.commands, action.programs)):
+            yield Breach(rule)
+    if guard.deny_path:
+        changes = (change for change in action.changes if is_protected(guard.deny_path, change))
+        for path in unique(change.path for change in changes if holds_at(guard, action, change.command)):
+            yield Breach(path, path)
+    if guard.denies_text:
+        by_file = defaultdict(list)
+        for change in action.changes:
+            if change.new and guards_text_in(guard, change.path):
+                by_file[change.path].append(change)
+        for changes_of_file in by_file.values():
+            yield from text_breaches(guard, action, changes_of_file)
 
 
-def broken_by_change(workspace: Workspace, guard: Note, change: Change) -> Iterator[str]:
-    if any_glob(guard.deny_path, change.path):
-        yield change.path
-    for text in guard.deny_text:
-        if text in change.new and guards_text_in(guard, change.path) and adds_text(workspace, change, text):
-            yield text
+def is_denied_command(guard: Guard, action: Action, number: int) -> bool:
+    if not holds_at(guard, action, number):
+        return False
+    if not guard.is_narrowed:
+        return True
+    texts = action.texts_of(action.commands[number])
+    return (not guard.when or any(any_matches(guard.when, texts))) and not any(any_matches(guard.unless, texts))
 
 
-def guards_text_in(guard: Note, path: str) -> bool:
-    return not re.match(MAY_QUOTE_RULES, path) and any_glob(guard.paths or ["**"], path)
+def holds_at(guard: Guard, action: Action, number: int) -> bool:
+    """Whether the guard holds on the branch that this command meets."""
+    branch = action.branch_at(number) if guard.branches else None
+    if branch is None:
+        return True
+    patterns = guard.branches if not all(map(is_exception, guard.branches)) else ["*", *guard.branches]
+    matching = [
+        pattern
+        for pattern in patterns
+        if any(name_matches(one, branch) for one in expand_braces(pattern.removeprefix("!")))
+    ]
+    return bool(branch and matching) and not any(map(is_exception, matching))
 
 
-def adds_text(workspace: Workspace, change: Change, text: str) -> bool:
-    """Text that was there before may be moved or kept."""
-    old = read_text(workspace.file(change.path), MAX_STATE) if change.old is None else change.old
-    return change.new.count(text) > old.count(text)
+def any_matches(patterns: Sequence[str], texts: Sequence[str]) -> list[bool]:
+    """For each text, whether one of the expressions matches it."""
+    counts = [count_matches(pattern, texts) for pattern in patterns]
+    return [any(each[at] for each in counts) for at in range(len(texts))]
 
 
-def refusal_text(workspace: Workspace, breach: Breach) -> str:
-    memory = breach.memory
-    message = (
-        "Refused: `{}` breaks a rule of this repository. {} (.rsi/{}) Do as the rule says, or ask the user. ¦ "
-        "已拒绝：`{}` 违反了本仓库的规则。{}（.rsi/{}）请按规则操作，或询问用户。"
+def counting_lines(guard: Guard, lines: Sequence[str]) -> list[bool]:
+    """For each line, whether `when` and `unless` let it count."""
+    wanted = any_matches(guard.when, lines) if guard.when else [True] * len(lines)
+    return [
+        is_wanted and not passes for is_wanted, passes in zip(wanted, any_matches(guard.unless, lines), strict=True)
+    ]
+
+
+def is_protected(globs: Sequence[str], change: Change) -> bool:
+    if not change.is_folder:
+        return globs_take(globs, change.path)
+    return globs_take(globs, f"{change.path}/*") or any(glob_leads_into(glob, change.path) for glob in globs)
+
+
+def guards_text_in(guard: Guard, path: str) -> bool:
+    return not re.match(MAY_QUOTE_RULES, path) and in_scope(guard.paths, path)
+
+
+def text_breaches(guard: Guard, action: Action, changes: list[Change]) -> Iterator[Breach]:
+    """Text that a file had before may be moved or kept, so only more of it counts."""
+    changes = [change for change in changes if holds_at(guard, action, change.command)]
+    texts = [action.before_and_after(change) for change in changes]
+    searches = [(text, count_literal) for text in guard.deny_text if any(text in new for _, new in texts)]
+    for what, count in [*searches, *((pattern, count_matches) for pattern in guard.deny_regex)]:
+        found = hits_in(guard, what, count, [new for _, new in texts])
+        if not any(found):
+            continue
+        known = hits_in(guard, what, count, [old for old, _ in texts])
+        if sum(map(count_of, found)) > sum(map(count_of, known)):
+            for change, new, old in zip(changes, found, known, strict=True):
+                for hit in new_hits(new, old)[:MAX_PLACES]:
+                    yield Breach(what, change.path, change.line + hit.offset, hit.line)
+
+
+@record
+class TextHit:
+    offset: int  # of its line
+    line: str
+    count: int
+
+
+def count_of(hits: list[TextHit]) -> int:
+    return sum(hit.count for hit in hits)
+
+
+def new_hits(new: list[TextHit], old: list[TextHit]) -> list[TextHit]:
+    if count_of(new) <= count_of(old):
+        return []
+    known = {hit.line for hit in old}
+    return [hit for hit in new if hit.line not in known] or new
+
+
+def hits_in(
+    guard: Guard, what: str, count: Callable[[str, Sequence[str]], list[int]], texts: list[str]
+) -> list[list[TextHit]]:
+    """Those of each text. All are searched in one go, since that may take a process."""
+    lines = [[line.removesuffix("\r") for line in text.split("\n")] if text else [] for text in texts]
+    counts = iter(count(what, [line for each in lines for line in each]))
+    hits = [[TextHit(at, line, found) for at, line in enumerate(each) if (found := next(counts))] for each in lines]
+    counting = iter(counting_lines(guard, [hit.line for each in hits for hit in each]))
+    return [[replace(hit, line=hit.line.strip()) for hit in each if next(counting)] for each in hits]
+
+
+def count_literal(text: str, lines: Sequence[str]) -> list[int]:
+    """How often the text begins in each line. It may span several."""
+    counts = [0] * len(lines)
+    at = 0
+    for before in "\n".join(lines).split(text)[:-1]:
+        at += before.count("\n")
+        counts[at] += 1
+        at += text.count("\n")
+    return counts
+
+
+# ---- Requirements ----------------------------------------------------------------------------------------------------
+
+MAIN_BRANCHES = ("origin/HEAD", "main", "master")
+
+
+@record
+class Account:
+    """Where a conversation stands with one requirement."""
+
+    rule: str = ""  # its memory's id
+    changed: str = ""  # the last file that changed within its scope
+    ran: list[str] = []  # the required commands that have run since
+    companions: list[str] = []  # the entries of require_change that a change has met
+    since: str = ""  # the commit that was checked out at the first change
+    reminders: int = 0  # turns that have ended with this debt
+
+
+def follow_requirement(guard: Guard, account: Account, action: Action) -> list[Breach]:
+    """Enter the action in the account, as far as a command at which something is owed. Give what that is."""
+    due = {number for rule in guard.before for number in commands_named(rule, action.commands, action.programs)}
+    changes = defaultdict(list)
+    for change in action.changes:
+        changes[change.command].append(change)
+    for number in range(max(len(action.commands), 1)):
+        if number in due and holds_at(guard, action, number):
+            note_staged_changes(guard, account, action)
+            if debts := debts_of(guard, account, action):
+                return debts
+        for change in changes[number]:
+            note_change(guard, account, action, change)
+        if ran := requirements_run(guard, action.commands[number : number + 1]):
+            account.ran = unique([*account.ran, *ran])
+    return []
+
+
+def note_change(guard: Guard, account: Account, action: Action, change: Change) -> None:
+    account.companions = unique([*account.companions, *companions_met(guard, [change.path])])
+    if not calls_for_requirement(guard, action, change):
+        return
+    if guard.require_change and action.is_real and not account.changed:
+        account.since = (action.workspace.git("rev-parse", "HEAD", wait=LOOKUP_WAIT) or "").strip()
+    account.changed = change.path
+    account.ran = []
+    account.reminders = 0
+
+
+def note_staged_changes(guard: Guard, account: Account, action: Action) -> None:
+    """What a person or a script changed, and no hook saw."""
+    if action.is_real and not account.changed:
+        staged = action_of_diff(action.workspace, git_changes(action.workspace, "--cached", wait=LOOKUP_WAIT) or [])
+        account.changed = next((c.path for c in staged.changes if calls_for_requirement(guard, staged, c)), "")
+
+
+def calls_for_requirement(guard: Guard, action: Action, change: Change) -> bool:
+    if change.is_folder or change.path.startswith(".rsi/") or not in_scope(guard.paths, change.path):
+        return False
+    if guard.is_narrowed:
+        old, new = (set(filter(str.strip, text.split("\n"))) for text in action.before_and_after(change))
+        added = list(new - old)
+        if (added or guard.when) and not any(counting_lines(guard, added)):
+            return False
+    return change.path not in action.ignored
+
+
+def companions_met(guard: Guard, paths: Sequence[str]) -> list[str]:
+    exceptions = list(filter(is_exception, guard.require_change))
+    return [glob for glob in guard.require_change if any(globs_take([glob, *exceptions], path) for path in paths)]
+
+
+def requirements_run(guard: Guard, commands: Sequence[ShellCommand]) -> list[str]:
+    """The required commands among these, as the account names them."""
+    required = (words for entry in guard.require_command for parts in required_commands(entry) for words in parts)
+    return [" ".join(words) for words in required if any(runs_required(command, words) for command in commands)]
+
+
+def debts_of(guard: Guard, account: Account, action: Action) -> list[Breach]:
+    """The entries that are not met."""
+    if not account.changed:
+        return []
+    owed = [
+        entry
+        for entry in guard.require_command
+        if not any(all(" ".join(words) in account.ran for words in parts) for parts in required_commands(entry) or [[]])
+    ]
+    missing = [glob for glob in guard.require_change if not is_exception(glob) and glob not in account.companions]
+    if missing and action.is_real:
+        met = companions_met(guard, files_changed_in_git(action.workspace, account.since))
+        missing = [glob for glob in missing if glob not in met]
+    return [Breach(entry, account.changed) for entry in owed + missing]
+
+
+def files_changed_in_git(workspace: Workspace, since: str) -> list[str]:
+    """Since that commit, and on this branch. So a generator's work counts, and an earlier conversation's."""
+    git = partial(workspace.git, wait=LOOKUP_WAIT)
+    base = next(filter(None, (git("merge-base", name, "HEAD") for name in MAIN_BRANCHES)), "").strip()
+    names = split_names(git("ls-files", "-oz", "--exclude-standard"))
+    for start in unique([since if re.fullmatch(r"[\da-f]+", since) else "--cached", base or "HEAD", "HEAD"]):
+        names += split_names(git("diff", "--relative", "--name-only", "-z", "--diff-filter=d", start, "--"))
+    return names
+
+
+def breaches_in_diff(guard: Guard, action: Action) -> list[Breach]:
+    """Of a finished change. Which commands ran before it, nobody can tell."""
+    found = list(breaches_of(guard, action))
+    if guard.require_change and holds_at(guard, action, 0):
+        changed = next((change for change in action.changes if calls_for_requirement(guard, action, change)), None)
+        met = companions_met(guard, [change.path for change in action.changes]) if changed else []
+        account = Account(changed=changed.path if changed else "", companions=met)
+        found += debts_of(replace(guard, require_command=()), account, action)
+    return found
+
+
+def debts_in_words(workspace: Workspace, guard: Guard, debts: list[Breach]) -> str:
+    tasks = [
+        workspace.say("run `{}` ¦ 运行 `{}`", debt.what)
+        if debt.what in guard.require_command
+        else workspace.say("change a file that matches `{}` ¦ 改动一个匹配 `{}` 的文件", debt.what)
+        for debt in debts
+    ]
+    return workspace.say(" and  ¦ ，并").join(tasks)
+
+
+# ======================================================================================================================
+# Vetting: whether a guard is sound, and what it would do
+#
+# `vet_guard` refuses one that cannot work or fails its own examples. `GuardEvidence` is what a person reads before
+# approving it, and `suggested_guard` the little that a pattern can tell from a rule's words.
+# ======================================================================================================================
+
+GUARD_HELP = """Most rules need no guard: none for advice, style or design that takes judgement. But add one if a breach, or \
+the usual kind of it, shows in a command, a file's path or one added line. That holds for: never run, edit or write X; use X, \
+where the wrong way can be named; X belongs only in Y; ask before X; run X after a change, or before a commit; files that \
+change together; a commit's wording. Cover each part of the rule that can be checked. Where it leaves a path or a command \
+unnamed, look it up, or else list the usual ones; a requirement's scope may be wide. The user sees what the guard would \
+stop before approving it. Call rsi_knowledge_update with this id and a guard of these fields.
+- deny_command: commands that begin with these whole words. Options match anywhere, short or long (git push -f = \
+--force); so do pnpm test = pnpm run test, and the command behind sudo, npx, uv run, python -m or bash.
+- deny_path: globs that may not be written. A generator's own writes are not seen; for its files add agents_only:true, \
+so that CI skips the guard.
+- deny_text (literal), deny_regex (Python): refused in an added line. The first three fields make the rule a prohibition.
+- require_command, require_change (globs): after a change, every entry must run and succeed, or match a changed file. \
+"a or b" gives alternatives. Due at the end of the turn; with before:["git commit"], only at those commands.
+- paths: the files in which text is refused, or whose change calls for a requirement; by default all. Globs are as in \
+.gitignore, with {a,b}; "!glob" makes an exception, also in deny_path.
+- when, unless: a regex; only what matches counts; what matches passes. Tried on the added line, or on the command \
+without its quotes and on each argument alone. A needed flag: deny the command, unless the flag. A commit format: deny \
+"git commit -m", unless a good subject.
+- ask:true asks the user in place of refusing: for "not unless asked", and wherever the user may want an exception. \
+branches: only on these.
+- must_stop, must_pass: one breach, and one near miss that the rule allows; both are tried. Each is a command, \
+{"path","text"} for an edit, or a list of those in order. ¦ 大多数规则不需要守卫：需要判断力的建议、风格和设计类规则都不加。\
+但如果违规（或其常见形式）能从命令、文件路径或新增的一行看出来，就应当添加。例如：不得运行、修改或写入 X；应使用 X，且能指出错误的写法；\
+X 只能放在 Y；做 X 之前先询问；改动之后或提交之前运行 X；必须一起改动的文件；提交信息的写法。规则中能检查的部分都要覆盖。\
+规则没有写明的路径或命令，请先查找，否则列出常见的几种；要求类守卫的范围可以宽一些。用户批准前会看到守卫将拦下什么。用此 id 调用 rsi_knowledge_update，guard 可含以下字段。
+- deny_command：以这些完整单词开头的命令。选项不论位置和长短写法（git push -f 即 --force）；pnpm test 即 pnpm run test；\
+sudo、npx、uv run、python -m、bash 之后的命令同样算数。
+- deny_path：不得写入的 glob。生成器自己的写入看不到；这类文件请加 agents_only:true，CI 便会跳过此守卫。
+- deny_text（字面文本）、deny_regex（Python 正则）：不得出现在新增的行中。使用前三个字段时，规则会成为禁止项。
+- require_command、require_change（glob）：改动之后，每一项都必须运行成功，或匹配某个已改动的文件。"a or b" 表示任选其一。\
+默认在本轮结束时检查；写了 before:["git commit"] 则只在这些命令之前检查。
+- paths：在哪些文件中禁止文本，或哪些文件的改动触发要求；默认为全部。glob 写法同 .gitignore，可用 {a,b}；"!glob" 表示例外，\
+deny_path 中也可用。
+- when、unless：正则；只有匹配 when 的才算，匹配 unless 的放行。作用于新增的行，或去掉引号的整条命令及其每个参数。\
+必须带某个选项：禁止该命令，unless 写该选项。提交信息格式：禁止 "git commit -m"，unless 写合格的标题。
+- ask:true 表示询问用户而不是直接拒绝，适用于“未经要求不得……”以及用户可能破例的情形。branches：只在这些分支上生效。
+- must_stop、must_pass：一个违规的例子，和一个相近但规则允许的例子；两者都会试运行。每个例子是一条命令、表示编辑的 \
+{"path","text"}，或按顺序排列的这类步骤。"""
+
+# ---- Faults ----------------------------------------------------------------------------------------------------------
+
+REGEX_IN_COMMAND = r"^\^|\w\.[*+]|\s\.[*+]\S|\\[sdwb](?![a-z])|\(\?|\(\w+\|\w+"  # ^git push.*, (npm|yarn)
+REGEX_IN_GLOB = r"^\^|\$$|\.[*+]\\?\.|\\[sdw][*+]|\(\w+\|\w+"  # ^src/.*\.ts$
+OUTSIDE_GLOB = r"~|\.\./|[A-Za-z]:[\\/]"
+NEEDS_TWO_LINES = r"\n|(?<!\\)\\n(?![?*])"
+CHARACTER_SET = r"\[\^?\]?(?:\\.|[^\]\\])*\]"
+UNLIKE_TEXTS = ("", "\x01 Zq9")  # an expression that matches both matches anything
+
+
+def vet_guard(workspace: Workspace, old: Memory | None, new: Memory, strict: bool = False) -> list[Error]:
+    """Refuse a guard that is being written and cannot work. Give the faults that are only warnings.
+
+    Those are of a guard that stays as it was, or of one in the first release's fields, which that took unchecked.
+    """
+    if misplaced := misplaced_guard(new):
+        raise misplaced
+    is_unchanged = old and (old.guard_parts, old.texts("paths")) == (new.guard_parts, new.texts("paths"))
+    faults = list(guard_faults(new)) or list(idle_parts(written_guard(new))) or list(failed_examples(workspace, new))
+    if faults and not is_unchanged and (strict or new.guard_parts.keys() - BAN_FIELDS):
+        raise Error("the guard was not saved: {} ¦ 守卫未保存：{}", faults[0])
+    return faults
+
+
+def idle_parts(guard: Guard) -> Iterator[Error]:
+    """What in a valid guard cannot fire, or does not mean what it seems to."""
+    for name in ("deny_command", "require_command", "before"):
+        yield from named_faults(name, vars(guard)[name], command_fault)
+    for name in ("deny_path", "require_change", "paths"):
+        yield from named_faults(name, vars(guard)[name], partial(glob_fault, vars(guard)[name], name != "paths"))
+    yield from named_faults("deny_regex", guard.deny_regex, line_pattern_fault)
+    yield from named_faults("unless", guard.unless, breadth_fault)
+    if guard.before and not guard.requires:
+        yield Error(
+            "before needs require_command or require_change ¦ before 需要搭配 require_command 或 require_change"
+        )
+    if guard.is_narrowed and not (guard.deny_command or guard.denies_text or guard.requires):
+        yield Error(
+            "when and unless do not narrow deny_path; make an exception with a glob that begins with ! ¦ "
+            "when 和 unless 对 deny_path 无效；例外请写成以 ! 开头的 glob"
+        )
+
+
+def named_faults(name: str, entries: Iterable[str], find: Callable[[str], Error | None]) -> Iterator[Error]:
+    for entry in entries:
+        if fault := find(entry):
+            yield Error("{} `{}`: {} ¦ {} `{}`：{}", name, one_line(entry, 100), fault)
+
+
+def command_fault(entry: str) -> Error | None:
+    parts = [part for alternative in read_command_rule(entry) for part in alternative]
+    if re.search(REGEX_IN_COMMAND, entry):
+        return Error(
+            "this takes words, not a regular expression; name the command's first words, and put the expression in `when` ¦ "
+            "此处应写命令的单词而不是正则；请写出命令开头的单词，把正则放进 when"
+        )
+    if not parts or any(part.words[0] in ANY_WORDS for part in parts):
+        return Error(
+            "it names no command; begin with the program, as in `git push` ¦ 其中没有命令；请以程序名开头，如 `git push`"
+        )
+    if any(part.outputs or part.input_file for part in parts):
+        return Error(
+            "< and > are not matched; write * for any word, or protect a file with deny_path ¦ "
+            "< 和 > 不参与匹配；任意单词请写 *，保护文件请用 deny_path"
+        )
+    if "||" in entry:
+        return Error('write alternatives as "a or b" ¦ 任选其一请写成 "a or b"')
+    return None
+
+
+def glob_fault(globs: Sequence[str], needs_plain: bool, glob: str) -> Error | None:
+    if re.search(REGEX_IN_GLOB, glob):
+        return Error(
+            "this takes a glob, not a regular expression; write src/**/*.ts ¦ 此处应写 glob 而不是正则，如 src/**/*.ts"
+        )
+    if re.match(OUTSIDE_GLOB, glob):
+        return Error(
+            "only files in the repository are seen; write the path from its root ¦ 只能看到仓库内的文件；请写从仓库根目录起的路径"
+        )
+    if needs_plain and all(map(is_exception, globs)):
+        return Error(
+            "an exception alone matches nothing; add the glob that it is left out of ¦ 只有例外则什么都不匹配；请补上它所属的 glob"
+        )
+    if f"!{glob}" in globs:
+        return Error("its own exception takes it all back; remove one ¦ 它被自己的例外完全抵消；请删去其一")
+    return None
+
+
+def line_pattern_fault(pattern: str) -> Error | None:
+    if re.search(NEEDS_TWO_LINES, re.sub(CHARACTER_SET, "", pattern)):
+        return Error("it is tried on one line at a time; write $ for the line's end ¦ 每次只匹配一行；行尾请写 $")
+    return breadth_fault(pattern)
+
+
+def breadth_fault(pattern: str) -> Error | None:
+    if not pattern_fault(pattern) and all(re.search(pattern, text) for text in UNLIKE_TEXTS):
+        return Error(
+            "it matches any text; make it need at least one character ¦ 它能匹配任何文本；请让它至少需要一个字符"
+        )
+    return None
+
+
+# ---- Examples --------------------------------------------------------------------------------------------------------
+
+
+def failed_examples(workspace: Workspace, memory: Memory) -> Iterator[Error]:
+    guard = binding_guard(memory)
+    parts = memory.guard_parts
+    try:
+        if "must_stop" in parts and not stopped_by(guard, example_actions(workspace, parts["must_stop"])):
+            yield Error(
+                "must_stop is not stopped: {}. {} ¦ must_stop 没有被拦下：{}。{}",
+                example_text(parts["must_stop"]),
+                why_not_stopped(guard),
+            )
+        if "must_pass" in parts and (breach := stopped_by(guard, example_actions(workspace, parts["must_pass"]))):
+            message = "must_pass is stopped by `{}`: {} ¦ must_pass 被 `{}` 拦下了：{}"
+            yield Error(message, one_line(breach.what, 100), example_text(parts["must_pass"]))
+    except Error as error:
+        yield error
+
+
+def why_not_stopped(guard: Guard) -> Error:
+    if guard.requires:
+        return Error(
+            "A requirement's example lists an edit within paths, and then the command of `before` if there is one ¦ "
+            "要求类守卫的例子应先列出 paths 内的一次编辑，如有 before，再列出该命令"
+        )
+    return Error("Correct the guard or the example ¦ 请修正守卫或例子")
+
+
+def example_steps(example: object) -> list[object]:
+    return list(example[:MAX_DEPTH]) if isinstance(example, list) else [example]
+
+
+def example_actions(workspace: Workspace, example: object) -> list[Action]:
+    actions = []
+    for step in example_steps(example):
+        path = as_text(dig(step, "path") or dig(step, "file_path"))
+        line = step if isinstance(step, str) else as_text(dig(step, "command"))
+        if not (path or line.strip()):
+            message = (
+                'an example is a command, {{"path": …, "text": …}}, or a list of those; not {} ¦ '
+                '例子应是命令、{{"path": …, "text": …}} 或它们的列表，而不是 {}'
+            )
+            raise Error(message, one_line(to_json(step), 100))
+        edit = Change(path, as_text(dig(step, "text") or dig(step, "new")), as_text(dig(step, "old")))
+        actions.append(imagined_action(workspace, line, [edit] if path else []))
+    return actions
+
+
+def example_text(example: object) -> str:
+    steps = (
+        f"{step['path']}: {as_text(step.get('text'))}".removesuffix(": ")
+        if isinstance(step, dict) and "path" in step
+        else as_text(step)
+        for step in example_steps(example)
     )
-    rule = "" if memory.hazard else one_line(memory.statement, REFUSAL_CHARS)
-    return workspace.say(message, breach.what, rule, memory.path)
+    return " → ".join(f"`{one_line(step, 150)}`" for step in steps)
+
+
+def stopped_by(guard: Guard, actions: list[Action]) -> Breach | None:
+    """What stops a conversation that does just this and then ends."""
+    account = Account()
+    for action in actions:
+        if breaches := [*breaches_of(guard, action), *follow_requirement(guard, account, action)]:
+            return breaches[0]
+    return None if guard.before or not actions else next(iter(debts_of(guard, account, actions[-1])), None)
+
+
+# ---- The history -----------------------------------------------------------------------------------------------------
+
+EVIDENCE_COMMITS = 200
+EVIDENCE_BYTES = 20_000  # of diffs, for each commit that is asked for
+HISTORY_WAIT = 20.0  # seconds
+COMMIT_MARK = "\x01rsi-commit "
+MAX_SAMPLES = 3
+
+
+@record
+class PastCommit:
+    name: str
+    message: str
+    changes: list[Change]
+
+
+@record
+class Firings:
+    commits: int  # that were tried
+    fired: int = 0
+    samples: list[str] = []
+
+
+def past_commits(workspace: Workspace, count: int, limit: int) -> list[PastCommit]:
+    """The last ones, as many as fit into `limit` bytes. Not merges, nor a shallow clone's first, which seems to add all."""
+    shown = f"--format={COMMIT_MARK}%H %B%x02"
+    data = workspace.git_opening(
+        limit, HISTORY_WAIT, "log", f"-{count}", "--no-merges", "--no-show-signature", "-p", shown, *DIFF_OPTIONS
+    )
+    entries = re.split(b"(?m)^" + encode(COMMIT_MARK), data)[1:]
+    cut_off = shallow_commits(workspace)
+    commits = []
+    for entry in entries[: -1 if len(data) >= limit else None]:
+        head, _, diff = entry.partition(b"\x02")
+        name, _, message = decode(head).partition(" ")
+        if name not in cut_off:
+            commits.append(PastCommit(name, message.strip(), diff_changes(decode_diff(diff))))
+    return commits
+
+
+def shallow_commits(workspace: Workspace) -> list[str]:
+    """Those whose parents this clone has not fetched."""
+    folder = git_folder_of(workspace.root)
+    return read_text(f"{common_git_folder(folder)}/shallow", MAX_STATE).split() if folder else []
+
+
+def judges_messages(guard: Guard) -> bool:
+    return guard.is_narrowed and any(rule.startswith("git commit") for rule in guard.deny_command)
+
+
+def shows_in_history(guard: Guard) -> bool:
+    return bool(guard.deny_path or guard.denies_text or guard.require_change or judges_messages(guard))
+
+
+def firings_in(workspace: Workspace, guard: Guard, commits: list[PastCommit]) -> Firings:
+    from shlex import quote
+
+    firings = Firings(len(commits))
+    for commit in commits:
+        line = f"git commit -m {quote(commit.message)}" if judges_messages(guard) else ""
+        with suppress(Error):  # a search that takes too long
+            for breach in breaches_in_diff(guard, action_of_diff(workspace, commit.changes, line))[:1]:
+                firings.fired += 1
+                place = f"{breach.path}:{breach.line}: {breach.sample}" if breach.sample else breach.path
+                subject = commit.message.partition("\n")[0]
+                firings.samples.append(f"{commit.name[:8]} {one_line(workspace.mask(place or subject), 160)}")
+    return replace(firings, samples=firings.samples[:MAX_SAMPLES])
+
+
+def firings_in_words(workspace: Workspace, firings: Firings) -> list[str]:
+    message = "It would have fired in {0} of the last {1} commits. ¦ 在最近 {1} 次提交中，它会触发 {0} 次。"
+    return [workspace.say(message, firings.fired, firings.commits), *(f"  {sample}" for sample in firings.samples)]
+
+
+# ---- What a person reads ---------------------------------------------------------------------------------------------
+
+DOCUMENTS = r"(?i)(?:readme|contributing|development)[\w.-]*\.md"  # at the root, beside the rule files
+SHELL_BLOCK = r"(?ms)^ *```(?:sh|bash|shell|zsh|console|powershell)? *\n(.*?)^ *```|^ *```.*?^ *```"
+MAX_DOCUMENTED = 500  # commands of one file that are tried
+
+
+def guard_in_words(workspace: Workspace, guard: Guard) -> list[str]:
+    say = workspace.say
+    sentences = [*bans_in_words(workspace, guard), *requirements_in_words(workspace, guard)]
+    if guard.branches:
+        sentences.append(say("It holds only on the branches {}. ¦ 只在 {} 分支上生效。", quoted_list(guard.branches)))
+    if guard.agents_only:
+        sentences.append(say("It binds only agents: `rsi check` skips it. ¦ 只约束智能体：`rsi check` 会跳过它。"))
+    return sentences
+
+
+def bans_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
+    say = workspace.say
+    verb = say("Asks you before ¦ 先询问你，才允许") if guard.ask else say("Refuses ¦ 拒绝")
+    scope = globs_in_words(workspace, guard.paths)
+    narrowing = narrowing_in_words(workspace, guard)
+    if guard.deny_command:
+        yield say("{} running {}{}. ¦ {}运行 {}{}。", verb, quoted_list(guard.deny_command), narrowing)
+    if guard.deny_path:
+        yield say("{} writing to {}. ¦ {}写入 {}。", verb, globs_in_words(workspace, guard.deny_path))
+    if guard.deny_text:
+        message = "{0} adding {1} to {2}{3}. ¦ {0}在 {2} 中新增 {1}{3}。"
+        yield say(message, verb, quoted_list(guard.deny_text), scope, narrowing)
+    if guard.deny_regex:
+        message = "{0} adding a line that matches {1} to {2}{3}. ¦ {0}在 {2} 中新增匹配 {1} 的行{3}。"
+        yield say(message, verb, quoted_list(guard.deny_regex), scope, narrowing)
+
+
+def requirements_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
+    say = workspace.say
+    scope = globs_in_words(workspace, guard.paths)
+    due = say("by the end of the turn ¦ 在本轮结束之前")
+    if guard.before:
+        due = say("before {} ¦ 在 {} 之前", quoted_list(guard.before))
+    if guard.require_command:
+        message = "After a change to {0}, the agent must run {1} with success {2}. ¦ 改动 {0} 之后，智能体必须{2}成功运行 {1}。"
+        yield say(message, scope, quoted_list(guard.require_command), due)
+    if guard.require_change:
+        message = (
+            "After a change to {0}, the agent must also change {1} {2}. ¦ 改动 {0} 之后，智能体必须{2}同时改动 {1}。"
+        )
+        yield say(message, scope, quoted_list(guard.require_change), due)
+    if guard.requires and guard.is_narrowed:
+        yield say("An added line calls for that{}. ¦ 新增的行会触发这项要求{}。", narrowing_in_words(workspace, guard))
+    if guard.requires and guard.ask and guard.before:
+        yield say("You are asked whether to go on without that. ¦ 未满足时会询问你是否继续。")
+
+
+def narrowing_in_words(workspace: Workspace, guard: Guard) -> str:
+    clauses = []
+    if guard.when:
+        clauses.append(workspace.say(", but only if it matches {} ¦ ，但仅限匹配 {} 的", quoted_list(guard.when)))
+    if guard.unless:
+        clauses.append(workspace.say(", unless it matches {} ¦ ，匹配 {} 的除外", quoted_list(guard.unless)))
+    return "".join(clauses)
+
+
+def quoted_list(entries: Iterable[str]) -> str:
+    return ", ".join(f"`{one_line(entry, MAX_PATTERN)}`" for entry in entries)
+
+
+def globs_in_words(workspace: Workspace, globs: Sequence[str]) -> str:
+    plain = quoted_list(glob for glob in globs if not is_exception(glob)) or workspace.say("any file ¦ 任何文件")
+    exceptions = quoted_list(glob[1:] for glob in globs if is_exception(glob))
+    return workspace.say("{} (except {}) ¦ {}（{} 除外）", plain, exceptions) if exceptions else plain
+
+
+class GuardEvidence:
+    """What the repository says of a guard. Its history, files and documents are read once, for any number of guards."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    @cached_property
+    def commits(self) -> list[PastCommit]:
+        return past_commits(self.workspace, EVIDENCE_COMMITS, EVIDENCE_COMMITS * EVIDENCE_BYTES)
+
+    @cached_property
+    def files(self) -> list[str]:
+        return split_names(self.workspace.git("ls-files", "-coz", "--exclude-standard", ":!.rsi"))
+
+    @cached_property
+    def documented(self) -> list[tuple[str, Action]]:
+        """The commands that the repository's own documents show, each with its file."""
+        names = [name for name in self.files if re.fullmatch(DOCUMENTS, name) or is_rule_file(name)]
+        found = []
+        for name in sorted(names, key=lambda name: name.count("/"))[:MAX_LOOKUPS]:
+            with suppress(Error, OSError):
+                lines = commands_shown_in(read_text(self.workspace.file(name)))[:MAX_DOCUMENTED]
+                found += [(name, imagined_action(self.workspace, line)) for line in lines]
+        return found
+
+    def about(self, memory: Memory) -> list[str]:
+        """Text from the repository is among these lines, so one that could take an agent over is left out."""
+        workspace = self.workspace
+        guard = binding_guard(memory)
+        if guard.is_empty:
+            return []
+        lines = [*guard_in_words(workspace, guard), *self.about_examples(memory)]
+        if shows_in_history(guard) and self.commits:
+            lines += firings_in_words(workspace, firings_in(workspace, guard, self.commits))
+        for glob in self.idle_globs(guard):
+            lines.append(
+                workspace.say("`{}` matches no file in this repository. ¦ `{}` 不匹配本仓库中的任何文件。", glob)
+            )
+        for name, line in islice(self.documented_breaches(guard), MAX_SAMPLES):
+            lines.append(
+                workspace.say(
+                    "It would stop `{0}`, which {1} shows. ¦ 它会拦下 {1} 中给出的 `{0}`。", one_line(line, 150), name
+                )
+            )
+        return [line for line in workspace.mask(lines) if not blocked_reason(line)]
+
+    def about_examples(self, memory: Memory) -> Iterator[str]:
+        say = self.workspace.say
+        faults = [*guard_faults(memory), *idle_parts(written_guard(memory)), *failed_examples(self.workspace, memory)]
+        for name, message in (
+            ("must_stop", "An example that it stops: {} ¦ 会拦下的例子：{}"),
+            ("must_pass", "An example that passes: {} ¦ 会放行的例子：{}"),
+        ):
+            if name in memory.guard_parts:
+                yield say(message, example_text(memory.fields[name]))
+        yield from (say("Warning: {} ¦ 警告：{}", fault) for fault in faults)
+
+    def idle_globs(self, guard: Guard) -> list[str]:
+        globs = [glob for glob in (*guard.deny_path, *guard.require_change, *guard.paths) if not is_exception(glob)]
+        return [
+            glob for glob in unique(globs) if self.files and not any(glob_matches(glob, name) for name in self.files)
+        ]
+
+    def documented_breaches(self, guard: Guard) -> Iterator[tuple[str, str]]:
+        if guard.deny_command:
+            for name, action in self.documented:
+                with suppress(Error):
+                    if any(breaches_of(replace(guard, deny_path=(), deny_text=(), deny_regex=()), action)):
+                        yield name, action.line
+
+
+def commands_shown_in(markdown: str) -> list[str]:
+    """The lines of its shell blocks, and what it puts in backticks in a sentence that forbids nothing."""
+    markdown = re.sub(HIDDEN_SPAN, "", markdown)
+    lines = [
+        line.strip().removeprefix("$ ") for block in re.findall(SHELL_BLOCK, markdown) for line in block.split("\n")
+    ]
+    for sentence in split_sentences(re.sub(SHELL_BLOCK, "", markdown)):
+        if "`" in sentence and not re.search(NEGATION, sentence):
+            lines += re.findall(r"`([^`]* [^`]*)`", sentence)
+    return unique(line for line in lines if 0 < len(line) < MAX_PATH)
 
 
 # ---- Suggesting a guard ----------------------------------------------------------------------------------------------
+#
+# Only for a sentence that has one of a few shapes, and says nothing more: a scope or a condition is beyond a pattern.
 
-KNOWN_TOOLS = (
-    "npm|npx|pnpm|yarn|bun|pip|pip3|poetry|conda|git|rm|docker|kubectl|terraform|make|cargo|sudo|curl|mvn|gradle|brew"
+KNOWN_TOOLS = "npm|npx|pnpm|yarn|bun|pip|pip3|poetry|conda|uv|git|rm|docker|kubectl|terraform|make|cargo|sudo|curl|mvn|gradle|brew"
+NEVER = r"(?:never|do not|don['’]t|must not|不要|禁止|不得|严禁|别)"
+NAMED_COMMAND = (  # `git push --force`, or the same without backticks
+    rf"`(?:{KNOWN_TOOLS})\b[^`<]{{0,60}}`|(?<![a-z`])(?:{KNOWN_TOOLS})(?![a-z-])(?: (?:install|add|push|reset|-[a-z-]+))*"
 )
-COMMAND_IN_PROSE = (  # "run git push --force"
-    rf"(?a)(?:use|run|用|运行|执行) ?((?:{KNOWN_TOOLS})\b(?: (?:install|add|push|reset|-[\w-]+|/[\w/-]*))*)"
+NAMED_COMMANDS = rf"((?:{NAMED_COMMAND})(?:(?:, or |, | or | and |/|、| ?[或和] ?)(?:{NAMED_COMMAND})){{0,4}})"
+NOTHING_MORE = (
+    r"(?: here| directly| by hand| manually| in this (?:repo|repository|project))? ?(?=[.,;:!)，。；：！）]| [—–-] |$)"
 )
-EDITING_WORD = r"(?i)edit|modif|chang|touch|writ|updat|改|动|编辑"
-PATH_IN_PROSE = r"[\w.*-]*(?:/[\w.*/-]*|\.[a-z]{2,5})"  # dist/, pnpm-lock.yaml
-RECOMMENDING_WORD = r"(?i)\b(?:use|always|must|prefer)\b|必须|使用|一律"
+BANNED_COMMAND = (  # never run `X`; use pnpm, not npm
+    rf"(?i)(?:{NEVER} ?(?:use|run|使用|用|运行|执行)|(?<=[(,，（])\s?(?:never|not|不用|而不是)|instead of) ?{NAMED_COMMANDS}{NOTHING_MORE}"
+)
+BANNED_PATH = (  # do not edit `dist/`
+    rf"(?i){NEVER} ?(?:hand-|manually |手动|直接)?(?:edit|modify|change|修改|改动|编辑) ?"
+    rf"`?([a-z_.*][a-z0-9_.*-]{{0,60}}(?:/[a-z0-9_.*/-]{{0,80}}|\.[a-z]{{2,5}}))`?{NOTHING_MORE}"
+)
+CHECK_FIRST = (  # run `X` before committing; never commit without running `X`
+    r"(?i)^(?:always )?run `(?P<command>[^`<]{2,60})` before (?:every |each |you )?(?P<step>commit|push)(?:t?ing)?\W*$",
+    rf"(?i)^{NEVER} (?P<step>commit|push) without running `(?P<command>[^`<]{{2,60}})`(?: first)?\W*$",
+    r"^(?:每次)?(?P<step>提交|推送)(?:代码)?之?前(?:必须|请|要|务必)?先?(?:运行|执行) ?`(?P<command>[^`<]{2,60})`\W*$",
+)
+ONLY_IF_ASKED = (  # do not commit unless asked
+    rf"(?i)^{NEVER} (?P<step>commit|push)(?: changes)? unless (?:the user |you are |explicitly )*(?:ask|request|told)\w*(?: to)?\W*$",
+    rf"^(?:除非用户(?:明确)?要求|未经(?:用户)?(?:允许|同意))，?(?:否则)?{NEVER}(?:自动|主动)?(?P<step>提交|推送)(?:代码)?\W*$",
+)
+CONDITION = r"(?i)\b(?:if|when|while|unless|except|only|until|in(?! this)|on|for)\b|如果|除非|除了|时|仅|只有"
+GIT_STEPS = {"commit": "git commit", "push": "git push", "提交": "git commit", "推送": "git push"}
 
 
 def suggested_guard(memory: Memory) -> Json:
-    """The guard that a prohibition's own words name. Only its negative clauses count: the others name the way out."""
-    if memory.type != "prohibition" or memory.guards:
+    """Never one against a command that the rule demands."""
+    if memory.type not in RULES or memory.guards:
         return {}
-    found: dict[str, list[str]] = {"deny_command": [], "deny_path": []}
-    for clause in memory_clauses(memory):
-        if not clause.positive:
-            for field, value in guard_values_in(clause.text):
-                found[field].append(value)
-    return non_empty({field: unique(values) for field, values in found.items()})
+    sentences = split_sentences(f"{memory.title}.\n{memory.content}"[:MAX_JUDGED].replace("**", ""))
+    for sentence in sentences:
+        if found := first_match(CHECK_FIRST, sentence):
+            return {"require_command": [found["command"]], "before": [GIT_STEPS[found["step"].lower()]]}
+        if memory.type == "prohibition" and (found := first_match(ONLY_IF_ASKED, sentence)):
+            return {"deny_command": [GIT_STEPS[found["step"].lower()]], "ask": True}
+    return suggested_ban(sentences) if memory.type == "prohibition" else {}
 
 
-def guard_values_in(clause: str) -> Iterator[tuple[str, str]]:
-    commands = re.findall(COMMAND_IN_PROSE, clause)
-    for name in re.findall(r"`([^`]{2,80})`", clause) or commands or re.findall(r"(?a)[\w.*/-]{0,80}[\w*/]", clause):
-        if re.fullmatch(KNOWN_TOOLS, name.partition(" ")[0]) and (commands or "`" in clause):
-            yield "deny_command", name
-        elif re.search(EDITING_WORD, clause) and re.fullmatch(PATH_IN_PROSE, name):
-            yield "deny_path", name
+def first_match(patterns: Iterable[str], text: str) -> re.Match[str] | None:
+    return next(filter(None, (re.search(pattern, text) for pattern in patterns)), None)
 
 
-def memory_clauses(memory: Memory) -> list[Clause]:
-    """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
-    text = memory.content
-    if memory.titled:
-        text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " + text
-    clauses = split_clauses(text)
-    if memory.type == "prohibition" and clauses and not re.search(RECOMMENDING_WORD, clauses[0].text):
-        clauses[0].positive = False
-    return clauses
+def suggested_ban(sentences: list[str]) -> Json:
+    plain = "\n".join(sentence for sentence in sentences if not re.search(CONDITION, sentence))
+    plain = plain.replace("\n", ".\n")
+    banned = [
+        name.strip("`") for names in re.findall(BANNED_COMMAND, plain) for name in re.findall(NAMED_COMMAND, names)
+    ]
+    others = re.findall(f"{NAMED_COMMAND}|`[^`]*`", re.sub(BANNED_COMMAND, "", " ".join(sentences)))
+    demanded = [name.strip("`") for name in others if name.strip("`") not in banned]
+    commands = [each for name in demanded for each in scan_commands(name)]
+    harmless = [name for name in unique(banned) if not any(is_named(each, name.split()) for each in commands)]
+    return non_empty({"deny_command": harmless, "deny_path": unique(re.findall(BANNED_PATH, plain))})
 
 
 # ======================================================================================================================
@@ -5701,7 +7782,7 @@ class Texts(Argument):
     def split_word(self, word: str) -> list[str]:
         """The items in one word of a command line. There a guard's text is a list only if it holds several."""
         items = self.convert(word)
-        return as_texts(word) if self.name == "deny_text" and len(items) < 2 else items
+        return as_texts(word) if self.name in LITERAL_FIELDS and len(items) < 2 else items
 
     def schema(self) -> Json:
         return {"type": "array", "items": {"type": "string"}}
@@ -5774,6 +7855,24 @@ DRY_RUN = Flag("dry_run", "only show what would be done")
 NOTICES_FILE = "state/notices.json"
 MAX_NOTICES = 200
 SHOWN_IN_DIALOG = 20  # memories, and always all that have a guard
+SHOWN_FILE = "state/shown.json"
+MAX_SHOWN = 2000
+TO_APPROVE = (
+    "Show the user this. To agree to this version, they send a message that says only: approve: {} ¦ "
+    "请把以上内容给用户看。如同意这个版本，用户单独发送一条消息：批准：{}"
+)
+
+
+@record
+class Shown:
+    """What a person was shown and can approve by its code: a candidate, or an agent's tool call that needs their yes."""
+
+    version: str = ""  # of the candidate, or of the question
+    memory: str = ""  # the candidate's id
+    tool: str = ""
+    arguments: Json = {}
+    question: str = ""
+    lang: str = ""  # in which that was put
 
 
 class Question(Exception):
@@ -5789,6 +7888,8 @@ class Call:
     by: str = "agent"
     answers: dict[str, str] | None = None  # "yes", "no" or "nobody" for each question; None where nobody can be asked
     progress: Callable[[str], None] | None = None
+    origin: Shown | None = None  # the tool call that this is, or is a part of
+    approved: str = ""  # the version of a question that a person has said yes to beforehand
 
     def text(self, name: str, default: str = "") -> str:
         """A Text or a Choice."""
@@ -5841,10 +7942,24 @@ class Call:
             self.by = PERSON
         return self.answers[question]
 
-    def require_person(self, question: str, command: str) -> None:
+    def require_person(self, question: str, command: str, evidence: Sequence[str] = ()) -> None:
         """Nothing less than a person's yes will do. `command` is how they can do it themselves."""
-        if self.ask(question) != "yes":
+        version = derived_id(question)
+        if version == self.approved:
+            self.by = PERSON
+        shown = "\n".join([question, *evidence])
+        answer = self.ask(shown)
+        if answer == "yes":
+            return
+        if answer == "no" or not self.origin:
             raise needs_person(command)
+        request = replace(self.origin, version=version, question=question, lang=self.store.workspace.lang)
+        code = derived_id(version, request.tool, to_json(request.arguments))[:8]
+        note_shown(self.store, {code: request})
+        message = "{}\n{}\n{} ¦ {}\n{}\n{}"
+        raise Error(
+            message, needs_person(command), self.store.scrub(shown), Error(TO_APPROVE, code), code="needs_person"
+        )
 
     def confirm(self, question: str) -> None:
         """Ask a person. If nobody can be asked the agent may go on, and the next review shows that."""
@@ -5861,14 +7976,28 @@ class Call:
         ):
             self.confirm(self.question_about(question, memories))
 
-    def confirm_guard_change(self, question: str, memories: list[Memory], command: str) -> None:
-        self.require_person(self.question_about(question, memories), command)
+    def confirm_guard_change(self, question: str, memories: list[Memory], command: str, more: str = "") -> None:
+        """`more` adds to the question. The evidence does not, since a new commit changes it."""
+        if self.by == PERSON:
+            return
+        evidence = GuardEvidence(self.store.workspace)
+        lines = []
+        for memory in [memory for memory in memories if memory.guards][:SHOWN_IN_DIALOG]:
+            described = guard_in_words(self.store.workspace, binding_guard(memory))
+            if findings := [f"  {line}" for line in evidence.about(memory) if line not in described]:
+                lines += [f"{one_line(memory.title, MAX_TITLE)}:", *findings]
+        self.require_person(f"{self.question_about(question, memories)}\n{more}".rstrip(), command, lines)
 
     def question_about(self, question: str, memories: list[Memory]) -> str:
-        guarded = [f"- {one_line(m.statement, 300)} {to_json(m.guards)}" for m in memories if m.guards]
+        guarded = [self.guard_entry(memory) for memory in memories if memory.guards]
         others = [f"- {one_line(m.statement, 300)} " for m in memories if not m.guards]
         room = max(SHOWN_IN_DIALOG - len(guarded), 0)
         return "\n".join([f"{self.say(question)} ({len(memories)})", *guarded, *others[:room]])
+
+    def guard_entry(self, memory: Memory) -> str:
+        words = guard_in_words(self.store.workspace, written_guard(memory))
+        statement = f"[withheld: {memory.hazard}]" if memory.hazard else one_line(memory.statement, 2000)
+        return "\n  ".join([f"- {statement} [{memory.id[:8]}]", *words])
 
 
 def needs_person(command: str) -> Error:
@@ -5877,6 +8006,36 @@ def needs_person(command: str) -> Error:
         "未做改动：需要用户确认。用户可以运行：python rsi.py {}"
     )
     return Error(message, command, code="needs_person")
+
+
+def load_shown(workspace: Workspace) -> dict[str, Shown]:
+    return {code: from_saved(Shown, saved) for code, saved in workspace.load(SHOWN_FILE).items()}
+
+
+def note_shown(store: Store, entries: dict[str, Shown | None]) -> None:
+    """None takes one out. If this fails, the dialog and the command line still work."""
+    with suppress(Error, OSError), store.writing():
+        held = store.workspace.load(SHOWN_FILE)
+        saved = {code: store.scrub(set_values(shown)) for code, shown in entries.items() if shown}
+        kept = dict([*without(held, *entries).items(), *saved.items()][-MAX_SHOWN:])
+        if kept != held:
+            store.workspace.save(SHOWN_FILE, kept)
+
+
+def as_shown(memory: Memory) -> Shown:
+    """Being nominated again makes no other version of it."""
+    fields = without(memory.fields, "seen", "nominated_at")
+    return Shown(derived_id(memory.type, memory.title, memory.content, to_json(fields)), memory.id)
+
+
+def code_to_approve(store: Store, memory: Memory) -> str:
+    """A candidate's id, unless the user may take that for an earlier version."""
+    shown = as_shown(memory)
+    code = memory.id[:8]
+    if load_shown(store.workspace).get(code, shown) != shown:
+        code = derived_id(memory.id, shown.version)[:8]
+    note_shown(store, {code: shown})
+    return code
 
 
 def leave_notice(store: Store, text: str) -> None:
@@ -5895,6 +8054,7 @@ class Reply:
     data: Json  # what a program gets, over MCP, from Project.call and with --json
     text: str | None = None  # what a person reads; without it, the data's "message", or else an outline of the data
     failed: bool = False  # the command exits 1, as when a check finds something
+    advice: str = ""  # for a person, on stderr
 
     def for_people(self) -> str:
         text = self.text
@@ -5918,7 +8078,7 @@ def memory_row(memory: Memory, *names: str) -> Json:
         "source_path": memory.path,
     }
     row = {name: parts.get(name, memory.fields.get(name)) for name in ("id", "title", *names)}
-    row.update({name: map_texts(row[name], redact) for name in GUARD_FIELDS if name in row})
+    row.update({name: map_texts(row[name], redact) for name in GUARD_PARTS if name in row})
     if reason := memory.hazard:
         told = [name for name in row if row[name] and name not in ("id", "type", "status", "path")]
         row.update(dict.fromkeys(told, f"[withheld: {reason}]"))
@@ -6063,6 +8223,9 @@ def find_tool(name: str) -> Operation:
 def perform(target: Operation, call: Call) -> Reply:
     """Check the arguments and run an operation. MCP, the library and the command line all lead here."""
     call.arguments = checked_arguments(target.all_arguments(), call.arguments)
+    tool = next((name for name, declared in TOOLS.items() if declared is target), "")
+    if tool and not call.origin:
+        call.origin = Shown(tool=tool, arguments=dict(call.arguments))
     if target.actions:
         target = target.actions[call.text("action", target.default_action)]
         call.arguments |= checked_arguments(target.arguments, call.arguments)  # it may require more than its tool
@@ -6142,6 +8305,7 @@ class Event:
     cwd: str = ""
     prompt: str = ""
     command: str = ""
+    is_powershell: bool = False  # the tool's name says that of its command
     changes: list[Change] = []
     opened: str = ""  # a file that the tool reads
     delegated: Json = {}  # the input of a tool that starts a subagent, where we can add to its task
@@ -6293,7 +8457,7 @@ def first_found(*names: str) -> list[RuleFiles]:
     return [RuleFiles(name, hidden_by=names[:number]) for number, name in enumerate(names)]
 
 
-SHELL_TOOL = r"bash|shell|terminal|^exec$|exec_command"
+SHELL_TOOL = r"bash|shell|terminal|^exec$|(?:exec|execute|run)_command|start_process"
 NESTED_EVENTS = {
     "SessionStart": START,
     "UserPromptSubmit": PROMPT,
@@ -6397,7 +8561,8 @@ class Host:
 
 # ---- Translations for particular hosts -------------------------------------------------------------------------------
 
-CHANGING_TOOL = r"write|edit|patch|replace|delete|create"  # in the lower-case name of a tool
+REMOVING_TOOL = r"delete|move|rename"  # in the lower-case name of a tool
+CHANGING_TOOL = rf"write|edit|patch|replace|create|insert|append|copy|{REMOVING_TOOL}"
 FAILED_EXIT = r"(?m)^Exit Code: [1-9]"  # Gemini's only sign of a failed command
 COPILOT_EXIT = r"<(?:shellId: \S+ completed|exited) with exit code (-?\d+)>\s*$"
 TRANSCRIPT_TAIL = 1_000_000  # bytes in which a tool call of a moment ago is looked for
@@ -7074,7 +9239,7 @@ HOST_ROWS = (
         takes_text_at=(*NESTED_TEXT_EVENTS, "PreToolUse"),
         events={**ALL_NESTED_EVENTS, "PreCompact": START},
         matchers={
-            "PreToolUse": "Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read",
+            "PreToolUse": "Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read|mcp__.*",
             "PostToolUse": "Bash|PowerShell",
         },
         hooks_follow_cd=True,
@@ -7556,11 +9721,13 @@ def installed_hosts(workspace: Workspace) -> list[Host]:
 # Names that may come from any host, since some run another's hooks, and a user may add a hook by hand.
 COMMON_EVENTS = {**ALL_NESTED_EVENTS, "PreCompact": START, "beforeShellExecution": BEFORE_TOOL}
 SHORT_FIELD = r'(?<!\\)"(\w{1,40})"\s{0,9}:\s{0,9}("(?:[^"\\]|\\.){0,4000}")'  # "cwd": "/app"
-OLD_TEXT_KEYS = ("old_string", "oldString", "oldText", "old_str", "original_text")
+OLD_TEXT_KEYS = ("old_string", "oldString", "oldText", "old_str", "old_text", "original_text", "needle")
 NEW_TEXT_KEYS = (
-    *("new_string", "newString", "newText", "new_str", "new_text"),
-    *("new_source", "newCode", "code_edit", "code", "insert_text"),  # with no old text beside them
+    *("new_string", "newString", "newText", "new_str", "new_text", "repl"),
+    *("new_source", "newCode", "code_edit", "code", "insert_text", "body"),  # with no old text beside them
 )
+SOURCE_KEYS = ("source", "source_path", "sourcePath", "old_path", "oldPath", "src")
+TARGET_KEYS = ("destination", "destination_path", "destinationPath", "new_path", "newPath", "dest")
 DELIVERY_KEYS = ("tool_use_id", "generation_id", "prompt_id", "turn_id", "timestamp", "source")
 
 
@@ -7648,33 +9815,53 @@ def delivery_of(event: Event, payload: Json) -> int:
 
 
 def read_tool_input(event: Event, host: Host, tool: str, given: Json) -> None:
-    path = path_in(given)
     patch = text_in(first_of(given, "patchText", "patch", "input", "command", "cmd"))
-    if not tool or re.search(host.shell_tool, tool):  # an event for commands alone names no tool
+    is_shell = not tool or re.search(host.shell_tool, tool)  # an event for commands alone names no tool
+    if is_shell:
         command = first_of(given, "command", "cmd")
         folder = text_in(first_of(given, "workdir", "cwd", "dir_path", "directory", "working_directory"))
         event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
+        event.is_powershell = "powershell" in tool
         event.cwd = os.path.join(event.cwd, folder)
-    is_changing = re.search(CHANGING_TOOL, tool)
-    if "*** Begin Patch" in patch and (is_changing or "apply_patch" in event.command):
-        event.changes = patch_changes(patch)
-    elif is_changing:
-        edits = as_dicts(first_of(given, "edits", "replacements")) or [given]
-        event.changes = [edit_change(path_in(edit) or path, edit) for edit in edits if path_in(edit) or path]
-    elif "read" in tool:
-        event.opened = path
+    own_name = tool.rpartition("__")[2]  # without its server's
+    if re.search(CHANGING_TOOL, own_name):
+        event.changes = patch_changes(patch) if PATCH_BEGINNING in patch else tool_changes(own_name, given)
+    elif "read" in own_name:
+        event.opened = path_in(given)
     elif host.delegation and tool == host.delegation.tool:
         event.delegated = given
 
 
+def tool_changes(tool: str, given: Json) -> list[Change]:
+    """Of a host's own file tools, and of other servers'."""
+    takes_folders = bool(re.search(REMOVING_TOOL, tool))
+    target = text_in(first_of(given, *TARGET_KEYS))
+    path = path_in(given) or text_in(first_of(given, *SOURCE_KEYS))
+    if target and (takes_folders or "copy" in tool):
+        return moved_changes(["mv", path, target], "") if takes_folders else [Change(target)]
+    edits = as_dicts(first_of(given, "edits", "replacements", "files")) or [given]
+    changes = [edit_change(path_in(edit) or path, edit) for edit in edits if path_in(edit) or path]
+    if "append" in tool or given.get("mode") == "append":
+        return [replace(change, old="") for change in changes]
+    if takes_folders and "line" not in tool:
+        return [Change(name, is_folder=True) for name in as_texts([path, *as_texts(given.get("paths"))])]
+    return changes
+
+
 def path_in(given: Json) -> str:
-    return text_in(first_of(given, "file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path"))
+    return text_in(
+        first_of(
+            given, "file_path", "filePath", "path", "notebook_path", "target_file", "absolute_path", "relative_path"
+        )
+    )
 
 
 def edit_change(path: str, edit: Json) -> Change:
     if whole := first_of(edit, "content", "contents", "file_text", "file_content"):
         return Change(path, text_in(whole), None)
-    return Change(path, text_in(first_of(edit, *NEW_TEXT_KEYS)), text_in(first_of(edit, *OLD_TEXT_KEYS)))
+    return Change(
+        path, text_in(first_of(edit, *NEW_TEXT_KEYS)), text_in(first_of(edit, *OLD_TEXT_KEYS)), is_fragment=True
+    )
 
 
 def read_tool_result(event: Event, host: Host, payload: Json) -> None:
@@ -8541,6 +10728,20 @@ def stances_in(clauses: list[Clause]) -> list[Stance]:
     return stances
 
 
+RECOMMENDING_WORD = r"(?i)\b(?:use|always|must|prefer)\b|必须|使用|一律"
+
+
+def memory_clauses(memory: Memory) -> list[Clause]:
+    """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
+    text = memory.content
+    if memory.titled:
+        text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " + text
+    clauses = split_clauses(text)
+    if memory.type == "prohibition" and clauses and not re.search(RECOMMENDING_WORD, clauses[0].text):
+        clauses[0].positive = False
+    return clauses
+
+
 def stances_of(memory: Memory) -> list[Stance]:
     return stances_in(memory_clauses(memory))
 
@@ -9043,7 +11244,7 @@ def command_shape(words: list[str]) -> str:
 def effective_commands(line: str) -> list[list[str]]:
     """The commands of a line that do something, as against looking around."""
     try:
-        commands = map(unwrapped, scan_commands(line[:2000]))
+        commands = [unwrapped(command.words) for command in scan_commands(line[:2000])]
     except Error:
         return []
     return [words for words in commands if words and not only_looks(words)]
@@ -9727,7 +11928,7 @@ KEPT_OUTPUT = 2000  # characters, from the end
 class Conversation:
     """What is remembered between two events of one context: a conversation's main one, or a subagent's."""
 
-    LISTS = {"steps": Step, "earlier": Step}
+    LISTS = {"steps": Step, "earlier": Step, "accounts": Account}
 
     seen: list[str] = []  # memories that are in the context
     owed: list[str] = []  # memories that wait for an event at which the host takes text
@@ -9741,7 +11942,8 @@ class Conversation:
     lost_opening: bool = False  # so that it is due again at the first event that takes text
     searched: int = 0  # bytes of the transcript in which the mark of a compaction was looked for
     prompted: list[str] = []  # those of `seen` that came with a prompt
-    reminder: str = ""  # of what the agent still has to do when its turn ends; no guard leaves one yet
+    accounts: list[Account] = []  # with the requirements; the main context keeps them for its subagents too
+    reminder: str = ""  # of what the agent still had to do when its turn ended
     was_sent_back: bool = False  # in this turn
     asked: list[int] = []  # actions that were refused until the user speaks,
     allowed: list[int] = []  # those that may now run once,
@@ -10687,7 +12889,7 @@ INTENT_RULE_KEY = r"synonyms\.[\w-]{1,40}|intents\.\w{1,40}\.(?:words|favours)"
 MEMORY_PARTS = (  # that may be proposed; a guard comes only with a new memory, as from a bundle
     *("type", "title", "content", "status", "description", "terms", "tags", "domain", "paths", "roles"),
     *CONDITIONS,
-    *GUARD_FIELDS,
+    *GUARD_PARTS,
 )
 
 
@@ -10897,7 +13099,7 @@ class MemorySlot:
             return False
         if parts.get("status", ACTIVE) not in (ACTIVE, ARCHIVED) or parts.get("type", "skill") not in TYPES:
             return False
-        return bool(parts.get("content")) if proposal.action == "add" else parts.keys().isdisjoint(GUARD_FIELDS)
+        return bool(parts.get("content")) if proposal.action == "add" else parts.keys().isdisjoint(GUARD_PARTS)
 
     def target_or_blank(self, proposal: Proposal) -> Memory:
         blank = Memory(proposal.target_ref, "documentation", ACTIVE, "", "", path="memory/trial.md")
@@ -11316,7 +13518,7 @@ def judge_change(store: Store, proposal: Proposal, before: list[bool], after: li
 
 def changes_a_guard(store: Store, proposal: Proposal) -> bool:
     target = open_slot(store, proposal.slot).target_memory(proposal)
-    return bool(target and target.guards and as_dict(proposal.after).keys() & {"status", "paths"})
+    return bool(target and target.guards and as_dict(proposal.after).keys() & {"status", "paths", "type"})
 
 
 def chance_of_fall(before: list[bool], after: list[bool]) -> float:
@@ -11483,8 +13685,14 @@ def proposal_to_decide(call: Call, action: str, status: str) -> Proposal:
 def ask_about_proposal(call: Call, action: str, proposal: Proposal) -> None:
     lines = [f"{action} {proposal.id[:8]}?", proposal.diff]
     if target := open_slot(call.store, proposal.slot).target_memory(proposal):
-        lines.insert(1, f"{one_line(target.statement, 300)} {as_text(target.guards)}")
-    call.require_person("\n".join(lines), f"harness {action} {proposal.id[:8]}")
+        lines.insert(1, call.guard_entry(target))
+    evidence = GuardEvidence(call.store.workspace).about(proposed_memory(proposal)) if call.by != PERSON else []
+    call.require_person("\n".join(lines), f"harness {action} {proposal.id[:8]}", evidence)
+
+
+def proposed_memory(proposal: Proposal) -> Memory:
+    """With only the parts that the proposal sets."""
+    return with_parts(Memory(proposal.target_ref, "documentation", ACTIVE, "", ""), as_dict(proposal.after))
 
 
 @operation(
@@ -11752,7 +13960,8 @@ def with_repaired_front_matter(text: str) -> str:
         for ending in ("", "]", '"', "'", '"]', "']"):
             if parse_yaml_line(line + ending):
                 return line + ending + field[0][len(line) :]
-        is_guard = re.match(GUARD_KEY, line)  # a guess at one could leave it dead and unreported
+        is_part = usual_key(field[1]) in GUARD_PARTS and re.search(GUARD_KEY, front)
+        is_guard = is_part or re.match(GUARD_KEY, line)  # a guess at one could leave it dead and unreported
         return field[0] if is_guard else dump_yaml({field[1]: field[2].strip(" \"'[]")})
 
     return text.replace(front, re.sub(ONE_LINE_FIELD, repaired, front), 1)
@@ -11769,7 +13978,7 @@ def exact_duplicates(store: Store) -> Iterable[list[Memory]]:
         written = store.as_written(memory) if REDACTED in memory.statement else memory  # what is masked may differ
         text = written.content if estimate_tokens(written.content) > SHORT_CONTENT else written.statement
         scope = map(memory.text, ("paths", "roles", *CONDITIONS))
-        groups.setdefault((memory.type, essence(text), *scope), []).append(memory)
+        groups.setdefault((memory.type, essence(text), guard_setting(memory), *scope), []).append(memory)
     return groups.values()
 
 
@@ -11806,7 +14015,17 @@ def merged(keeper: Memory, others: list[Memory]) -> Memory:
         lists["supersedes"].append(other.id)
         if other.titled and other.title != keeper.title:
             lists["terms"].append(other.title)
-    return keeper.changed(**lists)
+    options = {name: value for memory in reversed(everyone) for name, value in memory.guard_parts.items()}
+    return keeper.changed(**{**options, **lists})
+
+
+def guard_setting(memory: Memory) -> str:
+    """The same for guards that one memory can hold together, with each meaning what it did alone."""
+    guard = written_guard(memory)
+    lists = (guard.paths, guard.deny_path, guard.require_change)
+    has_own_scope = guard.requires or any(is_exception(glob) for globs in lists for glob in globs)
+    options = [vars(guard)[name] or None for name in GUARD_OPTIONS]
+    return to_json([options, guard.paths, guard.deny_path]) if has_own_scope or any(options) else ""
 
 
 # ---- A run, and when it is due ---------------------------------------------------------------------------------------
@@ -11980,14 +14199,32 @@ TITLE = Text("title", "a short name")
 CONTENT = Text("content", "what it says")
 TERMS = Texts("terms", "words that a later task would use")
 PATHS = Texts("paths", "globs for the files that it is about")
-DENY_COMMAND = Texts("deny_command", "refuse commands that begin so", literal=True)
+GUARD_ARGUMENTS = (
+    Texts("deny_command", "refuse commands that begin so", hint="Command prefixes to refuse", literal=True),
+    Texts("deny_path", "refuse writes to files that match this glob", literal=True),
+    Texts("deny_text", "refuse adding this literal text, within --paths if given", literal=True),
+    Texts("deny_regex", "refuse adding a line that this expression matches", literal=True, listed=False),
+    Texts("require_command", "after a change within --paths, this must run and succeed", literal=True, listed=False),
+    Texts("require_change", "after a change within --paths, such a file must change too", literal=True, listed=False),
+    Texts("before", "the commands at which that falls due; by default the end of the turn", literal=True, listed=False),
+    Texts("when", "only a command or added line that this expression matches counts", literal=True, listed=False),
+    Texts("unless", "a command or added line that this expression matches passes", literal=True, listed=False),
+    Texts("branches", "guard only on branches that match this glob", listed=False),
+    Flag("ask", "ask the user instead of refusing", listed=False),
+    Flag("agents_only", "guard only in hooks, and not in `rsi check`", listed=False),
+    JsonValue("must_stop", 'an example to stop: a command, {"path":…,"text":…}, or a JSON list of those', listed=False),
+    JsonValue("must_pass", "a near miss that must pass, in the same form", listed=False),
+)
+GUARD = JsonObject(
+    "guard",
+    "the guard's fields as one JSON object; null removes one",
+    hint="A saved rule's reply explains it. " + " ".join(GUARD_PARTS[len(BAN_FIELDS) :]),
+)
 OTHER_FIELDS = (
     Texts("tags", "labels"),
     Texts("roles", "recall it only for these roles"),
     Text("domain", "its place in the tree of topics, such as backend/api", longest=200),
     Text("description", "one line that says when to use it", longest=MAX_DESCRIPTION),
-    Texts("deny_path", "refuse writes to files that match this glob", literal=True),
-    Texts("deny_text", "refuse adding this literal text, within --paths if given", literal=True),
     Text("trigger_condition", "when it applies", longest=500),
     Text("expiry_condition", "until when it holds", longest=500),
 )
@@ -12013,8 +14250,9 @@ def prepare_add(given: Json) -> Json:
     Text("content_type", "the same as --type", hint=TYPE_HELP),
     replace(TERMS, hint="Words a later task would use"),
     replace(PATHS, hint="Globs it is about"),
-    replace(DENY_COMMAND, hint="Command prefixes to refuse"),
     *OTHER_FIELDS,
+    *GUARD_ARGUMENTS,
+    GUARD,
     Text("source_url", "where it came from, such as a file", longest=500),
     Text("pack_id", "the reading pack that it was drawn from"),
     Flag("personal", "keep it out of git", hint="Keep out of git"),
@@ -12032,11 +14270,14 @@ def prepare_add(given: Json) -> Json:
 def run_add(call: Call) -> Reply:
     store = call.store
     named = (call.text("content_type") or call.text("type")).strip()
-    kind = memory_type(named) or "documentation"
+    kind = type_with_guard(call, memory_type(named) or "documentation")
     misnamed = named and not memory_type(named)  # it may have been meant as a rule
     status = PENDING if misnamed else call.initial_status(kind)
     check_length(call, kind)
-    fields = without(call.arguments, "title", "content", "type", "content_type", "source_url", "pack_id")
+    fields = without(
+        call.arguments, "title", "content", "type", "content_type", "source_url", "pack_id", "guard", *GUARD_PARTS
+    )
+    fields.update(non_empty(given_guard(call, {})))
     fields["source"] = call.text("source_url")
     if call.text("pack_id"):
         pack = find_by_prefix(load_packs(store.workspace), call.text("pack_id"))
@@ -12044,7 +14285,61 @@ def run_add(call: Call) -> Reply:
         fields.setdefault("domain", pack.domain)
     for name in fields.keys() & {"supersedes", "refs"}:
         fields[name] = [memory.id for memory in store.get_each(fields[name])]
-    return saved_reply(call, store.add(kind, status, call.text("title"), call.text("content"), call.by, **fields))
+    vet_guard(store.workspace, None, Memory("", kind, status, "", "", fields), strict="guard" in call.arguments)
+    return written_reply(call, store.add(kind, status, call.text("title"), call.text("content"), call.by, **fields))
+
+
+def given_guard(call: Call, held: Json) -> Json:
+    """The guard's fields that a call sets, or with None removes. `held` are those that the memory has."""
+    declared = {argument.name: argument for argument in (*GUARD_ARGUMENTS, PATHS)}
+    given = {name: call.arguments[name] for name in GUARD_PARTS if name in call.arguments}
+    for key, value in call.json_object("guard").items():
+        if usual_key(key) not in declared:
+            raise Error(
+                "guard has no field {!r}; there are: {} ¦ guard 没有 {!r} 字段，可用：{}", key, ", ".join(declared)
+            )
+        given[usual_key(key)] = None if value in (None, "") else declared[usual_key(key)].convert(value)
+    given = {name: stored_form(name, value) for name, value in given.items()}
+    if any({**held, **given}.get(name) for name in GUARD_FIELDS):
+        return given
+    stray = [name for name in given if given[name] and name != "paths"]
+    if stray and (call.by == PERSON or "guard" in call.arguments):
+        raise Error(
+            "{} has nothing to act on; add one of: {} ¦ {} 没有作用对象；请加上以下之一：{}",
+            stray[0],
+            ", ".join(GUARD_FIELDS),
+        )
+    return {**without(given, *stray), **dict.fromkeys(held)}
+
+
+def stored_form(name: str, value: Any) -> Any:
+    if name in ("when", "unless") and value and len(value) == 1:
+        return value[0]
+    return value or None
+
+
+def written_reply(call: Call, memory: Memory) -> Reply:
+    """As `saved_reply`, with what its guard would do or how to give it one, and how the user can approve it."""
+    reply = saved_reply(call, memory)
+    evidence = GuardEvidence(call.store.workspace).about(memory)
+    if call.by == PERSON:
+        reply.text = "\n".join([*evidence, reply.text or ""])
+    elif memory.type in RULES and not memory.guards:
+        reply.data["guard_help"] = call.say(GUARD_HELP)
+    elif memory.guards and not memory.guard_parts.keys() >= set(GUARD_EXAMPLES):
+        untried = "The guard is untried: add must_stop and must_pass. ¦ 守卫尚未试运行：请加上 must_stop 和 must_pass。"
+        reply.data["guard_help"] = f"{call.say(untried)}\n{call.say(GUARD_HELP)}"
+    if evidence:
+        reply.data["guard_evidence"] = evidence
+    if memory.status == PENDING and call.by != PERSON:
+        reply.data["to_approve"] = call.say(TO_APPROVE, code_to_approve(call.store, memory))
+    return reply
+
+
+def type_with_guard(call: Call, kind: str) -> str:
+    """The first release's fields bind only on a prohibition, and an agent need not know that."""
+    bans = any(map(call.json_object("guard").get, BAN_FIELDS))
+    return "prohibition" if bans and kind == "convention" else kind
 
 
 def check_length(call: Call, kind: str) -> None:
@@ -12090,13 +14385,14 @@ def near_duplicate_rows(store: Store, memory: Memory) -> list[Json]:
 UPDATE_TOOL = tool_with_actions(
     "rsi_knowledge_update", "Edit a memory, or merge ids into keep_id.", default_action="update"
 )
-EDITABLE = (TITLE, CONTENT, TERMS, PATHS, DENY_COMMAND, *OTHER_FIELDS)
+EDITABLE = (TITLE, CONTENT, TERMS, PATHS, *OTHER_FIELDS)
 
 
 @operation(
     "Edit a memory or its guards.",
     ID,
     *EDITABLE,
+    *(replace(argument, hint="") for argument in (*GUARD_ARGUMENTS, GUARD)),
     action=(UPDATE_TOOL, "update"),
     command=Command("knowledge update", positional=["id"], flags=INERT_MERGE_FLAGS),
 )
@@ -12105,17 +14401,21 @@ def run_update(call: Call) -> Reply:
     changes = {field.name: call.arguments[field.name] for field in EDITABLE if field.name in call.arguments}
     with store.writing():
         old = store.get(call.text("id"))
+        changes.update(given_guard(call, old.guard_parts))
         if not changes:
             raise Error("name at least one field to change ¦ 请至少指定一个要修改的字段")
         check_length(call, old.type)
+        if (kind := type_with_guard(call, old.type)) != old.type:
+            changes["type"] = kind
         new = store.validated(with_parts(old, changes))
+        vet_guard(store.workspace, old, new, strict="guard" in call.arguments)
         if old.status == ACTIVE:
             confirm_edit(call, old, new)
         if new.content != old.content:  # only new words make a memory fresh
             new = store.with_citations(new.changed(passage=None, cites=None))
         new = store.write_edit(new, call.by)
         note_revision(store, new)
-    reply = saved_reply(call, new)
+    reply = written_reply(call, new)
     reply.data.update(
         updated=list(changes), data={**memory_row(new, "type", "domain", "path"), "updated_at": store.edited_at(new)}
     )
@@ -12126,8 +14426,9 @@ def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
     question = "Change this rule to: ¦ 将规则改为："
     rescoped = old.guards and new.texts("paths") != old.texts("paths")
     revives_guard = new.hazard and displaced_guards(call.store, old)  # a withheld memory supersedes nothing
-    if new.guards != old.guards or rescoped or revives_guard:
-        call.confirm_guard_change(question, [new], f"knowledge update {old.id[:8]} --help")
+    if new.guard_parts != old.guard_parts or rescoped or revives_guard:
+        now = call.question_about("In place of: ¦ 原为：", [old])
+        call.confirm_guard_change(question, [new], f"knowledge update {old.id[:8]} --help", now)
     else:
         call.confirm_change(question, [new])
 
@@ -12149,14 +14450,24 @@ def run_merge(call: Call) -> Reply:
         others = [memory for memory in memories if memory.id != keeper.id]
         keeper = with_parts(keeper, non_empty({"title": call.text("title"), "content": call.text("content")}))
         question = "Merge these into the first? ¦ 将这些合并到第一条？"
-        if not any(memory.guards for memory in memories):
-            call.confirm_change(question, [keeper, *others])
-        elif keeper.type == "prohibition":
+        if any(memory.guards for memory in memories):
+            check_guards_merge(keeper, others)
             call.confirm_guard_change(question, [keeper, *others], f"knowledge merge {short_ids(memories)}")
         else:
-            raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
+            call.confirm_change(question, [keeper, *others])
         merge_memories(store, keeper, others, call.by)
     return Reply({"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)})
+
+
+def check_guards_merge(keeper: Memory, others: list[Memory]) -> None:
+    whole = merged(keeper, others)
+    if misplaced_guard(whole):
+        raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
+    if len({guard_setting(memory) for memory in (whole, keeper, *others) if memory.guards}) > 1:
+        raise Error(
+            "these differ in their paths or in a guard's options, so merging would change what is stopped; edit one and delete the other ¦ "
+            "它们的 paths 或守卫选项不同，合并会改变拦截的范围；请修改其中一条并删除另一条"
+        )
 
 
 def left_to_merge(memories: list[Memory]) -> list[Memory]:
@@ -12247,6 +14558,7 @@ REVIEW_TOOL = tool_with_actions(
 TYPE_FILTER = Text("content_type", "only candidates of this type")
 RUN_FILTER = Text("bootstrap_run_id", "only the candidates of this bootstrap run")
 CANDIDATE_DETAILS = ("source", "seen", "supersedes", *GUARD_FIELDS, "suggested_guard")
+NO_LONGER_WAITS = "Nothing waits for approval under the id {}. ¦ 没有 id 为 {} 的待批准项。"
 NOTHING_WAITS = "Nothing awaits review. ¦ 没有待审核的内容。"
 
 
@@ -12279,8 +14591,13 @@ def count_waiting(workspace: Workspace) -> int:
 )
 def run_review_list(call: Call) -> Reply:
     workspace = call.store.workspace
-    items = list(map(candidate_row, sorted(waiting_candidates(call), key=times_seen, reverse=True)))
+    candidates = sorted(waiting_candidates(call), key=times_seen, reverse=True)
+    listed = candidates if call.by == PERSON else candidates[:MAX_LISTED]
+    items = list(map(partial(candidate_row, GuardEvidence(workspace)), listed))
+    if listed:
+        note_shown(call.store, {memory.id[:8]: as_shown(memory) for memory in listed})
     proposals = proposals_with(workspace, AWAITS_PERSON)
+    requests = {code: shown.question for code, shown in open_requests(workspace).items()}
     notices = review_notices(call)
     if notices and call.by == PERSON:
         workspace.save(NOTICES_FILE, {})
@@ -12288,26 +14605,34 @@ def run_review_list(call: Call) -> Reply:
     lines += [
         f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(p.evidence.rationale, 200)}\n{p.diff}" for p in proposals
     ]
+    lines += [f"{code}  {call.say('an agent asks ¦ 智能体请求')}  {question}" for code, question in requests.items()]
     if lines:
         advice = "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
         lines.append(call.say(advice))
     data = {
-        "total": len(items),
-        "items": items if call.by == PERSON else items[:MAX_LISTED],
+        "total": len(candidates),
+        "items": items,
         "proposals": [proposal.id for proposal in proposals],
         "notices": notices,
+        **non_empty({"requests": requests}),
     }
     return Reply(data, "\n".join(notices + lines) or call.say(NOTHING_WAITS))
 
 
-def candidate_row(memory: Memory) -> Json:
-    row = memory_row(memory, "type", "content", "source", "seen", "supersedes", *GUARD_FIELDS)
-    return non_empty({**row, "suggested_guard": suggested_guard(memory)})
+def open_requests(workspace: Workspace) -> dict[str, Shown]:
+    """Agents' tool calls that wait for a person's yes."""
+    return {code: shown for code, shown in load_shown(workspace).items() if shown.tool}
+
+
+def candidate_row(evidence: GuardEvidence, memory: Memory) -> Json:
+    row = memory_row(memory, "type", "content", "source", "seen", "supersedes", *memory.guard_parts)
+    return non_empty({**row, "suggested_guard": suggested_guard(memory), "guard_evidence": evidence.about(memory)})
 
 
 def candidate_lines(row: Json) -> str:
     lines = [f"{row['id'][:8]}  {row['type']}  {one_line(row.get('content') or row['title'], 300)}"]
     lines += [f"          {name}: {as_text(row[name])}" for name in CANDIDATE_DETAILS if name in row]
+    lines += [f"          {line}" for line in row.get("guard_evidence", ())]
     return "\n".join(lines)
 
 
@@ -12333,6 +14658,7 @@ class Decision:
     covers: Callable[[Memory], bool]  # whether a decision about all candidates includes this one
     carry_out: Callable[[Call, list[Memory]], Reply]
     on_proposal: Operation
+    on_request: Callable[[Call, Shown], Reply]
 
 
 def approve_candidates(call: Call, memories: list[Memory]) -> Reply:
@@ -12354,10 +14680,11 @@ def confirm_approval(call: Call, memories: list[Memory]) -> None:
     if not any(touches_guards(call.store, memory) for memory in memories):
         call.confirm_change(question, memories)
         return
-    shown = call.question_about(question, memories)
-    if displaced := [old for memory in memories for old in displaced_guards(call.store, memory)]:
-        shown += "\n" + call.question_about("This retires these guards: ¦ 这会撤下以下守卫：", displaced)
-    call.require_person(shown, f"review approve {short_ids(memories[:SHOWN_IN_DIALOG])}")
+    displaced = [old for memory in memories for old in displaced_guards(call.store, memory)]
+    more = call.question_about("This retires these guards: ¦ 这会撤下以下守卫：", displaced) if displaced else ""
+    if call.by != PERSON and len(memories) == 1:
+        code_to_approve(call.store, memories[0])  # the user sees its id too
+    call.confirm_guard_change(question, memories, f"review approve {short_ids(memories[:SHOWN_IN_DIALOG])}", more)
 
 
 def held_as_duplicates(store: Store, memories: list[Memory]) -> list[Memory]:
@@ -12398,6 +14725,17 @@ def reject_candidates(call: Call, memories: list[Memory]) -> Reply:
     )
 
 
+def grant_request(call: Call, request: Shown) -> Reply:
+    """Run the agent's call again. The yes counts only if that leads to the very question that was shown."""
+    call.store.workspace.chosen_lang = request.lang
+    reply = perform(find_tool(request.tool), Call(call.store, dict(request.arguments), approved=request.version))
+    return replace(reply, text=call.say("Approved and done: {} ¦ 已批准并执行：{}", request.question))
+
+
+def deny_request(call: Call, request: Shown) -> Reply:
+    return Reply({"processed": 1}, call.say("The request is rejected. ¦ 已拒绝该请求。"))
+
+
 def decided_reply(call: Call, action: str, status: str, done: list[Memory]) -> Reply:
     call.store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
     data = saved_reply(call, done[0]).data if len(done) == 1 else non_empty({"id": call.text("id")})
@@ -12406,9 +14744,17 @@ def decided_reply(call: Call, action: str, status: str, done: list[Memory]) -> R
 
 
 APPROVAL = Decision(
-    "approve", (PENDING, ARCHIVED), ACTIVE, lambda m: not m.hazard, approve_candidates, run_proposal_approve
+    "approve",
+    (PENDING, ARCHIVED),
+    ACTIVE,
+    lambda m: not m.hazard,
+    approve_candidates,
+    run_proposal_approve,
+    grant_request,
 )
-REJECTION = Decision("reject", (PENDING,), ARCHIVED, lambda m: True, reject_candidates, run_proposal_reject)
+REJECTION = Decision(
+    "reject", (PENDING,), ARCHIVED, lambda m: True, reject_candidates, run_proposal_reject, deny_request
+)
 
 
 def decide_named(call: Call, decision: Decision, ids: list[str]) -> Reply:
@@ -12437,17 +14783,53 @@ def decide_for_tool(call: Call, decision: Decision) -> Reply:
 
 
 def decide_for_person(call: Call, decision: Decision) -> Reply:
-    """The ids may be of memories and of proposals alike, and --all is every candidate."""
+    """The ids may be of memories, proposals and requests alike, and --all is every candidate."""
     if call.flag("all"):
         return decide_everything(call, decision)
     proposals = load_proposals(call.store.workspace)
-    ids = call.texts("ids")
-    of_proposals = [prefix for prefix in ids if any(identity.startswith(prefix) for identity in proposals)]
-    of_memories = [prefix for prefix in ids if prefix not in of_proposals]
-    replies = [perform(decision.on_proposal, replace(call, arguments={"proposal_id": key})) for key in of_proposals]
+    shown = load_shown(call.store.workspace)
+    replies = []
+    of_memories = []
+    for key in call.texts("ids"):
+        if key in shown and shown[key].tool:
+            replies.append(decide_request(call, decision, key, shown[key]))
+        elif any(identity.startswith(key) for identity in proposals):
+            replies.append(perform(decision.on_proposal, replace(call, arguments={"proposal_id": key})))
+        else:
+            of_memories.append(shown[key].memory if key in shown else key)
     if of_memories or not replies:
         replies.append(decide_for_tool(replace(call, arguments={**call.arguments, "ids": of_memories}), decision))
     return Reply(replies[-1].data, "\n".join(reply.for_people() for reply in replies))
+
+
+def decide_request(call: Call, decision: Decision, code: str, request: Shown) -> Reply:
+    """It is dropped first: run again, it may file itself anew, and a yes must not count twice."""
+    note_shown(call.store, {code: None})
+    return decision.on_request(call, request)
+
+
+def approve_as_shown(call: Call, key: str) -> Reply:
+    """For a person who sees only the conversation. A version that they have not been shown is shown, not approved."""
+    store = call.store
+    shown = load_shown(store.workspace)
+    if key in shown and shown[key].tool:
+        return decide_request(call, APPROVAL, key, shown[key])
+    with store.writing():
+        memory = store.find(shown[key].memory if key in shown else key)
+        if not memory or memory.status != PENDING:
+            raise Error(NO_LONGER_WAITS, key, code="not_found")
+        if shown.get(key, shown.get(memory.id[:8])) == as_shown(memory):
+            reply = decide_named(call, APPROVAL, [memory.id])
+            if reply.data["processed"]:
+                reply.text = call.say("Approved, and now in force: {} ¦ 已批准并生效：{}", call.guard_entry(memory)[2:])
+            return reply
+        note_shown(store, {memory.id[:8]: as_shown(memory)})
+    message = (
+        "Not approved, since you have not been shown this version:\n{0}\nTo approve it, send: approve: {1} ¦ "
+        "未批准，因为你还没看过这个版本：\n{0}\n如要批准，请发送：批准：{1}"
+    )
+    lines = [call.guard_entry(memory).partition("\n")[0], *GuardEvidence(store.workspace).about(memory)]
+    raise Error(message, "\n  ".join(lines), memory.id[:8], code="conflict")
 
 
 def decide_everything(call: Call, decision: Decision) -> Reply:
@@ -12475,7 +14857,7 @@ TOOL_SELECTION = (
     Flag("include_archived", "archived memories too", listed=False),
 )
 PERSON_SELECTION = (
-    Texts("ids", "ids of candidates or proposals"),
+    Texts("ids", "ids of candidates, proposals or requests"),
     Flag("all", "every candidate, or all that the filters leave"),
     TYPE_FILTER,
     RUN_FILTER,
@@ -12502,12 +14884,25 @@ def run_review_skip(call: Call) -> Reply:
     return Reply({"id": memory.id, **PRETENDED_SKIP})
 
 
-@operation("Approve candidates or proposals.", *PERSON_SELECTION, command=Command("review approve", optional=["ids"]))
+@operation(
+    "Approve candidates, proposals or an agent's requests.",
+    *PERSON_SELECTION,
+    Flag("as_shown", "only if it has not changed since it was last listed or shown; takes one id"),
+    command=Command("review approve", optional=["ids"]),
+)
 def run_approve(call: Call) -> Reply:
-    return decide_for_person(call, APPROVAL)
+    if not call.flag("as_shown"):
+        return decide_for_person(call, APPROVAL)
+    if len(call.texts("ids")) != 1:
+        raise Error("--as-shown takes one id ¦ --as-shown 只接受一个 id", code="usage")
+    return approve_as_shown(call, call.texts("ids")[0])
 
 
-@operation("Reject candidates or proposals.", *PERSON_SELECTION, command=Command("review reject", optional=["ids"]))
+@operation(
+    "Reject candidates, proposals or an agent's requests.",
+    *PERSON_SELECTION,
+    command=Command("review reject", optional=["ids"]),
+)
 def run_reject(call: Call) -> Reply:
     return decide_for_person(call, REJECTION)
 
@@ -12817,7 +15212,7 @@ def run_open(call: Call) -> Reply:
 def opened_reply(call: Call) -> Reply:
     store = call.store
     memory = memory_to_show(call)
-    memory = memory.changed(**store.workspace.mask(memory.guards))
+    memory = memory.changed(**store.workspace.mask(memory.guard_parts))
     if call.by != PERSON and memory.id in store.log.latest("recall", memory.id, RECENT_RECALLS).cues:
         note_signal(store, "opened", [memory.id])
     parts = {"tags": [], "roles": [], **memory.fields, **vars(memory), "warnings": doubts_about(store, memory)}
@@ -12874,78 +15269,341 @@ def mermaid_text(text: str) -> str:
 
 
 # ======================================================================================================================
-# Check: guards over a git diff
+# Check: guards over a diff, a command or the history
 #
-# `rsi check` turns a diff into the same changes that a hook sees, and reports each breach with its line.
+# `rsi check` makes an `Action` of a diff, as a hook does of a tool call, and reports each breach with its line.
 # ======================================================================================================================
 
-DIFF_FILE = r"(?m)^diff --git .*\n"
-DIFF_HUNK = r"(?m)^@@ \S+ \+(\d+).*\n"  # @@ -3,2 +4,5 @@
-DIFF_NEW_NAME = r'(?m)^\+\+\+ "?b/(.*?)"?\t?$'  # +++ b/src/a.py
-MAX_PLACES = 100  # at which one text is reported in one hunk
+MAX_HISTORY = 10_000  # commits
+HISTORY_BYTES = 200_000_000  # of their diffs
+BINARY_SIGN = 8000  # characters within which a NUL marks a file as no text
+FAILING = "error"  # the levels of a finding, as GitHub names them
+ASKING = "warning"
+WAIVED = "notice"
+TO_WAIVE = (
+    "To waive a rule for this change, a person ends its commit message with: Rsi-Waive: {} the reason ¦ "
+    "如要为这次改动豁免某条规则，请由人在提交信息末尾加上：Rsi-Waive: {} 理由"
+)
+LIFTS_A_GUARD = ".rsi/{}: this change alters or retires a guard, and is still held to it: {} ¦ .rsi/{}：这次改动修改或撤下了守卫，但自身仍须遵守它：{}"
+
+
+@record
+class Violation:
+    file: str
+    line: int
+    memory: Memory
+    level: str = FAILING
+    remark: str = ""
+
+    @property
+    def row(self) -> Json:
+        place = {"file": self.file, "line": self.line, "id": self.memory.id, "rule": self.memory.title}
+        return {**place, **non_empty({"remark": self.remark})}
+
+    @property
+    def words(self) -> str:
+        return f"{self.memory.title} ({self.remark})" if self.remark else self.memory.title
 
 
 @operation(
-    "Apply path and text guards to a diff; by default, to all that is uncommitted.",
+    "Apply the guards to a diff; by default, to all that is uncommitted.",
     Flag("staged", "only what is staged"),
     Text("base", "compare with where this revision branched off"),
-    command=Command("check"),
+    Text("message", "a file that holds the coming commit's message, for its waivers"),
+    Text("command", "instead, say which guard would stop this command; it is not run", longest=MAX_COMMAND),
+    Number("history", "instead, say how often each guard would have fired in this many commits", most=MAX_HISTORY),
+    Choice("format", "github prints workflow annotations", choices=("text", "github")),
+    command=Command(
+        "check",
+        epilogue="To waive one rule for one change, end its commit message with a line: Rsi-Waive: ID the reason",
+    ),
 )
 def run_check(call: Call) -> Reply:
     store = call.store
-    changes = diff_changes(store.workspace, call.flag("staged"), call.text("base"))
-    if not (call.flag("staged") or call.text("base")):
-        changes += untracked_changes(store.workspace)
-    found = sorted({place for breach in find_breaches(store, changes=changes) for place in breach_places(breach)})
-    rows = [{"file": file, "line": line, "id": identity, "rule": rule} for file, line, identity, rule in found]
-    lines = [f"{file}:{line}: {rule}" for file, line, _, rule in found] + store.index.problems()
+    modes = [name for name in ("command", "history") if name in call.arguments]
+    if modes and (len(modes) > 1 or call.flag("staged") or call.text("base")):
+        raise Error("--{} goes with no other kind of check ¦ --{} 不能与其他检查方式同用", modes[0], code="usage")
+    check_store_is_present(store.workspace)
+    guards = binding_guards(store.refresh(thorough=True))
+    rules = list(store.readable(guards))
+    if "command" in modes:
+        return command_report(call, rules)
+    return history_report(call, rules) if modes else diff_report(call, rules)
+
+
+def check_store_is_present(workspace: Workspace) -> None:
+    entries = split_names(workspace.git("ls-files", "-tz", ".rsi/memory"))
+    if any(entry.startswith("S ") and not os.path.exists(f"{workspace.root}/{entry[2:]}") for entry in entries):
+        raise Error(
+            "this sparse checkout lacks the guards; run: git sparse-checkout add .rsi ¦ "
+            "此稀疏检出中没有守卫；请运行 git sparse-checkout add .rsi"
+        )
+
+
+# ---- A command, and the history --------------------------------------------------------------------------------------
+
+
+def command_report(call: Call, rules: list[Memory]) -> Reply:
+    workspace = call.store.workspace
+    here = current_folder()
+    action = Action(workspace, call.text("command"), cwd=here if is_within(workspace.root, here) else "")
+    found = []
+    for memory in rules:
+        guard = binding_guard(memory)
+        level = ASKING if guard.ask else FAILING
+        found += [
+            Violation(each.path, each.line, memory, level, each.what) for each in islice(breaches_of(guard, action), 1)
+        ]
+        if guard.requires and any(
+            any(True for _ in commands_named(rule, action.commands, action.programs)) for rule in guard.before
+        ):
+            account = Account(changed=UNKNOWN)  # as after any change that calls for it
+            if debts := follow_requirement(guard, account, action):
+                found.append(Violation("", 1, memory, WAIVED, debts_in_words(workspace, guard, debts)))
+    messages = {
+        FAILING: "Refused: `{}` breaks: {} [{}] ¦ 会被拒绝：`{}` 违反了：{} [{}]",
+        ASKING: "The user is asked first: `{}` comes under: {} [{}] ¦ 会先询问用户：`{}` 涉及：{} [{}]",
+        WAIVED: "After a change, an agent must first {}: {} [{}] ¦ 若有改动，智能体须先{}：{} [{}]",
+    }
+    lines = [call.say(messages[each.level], each.remark, each.memory.title, each.memory.id[:8]) for each in found]
+    lines = (
+        lines or [call.say("No guard stops this command. ¦ 没有守卫会拦下这条命令。")]
+    ) + call.store.index.rules_off()
+    data = rows_by_level(found, {FAILING: "breaches", ASKING: "asks", WAIVED: "requirements"})
+    return Reply(data, "\n".join(lines), failed=bool(data["breaches"] or call.store.index.rules_off()))
+
+
+def rows_by_level(found: list[Violation], keys: dict[str, str]) -> Json:
+    return {
+        "breaches": [],
+        **non_empty({key: [each.row for each in found if each.level == level] for level, key in keys.items()}),
+    }
+
+
+def history_report(call: Call, rules: list[Memory]) -> Reply:
+    """It never fails: people break their own rules, and generators rewrite protected files."""
+    workspace = call.store.workspace
+    commits = past_commits(workspace, call.number("history"), HISTORY_BYTES)
+    rows = []
+    lines = []
+    for memory in rules + [memory for memory in call.store.all(WAITING) if memory.guards]:
+        guard = binding_guard(memory)
+        lines.append(
+            f"{memory.id[:8]}  {memory.title}"
+            + (call.say(" (waits for review) ¦ （待审核）") if memory.status == PENDING else "")
+        )
+        if shows_in_history(guard):
+            firings = firings_in(workspace, guard, commits)
+            rows.append({"id": memory.id, "rule": memory.title, "status": memory.status, **vars(firings)})
+            lines += [f"  {line}" for line in firings_in_words(workspace, firings)]
+        else:
+            lines.append("  " + call.say("Commits do not show which commands ran. ¦ 从提交中看不出运行过哪些命令。"))
+    if len(commits) < call.number("history") and shallow_commits(workspace):
+        lines.append(
+            call.say(
+                "This clone is shallow; for more, run: git fetch --unshallow ¦ 这是浅克隆；如需更多历史，请运行 git fetch --unshallow"
+            )
+        )
+    return Reply(
+        {"commits": len(commits), "guards": rows}, "\n".join(lines) or call.say("There is no guard. ¦ 还没有守卫。")
+    )
+
+
+# ---- A diff ----------------------------------------------------------------------------------------------------------
+
+
+def diff_report(call: Call, rules: list[Memory]) -> Reply:
+    store = call.store
+    workspace = store.workspace
+    diff = Diff(workspace, starting_commit(workspace, call.text("base")), call.flag("staged"), bool(call.text("base")))
+    lifted = guards_lifted_by(diff, rules)
+    found = [each for memory in rules + lifted for each in violations_in(call, diff, memory)]
+    found = sorted(
+        {(each.file, each.line, each.memory.id, each.level): each for each in found}.values(),
+        key=lambda each: (each.file, each.line, each.memory.id),
+    )
     off = store.index.rules_off()
-    return Reply({"breaches": rows, **non_empty({"rules_off": off})}, "\n".join(lines), failed=bool(rows or off))
+    failing = [f".rsi/{m.path}: {call.say('{}', fault)}" for m in rules for fault in failed_examples(workspace, m)]
+    warnings = [f".rsi/{m.path}: {call.say('{}', fault)}" for m in rules for fault in idle_parts(binding_guard(m))]
+    warnings += [call.say(LIFTS_A_GUARD, memory.path, memory.title) for memory in lifted]
+    warnings += [problem for problem in store.index.problems() if problem not in off]
+    data = rows_by_level(found, {FAILING: "breaches", ASKING: "asks", WAIVED: "waived"})
+    data.update(non_empty({"rules_off": off, "failed_examples": failing, "warnings": warnings}))
+    lines = [f"{each.file}:{each.line}: {each.words}" for each in found] + off + failing + warnings
+    if call.text("format") == "github":
+        lines = workflow_annotations(workspace, found, off + failing, warnings)
+    broken = unique(row["id"][:8] for row in data["breaches"])
+    advice = "\n".join(call.say(TO_WAIVE, identity) for identity in broken[:MAX_SAMPLES])
+    return Reply(data, "\n".join(lines), failed=bool(broken or off or failing), advice=advice)
 
 
-def diff_changes(workspace: Workspace, staged: bool, base: str) -> list[Change]:
-    """A change for each file, and one for each hunk."""
-    start = "HEAD"
-    if base and not is_option(base):
-        start = (workspace.git("merge-base", base, "HEAD") or base).strip()
-    exists = workspace.git("rev-parse", "--verify", "-q", start)  # HEAD does not, before the first commit
-    diff = ["diff", "--relative", "--no-color", "--no-ext-diff", "--cached" if staged or not exists else start]
-    names = workspace.git(*diff, "--no-renames", "--name-only", "-z")
-    if names is None or (base and not exists):
-        raise Error("git cannot compare with {} here ¦ git 无法在此与 {} 比较", base or "HEAD")
-    patch = workspace.git(*diff, "-M", "-U0", "--inter-hunk-context=0", "--src-prefix=a/", "--dst-prefix=b/")
-    return [*map(Change, split_names(names)), *hunk_changes(patch)]
+def starting_commit(workspace: Workspace, base: str) -> str:
+    """Where the change begins; "" before the first commit."""
+    head = commit_named(workspace, "HEAD")
+    if not base:
+        return head
+    tip = commit_named(workspace, base) or commit_named(workspace, f"origin/{base}")
+    if not tip:
+        message = (
+            "git cannot compare with {0} here; if it is a branch, run: git fetch origin {1}:refs/remotes/origin/{1} ¦ "
+            "git 无法在此与 {0} 比较；如果它是分支，请运行 git fetch origin {1}:refs/remotes/origin/{1}"
+        )
+        raise Error(message, base, base.removeprefix("origin/"))
+    start = (workspace.git("merge-base", tip, "HEAD") or "").strip()
+    cut_off = set(shallow_commits(workspace))
+    if cut_off and (not start or cut_off.intersection((workspace.git("rev-list", f"{tip}..HEAD") or "").split())):
+        message = (
+            "this shallow clone does not show where the change left {}; run: git fetch --unshallow (on GitHub: fetch-depth: 0) ¦ "
+            "此浅克隆看不出改动是从 {} 的何处分出的；请运行 git fetch --unshallow（GitHub 上请设置 fetch-depth: 0）"
+        )
+        raise Error(message, base)
+    return start or tip
 
 
-def split_names(listed: str | None) -> list[str]:
-    return (listed or "").split("\0")[:-1]
+def commit_named(workspace: Workspace, name: str) -> str:
+    found = None if is_option(name) else workspace.git("rev-parse", "--verify", "-q", f"{name}^{{commit}}")
+    return (found or "").strip()
 
 
-def hunk_changes(patch: str | None) -> Iterator[Change]:
-    for section in re.split(DIFF_FILE, patch or ""):
-        header, *hunks = re.split(DIFF_HUNK, section)
-        named = re.search(DIFF_NEW_NAME, header)
-        path = yaml_unquote(f'"{named[1]}"') if named else ""  # git escapes a name much as YAML does
-        for first_line, hunk in zip(hunks[::2], hunks[1::2], strict=True):
-            yield hunk_change(path, hunk, int(first_line))
+@record
+class Diff:
+    """From a commit to the index or the files."""
+
+    workspace: Workspace
+    start: str
+    is_staged: bool
+    is_branch: bool  # then what git does not track yet is no part of it
+
+    @cached_property
+    def action(self) -> Action:
+        workspace = self.workspace
+        compared = ["--cached"] if self.is_staged or not self.start else []
+        compared += as_texts(self.start)
+        changes = git_changes(workspace, *compared)
+        if changes is None:
+            raise Error("git cannot compare with {} here ¦ git 无法在此与 {} 比较", self.start[:8] or "HEAD")
+        counts = split_names(workspace.git("diff", "--relative", "--no-renames", "--numstat", "-z", *compared, "--"))
+        opaque = [entry[4:] for entry in counts if entry.startswith("-\t-\t")]  # which git takes for binary
+        changes += [Change(path, self.text_now(path), self.text_at(self.start, path)) for path in opaque]
+        if not (self.is_staged or self.is_branch):
+            names = split_names(workspace.git("ls-files", "-oz", "--exclude-standard"))
+            changes += [Change(path, self.text_now(path)) for path in names]
+        action = action_of_diff(workspace, changes)
+        action.first_branch = os.environ.get("GITHUB_HEAD_REF") or Action(workspace).first_branch
+        return action
+
+    def text_at(self, commit: str, path: str) -> str:
+        return (
+            text_unless_binary(self.workspace.git_bytes("cat-file", "blob", f"{commit}:./{path}") or b"")
+            if commit
+            else ""
+        )
+
+    def text_now(self, path: str) -> str:
+        place = os.path.join(self.workspace.root, path)
+        if self.is_staged or not os.path.lexists(place):
+            return self.text_at(":0", path)
+        if os.path.islink(place) or not os.path.isfile(place):
+            return ""
+        with open(place, "rb") as file:
+            is_text = text_unless_binary(file.read(BINARY_SIGN))
+        return read_text(place, MAX_STATE) if is_text else ""
+
+    @cached_property
+    def waivers(self) -> list[Waiver]:
+        """The newest first."""
+        log = self.workspace.git("log", "-z", "--format=%H %B", f"{self.start}..HEAD") if self.start else ""
+        return [waiver for entry in split_names(log) for waiver in waivers_in(*entry.partition(" ")[::2])]
 
 
-def untracked_changes(workspace: Workspace) -> Iterator[Change]:
-    for name in split_names(workspace.git("ls-files", "-oz", "--exclude-standard")):
-        yield Change(name)
+def text_unless_binary(data: bytes) -> str:
+    return "" if "\0" in decode(data[:BINARY_SIGN]) else decode(data)
+
+
+@record
+class Waiver:
+    commit: str  # "" for the one that is being made
+    rule: str  # its id, or the beginning of that
+    reason: str
+
+
+def waivers_in(commit: str, message: str) -> list[Waiver]:
+    """One without a reason is none."""
+    return [
+        Waiver(commit, rule.lower(), one_line(reason, 300))
+        for rule, reason in re.findall(WAIVER, message)
+        if reason.strip()
+    ]
+
+
+def violations_in(call: Call, diff: Diff, memory: Memory) -> Iterator[Violation]:
+    guard = binding_guard(memory)
+    breaches = [] if guard.agents_only else breaches_in_diff(guard, diff.action)
+    if not breaches:
+        return
+    coming = waivers_in("", read_named_file(call.text("message"))) if call.text("message") else []
+    waiver = next((each for each in coming + diff.waivers if is_named_by(each.rule, memory.id)), None)
+    unwaived = paths_broken_since(diff, guard, waiver.commit) if waiver else set()
+    for breach in breaches:
+        found = Violation(breach.path, breach.line, memory)
+        if breach.what in guard.require_change and breach.what != breach.path:
+            found.remark = debts_in_words(diff.workspace, guard, [breach])
+        if guard.ask:
+            yield replace(
+                found, level=ASKING, remark=call.say("needs a person's yes; no failure ¦ 需要有人同意；不算失败")
+            )
+        elif waiver and not (breach.path in unwaived or (unwaived and found.remark)):
+            yield replace(found, level=WAIVED, remark=call.say("waived: {} ¦ 已豁免：{}", redact(waiver.reason)))
+        else:
+            yield found
+
+
+def paths_broken_since(diff: Diff, guard: Guard, commit: str) -> set[str]:
+    """A waiver covers its own commit and those before it."""
+    if not commit:
+        return set()
+    ours = {change.path for change in diff.action.changes}
+    later = Diff(diff.workspace, commit, diff.is_staged, diff.is_branch).action
+    later.changes = [change for change in later.changes if change.path in ours]
+    return {breach.path for breach in breaches_in_diff(guard, later)}
+
+
+def guards_lifted_by(diff: Diff, rules: list[Memory]) -> list[Memory]:
+    """Those that bound at its start, and that it changes or retires. It is still held to them."""
+    changed = [change.path for change in diff.action.changes if change.path.startswith(".rsi/memory/")]
+    if not (changed and diff.start):
+        return []
+    listed = diff.workspace.git("grep", "-lizE", "deny|require[_ -]c|supersedes", diff.start, "--", ".rsi/memory")
+    paths = {name.partition(":")[2] for name in split_names(listed)}.union(changed)
+    earlier = []
+    for path in sorted(path for path in paths if is_shared_and_active(path.removeprefix(".rsi/"))):
         with suppress(Error):
-            yield Change(name, read_text(workspace.file(name)))
+            earlier.append(parse_memory(path.removeprefix(".rsi/"), diff.text_at(diff.start, path)))
+    hidden = {identity for memory in earlier for identity in memory.texts("supersedes") if identity != memory.id}
+    binding = list(map(binding_guard, rules))
+    return [
+        memory for memory in earlier if memory.id not in hidden and binding_guard(memory) not in [Guard(), *binding]
+    ]
 
 
-def breach_places(breach: Breach) -> Iterator[tuple[str, int, str, str]]:
-    """The file, the line, and the rule's id and title, for each place of a breach."""
-    change = breach.change or Change("")
-    lines = [1]
-    if breach.what != change.path:
-        matches = islice(re.finditer(re.escape(breach.what), change.new), MAX_PLACES)
-        lines = [change.line + change.new.count("\n", 0, found.start()) for found in matches]
-    for line in lines:
-        yield change.path, line, breach.memory.id, breach.memory.title
+def workflow_annotations(
+    workspace: Workspace, found: list[Violation], errors: list[str], warnings: list[str]
+) -> list[str]:
+    """GitHub wants paths from the top of the checkout."""
+    prefix = (workspace.git("rev-parse", "--show-prefix") or "").strip()
+    lines = []
+    for each in found:
+        file, title = (annotation_text(text, ":,") for text in (prefix + each.file, each.words))
+        rule = each.words if each.memory.hazard or each.level == WAIVED else one_line(each.memory.statement, RULE_CHARS)
+        lines.append(
+            f"::{each.level} file={file},line={each.line},title={title}::{annotation_text(rule)} [{each.memory.id[:8]}]"
+        )
+    lines += [f"::{FAILING}::{annotation_text(text)}" for text in errors]
+    return lines + [f"::{ASKING}::{annotation_text(text)}" for text in warnings]
+
+
+def annotation_text(text: str, also: str = "") -> str:
+    return re.sub(f"[%\r\n{also}]", lambda found: f"%{ord(found[0]):02X}", text)
 
 
 # ======================================================================================================================
@@ -14433,6 +17091,356 @@ def leaves_traces(workspace: Workspace, host: Host) -> bool:
 
 
 # ======================================================================================================================
+# Enforcement: refusing, asking and sending back
+#
+# `enforce` applies the guards to one event. `typed_approvals` carries out what a person approves in a prompt.
+# ======================================================================================================================
+
+LONG_COMMAND = 100_000  # characters
+REFUSAL_CHARS = 1500  # of the rule
+MAX_REMINDERS = 3  # turns at whose end one debt is named; by then the user has chosen to live with it
+TOO_MUCH = (
+    "Refused: this is too large to check against the guards; split it. ¦ 已拒绝：内容过大，无法按守卫检查，请拆分。"
+)
+
+
+@record
+class Denial:
+    reason: str
+    guard: str = ""  # the id of the memory that says so
+    user_may_allow: bool = False
+    needs_talk: bool = False  # the agent must first put it to the user in words, also where the host can ask
+
+
+def enforce(store: Store, host: Host, event: Event, answer: Answer) -> list[str]:
+    """Set the answer's refusal or question, and keep the accounts. Give the ids of the guards that were broken."""
+    if event.kind == BEFORE_TOOL:
+        return enforce_before_tool(store, host, event, answer)
+    if event.kind == AFTER_TOOL and event.failed and event.command:
+        take_back_failed(store, event)
+    if event.kind == TURN_END and not event.agent:
+        remind_of_debts(store, event)
+    return []
+
+
+def action_of(store: Store, event: Event) -> Action:
+    action = Action(store.workspace, event.command, event.changes, event.cwd)
+    action.is_powershell = event.is_powershell
+    return action
+
+
+def enforce_before_tool(store: Store, host: Host, event: Event, answer: Answer) -> list[str]:
+    guards = binding_guards(store.refresh())
+    action = action_of(store, event)
+    requirements = {
+        number: guard for number, guard in guards.items() if guard.requires and (action.line or action.edits)
+    }
+    denials = within_limits(store, event, lambda: list(bans_on(store, guards, event, action)))
+    answer.refusal = reason_for(denials)  # which stands if the state cannot be had
+    if (denials or requirements) and all(denial.user_may_allow for denial in denials):
+        with open_conversation(store, event.conversation) as state:  # the main one, which hears the user
+            accounts = {account.rule: replace(account) for account in state.accounts}
+            denials += within_limits(store, event, lambda: list(debts_at(store, requirements, accounts, action)))
+            answer.refusal = reason_for(denials)
+            if denials and all(denial.user_may_allow for denial in denials):
+                put_to_user(store, host, event, state, answer, denials)
+            if not answer.refusal:
+                state.accounts = list(accounts.values())
+    return unique(denial.guard for denial in denials if denial.guard)
+
+
+def within_limits(store: Store, event: Event, find: Callable[[], list[Denial]]) -> list[Denial]:
+    """What is too much to check is refused."""
+    try:
+        return find()
+    except Error as error:
+        if error.code != "limit":
+            raise
+        return [Denial(error.text(store.workspace.lang))]
+    except Overtime:
+        if len(event.command) < LONG_COMMAND and len(event.changes) < MAX_ITEMS:  # then the fault is ours
+            raise
+        return [Denial(store.say(TOO_MUCH))]
+
+
+def reason_for(denials: list[Denial]) -> str:
+    """No question is put about what would be refused anyway."""
+    firm = [denial for denial in denials if not denial.user_may_allow]
+    return "\n".join(unique(denial.reason for denial in firm or denials)[:MAX_LISTED])
+
+
+# ---- Before a tool ---------------------------------------------------------------------------------------------------
+
+
+def bans_on(store: Store, guards: dict[int, Guard], event: Event, action: Action) -> Iterator[Denial]:
+    """All that ask, up to the first that refuses."""
+    for number, guard in guards.items():
+        if breach := next(breaches_of(guard, action), None):
+            for memory in store.readable([number]):
+                yield Denial(refusal_text(store, memory, guard, breach), memory.id, guard.ask)
+                if not guard.ask:
+                    return
+    if not event.is_whole and may_hide_a_breach(list(guards.values()), action):
+        yield Denial(store.say(TOO_MUCH))
+    if what := change_to_guards(store, guards, action):
+        message = (
+            "`{}` would add, change or lift a guard, which only a person may decide. ¦ "
+            "`{}` 会新增、修改或撤下守卫，这只能由用户决定。"
+        )
+        yield Denial(store.say(message, one_line(redact(what), 200)), user_may_allow=True)
+    if guards and writes_waiver(action):
+        message = (
+            "An Rsi-Waive trailer excuses this change from a rule, which only a person may decide. ¦ "
+            "Rsi-Waive 尾注会让这次改动免受某条规则约束，这只能由用户决定。"
+        )
+        yield Denial(store.say(message), user_may_allow=True, needs_talk=True)
+
+
+def refusal_text(store: Store, memory: Memory, guard: Guard, breach: Breach) -> str:
+    if guard.ask:
+        message = "`{}` needs the user's yes, by a rule of this repository. {} ¦ 按本仓库的规则，`{}` 需要用户同意。{}"
+        return store.say(message, breach.what, cited_rule(memory))
+    message = "Refused: `{}` breaks a rule of this repository. {} Do as the rule says. {} ¦ 已拒绝：`{}` 违反了本仓库的规则。{} 请按规则操作。{}"
+    return store.say(message, breach.what, cited_rule(memory), how_to_lift(store, memory))
+
+
+def cited_rule(memory: Memory) -> str:
+    rule = "" if memory.hazard else one_line(memory.statement, REFUSAL_CHARS)
+    return f"{rule} (.rsi/{memory.path})"
+
+
+def how_to_lift(store: Store, memory: Memory) -> str:
+    message = (
+        "A yes in the conversation does not lift this guard; the user can, by editing that file or with "
+        "`python rsi.py knowledge update {} --ask`. ¦ "
+        "在对话中同意并不能解除此守卫；用户可以编辑该文件，或运行 `python rsi.py knowledge update {} --ask`。"
+    )
+    return store.say(message, memory.id[:8])
+
+
+def may_hide_a_breach(guards: list[Guard], action: Action) -> bool:
+    """Whether a guard could apply to the part of a payload that was not read."""
+    if not action.edits:
+        return bool(guards)
+    return any(guard.denies_text and guards_text_in(guard, each.path) for guard in guards for each in action.changes)
+
+
+def debts_at(store: Store, guards: dict[int, Guard], accounts: dict[str, Account], action: Action) -> Iterator[Denial]:
+    """Enter the action in each account, and name all that is owed before it."""
+    for number, guard in guards.items():
+        identity = store.index.ids[number]
+        if debts := follow_requirement(guard, accounts.setdefault(identity, Account(identity)), action):
+            for memory in store.readable([number]):
+                owed = debt_text(store, memory, guard, debts)
+                if guard.ask:
+                    yield Denial(store.say("Go on without this? {} ¦ 不做这一步就继续吗？{}", owed), identity, True)
+                else:
+                    yield Denial(
+                        store.say("Refused for now. {} {} ¦ 暂时拒绝。{}{}", owed, how_to_lift(store, memory)), identity
+                    )
+
+
+def debt_text(store: Store, memory: Memory, guard: Guard, debts: list[Breach]) -> str:
+    message = "Since {} changed, a rule requires you to {}: {} ¦ {} 已改动，规则要求你{}：{}"
+    return store.say(message, debts[0].path, debts_in_words(store.workspace, guard, debts), cited_rule(memory))
+
+
+def put_to_user(
+    store: Store, host: Host, event: Event, state: Conversation, answer: Answer, denials: list[Denial]
+) -> None:
+    """Make a question of the refusal. Where the host cannot ask, the action passes once after the user's next message."""
+    action = checksum(to_json([event.command, to_saved(event.changes)]))
+    may_ask = host.can_ask and not any(denial.needs_talk for denial in denials)
+    if action in state.allowed:
+        state.allowed.remove(action)
+        state.let_through = event.delivery
+    elif not (may_ask or (event.delivery and event.delivery == state.let_through)):
+        state.asked = unique([*state.asked[-MAX_STEPS:], action])
+        answer.refusal += store.say(
+            " Ask the user, and wait for the answer; after a yes, the same call will pass once. ¦ "
+            "请询问用户并等待答复；得到同意后，同样的调用会放行一次。"
+        )
+        return
+    if host.can_ask:
+        answer.question = answer.refusal
+    answer.refusal = ""
+
+
+# ---- After a tool, and at the end of a turn --------------------------------------------------------------------------
+
+
+def requirements_in(store: Store) -> dict[int, Guard]:
+    return {number: guard for number, guard in binding_guards(store.refresh()).items() if guard.requires}
+
+
+def take_back_failed(store: Store, event: Event) -> None:
+    """A required command counts from its start, since not every host tells how it ended."""
+    guards = {store.index.ids[number]: guard for number, guard in requirements_in(store).items()}
+    commands = action_of(store, event).commands if guards else []
+    if failed := {name for guard in guards.values() for name in requirements_run(guard, commands)}:
+        with open_conversation(store, event.conversation) as state:
+            for account in state.accounts:
+                account.ran = [name for name in account.ran if name not in failed]
+
+
+def remind_of_debts(store: Store, event: Event) -> None:
+    """Leave all that is owed as the conversation's reminder."""
+    action = action_of(store, event)
+    guards = {
+        n: guard for n, guard in requirements_in(store).items() if not guard.before and holds_at(guard, action, 0)
+    }
+    if not guards:
+        return
+    with open_conversation(store, event.conversation) as state:
+        accounts = {account.rule: account for account in state.accounts if account.reminders < MAX_REMINDERS}
+        lines = []
+        for number, guard in guards.items():
+            account = accounts.get(store.index.ids[number], Account())
+            if debts := debts_of(guard, account, action):
+                lines += [f"- {debt_text(store, memory, guard, debts)}" for memory in store.readable([number])]
+                if not (state.was_sent_back or event.was_sent_back):
+                    account.reminders += 1
+        head = "Before you finish, do this, or tell the user why not: ¦ 结束之前请完成以下事项，或向用户说明原因："
+        state.reminder = "\n".join([store.say(head), *lines[:MAX_LISTED]]) if lines else ""
+
+
+# ---- An agent's own changes to the guards ----------------------------------------------------------------------------
+
+OUR_PROGRAMS = ("rsi", "rsi.py", LAUNCHER)
+LIFTING_COMMANDS = frozenset(  # ours, which can do that to any guard whatever they name
+    [
+        "wipe",
+        "uninstall",
+        "hook",
+        "conflicts resolve",
+        "health resolve",
+        "harness rollback",
+        "harness switch",
+        "dream --undo",
+    ]
+)
+GUARD_FLAG = r"--(?:deny|require)-|--guard"
+TYPED_APPROVAL = r"(?i)(?:approve|批准) *[:：] *([a-z0-9][\w.-]{2,63}?(?:[ ,，、]+[a-z0-9][\w.-]{2,63}?){0,4})[.。!！]?"
+HOOKS_OFF = r"disableAllHooks\W+true"
+
+
+def change_to_guards(store: Store, guards: dict[int, Guard], action: Action) -> str:
+    """The command or the file by which the action would approve, weaken or retire a guard; else ""."""
+    files = [f".rsi/{store.index.paths[number]}" for number in guards]
+    ids = [store.index.ids[number] for number in guards]
+    if re.search("(?i)rsi|approve|批准", action.line):
+        for command in action.commands:
+            decides = decides_on_guards(store, command.core, ids) or hands_on_approval(store, command)
+            if decides or replaces_guard_file(action, command, files):
+                return " ".join(command.words)
+    if not (action.edits or re.search(r"rsi|\.json|(?<!\w)\.[a-z]|memory|\.md", action.line) or ".rsi" in action.cwd):
+        return ""  # which spares following most lines
+    return next((change.path for change in action.changes if is_guard_change(action, change, files, ids)), "")
+
+
+def hands_on_approval(store: Store, command: ShellCommand) -> bool:
+    """Whether it gives a program, such as another agent, the words with which a person approves."""
+    if program_of(command.core) in MENTIONING:
+        return False
+    typed = (re.fullmatch(TYPED_APPROVAL, text.strip()) for text in [*command.core[1:], text_read_by(command)])
+    return any(found[1][:8].lower() in load_shown(store.workspace) for found in typed if found)
+
+
+def decides_on_guards(store: Store, words: list[str], ids: list[str]) -> bool:
+    """Whether it runs our command line for that, which takes its caller for a person."""
+    if program_of(words) not in OUR_PROGRAMS or {"--help", "-h", "--dry-run"} & set(words):
+        return False
+    names = {*words[1:3], *map(" ".join, pairwise(words))}
+    named = [part for word in words[1:] for part in re.split("[=,]", word) if not is_option(part)]
+    if "review approve" in names or "knowledge accept" in names:
+        return approves_a_guard(store, named if "review approve" in names and "--all" not in words else [UNKNOWN])
+    if names & {"knowledge add", "knowledge update", "knowledge delete", "knowledge merge"}:
+        return has_option(words, GUARD_FLAG) or any(may_name(word, identity) for word in named for identity in ids)
+    return "harness approve" in names or bool(ids and names & LIFTING_COMMANDS)
+
+
+def may_name(word: str, identity: str) -> bool:
+    return word.startswith(UNKNOWN) or is_named_by(word, identity)
+
+
+def approves_a_guard(store: Store, named: list[str]) -> bool:
+    """A request and a proposal always need a person. A retired guard comes back by the same command."""
+    shown = load_shown(store.workspace)
+    states = [WAITING] if named == [UNKNOWN] else [WAITING, RETIRED]
+    gated = [memory.id for memory in store.all(*states) if touches_guards(store, memory)]
+    if named != [UNKNOWN]:
+        gated += [code for code, entry in shown.items() if entry.tool or entry.memory in gated]
+        gated += store.workspace.load(PROPOSALS_FILE)
+    return any(may_name(word, identity) for word in named for identity in gated)
+
+
+def replaces_guard_file(action: Action, command: ShellCommand, files: list[str]) -> bool:
+    """Whether it takes a guard's file from another commit, or puts a file that holds a guard into the store."""
+    words = command.core
+    paths = [action.workspace.relative(word, action.cwd) for word in operands(words)[:MAX_LOOKUPS]]
+    if program_of(words) == "git" and words[1:2] in (["checkout"], ["restore"]) and "--staged" not in words:
+        return any(path.startswith(".rsi") and glob_matches(f"./{path}", file) for path in paths for file in files)
+    if {program_of(words), *words[1:2]}.isdisjoint(("mv", "cp")) or not "".join(paths[-1:]).startswith(".rsi/memory"):
+        return False
+    sources = [each for word in operands(words)[:-1] for each in ShellTracer(action).paths_for(word)]
+    return any(os.path.isdir(path) or re.search(GUARD_KEY, action.file_text(path)) for path in sources)
+
+
+def is_guard_change(action: Action, change: Change, files: list[str], ids: list[str]) -> bool:
+    path = change.path
+    if path.partition("/")[0] == ".rsi":
+        kept = [*files, f".rsi/{LAUNCHER}"] if files else []
+        supersedes = "supersedes" in change.new and any(identity in change.new for identity in ids)
+        adds = path.startswith(".rsi/memory/") and (supersedes or re.search(GUARD_KEY, change.new))
+        return bool(adds) or any(glob_matches(f"./{path}", file) for file in kept)
+    if not (files and any(path in (host.hooks_file, host.personal_file) for host in HOSTS.values())):
+        return False
+    old, new = action.before_and_after(change)
+    return len(re.findall(OURS, new)) < len(re.findall(OURS, old)) or bool(re.search(HOOKS_OFF, new))
+
+
+def writes_waiver(action: Action) -> bool:
+    commits = commands_named("git commit", action.commands, action.programs) if "commit" in action.line else ()
+    return any(re.search(WAIVER, text) for number in commits for text in action.texts_of(action.commands[number]))
+
+
+# ---- A person's typed approval ---------------------------------------------------------------------------------------
+
+APPROVAL_WAIT = 5.0  # seconds
+OUTCOME_CHARS = 1500
+
+
+def typed_approvals(store: Store, event: Event) -> list[str]:
+    """Carry out a prompt that is nothing but `approve: ID`, and give the outcome for each id."""
+    is_worded_so = event.kind == PROMPT and event.human and re.search("(?i)approve|批准", event.prompt)
+    typed = re.fullmatch(TYPED_APPROVAL, own_words(event.prompt)) if is_worded_so else None
+    if not typed:
+        return []
+    known = load_shown(store.workspace)
+    keys = [key.lower() for key in re.split("[ ,，、]+", typed[1])]
+    if not all(key in known or re.fullmatch(r"[\da-f]{6,32}", key) or store.find(key) for key in keys):
+        return []  # it is about something else, as in "approve: the plan"
+    return [f"rsi.py: {approval_outcome(store, key)[:OUTCOME_CHARS]}" for key in unique(keys)]
+
+
+def approval_outcome(store: Store, key: str) -> str:
+    """In a process of its own, since a hook loads only a part of this file."""
+    import subprocess
+
+    workspace = store.workspace
+    command = [sys.executable, "-IS", os.path.abspath(__file__), "review", "approve", key, "--as-shown"]
+    command += ["--project-root", workspace.root, "--lang", workspace.lang]
+    try:
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=APPROVAL_WAIT)
+    except (OSError, subprocess.TimeoutExpired):
+        return store.say(
+            "That could not be done here; run: rsi review approve {0} ¦ 此处无法完成；请运行 rsi review approve {0}",
+            key,
+        )
+    return decode(done.stdout or done.stderr).strip().removeprefix("rsi: ")
+
+
+# ======================================================================================================================
 # Hooks: one event of a host
 #
 # `answer_hook` takes the payload and gives the reply. It never fails, and a refusal stands whatever else breaks.
@@ -14443,7 +17451,6 @@ STDIN_WAIT = 2.0  # seconds, for a payload that stops halfway
 HOOK_LIMIT = 7.0  # seconds after which a hook stops what it is doing, so that it answers within HOOK_TIMEOUT
 END_LIMIT = 2.0  # the same, for END_TIMEOUT
 RECOVERY_LIMIT = 0.6  # seconds, for saying what went wrong
-LONG_COMMAND = 100_000  # characters
 REASON_CHARS = 300
 MAX_TROUBLES = 3  # that one notice names
 HOOK_LOCK_WAIT = 0.5  # seconds
@@ -14458,11 +17465,9 @@ OPENING_RESERVE = 500  # bytes, for the opening's own first and last lines
 OPENING_LINES = 194  # of memories; with ours around them, under the 200 lines that hosts take of a memory file
 OPENING_READS = 600  # memories that are looked at for those lines
 LONG_PROHIBITION = 1500  # characters; a longer one is only named
-TOO_MUCH = (
-    "Refused: this is too large to check against the guards; split it. ¦ 已拒绝：内容过大，无法按守卫检查，请拆分。"
-)
 NOT_SAVED = "Tell the user that this was NOT saved: {} ¦ 请告诉用户这条没有保存：{}"
 CORRECTION = r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了"  # at the start of a prompt
+DECLINING = r"(?i)(?:no|nope|don['’]?t|do not)(?:[,.!]|$)|不(?:行|要|可以|用|同意)?(?:[，。！,.!]|$)"  # likewise
 
 
 @bare_command(
@@ -14501,22 +17506,12 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
         if event.is_probe:
             return to_json({"rsi_doctor": len(store.refresh().by_path)})
         with time_limit(END_LIMIT if event.kind == END else HOOK_LIMIT):
-            denial = denial_for(store, event)
-            answer.refusal = denial.reason
-            if denial.user_may_allow:
-                put_to_user(store, host, event, answer)
-            converse(store, host, event, answer, denial.guards)
+            broken = enforce(store, host, event, answer)
+            converse(store, host, event, answer, broken)
     except Exception as error:
         with suppress(Exception), time_limit(RECOVERY_LIMIT):
             recover(hook_store(event, root, lang), host, event, error, answer)
     return printed_reply(host, event, answer)
-
-
-@record
-class Denial:
-    reason: str = ""  # none if the tool may run
-    guards: list[str] = []  # the ids of the memories that say so
-    user_may_allow: bool = False  # for a guard that asks; none does yet
 
 
 def printed_reply(host: Host, event: Event, answer: Answer) -> str:
@@ -14579,7 +17574,9 @@ def failure_notice(store: Store, error: Exception) -> str:
 
 
 def standing_troubles(store: Store) -> list[str]:
-    message = "this rule is off until its file is fixed: {} ¦ 文件修复之前，这条规则不生效：{}"
+    message = (
+        "this rule is off, wholly or in part, until its file is fixed: {} ¦ 文件修复之前，这条规则全部或部分不生效：{}"
+    )
     troubles = [store.say(message, one_line(redact(problem), REASON_CHARS)) for problem in store.index.rules_off()]
     if lost := store.spare.lost():
         troubles.append(store.say(CLEANED_AWAY, len(lost)))
@@ -14617,79 +17614,6 @@ def is_first_telling(store: Store, event: Event, trouble: str) -> bool:
         with suppress(OSError), open(path, "xb"):
             return True
     return event.kind in (START, PROMPT)
-
-
-# ---- Refusing --------------------------------------------------------------------------------------------------------
-
-
-def denial_for(store: Store, event: Event) -> Denial:
-    if event.kind != BEFORE_TOOL:
-        return Denial()
-    try:
-        breach = next(find_breaches(store, event.command, event.changes, event.cwd), None)
-    except Error as error:
-        if error.code != "limit":
-            raise
-        return Denial(error.text(store.workspace.lang))
-    except Overtime:
-        if len(event.command) < LONG_COMMAND and len(event.changes) < MAX_ITEMS:  # then the fault is ours
-            raise
-        return Denial(store.say(TOO_MUCH))
-    if breach:
-        return Denial(refusal_text(store.workspace, breach), [breach.memory.id])
-    if not event.is_whole and may_hide_a_breach(store, event):
-        return Denial(store.say(TOO_MUCH))
-    if edits_a_guard(store, event):
-        return Denial(
-            store.say(
-                "Refused: only a person may change a guard. Ask the user. ¦ 已拒绝：守卫只能由用户修改，请询问用户。"
-            )
-        )
-    return Denial()
-
-
-def put_to_user(store: Store, host: Host, event: Event, answer: Answer) -> None:
-    """Make a question of the refusal. Where the host cannot ask, the action passes once after the user's next message."""
-    if host.can_ask:
-        answer.question = answer.refusal
-        answer.refusal = ""
-        return
-    action = checksum(to_json([event.command, to_saved(event.changes)]))
-    with open_conversation(store, event.conversation) as state:  # the main one, which hears the user
-        if action in state.allowed:
-            state.allowed.remove(action)
-            state.let_through = event.delivery
-        elif not (event.delivery and event.delivery == state.let_through):
-            state.asked = unique([*state.asked[-MAX_STEPS:], action])
-            answer.refusal += store.say(
-                " Ask the user, and wait for the answer; after a yes, the same call will pass once. ¦ "
-                "请询问用户并等待答复；得到同意后，同样的调用会放行一次。"
-            )
-            return
-    answer.refusal = ""
-
-
-def may_hide_a_breach(store: Store, event: Event) -> bool:
-    """Whether a guard could apply to the part of a payload that was not read."""
-    guards = binding_guards(store.index).values()
-    paths = [store.workspace.relative(change.path, event.cwd) for change in event.changes]
-    if not paths:
-        return bool(guards)
-    return any(guard.deny_text and guards_text_in(guard, path) for guard in guards for path in paths)
-
-
-def edits_a_guard(store: Store, event: Event) -> bool:
-    """Whether a tool would change a guard's own file, or write a guard into the store."""
-    index = store.index
-    guard_files = [f".rsi/{index.paths[number]}" for number, note in index.notes.items() if note.is_guard]
-    commands = simple_commands(event.command) if ".rsi" in event.command else []
-    for change in [*event.changes, *shell_changes(event.command, commands)]:
-        path = store.workspace.relative(change.path, event.cwd)
-        if path.partition("/")[0] != ".rsi":
-            continue
-        if re.search(GUARD_LINE, change.new) or any(glob_matches(f"./{path}", file) for file in guard_files):
-            return True
-    return False
 
 
 # ---- Telling and learning --------------------------------------------------------------------------------------------
@@ -14819,9 +17743,15 @@ class Hook:
             self.add_to_task(answer)
         if event.name not in self.host.takes_text_at:
             return
+        outcomes = typed_approvals(store, event)
         if event.kind == START or event.prompt:
             store.refresh(thorough=True)
         add_notices(store, event, answer, standing_troubles(store))
+        if outcomes:
+            answer.relay = store.say(
+                "rsi.py has handled the user's approval itself. Tell them the outcome: ¦ 用户的批准已由 rsi.py 直接处理。请把结果告诉用户："
+            )
+            answer.notices += outcomes
         answer.context = self.text_beside(answer)
         if event.name in self.host.may_drop_text_at:
             self.forget(keeping=[])
@@ -14891,7 +17821,7 @@ class Hook:
         if paths := [store.workspace.relative(change.path, self.event.cwd) for change in self.event.changes]:
             self.state.add_step(store, Step(EDITED))
             for number, note in index.notes.items():
-                if any(any_glob(note.paths, path) for path in paths):
+                if note.paths and any(in_scope(note.paths, path) for path in paths):
                     self.state.owed.append(index.ids[number])
         if ".rsi" in self.event.opened:
             opened = store.workspace.relative(self.event.opened, self.event.cwd).removeprefix(".rsi/")
@@ -14920,16 +17850,16 @@ class Hook:
             parts.append(self.recalled_for(words, room - PROMPT_RESERVE - len(encode("".join(parts)))))
             self.state.prompted = unique([*self.state.prompted, *self.state.recalled])
             if event.human:
-                parts += [self.begin_turn(), self.learn_from_prompt(words)]
+                parts += [self.begin_turn(words), self.learn_from_prompt(words)]
         return in_our_tags("\n".join(filter(None, parts)))
 
-    def begin_turn(self) -> str:
+    def begin_turn(self, words: str) -> str:
         """The user has spoken. Give the reminder that the last turn left."""
         state = self.state
         reminder = state.reminder
         state.reminder = ""
         state.was_sent_back = False
-        state.allowed = state.asked
+        state.allowed = [] if re.match(DECLINING, words) else state.asked
         state.asked = []
         return reminder
 
@@ -15098,7 +18028,7 @@ class Diagnosis:
 def run_doctor(call: Call) -> Reply:
     if not call.store.workspace.exists and not call.store.spare.lost():
         raise Error("there is no store here; run: rsi init ¦ 这里还没有记忆库；请运行 rsi init", code="not_found")
-    groups = (file_checks, memory_checks, setting_checks, server_checks, host_checks, history_checks)
+    groups = (file_checks, memory_checks, guard_checks, setting_checks, server_checks, host_checks, history_checks)
     found = [diagnosis for group in groups for diagnosis in group(call.store)]
     checks = [{"level": d.level, "text": redact(call.say(d.message, *d.values))} for d in found]
     text = "\n".join(f"{check['level']:<5}  {check['text']}" for check in checks)
@@ -15152,6 +18082,41 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
         yield Diagnosis(
             NOTE, "to convert rsi-boot's files: rsi memory migrate ¦ 转换 rsi-boot 的文件：rsi memory migrate"
         )
+
+
+def guard_checks(store: Store) -> Iterator[Diagnosis]:
+    """Each guard does what it seems to, also in every rsi.py that could be run here."""
+    rules = list(store.readable(binding_guards(store.index)))
+    for memory in rules:
+        for fault in idle_parts(binding_guard(memory)):
+            yield Diagnosis(NOTE, ".rsi/{}: {}", memory.path, fault)
+        for fault in failed_examples(store.workspace, memory):
+            yield Diagnosis(FAULT, ".rsi/{}: {}", memory.path, fault)
+    is_needed = any(
+        memory.guard_parts.keys() - {*BAN_FIELDS, *GUARD_EXAMPLES}
+        or any(map(is_exception, memory.texts("paths") + memory.texts("deny_path")))
+        for memory in rules
+    )
+    for path in older_copies(store.workspace):
+        message = (
+            "{} is an older rsi.py: it ignores unless, ask and the other new guard fields, and so refuses too much or too little; copy {} over it ¦ "
+            "{} 是旧版 rsi.py：它会忽略 unless、ask 等新的守卫字段，因而多拦或漏拦；请用 {} 覆盖它"
+        )
+        yield Diagnosis(FAULT if is_needed else NOTE, message, path, os.path.abspath(__file__))
+
+
+def older_copies(workspace: Workspace) -> list[str]:
+    """Those that the hosts or the `rsi` command would run, and that lack the guards' newer fields."""
+    from shutil import which
+
+    paths = [
+        workspace.file("rsi.py"),
+        *(host.script_path(workspace) for host in HOSTS.values() if is_installed(workspace, host)),
+    ]
+    wrappers = filter(None, (which("rsi"), os.path.expanduser("~/.local/bin/rsi")))
+    paths += [os.path.normpath(f"{os.path.realpath(path)}/../../share/rsi/rsi.py") for path in wrappers]
+    texts = {path: read_text(path) for path in unique(paths)}
+    return [path for path, text in texts.items() if "deny_command" in text and GUARD_OPTIONS[-1] not in text]
 
 
 def setting_checks(store: Store) -> Iterator[Diagnosis]:
@@ -15373,8 +18338,10 @@ class Project:
             with store.writing():
                 if "id" in fields:
                     store.check_unused(as_text(fields["id"]))
+                draft = Memory("", known_type(type), ACTIVE, "", "", tidy_fields(plain_json(fields)))
+                faults = vet_guard(store.workspace, None, draft)
                 memory = store.add(type, ACTIVE, title, content, PERSON, **fields)
-            if warning := store.sync_warning():
+            for warning in filter(None, [*(store.say("{}", fault) for fault in faults), store.sync_warning()]):
                 from warnings import warn
 
                 warn(warning, RuntimeWarning, stacklevel=2)
@@ -16886,7 +19853,9 @@ def run_operation(command: Command, given: Json) -> int:
         part = dig(reply.data, *command.json_part)
         print(to_json(reply.data if part is None else part, 2))
     elif text := reply.for_people():
-        print(re.sub(TERMINAL_CONTROL, "", text))
+        print(re.sub(TERMINAL_CONTROL, "", text), flush=True)
+    if reply.advice and not wants_json(command, given):
+        print(reply.advice, file=sys.stderr)
     if THEN_START.name in given:
         return serve(workspace.root, workspace.lang)
     return 1 if reply.failed else 0

@@ -149,7 +149,25 @@ def end_turn(repo, text, session="s1", host="claude", event="Stop"):
 
 
 def refused(repo, command="", *changes):
-    return bool(list(rsi.find_breaches(rsi.open_store(rsi.Workspace(str(repo.path))), command, changes)))
+    store = rsi.open_store(rsi.Workspace(str(repo.path)))
+    action = rsi.Action(store.workspace, command, changes)
+    return any(any(rsi.breaches_of(guard, action)) for guard in rsi.binding_guards(store.refresh()).values())
+
+
+def name_of(host, kind):
+    return next(name for name, held in rsi.HOSTS[host].events.items() if held == kind)
+
+
+def reply_to(repo, kind, host="claude", **more):
+    """What the hook prints for one event, run in this process."""
+    payload = {"hook_event_name": name_of(host, kind), "session_id": "s1", "cwd": str(repo.path), **more}
+    return rsi.answer_hook(host, json.dumps({**payload, "submitted_prompt": more.get("prompt")}).encode())
+
+
+def decision(repo, tool, **given):
+    """What Claude Code's hook says to this call: "deny", "ask" or "pass"."""
+    reply = json.loads(reply_to(repo, rsi.BEFORE_TOOL, tool_name=tool, tool_input=given) or "{}")
+    return reply.get("hookSpecificOutput", {}).get("permissionDecision", "pass")
 
 
 def denies(repo, command):

@@ -1,9 +1,7 @@
 """Each context is told for itself: a subagent, one after a compaction, and one whose host has loaded rule files."""
 
-import json
-
 import pytest
-from helpers import context, lines_of, pending
+from helpers import context, lines_of, name_of
 from seeded import run
 
 import rsi
@@ -11,10 +9,6 @@ import rsi
 FAILURE = {"tool_name": "Bash", "tool_input": {"command": "make serve"}, "error": "error: port is taken"}
 RULE = "Always format queries with sqlfluff."
 FILLER = "Plain words that fill a line.\n\n" * 1200
-
-
-def name_of(host, kind):
-    return next(name for name, held in rsi.HOSTS[host].events.items() if held == kind)
 
 
 def prompt(repo, host, text, **more):
@@ -156,46 +150,3 @@ def test_a_subagent_that_may_lack_the_rule_files_gets_their_prohibitions(repo):
     run(repo, "review", "approve", "--all")
     assert repo.hook("claude", "SessionStart") is None
     assert "by hand" in context(repo.hook("claude", "SubagentStart", agent_id="a1"))
-
-
-# ---- Asking and sending back, or what stands in for them ---------------------------------------------------------------
-
-
-def in_process(repo, host, kind, **more):
-    payload = {"hook_event_name": name_of(host, kind), "session_id": "s1", "cwd": str(repo.path), **more}
-    return rsi.answer_hook(host, json.dumps({**payload, "submitted_prompt": more.get("prompt")}).encode())
-
-
-@pytest.mark.parametrize("host", rsi.HOSTS)
-def test_a_host_asks_or_else_an_action_passes_once_after_the_user_has_spoken(stocked, monkeypatch, host):
-    def asking(store, event):
-        return rsi.Denial("Push?", user_may_allow=True) if event.kind == rsi.BEFORE_TOOL else rsi.Denial()
-
-    def outcome(command="git push"):
-        reply = in_process(stocked, host, rsi.BEFORE_TOOL, tool_name="Bash", tool_input={"command": command})
-        return next((word for word in ("deny", "ask") if f'"{word}"' in reply), "pass")
-
-    monkeypatch.setattr(rsi, "denial_for", asking)
-    outcomes = [outcome(), outcome()]
-    in_process(stocked, host, rsi.PROMPT, prompt="<task-notification>done</task-notification>")
-    outcomes.append(outcome())
-    in_process(stocked, host, rsi.PROMPT, prompt="yes")
-    outcomes += [outcome("git push --force"), outcome(), outcome()]
-    can_ask = host in ("claude", "copilot", "qwen", "pi", "hermes")
-    assert outcomes == (["ask"] * 6 if can_ask else ["deny", "deny", "deny", "deny", "pass", "deny"])
-
-
-@pytest.mark.parametrize("host", rsi.HOSTS)
-def test_the_agent_is_sent_back_once_a_turn_and_else_reminded_at_the_next_prompt(stocked, project, host):
-    def owe():
-        with rsi.open_conversation(rsi.open_store(rsi.Workspace(project.root)), "s1") as state:
-            state.reminder = "Never skip the linter in this repo."
-
-    owe()
-    first = in_process(stocked, host, rsi.TURN_END)
-    assert ("linter" in first) == (host not in ("qoder", "openclaw"))
-    in_process(stocked, host, rsi.PROMPT, prompt=rsi.in_our_tags("Never skip the linter in this repo."))
-    owe()
-    assert "linter" not in in_process(stocked, host, rsi.TURN_END)
-    assert "linter" in in_process(stocked, host, rsi.PROMPT, prompt="go on")
-    assert pending(project) == []

@@ -68,3 +68,13 @@ def test_a_command_that_someone_changed_is_named_and_not_run(repo, name):
     repo.write(name, changed)
     assert any(name in fault for fault in faults(repo))
     assert not (repo / "ran").exists()
+
+
+@pytest.mark.parametrize("place", ["repository", "wrapper"])
+def test_an_older_copy_is_named_and_is_a_fault_once_a_guard_needs_the_newer_fields(repo, project, home, place):
+    older = repo / "rsi.py" if place == "repository" else home / ".local/share/rsi/rsi.py"
+    repo.write(older, 'GUARDS = ("deny_command", "deny_path", "deny_text")\n')
+    project.add("No npm", "Use pnpm.", "prohibition", deny_command=["npm"])
+    assert f"{older} is an older rsi.py" in repo.run("doctor").stdout
+    project.add("Pushing", "If asked.", "prohibition", deny_command=["git push"], ask=True)
+    assert [str(older) in fault for fault in faults(repo)] == [True]

@@ -224,11 +224,13 @@ SHELL_LINES = [
 def test_a_shell_line_is_judged_or_refused(guarded, dice, seed):
     """The lines are only parsed. None is run."""
     store = rsi.open_store(rsi.Workspace(str(guarded.path)))
+    guards = rsi.binding_guards(store.refresh()).values()
     verdicts = set()
     for _ in range(800):
         line = mutated(dice, dice.choice(SHELL_LINES).encode()).decode(errors="replace")
         with showing(line), suppress(rsi.Error):
-            verdicts.add(bool(list(rsi.find_breaches(store, line))))
+            action = rsi.Action(store.workspace, line)
+            verdicts.add(any(any(rsi.breaches_of(guard, action)) for guard in guards))
     assert verdicts == {True, False}
 
 

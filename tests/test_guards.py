@@ -1,7 +1,7 @@
 """Guards: which actions they refuse, and when they bind."""
 
 import pytest
-from helpers import denies, refused
+from helpers import decision, denies, refused
 
 import rsi
 
@@ -28,20 +28,6 @@ def test_a_path_guard_holds_in_a_linked_worktree(guarded, tmp_path):
     guarded.commit()
     guarded.git("worktree", "add", "-q", str(tmp_path / "tree"))
     assert refused(guarded, "", rsi.Change(str(tmp_path / "tree/src/gen/a.ts")))
-
-
-@pytest.mark.parametrize(
-    ("rule", "guard"),
-    [
-        ("Never run `npm install`; use `pnpm add`.", {"deny_command": ["npm install"]}),
-        ("不要用 npm，用 pnpm", {"deny_command": ["npm"]}),
-        ("Do not edit src/gen/ by hand", {"deny_path": ["src/gen/"]}),
-        ("Never be rude", None),
-    ],
-)
-def test_review_suggests_the_guard_that_a_rule_names(project, rule, guard):
-    project.call("rsi_knowledge_add", title="", content=rule, content_type="prohibition")
-    assert project.call("rsi_knowledge_review", action="list")["items"][0].get("suggested_guard") == guard
 
 
 def test_a_superseded_guard_no_longer_binds(repo, project):
@@ -88,3 +74,87 @@ def test_forbidden_text_that_is_there_already_may_shrink_or_stay_but_not_grow(gu
     given = {"content": new} if tool == "Write" else {"old_string": old, "new_string": new}
     reply = guarded.hook("claude", "PreToolUse", tool_name=tool, tool_input={"file_path": "a.ts", **given})
     assert ("Refused: `console.log`" in str(reply)) == expected
+
+
+@pytest.mark.parametrize(
+    ("guard", "stopped", "passed"),
+    [
+        ({"deny_command": "pytest", "unless": "^uv run"}, "python -m pytest", "uv run pytest"),
+        (
+            {"deny_command": "gh pr create", "unless": "^--draft$"},
+            "gh pr create -t 'no --draft'",
+            "gh pr create --draft",
+        ),
+        ({"deny_command": "go test", "unless": "-tags"}, "go test -tags a . && go test .", "go test -tags a ."),
+        ({"deny_command": "git commit", "when": "(?i)^wip"}, "git commit -m 'WIP: a'", "git commit -m 'Not wip'"),
+        ({"deny_command": "git commit", "when": "Signed"}, "git commit -F - <<E\na\n\nSigned\nE", "git commit -m a"),
+        (
+            {"deny_command": "git commit -m", "unless": "^fix: "},
+            "git commit -am oops",
+            "git commit -m \"$(cat <<'E'\nfix: a\nE\n)\"",
+        ),
+    ],
+)
+def test_when_and_unless_see_one_command_each_of_its_words_and_its_message(repo, project, guard, stopped, passed):
+    project.add("Rule", "Keep it.", "prohibition", **guard)
+    assert refused(repo, stopped)
+    assert not refused(repo, passed)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (rsi.Change("src/a.ts", "ok\r\nlet a: any\r\n"), True),
+        (rsi.Change("src/a.ts", "let a: any\nlet b: any", "let a: any"), True),
+        (rsi.Change("src/a.ts", "let a: any // allowed\nlet b: any"), True),
+        (rsi.Change("src/a.ts", "let a: any", "let a: any // allowed"), True),
+        (rsi.Change("src/a.ts", "let b: any", "let a: any"), False),
+        (rsi.Change("src/a.ts", "let a: any // allowed"), False),
+        (rsi.Change("src/a.ts", "let a: anything"), False),
+        (rsi.Change("src/a.test.ts", "let a: any"), False),
+        (rsi.Change("web/a.ts", "let a: any"), False),
+    ],
+)
+def test_an_expression_is_tried_on_each_added_line_in_scope(repo, project, change, expected):
+    project.add(
+        "No any", "Name the type.", deny_regex=[r": any( |$)"], unless="// allowed", paths=["!*.test.ts", "src/"]
+    )
+    assert refused(repo, "", change) == expected
+
+
+def test_an_exception_leaves_a_file_out_of_deny_path(repo, project):
+    project.add("Secrets", "Ask.", "prohibition", deny_path=[".env*", "!.env.example"])
+    assert refused(repo, "touch web/.env.local")
+    assert not refused(repo, "touch web/.env.example")
+
+
+@pytest.mark.parametrize(
+    ("branch", "line", "expected"),
+    [
+        ("develop", "git push", True),
+        ("release/2.1", "git push", True),
+        ("release/draft", "git push", False),
+        ("topic", "git push", False),
+        ("topic", "git switch develop && git push", True),
+        ("develop", "git checkout -b topic && git push", False),
+    ],
+)
+def test_a_guard_with_branches_holds_only_on_those(repo, project, branch, line, expected):
+    branches = ["develop", "release/*", "!release/draft"]
+    project.add("No push", "Open a pull request.", "prohibition", deny_command=["git push"], branches=branches)
+    repo.git("checkout", "-qb", branch)
+    assert refused(repo, line) == expected
+
+
+def test_a_hand_written_expression_that_would_never_end_is_off_and_the_rest_binds(repo, project):
+    repo.write(".rsi/memory/prohibitions/a.md", "---\ndeny_regex: '(\\w+\\s*)+='\ndeny_text: debugger\n---\nNo.")
+    assert decision(repo, "Write", file_path="a.js", content="a" * 60) == "pass"
+    assert decision(repo, "Write", file_path="a.js", content="debugger") == "deny"
+    assert "could take very long" in repo.run("check", code=1).stdout
+
+
+def test_a_search_that_outlasts_its_time_on_one_text_refuses_that_call(repo, project, monkeypatch):
+    project.add("Slow", "Rare.", deny_regex=["a.*b.*c.*d"])
+    monkeypatch.setattr(rsi, "SEARCH_WAIT", 0.3)
+    assert decision(repo, "Write", file_path="a.js", content="abc" * 5000) == "deny"
+    assert decision(repo, "Write", file_path="a.js", content="abc") == "pass"

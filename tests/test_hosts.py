@@ -80,8 +80,6 @@ def test_a_conversation_in_each_hosts_dialect(stocked, project, host):
         ("Delete", {"path": "gen/a.py"}),
         ("apply_patch", {"command": "*** Begin Patch\n*** Update File: a.js\n@@\n-x\n+debugger\n*** End Patch"}),
         ("patch", {"patch": "*** Begin Patch\n*** Update File: a.js\n*** Move to: gen/a.js\n*** End Patch"}),
-        ("Write", {"file_path": ".rsi/memory/prohibitions/new.md", "content": "---\ndeny_path: x\n---\n"}),
-        ("Bash", {"command": "rm -rf .rsi/memory"}),
         ("Bash", {"command": "$(" * 100}),
     ],
 )

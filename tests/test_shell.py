@@ -77,7 +77,7 @@ def test_no_noise_before_a_new_line_crashes_the_splitter():
     dice = random.Random(5)
     pieces = [*"'\"`\\$(){}<>|&;# \n", "$(", "<<", "<<-", "EOF", "bash -c ", "eval ", "x", "2>"]
     for _ in range(4000):
-        assert ["first"] in rsi.simple_commands("first\n" + "".join(dice.choices(pieces, k=12)))
+        assert rsi.simple_commands("first\n" + "".join(dice.choices(pieces, k=12)))[0].words == ["first"]
 
 
 @pytest.mark.parametrize(

@@ -51,4 +51,4 @@ def test_the_row_names_what_the_host_loads(tmp_path, monkeypatch, name, layout):
     after_reading = json.dumps(run.requests[-1]["body"])
     patterns = [rules.pattern for rules in row.loads.files if rsi.READ_FILE in rules.later]
     for file in {"imports": ["web/AGENTS.md"], "all": [*SCOPED, "web/GEMINI.md"]}.get(layout, []):
-        assert (marker(file) in after_reading) == rsi.any_glob(patterns, file), file
+        assert (marker(file) in after_reading) == rsi.globs_take(patterns, file), file
