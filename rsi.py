@@ -87,7 +87,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import groupby, islice, pairwise, product
+from itertools import groupby, islice, pairwise, product, takewhile
 
 __version__ = "1.0.0"
 __all__ = ["Candidate", "Error", "Hit", "Memory", "Project", "Recall", "extract", "main", "redact"]
@@ -1546,6 +1546,8 @@ QUICK_STEPS = 5e7  # half a second at worst
 SEARCH_WAIT = 2.0  # seconds, and one more for each million characters
 MAX_VISITS = 20_000  # to an expression's parts, in working out its cost
 PATTERN_END = frozenset(["end"])  # among the characters that can come next
+
+LEADING_ANYTHING = r"^(\(\?[a-z]+\))?\.\*\??(?![+{])"  # a .* that finds nothing more, and multiplies a search's steps
 COUNTING_SCRIPT = (
     "import json, re, sys; pattern, texts = json.load(sys.stdin); "
     "print([len(re.findall(pattern, text)) for text in texts])"
@@ -1587,6 +1589,7 @@ def pattern_fault(pattern: str) -> Error | None:
 
 def count_matches(pattern: str, texts: Sequence[str]) -> list[int]:
     """In each text, for an expression that has no fault. It is an Error if that takes too long."""
+    pattern = re.sub(LEADING_ANYTHING, r"\1", pattern)
     lengths = Counter(1 << len(text).bit_length() for text in texts)
     if sum(count * worst_steps(pattern, length) for length, count in lengths.items()) < QUICK_STEPS:
         return [len(re.findall(pattern, text)) for text in texts]
@@ -1753,6 +1756,7 @@ PLACEHOLDER = (
     r"|[*x.…]{3}|.*(?:\.\.\.|…|\*{4}|(?i:x{6}))|(?i:your|env:|example|(?:fake|dummy)[\w-]*$)"  # ****, sk-..., your-key-here
     r"|[~.]{0,2}/[\w.-]{1,15}(?:/|$)|\w+://|[\d.]+(?::\d+)+(?:/\w+)?$"  # ~/.ssh/key, https://, 8080:80
     r"|[a-z]+[_.-](?:key|token|password)$"  # access_token
+    r"|.*(?:\[(?:\^|[aA]-[zZfF]|0-9)[^\]]*\]|\\[wSd])[+*{]"  # a regular expression: [A-Z]{16}, \w+
     r"|.*\]\((?:#|[\w.:#-]*[/.])|\**[A-Za-z-]+[.:?]?\*\*|\*[A-Za-z-]+\*$"  # Markdown: a link](#top), bold**, *italic*
 )
 STANDARD_NAME = (  # sha256, RS256, 32-byte
@@ -4385,9 +4389,14 @@ class Store(Catalog):
         if misplaced := misplaced_guard(memory):
             raise misplaced
         known = self.read(memory.path) if memory.path else replace(memory, fields={})
-        added = [rule for name in memory.guard_parts for rule in memory.texts(name) if rule not in known.texts(name)]
-        if self.scrub(added) != added:
-            raise Error("a guard cannot hold a secret; name only its prefix ¦ 守卫中不能含有密钥，请只写其前缀")
+        for name in memory.guard_parts:
+            added = [rule for rule in memory.texts(name) if rule not in known.texts(name)]
+            if self.scrub(added) != added:
+                message = (
+                    "{}: a guard cannot hold a secret; name only its prefix, and in an example fill it with XXXXXX ¦ "
+                    "{}：守卫中不能含有密钥；请只写其前缀，例子中请用 XXXXXX 填充"
+                )
+                raise Error(message, name)
         return memory
 
     def cleaned(self, memory: Memory) -> Memory:
@@ -5647,7 +5656,7 @@ def text_printed_by(command: ShellCommand) -> str:
         return "\n".join(words).replace("\\n", "\n")
     if len(command.core) == 1 and re.search(NO_PROGRAM, command.core[0]):  # PowerShell prints a text that stands alone
         return command.core[0]
-    return command.input_text if name in ("cat", "tee") else ""
+    return command.input_text if name in ("cat", "tee", "}") else ""
 
 
 def text_read_by(command: ShellCommand) -> str:
@@ -5781,6 +5790,9 @@ class ShellScanner:
     def end_command(self, separator: str) -> None:
         command = self.command
         self.redirection = ""
+        if command.words == ["}"]:
+            group = [*takewhile(lambda each: "{" not in each.words[:1], reversed(self.found[-MAX_DEPTH:]))]
+            command.input_text = "\n".join(map(text_printed_by, self.found[-len(group) - 1 :]))
         if command.words or command.outputs:
             self.found.append(command)
         elif separator in (*PIPES, "\n"):  # what has been piped so far goes to the next command
@@ -5812,7 +5824,7 @@ class ShellScanner:
 # ---- Wrappers and runners --------------------------------------------------------------------------------------------
 
 WRAPPERS = word_set(  # that run the command after them as it is
-    """sudo doas env cross-env nice ionice timeout xargs time stdbuf watch exec command builtin nohup setsid corepack
+    """sudo doas env cross-env nice ionice timeout xargs time stdbuf watch exec command builtin nohup setsid corepack xvfb-run
     if then elif else do while until ! {"""
 )
 DURATION = r"[\d.]+[smh]?"  # as in "timeout 5s"
@@ -5946,6 +5958,8 @@ def command_run_by(words: list[str]) -> list[str]:
     name = usual_program(words)
     if name == "docker-compose":
         return ["docker", "compose", *words[1:]]
+    if name == "cargo" and "".join(words[1:2]).startswith("+"):  # a toolchain
+        return [name, *words[2:]]
     if name not in RUNNERS and name not in RUNNING_SUBCOMMANDS and name not in INTERPRETERS:
         return []
     rest = after_options(name, words[1:])
@@ -6113,6 +6127,7 @@ OPTION_ALIASES = {  # of a program, or of its subcommand
     "curl": {"-k": "--insecure", "-X": "--request"},
     "make": {"-C": "--directory", "-n": "--dry-run"},
     "sed": {"-i": "--in-place"},
+    "pre-commit": {"-a": "--all-files"},
 }
 SINGLE_DASH_PROGRAMS = word_set(  # whose -race is one option, and no cluster of letters
     "go gofmt find java javac mvn mvnw gradle gradlew terraform tofu dotnet xcodebuild swift gcc clang ffmpeg openssl"
@@ -6123,6 +6138,8 @@ MENTIONING = word_set("echo printf grep rg ag man")  # programs whose words are 
 NO_REAL_RUN = frozenset(["--help", "--version", "--dry-run", "--collect-only", "--list"])
 SHORT_CLUSTER = 4  # characters of -xdf; in a rule for a program that we do not know, a longer word is one option
 ANY_WORDS = ("*", "...", "…")
+
+ALTERNATIVE = r" or | 或者? "  # within one entry of a list
 TOOL_PERMISSION = r"(?:Bash|Shell)\((.*)\)"  # Bash(npm install:*), as a host's settings name a command
 PROGRAM_FOLDER = (
     r"^/|^~|(?:^|/)\.?bin/|(?i:/scripts/.*\.exe$)"  # where a program is installed, which a rule does not mean
@@ -6261,7 +6278,7 @@ def read_command_rule(rule: str) -> list[list[ShellCommand]]:
     text = rule.strip().strip("`").removeprefix("$ ")[:MAX_PATH]
     if permission := re.fullmatch(TOOL_PERMISSION, text):
         text = permission[1]
-    alternatives = [text] if '"' in text or "'" in text else re.split(r" or | 或者? ", text)
+    alternatives = [text] if '"' in text or "'" in text else re.split(ALTERNATIVE, text)
     alternatives += [one.removesuffix(":*") for one in alternatives if one.endswith(":*")]
     try:
         found = [
@@ -6283,7 +6300,7 @@ def is_same_program(rule: list[str], words: list[str]) -> bool:
     if "/" not in wanted or re.search(PROGRAM_FOLDER, wanted):
         return True
     folder = "/" + os.path.dirname(given).removeprefix("./")
-    return folder == "/." or folder.endswith("/" + os.path.dirname(wanted))
+    return folder == "/." or (folder == "/" and "." in given) or folder.endswith("/" + os.path.dirname(wanted))
 
 
 def begins_with(words: list[str], rule: list[str]) -> bool:
@@ -6339,16 +6356,30 @@ def required_commands(entry: str) -> list[list[list[str]]]:
 
 def runs_required(command: ShellCommand, required: list[str]) -> bool:
     """In doubt it does: an unknown spelling would blame an agent that obeyed."""
-    if NO_REAL_RUN.intersection(command.words).difference(required):
-        return False
     wanted = ShellCommand(())
     wanted.words = [word for at, word in enumerate(required) if word != "." or not at]
-    rules = list(map(without_build_wrapper, wanted.layers))
-    return any(begins_with(without_build_wrapper(layer), rule) for layer in command.layers if layer for rule in rules)
+    rules = list(map(as_required, wanted.layers))
+    ways = (as_required(words) for words in [*command.layers, *commands_after_run(command.core)] if words)
+    return any(begins_with(way, rule) for way in ways for rule in rules) and (
+        is_rehearsal(wanted) or not is_rehearsal(command)
+    )
 
 
-def without_build_wrapper(words: list[str]) -> list[str]:
-    return [BUILD_WRAPPERS.get(program_of(words), words[0]), *words[1:]]
+def is_rehearsal(command: ShellCommand) -> bool:
+    return not NO_REAL_RUN.isdisjoint(Invocation(command.core).options)
+
+
+def commands_after_run(words: list[str]) -> list[list[str]]:
+    """What a runner that we do not know may run, as in `docker compose exec web pytest`."""
+    start = next((at for at, word in enumerate(words[:MAX_DEPTH]) if word in ("run", "exec")), len(words))
+    return (
+        [] if program_of(words) in MENTIONING else [words[at:] for at in range(start + 1, min(len(words), MAX_DEPTH))]
+    )
+
+
+def as_required(words: list[str]) -> list[str]:
+    """A build tool and its wrapper count alike, and so do a program and its module."""
+    return [BUILD_WRAPPERS.get(program_of(words), words[0].replace("_", "-")), *words[1:]]
 
 
 # ======================================================================================================================
@@ -6365,6 +6396,9 @@ MAX_IGNORED = 200  # files of which git is asked whether it ignores them
 WINDOWS_PROGRAM = r"(?:^|[;&|] *)\.\\\w"  # .\gradlew
 BRANCH_OPTIONS = ("-b", "-B", "-c", "-C", "--create")  # of git checkout and git switch, before a new branch's name
 
+ATTACHED_MESSAGE = r"(?s)-[as]*m(.+)"  # git commit -m"text"
+OTHER_PUSHES = frozenset(["--tags", "--all", "--mirror", "--delete", "-d"])  # than one of the current branch
+
 
 @record
 class Change:
@@ -6376,6 +6410,9 @@ class Change:
     line: int = 1  # at which `new` begins, if it is from a diff
     is_fragment: bool = False  # both may begin and end in the midst of a line
     is_folder: bool = False  # or may be one; all that it holds changes too
+    is_removal: bool = False
+    is_output: bool = False  # it gets what a program prints, which only running that would tell
+    moved_from: str = ""
     command: int = 0  # the number of the one that does it
 
 
@@ -6389,6 +6426,7 @@ class Action:
         self.cwd = os.path.join(workspace.root, cwd)
         self.is_powershell = False
         self.is_real = True
+        self.imagined_branch: str | None = None
 
     @cached_property
     def commands(self) -> list[ShellCommand]:
@@ -6405,16 +6443,29 @@ class Action:
         return {usual_program(layer) for command in self.commands for layer in command.layers}
 
     @cached_property
+    def tracer(self) -> ShellTracer:
+        """After it has followed the whole line."""
+        tracer = ShellTracer(self)
+        for command in self.commands:
+            tracer.follow(command)
+        return tracer
+
+    @cached_property
     def changes(self) -> list[Change]:
         """Those within the repository, by the paths that it gives them."""
-        tracer = ShellTracer(self)
-        found = [each for edit in self.edits for each in tracer.with_contents(edit, os.path.join(self.cwd, edit.path))]
-        for number, command in enumerate(self.commands):
-            for change in tracer.trace(command):
-                change.command = number
-                found.append(change)
+        tracer = self.tracer
+        edited = [each for edit in self.edits for each in tracer.with_contents(edit, os.path.join(self.cwd, edit.path))]
         relative = cache(self.workspace.relative)
-        return [replace(change, path=path) for change in found if (path := relative(change.path))]
+        return [replace(change, path=path) for change in edited + tracer.changes if (path := relative(change.path))]
+
+    @cached_property
+    def untracked(self) -> set[str]:
+        """The files that it removes or prints to, and that git does not track."""
+        paths = unique(change.path for change in self.changes if change.is_removal or change.is_output)[:MAX_IGNORED]
+        if not (paths and self.is_real):
+            return set()
+        listed = self.workspace.git("--literal-pathspecs", "ls-files", "-z", "--", *paths, wait=LOOKUP_WAIT)
+        return set() if listed is None else set(paths).difference(split_names(listed))
 
     @cached_property
     def ignored(self) -> set[str]:
@@ -6424,17 +6475,29 @@ class Action:
         return {path.removeprefix("./") for path in (listed or "").split("\n")}
 
     @cached_property
-    def first_branch(self) -> str | None:
-        """That which is checked out, "" if none is, and None if any may be."""
-        if not self.is_real:
-            return None
-        head = read_text(f"{git_folder_of(self.cwd) or git_folder_of(self.workspace.root)}/HEAD").strip()
-        return head.partition("refs/heads/")[2]
+    def spelled_out(self) -> list[ShellCommand]:
+        """The commands, with the branch that a bare `git push` means."""
+        if "push" not in self.line or len(self.commands) > MAX_IGNORED:
+            return self.commands
+        return [with_pushed_branch(command, partial(self.branch_at, at)) for at, command in enumerate(self.commands)]
 
     def branch_at(self, number: int) -> str | None:
-        """When that command runs."""
-        switches = (branch_switched_to(command.core, self.cwd) for command in reversed(self.commands[:number]))
-        return next(filter(None, switches), self.first_branch)
+        """That which is checked out where and when that command runs; "" if none is, and None if any may be."""
+        if not self.is_real:
+            return self.imagined_branch
+        folders = self.tracer.folders or [os.path.join(self.cwd, edit.path) for edit in self.edits[:1]] or [self.cwd]
+        checkout = self.checkout_of(folders[number])
+        for earlier in reversed(range(max(number - MAX_IGNORED, 0), number)):
+            branch = branch_switched_to(self.commands[earlier].core, folders[earlier])
+            if branch and self.checkout_of(folders[earlier]) == checkout:
+                return branch
+        return read_text(f"{checkout}/HEAD").strip().partition("refs/heads/")[2] if checkout else ""
+
+    def checkout_of(self, folder: str) -> str:
+        """Git's own folder for it. One that the line has yet to make may be a new worktree, on any branch."""
+        if folder and self.commands and not os.path.isdir(folder):
+            return "" if "worktree" in self.line or "clone" in self.line else git_folder_of(folder)
+        return git_folder_of(folder or self.cwd)
 
     def file_text(self, path: str) -> str:
         """Of a file as it is now; "" if it cannot be had."""
@@ -6458,11 +6521,13 @@ class Action:
     def texts_of(self, command: ShellCommand) -> list[str]:
         """What `when` and `unless` see of a command: the whole, each word, the line's here-documents and its message."""
         words = command.words
-        texts = [*map(" ".join, command.layers), *words[1:], *self.documents, text_read_by(command)]
+        texts = [*map(" ".join, command.layers), *command.core[1:], *words[1:], *self.documents, text_read_by(command)]
         texts += [word.partition("=")[2] for word in words if word.startswith("--")]
+        texts += [value for word in words[:MAX_IGNORED] if "$" in word for value in self.tracer.values_of(word)]
         if program_of(command.core) in ("git", "gh"):
-            names = option_values(words, "-F", "--file", "--body-file")
-            texts += [self.file_text(os.path.join(self.cwd, name))[:MAX_CONTENT] for name in names[:MAX_LOOKUPS]]
+            texts += [found[1] for word in words if (found := re.fullmatch(ATTACHED_MESSAGE, word))]
+            names = option_values(words, "-F", "--file", "--body-file")[:MAX_LOOKUPS]
+            texts += [self.tracer.text_of(os.path.join(self.cwd, name))[:MAX_CONTENT] for name in names]
         return unique(filter(None, texts))
 
     @cached_property
@@ -6487,9 +6552,33 @@ def branch_switched_to(words: list[str], folder: str) -> str:
     subcommand, *rest = after_options("git", words[1:]) or [""]
     if program_of(words) != "git" or subcommand not in ("checkout", "switch") or "--" in rest:
         return ""
-    names = option_values(rest, *BRANCH_OPTIONS) or [word for word in rest if not is_option(word)]
-    is_file = subcommand == "checkout" and names == rest[-1:] == rest and os.path.exists(os.path.join(folder, *names))
+    if created := option_values(rest, *BRANCH_OPTIONS):
+        return created[0]
+    names = [word for word in rest if not is_option(word)]
+    is_file = subcommand == "checkout" and os.path.exists(os.path.join(folder, *names))
     return names[0] if len(names) == 1 and not is_file else ""
+
+
+def with_pushed_branch(command: ShellCommand, find_branch: Callable[[], str | None]) -> ShellCommand:
+    """With one more layer, in which `git push` and `git push origin HEAD` name the current branch."""
+    words = command.core
+    subcommand, *rest = after_options("git", words[1:]) or [""]
+    if program_of(words) != "git" or subcommand != "push" or OTHER_PUSHES.intersection(rest):
+        return command
+    remote, *pushed = [word for word in rest if not is_option(word)] or ["origin"]
+    if pushed not in ([], ["HEAD"]) or not (branch := find_branch()):
+        return command
+    named = ShellCommand(command.subshell)
+    vars(named).update(
+        vars(command), layers=[*command.layers, ["git", "push", *filter(is_option, rest), remote, branch]]
+    )
+    return named
+
+
+def git_option_folder(words: list[str]) -> str:
+    """That of git -C."""
+    rest = after_options("git", words[1:])
+    return "".join(option_values(words[: len(words) - len(rest)], "-C")[-1:]) if program_of(words) == "git" else ""
 
 
 def option_values(words: list[str], *names: str) -> list[str]:
@@ -6514,6 +6603,11 @@ VARIABLE = r"\$\{?(\w+)"
 FOUND_FILE = "{}"  # of find and xargs
 NAME_TESTS = ("-name", "-iname", "-path", "-ipath")  # of find
 
+OTHER_TESTS = frozenset(
+    ["-empty", "-size", "-regex", "-iregex", "-mtime", "-mmin", "-atime", "-newer", "-perm", "-user"]
+)
+COPIERS = ("cp", "install", "ln", "rsync", "mv")
+
 
 @record
 class Place:
@@ -6536,9 +6630,10 @@ class ShellTracer:
         self.written: dict[str, str] = {}  # the text that the line has put in each file
         self.room = MAX_TRACED
         self.lookups = MAX_LOOKUPS
+        self.folders: list[str] = []  # in which each command has worked
+        self.changes: list[Change] = []  # by their full paths
 
-    def trace(self, command: ShellCommand) -> list[Change]:
-        """Its changes, by their full paths."""
+    def follow(self, command: ShellCommand) -> None:
         subshell = command.subshell
         while subshell not in self.places:
             subshell = subshell[:-1]
@@ -6548,18 +6643,27 @@ class ShellTracer:
         for change in [*redirected_changes(command), *self.written_by(command)]:
             for name in self.names_for(change.path, command):
                 changes += [each for path in self.paths_for(name) for each in self.with_contents(change, path)]
+        for change in changes:
+            change.command = len(self.folders)
+        self.changes += changes
+        other = git_option_folder(command.core)
+        self.folders.append(self.full_path(self.values_of(other)[0]) if other else self.folder)
         self.written.update({change.path: change.new for change in changes if change.new})
         self.note_variables(command)
         if program_of(command.core) in ("cd", "pushd", "popd"):
             self.places[command.subshell] = self.place_after(self.places[subshell], command.core)
-        return changes
+
+    def text_of(self, path: str) -> str:
+        """Of a file that the line may have written."""
+        return self.written.get(os.path.normpath(path)) or self.action.file_text(path)
 
     def written_by(self, command: ShellCommand) -> list[Change]:
         words = command.core
-        folder = ""
+        folder = git_option_folder(words)
+        if program_of(words) in COPIERS:
+            words = [path for word in words for path in self.expanded(word)]
         if program_of(words) == "git":
             rest = after_options("git", words[1:])
-            folder = "".join(option_values(words[: len(words) - len(rest)], "-C")[-1:])
             words = rest if rest[:1] in (["rm"], ["mv"], ["apply"], ["am"]) else []
         elif program_of(words) in ("apply", "am"):
             return []
@@ -6572,13 +6676,16 @@ class ShellTracer:
             return []
         return [replace(change, path=os.path.join(folder, change.path)) for change in changes] if folder else changes
 
+    def expanded(self, word: str) -> list[str]:
+        return [word] if "*" not in word or is_option(word) else self.paths_for(word)
+
     def patch_for(self, command: ShellCommand, words: list[str]) -> str:
         names = [command.input_file, *option_values(words, "-i", "--input"), *operands(words)[-1:]]
         names += [
             name for feeder in command.feeders if program_of(feeder.core) == "cat" for name in operands(feeder.core)
         ]
         paths = (path for name in names if 0 < len(name) < MAX_PATH for path in self.paths_for(name))
-        texts = (self.written.get(path) or self.action.file_text(path) for path in paths)
+        texts = map(self.text_of, paths)
         return text_read_by(command) or next(filter(None, texts), "".join(words[-1:]))
 
     def place_after(self, place: Place, words: list[str]) -> Place:
@@ -6639,7 +6746,8 @@ class ShellTracer:
         """The change at this path. If that is a folder, also one for each file in it that git does not ignore."""
         if not change.is_folder or (self.action.is_real and os.path.isfile(path)):
             return [replace(change, path=path, is_folder=False)]
-        return [replace(change, path=path.removesuffix(f"{os.sep}*")), *map(Change, self.files_in(path))]
+        inside = [Change(name, is_removal=change.is_removal) for name in self.files_in(path)]
+        return [replace(change, path=path.removesuffix(f"{os.sep}*")), *inside]
 
     def files_in(self, folder: str) -> list[str]:
         return self.ask_git(folder, "ls-files", "-coz", "--exclude-standard")
@@ -6668,14 +6776,14 @@ class ShellTracer:
 
     def found_by(self, find: list[str]) -> list[str]:
         tests = next((at for at, word in enumerate(find) if word in ("!", "(") or is_option(word)), len(find))
+        deepest = as_number("".join(option_values(find, "-maxdepth")[:1])) or math.inf
         found = []
         for start in find[1:tests][:MAX_LOOKUPS] or ["."]:
             for folder in self.paths_for(self.values_of(start)[0])[:MAX_LOOKUPS]:
-                if self.action.is_real and os.path.isdir(folder):
-                    names = (start.rstrip("/") + path.removeprefix(folder) for path in self.files_in(folder))
-                    found += [
-                        folder + name.removeprefix(start.rstrip("/")) for name in names if passes_find(find, name)
-                    ]
+                if self.action.is_real and os.path.isdir(folder) and OTHER_TESTS.isdisjoint(find):
+                    inside = (path.removeprefix(folder).replace(os.sep, "/") for path in self.files_in(folder))
+                    near = (name for name in inside if name.count("/") <= deepest)
+                    found += [folder + name for name in near if passes_find(find, start.rstrip("/") + name)]
                 else:
                     found.append(os.path.join(folder, "".join(option_values(find, "-name", "-iname")[:1]) or "*"))
         return found
@@ -6683,8 +6791,7 @@ class ShellTracer:
     def found_by_grep(self, grep: list[str]) -> list[str]:
         pattern, *starts = [*option_values(grep, "-e")[:1], *operands(grep)] or [""]
         syntax = "-E" if program_of(grep) == "rg" or has_option(grep, r"-[a-zA-Z]*E") else "-G"
-        globs = [glob for glob in option_values(grep, "--include", "-g", "--glob") if not is_exception(glob)]
-        globs += [f":!*{glob.lstrip('!')}*" for glob in option_values(grep, "--exclude", "--exclude-dir")]
+        globs = grep_pathspecs(grep)
         found = []
         for path in (path for start in starts[:MAX_LOOKUPS] or ["."] for path in self.paths_for(start)):
             if self.action.is_real and os.path.isdir(path):
@@ -6692,6 +6799,17 @@ class ShellTracer:
             else:
                 found.append(path if os.path.isfile(path) else os.path.join(path, "*"))
         return found
+
+
+def grep_pathspecs(grep: list[str]) -> list[str]:
+    """The files that it is told to search and to leave out, as git names them."""
+    globs = option_values(grep, "--include", "-g", "--glob")
+    left_out = [*filter(is_exception, globs), *option_values(grep, "--exclude", "--exclude-dir")]
+    return [
+        *(glob for glob in globs if not is_exception(glob)),
+        *(f"*.{kind}" for kind in option_values(grep, "-t", "--type")),
+        *(f":!*{glob.strip('!*/')}*" for glob in left_out),
+    ]
 
 
 def passes_find(find: list[str], path: str) -> bool:
@@ -6735,13 +6853,16 @@ def redirected_changes(command: ShellCommand) -> list[Change]:
     text = text_printed_by(command)
     if program_of(command.core) in ("", "cat", "tee", "sort") and not text:
         text = text_read_by(command)
-    return [Change(path, text, "" if appends else None) for path, appends in command.outputs.items()]
+    is_output = not text and bool(command.words)
+    return [
+        Change(path, text, "" if appends else None, is_output=is_output) for path, appends in command.outputs.items()
+    ]
 
 
 def tee_changes(words: list[str], text: str) -> list[Change]:
     given = "".join(word.removeprefix(WRITTEN_TEXT) for word in words if word.startswith(WRITTEN_TEXT))
     old = "" if has_option(words, r"-a|--append") else None
-    return [Change(path, given or text, old) for path in operands(words)]
+    return [Change(path, given or text, old, is_output=not (given or text)) for path in operands(words)]
 
 
 def touched_changes(words: list[str], text: str) -> list[Change]:
@@ -6752,7 +6873,7 @@ def removed_changes(words: list[str], text: str) -> list[Change]:
     if has_option(words, NO_WRITE_OPTION):
         return []
     takes_folders = program_of(words) == "rimraf" or has_option(words, RECURSIVE_OPTION)
-    return [Change(path, old=None, is_folder=takes_folders) for path in operands(words)]
+    return [Change(path, old=None, is_folder=takes_folders, is_removal=True) for path in operands(words)]
 
 
 def copied_changes(words: list[str], text: str) -> list[Change]:
@@ -6763,14 +6884,14 @@ def copied_changes(words: list[str], text: str) -> list[Change]:
         return []
     target = folders[0] if folders else sources.pop()
     may_be_folder = program_of(words) == "mv" or has_option(words, RECURSIVE_OPTION)
-    names = [os.path.basename(source.replace("\\", "/").rstrip("/")) for source in sources]
+    names = [os.path.basename(source.replace("\\", "/").rstrip("/")).replace("*", "_") for source in sources]
     inside = [Change(os.path.join(target, name), is_folder=may_be_folder and "." not in name) for name in names]
     return inside if folders or len(sources) > 1 or target.endswith(("/", ".")) else [Change(target), *inside]
 
 
 def moved_changes(words: list[str], text: str) -> list[Change]:
     sources = operands(words) if option_values(words, "-t", "--target-directory") else operands(words)[:-1]
-    return [Change(path, old=None, is_folder=True) for path in sources] + copied_changes(words, text)
+    return [Change(path, old=None, is_folder=True, is_removal=True) for path in sources] + copied_changes(words, text)
 
 
 def in_place_changes(words: list[str], text: str) -> list[Change]:
@@ -6794,15 +6915,22 @@ def unescaped(text: str) -> str:
     return re.sub(r"\\(.)", lambda found: "\n" if found[1] == "n" else found[1], text)
 
 
-def downloaded_changes(words: list[str], text: str) -> list[Change]:
-    """Of curl, wget and dd."""
+def output_option_changes(words: list[str], text: str) -> list[Change]:
+    """Of curl, wget, dd and sort."""
     letter = "O" if program_of(words) == "wget" else "o"
     short = [word for before, word in pairwise(words) if re.fullmatch(rf"-[a-zA-Z]*{letter}", before)]
     return [Change(path) for path in short + option_values(words, "--output", "--output-document", "of") if path != "-"]
 
 
+def unpacked_changes(words: list[str], text: str) -> list[Change]:
+    """Which files an archive holds is not known, so only its folder counts."""
+    if program_of(words) == "tar" and not re.match(r"-?[a-z]*x|--extract", "".join(words[1:2])):
+        return []
+    return [Change(f"{folder}/_", is_output=True) for folder in option_values(words, "-C", "--directory", "-d")]
+
+
 def deleted_by_find(words: list[str], text: str) -> list[Change]:
-    return [Change(FOUND_FILE, old=None)] if "-delete" in words else []
+    return [Change(FOUND_FILE, old=None, is_removal=True)] if "-delete" in words else []
 
 
 def patched_changes(words: list[str], patch: str) -> list[Change]:
@@ -6815,13 +6943,14 @@ def patched_changes(words: list[str], patch: str) -> list[Change]:
 
 
 WRITERS = {
-    "tee": tee_changes,
+    **dict.fromkeys(("tee", "sponge"), tee_changes),
     **dict.fromkeys(("touch", "truncate"), touched_changes),
     **dict.fromkeys(("rm", "unlink", "shred", "rimraf"), removed_changes),
     **dict.fromkeys(("cp", "install", "ln", "rsync"), copied_changes),
     "mv": moved_changes,
     **dict.fromkeys(("sed", "gsed", "perl", "awk", "gawk", "yq"), in_place_changes),
-    **dict.fromkeys(("curl", "wget", "dd"), downloaded_changes),
+    **dict.fromkeys(("curl", "wget", "dd", "sort"), output_option_changes),
+    **dict.fromkeys(("tar", "unzip"), unpacked_changes),
     "find": deleted_by_find,
 }
 
@@ -6834,6 +6963,8 @@ PLAIN_DIFF_START = r"(?m)^(?=--- .*\n\+\+\+ )"
 DIFF_HUNK = r"(?m)^@@(?: \S+ \+(\d{1,9}))?.*\n"  # @@ -3,2 +4,5 @@
 DIFF_NAME = r'(?m)^(?:(?:---|\+\+\+) ("?)(?:[ab]/)?|rename (?:from|to) ("?))(.*?)"?(?:\t.*)?$'  # +++ b/src/a.py
 DIFF_ONLY_NAME = r'diff --git ("?)a/()(.{1,4096})"? "?b/\3"?\n'  # of a file with no hunks
+
+DIFF_REMOVAL = r"(?m)^(?:deleted file mode |\+\+\+ /dev/null)"
 DIFF_OPTIONS = (
     *("--relative", "--no-color", "--no-ext-diff", "--no-textconv", "--submodule=short"),
     *("-M", "-U0", "--inter-hunk-context=0", "--src-prefix=a/", "--dst-prefix=b/"),
@@ -6852,9 +6983,15 @@ def diff_changes(diff: str) -> list[Change]:
     for section in re.split(GIT_DIFF_START if "diff --git " in diff else PLAIN_DIFF_START, diff):
         header, *hunks = re.split(DIFF_HUNK, section)
         names = names_in_diff(header)
-        changes += map(Change, names[:-1] if hunks else names)
-        for first_line, hunk in zip(hunks[::2], hunks[1::2], strict=True):
-            changes += [hunk_change(name, hunk, int(first_line or 1)) for name in names[-1:]]
+        changes += [Change(name, is_removal=True) for name in names[:-1]]
+        for name in names[-1:]:
+            pairs = zip(hunks[::2], hunks[1::2], strict=True)
+            for change in [hunk_change(name, hunk, int(first_line or 1)) for first_line, hunk in pairs] or [
+                Change(name)
+            ]:
+                change.is_removal = bool(re.search(DIFF_REMOVAL, header))
+                change.moved_from = "".join(names[:-1])
+                changes.append(change)
     return changes
 
 
@@ -6890,8 +7027,8 @@ def git_changes(workspace: Workspace, *compared: str, wait: float = GIT_WAIT) ->
 # `rsi check` all use them.
 # ======================================================================================================================
 
-# The files that text guards pass over: the store, the rule files that sync writes or adds to, and this script.
-MAY_QUOTE_RULES = r"\.rsi/|\.\w+/rules/rsi-|(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md$|rsi\.py$"
+# The files that text guards pass over: the store, git's own, the rule files and this script.
+MAY_QUOTE_RULES = r"\.rsi/|\.git/|\.\w+/rules/rsi-|(?:.*/)?(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md$|rsi\.py$"
 MAX_PLACES = 100  # at which one text is reported in one change
 WAIVER = r"(?im)^ *Rsi-Waive *[:=：] *([\w.-]*) *(.*)"  # a commit's trailer: the rule's id, and the reason
 
@@ -6916,7 +7053,7 @@ def binding_guards(index: Index) -> dict[int, Guard]:
 
 def breaches_of(guard: Guard, action: Action) -> Iterator[Breach]:
     for rule in guard.deny_command:
-        if any(is_denied_command(guard, action, n) for n in commands_named(rule, action.commands, action.programs)):
+        if any(is_denied_command(guard, action, n) for n in commands_named(rule, action.spelled_out, action.programs)):
             yield Breach(rule)
     if guard.deny_path:
         changes = (change for change in action.changes if is_protected(guard.deny_path, change))
@@ -6936,7 +7073,7 @@ def is_denied_command(guard: Guard, action: Action, number: int) -> bool:
         return False
     if not guard.is_narrowed:
         return True
-    texts = action.texts_of(action.commands[number])
+    texts = action.texts_of(action.spelled_out[number])
     return (not guard.when or any(any_matches(guard.when, texts))) and not any(any_matches(guard.unless, texts))
 
 
@@ -6969,6 +7106,8 @@ def counting_lines(guard: Guard, lines: Sequence[str]) -> list[bool]:
 
 
 def is_protected(globs: Sequence[str], change: Change) -> bool:
+    if change.path.startswith(".git/"):  # *.lock does not mean git's own
+        globs = [glob for glob in globs if re.search(r"\.git(?!\w)", glob)]
     if not change.is_folder:
         return globs_take(globs, change.path)
     return globs_take(globs, f"{change.path}/*") or any(glob_leads_into(glob, change.path) for glob in globs)
@@ -7038,22 +7177,54 @@ def count_literal(text: str, lines: Sequence[str]) -> list[int]:
 
 MAIN_BRANCHES = ("origin/HEAD", "main", "master")
 
+NO_WORK = r"\.rsi/|\.git/|\$"  # the store, git's own files, and a path that only running the line would tell
+
+MAX_ENTRIES = 100  # that an account keeps
+
+
+@record
+class Entry:
+    """One of the two."""
+
+    changed: str = ""  # a file within the requirement's scope
+    ran: str = ""  # a required command
+
 
 @record
 class Account:
     """Where a conversation stands with one requirement."""
 
+    LISTS = {"entries": Entry}
+
     rule: str = ""  # its memory's id
-    changed: str = ""  # the last file that changed within its scope
-    ran: list[str] = []  # the required commands that have run since
+    entries: list[Entry] = []  # in order
     companions: list[str] = []  # the entries of require_change that a change has met
     since: str = ""  # the commit that was checked out at the first change
     reminders: int = 0  # turns that have ended with this debt
+
+    @property
+    def changed(self) -> str:
+        """The last file that did."""
+        return next((entry.changed for entry in reversed(self.entries) if entry.changed), "")
+
+    def has_run(self, command: str) -> bool:
+        """Since the last change."""
+        return any(entry.ran == command for entry in takewhile(lambda entry: entry.ran, reversed(self.entries)))
+
+    def enter(self, entry: Entry) -> None:
+        self.entries = [*self.entries[-MAX_ENTRIES:], entry]
+
+    def take_back(self, entry: Entry) -> None:
+        """The last such one."""
+        if entry in self.entries:
+            at = len(self.entries) - 1 - self.entries[::-1].index(entry)
+            self.entries = self.entries[:at] + self.entries[at + 1 :]
 
 
 def follow_requirement(guard: Guard, account: Account, action: Action) -> list[Breach]:
     """Enter the action in the account, as far as a command at which something is owed. Give what that is."""
     due = {number for rule in guard.before for number in commands_named(rule, action.commands, action.programs)}
+    due = {number for number in due if not is_rehearsal(action.commands[number])}
     changes = defaultdict(list)
     for change in action.changes:
         changes[change.command].append(change)
@@ -7064,19 +7235,22 @@ def follow_requirement(guard: Guard, account: Account, action: Action) -> list[B
                 return debts
         for change in changes[number]:
             note_change(guard, account, action, change)
-        if ran := requirements_run(guard, action.commands[number : number + 1]):
-            account.ran = unique([*account.ran, *ran])
+        for name in requirements_run(guard, action.commands[number : number + 1]):
+            account.enter(Entry(ran=name))
     return []
 
 
 def note_change(guard: Guard, account: Account, action: Action, change: Change) -> None:
-    account.companions = unique([*account.companions, *companions_met(guard, [change.path])])
+    if not change.is_removal:
+        account.companions = unique([*account.companions, *companions_met(guard, [change.path])])
     if not calls_for_requirement(guard, action, change):
+        return
+    if change.is_removal and change.path in action.untracked:  # a scratch file is cleared away
+        account.entries = [entry for entry in account.entries if not f"{entry.changed}/".startswith(f"{change.path}/")]
         return
     if guard.require_change and action.is_real and not account.changed:
         account.since = (action.workspace.git("rev-parse", "HEAD", wait=LOOKUP_WAIT) or "").strip()
-    account.changed = change.path
-    account.ran = []
+    account.enter(Entry(changed=change.path))
     account.reminders = 0
 
 
@@ -7084,11 +7258,18 @@ def note_staged_changes(guard: Guard, account: Account, action: Action) -> None:
     """What a person or a script changed, and no hook saw."""
     if action.is_real and not account.changed:
         staged = action_of_diff(action.workspace, git_changes(action.workspace, "--cached", wait=LOOKUP_WAIT) or [])
-        account.changed = next((c.path for c in staged.changes if calls_for_requirement(guard, staged, c)), "")
+        if path := first_to_call_for(guard, staged):
+            account.entries = [Entry(changed=path), *account.entries]
+
+
+def first_to_call_for(guard: Guard, action: Action) -> str:
+    return next((change.path for change in action.changes if calls_for_requirement(guard, action, change)), "")
 
 
 def calls_for_requirement(guard: Guard, action: Action, change: Change) -> bool:
-    if change.is_folder or change.path.startswith(".rsi/") or not in_scope(guard.paths, change.path):
+    if change.is_folder or re.match(NO_WORK, change.path) or not in_scope(guard.paths, change.path):
+        return False
+    if change.is_output and change.path in action.untracked:  # a log
         return False
     if guard.is_narrowed:
         old, new = (set(filter(str.strip, text.split("\n"))) for text in action.before_and_after(change))
@@ -7100,7 +7281,8 @@ def calls_for_requirement(guard: Guard, action: Action, change: Change) -> bool:
 
 def companions_met(guard: Guard, paths: Sequence[str]) -> list[str]:
     exceptions = list(filter(is_exception, guard.require_change))
-    return [glob for glob in guard.require_change if any(globs_take([glob, *exceptions], path) for path in paths)]
+    globs = {entry: [entry, *re.split(ALTERNATIVE, entry), *exceptions] for entry in guard.require_change}
+    return [entry for entry in globs if any(globs_take(globs[entry], path) for path in paths)]
 
 
 def requirements_run(guard: Guard, commands: Sequence[ShellCommand]) -> list[str]:
@@ -7116,7 +7298,9 @@ def debts_of(guard: Guard, account: Account, action: Action) -> list[Breach]:
     owed = [
         entry
         for entry in guard.require_command
-        if not any(all(" ".join(words) in account.ran for words in parts) for parts in required_commands(entry) or [[]])
+        if not any(
+            all(account.has_run(" ".join(words)) for words in parts) for parts in required_commands(entry) or [[]]
+        )
     ]
     missing = [glob for glob in guard.require_change if not is_exception(glob) and glob not in account.companions]
     if missing and action.is_real:
@@ -7127,21 +7311,28 @@ def debts_of(guard: Guard, account: Account, action: Action) -> list[Breach]:
 
 def files_changed_in_git(workspace: Workspace, since: str) -> list[str]:
     """Since that commit, and on this branch. So a generator's work counts, and an earlier conversation's."""
-    git = partial(workspace.git, wait=LOOKUP_WAIT)
-    base = next(filter(None, (git("merge-base", name, "HEAD") for name in MAIN_BRANCHES)), "").strip()
-    names = split_names(git("ls-files", "-oz", "--exclude-standard"))
-    for start in unique([since if re.fullmatch(r"[\da-f]+", since) else "--cached", base or "HEAD", "HEAD"]):
-        names += split_names(git("diff", "--relative", "--name-only", "-z", "--diff-filter=d", start, "--"))
+    names = split_names(workspace.git("ls-files", "-oz", "--exclude-standard", wait=LOOKUP_WAIT))
+    for start in unique([since if re.fullmatch(r"[\da-f]+", since) else "--cached", branch_start(workspace), "HEAD"]):
+        names += files_written_between(workspace, start)
     return names
 
 
-def breaches_in_diff(guard: Guard, action: Action) -> list[Breach]:
-    """Of a finished change. Which commands ran before it, nobody can tell."""
+def branch_start(workspace: Workspace) -> str:
+    found = (workspace.git("merge-base", name, "HEAD", wait=LOOKUP_WAIT) for name in MAIN_BRANCHES)
+    return next(filter(None, found), "HEAD").strip()
+
+
+def files_written_between(workspace: Workspace, *compared: str) -> list[str]:
+    options = ("--relative", "--name-only", "-z", "--diff-filter=d")
+    return split_names(workspace.git("diff", *options, *compared, "--", wait=LOOKUP_WAIT))
+
+
+def breaches_in_diff(guard: Guard, action: Action, earlier: Sequence[str] = ()) -> list[Breach]:
+    """Of a finished change, after commits that wrote the `earlier` files. Which commands ran, nobody can tell."""
     found = list(breaches_of(guard, action))
-    if guard.require_change and holds_at(guard, action, 0):
-        changed = next((change for change in action.changes if calls_for_requirement(guard, action, change)), None)
-        met = companions_met(guard, [change.path for change in action.changes]) if changed else []
-        account = Account(changed=changed.path if changed else "", companions=met)
+    if guard.require_change and holds_at(guard, action, 0) and (changed := first_to_call_for(guard, action)):
+        written = [change.path for change in action.changes if not change.is_removal]
+        account = Account(entries=[Entry(changed)], companions=companions_met(guard, [*written, *earlier]))
         found += debts_of(replace(guard, require_command=()), account, action)
     return found
 
@@ -7163,42 +7354,45 @@ def debts_in_words(workspace: Workspace, guard: Guard, debts: list[Breach]) -> s
 # approving it, and `suggested_guard` the little that a pattern can tell from a rule's words.
 # ======================================================================================================================
 
-GUARD_HELP = """Most rules need no guard: none for advice, style or design that takes judgement. But add one if a breach, or \
-the usual kind of it, shows in a command, a file's path or one added line. That holds for: never run, edit or write X; use X, \
-where the wrong way can be named; X belongs only in Y; ask before X; run X after a change, or before a commit; files that \
-change together; a commit's wording. Cover each part of the rule that can be checked. Where it leaves a path or a command \
-unnamed, look it up, or else list the usual ones; a requirement's scope may be wide. The user sees what the guard would \
-stop before approving it. Call rsi_knowledge_update with this id and a guard of these fields.
+GUARD_HELP = """Most rules need no guard, and a needless one costs the user. Add one only if the text gives a firm order, \
+and a command, a file's path or one added line shows every breach of it and nothing that it allows. Such orders are: never \
+run, edit or write X; always write X, where the one wrong form is plain; X belongs only in Y; ask before X; run X after a \
+change, or before a commit; files that change together; a commit's wording. Add none for a description, a preference, a \
+default, a choice of library, an order with a condition that takes judgement, or to catch a mere corner or symptom of a rule. \
+If such an order leaves its files or its command unnamed, look them up, or else list the usual ones; a requirement's scope may \
+be wide. To add a guard, call rsi_knowledge_update with this id and a guard of these fields.
 - deny_command: commands that begin with these whole words. Options match anywhere, short or long (git push -f = \
 --force); so do pnpm test = pnpm run test, and the command behind sudo, npx, uv run, python -m or bash.
 - deny_path: globs that may not be written. A generator's own writes are not seen; for its files add agents_only:true, \
 so that CI skips the guard.
-- deny_text (literal), deny_regex (Python): refused in an added line. The first three fields make the rule a prohibition.
+- deny_text (literal), deny_regex (Python): refused in an added line. deny_command, deny_path and deny_text make the rule \
+a prohibition.
 - require_command, require_change (globs): after a change, every entry must run and succeed, or match a changed file. \
 "a or b" gives alternatives. Due at the end of the turn; with before:["git commit"], only at those commands.
 - paths: the files in which text is refused, or whose change calls for a requirement; by default all. Globs are as in \
-.gitignore, with {a,b}; "!glob" makes an exception, also in deny_path.
+.gitignore, with {a,b}, and ignore case; "!glob" makes an exception, also in deny_path.
 - when, unless: a regex; only what matches counts; what matches passes. Tried on the added line, or on the command \
 without its quotes and on each argument alone. A needed flag: deny the command, unless the flag. A commit format: deny \
 "git commit -m", unless a good subject.
-- ask:true asks the user in place of refusing: for "not unless asked", and wherever the user may want an exception. \
-branches: only on these.
+- ask:true asks the user in place of refusing, for "not unless asked". branches: only on these.
 - must_stop, must_pass: one breach, and one near miss that the rule allows; both are tried. Each is a command, \
-{"path","text"} for an edit, or a list of those in order. ¦ 大多数规则不需要守卫：需要判断力的建议、风格和设计类规则都不加。\
-但如果违规（或其常见形式）能从命令、文件路径或新增的一行看出来，就应当添加。例如：不得运行、修改或写入 X；应使用 X，且能指出错误的写法；\
-X 只能放在 Y；做 X 之前先询问；改动之后或提交之前运行 X；必须一起改动的文件；提交信息的写法。规则中能检查的部分都要覆盖。\
-规则没有写明的路径或命令，请先查找，否则列出常见的几种；要求类守卫的范围可以宽一些。用户批准前会看到守卫将拦下什么。用此 id 调用 rsi_knowledge_update，guard 可含以下字段。
+{"path","text"} for an edit, or a list of those in order. ¦ 大多数规则不需要守卫，多余的守卫会给用户添麻烦。\
+只有当文字是明确的指令，并且每一次违规（而不是允许的做法）都能从命令、文件路径或新增的一行看出来时，才添加。这类指令有：\
+不得运行、修改或写入 X；必须写成 X，且错误的写法一目了然；X 只能放在 Y；做 X 之前先询问；改动之后或提交之前运行 X；\
+必须一起改动的文件；提交信息的写法。描述、偏好、默认做法、选用哪个库、条件需要判断的指令，以及只能抓住规则一角或表象的情形，都不要加。\
+这类指令若没有写明文件或命令，请先查找，否则列出常见的几种；要求类守卫的范围可以宽一些。\
+添加方法：用此 id 调用 rsi_knowledge_update，guard 可含以下字段。
 - deny_command：以这些完整单词开头的命令。选项不论位置和长短写法（git push -f 即 --force）；pnpm test 即 pnpm run test；\
 sudo、npx、uv run、python -m、bash 之后的命令同样算数。
 - deny_path：不得写入的 glob。生成器自己的写入看不到；这类文件请加 agents_only:true，CI 便会跳过此守卫。
-- deny_text（字面文本）、deny_regex（Python 正则）：不得出现在新增的行中。使用前三个字段时，规则会成为禁止项。
+- deny_text（字面文本）、deny_regex（Python 正则）：不得出现在新增的行中。带 deny_command、deny_path 或 deny_text 的规则会成为禁止项。
 - require_command、require_change（glob）：改动之后，每一项都必须运行成功，或匹配某个已改动的文件。"a or b" 表示任选其一。\
 默认在本轮结束时检查；写了 before:["git commit"] 则只在这些命令之前检查。
-- paths：在哪些文件中禁止文本，或哪些文件的改动触发要求；默认为全部。glob 写法同 .gitignore，可用 {a,b}；"!glob" 表示例外，\
+- paths：在哪些文件中禁止文本，或哪些文件的改动触发要求；默认为全部。glob 写法同 .gitignore，可用 {a,b}，不区分大小写；"!glob" 表示例外，\
 deny_path 中也可用。
 - when、unless：正则；只有匹配 when 的才算，匹配 unless 的放行。作用于新增的行，或去掉引号的整条命令及其每个参数。\
 必须带某个选项：禁止该命令，unless 写该选项。提交信息格式：禁止 "git commit -m"，unless 写合格的标题。
-- ask:true 表示询问用户而不是直接拒绝，适用于“未经要求不得……”以及用户可能破例的情形。branches：只在这些分支上生效。
+- ask:true 表示询问用户而不是直接拒绝，适用于“未经要求不得……”。branches：只在这些分支上生效。
 - must_stop、must_pass：一个违规的例子，和一个相近但规则允许的例子；两者都会试运行。每个例子是一条命令、表示编辑的 \
 {"path","text"}，或按顺序排列的这类步骤。"""
 
@@ -7207,6 +7401,8 @@ deny_path 中也可用。
 REGEX_IN_COMMAND = r"^\^|\w\.[*+]|\s\.[*+]\S|\\[sdwb](?![a-z])|\(\?|\(\w+\|\w+"  # ^git push.*, (npm|yarn)
 REGEX_IN_GLOB = r"^\^|\$$|\.[*+]\\?\.|\\[sdw][*+]|\(\w+\|\w+"  # ^src/.*\.ts$
 OUTSIDE_GLOB = r"~|\.\./|[A-Za-z]:[\\/]"
+
+NO_COMMAND = r"(?i)(?:commit|push|merge|finish|stop|end|done|pr)(?:t?ing)?"  # a moment's name
 NEEDS_TWO_LINES = r"\n|(?<!\\)\\n(?![?*])"
 CHARACTER_SET = r"\[\^?\]?(?:\\.|[^\]\\])*\]"
 UNLIKE_TEXTS = ("", "\x01 Zq9")  # an expression that matches both matches anything
@@ -7234,6 +7430,7 @@ def idle_parts(guard: Guard) -> Iterator[Error]:
         yield from named_faults(name, vars(guard)[name], partial(glob_fault, vars(guard)[name], name != "paths"))
     yield from named_faults("deny_regex", guard.deny_regex, line_pattern_fault)
     yield from named_faults("unless", guard.unless, breadth_fault)
+    yield from named_faults("before", guard.before, moment_fault)
     if guard.before and not guard.requires:
         yield Error(
             "before needs require_command or require_change ¦ before 需要搭配 require_command 或 require_change"
@@ -7269,6 +7466,15 @@ def command_fault(entry: str) -> Error | None:
         )
     if "||" in entry:
         return Error('write alternatives as "a or b" ¦ 任选其一请写成 "a or b"')
+    return None
+
+
+def moment_fault(entry: str) -> Error | None:
+    if re.fullmatch(NO_COMMAND, entry):
+        return Error(
+            "name the whole command, such as `git commit`; for the end of the turn, leave `before` out ¦ "
+            "请写出完整的命令，如 `git commit`；要在本轮结束时检查，请不写 before"
+        )
     return None
 
 
@@ -7360,7 +7566,7 @@ def example_text(example: object) -> str:
         else as_text(step)
         for step in example_steps(example)
     )
-    return " → ".join(f"`{one_line(step, 150)}`" for step in steps)
+    return " → ".join(in_backticks(step[:300]) for step in steps)
 
 
 def stopped_by(guard: Guard, actions: list[Action]) -> Breach | None:
@@ -7498,6 +7704,8 @@ def requirements_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
         yield say("An added line calls for that{}. ¦ 新增的行会触发这项要求{}。", narrowing_in_words(workspace, guard))
     if guard.requires and guard.ask and guard.before:
         yield say("You are asked whether to go on without that. ¦ 未满足时会询问你是否继续。")
+    if guard.require_change and guard.ask:
+        yield say("`rsi check` reports a miss, and does not fail. ¦ 未满足时 `rsi check` 只作提示，不算失败。")
 
 
 def narrowing_in_words(workspace: Workspace, guard: Guard) -> str:
@@ -7510,7 +7718,13 @@ def narrowing_in_words(workspace: Workspace, guard: Guard) -> str:
 
 
 def quoted_list(entries: Iterable[str]) -> str:
-    return ", ".join(f"`{one_line(entry, MAX_PATTERN)}`" for entry in entries)
+    return ", ".join(in_backticks(entry[:MAX_PATTERN]) for entry in entries)
+
+
+def in_backticks(text: str) -> str:
+    """On one line, but with the spaces at its ends, since they count."""
+    shown = one_line(f"|{text}|".replace("\n", "\\n"), MAX_CONTENT)[1:-1]
+    return f"`` {shown} ``" if "`" in shown else f"`{shown}`"
 
 
 def globs_in_words(workspace: Workspace, globs: Sequence[str]) -> str:
@@ -7577,10 +7791,9 @@ class GuardEvidence:
         yield from (say("Warning: {} ¦ 警告：{}", fault) for fault in faults)
 
     def idle_globs(self, guard: Guard) -> list[str]:
-        globs = [glob for glob in (*guard.deny_path, *guard.require_change, *guard.paths) if not is_exception(glob)]
-        return [
-            glob for glob in unique(globs) if self.files and not any(glob_matches(glob, name) for name in self.files)
-        ]
+        required = (glob for entry in guard.require_change for glob in re.split(ALTERNATIVE, entry))
+        globs = unique(glob for glob in (*guard.deny_path, *required, *guard.paths) if not is_exception(glob))
+        return [glob for glob in globs if self.files and not any(glob_matches(glob, name) for name in self.files)]
 
     def documented_breaches(self, guard: Guard) -> Iterator[tuple[str, str]]:
         if guard.deny_command:
@@ -7989,10 +8202,14 @@ class Call:
         self.require_person(f"{self.question_about(question, memories)}\n{more}".rstrip(), command, lines)
 
     def question_about(self, question: str, memories: list[Memory]) -> str:
-        guarded = [self.guard_entry(memory) for memory in memories if memory.guards]
-        others = [f"- {one_line(m.statement, 300)} " for m in memories if not m.guards]
-        room = max(SHOWN_IN_DIALOG - len(guarded), 0)
-        return "\n".join([f"{self.say(question)} ({len(memories)})", *guarded, *others[:room]])
+        room = max(SHOWN_IN_DIALOG - len([memory for memory in memories if memory.guards]), 0)
+        plain = [memory.id for memory in memories if not memory.guards][:room]
+        entries = [
+            self.guard_entry(memory) if memory.guards else f"- {one_line(memory.statement, 300)} "
+            for memory in memories
+            if memory.guards or memory.id in plain
+        ]
+        return "\n".join([f"{self.say(question)} ({len(memories)})", *entries])
 
     def guard_entry(self, memory: Memory) -> str:
         words = guard_in_words(self.store.workspace, written_guard(memory))
@@ -9776,7 +9993,7 @@ def read_event(host: Host, payload: Json) -> Event:
         transcript=text_in(first_of(payload, "transcript_path", "transcriptPath")),
         resumed=payload.get("source") == "resume",
         human=bool(typed) and not agent and payload.get("human") is not False,
-        was_sent_back=bool(first_of(payload, "stop_hook_active", "loop_count")),
+        was_sent_back=bool(first_of(payload, "stop_hook_active", "loop_count")) or payload.get("status") == "aborted",
         is_stamped=bool(first_of(payload, "timestamp", "tool_use_id")),
         is_probe=bool(payload.get("rsi_doctor")),
     )
@@ -14428,7 +14645,7 @@ def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
     revives_guard = new.hazard and displaced_guards(call.store, old)  # a withheld memory supersedes nothing
     if new.guard_parts != old.guard_parts or rescoped or revives_guard:
         now = call.question_about("In place of: ¦ 原为：", [old])
-        call.confirm_guard_change(question, [new], f"knowledge update {old.id[:8]} --help", now)
+        call.confirm_guard_change(question, [new], "review", now)
     else:
         call.confirm_change(question, [new])
 
@@ -14451,7 +14668,7 @@ def run_merge(call: Call) -> Reply:
         keeper = with_parts(keeper, non_empty({"title": call.text("title"), "content": call.text("content")}))
         question = "Merge these into the first? ¦ 将这些合并到第一条？"
         if any(memory.guards for memory in memories):
-            check_guards_merge(keeper, others)
+            check_guards_merge(store.workspace, keeper, others)
             call.confirm_guard_change(question, [keeper, *others], f"knowledge merge {short_ids(memories)}")
         else:
             call.confirm_change(question, [keeper, *others])
@@ -14459,7 +14676,7 @@ def run_merge(call: Call) -> Reply:
     return Reply({"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)})
 
 
-def check_guards_merge(keeper: Memory, others: list[Memory]) -> None:
+def check_guards_merge(workspace: Workspace, keeper: Memory, others: list[Memory]) -> None:
     whole = merged(keeper, others)
     if misplaced_guard(whole):
         raise Error("keep the prohibition, or its guard would be lost ¦ 请保留禁止项，否则其守卫会丢失")
@@ -14468,6 +14685,8 @@ def check_guards_merge(keeper: Memory, others: list[Memory]) -> None:
             "these differ in their paths or in a guard's options, so merging would change what is stopped; edit one and delete the other ¦ "
             "它们的 paths 或守卫选项不同，合并会改变拦截的范围；请修改其中一条并删除另一条"
         )
+    for fault in failed_examples(workspace, whole):
+        raise Error("merged, the guard would fail its example: {} ¦ 合并后的守卫通不过它的例子：{}", fault)
 
 
 def left_to_merge(memories: list[Memory]) -> list[Memory]:
@@ -14594,8 +14813,9 @@ def run_review_list(call: Call) -> Reply:
     candidates = sorted(waiting_candidates(call), key=times_seen, reverse=True)
     listed = candidates if call.by == PERSON else candidates[:MAX_LISTED]
     items = list(map(partial(candidate_row, GuardEvidence(workspace)), listed))
-    if listed:
-        note_shown(call.store, {memory.id[:8]: as_shown(memory) for memory in listed})
+    known = {} if call.by == PERSON else load_shown(workspace)  # an agent need not pass a later version on
+    if unknown := [memory for memory in listed if memory.id[:8] not in known]:
+        note_shown(call.store, {memory.id[:8]: as_shown(memory) for memory in unknown})
     proposals = proposals_with(workspace, AWAITS_PERSON)
     requests = {code: shown.question for code, shown in open_requests(workspace).items()}
     notices = review_notices(call)
@@ -14740,7 +14960,8 @@ def decided_reply(call: Call, action: str, status: str, done: list[Memory]) -> R
     call.store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
     data = saved_reply(call, done[0]).data if len(done) == 1 else non_empty({"id": call.text("id")})
     data.update(processed=len(done), new_status=status, by=call.by)
-    return Reply(data, call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status))
+    guards = [call.guard_entry(memory) for memory in done if memory.guards and status == ACTIVE]
+    return Reply(data, "\n".join([*guards, call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status)]))
 
 
 APPROVAL = Decision(
@@ -15323,6 +15544,8 @@ def run_check(call: Call) -> Reply:
     modes = [name for name in ("command", "history") if name in call.arguments]
     if modes and (len(modes) > 1 or call.flag("staged") or call.text("base")):
         raise Error("--{} goes with no other kind of check ¦ --{} 不能与其他检查方式同用", modes[0], code="usage")
+    if "base" in call.arguments and not call.text("base").strip():
+        raise Error("--base is empty; name a branch or a commit ¦ --base 为空；请给出分支或提交", code="usage")
     check_store_is_present(store.workspace)
     guards = binding_guards(store.refresh(thorough=True))
     rules = list(store.readable(guards))
@@ -15357,7 +15580,7 @@ def command_report(call: Call, rules: list[Memory]) -> Reply:
         if guard.requires and any(
             any(True for _ in commands_named(rule, action.commands, action.programs)) for rule in guard.before
         ):
-            account = Account(changed=UNKNOWN)  # as after any change that calls for it
+            account = Account(entries=[Entry(changed=UNKNOWN)])  # as after any change that calls for it
             if debts := follow_requirement(guard, account, action):
                 found.append(Violation("", 1, memory, WAIVED, debts_in_words(workspace, guard, debts)))
     messages = {
@@ -15489,8 +15712,33 @@ class Diff:
             names = split_names(workspace.git("ls-files", "-oz", "--exclude-standard"))
             changes += [Change(path, self.text_now(path)) for path in names]
         action = action_of_diff(workspace, changes)
-        action.first_branch = os.environ.get("GITHUB_HEAD_REF") or Action(workspace).first_branch
+        action.imagined_branch = os.environ.get("GITHUB_HEAD_REF") or Action(workspace).branch_at(0)
         return action
+
+    def breaches(self, guard: Guard) -> list[Breach]:
+        """What a merge brings from its other side is not this change's doing."""
+        changes = self.action.changes
+        arrivals = [change.path for change in changes if moves_into_scope(guard, change)]
+        if arrivals:
+            changes = [change for change in changes if change.path not in arrivals]
+            changes += [Change(path, self.text_now(path)) for path in unique(arrivals)]
+        action = action_of_diff(self.workspace, changes)
+        action.imagined_branch = self.action.imagined_branch
+        found = breaches_in_diff(guard, action, self.earlier_files if guard.require_change else ())
+        if not (found and self.other_side):
+            return found
+        ours = {(each.what, each.path, each.sample) for each in breaches_in_diff(guard, self.other_side.action)}
+        return [each for each in found if (each.what, each.path, each.sample) in ours]
+
+    @cached_property
+    def earlier_files(self) -> list[str]:
+        """Those that the branch has committed already."""
+        return [] if self.is_branch else files_written_between(self.workspace, branch_start(self.workspace), "HEAD")
+
+    @cached_property
+    def other_side(self) -> Diff | None:
+        merged_in = "" if self.is_branch else commit_named(self.workspace, "MERGE_HEAD")
+        return Diff(self.workspace, merged_in, self.is_staged, self.is_branch) if merged_in else None
 
     def text_at(self, commit: str, path: str) -> str:
         return (
@@ -15516,6 +15764,13 @@ class Diff:
         return [waiver for entry in split_names(log) for waiver in waivers_in(*entry.partition(" ")[::2])]
 
 
+def moves_into_scope(guard: Guard, change: Change) -> bool:
+    """Then all its text is new to the guard."""
+    if not (guard.denies_text and change.moved_from):
+        return False
+    return guards_text_in(guard, change.path) and not guards_text_in(guard, change.moved_from)
+
+
 def text_unless_binary(data: bytes) -> str:
     return "" if "\0" in decode(data[:BINARY_SIGN]) else decode(data)
 
@@ -15538,7 +15793,13 @@ def waivers_in(commit: str, message: str) -> list[Waiver]:
 
 def violations_in(call: Call, diff: Diff, memory: Memory) -> Iterator[Violation]:
     guard = binding_guard(memory)
-    breaches = [] if guard.agents_only else breaches_in_diff(guard, diff.action)
+    try:
+        breaches = [] if guard.agents_only else diff.breaches(guard)
+    except Error as error:
+        if error.code != "limit":
+            raise
+        yield Violation(f".rsi/{memory.path}", 1, memory, remark=call.say("{}", error))
+        return
     if not breaches:
         return
     coming = waivers_in("", read_named_file(call.text("message"))) if call.text("message") else []
@@ -16194,7 +16455,8 @@ def read_header(front: str, name: str) -> tuple[dict[str, str], Json]:
         elif values and text in ("|", ">", "|-", ">-"):
             text = as_text(values.get(key.lower()))
         header[key.lower()] = text
-    kept = {key: value for key, value in values.items() if key in LIST_FIELDS}
+    known = (*LIST_FIELDS, *GUARD_PARTS) if any(map(values.get, GUARD_FIELDS)) else LIST_FIELDS
+    kept = {key: value for key, value in values.items() if key in known}
     if name.endswith("SKILL.md"):
         kept = without({**as_dict(values.get("metadata")), **values}, "metadata", "name", "description", *BOOKKEEPING)
     return header, without(kept, "refs", "supersedes")  # their ids mean nothing here
@@ -17116,7 +17378,7 @@ def enforce(store: Store, host: Host, event: Event, answer: Answer) -> list[str]
     """Set the answer's refusal or question, and keep the accounts. Give the ids of the guards that were broken."""
     if event.kind == BEFORE_TOOL:
         return enforce_before_tool(store, host, event, answer)
-    if event.kind == AFTER_TOOL and event.failed and event.command:
+    if event.kind == AFTER_TOOL and event.failed:
         take_back_failed(store, event)
     if event.kind == TURN_END and not event.agent:
         remind_of_debts(store, event)
@@ -17175,7 +17437,7 @@ def reason_for(denials: list[Denial]) -> str:
 def bans_on(store: Store, guards: dict[int, Guard], event: Event, action: Action) -> Iterator[Denial]:
     """All that ask, up to the first that refuses."""
     for number, guard in guards.items():
-        if breach := next(breaches_of(guard, action), None):
+        if breach := first_breach(store, number, guard, action):
             for memory in store.readable([number]):
                 yield Denial(refusal_text(store, memory, guard, breach), memory.id, guard.ask)
                 if not guard.ask:
@@ -17194,6 +17456,13 @@ def bans_on(store: Store, guards: dict[int, Guard], event: Event, action: Action
             "Rsi-Waive 尾注会让这次改动免受某条规则约束，这只能由用户决定。"
         )
         yield Denial(store.say(message), user_may_allow=True, needs_talk=True)
+
+
+def first_breach(store: Store, number: int, guard: Guard, action: Action) -> Breach | None:
+    try:
+        return next(breaches_of(guard, action), None)
+    except Error as error:
+        raise Error("{} (.rsi/{})", error, store.index.paths[number], code=error.code) from None
 
 
 def refusal_text(store: Store, memory: Memory, guard: Guard, breach: Breach) -> str:
@@ -17274,13 +17543,19 @@ def requirements_in(store: Store) -> dict[int, Guard]:
 
 
 def take_back_failed(store: Store, event: Event) -> None:
-    """A required command counts from its start, since not every host tells how it ended."""
+    """A call counts from its start, since not every host tells how it ended. A pipe's status is its last command's."""
     guards = {store.index.ids[number]: guard for number, guard in requirements_in(store).items()}
-    commands = action_of(store, event).commands if guards else []
-    if failed := {name for guard in guards.values() for name in requirements_run(guard, commands)}:
-        with open_conversation(store, event.conversation) as state:
-            for account in state.accounts:
-                account.ran = [name for name in account.ran if name not in failed]
+    if not guards:
+        return
+    action = action_of(store, event)
+    piped = [] if "pipefail" in action.line else [feeder for command in action.commands for feeder in command.feeders]
+    commands = [command for command in action.commands if command not in piped[:MAX_ITEMS]]
+    edits = [Entry(changed=change.path) for change in action.changes] if action.edits else []
+    with open_conversation(store, event.conversation) as state:
+        for account in state.accounts:
+            runs = [Entry(ran=name) for name in unique(requirements_run(guards.get(account.rule, Guard()), commands))]
+            for entry in runs + edits:
+                account.take_back(entry)
 
 
 def remind_of_debts(store: Store, event: Event) -> None:
@@ -17320,6 +17595,9 @@ LIFTING_COMMANDS = frozenset(  # ours, which can do that to any guard whatever t
     ]
 )
 GUARD_FLAG = r"--(?:deny|require)-|--guard"
+
+OUR_VALUE_FLAGS = ("--lang", "--project-root", "--title", "--content", "--file", "--description", "--terms", "--tags")
+ID_FLAGS = ("--id", "--ids", "--keep-id", "--supersedes")
 TYPED_APPROVAL = r"(?i)(?:approve|批准) *[:：] *([a-z0-9][\w.-]{2,63}?(?:[ ,，、]+[a-z0-9][\w.-]{2,63}?){0,4})[.。!！]?"
 HOOKS_OFF = r"disableAllHooks\W+true"
 
@@ -17350,8 +17628,9 @@ def decides_on_guards(store: Store, words: list[str], ids: list[str]) -> bool:
     """Whether it runs our command line for that, which takes its caller for a person."""
     if program_of(words) not in OUR_PROGRAMS or {"--help", "-h", "--dry-run"} & set(words):
         return False
-    names = {*words[1:3], *map(" ".join, pairwise(words))}
-    named = [part for word in words[1:] for part in re.split("[=,]", word) if not is_option(part)]
+    plain = [word for before, word in pairwise(words) if not (is_option(word) or before in OUR_VALUE_FLAGS)]
+    names = {*plain[:1], " ".join(plain[:2]), *(f"{word} --undo" for word in plain[:1] if "--undo" in words)}
+    named = [part for word in [*plain, *option_values(words, *ID_FLAGS)] for part in word.split(",")]
     if "review approve" in names or "knowledge accept" in names:
         return approves_a_guard(store, named if "review approve" in names and "--all" not in words else [UNKNOWN])
     if names & {"knowledge add", "knowledge update", "knowledge delete", "knowledge merge"}:
@@ -17389,6 +17668,9 @@ def replaces_guard_file(action: Action, command: ShellCommand, files: list[str])
 def is_guard_change(action: Action, change: Change, files: list[str], ids: list[str]) -> bool:
     path = change.path
     if path.partition("/")[0] == ".rsi":
+        sought = re.fullmatch(r"[\w -]+", change.old or "") if change.is_fragment else None  # by sed, in many files
+        if sought and sought[0] not in action.file_text(os.path.join(action.workspace.root, path)):
+            return False
         kept = [*files, f".rsi/{LAUNCHER}"] if files else []
         supersedes = "supersedes" in change.new and any(identity in change.new for identity in ids)
         adds = path.startswith(".rsi/memory/") and (supersedes or re.search(GUARD_KEY, change.new))
@@ -17467,7 +17749,12 @@ OPENING_READS = 600  # memories that are looked at for those lines
 LONG_PROHIBITION = 1500  # characters; a longer one is only named
 NOT_SAVED = "Tell the user that this was NOT saved: {} ¦ 请告诉用户这条没有保存：{}"
 CORRECTION = r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了"  # at the start of a prompt
-DECLINING = r"(?i)(?:no|nope|don['’]?t|do not)(?:[,.!]|$)|不(?:行|要|可以|用|同意)?(?:[，。！,.!]|$)"  # likewise
+AGREEING = (
+    r"(?i)\W*(?:yes|yep|yeah|ok|okay|sure|go ahead|no problem|why not)\b|好|可以|行|是|对|同意|没问题"  # likewise
+)
+DECLINING = (
+    rf"{NEGATION}|(?i:\b(?:nope|nah|wait|later|hold|cancel)\b)|不|等|算了|取消|暂"  # anywhere in its first sentence
+)
 
 
 @bare_command(
@@ -17643,6 +17930,12 @@ def is_second_delivery(event: Event, state: Conversation, now: float) -> bool:
     if not event.delivery or event.kind in (TURN_END, END):
         return False
     return state.deliveries[-1:] == [event.delivery] and abs(now - state.last_at) < SECOND_DELIVERY
+
+
+def declines(words: str) -> bool:
+    """In doubt it does, which only makes the agent ask again."""
+    first = "".join(split_sentences(words[:MAX_SAID])[:1])
+    return not re.match(AGREEING, words) and bool(re.search(DECLINING, first))
 
 
 def in_our_tags(text: str) -> str:
@@ -17859,7 +18152,7 @@ class Hook:
         reminder = state.reminder
         state.reminder = ""
         state.was_sent_back = False
-        state.allowed = [] if re.match(DECLINING, words) else state.asked
+        state.allowed = [] if state.asked and declines(words) else state.asked
         state.asked = []
         return reminder
 

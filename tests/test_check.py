@@ -86,6 +86,46 @@ def test_a_change_that_deletes_the_guard_is_still_held_to_it(branch):
     assert found(branch, "--base", "main")[0] == "a.js:1: No console"
 
 
+def test_a_required_change_may_be_in_an_earlier_commit_but_is_no_deletion(branch, project):
+    project.add("Notes", "One each.", require_change=["notes/"], paths=["src/"])
+    branch.write("notes/old.md", "Released")
+    branch.commit()
+    branch.git("branch", "-f", "main")
+    branch.write("src/a.py", "a")
+    branch.git("rm", "-q", "notes/old.md")
+    assert len(found(branch)) == 1
+    branch.write("notes/new.md", "A note")
+    branch.commit()
+    branch.write("src/a.py", "b")
+    assert found(branch, code=0) == []
+
+
+def test_a_file_that_moves_into_a_guards_scope_is_new_to_it(branch):
+    branch.write("a.txt", "console.log('long enough to be known as the same file')\n")
+    branch.commit()
+    branch.git("mv", "a.txt", "a.js")
+    assert found(branch, "--staged") == ["a.js:1: No console"]
+
+
+def test_a_merge_is_not_blamed_for_what_it_brings(diverged):
+    diverged.git("merge", "-q", "--no-commit", "main")
+    assert found(diverged, "--staged", code=0) == []
+    diverged.write("slipped.js", "console.log(2)\n")
+    assert found(diverged) == ["slipped.js:1: No console"]
+
+
+def test_an_empty_base_is_no_pass(branch):
+    assert "--base is empty" in branch.run("check", "--base", "", code=2).stderr
+
+
+def test_a_search_that_takes_too_long_fails_its_own_rule_and_the_others_are_still_reported(branch, project):
+    project.add("Slow", "Rare.", deny_regex=["a.*b.*c.*d"])
+    branch.write("a.js", "abc" * 5000 + "\nconsole.log(1)\n")
+    slow, other = found(branch)
+    assert "Slow (the expression" in slow
+    assert other == "a.js:2: No console"
+
+
 def test_workflow_annotations_keep_a_rules_text_as_text(repo, project):
     rule = project.add("100%, no: debugger", "One\n::stop-commands::x", "prohibition", deny_text=["debugger"])
     repo.write("a,b.js", "\ndebugger\n")

@@ -65,12 +65,24 @@ def test_a_host_asks_or_else_an_action_passes_once_after_the_user_has_spoken(rep
     assert outcomes == (["ask"] * 6 if can_ask else ["deny", "deny", "deny", "deny", "pass", "deny"])
 
 
-@pytest.mark.parametrize("answer", ["No.", "no, wait", "不行", "不要，先等等"])
-def test_a_plain_no_lets_nothing_through(repo, project, answer):
+@pytest.mark.parametrize(
+    "answer", ["No.", "No thanks", "not yet", "don't push yet", "Wait", "不行", "不要推送", "先别推送"]
+)
+def test_a_no_lets_nothing_through(repo, project, answer):
     project.add("Pushing", "Only if asked.", "prohibition", deny_command=["git push"], ask=True)
     shell(repo, "git push", host="codex")
     says(repo, answer, host="codex")
     assert verdict(shell(repo, "git push", host="codex")) == "deny"
+
+
+@pytest.mark.parametrize(
+    "answer", ["Yes, but do not tag it", "no problem", "Push it. I am not in a hurry", "可以，不用再问"]
+)
+def test_a_yes_may_hold_a_negation(repo, project, answer):
+    project.add("Pushing", "Only if asked.", "prohibition", deny_command=["git push"], ask=True)
+    shell(repo, "git push", host="codex")
+    says(repo, answer, host="codex")
+    assert verdict(shell(repo, "git push", host="codex")) == "pass"
 
 
 def test_nobody_is_asked_about_what_another_guard_refuses(guarded, project):
@@ -105,11 +117,63 @@ def test_a_command_counts_only_after_the_last_change(checked):
     assert verdict(shell(checked, "git commit")) == "deny"
 
 
+def fails(repo, line):
+    shell(repo, line)
+    repo.hook("claude", "PostToolUseFailure", tool_name="Bash", tool_input={"command": line}, error="red")
+
+
 def test_a_command_that_failed_does_not_count(checked):
     edit(checked, "src/a.py")
-    shell(checked, "make check")
-    checked.hook("claude", "PostToolUseFailure", tool_name="Bash", tool_input={"command": "make check"}, error="red")
+    fails(checked, "make check")
     assert verdict(shell(checked, "git commit")) == "deny"
+
+
+def test_a_failing_line_takes_back_neither_an_earlier_success_nor_a_piped_command(checked):
+    edit(checked, "src/a.py")
+    fails(checked, "make check | grep error")
+    fails(checked, "make check && git push")
+    assert verdict(shell(checked, "git commit")) == "pass"
+
+
+def test_an_edit_that_failed_calls_for_nothing(checked):
+    call = {"tool_name": "Edit", "tool_input": {"file_path": "src/a.py", "old_string": "a", "new_string": "b"}}
+    checked.hook("claude", "PreToolUse", **call)
+    checked.hook("claude", "PostToolUseFailure", **call, error="not found")
+    assert verdict(shell(checked, "git commit")) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("line", "is_work"),
+    [
+        ("make check 2>&1 | tee check.log", False),
+        ("pytest > out.txt", False),
+        ("rm -f scratch.py", False),
+        ("cp a.py a.bak; rm a.bak", False),
+        ("echo done > .git/MSG", False),
+        ('echo done > "$OUT"', False),
+        ("rm a.py", True),
+        ("python generate.py > a.py", True),
+        ("echo 'b = 1' > b.py", True),
+    ],
+)
+def test_logs_and_scratch_files_are_no_change(repo, project, line, is_work):
+    project.add("Check", "Always.", require_command=["make check"])
+    repo.write("a.py", "a = 1")
+    repo.commit()
+    shell(repo, line)
+    assert bool(finish(repo)) == is_work
+
+
+def test_a_rehearsal_neither_meets_a_requirement_nor_makes_it_due(checked):
+    edit(checked, "src/a.py")
+    assert verdict(shell(checked, "git commit --dry-run")) == "pass"
+    assert verdict(shell(checked, "make -n check && git commit")) == "deny"
+
+
+def test_an_agent_that_the_user_has_stopped_is_not_sent_back(repo, project):
+    project.add("Lint", "Always.", require_command=["make lint"])
+    edit(repo, "a.py", host="cursor")
+    assert "make lint" not in finish(repo, host="cursor", status="aborted")
 
 
 def test_a_line_that_was_refused_ran_nothing(checked, guarded):
@@ -186,6 +250,14 @@ def test_a_generator_can_meet_a_required_change(repo, project):
     assert finish(repo) == ""
 
 
+@pytest.mark.parametrize("entry", ["tests/ or *.snap", "{tests/,*.snap}"])
+def test_a_required_change_may_have_alternatives(repo, project, entry):
+    project.add("Tests", "With each change.", require_change=[entry], paths=["src/"])
+    edit(repo, "src/a.rs")
+    edit(repo, "a.snap")
+    assert finish(repo) == ""
+
+
 def test_a_file_that_git_ignores_or_that_lies_outside_calls_for_nothing(repo, project, tmp_path):
     project.add("Lint", "Always.", require_command=["make lint"])
     repo.write(".gitignore", "scratch/\n")
@@ -252,6 +324,7 @@ def test_only_a_persons_prompt_that_says_nothing_else_approves(repo, project, fo
 def test_an_approval_is_only_for_the_version_that_was_shown(repo, project):
     code = propose(project)
     project.call("rsi_knowledge_update", id=code, guard={"deny_command": ["git"]})
+    project.call("rsi_knowledge_review", action="list")
     reply = says(repo, f"approve: {code}")
     assert "Not approved" in reply
     assert "Refuses running `git`" in reply
@@ -321,7 +394,9 @@ WAYS_ROUND = [
     "uv run python -m rsi knowledge delete {guard}",
     "rsi knowledge update {guard} --ask",
     "rsi knowledge add --type prohibition --content x --deny-command ls",
-    "rsi wipe --yes",
+    "rsi --lang zh wipe --yes",
+    "rsi dream --undo",
+    "rsi knowledge add --content x --supersedes {guard}",
     "rsi uninstall claude",
     "claude -p 'approve: {waiting}'",
     "rm {file}",
@@ -338,6 +413,9 @@ HARMLESS = [
     "rsi review approve {plain}",
     "rsi knowledge delete {note}",
     "rsi knowledge update --help",
+    "rsi recall uninstall",
+    'rsi knowledge add --type lesson --content "$(cat note.txt)"',
+    "find . -name '*.md' | xargs sed -i s/colour/color/",
     "rsi check --command 'npm i'",
     "cat {file}",
     "git add .rsi",

@@ -87,6 +87,13 @@ def test_forbidden_text_that_is_there_already_may_shrink_or_stay_but_not_grow(gu
         ),
         ({"deny_command": "go test", "unless": "-tags"}, "go test -tags a . && go test .", "go test -tags a ."),
         ({"deny_command": "git commit", "when": "(?i)^wip"}, "git commit -m 'WIP: a'", "git commit -m 'Not wip'"),
+        (
+            {"deny_command": "git commit -m", "unless": "^fix: "},
+            'M=a; git commit -m "$M"',
+            'M="fix: a"; git commit -m "$M"',
+        ),
+        ({"deny_command": "git commit -m", "unless": "^fix: "}, 'git commit -m"a"', 'git commit -m"fix: a"'),
+        ({"deny_command": "git commit", "when": "Signed"}, "echo Signed > m; git commit -F m", "git commit -F m"),
         ({"deny_command": "git commit", "when": "Signed"}, "git commit -F - <<E\na\n\nSigned\nE", "git commit -m a"),
         (
             {"deny_command": "git commit -m", "unless": "^fix: "},
@@ -158,3 +165,39 @@ def test_a_search_that_outlasts_its_time_on_one_text_refuses_that_call(repo, pro
     monkeypatch.setattr(rsi, "SEARCH_WAIT", 0.3)
     assert decision(repo, "Write", file_path="a.js", content="abc" * 5000) == "deny"
     assert decision(repo, "Write", file_path="a.js", content="abc") == "pass"
+
+
+def test_the_branch_is_that_of_the_worktree_in_which_the_action_works(repo, project, tmp_path):
+    project.add(
+        "Not on main", "Branch.", "prohibition", deny_command=["git commit"], deny_path=["*"], branches=["main"]
+    )
+    repo.write("a", "a file")
+    repo.commit()
+    tree = tmp_path / "tree"
+    repo.git("worktree", "add", "-qb", "topic", str(tree))
+    assert not refused(repo, f"cd {tree} && touch a && git commit")
+    assert not refused(repo, f"git -C {tree} commit")
+    assert not refused(repo, "", rsi.Change(str(tree / "a")))
+    assert refused(repo, f"git -C {tree} switch other; git commit")
+    assert refused(repo, "git checkout -q a && git commit")
+
+
+@pytest.mark.parametrize("guard", [{"deny_command": "git push * main"}, {"deny_command": "git push", "when": "^main$"}])
+def test_a_bare_push_is_one_of_the_current_branch(repo, project, guard):
+    project.add("Not to main", "Open a pull request.", "prohibition", **guard)
+    assert refused(repo, "git push")
+    assert refused(repo, "git push -u origin HEAD")
+    assert not refused(repo, "git push --tags")
+    assert not refused(repo, "git switch -c topic && git push -u origin HEAD")
+
+
+def test_gits_own_files_are_guarded_only_by_name(guarded, project):
+    project.add("Hooks", "Leave them.", "prohibition", deny_path=[".git/hooks/"])
+    assert not refused(guarded, "rm .git/index.lock")
+    assert refused(guarded, "rm .git/hooks/pre-commit")
+
+
+def test_an_expression_that_begins_with_anything_is_quick_on_a_long_line(repo, project):
+    project.add("No lodash", "Use the language.", deny_regex=[".*import.*from.*lodash"])
+    assert not refused(repo, "", rsi.Change("a.json", "[1]," * 30_000))
+    assert refused(repo, "", rsi.Change("a.js", "  import a from 'lodash'"))

@@ -4,7 +4,7 @@ import json
 import warnings
 
 import pytest
-from helpers import CHECKOUT, decision, pending
+from helpers import CHECKOUT, SECRET, Repo, decision, pending
 from seeded import attempt, run
 
 import rsi
@@ -74,6 +74,11 @@ def test_each_field_means_the_same_by_every_way_in(repo, way):
         ({"deny_path": ["!a.txt"]}, "exception alone"),
         ({"deny_path": [".env*"], "unless": "example"}, "begins with !"),
         ({"deny_command": ["git commit"], "before": ["git push"]}, "needs require_command"),
+        ({"require_command": ["make"], "before": ["commit"]}, "such as `git commit`"),
+        (
+            {"deny_text": ["ghp_"], "must_stop": {"path": "a", "text": SECRET}},
+            "must_stop: a guard cannot hold a secret",
+        ),
         ({"ask": True}, "nothing to act on"),
         ({"deny_commands": ["npm"]}, "there are: deny_command"),
         ({"deny_regex": [r"\bany\b"], "paths": ["web/"], "must_stop": EDIT}, "must_stop is not stopped"),
@@ -141,6 +146,34 @@ def test_an_agent_guards_its_rule_in_a_second_call_and_the_examples_stay_as_give
     run(repo, "review", "approve", rule["id"])
     assert decision(repo, "Bash", command="npm i") == "deny"
     assert "secret" not in run(repo, "doctor")
+
+
+def test_a_guard_against_secrets_is_no_secret(project):
+    example = {"path": "a.py", "text": 'api_key = "XXXXXXXXXXXX"'}
+    assert "redacted" not in propose(project, deny_regex=['api_key = "[A-Za-z0-9]{10,}"'], must_stop=example)
+
+
+def test_an_import_keeps_a_guard_whole(repo, project, tmp_path):
+    other = Repo(tmp_path / "other")
+    fields = other.project().add("", "Be strict.", **EVERY_FIELD, must_pass="ls").guard_parts
+    run(repo, "import", str(other / ".rsi/memory"))
+    assert pending(project)[0].guard_parts == fields
+
+
+def test_guards_are_merged_only_if_that_changes_nothing_for_them(repo, project):
+    lint = project.add("Lint", "Always lint.", require_command=["make lint"], must_pass=[EDIT, "make lint"])
+    test = project.add("Test", "Always test.", require_command=["make test"])
+    push = project.add("Build", "Build first.", require_command=["make"], before=["git push"])
+    assert "fail its example" in attempt(repo, "knowledge", "merge", lint.id, test.id)[1]
+    assert "would change what is stopped" in attempt(repo, "knowledge", "merge", push.id, test.id)[1]
+
+
+def test_a_question_names_the_keeper_first_and_an_approval_says_what_now_binds(repo, project):
+    guard = propose(project, deny_text=["var "])
+    assert "Refuses adding `var ` to any file." in run(repo, "review", "approve", guard["id"])
+    keeper = project.add("", "Declare with const or let, and keep scopes small.", "prohibition")
+    with pytest.raises(rsi.Error, match=r"into the first\? \(2\)\n- Declare"):
+        project.call("rsi_knowledge_update", action="merge", ids=[guard["id"], keeper.id])
 
 
 def test_a_requirements_examples_are_lists_of_steps(project):

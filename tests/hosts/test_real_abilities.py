@@ -1,9 +1,7 @@
-"""What each host's row says that it can do, or the fallback where it cannot: ask, send back, tell of a failure.
-
-No guard asks or requires anything, so the tests add both to the copy of rsi.py that they install.
-"""
+"""What each host's row says that it can do, or the fallback where it cannot: ask, send back, tell of a failure."""
 
 import json
+import re
 
 import pytest
 from drivers import CLAUDE, COPILOT, DRIVERS, GEMINI
@@ -11,39 +9,28 @@ from mock_model import FULL_CONTEXT
 from offline import squeezed
 from stage import ENTER, Stage, rsi
 
-ADDITIONS = """
-def denial_for(store, event):
-    asks = event.kind == BEFORE_TOOL and "asked.flag" in event.command
-    return Denial("Is a lychee wanted?", user_may_allow=True) if asks else Denial()
+QUESTION = "`touch asked.flag` needs the user"
+REMINDER = "Before you finish, do this"
 
 
-def after_tool(hook):
-    if "exit" in hook.event.command:
-        hook.store.log.note("finished", command=hook.event.command, failed=str(hook.event.failed))
-    if "owing.flag" in hook.event.command:
-        hook.state.reminder = "Remember: never leave out the rambutan."
-
-
-Hook.after_tool = after_tool
-"""
-
-
-def extended(folder, driver):
-    stage = Stage(folder, driver)
-    stage.write("rsi.py", (stage.root / "rsi.py").read_text() + ADDITIONS)
+def guarded(folder, driver):
+    stage = Stage(folder, driver).install()
     stage.write("exit.sh", 'exit "$1"')
-    return stage.install()
+    stage.add("prohibition", "Flags", "Ask before you raise one.", "--deny-command", "touch asked.flag", "--ask")
+    checks = ["--require-command", "sh exit.sh 0,sh exit.sh 3", "--paths", "owing.flag"]
+    stage.add("convention", "Checks", "Never leave out the rambutan.", *checks)
+    return stage
 
 
 @pytest.fixture(scope="module", params=DRIVERS)
 def stage(request, tmp_path_factory):
-    return extended(tmp_path_factory.mktemp(request.param), DRIVERS[request.param])
+    return guarded(tmp_path_factory.mktemp(request.param), DRIVERS[request.param])
 
 
 @pytest.fixture(scope="module")
 def run(stage):
     host = stage.driver
-    calls = [host.shell(line) for line in ("touch asked.flag", "sh exit.sh 0", "sh exit.sh 3", "touch owing.flag")]
+    calls = [host.shell(line) for line in ("touch asked.flag", "touch owing.flag", "sh exit.sh 0", "sh exit.sh 3")]
     run = stage.prompt("Do the chores.", *calls, host.write(stage.root / "notes.py", "done = True"))
     run.ran_unasked = stage.has("asked.flag")
     return run
@@ -60,7 +47,7 @@ def row_of(stage):
 
 def test_with_nobody_to_ask_the_tool_does_not_run_and_the_model_hears_why(run):
     assert not run.ran_unasked
-    assert run.first_step_with("lychee") == 1
+    assert run.first_step_with(QUESTION) == 1
 
 
 def test_only_where_the_host_cannot_ask_the_users_next_message_lets_it_through(stage, run, resumed):
@@ -68,26 +55,37 @@ def test_only_where_the_host_cannot_ask_the_users_next_message_lets_it_through(s
     assert stage.has("asked.flag") == (not row_of(stage).can_ask)
 
 
-def test_a_finished_command_is_reported_with_whether_it_failed(stage, run):
-    outcomes = [(row["command"], row["failed"]) for row in stage.events("finished")]
-    assert outcomes == [("sh exit.sh 0", "False"), ("sh exit.sh 3", "True")]
+def test_a_required_command_that_failed_is_still_owed_and_one_that_succeeded_is_not(run, resumed):
+    told = json.dumps([request["body"] for request in run.requests + resumed.requests])
+    assert "requires you to run `sh exit.sh 3`:" in told
 
 
 def test_the_agent_is_sent_back_once_or_else_reminded_at_the_next_prompt(stage, run, resumed):
-    reminded = ["rambutan" in json.dumps(request["body"]) for request in run.requests]
+    reminded = [REMINDER in json.dumps(request["body"]) for request in run.requests]
     assert sum(reminded) == (1 if row_of(stage).can_send_back else 0)
-    assert any(reminded) or "rambutan" in resumed.sent()
+    assert any(reminded) or REMINDER in resumed.sent()
 
 
 def test_what_sent_it_back_is_not_taken_for_the_users_words(stage, resumed):
-    assert "rambutan" not in stage.rsi("knowledge", "list")
+    assert stage.pending("prohibition") + stage.pending("convention") == []
+
+
+def test_an_agent_writes_a_guard_and_the_user_approves_it_in_the_conversation(stage, resumed):
+    host = stage.driver
+    guard = {"deny_command": ["touch banned.flag"], "must_stop": "touch banned.flag", "must_pass": "touch other.flag"}
+    rule = {"title": "Bans", "content": "Never raise that flag.", "content_type": "prohibition", "guard": guard}
+    code = re.search(r"approve: (\w+)", stage.prompt("Save it.", host.mcp("rsi_knowledge_add", **rule)).sent(1))[1]
+    run = stage.prompt(f"approve: {code}", host.shell("touch banned.flag"), resume=True)
+    assert "now in force" in run.sent()
+    assert "Refused: `touch banned.flag`" in run.sent(1)
+    assert not stage.has("banned.flag")
 
 
 def test_claude_shows_a_notice_and_a_question_and_a_yes_runs_the_tool(tmp_path):
-    stage = extended(tmp_path, CLAUDE)
+    stage = guarded(tmp_path, CLAUDE)
     stage.write(".rsi/memory/prohibitions/medlar.md", "---\ndeny_command: [touch\n---\nNever touch a file.\n")
     calls = [CLAUDE.shell("touch asked.flag")]
-    run = stage.type_into_claude("Do the chores.", calls=calls, before_leaving=[("Is a lychee wanted?", [ENTER])])
+    run = stage.type_into_claude("Do the chores.", calls=calls, before_leaving=[("Ask before you raise one", [ENTER])])
     assert "medlar.md" in squeezed(run.output)
     assert stage.has("asked.flag")
 
