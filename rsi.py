@@ -7354,13 +7354,15 @@ def debts_in_words(workspace: Workspace, guard: Guard, debts: list[Breach]) -> s
 # approving it, and `suggested_guard` the little that a pattern can tell from a rule's words.
 # ======================================================================================================================
 
-GUARD_HELP = """Most rules need no guard, and a needless one costs the user. Add one only if the text gives a firm order, \
-and a command, a file's path or one added line shows every breach of it and nothing that it allows. Such orders are: never \
-run, edit or write X; always write X, where the one wrong form is plain; X belongs only in Y; ask before X; run X after a \
-change, or before a commit; files that change together; a commit's wording. Add none for a description, a preference, a \
-default, a choice of library, an order with a condition that takes judgement, or to catch a mere corner or symptom of a rule. \
-If such an order leaves its files or its command unnamed, look them up, or else list the usual ones; a requirement's scope may \
-be wide. To add a guard, call rsi_knowledge_update with this id and a guard of these fields.
+GUARD_HELP = """Most rules need no guard, and a needless one costs the user. Add one only if the text gives a firm order \
+whose breach shows in a command, a file's path or one added line. Such orders are: never (or avoid) a command, a file or \
+a named piece of code, also with an exception, which ask:true leaves to the user; always write X, where the wrong form is \
+plain; X belongs only in Y; ask before X; run X after a change, or before a commit; files that change together; a commit's \
+wording. Add none for a description, a preference, a default, a choice of library, an order that takes judgement, or to catch \
+a mere corner or symptom of a rule. Do not skip such an order because its files or its command are unnamed: look them up, or \
+else list the usual ones. Then think what the rule's author would not want stopped, such as tests, docs, scratch files or the \
+one place where the thing belongs, and leave that out. To add a guard, call rsi_knowledge_update with this id and a guard of \
+these fields.
 - deny_command: commands that begin with these whole words. Options match anywhere, short or long (git push -f = \
 --force); so do pnpm test = pnpm run test, and the command behind sudo, npx, uv run, python -m or bash.
 - deny_path: globs that may not be written. A generator's own writes are not seen; for its files add agents_only:true, \
@@ -7377,10 +7379,12 @@ without its quotes and on each argument alone. A needed flag: deny the command, 
 - ask:true asks the user in place of refusing, for "not unless asked". branches: only on these.
 - must_stop, must_pass: one breach, and one near miss that the rule allows; both are tried. Each is a command, \
 {"path","text"} for an edit, or a list of those in order. ¦ 大多数规则不需要守卫，多余的守卫会给用户添麻烦。\
-只有当文字是明确的指令，并且每一次违规（而不是允许的做法）都能从命令、文件路径或新增的一行看出来时，才添加。这类指令有：\
-不得运行、修改或写入 X；必须写成 X，且错误的写法一目了然；X 只能放在 Y；做 X 之前先询问；改动之后或提交之前运行 X；\
-必须一起改动的文件；提交信息的写法。描述、偏好、默认做法、选用哪个库、条件需要判断的指令，以及只能抓住规则一角或表象的情形，都不要加。\
-这类指令若没有写明文件或命令，请先查找，否则列出常见的几种；要求类守卫的范围可以宽一些。\
+只有当文字是明确的指令，并且违规能从命令、文件路径或新增的一行看出来时，才添加。这类指令有：\
+禁止（或避免）某个命令、文件或点名的代码，带例外的也算，可用 ask:true 交给用户决定；必须写成 X，且错误的写法一目了然；\
+X 只能放在 Y；做 X 之前先询问；改动之后或提交之前运行 X；必须一起改动的文件；提交信息的写法。\
+描述、偏好、默认做法、选用哪个库、需要判断力的指令，以及只能抓住规则一角或表象的情形，都不要加。\
+不要因为指令没有写明文件或命令就跳过：请先查找，否则列出常见的几种。然后想想规则的作者不希望拦下什么，\
+例如测试、文档、临时文件，或这种写法本该出现的那个地方，并把它们排除在外。\
 添加方法：用此 id 调用 rsi_knowledge_update，guard 可含以下字段。
 - deny_command：以这些完整单词开头的命令。选项不论位置和长短写法（git push -f 即 --force）；pnpm test 即 pnpm run test；\
 sudo、npx、uv run、python -m、bash 之后的命令同样算数。
@@ -7689,17 +7693,18 @@ def bans_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
 def requirements_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
     say = workspace.say
     scope = globs_in_words(workspace, guard.paths)
+    both = say(" and  ¦  和 ")
     due = say("by the end of the turn ¦ 在本轮结束之前")
     if guard.before:
         due = say("before {} ¦ 在 {} 之前", quoted_list(guard.before))
     if guard.require_command:
         message = "After a change to {0}, the agent must run {1} with success {2}. ¦ 改动 {0} 之后，智能体必须{2}成功运行 {1}。"
-        yield say(message, scope, quoted_list(guard.require_command), due)
+        yield say(message, scope, quoted_list(guard.require_command, both), due)
     if guard.require_change:
         message = (
             "After a change to {0}, the agent must also change {1} {2}. ¦ 改动 {0} 之后，智能体必须{2}同时改动 {1}。"
         )
-        yield say(message, scope, quoted_list(guard.require_change), due)
+        yield say(message, scope, quoted_list(guard.require_change, both), due)
     if guard.requires and guard.is_narrowed:
         yield say("An added line calls for that{}. ¦ 新增的行会触发这项要求{}。", narrowing_in_words(workspace, guard))
     if guard.requires and guard.ask and guard.before:
@@ -7717,8 +7722,8 @@ def narrowing_in_words(workspace: Workspace, guard: Guard) -> str:
     return "".join(clauses)
 
 
-def quoted_list(entries: Iterable[str]) -> str:
-    return ", ".join(in_backticks(entry[:MAX_PATTERN]) for entry in entries)
+def quoted_list(entries: Iterable[str], joint: str = ", ") -> str:
+    return joint.join(in_backticks(entry[:MAX_PATTERN]) for entry in entries)
 
 
 def in_backticks(text: str) -> str:
