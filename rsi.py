@@ -7729,7 +7729,8 @@ def quoted_list(entries: Iterable[str], joint: str = ", ") -> str:
 def in_backticks(text: str) -> str:
     """On one line, but with the spaces at its ends, since they count."""
     shown = one_line(f"|{text}|".replace("\n", "\\n"), MAX_CONTENT)[1:-1]
-    return f"`` {shown} ``" if "`" in shown else f"`{shown}`"
+    fence = max(re.findall("`+", shown), default="") + "`"
+    return f"{fence} {shown} {fence}" if "`" in shown else f"`{shown}`"
 
 
 def globs_in_words(workspace: Workspace, globs: Sequence[str]) -> str:

@@ -47,6 +47,8 @@ def render(command, folder, stdin):
 
 if __name__ == "__main__":
     os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
+    if not BOOT:
+        raise SystemExit("run this with a Python that has rsi-boot installed")
     subprocess.run([CHECKOUT / "install.sh", "--prefix", SCRATCH.name], check=True, stdout=subprocess.DEVNULL)
     wrapper, small, large = [f"{SCRATCH.name}/bin/rsi"], payload(0), payload(500)
     shutil.copy(OURS[1], small[0])
