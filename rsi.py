@@ -24,6 +24,7 @@ Ground
 Core
     Rule files            the rules that a repository already keeps for its agents
     Memories              the record, and the Markdown file that holds it
+    Passages              a rule file's passages as memories, and what brings a rule at an action
     Index                 a cache of what the memory files say
     Store                 the event log, and the one write path
     Recall                the ranker, embeddings, the floor and the budget
@@ -31,6 +32,7 @@ Core
     Spellings             whether a command is the one that a rule names
     Actions               what a tool call, a commit or an example does
     Guards                what an action breaks, and what it leaves owed
+    Reminders             the rules that an action concerns
     Vetting               whether a guard is sound, and what it would do
 
 Doors
@@ -43,6 +45,7 @@ Features, each with its records, logic and operations
     Candidates            what rsi.py itself proposes to remember
     Lessons and skills    a command that was fixed, and steps that keep recurring
     Capture               learning from a conversation
+    Packs                 what the host's model is given to read
     Bootstrap             what the repository already says
     Harness               feedback, proposals, gates, observation, snapshots and bundles
     Dream                 upkeep
@@ -87,7 +90,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache, partial
-from itertools import groupby, islice, pairwise, product, takewhile
+from itertools import accumulate, combinations, compress, groupby, islice, pairwise, product, takewhile
 
 __version__ = "1.0.0"
 __all__ = ["Candidate", "Error", "Hit", "Memory", "Project", "Recall", "extract", "main", "redact"]
@@ -1420,6 +1423,31 @@ def split_clauses(text: str) -> list[Clause]:
     return [Clause(part, not re.search(NEGATION, part)) for part in parts if part]
 
 
+OPENING = r"(?:^|[,:;] |\b(?:please|and|but|also|so|now on) )"  # of a clause
+CONTRAST = r"((?: [^\s,]{1,40}){5})(?:,| [—–-]) (?:never|no|avoid)\b.*"  # the end of "Parse it with the SDK's models, never by hand"
+OBLIGATION = r"(?i)\b(?:must|should|needs? to)\b|应当"  # "a model should read it"
+RULE_SENTENCES = 2  # that decide a rule's type; later ones explain it
+ABSOLUTE = (  # "we never"
+    rf"(?:{OPENING}|\b(?:you|we|should|must) )(?:always|never)\b|\b(?:don'?t|not) ever\b"
+    r"|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准"
+)
+DIRECTING = (  # "prefer small commits"
+    rf"(?:{OPENING}|\b(?:you|we) )(?:do not|don'?t|never|always|stop \w+ing|avoid|use|prefer|only|make sure|must|should)\b"
+    r"|\b(?:instead of|rather than)\b|不要|不用|不得|不能|不可以|禁止|严禁|必须|应该|别[用碰动改]|[请改采使要只]用|优先"
+)
+
+
+def rule_type(text: str) -> str:
+    """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
+    opening = "\n".join(split_sentences(re.sub(NO_BAN, "_", text[:MAX_JUDGED]))[:RULE_SENTENCES])
+    for clause in split_clauses(re.sub(CONTRAST, r"\1", opening)):
+        if re.search(BAN, clause.text):
+            return "prohibition"
+        if re.search(OBLIGATION, clause.text) or re.search(f"{ABSOLUTE}|{DIRECTING}", clause.text.lower(), re.ASCII):
+            break
+    return "convention"
+
+
 # ---- Globs -----------------------------------------------------------------------------------------------------------
 
 MAX_BRACES = 3  # groups such as {js,ts} that one glob may expand
@@ -2717,20 +2745,43 @@ def just_changed(path: str) -> bool:
 # ======================================================================================================================
 # Rule files: the rules that a repository already keeps for its agents
 #
-# `repository_files` and RULE_FILE find them, and `split_passages` cuts Markdown into pieces that a memory can cite.
+# RULE_FILE says which files they are, `scope_of_rules` what each is about, and `split_passages` cuts one into the pieces
+# that are memories. A passage is quoted with what gives it meaning, and never reworded.
 # ======================================================================================================================
 
-RULE_FILE = (  # AGENTS.md, web/CLAUDE.md, .cursor/rules/api.mdc; not the rsi-* files, which we write
-    r"(?i)(?:^|/)(?:(?:agents|claude|gemini|qwen)\.md|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md"
-    r"|\.(?:cursor|claude|qwen)/rules/(?!rsi-).*\.mdc?|\.github/instructions/.*\.md)$"
+
+HOST_FOLDER = r"\.(?:cursor|claude|qwen|qoder|trae|windsurf|roo|continue|augment)/rules|\.kiro/steering|\.clinerules"
+RULE_FILE = (  # AGENTS.md, web/CLAUDE.md, .cursor/rules/api.mdc; not docs/gemini.md, nor the rsi-* files, which we write
+    r"^(?i:agents|claude|gemini|qwen)\.md$|(?:^|/)(?:(?:AGENTS|CLAUDE|GEMINI|QWEN)(?:\.override)?\.md"
+    rf"|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md|(?:{HOST_FOLDER}|\.github/instructions)/(?!rsi-).*\.mdc?)$"
+)
+HOST_PART = (  # of a rule file's path; what comes before it is the folder that the file is about
+    rf"(?:^|(?<=/))(?:(?:{HOST_FOLDER}|\.github/instructions)/.*|(?:\.(?:claude|github|gemini|qwen)/)?[^/]*)$"
 )
 FOREIGN_FOLDERS = word_set(
     """.git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea .next
     .nuxt .turbo .worktrees fixtures testdata"""
 )
-
 IMPORT = r"(?<![^\s(])@([^\s`)]*[^\s`).,;:])"  # "see @docs/style.md."
 NO_PROSE = r"(?s)```.*?(?:```|\Z)|<!--.*?(?:-->|\Z)|`[^`\n]*`"  # code and comments
+LINKED_FILE = r"(?<!!)\[[^\]\n]{0,200}\]\(<?(?:mdc:)?([^\s():#<>]{1,300}\.mdc?)[#>) ]"  # [style](docs/style.md#names)
+NAMED_GUIDE = (
+    r"(?i)(?:\b(?:read|see|follow|consult)|参[考见阅]|阅读|详见|遵[循守])[^`\n.。]{0,40}`([\w./-]{1,200}\.md)`"
+)
+NO_GUIDE = r"(?i)(?:^|/)(?:(?:readme|change|history|news|licen[sc]e|code.of.conduct|skill)[^/]*$|\.rsi/)|template"
+
+GUIDING_WORD = (  # in a link's line or its file's path
+    r"(?i)guideline|guide\b|convention|style|standard|\brules?\b|\bfollow|policy|checklist|contribut"
+    r"|\b(?:always|must|also) read|(?:^|/)(?:agents|agent.docs)/|规[范则]|约定|遵[循守]|指南"
+)
+INDEX_OF_GUIDES = r"(?i)/index\.md$"
+MAX_LINK_LINE = 600  # characters; a word in a longer one need not be about its link
+SCOPE_KEYS = ("globs", "applyTo", "paths", "fileMatchPattern")  # in a rule file's front matter
+SCOPE_GLOB = r"""(?:\{[^}]{0,99}\}|\[\w{1,30}\](?=/)|[^\s,"'\[\]])+"""
+ALWAYS_APPLIED = r"(?m)^(?:alwaysApply: *true|trigger: *always_on|inclusion: *always)\b"
+MAX_SCOPE = 4000  # characters
+
+EVERYWHERE = ("*", "**", "**/*", "**/*.*")
 
 
 def imports_in(text: str) -> list[str]:
@@ -2738,8 +2789,45 @@ def imports_in(text: str) -> list[str]:
     return unique(re.findall(IMPORT, re.sub(NO_PROSE, " ", text))) if "@" in text else []
 
 
+def links_in(text: str) -> dict[str, bool]:
+    """The Markdown files that it links or says to read, and whether its words make a guide of each."""
+    found: dict[str, bool] = {}
+    for line in re.sub(r"(?s)```.*?(?:```|\Z)", " ", visible_text(text)).split("\n"):
+        if ".md" in line:
+            for name in re.findall(LINKED_FILE, line) + re.findall(NAMED_GUIDE, line):
+                is_guide = re.search(GUIDING_WORD, name) or (
+                    len(line) < MAX_LINK_LINE and re.search(GUIDING_WORD, line)
+                )
+                found[name] = found.get(name, False) or bool(is_guide)
+    return found
+
+
 def is_rule_file(path: str) -> bool:
     return bool(re.search(RULE_FILE, path))
+
+
+def folder_of_rules(path: str) -> str:
+    """With its slash: web/ for web/AGENTS.md, and for web/.cursor/rules/forms.mdc."""
+    return re.sub(HOST_PART, "", path, count=1)
+
+
+def scope_of_rules(path: str, text: str) -> list[str]:
+    """The globs in its front matter, else its folder; none for the whole repository. Hosts take more than YAML here."""
+    folder = folder_of_rules(path)
+    front = split_front_matter(text)[0] or ""
+    declared = re.search(rf"(?m)^(?:{'|'.join(SCOPE_KEYS)}):(.*(?:\n *- .*)*)", front[:MAX_SCOPE])
+    globs = re.findall(SCOPE_GLOB, re.sub(r"(?m)^ *- | #.*", " ", declared[1])) if declared else []
+    if not globs or set(globs) & set(EVERYWHERE) or re.search(ALWAYS_APPLIED, front):
+        return [f"/{folder}" if folder.count("/") == 1 else folder] if folder else []
+    return [glob_below(folder, glob) for glob in globs]
+
+
+def glob_below(folder: str, glob: str) -> str:
+    if is_exception(glob):
+        return "!" + glob_below(folder, glob[1:])
+    if not folder or glob.startswith(folder):
+        return glob
+    return folder + (glob.lstrip("/") if "/" in glob.rstrip("/") else f"**/{glob}")
 
 
 def repository_files(workspace: Workspace, include: Sequence[str] = ()) -> list[str]:
@@ -2761,106 +2849,132 @@ def files_below(workspace: Workspace, top: str) -> Iterator[str]:
             yield os.path.relpath(f"{folder}/{name}", workspace.root).replace(os.sep, "/")
 
 
-# ---- Markdown passages -----------------------------------------------------------------------------------------------
+# ---- Blocks: the items, rows, paragraphs and code of a Markdown text -------------------------------------------------
 
 BLOCK_BEGIN = "<!-- rsi-boot:begin -->"  # rsi-boot's markers, so that we take its block over
 BLOCK_END = "<!-- rsi-boot:end -->"
 HIDDEN_SPAN = (  # our own block, and comments
     rf"(?s){BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|(?:\A|(?<=\n))<!--.*?(?:-->|\Z)|(?<!`)<!--.{{0,500}}?-->"
 )
+
+FENCED_CODE = (
+    r"(?P<code>(?<![^\n]) {0,8}(?P<fence>```|~~~)[^`\n]*\n.*?\n *(?P=fence))"  # in which a comment is an example
+)
 LIST_MARK = r"(?:[-*+•]|\d{1,3}[.)])\s+(?:\[[ xX]\] )?|\d{1,3}、"  # "- ", "1. [x] ", "1、"
 HEADING = r"#{1,6}(?:\s+|(?=[^\0-\x7f]))(.*)"  # "## Tests", "##测试"
 DIVIDER = r"[-=*_~^|: ]{3,}"  # "---", "|:--|--|"
+LONE_TAG = r"(?:</?[A-Za-z][\w-]*(?: [^<>]{0,200})?/?>\s*)+"  # <rules>, </details>
 COLONS = (":", "：")
-MAX_EXAMPLE = 600  # characters of a code block that stays with its passage
+TITLE_BLOCK = "title"  # a block's kind
+PROSE = "prose"
+ITEM = "item"
+ROW = "row"
+CODE = "code"
+WRAPPED_LINE = range(60, 4001)  # the lengths of a line that an editor may have wrapped
 
 
 @record
-class Passage:
-    heading: str
-    text: str
-    line: int
-    lead: str = ""  # the line that introduces its list, as in "Never:"
+class Block:
+    kind: str
+    text: str  # without its list mark, and with its wrapped lines joined; a row's cells have dashes between them
+    lines: list[str]  # as they are written
+    first: int  # the number of its first line
+    indent: int = 0  # or a title's level
+    mark: str = ""  # of an item, such as "- " or "2. "
+    header: str = ""  # of a row's table
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.lines) - 1
+
+    @property
+    def announces(self) -> bool:
+        return self.kind != CODE and self.text.rstrip("*_ ").endswith(COLONS)
 
 
-@record
-class MarkdownLine:
-    number: int
-    text: str
-    is_code: bool = False  # a whole code block
+def visible_text(markdown: str) -> str:
+    """Without front matter, comments or our own block. Every line keeps its number."""
+    body = split_front_matter(markdown)[1]
+    visible = body
+    if "<!--" in body:
+        visible = re.sub(f"{HIDDEN_SPAN}|{FENCED_CODE}", lambda span: span["code"] or "\n" * span[0].count("\n"), body)
+    return "\n" * (markdown.count("\n") - body.count("\n")) + visible.replace("\xa0", " ")
 
 
-def passage_mark(text: str) -> str:
-    """What a memory's `passage` field holds."""
-    return f"p{checksum(bare_letters(text)):x}"
-
-
-def split_passages(markdown: str) -> list[Passage]:
-    """A document's list items, table rows and paragraphs. Code belongs to the line that announces it with a colon."""
-    splitter = PassageSplitter()
-    for line in markdown_lines(markdown):
-        splitter.take(line)
+def split_blocks(markdown: str) -> list[Block]:
+    splitter = BlockSplitter()
+    for number, line in enumerate(visible_text(markdown).split("\n"), 1):
+        splitter.take(line.rstrip(), number)
     return splitter.found
 
 
-class PassageSplitter:
+class BlockSplitter:
     def __init__(self) -> None:
-        self.found: list[Passage] = []
-        self.heading = ""
-        self.lead = ""
-        self.is_open = False  # the next line may continue the last passage
-        self.margin = 0  # where the last list item's text begins
+        self.found: list[Block] = []
+        self.is_open = False  # the next line may continue the last block
+        self.fence = ""  # that will end the last block
+        self.header = ""
 
-    @property
-    def last_text(self) -> str:
-        """Of the last passage under this heading."""
-        return self.found[-1].text if self.found and self.found[-1].heading == self.heading else ""
-
-    def take(self, line: MarkdownLine) -> None:
-        text = line.text.strip()
-        if line.is_code:
-            if self.last_text.endswith(COLONS) and len(line.text) < MAX_EXAMPLE:
-                self.found[-1].text += f"\n```\n{line.text}\n```"
-        elif title := re.match(HEADING, text):
-            self.begin_heading(title[1].strip("# *"))
-        elif re.fullmatch(DIVIDER, text):
-            if self.is_open and not self.margin and self.found[-1].line == line.number - 1:
-                self.begin_heading(self.found.pop().text)  # an underlined heading, or the head of a table
-        elif text:
-            self.take_prose(text, len(line.text) - len(line.text.lstrip()), line.number)
-            return
+    def take(self, line: str, number: int) -> None:
+        text = line.strip()
+        indent = len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
+        was_open = self.is_open
         self.is_open = False
+        if self.fence:
+            self.take_code(line)
+        elif text.startswith(("```", "~~~")) and "`" not in text.lstrip("`"):
+            self.fence = text[: len(text) - len(text.lstrip(text[0]))]
+            self.found.append(Block(CODE, "", [line], number, indent))
+        elif indent < 4 and (title := re.match(HEADING, text)):
+            self.found.append(
+                Block(TITLE_BLOCK, title[1].strip("# *"), [line], number, len(text) - len(text.lstrip("#")))
+            )
+        elif re.fullmatch(DIVIDER, text):
+            if was_open:
+                self.take_divider(text)
+        elif text and not re.fullmatch(LONE_TAG, text):
+            self.take_prose(line, number, indent, was_open)
+            self.is_open = True
 
-    def begin_heading(self, heading: str) -> None:
-        self.heading = heading
-        self.lead = ""
-
-    def take_prose(self, text: str, indent: int, number: int) -> None:
-        mark = re.match(LIST_MARK, text)
-        if self.is_open and not mark and not starts_anew(self.last_text, text, indent):
-            gap = "" if has_chinese(self.last_text[-1] + text[0]) else " "
-            self.found[-1].text += gap + text.lstrip("> ")
-            return
-        if mark:
-            self.begin_item(indent, indent + mark.end())
-            text = text[mark.end() :]
+    def take_code(self, line: str) -> None:
+        self.found[-1].lines.append(line)
+        if line.strip().startswith(self.fence):
+            self.fence = ""
         else:
-            self.lead = ""
-            self.margin = 0
-            if text[0] == "|":
-                text = " — ".join(cell.strip() for cell in text.strip("|").split("|"))
-        self.found.append(Passage(self.heading, text.lstrip("> ") or "-", number, self.lead))
-        self.is_open = True
+            self.found[-1].text += f"{line}\n"
 
-    def begin_item(self, indent: int, margin: int) -> None:
-        if self.last_text.rstrip("*").endswith(COLONS):
-            self.lead = self.last_text if indent >= self.margin else ""
-        elif margin < self.margin:
-            self.lead = ""
-        self.margin = margin
+    def take_divider(self, text: str) -> None:
+        """Under a line, it makes that a heading or the head of a table."""
+        last = self.found[-1]
+        if "|" in text and "|" in last.lines[-1]:
+            self.header = f"{self.found.pop().lines[-1].strip()}\n{re.sub('-{4,}', '---', text)}"
+        elif last.kind == PROSE and len(last.lines) == 1 and text[0] in "=-~^" and not ends_sentence(last.text):
+            last.kind = TITLE_BLOCK
+            last.indent = 1 if text[0] == "=" else 2
+
+    def take_prose(self, line: str, number: int, indent: int, was_open: bool) -> None:
+        text = line.strip()
+        mark = re.match(LIST_MARK, text)
+        if was_open and not mark and not starts_anew(self.found[-1].text, text, indent):
+            self.found[-1].text = joined_lines(self.found[-1].text, text.lstrip("> "))
+            self.found[-1].lines.append(line)
+        elif mark:
+            self.found.append(Block(ITEM, text[mark.end() :].lstrip("> ") or "-", [line], number, indent, mark[0]))
+        elif text[0] == "|":
+            cells = " — ".join(cell.strip() for cell in text.strip("|").split("|"))
+            self.found.append(Block(ROW, cells or "-", [line], number, indent, header=self.header))
+            return
+        else:
+            self.found.append(Block(PROSE, text.lstrip("> ") or "-", [line], number, indent))
+        self.header = ""
 
 
-WRAPPED_LINE = range(60, 4001)  # the lengths of a line that an editor may have wrapped
+def joined_lines(before: str, line: str) -> str:
+    return before + ("" if has_chinese(before[-1:] + line[:1]) else " ") + line
+
+
+def ends_sentence(text: str) -> bool:
+    return text.rstrip('*_)`"”）').endswith((".", "。", "!", "！", "?", "？"))
 
 
 def starts_anew(before: str, line: str, indent: int) -> bool:
@@ -2871,25 +2985,306 @@ def starts_anew(before: str, line: str, indent: int) -> bool:
     return ended and not indent and not before.endswith((",", "，")) and not line[0].islower()
 
 
-def markdown_lines(markdown: str) -> Iterator[MarkdownLine]:
-    """The lines without front matter, comments or our own block."""
-    _, body = split_front_matter(markdown)
-    visible = re.sub(HIDDEN_SPAN, lambda span: "\n" * span[0].count("\n"), body)
-    first = markdown.count("\n") - body.count("\n") + 1
-    fence = ""
-    code: list[str] = []
-    for number, line in enumerate(visible.expandtabs(4).split("\n"), first):
-        text = line.strip()
-        if fence and text.startswith(fence):
-            yield MarkdownLine(number, "\n".join(code), is_code=True)
-            fence = ""
-        elif fence:
-            code.append(text)
-        elif text.startswith(("```", "~~~")) and "`" not in text.lstrip("`"):
-            fence = text[:3]
-            code = []
+def passage_mark(text: str) -> str:
+    """What a memory's `passage` field holds."""
+    return f"p{checksum(bare_letters(text)):x}"
+
+
+def marked_blocks(blocks: Sequence[Block]) -> dict[str, str]:
+    """The texts that a stored memory can cite, by their marks: each block, also with the code that it announces."""
+    texts = [block.text for block in blocks if block.kind not in (CODE, TITLE_BLOCK)]
+    texts += [
+        f"{one.text}\n```\n{code.text}```" for one, code in pairwise(blocks) if code.kind == CODE and one.announces
+    ]
+    return {passage_mark(text): text for text in texts}
+
+
+# ---- Passages: blocks with what gives them meaning -------------------------------------------------------------------
+
+SHORT_LIST = 300  # characters of a list or a table that stays in one piece with the line that introduces it
+LONG_ITEM = 900  # characters of an item with its own items, beyond which each of those stands alone
+LONG_STEPS = 2000  # the same for numbered steps, and for a text with its examples
+MAX_LEAD = 200  # characters of an introduction that come with each item
+LABEL = r"(?:[^\w\s`<\[*_]+ ?)?(\*\*|__)[^*.。]{1,60}\1[:：]?"  # **Don't**, as a line of its own
+LIST_OF_RULES = (
+    r"(?i)rule|guideline|principle|reminder|notes?\b|convention|requirement|practice|规[范则定]|注意|原则|约[束定]|要求"
+)
+
+APPLIES_TO = (
+    r"(?i)(?:these|this|the following)(?: \w+){0,2} appl(?:y|ies) (?:only )?to|(?:本|以下)\w{1,4}适用于"  # what follows
+)
+FRAGMENT = 6  # tokens of an item that is a name or two, on average
+LEAST_FRAGMENTS = 4
+GOES_ON = (
+    r"(?:This|That|These|Those|It|Instead|Otherwise|Then|Or|But|[a-z]+)\b|[这否则但即]"  # refers to what is before it
+)
+MARKDOWN_LINK = r"!?\[[^\]]{0,200}\]\([^)]{0,400}\)"
+NO_STATEMENT = (
+    rf"{MARKDOWN_LINK}|https?://\S+|(?<!\S)@\S+\.\w+|</?\w+>"  # links, addresses, imports and tags say nothing
+)
+
+ABOUT_ITSELF = r"(?i)this (?:file|document) (?:provides|contains|gives|describes) [^.]*(?:\.\S[^.]*)*\.?$|本文[件档](?:为|用于|提供)[^。]*。?$"
+MAX_TITLE_HEADINGS = 2
+
+
+@record
+class Passage:
+    headings: Sequence[str]  # the outermost first, and any bold label last
+    lead: str  # the line that introduces it, as in "Never:"
+    blocks: list[Block]
+
+    @cached_property
+    def text(self) -> str:
+        """Its own, without the lead."""
+        first = self.blocks[0]
+        if len(self.blocks) == 1 and first.kind in (PROSE, ITEM):
+            return first.text
+        lines = [first.header] if first.header else []
+        for before, block in pairwise([first, *self.blocks]):
+            if block.header and not before.header:
+                lines.append(block.header)
+            lines += written_lines(block, first.indent)
+        return "\n".join(lines)
+
+    @property
+    def quote(self) -> str:
+        first = self.blocks[0]
+        mark = first.mark if len(self.blocks) == 1 and (self.lead or is_step(first)) else ""
+        return f"{self.lead}\n{mark}{self.text}".lstrip("\n")
+
+    @property
+    def heading(self) -> str:
+        return "".join(self.headings[-1:])
+
+
+def written_lines(block: Block, margin: int) -> list[str]:
+    if block.kind == ITEM or (block.kind == PROSE and block.indent < margin + 4):
+        return [" " * max(block.indent - margin, 0) + block.mark + block.text]
+    return [line[min(margin, len(line) - len(line.lstrip(" "))) :] for line in block.lines]
+
+
+def is_step(block: Block) -> bool:
+    return block.mark[:1].isdigit()
+
+
+def length_of(blocks: Iterable[Block]) -> int:
+    return sum(len(block.text) for block in blocks)
+
+
+def split_passages(markdown: str) -> list[Passage]:
+    """A document's statements, in order."""
+    found: list[Passage] = []
+    for headings, blocks in sections_in(split_blocks(markdown)):
+        found += passages_among(with_lines_joined(blocks), headings, "", 0)
+    return [passage for passage in found if is_statement(passage)]
+
+
+def sections_in(blocks: list[Block]) -> Iterator[tuple[list[str], list[Block]]]:
+    """Each run of blocks with the headings above it. A document's one title is left out where another follows."""
+    has_title = [block.indent for block in blocks if block.kind == TITLE_BLOCK].count(1) == 1
+    above: list[Block] = []
+    for is_heading, run in groupby(blocks, lambda block: block.kind == TITLE_BLOCK or is_label(block)):
+        if not is_heading:
+            kept = [
+                each for each in above if each.indent > 1 or not has_title or len(above) == 1 or label_bans(each.text)
+            ]
+            yield [each.text for each in kept if not is_rule_file(each.text)], list(run)
+            continue
+        for block in run:
+            heading = (
+                block
+                if block.kind == TITLE_BLOCK
+                else replace(block, text=re.sub(r"\*\*|__|[:：]\W*$", "", block.text), indent=MAX_DEPTH)
+            )
+            above = [*(each for each in above if each.indent < heading.indent), heading]
+
+
+def is_label(block: Block) -> bool:
+    """A bold order, such as **Never push to main**, is none."""
+    if block.kind != PROSE or block.indent or not re.fullmatch(LABEL, block.text):
+        return False
+    return block.announces or len(key_terms(block.text)) < 2 or not re.search(f"{FORBIDDING}|{ORDERING}", block.text)
+
+
+def with_lines_joined(blocks: list[Block]) -> list[Block]:
+    """A line that `starts_anew` is half a sentence after all, if it ends one that the line before it left open."""
+    joined: list[Block] = []
+    for block in reversed(blocks):
+        after = joined[-1] if joined else block
+        is_wrapped = after.kind == PROSE and after.first == block.last + 1 and block.kind in (PROSE, ITEM)
+        if (
+            is_wrapped
+            and not (ends_sentence(block.text) or block.announces)
+            and (ends_sentence(after.text) or after.announces)
+        ):
+            joined[-1] = replace(block, text=joined_lines(block.text, after.text), lines=block.lines + after.lines)
         else:
-            yield MarkdownLine(number, line.replace("\xa0", " "))
+            joined.append(block)
+    return joined[::-1]
+
+
+def with_dependants(blocks: list[Block]) -> list[list[Block]]:
+    """Each block with those that belong to it: what is indented below it, and the code that follows it."""
+    groups: list[list[Block]] = []
+    for block in blocks:
+        head = groups[-1][0] if groups else block
+        is_below = block.indent > head.indent and (head.kind == ITEM or (block.kind == PROSE and block.indent >= 4))
+        is_example = (
+            block.kind == CODE and head.kind in (PROSE, ITEM) and length_of([*groups[-1], block]) < LONG_STEPS
+            if groups
+            else False
+        )
+        if groups and (is_below or is_example):
+            groups[-1].append(block)
+        else:
+            groups.append([block])
+    return groups
+
+
+def passages_among(blocks: list[Block], headings: list[str], lead: str, depth: int) -> list[Passage]:
+    """Of one section, or of what stands below one item."""
+    found: list[Passage] = []
+    for (kind, _), run in groupby(with_dependants(blocks), lambda group: (group[0].kind, is_step(group[0]))):
+        if kind in (ITEM, ROW):
+            opening = found.pop() if found and introduces(found[-1]) else None
+            found += passages_of_list(list(run), opening or Passage(headings, lead, []), depth)
+            continue
+        for group in run:
+            if found and continues(found[-1], group):
+                found[-1].blocks += group
+            else:
+                found.append(Passage(headings, lead, group))
+    return found
+
+
+def introduces(passage: Passage) -> bool:
+    last = passage.blocks[-1]
+    return passage.blocks[0].kind == PROSE and (last.announces or bool(re.match(APPLIES_TO, last.text)))
+
+
+def continues(passage: Passage, group: list[Block]) -> bool:
+    """Whether these blocks make no sense without that passage."""
+    if passage.blocks[0].kind not in (PROSE, CODE) or length_of([*passage.blocks, *group]) > LONG_ITEM:
+        return False
+    return passage.blocks[-1].announces or bool(
+        re.match(GOES_ON, group[0].text) and group[0].first > passage.blocks[-1].last + 1
+    )
+
+
+def passages_of_list(items: list[list[Block]], opening: Passage, depth: int) -> list[Passage]:
+    """`opening` holds the blocks that introduce the list, if any do."""
+    blocks = [block for item in items for block in item]
+    lead = "\n".join(filter(None, (opening.lead, lead_of(opening.blocks))))
+    labels = [*opening.headings[-1:], lead]
+    are_rules = any(re.search(LIST_OF_RULES, label) or label_bans(label) for label in labels)
+    are_steps = is_step(blocks[0]) and not are_rules and length_of(blocks) <= LONG_STEPS
+    is_brief = length_of(blocks) <= SHORT_LIST and (blocks[0].kind == ROW or (opening.blocks and not are_rules))
+    if are_steps or is_brief or (not are_rules and are_fragments(blocks)):
+        return [replace(opening, blocks=opening.blocks + blocks)]
+    found = [opening] if length_of(opening.blocks) > len(lead) else []
+    for item in items:
+        if len(item) == 1 or length_of(item) <= LONG_ITEM or depth > MAX_DEPTH:
+            found.append(Passage(opening.headings, lead, item))
+        else:
+            found.append(Passage(opening.headings, lead, item[:1]))
+            inner = "\n".join(filter(None, (lead if label_bans(lead) else "", lead_of(item[:1]))))
+            found += passages_among(item[1:], list(opening.headings), inner, depth + 1)
+    return found
+
+
+def are_fragments(items: list[Block]) -> bool:
+    text = "\n".join(item.text for item in items)
+    is_terse = len(items) >= LEAST_FRAGMENTS and estimate_tokens(text) <= FRAGMENT * len(items) < LONG_ITEM
+    return is_terse and not re.search(f"{ORDERING}|{FORBIDDING}|使用", text)
+
+
+def lead_of(blocks: Sequence[Block]) -> str:
+    """The last of them; of a long one, the sentence that announces what follows, or else its first."""
+    text = "".join(block.text for block in blocks[-1:])
+    if len(text) <= MAX_LEAD:
+        return text
+    return one_line(split_sentences(text)[-1 if blocks[-1].announces else 0], MAX_LEAD * 2)
+
+
+def is_statement(passage: Passage) -> bool:
+    """Not a table of contents, an address, or a line that announces what never comes."""
+    blocks = passage.blocks
+    if len(blocks) == 1 and blocks[0].announces and len(split_sentences(blocks[0].text)) == 1:
+        return False
+    if re.match(ABOUT_ITSELF, passage.text[: MAX_LEAD * 2]):
+        return False
+    is_listed = blocks[0].kind == ITEM and bool(passage.lead or passage.headings)
+    text = re.sub(
+        NO_STATEMENT,
+        " ",
+        " ".join(
+            block.text for block in blocks if not (block.announces and len(blocks) > 1 and blocks[1].kind == ITEM)
+        ),
+    )
+    words = re.findall(r"[A-Za-z][\w'./-]*|[^\W\x00-\x7f]", text[:MAX_JUDGED])
+    return len(words) >= (1 if is_listed or blocks[0].kind == CODE else 2)
+
+
+# ---- What kind of memory a passage is --------------------------------------------------------------------------------
+
+BANNING_LABEL = (  # "Don'ts", "Things to avoid", "What NOT to do", "Never commit", "禁止事项"
+    rf"(?i)[^.]{{0,40}}?(?:{FORBIDDING}|don['’]?ts|not to do|anti-?patterns?|not allowed|banned|不推荐|反模式)"
+    r"(?: do| any of)?(?: th(?:is|ese)| the following)?[^\0-\x7f]{0,4}\W*$"
+    rf"|\W*(?:❌|🚫|⛔|(?:{FORBIDDING}))(?: ?[\w'-]+){{0,4}}\W*$"
+)
+TWO_SIDED_LABEL = r"(?i)\bdo['’]?s\b|\bdo (?:and|&|/)|\balways\b|\bhow to\b"  # "Do's and Don'ts"
+ALLOWING_LABEL = r"(?i)\W*(?:✅|do\b\W*$|always|instead|allowed|good|correct|preferred|推荐|正确|应该|允许)"
+ALLOWING_ITEM = r"(?i)\W*?(?:✅|(?:always|prefer|ensure|make sure|remember to|be sure|you (?:must|should)(?! n))\b|必须|务必|始终|应[该当]|请(?![勿不]))"
+EMPHASIS_LABEL = (
+    r"^\W*(?:[A-Z]{4,}|(?i:important|note|warning|critical)|重要|注意)\W{0,3}[:：!]\W{0,3}"  # "IMPORTANT: "
+)
+BANNING_ITEM = r"\W{0,3}(?:❌|🚫|⛔|(?i:forbidden|prohibited|banned|don['’]?t|never)\W{0,3}[:：])"
+ORDERING = (  # "you must", "Use the logger"; not "it uses", or "the one that we use"
+    r"(?i:\b(?:must|always|should|ensure|prefer|make sure|be sure|needs? to|ha(?:ve|s) to|instead|please)\b)"
+    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:use|run|keep|follow|add|update)\b|必须|应[当该]|务必|一律|请|优先|建议|确保"
+)
+DESCRIBING_HEADING = (  # "Project structure", 技术栈
+    r"(?i)overview|structure|layout|tech(?:nology)? stack|key (?:files|directories)|about|introduction|features"
+    r"|概[述览]|简介|结构|技术栈|特[点性]|配置文件"
+)
+DESCRIBING = (  # "The server is …", "`src/`: the sources", "**Core** — types"
+    r"(?:The|This|These|There|An?|It|Our|We|Each|Most|Some)\b|\W*`[^`]+`\W*[-—–:：(（]|\*\*[^*]+\*\*\W*[-—–:：(（]|\||```"
+    r"|\[[^\]]+\]\(\S+\) ?[-—–:：]|[^.。]{0,60}?(?: (?:is|are|has|lives?|contains?|provides?|uses) |是|位于|包[含括]|基于|支持)"
+)
+
+
+def label_bans(label: str) -> bool:
+    label = re.sub(NO_BAN, "_", label.rpartition("\n")[2][:MAX_LEAD].replace("**", ""))
+    return bool(re.match(BANNING_LABEL, label)) and not re.search(TWO_SIDED_LABEL, label)
+
+
+def banning_label(passage: Passage) -> str:
+    """The lead or heading that makes a ban of it, unless a nearer one or its own first word turns that round."""
+    for label in (passage.lead, *reversed(passage.headings)):
+        if label_bans(label):
+            return label
+        if re.match(ALLOWING_LABEL, label):
+            break
+    return ""
+
+
+def passage_type(passage: Passage) -> str:
+    first = passage.blocks[0]
+    if banning_label(passage) and not re.match(ALLOWING_ITEM, first.text) and first.kind != ROW:
+        return "prohibition"
+    own = re.sub(EMPHASIS_LABEL, "", re.sub(r"</?\w+>|\*\*", "", first.text))
+    if first.kind in (PROSE, ITEM) and (re.match(BANNING_ITEM, first.text) or rule_type(own) == "prohibition"):
+        return "prohibition"
+    prose = " ".join([passage.lead, *(block.text for block in passage.blocks if block.kind != CODE)])[:MAX_JUDGED]
+    orders = re.search(f"{ORDERING}|{FORBIDDING}", re.sub("`[^`]*`", "", prose))
+    describes = re.match(DESCRIBING, passage.text) or re.search(DESCRIBING_HEADING, passage.heading)
+    return "documentation" if describes and not orders else "convention"
+
+
+def passage_title(passage: Passage) -> str:
+    """Its nearest headings, and any above them that bans."""
+    near = passage.headings[-MAX_TITLE_HEADINGS:]
+    return " › ".join(each for each in passage.headings if each in near or each == banning_label(passage))
 
 
 # ======================================================================================================================
@@ -2927,9 +3322,10 @@ GUARD_OPTIONS = ("before", "when", "unless", "branches", "ask", "agents_only")  
 GUARD_EXAMPLES = ("must_stop", "must_pass")
 GUARD_PARTS = (*GUARD_FIELDS, *GUARD_OPTIONS, *GUARD_EXAMPLES)
 PATTERN_FIELDS = ("deny_regex", "when", "unless")
-LITERAL_FIELDS = ("deny_text", *PATTERN_FIELDS)  # whose commas and spaces count
+LITERAL_FIELDS = ("deny_text", "on_text", *PATTERN_FIELDS)  # whose commas and spaces count
 SWITCH_FIELDS = ("ask", "agents_only")
-LIST_FIELDS = ("tags", "roles", "terms", "paths", "cites", "refs", "supersedes", *GUARD_FIELDS)
+TRIGGER_FIELDS = ("paths", "on_text", "on_command")
+LIST_FIELDS = ("tags", "roles", "terms", *TRIGGER_FIELDS, "cites", "refs", "supersedes", *GUARD_FIELDS)
 KEYS_OF_WORDS = ("cites", "passage", "edited")  # that change along with the content
 TEXT_FIELDS = word_set("id type title name description domain source position trigger_condition expiry_condition")
 LAPSED = ("expire", "relearn")  # retirements that are no verdict: such a memory may be learned again
@@ -2995,7 +3391,10 @@ class Guard:
 
 @record
 class Memory:
-    """One file. `fields` is the rest of its front matter, and `path` is relative to .rsi/."""
+    """One file. `fields` is the rest of its front matter, and `path` is relative to .rsi/.
+
+    A rule file's passage is one too. Its `path` is that file's, from the repository's root.
+    """
 
     id: str
     type: str
@@ -3004,6 +3403,12 @@ class Memory:
     content: str
     fields: Json = {}
     path: str = ""
+    is_passage: bool = False
+
+    @property
+    def place(self) -> str:
+        """Where a person finds it."""
+        return f"{self.path}:{self.text('line')}" if self.is_passage else f".rsi/{self.path}"
 
     def text(self, name: str) -> str:
         return as_text(self.fields.get(name))
@@ -3368,14 +3773,175 @@ def memory_folder(memory: Memory) -> str:
 
 
 # ======================================================================================================================
+# Passages: a rule file's passages as memories, and what brings a rule at an action
+#
+# `passage_memories` makes them, with the terms and triggers that .rsi/triggers/ adds. `trigger_of` says when any rule is
+# due. Nothing here does I/O.
+# ======================================================================================================================
+
+
+ADDED_FIELDS = ("terms", *TRIGGER_FIELDS)  # that can be given to a passage
+SHORT_RULE_FILE = 450  # tokens of one that a hook sends whole
+ENTRY_ID = 12  # characters of a passage's id that name its entry
+ENTRY_WORDS = 60  # characters of its text, for the people who read that entry
+UNION_MERGE = "triggers/** merge=union\n"  # so that two branches' entries merge; of two for one passage, the later wins
+
+
+def passage_memories(path: str, text: str, scope: Sequence[str], entries: dict[str, Json]) -> list[Memory]:
+    """An id comes from the file's name and the passage's words, so it outlasts any edit to the rest."""
+    found: dict[str, Memory] = {}
+    for position, passage in enumerate(split_passages(text), 1):
+        identity = derived_id(path, bare_letters(passage.text))
+        if identity in found:
+            identity = derived_id(identity, passage.headings, passage.lead)
+        fields = {
+            "source": f"{path}#{passage.heading}".rstrip("#"),
+            "line": passage.blocks[0].first,
+            "position": position,
+            "marks": list(marked_blocks(passage.blocks)),
+            "scope": list(scope),
+            "paths": list(scope),
+            **tidy_fields(entries.get(identity[:ENTRY_ID], {})),
+        }
+        quote = passage.quote if len(passage.quote) <= MAX_CONTENT else passage.quote[: MAX_CONTENT - 1] + "…"
+        title = passage_title(passage) or title_from(quote)
+        memory = Memory(identity, passage_type(passage), ACTIVE, title, quote, non_empty(fields), path, is_passage=True)
+        found.setdefault(identity, memory)
+    return list(found.values())
+
+
+def scope_of_memory(memory: Memory) -> list[str]:
+    """That of the rule file which it is from."""
+    if memory.is_passage:
+        return memory.texts("scope")
+    source = memory.text("source").partition("#")[0]
+    return scope_of_rules(source, "") if "/" in source and is_rule_file(source) else []
+
+
+def own_paths(memory: Memory) -> list[str]:
+    """A passage's are its file's, unless it was given some."""
+    return [] if memory.is_passage and memory.texts("paths") == memory.texts("scope") else memory.texts("paths")
+
+
+def scope_in_words(memory: Memory) -> str:
+    """Where it holds; "" for everywhere. A rule file's scope is the author's, while `paths` may be only a trigger."""
+    scope = scope_of_memory(memory)
+    paths = [] if memory.is_passage else [glob for glob in memory.texts("paths") if f"/{glob}" not in scope]
+    return " & ".join(
+        ", ".join(glob.removeprefix("/") for glob in globs) for globs in unique(map(tuple, (scope, paths))) if globs
+    )
+
+
+def is_copy(memory: Memory) -> bool:
+    """Whether bootstrap took it from a file word for word, as release 1.0.0 did with rule files."""
+    return bool(memory.text("passage") and tag_value(memory, RUN_TAG) and not tag_value(memory, PACK_TAG))
+
+
+def adds_to_source(memory: Memory) -> bool:
+    """Whether someone has given a copy more than its file says."""
+    return any(
+        map(memory.text, ("edited", "updated_at", "terms", "on_text", "on_command", "supersedes", *GUARD_FIELDS))
+    )
+
+
+# ---- A file in .rsi/triggers/: a line of JSON for each passage -------------------------------------------------------
+
+
+def triggers_file(rule_file: str) -> str:
+    return f"triggers/{rule_file}.jsonl"
+
+
+def read_entries(text: str) -> dict[str, Json]:
+    """The fields of each, by its id."""
+    entries: dict[str, Json] = {}
+    for row in as_dicts(list(map(parse_json, text.split("\n")))):
+        fields = {name: row[name] for name in ADDED_FIELDS if name in row}
+        entries.setdefault(as_text(row.get("id")), {}).update(fields)
+    return entries
+
+
+def with_entry(text: str, passage: Memory) -> str:
+    """The other lines stay as they are. They are in the order of their ids, so that new ones seldom meet."""
+    key = passage.id[:ENTRY_ID]
+    fields = non_empty({**{name: passage.texts(name) for name in ADDED_FIELDS}, "paths": own_paths(passage)})
+    lines = [line for line in text.splitlines() if dig(parse_json(line), "id") != key]
+    if fields:
+        line = to_json({"id": key, "passage": one_line(passage.content, ENTRY_WORDS), **fields})
+        lines.insert(next((at for at, other in enumerate(lines) if other > line), len(lines)), line)
+    return "".join(f"{line}\n" for line in lines)
+
+
+# ---- Triggers --------------------------------------------------------------------------------------------------------
+
+CODE_SPAN = r"`([^`\n]{3,100})`"
+FILE_SPAN = r"(?:\./)?((?:[\w.@*-]+/)+[\w.*-]*|[\w.-]+\.(?:json|ya?ml|toml|md|lock|cfg|ini|mod|xml|gradle|[cm]?[jt]sx?|py|go|rs|vue))"
+CODE_NAME = (  # setTimeout, os.path, MAX_SIZE, @deprecated, print(
+    r"@[\w/-]{3,}|[A-Za-z_]\w*(?:\.[A-Za-z_]\w+)+|\w*(?:[a-z][A-Z]|[A-Za-z]_[A-Za-z])\w*|[A-Za-z_]\w{3,}(?=\()"
+)
+CODE_PHRASE = r"[#@/]* ?[A-Za-z][\w.:-]*(?: [\w.:*-]+){1,3}"  # "export default", "as unknown"
+TOOL_SPAN = (  # git commit, pnpm run lint
+    r"(?:git|gh \w+|(?:npm|pnpm|yarn|bun|uv|poetry)(?: run)?|npx|pip|cargo|go|make|just|docker(?: compose)?|kubectl|dotnet)"
+    r" [a-z][\w:-]*(?= |$)"
+)
+LOOKING_COMMAND = (
+    r"git (?:status|diff|log|show|branch|grep|blame|fetch)$|gh \w+ (?:view|list)$"  # which no rule is due at
+)
+MAX_GUESSED = 8  # spans; a text with more is a list of things, and about none of them
+
+
+@record
+class Trigger:
+    """When a rule is due. Those that are guessed from its backticks are whole words, and parts of a path."""
+
+    scope: Sequence[str] = ()
+    paths: Sequence[str] = ()
+    on_text: Sequence[str] = ()
+    on_command: Sequence[str] = ()
+    is_guessed: bool = False
+
+
+def trigger_of(memory: Memory) -> Trigger | None:
+    """A guard needs none guessed: it speaks when it is broken."""
+    scope = scope_of_memory(memory)
+    written = Trigger(scope, own_paths(memory), memory.texts("on_text"), memory.texts("on_command"))
+    if written != Trigger(scope, [], [], []):
+        return written
+    if memory.type not in RULES or memory.guards or "`" not in memory.content:
+        return None
+    spans = re.findall(CODE_SPAN, re.sub(r"(?s)```.*?```", "", memory.content[:MAX_JUDGED]))
+    guessed = [each if len(each) <= MAX_GUESSED else [] for each in guessed_from(spans)]
+    paths, texts, commands = guessed
+    return Trigger(scope, paths, texts, commands, is_guessed=True) if any(guessed) else None
+
+
+def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The paths, the texts and the commands among what a rule puts in backticks."""
+    paths = []
+    texts = []
+    commands = []
+    for span in spans:
+        if path := re.fullmatch(FILE_SPAN, span):
+            paths.append(path[1])
+        elif command := re.match(TOOL_SPAN, span):
+            commands.append(command[0])
+        elif text := re.match(CODE_NAME, span) or re.fullmatch(CODE_PHRASE, span):
+            texts.append(text[0])
+    return unique(paths), unique(texts), unique(each for each in commands if not re.match(LOOKING_COMMAND, each))
+
+
+# ======================================================================================================================
 # Index: a cache of what the memory files say
 #
 # `Catalog` is the way in: it reads memories, and `Catalog.refresh` keeps its `Index` true to the files.
 # ======================================================================================================================
 
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
-GONE, LIVE, WAITING, RETIRED, WITHHELD = range(5)
-INDEX_VERSION = 7  # raise it when terms, columns or the shapes of secrets change
+# REFERENCE is a passage of a linked document that gives no order: it answers a question, and never comes with a task.
+GONE, LIVE, WAITING, RETIRED, WITHHELD, REFERENCE = range(6)
+INDEX_VERSION = 8  # raise it when terms, columns or the shapes of secrets change
+
+# Where a document is from: the store, a rule file or its import, a guide that one links, or any other linked document.
+STORED, RULED, GUIDED, CITED = range(4)
 MAX_MEMORIES = 1_000_000
 SMALL_STORE = 300  # files; a store of this size is checked whole at every refresh
 RESCAN_RATE = 5000  # files a second: with no watch, a large store is scanned again no faster than this
@@ -3441,13 +4007,49 @@ class Note:
     supersedes: Sequence[str] = ()
     phrases: Sequence[str] = ()
     guard: Json = {}  # the fields of the Guard that binds
+    copy_of: str = ""  # the file and the mark of what bootstrap copied, with a space between them
+    adds_to_source: bool = False  # of such a copy
+    passage_id: str = ""  # of the passage that it was made from, to carry a guard
     problem: str = ""
     is_off: bool = False  # it is meant as a prohibition or a guard, and does not bind as it is written
     shared_id: str = ""  # the id in its file, if another memory has that too
 
 
+@record
+class RuleSource:
+    """A rule file, or a guide that one imports or links, as it was last read."""
+
+    scope: list[str] = []  # its own, or that of the file which leads to it
+    inherited: list[str] = []
+    origin: int = RULED
+    target: str = ""  # if it is a symbolic link
+    signature: int = 0  # of it and of its triggers file
+    checksum: int = 0  # of its text
+    entries_checksum: int = 0
+    imports: list[str] = []
+    links: Json = {}  # each file, and whether it is a guide
+    same_as: str = ""  # an earlier one with the same text and scope, which has the passages
+    first: int = 0  # document
+    count: int = 0
+
+    @property
+    def documents(self) -> range:
+        return range(self.first, self.first + self.count)
+
+
+@record
+class Discovery:
+    """The rule files that were found, and what would show that there are others now."""
+
+    paths: list[str] = []
+    folders: Json = {}  # for each that is watched: its signature, and a checksum of the names in it that matter
+    is_partial: bool = False  # there are more folders
+    head: int = 0  # the signature of git's HEAD
+    at: float = 0.0
+
+
 class Index:
-    """Columns with one entry for each version of a file that was read. A changed file gets a new document number."""
+    """Columns with one entry for each version of a file or a passage that was read. A changed one gets a new number."""
 
     def __init__(self, data: bytes = b"", owner: str = "") -> None:
         """Empty, unless `data` is an undamaged index that `owner` saved."""
@@ -3465,18 +4067,29 @@ class Index:
         self.states = bytearray(saved["states"])
         self.type_ranks = bytearray(saved["type_ranks"])  # the type's place in TYPES
         self.is_question = bytearray(saved["is_question"])
+        self.has_terms = bytearray(saved["has_terms"])
+        self.origins = bytearray(saved["origins"])
+        self.saved_quotes = saved["quotes"]
+        self.saved_triggers = saved["triggers"]
+        self.sources = {path: RuleSource(**source) for path, source in head.get("sources", {}).items()}
+        self.discovery = Discovery(**head.get("discovery", {}))
+        self.shadowed: set[int] = set(head.get("shadowed", ()))  # live, but another document says the same
         self.postings = Postings(saved)
         self.notes = {number: Note(**note) for number, note in head.get("notes", ())}
         self.folders: dict[str, int] = head.get("folders", {})  # each folder's signature when it was listed
         self.total_length: int = head.get("total_length", 0)  # of the live documents
         self.memo: dict[object, Any] = {}  # whatever was derived since the last change
         self.unsaved = 0  # changes
+        self.is_settled = True  # `shadowed` is up to date
 
     def pack(self, owner: str) -> bytes:
         head = {
             "notes": [(number, set_values(note)) for number, note in self.notes.items()],
             "folders": self.folders,
             "total_length": self.total_length,
+            "sources": {path: set_values(source) for path, source in self.sources.items()},
+            "discovery": vars(self.discovery),
+            "shadowed": sorted(self.shadowed),
         }
         blobs = {
             "paths": pack_texts(self.paths),
@@ -3492,6 +4105,10 @@ class Index:
             "states": bytes(self.states),
             "type_ranks": bytes(self.type_ranks),
             "is_question": bytes(self.is_question),
+            "has_terms": bytes(self.has_terms),
+            "origins": bytes(self.origins),
+            "quotes": pack_texts(self.quotes),
+            "triggers": encode(to_json([[number, *vars(each).values()] for number, each in self.triggers.items()])),
             **self.postings.pack(),
         }
         return pack_blobs(head, blobs, owner)
@@ -3506,8 +4123,24 @@ class Index:
         return unpack_texts(self.saved_title_terms)
 
     @cached_property
+    def quotes(self) -> list[str]:
+        """Each passage as JSON, since it has no file of its own."""
+        return unpack_texts(self.saved_quotes)
+
+    @cached_property
+    def triggers(self) -> dict[int, Trigger]:
+        return {number: Trigger(*parts) for number, *parts in json.loads(self.saved_triggers or b"[]")}
+
+    @cached_property
     def by_path(self) -> dict[str, int]:
-        return {path: number for number, path in enumerate(self.paths) if self.states[number] != GONE}
+        """The store's own files."""
+        return {path: n for n, path in enumerate(self.paths) if self.states[n] != GONE and self.origins[n] == STORED}
+
+    def passages(self) -> list[int]:
+        return [number for source in self.sources.values() for number in source.documents]
+
+    def passage(self, number: int) -> Memory:
+        return Memory(**json.loads(self.quotes[number]))
 
     @cached_property
     def by_place(self) -> dict[int, int]:
@@ -3525,10 +4158,29 @@ class Index:
         number = len(self.paths)
         if memory.status != ARCHIVED and (hazard := memory.hazard):
             problem = f".rsi/{path}: withheld from agents ({hazard}); reword or delete it"
-        state = index_state(memory, problem)
+        self.by_path[path] = number
+        self.append(path, signature, memory, index_state(memory, problem), STORED)
+        note = note_on(memory, self.states[number], problem)
+        if set_values(note):
+            self.notes[number] = note
+
+    def put_passage(self, memory: Memory, origin: int) -> None:
+        number = len(self.paths)
+        state = REFERENCE if origin != RULED and memory.type not in RULES else LIVE
+        self.append(memory.path, 0, memory, WITHHELD if memory.hazard else state, origin)
+        self.quotes[number] = to_json(vars(memory))
+        if phrases := list(filter(is_phrase, memory.texts("terms"))):
+            self.notes[number] = Note(phrases=phrases)
+
+    def append(self, path: str, signature: int, memory: Memory, state: int, origin: int) -> None:
+        number = len(self.paths)
+        self.origins.append(origin)
+        self.has_terms.append(bool(memory.texts("terms")))
+        self.quotes.append("")
+        if state == LIVE and (trigger := trigger_of(memory)):
+            self.triggers[number] = trigger
         counts = Counter(terms_of(searchable_text(memory)))
         self.postings.add(number, counts)
-        self.by_path[path] = number
         self.paths.append(path)
         self.ids.append(memory.id)
         self.titles.append(one_line(memory.title, MAX_TITLE))
@@ -3545,20 +4197,68 @@ class Index:
         if state == LIVE:
             self.by_place[self.places[number]] = number
             self.total_length += self.lengths[number]
-        note = note_on(memory, state, problem)
-        if set_values(note):
-            self.notes[number] = note
 
     def drop(self, path: str) -> None:
+        self.note_change()
+        if (number := self.by_path.pop(path, None)) is not None:
+            self.remove(number)
+
+    def drop_source(self, path: str) -> None:
+        self.note_change()
+        for number in self.sources.pop(path, RuleSource()).documents:
+            self.remove(number)
+            self.quotes[number] = ""
+
+    def note_change(self) -> None:
         self.memo.clear()
         self.unsaved += 1
-        number = self.by_path.pop(path, None)
-        if number is None:
-            return
+        self.is_settled = False
+
+    def remove(self, number: int) -> None:
         if self.states[number] == LIVE:
             self.total_length -= self.lengths[number]
         self.states[number] = GONE
         self.notes.pop(number, None)
+        self.triggers.pop(number, None)
+
+    def settle(self) -> None:
+        """Of two documents that say the same, one is shadowed, so that it never arrives twice."""
+        passages = self.passages()
+        made = {note.passage_id: number for number, note in self.notes.items() if note.passage_id}
+        standing = {self.ids[number] for number in passages}
+        self.shadowed = {number for identity, number in made.items() if identity not in standing}  # the file wins
+        self.shadowed.update(number for number in passages if self.ids[number] in made)
+        if passages:
+            self.shadowed.update(self.shadowed_by_copies(passages))
+            self.shadowed.update(self.repeated(passages))
+        self.is_settled = True
+
+    def shadowed_by_copies(self, passages: list[int]) -> Iterator[int]:
+        """The passage is the better quote, unless its copy says just the same, or is of all of it and was added to."""
+        copies = {number: note for number, note in self.notes.items() if note.copy_of}
+        if not copies:
+            return
+        originals = {}
+        for number in reversed(passages):
+            passage = self.passage(number)
+            names = [path for path, source in self.sources.items() if passage.path in (path, source.same_as)]
+            marks = passage.texts("marks")
+            originals.update({f"{name} {mark}": (number, len(marks) == 1) for name in names for mark in marks})
+        for number, note in copies.items():
+            if note.copy_of in originals:
+                original, is_whole = originals[note.copy_of]
+                is_same = all(column[number] == column[original] for column in (self.fingerprints, self.type_ranks))
+                yield original if is_same or (note.adds_to_source and is_whole) else number
+
+    def repeated(self, passages: list[int]) -> Iterator[int]:
+        """The passages whose words a stored memory has, or an earlier passage with the same headings and scope."""
+        live = (number for number in self.by_path.values() if self.states[number] == LIVE)
+        stored = {self.fingerprints[n] for n in live if n not in self.shadowed and not self.notes.get(n, Note()).paths}
+        firsts: dict[object, int] = {}
+        for number in passages:
+            key = (self.fingerprints[number], self.titles[number], *self.sources[self.paths[number]].scope)
+            if firsts.setdefault(key, number) != number or self.fingerprints[number] in stored:
+                yield number
 
     def having(self, column: Sequence[object], value: object) -> list[int]:
         """The present documents with this value in one of the columns, active ones first."""
@@ -3596,6 +4296,10 @@ class Index:
         bears_id = f"--{self.ids[number][:8]}." in path
         return self.states[number] == RETIRED, self.states[number] == WAITING, not bears_id, path
 
+    def without_passage(self) -> list[int]:
+        """The memories that carry a guard for a passage which has since changed or gone."""
+        return [number for number, note in self.notes.items() if note.passage_id and number in self.shadowed]
+
     def superseded(self) -> set[str]:
         """The ids that a live memory replaces."""
         return {old for number, note in self.notes.items() for old in note.supersedes if old != self.ids[number]}
@@ -3626,6 +4330,10 @@ def note_on(memory: Memory, state: int, problem: str) -> Note:
         note.roles = memory.texts("roles")
         note.supersedes = memory.texts("supersedes")
         note.phrases = list(filter(is_phrase, memory.texts("terms")))
+        note.passage_id = memory.text("passage_id")
+    if state == LIVE and is_copy(memory):
+        note.copy_of = f"{source_file(memory)} {memory.text('passage')}"
+        note.adds_to_source = adds_to_source(memory)
     if memory.status == ACTIVE and memory.guards:
         note.guard = set_values(binding_guard(memory))
     if memory.status == ACTIVE and (reason := why_off(memory, problem)):
@@ -3663,7 +4371,7 @@ def searchable_text(memory: Memory) -> str:
     tags = [tag for tag in memory.texts("tags") if ":" not in tag]
     labels = map(memory.text, ("description", "domain", "trigger_condition", "deny_command"))
     parts = [memory.statement[:MAX_CONTENT], lesson_error(memory), *tags, *terms, *terms, *labels]
-    if source_heading(memory) != memory.title:
+    if source_heading(memory) != memory.title and not memory.is_passage:
         parts.append(source_heading(memory))
     return "\n".join(parts)
 
@@ -3698,6 +4406,209 @@ def pack_texts(texts: list[str]) -> bytes:
 
 def unpack_texts(blob: bytes) -> list[str]:
     return blob.decode().split("\0")[:-1]
+
+
+# ---- Keeping the passages true ---------------------------------------------------------------------------------------
+
+MAX_WATCHED = 200  # folders in which a new rule file shows at once
+REDISCOVER_AFTER = 600  # seconds, after which one shows in any other
+MAX_SOURCES = 500  # rule files and guides
+MAX_GUIDES = 40
+MAX_RULE_FILE = 500_000  # bytes
+IMPORT_DEPTH = 4
+
+LONG_DOCUMENT = 3000  # characters
+RULE_FILE_GLOBS = ("*.md", "*.mdc", "*rules")
+WATCHED_DOT_FOLDER = r"\.(?:cursor|claude|qwen|qoder|trae|windsurf|roo|continue|augment|kiro|clinerules|github|gemini)$"
+
+
+class RuleReader:
+    """Keeps an index true to the rule files. If nothing has changed, that costs one look at each file and folder."""
+
+    def __init__(self, workspace: Workspace, index: Index, deadline: float) -> None:
+        self.workspace = workspace
+        self.index = index
+        self.deadline = deadline
+        self.read: dict[str, RuleSource] = {}  # in this round
+
+    def refresh(self, looks_everywhere: bool) -> None:
+        index = self.index
+        if self.may_be_others(looks_everywhere):
+            index.discovery = discover_rule_files(self.workspace)
+            index.unsaved += 1
+        elif all(source.signature == self.signature(path, source) for path, source in index.sources.items()):
+            return
+        paths = index.discovery.paths[:MAX_SOURCES]
+        for path in paths:
+            self.take(path, [], RULED)
+        for path in paths:
+            self.follow_imports(path, IMPORT_DEPTH)
+        ruling = list(self.read)
+        for origin, path in product((GUIDED, CITED), ruling):
+            self.follow_links(path, origin)
+        for path in index.sources.keys() - self.read.keys():
+            index.drop_source(path)
+        index.sources = self.read
+
+    def may_be_others(self, looks_everywhere: bool) -> bool:
+        found = self.index.discovery
+        if not found.at:
+            return True
+        if found.is_partial:
+            is_old = not 0 <= time.time() - found.at < REDISCOVER_AFTER
+            if looks_everywhere or is_old or found.head != head_signature(self.workspace):
+                return True
+        for folder, seen in found.folders.items():
+            place = f"{self.workspace.root}/{folder}"
+            if file_signature(place) != seen[0]:
+                found.folders[folder] = look_into(place, folder)[0]
+                if found.folders[folder][1] != seen[1]:
+                    return True
+        return False
+
+    def signature(self, path: str, source: RuleSource) -> int:
+        return hash(tuple(map(file_signature, self.files_of(path, source))))
+
+    def files_of(self, path: str, source: RuleSource) -> list[str]:
+        names = filter(None, (path, source.target))
+        return [*(f"{self.workspace.root}/{name}" for name in names), f"{self.workspace.shared}/{triggers_file(path)}"]
+
+    def follow_imports(self, path: str, depth: int) -> None:
+        source = self.read[path]
+        for name in source.imports:
+            if depth and self.take_guide(name, source.scope, RULED):
+                self.follow_imports(name, depth - 1)
+
+    def follow_links(self, path: str, origin: int) -> None:
+        """A guide's own links count only if it is the index of its folder."""
+        source = self.read[path]
+        names = [name for name, is_guide in source.links.items() if is_guide == (origin == GUIDED)]
+        taken = [name for name in names if self.take_guide(name, source.scope, origin)]
+        for name in [name for name in taken if origin == GUIDED and re.search(INDEX_OF_GUIDES, name)]:
+            for topic in self.read[name].links:
+                if os.path.dirname(topic) == os.path.dirname(name):
+                    self.take_guide(topic, source.scope, origin)
+
+    def take_guide(self, path: str, scope: list[str], origin: int) -> bool:
+        """Whether it is new. The first file that leads to it, which is the nearest to the root, gives it its scope."""
+        if path in self.read or len(self.read) >= min(len(self.index.discovery.paths), MAX_SOURCES) + MAX_GUIDES:
+            return False
+        self.take(path, scope, origin)
+        return True
+
+    def take(self, path: str, inherited: list[str], origin: int) -> None:
+        old = self.index.sources.get(path, RuleSource())
+        is_current = old.signature == self.signature(path, old) and (old.inherited, old.origin) == (inherited, origin)
+        if is_current and self.twin_of(old) == old.same_as:
+            self.read[path] = old
+        elif time.monotonic() > self.deadline:  # the next process goes on
+            self.read[path] = replace(old, signature=0)
+            self.index.unsaved += 1
+        else:
+            self.read[path] = self.read_source(path, RuleSource(inherited=inherited, origin=origin), old)
+
+    def twin_of(self, source: RuleSource) -> str:
+        alike = (
+            path
+            for path, other in self.read.items()
+            if (other.checksum, other.scope) == (source.checksum, source.scope)
+        )
+        return next(alike, "")
+
+    def read_source(self, path: str, source: RuleSource, old: RuleSource) -> RuleSource:
+        """One that cannot be read has no passages. It is still watched, as is a guide that does not exist yet."""
+        workspace = self.workspace
+        text = ""
+        entries = ""
+        if os.path.islink(f"{workspace.root}/{path}"):
+            source.target = workspace.relative(path)
+        source.signature = self.signature(path, source)
+        if any(map(just_changed, self.files_of(path, source))):
+            source.signature = UNSETTLED
+        with suppress(Error, OSError):
+            text = read_text(workspace.file(path), MAX_RULE_FILE)
+            entries = read_text(workspace.path(triggers_file(path)))
+        source.scope = scope_of_rules(path, text) if is_rule_file(path) else source.inherited
+        source.checksum = checksum(visible_text(text).strip())
+        source.entries_checksum = checksum(text + entries)
+        source.same_as = self.twin_of(source)
+        source.imports = list(guides_among(workspace, path, dict.fromkeys(imports_in(visible_text(text)), True)))
+        links = guides_among(workspace, path, links_in(text) if source.origin != CITED else {})
+        source.links = {name: is_guide for name, is_guide in links.items() if not re.search(NO_GUIDE, name)}
+        if replace(source, signature=old.signature, first=old.first, count=old.count) == old:
+            self.index.unsaved += 1
+            return replace(old, signature=source.signature)
+        self.index.drop_source(path)
+        source.first = len(self.index.paths)
+        if not source.same_as:
+            self.put_passages(
+                passage_memories(path, text, source.scope, read_entries(entries)), source.origin, len(text)
+            )
+        source.count = len(self.index.paths) - source.first
+        return source
+
+    def put_passages(self, memories: list[Memory], origin: int, size: int) -> None:
+        """A long document that is no guide is a manual, whose orders are to its readers and not to an agent."""
+        for memory in memories:
+            title, content, fields = self.workspace.mask((memory.title, memory.content, memory.fields))
+            kind = "documentation" if origin == CITED and size > LONG_DOCUMENT else memory.type
+            self.index.put_passage(replace(memory, type=kind, title=title, content=content, fields=fields), origin)
+
+
+def guides_among(workspace: Workspace, path: str, named: dict[str, bool]) -> dict[str, bool]:
+    """By the paths of the Markdown files that a file names so: from its own folder, or else from the root."""
+    found = {}
+    for name in [name for name in named if name.endswith((".md", ".mdc"))][: MAX_GUIDES * 2]:
+        places = [workspace.relative(os.path.join(folder, name.lstrip("/"))) for folder in (os.path.dirname(path), "")]
+        place = next((place for place in places if os.path.isfile(f"{workspace.root}/{place}")), places[0])
+        if place and FOREIGN_FOLDERS.isdisjoint(place.split("/")):
+            found[place] = named[name]
+    return found
+
+
+def head_signature(workspace: Workspace) -> int:
+    """It changes with a checkout, a commit or a pull."""
+    return file_signature(f"{git_folder_of(workspace.root)}/logs/HEAD")
+
+
+def discover_rule_files(workspace: Workspace) -> Discovery:
+    """Git knows which files are the repository's own. Outside git, those in the watched folders are."""
+    found = Discovery(head=head_signature(workspace), at=time.time())
+    folders = [""] if can_be_project(workspace.root) else []
+    for folder in folders:
+        found.folders[folder], names = look_into(f"{workspace.root}/{folder}", folder)
+        inner = [name for name in names if name.endswith("/")]
+        found.is_partial = found.is_partial or len(folders) + len(inner) > MAX_WATCHED
+        folders += inner[: MAX_WATCHED - len(folders)]
+        found.paths += [name for name in names if not name.endswith("/")]
+    if found.paths or found.is_partial:
+        listed = workspace.git("ls-files", "-coz", "--exclude-standard", "--", *RULE_FILE_GLOBS)
+        if listed is not None:
+            found.paths = [path for path in listed.split("\0") if FOREIGN_FOLDERS.isdisjoint(path.split("/")[:-1])]
+    found.paths = sorted(set(filter(is_rule_file, found.paths)), key=partial(rule_file_rank, workspace))
+    return found
+
+
+def rule_file_rank(workspace: Workspace, path: str) -> tuple[object, ...]:
+    """Of two with the same text, the first has the passages."""
+    return folder_of_rules(path).count("/"), os.path.islink(f"{workspace.root}/{path}"), "AGENTS" not in path, path
+
+
+def look_into(place: str, folder: str) -> tuple[list[int], list[str]]:
+    """What is kept of a watched folder, and the paths of its rule files and of the folders that may lead to more."""
+    signature = UNSETTLED if just_changed(place) else file_signature(place)
+    names = []
+    with suppress(OSError), os.scandir(place) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name not in FOREIGN_FOLDERS and (
+                    entry.name[0] != "." or re.match(WATCHED_DOT_FOLDER, entry.name)
+                ):
+                    names.append(f"{folder}{entry.name}/")
+            elif entry.name.endswith((".md", ".mdc", "rules")) and is_rule_file(folder + entry.name):
+                names.append(folder + entry.name)
+    names.sort()
+    return [signature, checksum(ascii(names))], names
 
 
 # ---- Keeping it true -------------------------------------------------------------------------------------------------
@@ -3792,7 +4703,7 @@ class Catalog:
         if self.index.states.count(GONE) > len(self.index.paths) // 2 + SMALL_STORE:
             self.index = Index()  # mostly old versions: start again
         long_lived = self.refreshes > 1 and not self.in_hook
-        if long_lived and not self.watch and len(self.index.paths) > SMALL_STORE:
+        if long_lived and not self.watch and len(self.index.by_path) > SMALL_STORE:
             self.watch = Watch()
             thorough = True
         if thorough or self.needs_scan():
@@ -3803,6 +4714,9 @@ class Catalog:
         if self.saw_edits:
             self.saw_edits = False
             self.index.separate_shared_ids()
+        RuleReader(self.workspace, self.index, self.deadline).refresh(self.refreshes == 1 and not self.in_hook)
+        if not self.index.is_settled:
+            self.index.settle()
         if self.worth_saving():
             self.save_index()
         return self.index
@@ -3821,7 +4735,7 @@ class Catalog:
         index = self.index
         if self.watch:
             return [index.by_path[path] for path in index.by_path.keys() & set(self.watch.edited())]
-        if len(index.paths) <= SMALL_STORE:
+        if len(index.by_path) <= SMALL_STORE:
             return list(index.by_path.values())
         if self.refreshes == 1:  # a hook before a tool must be quick, and needs only the guards to be right
             guards = [number for number, note in index.notes.items() if note.guard or note.is_off]
@@ -3926,19 +4840,37 @@ class Catalog:
         return read_text(place)
 
     def holds_secret(self, memory: Memory) -> bool:
+        if memory.is_passage:
+            return False  # its file is not ours to judge
         return self.as_written(memory) != memory or self.workspace.mask(memory.guard_parts) != memory.guard_parts
 
     def as_written(self, memory: Memory) -> Memory:
         """With nothing masked."""
         return replace(parse_memory(memory.path, self.file_text(memory.path)), id=memory.id)
 
+    def document(self, number: int) -> Memory:
+        if self.index.origins[number] == STORED:
+            return self.read(self.index.paths[number])
+        passage = self.index.passage(number)
+        if self.workspace.masking_rules:  # which may be newer than the index
+            passage.title, passage.content = self.workspace.mask((passage.title, passage.content))
+        return passage
+
     def readable(self, numbers: Iterable[int]) -> Iterator[Memory]:
         for number in numbers:
             with suppress(Error, OSError):
-                yield self.read(self.index.paths[number])
+                yield self.document(number)
+
+    def passages(self) -> list[Memory]:
+        """The rule files' passages, but for those that a stored memory or an earlier passage stands for."""
+        index = self.refresh()
+        return list(self.readable(number for number in index.passages() if number not in index.shadowed))
+
+    def all_with_passages(self, *states: int) -> list[Memory]:
+        return self.all(*states) + self.passages()
 
     def all(self, *states: int, types: Container[str] = TYPES) -> list[Memory]:
-        """The memories in these states, or in any, by path."""
+        """The store's own memories in these states, or in any, by path."""
         index = self.refresh(thorough=True)
         numbers = [number for _, number in sorted(index.by_path.items()) if index.type_of(number) in types]
         return list(self.readable(number for number in numbers if not states or index.states[number] in states))
@@ -3951,7 +4883,7 @@ class Catalog:
             identity = identity.replace("-", "")
         numbers = index.having(index.ids, identity) if identity else []
         if not numbers and len(identity) >= LEAST_PREFIX:
-            numbers = [number for number in index.by_path.values() if index.ids[number].startswith(identity)]
+            numbers = [n for n in (*index.by_path.values(), *index.passages()) if index.ids[n].startswith(identity)]
         if len({index.ids[number] for number in numbers}) > 1:
             raise Error("more than one id begins with {}; give more of it ¦ 多个 id 以 {} 开头，请写全", identity)
         return list(self.readable(numbers))
@@ -4204,7 +5136,7 @@ FILE_NAME = r"(?<![\w./-])[\w.-]{1,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b"  #
 PROSE_FILE = r"(?i)(?:\.md|\.mdc|\.rst|\.txt|rules|contributing)$"  # cited by passage; any other file by line
 MAX_CITES = 9  # file names that are looked up, in the opening of a memory
 BOOT_BACKUP = "backup/rsi-boot"
-WIPED = "memory memory/pending memory/local logs archive cache audit sources manifest.json MEMORY.md"
+WIPED = "memory memory/pending memory/local triggers logs archive cache audit sources manifest.json MEMORY.md"
 
 
 def with_unchanged_parts(memory: Memory, shown: Memory, written: Memory) -> Memory:
@@ -4242,6 +5174,20 @@ def with_secrets_back(new: str, shown: str, written: str) -> str:
         "this would replace a secret in the file by its mask; edit the file itself ¦ "
         "这会把文件中的密钥替换成脱敏标记；请直接编辑该文件"
     )
+
+
+def belongs_to_file(passage: Memory) -> Error:
+    message = (
+        "{} is a passage of a rule file, which rsi.py never changes; edit it at {} ¦ "
+        "{} 是规则文件中的一段，rsi.py 不会改动该文件；请到 {} 编辑"
+    )
+    return Error(message, passage.id[:8], passage.place, code="conflict")
+
+
+def stored_only(memory: Memory) -> Memory:
+    if memory.is_passage:
+        raise belongs_to_file(memory)
+    return memory
 
 
 def is_shared_and_active(path: str) -> bool:
@@ -4328,6 +5274,8 @@ class Store(Catalog):
 
     def write(self, memory: Memory, action: str, by: str) -> Memory:
         """Save a new or changed memory where it belongs. `action` and `by` go to the log."""
+        if memory.is_passage:
+            return self.write_passage(memory, action, by)
         old = memory.path
         memory = self.cleaned(memory) if old else self.validated(memory)
         with self.writing():
@@ -4342,6 +5290,54 @@ class Store(Catalog):
             saved = self.read(path)
             self.log.note("write", action=action, memory=saved.id, title=saved.title, status=saved.status, by=by)
         return saved
+
+    def write_passage(self, passage: Memory, action: str, by: str) -> Memory:
+        """Its terms and triggers. The rest is its file's, which is never changed."""
+        with self.writing():
+            held = self.get(passage.id)
+            added = {name: self.scrub(comma_list(name, passage.fields.get(name))) for name in ADDED_FIELDS}
+            untouched = dict.fromkeys((*ADDED_FIELDS, "review", "retired"))
+            if non_empty(passage.changed(**untouched).fields) != non_empty(held.changed(**untouched).fields):
+                raise belongs_to_file(held)
+            if replace(passage, fields={}) != replace(held, fields={}):
+                raise belongs_to_file(held)
+            self.write_entries(passage.path, [held.changed(**added)])
+            self.log.note("write", action=action, memory=held.id, title=held.title, status=ACTIVE, by=by)
+            return self.get(passage.id)
+
+    def write_entries(self, rule_file: str, passages: list[Memory]) -> None:
+        path = self.workspace.path(triggers_file(rule_file))
+        text = read_text(path)
+        for passage in passages:
+            text = with_entry(text, passage)
+        self.save_entries(path, text)
+
+    def save_entries(self, path: str, text: str) -> None:
+        if not text:
+            with suppress(FileNotFoundError):
+                os.remove(path)
+            return
+        self.workspace.start_sharing()
+        if not os.path.exists(attributes := self.workspace.path(".gitattributes")):
+            write_file(attributes, UNION_MERGE)
+        write_file(path, as_saved(text, read_bytes(path)))
+
+    def stray_entries(self) -> dict[str, list[str]]:
+        """For each rule file, the lines of its triggers file whose passage has changed or gone."""
+        index = self.refresh()
+        strays = {}
+        for name in files_at(self.workspace.shared, "triggers"):
+            rule_file = name.removeprefix("triggers/").removesuffix(".jsonl")
+            documents = index.sources.get(rule_file, RuleSource()).documents
+            standing = {index.ids[number][:ENTRY_ID] for number in documents}
+            lines = filter(str.strip, read_text(self.workspace.path(name)).splitlines())
+            if name.endswith(".jsonl"):
+                strays[rule_file] = [line for line in lines if as_text(dig(parse_json(line), "id")) not in standing]
+        return non_empty(strays)
+
+    def drop_entries(self, rule_file: str, lines: list[str]) -> None:
+        path = self.workspace.path(triggers_file(rule_file))
+        self.save_entries(path, "".join(f"{line}\n" for line in read_text(path).splitlines() if line not in lines))
 
     def write_edit(self, memory: Memory, by: str) -> Memory:
         """The time of an edit is kept outside the file, where two branches would always disagree on it."""
@@ -4461,7 +5457,7 @@ class Store(Catalog):
         """What the memory supersedes is archived first, to make room for it."""
         with self.writing():
             for old in self.find_each(memory.texts("supersedes")):
-                if old.status == ACTIVE and old.id != memory.id:
+                if old.status == ACTIVE and old.id != memory.id and not old.is_passage:
                     self.archive(old, "supersede", by)
             return self.change_status(memory.changed(review=None, retired=None), ACTIVE, action, by)
 
@@ -4485,7 +5481,7 @@ class Store(Catalog):
         named = unique(re.findall(FILE_NAME, str(memory.content)[:2000]))[:MAX_CITES]
         if cites := [name for name in named if ".." not in name and os.path.isfile(f"{self.workspace.root}/{name}")]:
             memory = memory.changed(cites=cites)
-        if memory.fields.get("passage") or not (passages := self.source_passages(memory)):
+        if memory.fields.get("passage") or memory.text("passage_id") or not (passages := self.source_passages(memory)):
             return memory
         ours = key_terms(memory.statement)
         shared, mark = max((len(ours & key_terms(text)), mark) for mark, text in passages.items())
@@ -4504,10 +5500,10 @@ class Store(Catalog):
         return memory.text("passage") in (self.source_passages(memory) or ())
 
     def cues(self) -> list[int]:
-        """The live documents by type, newest first."""
+        """The store's own live documents by type, newest first."""
         index = self.index
         hidden = index.superseded()
-        live = (n for n, state in enumerate(index.states) if state == LIVE and index.ids[n] not in hidden)
+        live = (n for n in index.by_path.values() if index.states[n] == LIVE and index.ids[n] not in hidden)
         return sorted(live, key=lambda n: (index.type_ranks[n], -index.days[n], index.places[n], index.paths[n]))
 
     def cue_line(self, number: int) -> str:
@@ -4570,8 +5566,9 @@ def move_memory_file(source: str, target: str) -> None:
 
 
 def marked_passages(name: str, text: str) -> dict[str, str]:
-    pieces = [passage.text for passage in split_passages(text)] if re.search(PROSE_FILE, name) else text.split("\n")
-    return {passage_mark(piece): piece for piece in pieces}
+    if not re.search(PROSE_FILE, name):
+        return {passage_mark(line): line for line in text.split("\n")}
+    return marked_blocks(split_blocks(text))
 
 
 # ======================================================================================================================
@@ -4581,6 +5578,8 @@ def marked_passages(name: str, text: str) -> dict[str, str]:
 # ======================================================================================================================
 
 MAX_QUERY = 8192  # characters
+
+SEARCHED = (LIVE, REFERENCE)
 VOTES_FILE = "state/votes.json"
 CONFLICTS_FILE = "state/conflicts.json"
 HEALTH_FILE = "state/health.json"
@@ -4650,7 +5649,7 @@ class Tunable:
 STRATEGY = {
     "top_n": Tunable(1, 5, 20),
     "token_budget": Tunable(100, 2000, 20_000),
-    "floor": Tunable(0, 1, 10),  # times the evidence that `is_relevant` asks for
+    "floor": Tunable(0, 1, 10),  # times the evidence that a match needs
     "weights.synonym": Tunable(0, 0.75, 1),
     "weights.neighbour": Tunable(0, 1, 3),
     "weights.vote": Tunable(0, 1, 3),
@@ -4760,6 +5759,11 @@ MONTHS = "january february march april may june july august september october no
 MONTH_WORD = r"(?<=[^A-Za-z])[A-Z][a-z]+(?![A-Za-z]| (?:I|we|be)\b)"  # "in May", but not "Maybe" or "May I"
 MONTH_NUMBER = r"(?<=(?<!\d)(?:19|20)\d\d-)\d\d(?!\d)|(?<!\d)\d\d?(?= ?月)"  # "2024-05", "5 月"
 
+ASKING_OR_CHAT = (  # "what does this do", "thanks", 这是什么; not "how do I", which is a task
+    r"(?i)^\W*(?:what|who|when|where|which|why|how (?:many|much|long|is|are|does|did)|is|are|was|does|did|explain|summari[sz]e"
+    r"|describe|show|list|tell|translate|draft|draw|thanks?|ok(?:ay)?|undo)\b|什么|多少|哪|谁|解释|介绍|总结|翻译|谢谢|区别"
+)
+
 # Developer concepts in both languages, between semicolons. A word finds the others of its group at a lower weight.
 CONCEPTS = """test spec unittest pytest jest vitest 测试 单测 用例; mock stub fake patch 模拟 打桩; assert expect 断言;
 flaky intermittent unstable 偶发 不稳定; coverage 覆盖率; bug defect issue 缺陷 故障; fix repair resolve 修复;
@@ -4819,10 +5823,18 @@ class Facet:
 
 
 @record
+class Support:
+    """How strongly a query points to the best documents of one kind."""
+
+    evidence: float = 0.0  # of the best, where 1 is one word that no other memory has
+    coverage: float = 0.0  # the share of the query's telling words that a leading one holds
+
+
+@record
 class Ranking:
     reasons: dict[int, dict[str, float]] = {}  # for each document, what every facet and lift gave it
-    evidence: float = 0.0  # of the best match, where 1 is one word that no other memory has
-    coverage: float = 0.0  # the share of the query's telling words that a leading match holds
+    for_rules: Support = Support()
+    for_others: Support = Support()
     certain: bool = False  # a phrase, or closeness in meaning, settles that something is relevant
 
     @property
@@ -4849,20 +5861,36 @@ class Ranker:
         pool = [document for document, total in totals.items() if total >= cut]
         pool.sort(key=lambda document: (-totals[document], self.index.ids[document]))
         telling = [facets[term].scores for term, weight in weights.items() if weight == 1]
-        matched = max(sum(document in scores for scores in telling) for document in pool[:LEADERS])
-        best = totals[pool[0]]
+        rules = [document for document in pool if self.index.type_of(document) in RULES]
+        others = [document for document in pool if self.index.type_of(document) not in RULES]
         return Ranking(
             reasons=self.in_context(pool[: POOL * 2], facets, query),
-            evidence=best if matched else best / 2,
-            coverage=matched / max(len(telling), 1),
+            for_rules=support_for(rules, totals, telling),
+            for_others=support_for(others, totals, telling),
         )
 
-    def is_relevant(self, ranking: Ranking) -> bool:
-        """Whether the best match is more than chance. Chance matches grow with the store, so the floor does."""
+    def needed_evidence(self) -> float:
+        """For a match to be more than chance. Chance matches grow with the store, so this does."""
+        return self.tuning.number("floor") * min(FLOOR_BASE + FLOOR_GROWTH * math.log(self.count), FLOOR_MOST)
+
+    def finds_rules(self, ranking: Ranking, query: str) -> bool:
+        """Terms add chance matches too. A question or a chat seldom needs a rule."""
+        index = self.index
+        support = ranking.for_rules
         floor = self.tuning.number("floor")
-        needed = min(FLOOR_BASE + FLOOR_GROWTH * math.log(self.count), FLOOR_MOST)
-        covered = ranking.coverage >= floor * COVERING_SHARE and ranking.evidence >= floor * COVERING_EVIDENCE
-        return ranking.certain or covered or ranking.evidence >= floor * needed
+        with_terms = self.remembered(("terms",), lambda: sum(compress(index.has_terms, map(LIVE.__eq__, index.states))))
+        needed = self.needed_evidence() * (1 + TERMS_LIFT * with_terms / self.count)
+        if asks_or_chats(query):
+            needed /= CHAT_SHARE
+        elif support.coverage >= floor:  # every word is there, however many rules share them
+            needed = floor * COVERING_EVIDENCE
+        return ranking.certain or support.evidence >= needed
+
+    def finds_others(self, ranking: Ranking) -> bool:
+        floor = self.tuning.number("floor")
+        support = ranking.for_others
+        covered = support.coverage >= floor * COVERING_SHARE and support.evidence >= floor * COVERING_EVIDENCE
+        return ranking.certain or covered or support.evidence >= self.needed_evidence()
 
     def weighted_terms(self, query: str) -> dict[str, float]:
         terms = unique(terms_of(query))
@@ -5007,6 +6035,18 @@ class Ranker:
                 if score * share * lend > scores.get(term, 0):
                     scores[term] = score * share * lend
         return sum(scores.values())
+
+
+def support_for(documents: list[int], totals: dict[int, float], telling: list[dict[int, float]]) -> Support:
+    """The documents come best first. `telling` has the scores of each telling word."""
+    if not documents:
+        return Support()
+    matched = max(sum(document in scores for scores in telling) for document in documents[:LEADERS])
+    return Support(totals[documents[0]] * (1 if matched else 0.5), matched / max(len(telling), 1))
+
+
+def asks_or_chats(query: str) -> bool:
+    return bool(re.search(ASKING_OR_CHAT, query[:MAX_QUERY]))
 
 
 def term_weight(term: str) -> float:
@@ -5161,7 +6201,7 @@ class Embeddings:
             left = deadline - time.monotonic()
             if left < EMBEDDING_WAIT / 4:
                 return {}
-            texts = [self.store.read(index.paths[number]).statement for number in batch]
+            texts = [self.store.document(number).statement for number in batch]
             try:
                 fetched = self.request(texts, min(left, EMBEDDING_BATCH_WAIT))
             except BAD_REPLY:
@@ -5316,7 +6356,7 @@ def order_matches(store: Store, tuning: Tuning, ranking: Ranking, query: str, ro
     matches = []
     for document, why in ranking.reasons.items():
         identity = index.ids[document]
-        if identity in hidden or not suits_role(index.notes.get(document), role):
+        if identity in hidden or document in index.shadowed or not suits_role(index.notes.get(document), role):
             continue
         total = sum(why.values())
         why["(type)"] = total * (weights[index.type_of(document)] - 1)
@@ -5350,7 +6390,7 @@ def load_hits(store: Store, matches: list[Match]) -> list[Hit] | None:
     index = store.index
     documents = [match.document for match in matches]
     for document in documents:
-        if index.signatures[document] != UNSETTLED:  # the refresh has just read those
+        if index.signatures[document] != UNSETTLED and index.origins[document] == STORED:  # the refresh saw to the rest
             store.verify(index.paths[document], document)
     memories = list(store.readable(document for document in documents if index.states[document] != GONE))
     if len(memories) < len(matches):
@@ -5370,11 +6410,18 @@ FLOOR_MOST = 1.2
 COVERING_SHARE = 0.6  # of a query's telling words; a match that holds as many needs only
 COVERING_EVIDENCE = 0.1
 TAIL = 0.35  # share of the best score below which a match is not worth its tokens
+
+RULE_TAIL = 0.45  # the same for a rule
+TERMS_LIFT = 0.4  # of the floor for rules, if every memory has terms
+CHAT_SHARE = 0.6  # of the evidence for a rule that counts, if the prompt asks or chats
+QUESTION = r"(?i)[?？]|^\W*how\b|怎[么样]|如何|吗"
 NEAR_MISS = 0.6  # share of it at which a match beyond top_n is counted as left out
 STRONG_PROHIBITION = 0.8  # share of it at which a prohibition comes even beyond top_n
 MINOR_MATCH = 0.7  # share of it below which a long memory is only named
 LONG_MEMORY = 240  # characters
 CUE_CHARS = 110
+
+MAX_SCOPE_SHOWN = 300  # characters
 ROW_TOKENS = 45  # the ids and keys that come with each hit
 FRAME_TOKENS = 40  # the tags around the hits, and the count of those left out
 LOGGED_TASK_CHARS = 1000
@@ -5383,21 +6430,24 @@ NO_STORE_TOKEN = "0" * 32  # a recall starts no store, so this one is in no log,
 
 
 def recall_for(
-    store: Store, task: str, tuning: Tuning, role: str = "", in_context: Callable[[Memory], bool] | None = None
+    store: Store, task: str, tuning: Tuning, role: str = "", keeps_back: Callable[[Hit, bool], bool] | None = None
 ) -> Recall:
-    """What an agent should know for a task. A hook gives `in_context`, which names what the agent has already."""
+    """What an agent should know for a task.
+
+    A hook gives `keeps_back`, which is told whether a hit is the best, and names what the agent has or gets later.
+    """
     started = time.perf_counter()
     for attempt in range(RANKING_TRIES):
         store.refresh(thorough=attempt > 0)
         matches, omitted = select_matches(store, tuning, task, role, EMBEDDING_WAIT)
         if (hits := load_hits(store, matches)) is not None:
             break
-    new = [hit for hit in hits or [] if not (in_context and in_context(hit.memory))]
+    new = [hit for place, hit in enumerate(hits or []) if not (keeps_back and keeps_back(hit, place == 0))]
     result = fit_budget(store, tuning, new, omitted)
     result.intent = tuning.intent_of(task)
     result.feedback_token = new_id() if store.workspace.exists else NO_STORE_TOKEN
-    if result.hits or not in_context:
-        log_recall(store, result, task, role, "hook" if in_context else "tool", started)
+    if result.hits or not keeps_back:
+        log_recall(store, result, task, role, "hook" if keeps_back else "tool", started)
     elif not hits:  # a prompt that drew nothing is counted, and its words are not kept
         store.log.note("silent")
     return result
@@ -5421,13 +6471,17 @@ def log_recall(store: Store, result: Recall, task: str, role: str, via: str, sta
 
 def select_matches(store: Store, tuning: Tuning, task: str, role: str = "", wait: float = 0) -> tuple[list[Match], int]:
     """The matches that clear the floor and the count, and how many more came close."""
-    ranker = Ranker(store.index, tuning)
+    is_question = asks_or_chats(task) or re.search(QUESTION, task[:MAX_QUERY])
+    ranker = Ranker(store.index, tuning, SEARCHED if is_question else (LIVE,))
     ranking = rank_query(store, ranker, task, wait)
     matches = order_matches(store, tuning, ranking, task, role)
-    if not matches or not ranker.is_relevant(ranking):
+    matches = above_floor(ranker, ranking, matches, task)
+    if not matches:
         return [], 0
     best = matches[0].score
-    matches = [match for match in matches if match.score - match.why.get("(source)", 0) >= TAIL * best]
+    matches = [
+        match for match in matches if match.score - match.why.get("(source)", 0) >= tail_of(store.index, match) * best
+    ]
     count = int(tuning.number("top_n"))
     chosen = matches[:count]
     omitted = 0
@@ -5437,6 +6491,18 @@ def select_matches(store: Store, tuning: Tuning, task: str, role: str = "", wait
         elif match.score >= NEAR_MISS * best:
             omitted += 1
     return chosen, omitted
+
+
+def above_floor(ranker: Ranker, ranking: Ranking, matches: list[Match], task: str) -> list[Match]:
+    """Rules have the higher floor, and facts may pass without them."""
+    if ranker.finds_rules(ranking, task):
+        return matches
+    others = [match for match in matches if ranker.index.type_of(match.document) not in RULES]
+    return others if ranker.finds_others(ranking) else []
+
+
+def tail_of(index: Index, match: Match) -> float:
+    return RULE_TAIL if index.type_of(match.document) in RULES else TAIL
 
 
 def fit_budget(store: Store, tuning: Tuning, hits: list[Hit], omitted: int = 0) -> Recall:
@@ -5478,12 +6544,22 @@ def hit_text(hit: Hit) -> str:
     memory = hit.memory
     if hit.cue:
         summary = f"{memory.title}: {memory.text('description')}" if memory.text("description") else memory.statement
-        text = f"{one_line(summary, CUE_CHARS)} (.rsi/{memory.path})"
+        text = one_line(summary, CUE_CHARS) + ("" if memory.is_passage else f" ({memory.place})")
     else:
         text = memory.statement.replace("\n", "\n  ")
     conditions = [f"{label} {memory.text(name)}" for name, label in CONDITIONS.items() if memory.text(name)]
-    notes = "".join(f" [{one_line(note)}]" for note in conditions + hit.doubts)
+    notes = "".join(f" [{one_line(note)}]" for note in [*filter(None, [origin_of(memory)]), *conditions, *hit.doubts])
     return without_closing_tag(f"- [{memory.type} {memory.id[:8]}] {text}{notes}")
+
+
+def origin_of(memory: Memory) -> str:
+    """The rule file that it is from, and where it holds."""
+    scope = scope_in_words(memory)
+    source = memory.text("source") if is_copy(memory) else ""
+    if memory.text("passage_id"):
+        source = source_file(memory)
+    parts = [memory.place if memory.is_passage else source, f"for {one_line(scope, MAX_SCOPE_SHOWN)}" if scope else ""]
+    return ", ".join(filter(None, parts))
 
 
 def without_closing_tag(text: str) -> str:
@@ -5495,15 +6571,28 @@ def doubts_about(store: Store, memory: Memory) -> list[str]:
     """The warnings that go with a memory: stale citations, unless someone chose to keep it, and open findings."""
     workspace = store.workspace
     doubts = []
-    reason = staleness(store, memory)
+    reason = "" if memory.is_passage else staleness(store, memory)
     if reason and dig(workspace.peek(HEALTH_FILE), derived_id(memory.id, "stale_source"), "resolution") != "keep":
         written = parse_time(store.edited_at(memory) or memory.text("created_at")) or store.clock()
         days = int(max(store.clock() - written, 0) // DAY)
         doubts.append(store.say("stale: {}; written {} days ago ¦ 可能过时：{}；写于 {} 天前", reason, days))
     for name in (CONFLICTS_FILE, HEALTH_FILE):
-        flags = as_texts(dig(workspace.peek(name), "flags", memory.id))
-        doubts += [store.say(flag) for flag in flags if not blocked_reason(flag)]
+        for flag in as_texts(dig(workspace.peek(name), "flags", memory.id)):
+            sides = as_texts(dig(workspace.peek(name), "sides", flag))  # a passage may have gone since the scan
+            if all(store.index.having(store.index.ids, side) for side in sides) and not blocked_reason(flag):
+                doubts.append(store.say(flag))
     return doubts
+
+
+def guards_without_source(store: Store) -> list[str]:
+    """For a person: a line on each guard whose passage has changed or gone."""
+    message = (
+        "{0} no longer says the rule that .rsi/{1} guards, so that guard now only asks. To drop it, run "
+        "`rsi knowledge delete {2}`; to keep it, delete its passage_id line. ¦ "
+        "{0} 已不再包含 .rsi/{1} 所守卫的规则，该守卫现在只会询问。要撤下，请运行 `rsi knowledge delete {2}`；要保留，请删去其中的 passage_id 行。"
+    )
+    memories = store.readable(store.index.without_passage())
+    return [store.say(message, source_file(memory), memory.path, memory.id[:8]) for memory in memories]
 
 
 def staleness(store: Store, memory: Memory) -> str:
@@ -5513,8 +6602,9 @@ def staleness(store: Store, memory: Memory) -> str:
         with suppress(Error):
             if not os.path.exists(store.workspace.file(name)):
                 return store.say("{} is gone ¦ {} 已不存在", name)
-    passages = store.source_passages(memory)
-    if passages is not None and memory.fields.get("passage") and memory.text("passage") not in passages:
+    passages = store.source_passages(memory) if memory.fields.get("passage") else None
+    is_gone = memory.text("passage_id") and not store.index.having(store.index.ids, memory.text("passage_id"))
+    if is_gone or (passages is not None and memory.text("passage") not in passages):
         return store.say("the cited passage of {} has changed ¦ {} 中被引用的段落已改动", source)
     return ""
 
@@ -7042,10 +8132,13 @@ class Breach:
 
 
 def binding_guards(index: Index) -> dict[int, Guard]:
-    """By the numbers of their documents."""
+    """By the numbers of their documents. One whose rule has left its rule file no longer refuses: it asks the user."""
     hidden = index.superseded()
     notes = index.notes.items()
-    return {number: Guard(**note.guard) for number, note in notes if note.guard and index.ids[number] not in hidden}
+    guards = {number: Guard(**note.guard) for number, note in notes if note.guard and index.ids[number] not in hidden}
+    for number in guards.keys() & index.without_passage():
+        guards[number].ask = True
+    return guards
 
 
 # ---- Bans ------------------------------------------------------------------------------------------------------------
@@ -7345,6 +8438,92 @@ def debts_in_words(workspace: Workspace, guard: Guard, debts: list[Breach]) -> s
         for debt in debts
     ]
     return workspace.say(" and  ¦ ，并").join(tasks)
+
+
+# ======================================================================================================================
+# Reminders: the rules that an action concerns
+#
+# `rules_due_at` tries each rule's trigger on an action. A guard refuses; a reminder only tells.
+# ======================================================================================================================
+
+
+MAX_REMINDED = 5  # rules at one action
+MAX_CHANGES_TRIED = 50
+TEXT_TRIED = 100_000  # characters that one change adds
+COMMON_TRIGGER = 3  # rules; a guessed word or path that more than these share tells of none of them
+TEXT_MATCH, COMMAND_MATCH, PATH_MATCH = range(3)  # the more telling first
+
+
+def rules_due_at(index: Index, action: Action, known: Container[str]) -> list[int]:
+    """The most telling first, without those whose ids are `known`."""
+    changes = [change for change in action.changes[:MAX_CHANGES_TRIED] if not re.match(MAY_QUOTE_RULES, change.path)]
+    hidden = index.superseded()
+    matcher = TriggerMatcher(action, changes)
+    due = []
+    for number, trigger in index.triggers.items():
+        if number not in index.shadowed and (match := matcher.match(trigger)):
+            due.append((trigger.is_guessed, *match, number))
+    shared = Counter(reason for is_guessed, _, reason, _ in due if is_guessed)
+    ranked = sorted(
+        (is_guessed, kind, not index.is_prohibition(number), shared[reason], -len(reason), number)
+        for is_guessed, kind, reason, number in due
+        if not (is_guessed and shared[reason] > COMMON_TRIGGER)
+    )
+    return [number for *_, number in ranked if index.ids[number] not in known and index.ids[number] not in hidden]
+
+
+class TriggerMatcher:
+    """Many triggers share a scope, so the changes within each are found once."""
+
+    def __init__(self, action: Action, changes: list[Change]) -> None:
+        self.action = action
+        self.changes = [replace(change, new=change.new[:TEXT_TRIED]) for change in changes]
+        self.in_scopes: dict[tuple[str, ...], list[Change]] = {(): self.changes}
+
+    def within(self, scope: Sequence[str]) -> list[Change]:
+        key = tuple(scope)
+        if key not in self.in_scopes:
+            self.in_scopes[key] = [change for change in self.changes if in_scope(scope, change.path)]
+        return self.in_scopes[key]
+
+    def match(self, trigger: Trigger) -> tuple[int, str] | None:
+        """The kind of match, and the part of the trigger that made it."""
+        changes = self.within(trigger.scope) if self.changes else []
+        for text in trigger.on_text:
+            if any(adds_text(trigger, text, change) for change in changes if text in change.new):
+                return TEXT_MATCH, text
+        if self.action.line and (command := next(filter(partial(self.runs, trigger), trigger.on_command), "")):
+            return COMMAND_MATCH, command
+        if changes and trigger.paths and (trigger.is_guessed or not trigger.on_text):
+            glob = next(filter(None, (matching_path(trigger, change.path) for change in changes)), "")
+            return (PATH_MATCH, glob) if glob else None
+        return None
+
+    def runs(self, trigger: Trigger, command: str) -> bool:
+        """A scoped rule's command counts if it runs in that scope, or its line names the folder."""
+        action = self.action
+        numbers = list(islice(commands_named(command, action.commands, action.programs), 1))
+        if not (numbers and trigger.scope and trigger.is_guessed):
+            return bool(numbers)
+        places = [action.tracer.folders[numbers[0]], *action.commands[numbers[0]].words[1:MAX_DEPTH]]
+        return any(in_scope(trigger.scope, f"{action.workspace.relative(place, action.cwd)}/_") for place in places)
+
+
+def adds_text(trigger: Trigger, text: str, change: Change) -> bool:
+    """What an edit only keeps, it does not add."""
+    if change.new.count(text) <= (change.old or "").count(text):
+        return False
+    if trigger.is_guessed:
+        return bool(re.search(rf"(?<![\w$]){re.escape(text)}(?!\w)", change.new))
+    return in_scope(trigger.paths, change.path)
+
+
+def matching_path(trigger: Trigger, path: str) -> str:
+    if trigger.is_guessed:
+        return next((name for name in trigger.paths if f"/{name.rstrip('/*')}/" in f"/{path}/"), "")
+    if not in_scope(trigger.paths, path):
+        return ""
+    return next((glob for glob in trigger.paths if glob_matches(glob, path)), "*")
 
 
 # ======================================================================================================================
@@ -8743,6 +9922,7 @@ class Host:
     # The rest of its setup
     server: ServerEntry | None = None
     editor_server: ServerEntry | None = None  # for its form inside an editor
+    client_name: str = ""  # a part of what it calls itself to an MCP server, if its own name would be too little
     statusline_key: str = ""  # the dotted place of one: in its personal file if it has that, else in the user's
     home: str = ""  # the user's folder for it
     home_variable: str = ""  # that moves that folder
@@ -9454,6 +10634,7 @@ CLAUDE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 HOST_ROWS = (
     Host(
         name="claude",
+        client_name="claude-code",
         hooks_file=".claude/settings.json",
         trust_step=(
             "start claude; trust the folder and the rsi server (both default to no) ¦ "
@@ -10514,9 +11695,9 @@ BOOKKEEPING = word_set(  # fields that mean nothing outside the store
 AGENTS_IMPORT = "@AGENTS.md"
 COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
 GUIDE = (
-    "## Repository memory\n\nKept by rsi.py in `.rsi/`; this block is generated. If no memory came with the prompt, call "
-    "`rsi_recall` before a task. Save a lasting rule with `rsi_knowledge_add`, and report with `rsi_feedback`. ¦ "
-    "## 仓库记忆\n\n由 rsi.py 保存在 `.rsi/`，本块为自动生成。若提示中没有附带记忆，请在任务开始前调用 `rsi_recall`。"
+    "## Repository memory\n\nKept by rsi.py in `.rsi/`; this block is generated. {} "
+    "Save a lasting rule with `rsi_knowledge_add`, and report with `rsi_feedback`. ¦ "
+    "## 仓库记忆\n\n由 rsi.py 保存在 `.rsi/`，本块为自动生成。{}"
     "长期规则用 `rsi_knowledge_add` 保存，效果用 `rsi_feedback` 反馈。"
 )
 
@@ -10554,7 +11735,7 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
     agents_file = workspace.file("AGENTS.md")
     unreadable = unreadable_shared_files(store.index)  # then nothing is taken out, so that their last good text stays
     listed = listed_rules(plan.read(agents_file)) if unreadable else []
-    plan.set_block(agents_file, BLOCK_BEGIN, BLOCK_END, agents_block(prohibitions, lang, listed))
+    plan.set_block(agents_file, BLOCK_BEGIN, BLOCK_END, agents_block(prohibitions, lang, listed, hosts))
     for path in files_needing_import(plan):
         plan.set_block(path, BLOCK_BEGIN, BLOCK_END, AGENTS_IMPORT)
     if not unreadable:
@@ -10573,11 +11754,16 @@ def plan_unsync(plan: Plan) -> None:
 
 
 def shared_memories(store: Store) -> list[Memory]:
-    """The team's prohibitions and skills, in the same order in every clone. Those with a guard come first."""
+    """The team's prohibitions and skills that no rule file has, in the same order in every clone, guards first."""
     memories = store.all(LIVE, types=SYNCED_TYPES)
     hidden = store.index.superseded()
-    shared = [memory for memory in memories if not memory.personal and memory.id not in hidden]
+    shared = [each for each in memories if not (each.personal or each.id in hidden or is_in_rule_file(store, each))]
     return sorted(shared, key=lambda memory: (not memory.guards, memory.id))
+
+
+def is_in_rule_file(store: Store, memory: Memory) -> bool:
+    is_bare_copy = is_copy(memory) and is_rule_file(source_file(memory)) and not adds_to_source(memory)
+    return bool(memory.text("passage_id")) or (is_bare_copy and store.passage_stands(memory))
 
 
 def hosts_in_use(workspace: Workspace) -> list[Host]:
@@ -10598,18 +11784,38 @@ def listed_rules(agents_text: str) -> list[str]:
     return re.findall(r"(?m)^- (.*)", agents_text.partition(BLOCK_BEGIN)[2].partition(BLOCK_END)[0])
 
 
-def agents_block(prohibitions: list[Memory], lang: str, kept: list[str]) -> str:
+def agents_block(prohibitions: list[Memory], lang: str, kept: list[str], hosts: list[Host]) -> str:
     """A rule cannot end the block: a zero-width space breaks any comment that it holds."""
-    statements = [one_line(m.statement, BLOCK_RULE_CHARS) for m in prohibitions if source_file(m) != "AGENTS.md"]
+    statements = [scoped_statement(memory, lang) for memory in prohibitions if source_file(memory) != "AGENTS.md"]
     rules = unique([*kept, *(statement.replace("<!--", "<!-\u200b-") for statement in statements)])
     listed = "".join(f"\n- {rule}" for rule in rules)
     if len(listed) >= BLOCK_CHARS:
         listed = listed[:BLOCK_CHARS].rpartition("\n")[0]
         more = "\n\n{} more are in `.rsi/memory/prohibitions/`. ¦ \n\n另有 {} 条，见 `.rsi/memory/prohibitions/`。"
         listed += translate(lang, more, len(rules) - listed.count("\n"))
-    if not listed:
-        return translate(lang, GUIDE)
-    return translate(lang, GUIDE) + translate(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed
+    guide = translate(lang, GUIDE, recall_advice(hosts, lang))
+    return guide + translate(lang, "\n\nProhibitions:\n ¦ \n\n禁止项：\n") + listed if listed else guide
+
+
+def scoped_statement(memory: Memory, lang: str) -> str:
+    statement = one_line(memory.statement, BLOCK_RULE_CHARS)
+    scope = one_line(scope_in_words(memory), MAX_SCOPE_SHOWN)
+    return translate(lang, "{0} (for `{1}`) ¦ {0}（适用于 `{1}`）", statement, scope) if scope else statement
+
+
+def recall_advice(hosts: list[Host], lang: str) -> str:
+    """An agent calls for recall only where no hook does it. These hosts have our hooks."""
+    names = sorted(host.name for host in hosts if not host.per_user)
+    if not names:
+        return translate(
+            lang,
+            "Unless your host has its hooks, call `rsi_recall` before a task. ¦ 若宿主没有接入其钩子，请在任务开始前调用 `rsi_recall`。",
+        )
+    message = (
+        "Hooks send what applies in {}; only in another host, call `rsi_recall` first. ¦ "
+        "在 {} 中，钩子会自动送达相关内容；只有在其他宿主中才需要先调用 `rsi_recall`。"
+    )
+    return translate(lang, message, ", ".join(names))
 
 
 def files_needing_import(plan: Plan) -> Iterator[str]:
@@ -10646,9 +11852,24 @@ def plan_rule_files(plan: Plan, host: Host, prohibitions: list[Memory]) -> None:
         return
     for memory in prohibitions[:MAX_RULE_FILES]:
         if not source_file(memory).startswith(host.folder):  # else it came from that host's own rules
-            front = dump_yaml({"description": memory.title, "alwaysApply": True})
             path = plan.workspace.file(f"{host.rules_folder}/rsi-prohibition-{slug(memory.id[:8])}.mdc")
-            plan.write(path, f"---\n{front}---\n{memory.statement}\n")
+            plan.write(path, rule_file_text(memory))
+
+
+def rule_file_text(memory: Memory) -> str:
+    """Cursor reads its globs as bare text between commas, from the root, and knows no exception."""
+    globs = [glob for glob in memory.texts("paths") or scope_of_memory(memory) if not is_exception(glob)]
+    spelled = unique(one_line(each) for glob in globs for each in expand_braces(glob_from_root(glob)))
+    front = dump_yaml({"description": memory.title}) + (f"globs: {','.join(spelled)}\n" if spelled else "")
+    front += dump_yaml({"alwaysApply": not spelled})
+    scope = scope_in_words(memory)
+    return f"---\n{front}---\n{memory.statement}\n" + (f"\nFor: `{one_line(scope)}`\n" if scope else "")
+
+
+def glob_from_root(glob: str) -> str:
+    """What .gitignore leaves unsaid: *.py is **/*.py, and /web/ is web/**."""
+    anywhere = "" if "/" in glob.rstrip("/") else "**/"
+    return anywhere + glob.removeprefix("/") + ("**" if glob.endswith("/") else "")
 
 
 def plan_skills(plan: Plan, folder: str, skills: list[Memory]) -> None:
@@ -10754,10 +11975,11 @@ class Conflict(Finding):
     peer_id: str = ""
     user_rule_path: str = ""
     user_rule_excerpt: str = ""  # the other side, whichever it is
+    passage_id: str | None = None  # of that side, if it is in a rule file
     conflict_type: str = ""
 
     def memory_ids(self) -> list[str]:
-        return as_texts([self.item_id, self.peer_id])
+        return as_texts([self.item_id, self.peer_id, self.passage_id])
 
     def warning(self) -> str:
         explain = f"rsi_conflicts explain {self.id[:8]}"
@@ -10847,7 +12069,8 @@ def editing_findings(store: Store, kind: type[F]) -> Iterator[dict[str, F]]:
                 flags[identity] = [*flags.get(identity, []), finding.warning()][-FLAGS_SHOWN:]
         if findings or os.path.exists(store.workspace.path(kind.FILE)):
             rows = {key: to_saved(finding) for key, finding in findings.items()}
-            store.workspace.save(kind.FILE, {**store.scrub(rows), "flags": flags})
+            sides = {each.warning(): each.memory_ids() for each in findings.values() if each.warning()}
+            store.workspace.save(kind.FILE, {**store.scrub(rows), "flags": flags, "sides": sides})
 
 
 def open_findings(findings: dict[str, F], found: dict[str, F], now: str) -> list[str]:
@@ -10889,7 +12112,7 @@ def retire(call: Call, identity: str, deciding: str = "") -> Memory:
     """Archive a memory, with whatever confirming that takes, and close the findings about it but the one being decided."""
     store = call.store
     with store.writing():
-        memory = store.get(identity)
+        memory = stored_only(store.get(identity))
         if memory.status == ARCHIVED:
             raise Error("{} is archived already ¦ {} 已经归档", memory.id, code="not_found")
         question = "Retire this? ¦ 归档这条记忆？"
@@ -10906,7 +12129,7 @@ def retire(call: Call, identity: str, deciding: str = "") -> Memory:
         return archived
 
 
-# ---- Conflicts: the same subject, the opposite polarity --------------------------------------------------------------
+# ---- Stances: a loose reading, which can only raise a question --------------------------------------------------------------
 
 COMPARED_TYPES = (*RULES, "documentation")
 DIRECTIVE = (
@@ -11021,56 +12244,167 @@ def opposing_pairs(memories: list[Memory]) -> Iterator[tuple[int, int]]:
             yield min(opponent, supporter), max(opponent, supporter)
 
 
-def find_conflicts(memories: list[Memory], others: list[Memory]) -> dict[str, Conflict]:
-    """Conflicts among the memories, and between them and the others."""
-    everyone = memories + others
-    found = {}
-    for first, second in opposing_pairs(everyone):
-        if first < len(memories) and can_conflict(everyone[first], everyone[second]):
-            conflict = conflict_between(everyone[first], everyone[second])
-            found[conflict.id] = conflict
-    return found
+def doubtful_pairs(memories: list[Memory]) -> Iterator[tuple[Memory, Memory]]:
+    """Those that may conflict, and do not plainly. A rule file's author has seen its passages side by side."""
+    plain = set(plain_pairs(memories))
+    for pair in unique(opposing_pairs(memories)):
+        one, other = (memories[number] for number in pair)
+        if pair not in plain and can_conflict(one, other) and not in_one_file(one, other):
+            yield one, other
+
+
+# ---- Conflicts: the same statement with the opposite sense or another value ------------------------------------------
+
+RELATION_WORD = r"(?i)\b(?:before|after|if|when|unless|except|without|while|until|more|less|over|under|same|other)\b"
+CONDITION_CLAUSE = r"(?i)\W*(?:if|when|unless|except|only|in|for|on|until)\b|除非|除了|仅|只[有在]|如果|当"
+STATING = r"\b(?:is|are)\b|[是为]"  # "the limit is 100"
+AMOUNT = r"(?<![\w.])v?(\d+(?:\.\d+)*)"  # 100, 3.12, v20
+NUMBER_WORDS = {"two": "2", "four": "4", "eight": "8", "两": "2", "四": "4"}  # as in "two spaces"
+NARROWING_WORD = (  # in a heading, which then holds for only a part of a repository
+    r"(?ai)`[^`]+`|\w+/\w*|\b(?:python|go|golang|rust|java|kotlin|swift|ruby|php|c\+*|[jt]s|javascript|typescript|css|yaml"
+    r"|sql|shell|makefile|markdown|front.?end|back.?end|client|server|web|mobile|ios|android|windows|linux|macos|legacy"
+    r"|test|e2e|ci|doc|production|staging)(?=s?\b)|前端|后端|客户端|服务端|测试|文档|生产|旧"
+)
+
+
+@record
+class Claim:
+    """What one clause says, with the conditions that its sentence gives. `value` is a number, or one of RIVALS."""
+
+    positive: bool
+    subject: frozenset[str]
+    value: str = ""
+    choice: str = ""  # what the value is one of
+
+
+def gives_order(text: str) -> bool:
+    return bool(re.search(DIRECTIVE, text) or re.search(NEGATION, text))
+
+
+def claims_in(memory: Memory) -> Iterator[Claim]:
+    """A title counts only if it gives an order. What follows a sentence that claims nothing may depend on it."""
+    sentences = split_sentences(re.sub(r"(?s)```.*|[:：]\n(?:- )?", ": ", memory.content[:MAX_JUDGED]))
+    is_heading = memory.is_passage or memory.title == source_heading(memory)
+    if memory.titled and not is_heading and gives_order(memory.title):
+        yield from sentence_claims(memory.title, is_ban=False)
+    for number, sentence in enumerate(sentences[:MAX_STANCES]):
+        is_ban = not number and memory.type == "prohibition" and not re.search(NEGATION, memory.content)
+        claims = list(sentence_claims(sentence, is_ban and (is_heading or not re.search(RECOMMENDING_WORD, sentence))))
+        if not claims:
+            return
+        yield from claims
+
+
+def sentence_claims(sentence: str, is_ban: bool) -> Iterator[Claim]:
+    """`is_ban` says that its heading or its type forbids what it only names."""
+    sentence = re.sub(r"(?i)^\W*(never|don't|do not|禁止)\W*[:：] ?", r"\1 ", sentence)
+    clauses = split_clauses(sentence)
+    orders = [each for each in clauses if gives_order(each.text)] or clauses[:1]
+    if not orders or (len(clauses) > 1 and not gives_order(sentence)):
+        return
+    before = clauses[: clauses.index(orders[0])]
+    conditions = [each.text for each in clauses if each in before or re.match(CONDITION_CLAUSE, each.text)]
+    for clause in orders:
+        text = re.sub(EMPHASIS_LABEL, "", ": ".join(unique([*conditions, clause.text])))
+        text = re.sub(r"\b(?:two|four|eight)\b|[两四](?=个)", lambda word: NUMBER_WORDS[word[0]], text)
+        positive = clause.positive and not is_ban
+        subject = subject_of(text).union(map(str.lower, re.findall(RELATION_WORD, text)))
+        if subject and (len(subject) > 1 or not positive or re.search(DIRECTIVE, text)):
+            yield Claim(positive, subject)
+            if positive:
+                yield from value_claims(text, subject)
+
+
+def value_claims(text: str, subject: frozenset[str]) -> Iterator[Claim]:
+    """Beside a choice between rivals, other words for the same thing will do."""
+    rest = frozenset(term for term in subject if not re.match(r"v?\d|个", term))
+    amounts = re.findall(AMOUNT, text)
+    if len(amounts) == 1 and rest and re.search(f"{DIRECTIVE}|{STATING}", text):
+        yield Claim(True, rest, amounts[0], "number")
+    chosen = sorted(subject & rivals().keys())
+    if len(chosen) == 1 and re.search(DIRECTIVE, text):
+        others = (term for term in rest if term.isascii() or set(term).isdisjoint(chosen[0]))
+        concepts = frozenset(concept_of(term) for term in others if term != chosen[0])
+        yield Claim(True, concepts, chosen[0], min(rivals()[chosen[0]]))
+
+
+def concept_of(term: str) -> str:
+    groups = [group for group in concept_groups().get(term[:2], ()) if term in map(stem, group)]
+    return groups[-1][0] if groups else term
+
+
+def plain_pairs(memories: list[Memory]) -> Iterator[tuple[int, int]]:
+    """The positions of two memories that contradict beyond doubt, the lower first."""
+    topics: dict[object, dict[object, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for number, memory in enumerate(memories):
+        for claim in claims_in(memory):
+            topics[claim.subject, claim.choice][claim.positive, claim.value].append(number)
+    for sides in topics.values():
+        for first, second in combinations(islice(sides.values(), MAX_STANCES), 2):
+            for one, other in product(first[:COMPARED], second[:COMPARED]):
+                if can_conflict(memories[one], memories[other]):
+                    yield min(one, other), max(one, other)
 
 
 def can_conflict(one: Memory, other: Memory) -> bool:
+    """They must hold in the same place. Within one rule file, two headings are two places."""
     if one.id == other.id or essence(one.content) == essence(other.content):
         return False
     if one.id in other.texts("supersedes") or other.id in one.texts("supersedes"):
         return False
-    return not (one.texts("paths") and other.texts("paths")) or one.texts("paths") == other.texts("paths")
+    if in_one_file(one, other) and one.titled and other.titled and one.title != other.title:
+        return False
+    return where_it_holds(one) == where_it_holds(other)
+
+
+def in_one_file(one: Memory, other: Memory) -> bool:
+    first, second = (memory.text("source").partition("#")[0] for memory in (one, other))
+    return first == second and (one.is_passage or is_rule_file(first))
+
+
+def where_it_holds(memory: Memory) -> tuple[object, ...]:
+    is_heading = memory.titled and not gives_order(memory.title)
+    narrowing = re.findall(NARROWING_WORD, memory.title.lower()) if is_heading else []
+    limits = map(memory.text, ("roles", "trigger_condition", "branches"))
+    return scope_in_words(memory), {word for word in narrowing if word not in memory.content.lower()}, *limits
 
 
 def conflict_between(item: Memory, peer: Memory) -> Conflict:
-    if peer.id and (peer.text("created_at"), peer.id) > (item.text("created_at"), item.id):
+    """The item is the newer, and a passage only if both are."""
+    if (not peer.is_passage, peer.text("created_at"), peer.id) > (
+        not item.is_passage,
+        item.text("created_at"),
+        item.id,
+    ):
         item, peer = peer, item
     return Conflict(
         id=derived_id(*sorted([bare_letters(item.statement), bare_letters(peer.statement)])),
         item_id=item.id,
         item_title=item.title,
         item_source=item.text("source"),
-        peer_id=peer.id,
-        user_rule_path="" if peer.id else peer.path,
+        peer_id="" if peer.is_passage else peer.id,
+        user_rule_path=peer.path if peer.is_passage else "",
         user_rule_excerpt=one_line(peer.statement, 300),
-        conflict_type="incoherent" if peer.id else "contradiction",
+        passage_id=peer.id if peer.is_passage else None,
+        conflict_type="contradiction" if peer.is_passage else "incoherent",
     )
 
 
-def rule_file_passages(workspace: Workspace) -> Iterator[Memory]:
-    """The rules in the user's own rule files, each as a memory without an id."""
-    for path in filter(is_rule_file, repository_files(workspace)):
-        with suppress(Error, OSError):
-            for passage in split_passages(read_text(workspace.file(path))):
-                yield Memory("", "convention", ACTIVE, "", workspace.scrub(passage.text), path=path)
+def comparable_memories(store: Store) -> list[Memory]:
+    """Those that agents get."""
+    index = store.refresh(thorough=True)
+    hidden = index.superseded()
+    live = [number for number, state in enumerate(index.states) if state == LIVE and number not in index.shadowed]
+    return list(store.readable(n for n in live if index.type_of(n) in COMPARED_TYPES and index.ids[n] not in hidden))
 
 
 def scan_conflicts(store: Store) -> Json:
-    memories = store.all(LIVE, types=COMPARED_TYPES)
-    rules = list(rule_file_passages(store.workspace))
-    hidden = store.index.superseded()
-    found = find_conflicts([memory for memory in memories if memory.id not in hidden], rules)
+    memories = comparable_memories(store)
+    conflicts = (conflict_between(memories[one], memories[other]) for one, other in plain_pairs(memories))
+    found = {conflict.id: conflict for conflict in conflicts}
     result = record_scan(store, Conflict, found)
     return {
-        "scanned": len({rule.path for rule in rules}),
+        "scanned": len({memory.path for memory in memories if memory.is_passage}),
         "detected": len(result.opened),
         "closed": result.closed,
         "version_detected": len([key for key in result.opened if found[key].peer_id]),
@@ -11078,24 +12412,30 @@ def scan_conflicts(store: Store) -> Json:
 
 
 def conflicts_with(store: Store, memory: Memory) -> list[Memory]:
-    """The active memories that one memory contradicts. If it is active too, the conflicts are opened."""
+    """The active memories that one memory plainly contradicts. If it is active too, the conflicts are opened."""
+    compared = with_possible_opponents(store, memory)
+    opponents = [compared[other] for one, other in unique(plain_pairs(compared)) if one == 0]
+    if opponents and memory.status == ACTIVE:
+        conflicts = [conflict_between(memory, opponent) for opponent in opponents]
+        with editing_findings(store, Conflict) as findings:
+            open_findings(findings, {conflict.id: conflict for conflict in conflicts}, store.now())
+    return opponents
+
+
+def may_conflict_with(store: Store, memory: Memory) -> list[Memory]:
+    """For the model that saves it to judge."""
+    return [other for one, other in doubtful_pairs(with_possible_opponents(store, memory)) if one is memory]
+
+
+def with_possible_opponents(store: Store, memory: Memory) -> list[Memory]:
+    """The memory, then those that are like it, and those that name a rival of what it chooses."""
     if memory.type not in COMPARED_TYPES:
         return []
-    peers = possible_opponents(store, memory)
-    found = find_conflicts([memory], peers)
-    if found and memory.status == ACTIVE:
-        with editing_findings(store, Conflict) as findings:
-            open_findings(findings, found, store.now())
-    ids = {identity for conflict in found.values() for identity in conflict.memory_ids()} - {memory.id}
-    return [peer for peer in peers if peer.id in ids]
-
-
-def possible_opponents(store: Store, memory: Memory) -> list[Memory]:
-    """Those that are like it, and those that name a rival of what it chooses."""
     implied = [term for stance in stances_of(memory) if stance.implied for term in sorted(stance.subject)]
     hits = search_memories(store, memory.statement[:COMPARED_CHARS], COMPARED_HITS)
     hits += search_memories(store, " ".join(implied), COMPARED_HITS)
-    return list({hit.memory.id: hit.memory for hit in hits}.values())
+    peers = {hit.memory.id: hit.memory for hit in hits if hit.memory.type in COMPARED_TYPES}
+    return [memory, *without(peers, memory.id, memory.text("passage_id")).values()]
 
 
 CONFLICTS_TOOL = tool_with_actions(
@@ -11426,8 +12766,7 @@ def with_arguments_from_file(given: Json) -> Json:
 
 LEARN_TOOL = tool_with_actions(
     "rsi_learn",
-    "Learn the project: bootstrap or relearn, then each pack: open, add memories with pack_id, done. "
-    "Record lessons and audits.",
+    "Learn the project: bootstrap or relearn, then do as the reply says. Record lessons and audits.",
     Text("id", "the id of a pack or a draft"),
     Text("pack_id", "the id of a pack", listed=False),
     LANG,
@@ -11914,14 +13253,10 @@ PASTED = r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*"
 FILLER = rf"(?i)^(?:{LIST_MARK}|(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*)+"  # "- OK, "
 REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"  # "remember: …"
 DECISION = r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成"
-CONTRAST = r"((?: [^\s,]{1,40}){5})(?:,| [—–-]) (?:never|no|avoid)\b.*"  # the end of "Parse it with the SDK's models, never by hand"
-OBLIGATION = r"(?i)\b(?:must|should|needs? to)\b|应当"  # "a model should read it"
-OPENING = r"(?:^|[,:;] |\b(?:please|and|but|also|so|now on) )"  # of a clause
 
 DOUBTFUL = 2  # the weight that a sentence needs for the host's model to be asked
 SURE = 3  # and to be kept for review
 LEAST_TERMS = 3
-RULE_SENTENCES = 2  # that decide a rule's type; later ones explain it
 LONG_SENTENCE = 45  # tokens; a long one is more often part of the task than a rule
 LONG_BRIEF = 1500  # characters; so is any sentence of a long message
 
@@ -11972,16 +13307,8 @@ SIGNALS = {
         r"\b(?:any ?more|no longer|at all|each time|don'?t forget|a rule|remember(?! ?\?))\b"
         rf"|{OPENING}(?:reminder|fyi|note)\b|记住|记得|这个项目|不再",
     ),
-    "absolute": Signal(  # "we never"
-        3,
-        rf"(?:{OPENING}|\b(?:you|we|should|must) )(?:always|never)\b|\b(?:don'?t|not) ever\b"
-        r"|一律|永远|始终|统一|禁止|严禁|务必|都要|都用|不许|不准",
-    ),
-    "directive": Signal(  # "prefer small commits"
-        1,
-        rf"(?:{OPENING}|\b(?:you|we) )(?:do not|don'?t|never|always|stop \w+ing|avoid|use|prefer|only|make sure|must|should)\b"
-        r"|\b(?:instead of|rather than)\b|不要|不用|不得|不能|不可以|禁止|严禁|必须|应该|别[用碰动改]|[请改采使要只]用|优先",
-    ),
+    "absolute": Signal(3, ABSOLUTE),
+    "directive": Signal(1, DIRECTING),
     "ban": Signal(  # "stop doing that"
         1,
         rf"{OPENING}(?:do not|don'?t|stop|avoid) (?!forget|worry|know|need)|(?:^|，|你)(?:不要|别|不可以|不应该)",
@@ -12085,17 +13412,6 @@ def statement_type(sentence: str, signs: set[str]) -> str:
     return rule_type(sentence) if signs & {"absolute", "directive", "lasting"} else "fact"
 
 
-def rule_type(text: str) -> str:
-    """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
-    opening = "\n".join(split_sentences(re.sub(NO_BAN, "_", text[:MAX_JUDGED]))[:RULE_SENTENCES])
-    for clause in split_clauses(re.sub(CONTRAST, r"\1", opening)):
-        if re.search(BAN, clause.text):
-            return "prohibition"
-        if re.search(OBLIGATION, clause.text) or signs_in(clause.text) & {"absolute", "directive"}:
-            break
-    return "convention"
-
-
 def remember(store: Store, candidate: Candidate, words: str) -> str:
     """Save what a person asked to have remembered, active at once, and say what became of it."""
     draft = scrubbed(store, Draft(candidate.type, candidate.text, trace=f"User: {words}"))
@@ -12155,6 +13471,12 @@ class Conversation:
 
     seen: list[str] = []  # memories that are in the context
     owed: list[str] = []  # memories that wait for an event at which the host takes text
+    due: list[str] = []  # rules that an action concerned, which wait likewise
+    reminded: int = 0  # tokens of those in this turn
+    read: list[str] = []  # the last files that the agent has read,
+    edited: list[str] = []  # and changed; for those, its host may have loaded more rule files
+    held: list[str] = []  # rules that matched a prompt, and wait for the agent to enter their scope
+    introduced: list[str] = []  # the rule files that it has been told of, or that it has
     recalled: list[str] = []  # at the last prompt
     steps: list[Step] = []  # of this turn, as the hooks saw them
     earlier: list[Step] = []  # the last steps of the turns before
@@ -12317,12 +13639,302 @@ def project_transcripts(host: Host, root: str) -> Iterator[tuple[str, str]]:
 
 
 # ======================================================================================================================
+# Packs: what the host's model is given to read
+#
+# A `Pack` holds excerpts, and its domain says what is asked of the model. It is listed, opened and marked as read.
+# ======================================================================================================================
+
+PACKS_FILE = "state/packs.json"
+BOOTSTRAP_FILE = "state/bootstrap.json"
+PACK_TOKENS = 3500
+MAX_FOR_REVIEW = 60  # memories that one job may leave waiting
+UNREAD = "pending"  # a pack's status
+READ = "done"
+SKIPPED = "skipped"
+UPKEEP_LANE = "other"  # for packs that do not come from bootstrap
+RULES_LANE = "skills_rules"  # for those that list rules
+LISTED_RULE = r"(?m)^\[(\w[\w.-]*)\] "  # the id before a rule in such a list
+RUBRIC = (
+    "Save only what an agent on a different task next week would be better off knowing and would not find at once: a "
+    "standing rule, a decision with its reason, a trap with its fix. Leave out what the rule files say. One fact each, "
+    "in a sentence or two, by rsi_knowledge_add with this pack_id, content_type, terms, source_url, and paths, on_text or "
+    "on_command if an action gives it away. No overviews, task notes or secrets. In doubt, save nothing. ¦ "
+    "只保存下周做别的任务时仍有用、且不能一眼看出的内容：长期规则、带理由的决定、带解法的坑。规则文件已有的不要保存。"
+    "每次 rsi_knowledge_add 只存一件事，一两句话，附上此 pack_id、content_type、terms、source_url；若能从操作看出它适用，"
+    "再加 paths、on_text 或 on_command。不要概述、任务笔记或密钥。拿不准就不存。"
+)
+TRIGGERS_TASK = """Help each rule to arrive when it is needed, and only then. Make one call: rsi_knowledge_update with \
+action "triggers" and rules: [{id, terms, paths, on_text, on_command}]. Leave out a line that asks nothing of an agent.
+- terms: one or two short requests that a developer would type, not knowing of the rule, for which it is needed; then two \
+to four words for its subject that it does not use. In the language that the users write, without quotes.
+- on_text: short exact texts, as rare as can be, that an edit which needs the rule would add.
+- paths: globs from the root. With on_text, both must match. Alone they bring the rule at every edit of such a file, so give \
+them alone only for a few particular files. Its rule file's scope applies anyway.
+- on_command: the first words of commands that it concerns, such as "git commit".
+Give no trigger if nothing in an action gives the rule away. ¦ 请让每条规则在需要时送达，也只在需要时送达。只调用一次 \
+rsi_knowledge_update：action 为 "triggers"，rules 为 [{id, terms, paths, on_text, on_command}]。对智能体没有要求的行请略过。
+- terms：一两句开发者在不知道这条规则时会提出、而又用得上它的简短请求；再加两到四个规则原文没用到的主题词。用用户的语言书写，不加引号。
+- on_text：需要这条规则的编辑会新增的简短原文，越少见越好。
+- paths：从仓库根目录算起的 glob。与 on_text 同用时两者都要匹配；单独使用时，每次编辑这类文件都会送达，所以只适合少数特定文件。\
+规则文件本身的适用范围始终有效。
+- on_command：相关命令开头的几个词，例如 "git commit"。
+如果从操作中看不出规则是否适用，就不要写触发条件。"""
+UPKEEP_TASK = (
+    "Judge each pair. Merge near duplicates with rsi_knowledge_update. If two really conflict, tell the user; else do nothing. ¦ "
+    "请逐对判断。近似重复的用 rsi_knowledge_update 合并；确有冲突的请告诉用户；其余无需处理。"
+)
+PACK_TASKS = {"rules": TRIGGERS_TASK, "guards": GUARD_HELP, "dream": UPKEEP_TASK}  # by domain; else RUBRIC
+
+
+@record
+class Excerpt:
+    """Text from a file at `path`, from a commit with this `hash`, or from the memories with these `ids`."""
+
+    kind: str = ""
+    path: str | None = None
+    hash: str | None = None
+    ids: list[str] | None = None
+    excerpt: str = ""
+
+
+@record
+class Pack:
+    """Excerpts that the host's model reads in one go."""
+
+    LISTS = {"sources": Excerpt}
+
+    id: str = ""
+    title: str = ""
+    domain: str = ""
+    lane: str = ""  # git, docs, code, RULES_LANE or UPKEEP_LANE
+    status: str = ""  # pending, done or skipped
+    source_count: int = 0
+    fingerprint: str = ""  # of the sources
+    sources: list[Excerpt] = []
+    reason: str | None = None  # given when it was left
+
+    @property
+    def task(self) -> str:
+        return PACK_TASKS.get(self.domain, RUBRIC)
+
+    @property
+    def rule_ids(self) -> list[str]:
+        """The beginnings of those that it lists."""
+        text = "\n".join(source.excerpt for source in self.sources)
+        return re.findall(LISTED_RULE, text) if self.lane == RULES_LANE else []
+
+
+def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Excerpt], number: int = 0) -> Pack:
+    return Pack(
+        id=f"{domain}-{number:04}",
+        title=one_line(", ".join(unique(source.path or domain for source in sources)), 80),
+        domain=domain,
+        lane=lane,
+        status=UNREAD,
+        source_count=len(sources),
+        fingerprint=derived_id(to_saved(sources)),
+        sources=[replace(source, excerpt=workspace.scrub(source.excerpt)) for source in sources],
+    )
+
+
+def load_packs(workspace: Workspace) -> dict[str, Pack]:
+    saved = {key: from_saved(Pack, row) for key, row in workspace.load(PACKS_FILE).items()}
+    return {key: pack for key, pack in saved.items() if pack.id == key and pack.status and pack.lane}
+
+
+@contextmanager
+def editing_packs(store: Store) -> Iterator[dict[str, Pack]]:
+    """The packs, to change in place."""
+    with store.writing():
+        packs = load_packs(store.workspace)
+        before = {key: to_saved(pack) for key, pack in packs.items()}
+        yield packs
+        after = {key: to_saved(pack) for key, pack in packs.items()}
+        if after != before:
+            store.workspace.save(PACKS_FILE, after)
+
+
+def unless_read(pack: Pack, held: dict[str, Pack]) -> Pack:
+    """A pack that was read stays done for as long as its sources are the same."""
+    return held[pack.id] if pack.id in held and held[pack.id].fingerprint == pack.fingerprint else pack
+
+
+def pack_asking_about(store: Store, memory: Memory) -> Pack | None:
+    """The unread one that lists this rule; of two, the later."""
+    unread = [pack for pack in load_packs(store.workspace).values() if pack.status == UNREAD]
+    return next((pack for pack in reversed(unread) if memory.id.startswith(tuple(pack.rule_ids))), None)
+
+
+def job_run(store: Store) -> str:
+    """The run of what the model draws from the packs."""
+    state = store.workspace.load(BOOTSTRAP_FILE)
+    return as_text(state.get("job") or state.get("run"))
+
+
+def tags_for_pack(store: Store, pack: Pack) -> list[str]:
+    """For one more memory from it, if a person could still review them all."""
+    run = job_run(store)
+    if run and len([memory for memory in store.all(WAITING) if tag_value(memory, RUN_TAG) == run]) >= MAX_FOR_REVIEW:
+        message = (
+            "not saved: {} memories of this job already wait, and the user must review them first ¦ "
+            "未保存：本次学习已有 {} 条记忆待审核，需由用户先行审核"
+        )
+        raise Error(message, MAX_FOR_REVIEW, code="limit")
+    return [PACK_TAG + pack.id, DISTILLED_TAG, RUN_TAG + run]
+
+
+def has_yielded(store: Store, pack: Pack) -> bool:
+    listed = list(store.find_each(pack.rule_ids))
+    if pack.domain == "rules" and any(map(has_terms_or_triggers, listed)):
+        return True
+    if pack.domain == "guards" and any(rule.guards for rule in listed):
+        return True
+    return any(tag_value(memory, PACK_TAG) == pack.id for memory in store.all())
+
+
+def has_terms_or_triggers(memory: Memory) -> bool:
+    return any(map(memory.texts, ("terms", "on_text", "on_command"))) or bool(memory.is_passage and own_paths(memory))
+
+
+def pack_overview(store: Store, lane: str = "") -> Json:
+    packs = [pack for pack in load_packs(store.workspace).values() if lane in ("", pack.lane)]
+    lanes = [
+        {"id": name, "label": name, **pack_counts([pack for pack in packs if pack.lane == name])}
+        for name in unique(pack.lane for pack in packs)
+    ]
+    rows = [without(to_saved(pack), "sources", "fingerprint") for pack in packs]
+    return {**pack_counts(packs), "reopened": 0, "packs": rows, "lanes": lanes}
+
+
+def pack_counts(packs: list[Pack]) -> Json:
+    statuses = Counter(pack.status for pack in packs)
+    return {
+        "total": len(packs),
+        **{status: statuses[status] for status in (UNREAD, READ, SKIPPED)},
+        "sources": sum(pack.source_count for pack in packs),
+        "pending_ids": [pack.id for pack in packs if pack.status == UNREAD],
+    }
+
+
+@record
+class BootstrapReport:
+    """The names are those of the result. What does not apply to a run is None."""
+
+    judge: str = ""
+    files: int = 0
+    changed: int = 0
+    packs: int = 0
+    skipped: list[str] = []
+    added: int = 0
+    known: int | None = None
+    bootstrap_run_id: str | None = None
+    retired: int | None = None
+    dry_run: bool | None = None
+    candidates: list[str] | None = None
+
+
+def bootstrap_summary(workspace: Workspace, report: BootstrapReport) -> str:
+    message = (
+        "Read {} files ({} new or changed): {} new candidates, {} reading packs. ¦ "
+        "已读取 {} 个文件（{} 个新增或有改动）：{} 条新候选，{} 个阅读包。"
+    )
+    lines = [workspace.say(message, report.files, report.changed, report.added, report.packs)]
+    lines += [workspace.say("- skipped: {} ¦ - 已跳过：{}", reason) for reason in report.skipped]
+    return "\n".join(lines)
+
+
+def write_bootstrap_report(workspace: Workspace) -> None:
+    report = from_saved(BootstrapReport, workspace.load(BOOTSTRAP_FILE).get("report"))
+    lines = ["# Bootstrap", "", bootstrap_summary(workspace, report), ""]
+    for pack in load_packs(workspace).values():
+        lines.append(f"- [{'x' if pack.status == READ else ' '}] {pack.id} ({pack.status}): {pack.title}")
+    write_file(workspace.path("bootstrap_report.md"), workspace.scrub("\n".join([*lines, ""])), durable=False)
+
+
+@operation(
+    "List the reading packs.",
+    Text("lane", "only those of this lane"),
+    Flag("reopen_skipped", "make the skipped packs pending again", listed=False),
+    action=(LEARN_TOOL, "pack_list"),
+)
+def run_pack_list(call: Call) -> Reply:
+    skipped = [pack.id for pack in load_packs(call.store.workspace).values() if pack.status == SKIPPED]
+    reopened = skipped if call.flag("reopen_skipped") else []
+    if reopened:
+        with editing_packs(call.store) as packs:
+            for key in packs.keys() & reopened:
+                packs[key].status = UNREAD
+    data = {**pack_overview(call.store, call.text("lane")), "reopened": len(reopened)}
+    message = call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data[UNREAD])
+    return Reply({"message": message, "data": data}, as_outline(data["packs"]))
+
+
+@operation("Show a pack's excerpts, and what to do with them.", action=(LEARN_TOOL, "pack_open"))
+def run_pack_open(call: Call) -> Reply:
+    pack = find_by_prefix(load_packs(call.store.workspace), call.either_text("id", "pack_id"))
+    for source in pack.sources:
+        if blocked_reason(source.excerpt):
+            source.excerpt = "[withheld]"
+    return Reply({"message": call.say(pack.task), "data": to_saved(pack)}, as_outline(to_saved(pack.sources)))
+
+
+@operation(
+    "Mark a pack as read.",
+    Choice("status", "the pack's new status, by default done", choices=(READ, SKIPPED, UNREAD)),
+    LEARN_REASON,
+    action=(LEARN_TOOL, "pack_done"),
+)
+def run_pack_done(call: Call) -> Reply:
+    store = call.store
+    pack = find_by_prefix(load_packs(store.workspace), call.either_text("id", "pack_id"))
+    pack.status = call.text("status", READ)
+    pack.reason = store.scrub(call.text("reason"))
+    needs_memory = pack.status == READ and not pack.reason and pack.lane != UPKEEP_LANE
+    if needs_memory and not has_yielded(store, pack):
+        message = (
+            "add a memory with this pack_id, or give the reason that there is none ¦ "
+            "请先用此 pack_id 添加记忆，或用 reason 说明为何没有"
+        )
+        raise Error(message, code="need_items")
+    with editing_packs(store) as packs:
+        packs[pack.id] = pack
+        state = store.workspace.load(BOOTSTRAP_FILE)
+        if pack.status == READ and pack.rule_ids:  # so that a rule for which the model had nothing is not listed again
+            state[pack.domain] = unique([*as_texts(state.get(pack.domain)), *pack.rule_ids])
+            store.workspace.save(BOOTSTRAP_FILE, state)
+    write_bootstrap_report(store.workspace)
+    return Reply({"id": pack.id, "pack_status": pack.status, "message": what_is_next(call)})
+
+
+def unread_packs(workspace: Workspace) -> list[str]:
+    """The ids of the job's."""
+    return [pack.id for pack in load_packs(workspace).values() if pack.status == UNREAD and pack.lane != UPKEEP_LANE]
+
+
+def what_is_next(call: Call) -> str:
+    if unread := unread_packs(call.store.workspace):
+        message = (
+            "Next: pack_open {0}, do as it says, then pack_done (with a reason, if it gave nothing). Packs left: {1}. ¦ "
+            "下一步：pack_open {0}，按其说明操作，然后 pack_done（若没有收获，请给出 reason）。剩余 {1} 个阅读包。"
+        )
+        return call.say(message, unread[0], len(unread))
+    return call.say(
+        "No pack is left. Tell the user what you added, to run `rsi review` for what waits, and to commit .rsi/. ¦ "
+        "阅读包已全部读完。请告诉用户你添加了什么，待审核的内容可用 `rsi review` 查看，并提交 .rsi/。"
+    )
+
+
+@operation("Say what is worth saving.", action=(LEARN_TOOL, "rubric"))
+def run_rubric(call: Call) -> Reply:
+    return Reply({"message": call.say(RUBRIC), "data": {"rubric": call.say(RUBRIC)}})
+
+
+# ======================================================================================================================
 # Bootstrap: what the repository already says
 #
 # `bootstrap` either nominates what is certain, or makes reading packs for the host's model.
 # ======================================================================================================================
 
-BOOTSTRAP_FILE = "state/bootstrap.json"
 SCOPES = ("docs", "code", "git", "conversation", "config")
 
 # ---- What is certain -------------------------------------------------------------------------------------------------
@@ -12339,21 +13951,14 @@ ETIQUETTE = (  # "feel free to open an issue": for people, and of no use to an a
     r"|copyright|fork|clone|thank\w*|welcome|hesitate|feel free|maintainers?|volunteers?|community|worry"
     r"|vulnerabilit\w+|sign\w*|cla)\b"
 )
-BANNING_LABEL = rf"(?i)[^.]{{0,40}}?(?:{FORBIDDING}|don['’]?ts)(?: do)?[^\0-\x7f]{{0,3}}\W*$"  # "Don'ts", "禁止事项"
 GUIDE_FILE = (  # CONTRIBUTING.md, docs/style-guide.rst
-    r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding|conventions|code[-_]?style)[^/]*"
+    r"(?i)(?:^|/)(?:contribut|hacking|develop|style[-_]?guide|coding[-_]?(?:st|guid|conv|rul)|conventions|code[-_]?style)[^/]*"
     r"(?:\.(?:md|rst|txt)|(?<=ing))$"
 )
-MARKDOWN_LINK = r"\[[^\]]{0,200}\]\([^)]{0,400}\)"
-NOT_A_STATEMENT = r"@\S+$|<|!\[|\.\. "  # an import, markup, a picture, a directive of reStructuredText
-SCOPE_FIELD = r"(?m)^(?:globs|applyTo|paths):(.*)"  # in a rule file's front matter
-SCOPE_GLOB = r"""(?:\{[^}]{0,99}\}|[^\s,"'\[\]])+"""
-FIX_SUBJECT = r"(?i)(?:hot|bug)?fix|revert|修复|回滚"
+FIX_SUBJECT = r"(?i)(?:hot|bug)?fix|revert|修复|回滚|回退"
 TRIVIAL_SUBJECT = r"(?i)typo|lint|docs?\b|\bci\b"
 COMMIT_TRAILER = r"(?im)^(?:[\w-]+-by:|change-id:|this reverts|(?:fixes|closes|refs?)\b|\* ).*"  # Signed-off-by: …
 MAX_GUIDE_RULE = 700  # characters; a longer passage of a guide is an explanation
-MAX_LEAD = 100  # characters of the line that introduces a list, if it is to come with each item
-TEST_FILE = r"test|spec"
 LEAST_REASON = 10  # tokens of a commit's body
 MAX_COMMITS_KEPT = 40
 
@@ -12408,66 +14013,49 @@ FACTS = (
     Fact("Makefile", "Run the tests with `make test`. ¦ 用 `make test` 运行测试。", "test:"),
     Fact("Makefile", "Lint with `make lint`. ¦ 用 `make lint` 检查代码。", "lint:"),
 )
+FACT_SUBJECT = (
+    r"(?:^Use |依赖用 |`(?:\w+ run |make |\./)?)([\w-]+)"  # the pnpm of "Use pnpm", the lint of "`make lint`"
+)
+NODE_LOCKS = ("pnpm-lock.yaml", "yarn.lock", "bun.lock", "package-lock.json")
 MANIFESTS = {"package.json", *(fact.file for fact in FACTS)}
 
 
-def states_rules(path: str) -> bool:
-    return is_rule_file(path) or bool(re.search(GUIDE_FILE, path))
-
-
 def rules_in(path: str, text: str) -> Iterator[Draft]:
-    """A file's rules. In an agent's rule file every statement is one; in a guide for people, only what commands."""
-    paths = scope_of_rules(path, text)
+    """What commands an agent, in a guide that no rule file leads to, or in a rule file that git ignores."""
     for position, passage in enumerate(split_passages(text), 1):
-        if is_statement(passage.text) and (is_rule_file(path) or commands_an_agent(passage)):
-            source = f"{path}#{passage.heading}".rstrip("#")
-            fields = {"source": source, "position": position, "passage": passage_mark(passage.text), "paths": paths}
-            yield rule_draft(passage, fields)
-
-
-def scope_of_rules(path: str, text: str) -> list[str]:
-    """The globs in its front matter, else the folder of a nested rule file."""
-    front, _ = split_front_matter(text)
-    if declared := re.search(SCOPE_FIELD, front or ""):
-        return re.findall(SCOPE_GLOB, declared[1][:2000])
-    folder = os.path.dirname(path)
-    return [folder + "/"] if folder and is_rule_file(path) and not folder.startswith(".") else []
-
-
-def is_statement(text: str) -> bool:
-    if re.match(NOT_A_STATEMENT, text) or text.rstrip("*").endswith(COLONS):
-        return False
-    return len(key_terms(re.sub(MARKDOWN_LINK, "", text))) >= 2
+        if commands_an_agent(passage) or (is_rule_file(path) and len(passage.quote) < MAX_GUIDE_RULE):
+            mark = passage_mark(passage.blocks[0].text)
+            fields = {"source": f"{path}#{passage.heading}".rstrip("#"), "position": position, "passage": mark}
+            label = banning_label(passage)
+            content = f"{label}: {passage.quote}" if label and label != passage.lead else passage.quote
+            yield Draft(
+                "prohibition" if passage_type(passage) == "prohibition" else "convention", content, fields=fields
+            )
 
 
 def commands_an_agent(passage: Passage) -> bool:
     text = passage.text
-    if (
-        len(text) > MAX_GUIDE_RULE
-        or not re.search(NORMATIVE, text)
-        or re.search(ETIQUETTE, f"{passage.heading} {text}")
-    ):
+    if len(text) > MAX_GUIDE_RULE or not re.search(NORMATIVE, text) or is_etiquette(passage):
         return False
     return "`" in text or "workflow" in signs_in(text)
 
 
-def rule_draft(passage: Passage, fields: Json) -> Draft:
-    """Under a label such as "Never:" a passage is a prohibition, and the label comes with it."""
-    for label in (passage.lead, passage.heading):
-        if re.match(BANNING_LABEL, label):
-            content = f"{label.strip('*:： ')}: {passage.text}"
-            return Draft("prohibition", content.strip(), fields=fields)
-    lead = passage.lead if len(passage.lead) < MAX_LEAD else ""
-    return Draft(rule_type(passage.text), f"{lead} {passage.text}".strip(), fields=fields)
+def is_etiquette(passage: Passage) -> bool:
+    return bool(re.search(ETIQUETTE, f"{passage.heading} {passage.text}"))
 
 
-def facts_in(workspace: Workspace, path: str, text: str) -> Iterator[Draft]:
-    """What a manifest or lock file shows for certain."""
+def facts_in(workspace: Workspace, path: str, text: str, stated: str) -> Iterator[Draft]:
+    """What a manifest or lock file shows for certain, unless the rule files name that tool or script."""
     facts = [fact for fact in FACTS if fact.file == path and f"\n{fact.if_line}" in f"\n{text}"]
+    if path in NODE_LOCKS and len([name for name in NODE_LOCKS if os.path.exists(workspace.file(name))]) > 1:
+        return  # then neither is certain
     contents = [workspace.say(fact.text) for fact in facts]
     if path == "package.json":
         contents += script_facts(workspace, parse_json(text))
-    return (Draft("convention", content, fields={"source": path}) for content in contents)
+    for content in contents:
+        tool = re.search(FACT_SUBJECT, content)
+        if not (tool and re.search(rf"(?a)(?<![\w-]){tool[1]}\b", stated)):
+            yield Draft("convention", content, fields={"source": path})
 
 
 def script_facts(workspace: Workspace, manifest: object) -> Iterator[str]:
@@ -12486,223 +14074,229 @@ def locked_package_manager(workspace: Workspace) -> str:
 
 
 def fix_commits(workspace: Workspace, limit: int) -> Iterator[Draft]:
-    """Fixes and reverts whose message gives a reason. A bare subject teaches nothing."""
+    """Fixes and reverts, each with what its message says of the reason."""
     log = workspace.git("log", f"-{limit}", "--no-merges", "-z", "--format=%h%n%s%n%b", "--", ".") or ""
     for entry in log.split("\0"):
-        commit, _, message = workspace.scrub(entry).partition("\n")
+        commit, _, message = entry.partition("\n")
         subject, _, body = message.partition("\n")
-        reason = one_line(re.sub(COMMIT_TRAILER, "", body), 600)
-        is_fix = re.match(FIX_SUBJECT, subject) and not re.search(TRIVIAL_SUBJECT, subject)
-        if is_fix and estimate_tokens(reason) >= LEAST_REASON:
-            yield Draft("episode", reason, subject, {"source": f"commit:{commit}"})
+        if re.match(FIX_SUBJECT, subject) and not re.search(TRIVIAL_SUBJECT, subject):
+            reason = one_line(re.sub(COMMIT_TRAILER, "", workspace.scrub(body)), 600)
+            yield Draft("episode", reason, workspace.scrub(subject), {"source": f"commit:{commit}"})
 
 
-# ---- Reading packs, for the host's model -----------------------------------------------------------------------------
+def gives_reason(commit: Draft) -> bool:
+    """A bare subject teaches nothing by itself."""
+    return estimate_tokens(commit.content) >= LEAST_REASON
 
-PACKS_FILE = "state/packs.json"
-PACK_CHARS = 12_000
-PACK_SOURCES = 40
-MAX_PACKS = 8  # in a lane
-EXCERPT_CHARS = 3000
-DOCUMENT_CHARS = 40_000  # of one file that go into packs
-UNREAD = "pending"  # a pack's status
-READ = "done"
-SKIPPED = "skipped"
-UPKEEP_LANE = "other"  # for packs that do not come from bootstrap
-OUTLINE_LINE = r"(?m)^(?:(?:export|pub|public|class|def|func|type|interface)\b|\"\"\"|//[/!]).{3,160}"  # def main():
-RUBRIC = (
-    "Save only what an agent on a different task next week would be better off knowing and could not see in the code: a "
-    "standing rule, a decision with its reason, a trap with its fix. One fact each, in a sentence or two, with `terms` "
-    "and `source_url`. No overviews, task notes or secrets. Merge near duplicates. In doubt, save nothing. ¦ "
-    "只保存下周做别的任务时仍有用、且从代码里看不出来的内容：长期规则、带理由的决定、带解法的坑。每条一件事，一两句话，"
-    "附上 `terms` 和 `source_url`。不要概述、任务笔记或密钥。近似重复的请合并。拿不准就不存。"
+
+# ---- What is worth a model's reading ---------------------------------------------------------------------------------
+
+JOB_TOKENS = 22_500  # of excerpts and tasks; with the replies around them, a job stays under 25,000
+SOURCE_TOKENS = 25  # the keys around an excerpt
+EXCERPT_CHARS = 2400
+LISTED_CHARS = 330  # of a rule that is to get terms; one to guard is given up to twice that
+RULES_AN_EXCERPT = 8
+MAX_TO_GUARD = 40
+MAX_REVERTS = 12
+MAX_FIXES = 4
+REVERT_SUBJECT = r"(?i)revert|回滚|回退"
+FIRM_ORDER = rf"{FORBIDDING}|(?i:\b(?:must|always|only|before|after|required)\b)|必须|务必|一律|只能|之[前后]|提交前"
+CHECKABLE_THING = r"`|(?i:\b(?:commit|push|rebase|branch|lock ?file|generated)\w*)|提交|推送|分支|生成"
+DECISION_FILE = r"(?i)(?:^|/)(?:adrs?|decisions?)/[^/]+\.md$"
+TOOL_LINE = (  # "- run: pnpm lint --fix"; not "echo done"
+    r"(?m)^[ \t-]{0,40}(?:run: *)?((?:npm|pnpm|yarn|bunx?|npx|uvx?|poetry|tox|nox|pytest|ruff|mypy|cargo|go|make|just|mvn|dotnet"
+    r"|bundle|git diff|\./[\w/.-]+|(?:ba)?sh|python3?|node)(?: [^\n#]{0,140}|$))"
+)
+SETUP_COMMAND = r"\b(?:install|ci|sync|download|config|cache|publish)\b|\$\{\{"  # of no concern to a change
+
+
+@record
+class ConfigKind:
+    """A kind of configuration file, and the parts of it that tell an agent something."""
+
+    file: str
+    telling: str
+
+
+CONFIG_KINDS = (
+    ConfigKind(r"^\.(?:husky|githooks)/[a-z-]+$", r"(?m)^[a-z].{3,140}"),
+    ConfigKind(r"^\.?(?:pre-commit-config|lefthook)\.ya?ml$", r"(?m)^[ -]{0,40}((?:id|entry|run): .{1,140})"),
+    ConfigKind(r"^\.?commitlint", r"(?:extends|(?:type|scope|subject|header)-[\w-]{1,40})\W.{1,200}"),
+    ConfigKind(
+        r"^\.?(?:eslint|oxlint|biome|golangci|ruff|pyproject|clippy)[\w.-]*$",
+        r"(?:no-?restricted|noRestricted|banned-api|depguard:|forbidigo:|disallowed-).*(?:\n.+){0,12}",
+    ),
+    ConfigKind(r"^\.gitattributes$", r"(?m)^.{1,300}linguist-generated(?!=false)"),
+    ConfigKind(r"^\.changeset/config\.json$", r'"baseBranch".*'),
+    ConfigKind(r"^\.(?:github/workflows/[^/]+|gitlab-ci|circleci/config)\.ya?ml$", TOOL_LINE),
+    ConfigKind(
+        r"^package\.json$", r'"(?:packageManager|preinstall|(?:gen|check|lint|test|type)[\w:-]{0,40})": *".{1,120}'
+    ),
+    ConfigKind(r"^(?:Makefile|[Jj]ustfile)$", r"(?m)^(?:gen|check|lint|test|fmt)[\w-]*:.*(?:\n[ \t]+.{1,120}){0,2}"),
 )
 
 
 @record
-class Excerpt:
-    """Text from a file at `path`, from a commit with this `hash`, or from the memories with these `ids`."""
+class Topic:
+    """Excerpts, the most valuable first, for the packs of one domain."""
 
-    kind: str = ""
-    path: str | None = None
-    hash: str | None = None
-    ids: list[str] | None = None
-    excerpt: str = ""
-
-
-@record
-class Pack:
-    """Excerpts that the host's model reads in one go."""
-
-    LISTS = {"sources": Excerpt}
-
-    id: str = ""
-    title: str = ""
-    domain: str = ""
-    lane: str = ""  # git, docs, code, skills_rules or UPKEEP_LANE
-    status: str = ""  # pending, done or skipped
-    source_count: int = 0
-    fingerprint: str = ""  # of the sources
-    sources: list[Excerpt] = []
-    reason: str | None = None  # given when it was left
+    domain: str
+    lane: str
+    share: float  # of the job's tokens; more only if the others leave some
+    sources: list[Excerpt]
 
 
-def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Excerpt], number: int = 0) -> Pack:
-    return Pack(
-        id=f"{domain}-{number:04}",
-        title=one_line(", ".join(unique(source.path or domain for source in sources)), 80),
-        domain=domain,
-        lane=lane,
-        status=UNREAD,
-        source_count=len(sources),
-        fingerprint=derived_id(to_saved(sources)),
-        sources=[replace(source, excerpt=workspace.scrub(source.excerpt)) for source in sources],
-    )
+def reading_packs(store: Store, options: BootstrapOptions, texts: dict[str, str], commits: list[Draft]) -> list[Pack]:
+    """The most valuable first, as far as the job's tokens go."""
+    rules = rules_by_need(store) if "docs" in options.scopes else []
+    listed = {} if options.force else store.workspace.load(BOOTSTRAP_FILE)
+    lacking = [rule for rule in not_among(rules, listed.get("rules")) if not has_terms_or_triggers(rule)]
+    unguarded = checkable(store, not_among(rules, listed.get("guards")))
+    documents = {text: path for path, text in reversed(texts.items())}  # a copy counts once
+    topics = [
+        Topic("rules", RULES_LANE, 0.55, rule_lists(lacking, LISTED_CHARS)),
+        Topic("guards", RULES_LANE, 0.2, rule_lists(unguarded, LISTED_CHARS * 2)),
+        Topic("config", "code", 0.09, list(config_excerpts(texts, stated_text(store)))),
+        Topic("git", "git", 0.06, history_excerpts(commits)),
+        Topic(
+            "docs",
+            "docs",
+            0.1,
+            [each for text in unique(texts.values()) for each in document_excerpts(store, documents[text], text)],
+        ),
+    ]
+    return [
+        new_pack(store.workspace, topic.domain, topic.lane, group, number)
+        for topic in within_budget(store, topics)
+        for number, group in enumerate(pack_sized_groups(topic.sources))
+    ]
 
 
-def reading_packs(workspace: Workspace, texts: dict[str, str], commits: list[Draft]) -> list[Pack]:
-    lanes = {"git": list(map(commit_source, commits))}
-    for path, text in texts.items():
-        lane = lane_of(path)
-        kind = "rule" if lane == "skills_rules" else lane
-        excerpts = excerpts_of(path, workspace.scrub(text))
-        lanes.setdefault(lane, []).extend(Excerpt(kind, path, excerpt=excerpt) for excerpt in excerpts)
-    packs = []
-    for lane, sources in lanes.items():
-        for number, group in enumerate(pack_sized_groups(sources)[:MAX_PACKS]):
-            packs.append(new_pack(workspace, lane.removeprefix("skills_"), lane, group, number))
-    return packs
+def within_budget(store: Store, topics: list[Topic]) -> list[Topic]:
+    costs = [list(accumulate(job_costs(store, topic), initial=0)) for topic in topics]
+    counts = [bisect_left(cost, topic.share * JOB_TOKENS) - 1 for cost, topic in zip(costs, topics, strict=True)]
+    for number, cost in enumerate(costs):
+        spare = JOB_TOKENS - sum(each[count] for each, count in zip(costs, counts, strict=True))
+        counts[number] = max(counts[number], bisect_left(cost, cost[counts[number]] + spare) - 1)
+    return [replace(topic, sources=topic.sources[:count]) for topic, count in zip(topics, counts, strict=True)]
 
 
-def commit_source(commit: Draft) -> Excerpt:
-    digits = commit.fields["source"].removeprefix("commit:")
-    return Excerpt("git_fix", hash=digits, excerpt=f"{commit.title}\n{commit.content}")
+def job_costs(store: Store, topic: Topic) -> Iterator[int]:
+    """The tokens of each excerpt. A pack's first also bears those of its task."""
+    task = estimate_tokens(to_json(store.say(Pack(domain=topic.domain).task)))
+    for first, *rest in pack_sized_groups(topic.sources):
+        yield task + excerpt_tokens(first)
+        yield from map(excerpt_tokens, rest)
 
 
-def lane_of(path: str) -> str:
-    if is_rule_file(path):
-        return "skills_rules"
-    return "docs" if scope_of(path) == "docs" else "code"
-
-
-def excerpts_of(path: str, text: str) -> list[str]:
-    if scope_of(path) == "code":
-        text = "\n".join(re.findall(OUTLINE_LINE, text))
-    if lane_of(path) == "code":
-        text = text[: EXCERPT_CHARS // 3]
-    lines = [line.text[:EXCERPT_CHARS] for line in markdown_lines(text[:DOCUMENT_CHARS])]
-    return re.findall(rf"(?s).{{1,{EXCERPT_CHARS}}}(?:\n|\Z)", "\n".join(lines).strip())
+def excerpt_tokens(source: Excerpt) -> int:
+    return estimate_tokens(to_json(source.excerpt)) + SOURCE_TOKENS
 
 
 def pack_sized_groups(sources: list[Excerpt]) -> list[list[Excerpt]]:
     groups: list[list[Excerpt]] = []
+    room = 0
     for source in sources:
-        if not groups or not fits_a_pack([*groups[-1], source]):
+        if excerpt_tokens(source) > room:
             groups.append([])
+            room = PACK_TOKENS
         groups[-1].append(source)
+        room -= excerpt_tokens(source)
     return groups
 
 
-def fits_a_pack(sources: list[Excerpt]) -> bool:
-    return len(sources) <= PACK_SOURCES and len(to_json(to_saved(sources))) <= PACK_CHARS
+def rules_by_need(store: Store) -> list[Memory]:
+    """First those that reach an agent only by a match. Most hosts load the root's files, and a short one is sent whole."""
+    rules = [memory for memory in comparable_memories(store) if memory.type in RULES and not memory.personal]
+    sources = store.index.sources
+    sizes: Counter[str] = Counter()
+    for passage in store.passages():
+        sizes[passage.path] += estimate_tokens(passage.content)
+
+    def need(rule: Memory) -> tuple[bool, bool, bool]:
+        is_ruled = rule.is_passage and sources[rule.path].origin == RULED
+        is_loaded = is_ruled and not rule.texts("scope")
+        return is_loaded or (is_ruled and sizes[rule.path] < SHORT_RULE_FILE), is_loaded, not is_firm(rule)
+
+    return sorted(rules, key=need)
 
 
-def load_packs(workspace: Workspace) -> dict[str, Pack]:
-    saved = {key: from_saved(Pack, row) for key, row in workspace.load(PACKS_FILE).items()}
-    return {key: pack for key, pack in saved.items() if pack.id == key and pack.status and pack.lane}
+def is_firm(rule: Memory) -> bool:
+    return rule.type == "prohibition" or bool(re.search(FIRM_ORDER, rule.content[:LISTED_CHARS]))
 
 
-@contextmanager
-def editing_packs(store: Store) -> Iterator[dict[str, Pack]]:
-    """The packs, to change in place."""
-    with store.writing():
-        packs = load_packs(store.workspace)
-        before = {key: to_saved(pack) for key, pack in packs.items()}
-        yield packs
-        after = {key: to_saved(pack) for key, pack in packs.items()}
-        if after != before:
-            store.workspace.save(PACKS_FILE, after)
+def not_among(rules: list[Memory], listed: object) -> list[Memory]:
+    ids = set(as_texts(listed))
+    return [rule for rule in rules if rule.id[:8] not in ids]
 
 
-def unless_read(pack: Pack, held: dict[str, Pack]) -> Pack:
-    """A pack that was read stays done for as long as its sources are the same."""
-    return held[pack.id] if pack.id in held and held[pack.id].fingerprint == pack.fingerprint else pack
+def checkable(store: Store, rules: list[Memory]) -> list[Memory]:
+    """Those that a guard might suit, for the model to judge. Short bans from the root's files are the likeliest."""
+    proposed = {memory.text("passage_id") for memory in store.all(WAITING, RETIRED)}
+    firm = [rule for rule in rules if is_firm(rule) and re.search(CHECKABLE_THING, rule.content)]
+
+    def promise(rule: Memory) -> tuple[bool, bool, bool, bool]:
+        is_long = len(rule.content) > LISTED_CHARS * 2
+        return is_long, not is_rule_file(rule.path), bool(rule.texts("scope")), rule.type != "prohibition"
+
+    return sorted((rule for rule in firm if not (rule.guards or rule.id in proposed)), key=promise)[:MAX_TO_GUARD]
 
 
-def pack_overview(store: Store, lane: str = "") -> Json:
-    packs = [pack for pack in load_packs(store.workspace).values() if lane in ("", pack.lane)]
-    lanes = [
-        {"id": name, "label": name, **pack_counts([pack for pack in packs if pack.lane == name])}
-        for name in unique(pack.lane for pack in packs)
+def rule_lists(rules: list[Memory], chars: int) -> list[Excerpt]:
+    """A line for each, under its file and scope."""
+    lists = []
+    for (path, scope), run in groupby(
+        rules, lambda rule: (rule.path if rule.is_passage else None, scope_in_words(rule))
+    ):
+        lines = [f"[{rule.id[:8]}] {one_line(rule.statement, chars)}" for rule in run]
+        head = [f"(for {one_line(scope, MAX_SCOPE_SHOWN)})"] if scope else []
+        for start in range(0, len(lines), RULES_AN_EXCERPT):
+            lists.append(Excerpt("rule", path, excerpt="\n".join(head + lines[start : start + RULES_AN_EXCERPT])))
+    return lists
+
+
+def stated_text(store: Store) -> str:
+    """All that the rule files and their guides say."""
+    return "\n".join(passage.content for passage in store.passages())
+
+
+def config_excerpts(texts: dict[str, str], stated: str) -> Iterator[Excerpt]:
+    """Each telling part once, unless a rule file has it. Of CI, only what runs on a proposed change."""
+    known: set[str] = set()
+    for kind, (path, text) in product(CONFIG_KINDS, texts.items()):
+        if not re.search(kind.file, path) or (path.startswith(".github/") and "pull_request" not in text):
+            continue
+        parts = unique(" ".join(part.split()) for part in re.findall(kind.telling, text))
+        if kind.telling == TOOL_LINE:
+            parts = [part for part in parts if not re.search(SETUP_COMMAND, part)]
+        if parts := [part for part in parts if part not in known and part not in stated]:
+            known.update(parts)
+            yield Excerpt("config", path, excerpt=both_ends("\n".join(parts), EXCERPT_CHARS // 4))
+
+
+def history_excerpts(commits: list[Draft]) -> list[Excerpt]:
+    """Reverts, first those that give a reason; then a few fixes."""
+    reverts = [commit for commit in commits if re.match(REVERT_SUBJECT, commit.title)]
+    reverts.sort(key=gives_reason, reverse=True)
+    fixes = [commit for commit in commits if commit not in reverts and gives_reason(commit)]
+    return [
+        Excerpt("git_fix", hash=each.fields["source"].removeprefix("commit:"), excerpt=f"{each.title}\n{each.content}")
+        for each in reverts[:MAX_REVERTS] + fixes[:MAX_FIXES]
     ]
-    rows = [without(to_saved(pack), "sources", "fingerprint") for pack in packs]
-    return {**pack_counts(packs), "reopened": 0, "packs": rows, "lanes": lanes}
 
 
-def pack_counts(packs: list[Pack]) -> Json:
-    statuses = Counter(pack.status for pack in packs)
-    return {
-        "total": len(packs),
-        **{status: statuses[status] for status in (UNREAD, READ, SKIPPED)},
-        "sources": sum(pack.source_count for pack in packs),
-        "pending_ids": [pack.id for pack in packs if pack.status == UNREAD],
-    }
-
-
-@operation(
-    "List the reading packs.",
-    Text("lane", "only those of this lane"),
-    Flag("reopen_skipped", "make the skipped packs pending again", listed=False),
-    action=(LEARN_TOOL, "pack_list"),
-)
-def run_pack_list(call: Call) -> Reply:
-    skipped = [pack.id for pack in load_packs(call.store.workspace).values() if pack.status == SKIPPED]
-    reopened = skipped if call.flag("reopen_skipped") else []
-    if reopened:
-        with editing_packs(call.store) as packs:
-            for key in packs.keys() & reopened:
-                packs[key].status = UNREAD
-    data = {**pack_overview(call.store, call.text("lane")), "reopened": len(reopened)}
-    message = call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data[UNREAD])
-    return Reply({"message": message, "data": data}, as_outline(data["packs"]))
-
-
-@operation("Show a pack's excerpts.", action=(LEARN_TOOL, "pack_open"))
-def run_pack_open(call: Call) -> Reply:
-    pack = find_by_prefix(load_packs(call.store.workspace), call.either_text("id", "pack_id"))
-    for source in pack.sources:
-        if blocked_reason(source.excerpt):
-            source.excerpt = "[withheld]"
-    return Reply({"message": call.say(RUBRIC), "data": to_saved(pack)}, as_outline(to_saved(pack.sources)))
-
-
-@operation(
-    "Mark a pack as read.",
-    Choice("status", "the pack's new status, by default done", choices=(READ, SKIPPED, UNREAD)),
-    LEARN_REASON,
-    action=(LEARN_TOOL, "pack_done"),
-)
-def run_pack_done(call: Call) -> Reply:
-    store = call.store
-    pack = find_by_prefix(load_packs(store.workspace), call.either_text("id", "pack_id"))
-    pack.status = call.text("status", READ)
-    pack.reason = store.scrub(call.text("reason"))
-    needs_memory = pack.status == READ and not pack.reason and pack.lane != UPKEEP_LANE
-    if needs_memory and not any(tag_value(memory, PACK_TAG) == pack.id for memory in store.all()):
-        message = (
-            "add a memory with this pack_id, or give the reason that there is none ¦ "
-            "请先用此 pack_id 添加记忆，或用 reason 说明为何没有"
-        )
-        raise Error(message, code="need_items")
-    with editing_packs(store) as packs:
-        packs[pack.id] = pack
-    write_bootstrap_report(store.workspace)
-    return Reply({"id": pack.id, "pack_status": pack.status})
-
-
-@operation("Say what is worth saving.", action=(LEARN_TOOL, "rubric"))
-def run_rubric(call: Call) -> Reply:
-    return Reply({"message": call.say(RUBRIC), "data": {"rubric": call.say(RUBRIC)}})
+def document_excerpts(store: Store, path: str, text: str) -> list[Excerpt]:
+    """Of a guide for people, what gives an order. Of any other document, its opening."""
+    if scope_of(path) != "docs":
+        return []
+    passages = split_passages(store.scrub(text))
+    is_guide = re.search(GUIDE_FILE, path)
+    if is_guide:
+        passages = [each for each in passages if re.search(NORMATIVE, each.quote) and not is_etiquette(each)]
+    lines = [one_line(f"{each.heading}: {each.quote}".removeprefix(": "), MAX_GUIDE_RULE) for each in passages]
+    pieces = re.findall(rf"(?s).{{1,{EXCERPT_CHARS}}}(?:\n|\Z)", "\n".join(lines))
+    kept = pieces if is_guide else pieces[:1]
+    return [Excerpt("docs", path, excerpt=piece.strip()) for piece in kept]
 
 
 # ---- A run -----------------------------------------------------------------------------------------------------------
@@ -12712,7 +14306,6 @@ HOST_JUDGE = "host"
 MAX_FILES_READ = 2000
 DOCUMENT_FILE = r"(?i)\.(?:md|rst|adoc)$"
 BOILERPLATE_FILE = r"(?i)change|history|news|licen[sc]e|conduct|template|/rsi-|skills/"  # CHANGELOG.md
-SOURCE_FILE = r"\.(?:py|[jt]sx?|go|rs|java|kt|rb|cs|c|cc|cpp|h|php|swift)$"
 LOCK_FILE = r"[.-]lock\b"  # only its being there counts
 FILE_SIZE = r"(\d{1,9}(?:\.\d+)?) ?([KMG]?)B?"  # 1MB, 1.5 K
 SIZE_UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
@@ -12737,68 +14330,57 @@ class Survey:
     skipped: list[str] = []  # the reasons
     drafts: list[Draft] = []
     packs: list[Pack] = []
-
-
-@record
-class BootstrapReport:
-    """The names are those of the result. What does not apply to a run is None."""
-
-    judge: str = ""
-    files: int = 0
-    changed: int = 0
-    packs: int = 0
-    skipped: list[str] = []
-    added: int = 0
-    known: int | None = None
-    bootstrap_run_id: str | None = None
-    retired: int | None = None
-    dry_run: bool | None = None
-    candidates: list[str] | None = None
+    unpacked: int = 0  # files that were read, and are in none of them
 
 
 def scope_of(path: str) -> str:
-    """Which of SCOPES a file belongs to; "" if it is not worth reading."""
-    if is_rule_file(path):
-        return "docs"
-    if states_rules(path) or re.search(DOCUMENT_FILE, path):
+    """Which of SCOPES a file belongs to; "" if it is not worth reading. Code never is."""
+    if re.search(GUIDE_FILE, path) or re.search(DOCUMENT_FILE, path) or is_rule_file(path):
         return "" if re.search(BOILERPLATE_FILE, path) else "docs"
-    if path in MANIFESTS:
-        return "config"
-    return "code" if re.search(SOURCE_FILE, path) and path != "rsi.py" and not re.search(TEST_FILE, path) else ""
+    return "config" if path in MANIFESTS or any(re.search(kind.file, path) for kind in CONFIG_KINDS) else ""
+
+
+def is_worth_reading(path: str, options: BootstrapOptions, has_rules: bool) -> bool:
+    """Where there are no rule files, the documents near the root may stand in for them."""
+    scope = scope_of(path)
+    if scope not in options.scopes:
+        return False
+    is_included = path.startswith(tuple(f"{os.path.normpath(folder)}/" for folder in options.include))
+    if re.search(GUIDE_FILE, path) or path in MANIFESTS or (is_included and is_rule_file(path)):
+        return True
+    is_telling = scope == "config" or re.search(DECISION_FILE, path) or is_included
+    return options.judge == HOST_JUDGE and bool(is_telling or (not has_rules and path.count("/") < 2))
 
 
 def survey_repository(call: Call, options: BootstrapOptions) -> Survey:
     """The local judge drafts what is certain; the host judge makes packs for a model to read."""
-    workspace = call.store.workspace
+    store = call.store
+    workspace = store.workspace
     survey = Survey()
     texts = read_sources(call, options, survey.skipped)
     survey.checksums = {path: crc32(encode(text)) for path, text in texts.items()}
     known = {} if options.force else as_dict(workspace.load(BOOTSTRAP_FILE).get(options.judge))
     survey.changed = [path for path in texts if known.get(path) != survey.checksums[path]]
-    commits = list(fix_commits(workspace, options.max_commits))[:MAX_COMMITS_KEPT] if "git" in options.scopes else []
+    commits = list(fix_commits(workspace, options.max_commits)) if "git" in options.scopes else []
     if options.judge == HOST_JUDGE:
-        survey.packs = reading_packs(workspace, texts, commits)
-        survey.skipped += unpacked_note(workspace, texts, survey.packs)
+        survey.packs = reading_packs(store, options, texts, commits)
+        survey.unpacked = len(texts.keys() - {source.path for pack in survey.packs for source in pack.sources})
         return survey
+    stated = stated_text(store)
     for path in survey.changed:
-        drafts = rules_in(path, texts[path]) if states_rules(path) else facts_in(workspace, path, texts[path])
-        for draft in drafts:
-            if len(draft.content) <= MAX_CONTENT:
-                survey.drafts.append(draft)
-            else:
-                message = "{}: a passage of over {:,} characters ¦ {}：有一段超过 {:,} 个字符"
-                survey.skipped.append(workspace.say(message, path, MAX_CONTENT))
-    survey.drafts += commits
+        text = texts[path]
+        survey.drafts += facts_in(workspace, path, text, stated) if path in MANIFESTS else rules_in(path, text)
+    survey.drafts += list(filter(gives_reason, commits))[:MAX_COMMITS_KEPT]
     return survey
 
 
 def read_sources(call: Call, options: BootstrapOptions, skipped: list[str]) -> dict[str, str]:
-    """The text of each file that this judge can use. Why one could not be read is added to `skipped`."""
+    """The text of each file that this judge can use, and that is no memory already. `skipped` gets why one failed."""
     workspace = call.store.workspace
+    in_place = {path for path, source in call.store.refresh().sources.items() if source.origin != CITED}
     texts: dict[str, str] = {}
     for path in repository_files(workspace, options.include):
-        usable = options.judge == HOST_JUDGE or states_rules(path) or path in MANIFESTS
-        if not usable or scope_of(path) not in options.scopes:
+        if path in in_place or not is_worth_reading(path, options, bool(in_place)):
             continue
         if len(texts) >= MAX_FILES_READ:
             skipped.append(call.say("all files after the first {:,} ¦ 前 {:,} 个之后的所有文件", MAX_FILES_READ))
@@ -12812,46 +14394,56 @@ def read_sources(call: Call, options: BootstrapOptions, skipped: list[str]) -> d
     return texts
 
 
-def unpacked_note(workspace: Workspace, texts: dict[str, str], packs: list[Pack]) -> list[str]:
-    left = texts.keys() - {source.path for pack in packs for source in pack.sources}
-    message = "{} files are empty or beyond the packs' limit ¦ {} 个文件为空或超出阅读包上限"
-    return [workspace.say(message, len(left))] if left else []
+def survey_report(workspace: Workspace, options: BootstrapOptions, survey: Survey) -> BootstrapReport:
+    message = "files with nothing new for a model, or beyond the job's limit: {} ¦ {} 个文件没有值得模型阅读的新内容，或超出本次上限"
+    skipped = [*survey.skipped, workspace.say(message, survey.unpacked)] if survey.unpacked else survey.skipped
+    return BootstrapReport(options.judge, len(survey.checksums), len(survey.changed), len(survey.packs), skipped)
 
 
-def survey_report(options: BootstrapOptions, survey: Survey) -> BootstrapReport:
-    return BootstrapReport(options.judge, len(survey.checksums), len(survey.changed), len(survey.packs), survey.skipped)
-
-
-def bootstrap(store: Store, options: BootstrapOptions, survey: Survey) -> BootstrapReport:
-    """Keep what a survey found, and report it. What still waits stays one run, for one `knowledge accept`."""
+def bootstrap(store: Store, options: BootstrapOptions, survey: Survey, run: str) -> BootstrapReport:
+    """Keep what a survey found, as part of this run, and report it."""
     workspace = store.workspace
     with store.writing():
-        waiting = [memory for memory in store.all(WAITING) if tag_value(memory, RUN_TAG)]
-        run = tag_value(waiting[0], RUN_TAG) if waiting else new_id()
         if options.judge == LOCAL_JUDGE:
-            expire_unsaid(store, waiting, survey)
+            expire_unsaid(store, survey)
         tagged = [replace(draft, fields={**draft.fields, "tags": [RUN_TAG + run]}) for draft in survey.drafts]
         added = len([draft for draft in tagged if nominate(store, draft)])
         save_packs(store, options, survey.packs)
-        report = replace(survey_report(options, survey), added=added, known=len(tagged) - added, bootstrap_run_id=run)
+        report = replace(
+            survey_report(workspace, options, survey), added=added, known=len(tagged) - added, bootstrap_run_id=run
+        )
         state = workspace.load(BOOTSTRAP_FILE)
         known = {} if options.force else as_dict(state.get(options.judge))
         state.update({options.judge: known | survey.checksums, "run": run, "report": to_saved(report)})
+        if options.judge == HOST_JUDGE:
+            state["job"] = run
         workspace.save(BOOTSTRAP_FILE, state)
         write_bootstrap_report(workspace)
     return report
+
+
+def run_for(store: Store, judge: str) -> str:
+    """What one judge found and still waits stays one run, for one `knowledge accept`."""
+    job = as_text(store.workspace.load(BOOTSTRAP_FILE).get("job"))
+    runs = waiting_runs(store)
+    if judge == HOST_JUDGE:
+        return job if job and (job in runs or unread_packs(store.workspace)) else new_id()
+    return next((run for run in runs if run != job), new_id())
+
+
+def waiting_runs(store: Store) -> list[str]:
+    return sorted({tag_value(memory, RUN_TAG) for memory in store.all(WAITING)} - {""})
 
 
 def said_now(store: Store, survey: Survey) -> set[int]:
     return {fingerprint(store.scrub(draft.content)) for draft in survey.drafts}
 
 
-def expire_unsaid(store: Store, waiting: list[Memory], survey: Survey) -> None:
+def expire_unsaid(store: Store, survey: Survey) -> None:
     """A candidate lapses once its file no longer says it."""
     said = said_now(store, survey)
-    for memory in waiting:
-        copied = "passage" in memory.fields and not tag_value(memory, PACK_TAG)
-        if copied and source_file(memory) in survey.changed and fingerprint(memory.content) not in said:
+    for memory in filter(is_copy, store.all(WAITING)):
+        if source_file(memory) in survey.changed and fingerprint(memory.content) not in said:
             store.archive(memory, "expire", "rsi")
 
 
@@ -12891,26 +14483,11 @@ def still_holds(store: Store, memory: Memory, said: set[int]) -> bool:
     return judge_of(memory) == LOCAL_JUDGE and store.passage_stands(memory)
 
 
-def latest_run(store: Store) -> str:
-    return as_text(store.workspace.load(BOOTSTRAP_FILE).get("run"))
-
-
-def bootstrap_summary(workspace: Workspace, report: BootstrapReport) -> str:
-    message = (
-        "Read {} files ({} new or changed): {} new candidates, {} reading packs. ¦ "
-        "已读取 {} 个文件（{} 个新增或有改动）：{} 条新候选，{} 个阅读包。"
-    )
-    lines = [workspace.say(message, report.files, report.changed, report.added, report.packs)]
-    lines += [workspace.say("- skipped: {} ¦ - 已跳过：{}", reason) for reason in report.skipped]
-    return "\n".join(lines)
-
-
-def write_bootstrap_report(workspace: Workspace) -> None:
-    report = from_saved(BootstrapReport, workspace.load(BOOTSTRAP_FILE).get("report"))
-    lines = ["# Bootstrap", "", bootstrap_summary(workspace, report), ""]
-    for pack in load_packs(workspace).values():
-        lines.append(f"- [{'x' if pack.status == READ else ' '}] {pack.id} ({pack.status}): {pack.title}")
-    write_file(workspace.path("bootstrap_report.md"), workspace.scrub("\n".join([*lines, ""])), durable=False)
+def run_to_accept(store: Store) -> str:
+    """The latest, unless nothing of it waits and something of another does."""
+    latest = as_text(store.workspace.load(BOOTSTRAP_FILE).get("run"))
+    runs = waiting_runs(store)
+    return runs[-1] if runs and latest not in runs else latest
 
 
 THEN_START = Flag("then_start", "run the MCP server afterwards")
@@ -12938,16 +14515,19 @@ def run_bootstrap(call: Call) -> Reply:
     survey = survey_repository(call, options)
     if call.flag("dry_run"):
         contents = store.scrub([draft.content for draft in survey.drafts])
-        report = replace(survey_report(options, survey), dry_run=True, candidates=contents)
+        report = replace(survey_report(store.workspace, options, survey), dry_run=True, candidates=contents)
         ending = [f"- {one_line(content, 200)}" for content in contents]
     else:
-        report = bootstrap(store, options, survey)
+        report = bootstrap(store, options, survey, run_for(store, options.judge))
         if call.flag("relearn"):  # a run over part of the repository cannot tell what no longer holds
             report.retired = 0 if call.texts("scope") else retire_outdated(call, options.judge, survey)
         if call.flag("consent") and "conversation" in options.scopes:
             _, learned = learn_history(store)
             report.added += learned
         ending = [call.say(next_step(options.judge))] if report.added or report.packs else []
+    if passages := store.passages():
+        message = "Your rule files need no import; passages read in place: {}. ¦ 规则文件无需导入：其中 {} 段内容会被直接读取。"
+        ending.insert(0, call.say(message, len(passages)))
     text = "\n".join([bootstrap_summary(store.workspace, report), *ending])
     return Reply(to_saved(report), text, failed=call.flag("strict") and bool(survey.skipped))
 
@@ -12990,28 +14570,33 @@ def next_step(judge: str) -> str:
     return "Next: rsi review, then rsi knowledge accept. ¦ 下一步：rsi review，然后 rsi knowledge accept。"
 
 
-@operation("Propose what is certain, and make packs of the rest.", action=(LEARN_TOOL, "bootstrap"))
+@operation("Start the job of learning this project, or go on with it.", action=(LEARN_TOOL, "bootstrap"))
 def run_learn_project(call: Call) -> Reply:
-    reports = []
-    for options in (BootstrapOptions(LOCAL_JUDGE), BootstrapOptions(HOST_JUDGE)):
-        reports.append(bootstrap(call.store, options, survey_repository(call, options)))
-    return learning_reply(call, *reports)
+    workspace = call.store.workspace
+    is_under_way = workspace.load(BOOTSTRAP_FILE).get("job") and unread_packs(workspace)
+    return job_reply(call, 0 if is_under_way else start_job(call, force=False))
 
 
 @operation("As bootstrap, and retire what no longer holds.", action=(LEARN_TOOL, "relearn"))
 def run_relearn_project(call: Call) -> Reply:
-    reports = []
-    for options in (BootstrapOptions(LOCAL_JUDGE, force=True), BootstrapOptions(HOST_JUDGE, force=True)):
-        survey = survey_repository(call, options)
-        reports.append(bootstrap(call.store, options, survey))
-        retire_outdated(replace(call), options.judge, survey)  # a copy, so that a yes counts for one question only
-    return learning_reply(call, *reports)
+    survey = survey_repository(call, BootstrapOptions(LOCAL_JUDGE, force=True))
+    for judge in (LOCAL_JUDGE, HOST_JUDGE):
+        retire_outdated(replace(call), judge, survey)  # a copy, so that a yes counts for one question only
+    return job_reply(call, start_job(call, force=True))
 
 
-def learning_reply(call: Call, local: BootstrapReport, host: BootstrapReport) -> Reply:
-    data = {"added": local.added, "bootstrap_run_id": host.bootstrap_run_id, **pack_overview(call.store)}
-    message = call.say("Now pack_open each pending pack. ¦ 接下来逐个 pack_open 待读的阅读包。")
-    return Reply({"message": message, "data": data})
+def start_job(call: Call, force: bool) -> int:
+    """Give the number of new candidates. Only what a manifest shows is certain; the rest is for the model to judge."""
+    run = run_for(call.store, HOST_JUDGE)
+    added = 0
+    for options in (BootstrapOptions(LOCAL_JUDGE, ["config"], force=force), BootstrapOptions(HOST_JUDGE, force=force)):
+        added += bootstrap(call.store, options, survey_repository(call, options), run).added
+    return added
+
+
+def job_reply(call: Call, added: int) -> Reply:
+    data = {"added": added, "bootstrap_run_id": job_run(call.store), **pack_overview(call.store)}
+    return Reply({"message": what_is_next(call), "data": data})
 
 
 # ======================================================================================================================
@@ -13109,8 +14694,11 @@ REJECTED = "rejected"
 ROLLED_BACK = "rolled_back"
 PASSED = "passed"
 INTENT_RULE_KEY = r"synonyms\.[\w-]{1,40}|intents\.\w{1,40}\.(?:words|favours)"
+
+TRIAL_PATH = "memory/trial.md"  # in the index, of what has no file
 MEMORY_PARTS = (  # that may be proposed; a guard comes only with a new memory, as from a bundle
-    *("type", "title", "content", "status", "description", "terms", "tags", "domain", "paths", "roles"),
+    *("type", "title", "content", "status", "description", "terms", "tags", "domain", "roles"),
+    *TRIGGER_FIELDS,
     *CONDITIONS,
     *GUARD_PARTS,
 )
@@ -13325,7 +14913,7 @@ class MemorySlot:
         return bool(parts.get("content")) if proposal.action == "add" else parts.keys().isdisjoint(GUARD_PARTS)
 
     def target_or_blank(self, proposal: Proposal) -> Memory:
-        blank = Memory(proposal.target_ref, "documentation", ACTIVE, "", "", path="memory/trial.md")
+        blank = Memory(proposal.target_ref, "documentation", ACTIVE, "", "", path=TRIAL_PATH)
         return self.target_memory(proposal) or blank
 
     def affected(self, proposal: Proposal, cases: list[LogEntry]) -> list[LogEntry]:
@@ -13349,11 +14937,12 @@ class MemorySlot:
     def trial(self, proposal: Proposal, tuning: Tuning) -> Iterator[Tuning]:
         """Only the index sees the change, and only for the time being."""
         memory = self.target_or_blank(proposal)
-        self.store.index.put(memory.path, UNSETTLED, with_parts(memory, proposal.after))
+        path = TRIAL_PATH if memory.is_passage else memory.path
+        self.store.index.put(path, UNSETTLED, with_parts(memory, proposal.after))
         try:
             yield tuning
         finally:
-            self.store.verify(memory.path, None)
+            self.store.verify(path, None)
 
     def delivered(self, tuning: Tuning, matches: list[Match]) -> set[str]:
         return {self.store.index.ids[match.document] for match in matches}
@@ -14063,6 +15652,7 @@ DREAM_EVERY = DAY
 DREAM_CONVERSATIONS = 5  # that end, if that comes sooner
 EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed, and for a conversation's state
 MAX_PAIRS = 20  # of near duplicates, in one pack
+MAX_DOUBTS = 5  # pairs that may conflict, likewise
 MAX_UNDO = 20_000  # writes that stay in the journal
 SHORT_CONTENT = 4  # tokens; so short a content says little without its title
 ONE_LINE_FIELD = r"(?m)^([\w-]+):(.*)\n(?![ \t]+[^\s#])"  # "key: value", with no line that goes on from it
@@ -14146,18 +15736,24 @@ class Dream:
                 self.store.archive(memory, "expire", "dream")
 
     def compare(self) -> None:
-        """Near duplicates take judgement, so they become a pack for the host's model."""
+        """Near duplicates and doubtful conflicts take judgement, so they become a pack for the host's model."""
         store = self.store
         sources = []
         for first, second in islice(near_duplicates(store), MAX_PAIRS):
-            excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
-            sources.append(Excerpt("near_duplicates", ids=[first.id, second.id], excerpt=excerpt))
+            sources.append(pair_excerpt("near_duplicates", first, second))
             advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
             self.proposed.append(store.say("merge? {} ¦ 是否合并：{}", advice))
+        for first, second in islice(doubtful_pairs(comparable_memories(store)), MAX_DOUBTS):
+            sources.append(pair_excerpt("doubtful_conflict", first, second))
         if sources and not self.dry_run:
             pack = new_pack(store.workspace, "dream", UPKEEP_LANE, sources)
             with editing_packs(store) as packs:
                 packs[pack.id] = unless_read(pack, packs)
+
+
+def pair_excerpt(kind: str, first: Memory, second: Memory) -> Excerpt:
+    excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
+    return Excerpt(kind, ids=[first.id, second.id], excerpt=excerpt)
 
 
 def salvaged_memories(store: Store) -> list[tuple[Memory, str]]:
@@ -14420,8 +16016,10 @@ MAX_DESCRIPTION = 1024  # characters; the Agent Skills format's limit
 ID = Text("id", "the memory's id, or its first six characters or more", required=True)
 TITLE = Text("title", "a short name")
 CONTENT = Text("content", "what it says")
-TERMS = Texts("terms", "words that a later task would use")
+TERMS = Texts("terms", "requests and words that a later task would use")
 PATHS = Texts("paths", "globs for the files that it is about")
+ON_TEXT = Texts("on_text", "bring it when an edit adds this literal text, within --paths if given", literal=True)
+ON_COMMAND = Texts("on_command", "bring it when such a command is about to run", literal=True)
 GUARD_ARGUMENTS = (
     Texts("deny_command", "refuse commands that begin so", hint="Command prefixes to refuse", literal=True),
     Texts("deny_path", "refuse writes to files that match this glob", literal=True),
@@ -14466,13 +16064,15 @@ def prepare_add(given: Json) -> Json:
 
 
 @operation(
-    "Save one lasting rule, fact, lesson or skill. Rules and skills wait for review.",
+    "Save one lasting rule, fact, lesson or skill.",
     replace(TITLE, required=True, may_be_blank=True),
     replace(CONTENT, required=True),
     Text("type", TYPE_HELP, listed=False),
     Text("content_type", "the same as --type", hint=TYPE_HELP),
-    replace(TERMS, hint="Words a later task would use"),
+    replace(TERMS, hint="1-2 requests that need it, 2-4 other words for it"),
     replace(PATHS, hint="Globs it is about"),
+    replace(ON_TEXT, hint="Text in an edit that needs it"),
+    ON_COMMAND,
     *OTHER_FIELDS,
     *GUARD_ARGUMENTS,
     GUARD,
@@ -14504,10 +16104,12 @@ def run_add(call: Call) -> Reply:
     fields["source"] = call.text("source_url")
     if call.text("pack_id"):
         pack = find_by_prefix(load_packs(store.workspace), call.text("pack_id"))
-        fields["tags"] = [*call.texts("tags"), PACK_TAG + pack.id, DISTILLED_TAG, RUN_TAG + latest_run(store)]
+        fields["tags"] = [*call.texts("tags"), *tags_for_pack(store, pack)]
         fields.setdefault("domain", pack.domain)
-    for name in fields.keys() & {"supersedes", "refs"}:
-        fields[name] = [memory.id for memory in store.get_each(fields[name])]
+    if "supersedes" in fields:
+        fields["supersedes"] = [stored_only(memory).id for memory in store.get_each(fields["supersedes"])]
+    if "refs" in fields:
+        fields["refs"] = [memory.id for memory in store.get_each(fields["refs"])]
     vet_guard(store.workspace, None, Memory("", kind, status, "", "", fields), strict="guard" in call.arguments)
     return written_reply(call, store.add(kind, status, call.text("title"), call.text("content"), call.by, **fields))
 
@@ -14589,6 +16191,7 @@ def saved_reply(call: Call, memory: Memory) -> Reply:
     notes = {
         "possible_duplicates": alike,
         "conflicts": [memory_row(other) for other in opponents],
+        "may_conflict": [memory_row(other, "brief") for other in may_conflict_with(store, memory)[:MAX_SAMPLES]],
         "redacted": redacted or None,
         "withheld": memory.hazard,
         "suggested_guard": suggested_guard(memory),
@@ -14606,13 +16209,21 @@ def near_duplicate_rows(store: Store, memory: Memory) -> list[Json]:
 
 
 UPDATE_TOOL = tool_with_actions(
-    "rsi_knowledge_update", "Edit a memory, or merge ids into keep_id.", default_action="update"
+    "rsi_knowledge_update", "Edit a memory, merge ids into keep_id, or add triggers.", default_action="update"
 )
-EDITABLE = (TITLE, CONTENT, TERMS, PATHS, *OTHER_FIELDS)
+EDITABLE = (
+    TITLE,
+    CONTENT,
+    TERMS,
+    PATHS,
+    replace(ON_TEXT, listed=False),
+    replace(ON_COMMAND, listed=False),
+    *OTHER_FIELDS,
+)
 
 
 @operation(
-    "Edit a memory or its guards.",
+    "Edit a memory or its guards. A rule file's passage takes only terms, triggers and a guard.",
     ID,
     *EDITABLE,
     *(replace(argument, hint="") for argument in (*GUARD_ARGUMENTS, GUARD)),
@@ -14624,25 +16235,38 @@ def run_update(call: Call) -> Reply:
     changes = {field.name: call.arguments[field.name] for field in EDITABLE if field.name in call.arguments}
     with store.writing():
         old = store.get(call.text("id"))
+        if old.is_passage:
+            old = holder_for(call, old, changes)
         changes.update(given_guard(call, old.guard_parts))
         if not changes:
             raise Error("name at least one field to change ¦ 请至少指定一个要修改的字段")
-        check_length(call, old.type)
-        if (kind := type_with_guard(call, old.type)) != old.type:
-            changes["type"] = kind
-        new = store.validated(with_parts(old, changes))
-        vet_guard(store.workspace, old, new, strict="guard" in call.arguments)
-        if old.status == ACTIVE:
-            confirm_edit(call, old, new)
-        if new.content != old.content:  # only new words make a memory fresh
-            new = store.with_citations(new.changed(passage=None, cites=None))
-        new = store.write_edit(new, call.by)
-        note_revision(store, new)
-    reply = written_reply(call, new)
+        new = edit_passage(call, old, changes) if old.is_passage else edit_memory(call, old, changes)
+    reply = Reply({"id": new.id, "new_status": new.status, "path": new.path}, triggers_saved(call, [new]))
+    if not new.is_passage:
+        reply = written_reply(call, new)
     reply.data.update(
         updated=list(changes), data={**memory_row(new, "type", "domain", "path"), "updated_at": store.edited_at(new)}
     )
     return reply
+
+
+def edit_memory(call: Call, old: Memory, changes: Json) -> Memory:
+    store = call.store
+    if old.text("passage_id") and changes.keys() & {"title", "content"}:
+        for passage in store.find_each([old.text("passage_id")]):
+            raise belongs_to_file(passage)
+    check_length(call, old.type)
+    if (kind := type_with_guard(call, old.type)) != old.type:
+        changes["type"] = kind
+    new = store.validated(with_parts(old, changes))
+    vet_guard(store.workspace, old, new, strict="guard" in call.arguments)
+    if old.status == ACTIVE:
+        confirm_edit(call, old, new)
+    if new.content != old.content:  # only new words make a memory fresh
+        new = store.with_citations(new.changed(passage=None, cites=None))
+    new = store.write_edit(new, call.by)
+    note_revision(store, new)
+    return new
 
 
 def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
@@ -14668,7 +16292,7 @@ def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
 def run_merge(call: Call) -> Reply:
     store = call.store
     with store.writing():
-        memories = left_to_merge(store.get_each(call.texts("ids")))
+        memories = left_to_merge(list(map(stored_only, store.get_each(call.texts("ids")))))
         keeper = choose_keeper(call, memories)
         others = [memory for memory in memories if memory.id != keeper.id]
         keeper = with_parts(keeper, non_empty({"title": call.text("title"), "content": call.text("content")}))
@@ -14775,6 +16399,158 @@ def run_restore(call: Call) -> Reply:
     return Reply({"restored": restored}, "\n".join(lines))
 
 
+# ---- Adding to a rule file's passages ---------------------------------------------------------------------------------
+
+MAX_TRIGGERS = 20  # in one field
+MAX_TRIGGER = 200  # characters
+
+
+def holder_for(call: Call, passage: Memory, changes: Json) -> Memory:
+    """The memory that carries this passage's guard, if there is one and the call is for it; else the passage."""
+    if changes.keys() - ADDED_FIELDS:
+        raise belongs_to_file(passage)
+    states = [LIVE, WAITING] if given_guard(call, {}).keys() - {"paths"} else [LIVE]
+    holders = [memory for memory in call.store.all(*states) if memory.text("passage_id") == passage.id]
+    return next(iter(holders), passage)
+
+
+def edit_passage(call: Call, passage: Memory, changes: Json) -> Memory:
+    if any(map(changes.get, GUARD_FIELDS)):
+        return guard_passage(call, passage, non_empty(changes))
+    return call.store.write(with_triggers(passage, changes), "update", call.by)
+
+
+def guard_passage(call: Call, passage: Memory, given: Json) -> Memory:
+    """Make it a memory of its own, which takes its place once it is active. The guard stays within its scope."""
+    store = call.store
+    kind = "prohibition" if passage.type == "prohibition" or given.keys() & BAN_FIELDS else "convention"
+    fields = {
+        **memory_parts(passage, ("source", "terms", "on_text", "on_command")),
+        **given,
+        "paths": globs_within(passage, as_texts(given.get("paths"))),
+        "passage_id": passage.id,
+    }
+    if call.by != PERSON and (pack := pack_asking_about(store, passage)):
+        fields["tags"] = tags_for_pack(store, pack)
+    vet_guard(store.workspace, None, Memory("", kind, PENDING, "", "", tidy_fields(fields)), strict=True)
+    return store.add(kind, call.initial_status(kind), passage.title, passage.content, call.by, **fields)
+
+
+def globs_within(passage: Memory, globs: list[str]) -> list[str]:
+    scope = passage.texts("scope")
+    folder = folder_of_rules(passage.path) if scope else ""
+    inside = [glob_below(folder, glob.removeprefix("/")) for glob in globs] if folder else globs
+    return [*scope, *inside] if all(map(is_exception, inside)) else inside
+
+
+def with_triggers(memory: Memory, given: Json) -> Memory:
+    """These need no review, so they must not be able to hide a rule or to change what it binds."""
+    added = {name: comma_list(name, given[name]) for name in ADDED_FIELDS if name in given}
+    if any(len(texts) > MAX_TRIGGERS or max(map(len, texts), default=0) > MAX_TRIGGER for texts in added.values()):
+        message = "give at most {} of each, of at most {} characters ¦ 每项最多 {} 个，每个最多 {} 个字符"
+        raise Error(message, MAX_TRIGGERS, MAX_TRIGGER)
+    if reason := memory.changed(**added).hazard:
+        raise Error("this holds blocked text ({}) ¦ 其中含有被拦截的内容（{}）", reason)
+    paths_bind = not memory.is_passage and (memory.guards or memory.type == "prohibition" or memory.texts("paths"))
+    if paths_bind and added.get("paths", memory.texts("paths")) != memory.texts("paths"):
+        raise Error("its paths say where it binds; change them with update ¦ 它的 paths 决定生效范围；请用 update 修改")
+    return memory.changed(**added)
+
+
+@operation(
+    "Give many rules their terms and triggers. These need no review.",
+    JsonObjects(
+        "rules", "a JSON list of objects with id, and any of terms, paths, on_text and on_command", required=True
+    ),
+    action=(UPDATE_TOOL, "triggers"),
+    command=Command("knowledge triggers", flags=[FILE_FLAG], prepare=with_arguments_from_file),
+)
+def run_triggers(call: Call) -> Reply:
+    store = call.store
+    saved = []
+    failed = []
+    with store.writing():
+        for row in map(as_dict, call.arguments["rules"]):
+            try:
+                saved.append(save_triggers(call, row))
+            except Error as error:
+                failed.append({"id": as_text(row.get("id")), "reason": call.say("{}", error)})
+    lines = [triggers_saved(call, saved), *(f"{row['id']}: {row['reason']}" for row in failed)]
+    return Reply({"saved": len(saved), "failed": failed}, "\n".join(lines), failed=bool(failed))
+
+
+def save_triggers(call: Call, row: Json) -> Memory:
+    store = call.store
+    if row.keys() - {"id", *ADDED_FIELDS}:
+        raise Error("each takes an id, and only these: {} ¦ 每项须有 id，且只能带：{}", ", ".join(ADDED_FIELDS))
+    memory = store.get(as_text(row.get("id")))
+    if memory.is_passage:
+        memory = holder_for(call, memory, {})
+    new = with_triggers(memory, row)
+    return store.write(new, "triggers", call.by) if memory.is_passage else store.write_edit(new, call.by)
+
+
+def triggers_saved(call: Call, memories: list[Memory]) -> str:
+    files = unique(f".rsi/{triggers_file(memory.path) if memory.is_passage else memory.path}" for memory in memories)
+    head = call.say("Rules given terms and triggers: {} ¦ 已保存 terms 和触发条件的规则：{} 条", len(memories))
+    return "\n".join([head, *(f"~ {name}" for name in files)])
+
+
+@operation(
+    "Retire the copies of rule files that add nothing, and drop terms whose passage has gone.",
+    DRY_RUN,
+    command=Command("knowledge tidy"),
+)
+def run_tidy(call: Call) -> Reply:
+    store = call.store
+    with store.writing():
+        copies = needless_copies(store)
+        strays = store.stray_entries()
+        if not call.flag("dry_run"):
+            for memory in copies:
+                store.archive(memory, "relearn", call.by)
+            for rule_file, lines in strays.items():
+                store.drop_entries(rule_file, lines)
+    dropped = [(rule_file, line) for rule_file, lines in strays.items() for line in lines]
+    lines = [f"- {memory.place}" for memory in copies]
+    lines += [f"- .rsi/{triggers_file(rule_file)}: {one_line(redact(line), 300)}" for rule_file, line in dropped]
+    message = "Copies retired: {}. Entries dropped: {}. ¦ 已归档 {} 条副本，删除 {} 个条目。"
+    if call.flag("dry_run"):
+        message = "Copies to retire: {}. Entries to drop: {}. ¦ 将归档 {} 条副本，删除 {} 个条目。"
+    data = {"retired": [memory.id for memory in copies], "dropped": len(dropped)}
+    return Reply(data, "\n".join([*lines, call.say(message, len(copies), len(dropped))]))
+
+
+def needless_copies(store: Store) -> list[Memory]:
+    """What release 1.0.0 took from a rule file, active or waiting, that the file still says and nobody has added to."""
+    copies = [memory for memory in store.all(LIVE, WAITING) if is_copy(memory) and not adds_to_source(memory)]
+    sources = store.index.sources
+    return [
+        memory
+        for memory in copies
+        if sources.get(source_file(memory), RuleSource(origin=CITED)).origin != CITED and store.passage_stands(memory)
+    ]
+
+
+def leftover_notices(store: Store) -> list[str]:
+    """What the rule files have left behind in the store."""
+    notices = guards_without_source(store)
+    for rule_file, lines in store.stray_entries().items():
+        rows = [as_text(dig(parse_json(line), "passage")) or line for line in lines[:MAX_SAMPLES]]
+        message = (
+            "{0}: terms and triggers are left without their passage ({1}): {2}. To drop them: rsi knowledge tidy ¦ "
+            "{0}：有 {1} 处 terms 和触发条件已找不到对应段落：{2}。清除方法：rsi knowledge tidy"
+        )
+        notices.append(store.say(message, rule_file, len(lines), one_line(redact("; ".join(rows)), 200)))
+    if copies := needless_copies(store):
+        message = (
+            "Memories that only copy a rule file, which is now read in place: {}. To retire them: rsi knowledge tidy ¦ "
+            "有 {} 条记忆只是规则文件的副本，而规则文件现已直接读取。归档方法：rsi knowledge tidy"
+        )
+        notices.append(store.say(message, len(copies)))
+    return [notice for notice in notices if not blocked_reason(notice)]
+
+
 # ---- What waits ------------------------------------------------------------------------------------------------------
 
 REVIEW_TOOL = tool_with_actions(
@@ -14864,7 +16640,7 @@ def candidate_lines(row: Json) -> str:
 
 def review_notices(call: Call) -> list[str]:
     workspace = call.store.workspace
-    notices = read_notices(workspace) + as_texts(load_dream_state(workspace).proposed)
+    notices = read_notices(workspace) + as_texts(load_dream_state(workspace).proposed) + leftover_notices(call.store)
     for kind, command in ((Conflict, "rsi conflicts list"), (Ailment, "rsi health list")):
         if count := [finding.status for finding in load_findings(call.store, kind).values()].count(OPEN):
             notices.append(call.say("{} open: {} ¦ {} 项待处理：{}", count, command))
@@ -15143,7 +16919,7 @@ def run_reject(call: Call) -> Reply:
 )
 def run_accept(call: Call) -> Reply:
     store = call.store
-    run = call.text("run") or latest_run(store) or max((tag_value(m, RUN_TAG) for m in store.all(WAITING)), default="")
+    run = call.text("run") or run_to_accept(store)
     if not run:
         raise Error("there is no bootstrap run yet ¦ 还没有运行过 bootstrap", code="not_found")
     if call.flag("reject"):
@@ -15173,7 +16949,7 @@ ROLE = Text("role", "leave out memories that are for other roles")
 
 
 @operation(
-    "Get this repository's rules and lessons for a task. Call before starting work.",
+    "Get this repository's rules, facts and lessons for a task.",
     Text("task", "what you are about to do", required=True, longest=MAX_QUERY),
     ROLE,
     Number("top_k", "how many memories at most", most=10),
@@ -15242,6 +17018,7 @@ def hit_row(hit: Hit) -> Json:
     condition = {"must_hold": memory.text("trigger_condition"), "may_expire_when": memory.text("expiry_condition")}
     extras = {
         "cue": hit.cue or None,
+        "scope": scope_in_words(memory),
         "warnings": hit.doubts,
         "condition": non_empty(condition),
         "skill": memory.text("skill"),
@@ -15260,7 +17037,9 @@ def hit_row(hit: Hit) -> Json:
 )
 def run_search(call: Call) -> Reply:
     top_k = call.number("top_k", 5)
-    hits = search_memories(call.store, call.text("query"), top_k, call.text("role"), (LIVE, WAITING), EMBEDDING_WAIT)
+    hits = search_memories(
+        call.store, call.text("query"), top_k, call.text("role"), (*SEARCHED, WAITING), EMBEDDING_WAIT
+    )
     items = [memory_row(hit.memory, "content", "tags", "domain", "type", "status") for hit in hits]
     return Reply({"items": items}, memory_table(call, items))
 
@@ -15321,7 +17100,7 @@ def catalog_edges(workspace: Workspace) -> list[Edge]:
     effect=READS,
 )
 def run_explore(call: Call) -> Reply:
-    everyone = call.store.all()
+    everyone = call.store.all_with_passages()
     path = call.text("path").strip("/ ")
     prefix = f"{path}/" if path else ""
     inside = [memory for memory in everyone if memory.status == ACTIVE and domain_of(memory).startswith(prefix)]
@@ -15398,7 +17177,7 @@ MEMORY_TOOL = tool_with_actions(
 def run_index(call: Call) -> Reply:
     if call.text("id") and not call.text("action"):
         return opened_reply(call)
-    items = [memory_row(memory, "type", "status", "path") for memory in call.store.all()]
+    items = [memory_row(memory, "type", "status", "path") for memory in call.store.all_with_passages()]
     message = index_message(call, len(items))
     return Reply({"message": message, "data": {"items": items}}, f"{memory_table(call, items)}\n{message}")
 
@@ -15412,7 +17191,11 @@ def index_message(call: Call, count: int) -> str:
     command=Command("knowledge list", prints_json="always", json_part=["items"]),
 )
 def run_list(call: Call) -> Reply:
-    newest = sorted(call.store.all(LIVE, WAITING, WITHHELD), key=lambda memory: memory.text("created_at"), reverse=True)
+    newest = sorted(
+        call.store.all_with_passages(LIVE, WAITING, WITHHELD),
+        key=lambda memory: memory.text("created_at"),
+        reverse=True,
+    )
     return Reply({"items": [memory_row(m, "content_type", "domain", "tags", "status", "created_at") for m in newest]})
 
 
@@ -15449,8 +17232,8 @@ def opened_reply(call: Call) -> Reply:
 def memory_to_show(call: Call) -> Memory:
     memory = call.store.get(call.text("id"))
     if memory.hazard and call.by != PERSON:
-        message = "withheld ({}); a person can read .rsi/{} ¦ 已拦截（{}）；用户可自行查看 .rsi/{}"
-        raise Error(message, memory.hazard, memory.path, code="blocked")
+        message = "withheld ({}); a person can read {} ¦ 已拦截（{}）；用户可自行查看 {}"
+        raise Error(message, memory.hazard, memory.place, code="blocked")
     return memory
 
 
@@ -15466,6 +17249,8 @@ def run_source(call: Call) -> Reply:
     source = memory.text("source")
     if source.startswith(TRACES):
         text = read_text(trace_path(store.workspace, source))
+    elif memory.is_passage:
+        text = memory.content
     else:
         text = (store.source_passages(memory) or {}).get(memory.text("passage"), "")
     text = "" if blocked_reason(text) else store.scrub(text[-MAX_CONTENT:])
@@ -17474,7 +19259,8 @@ def first_breach(store: Store, number: int, guard: Guard, action: Action) -> Bre
 def refusal_text(store: Store, memory: Memory, guard: Guard, breach: Breach) -> str:
     if guard.ask:
         message = "`{}` needs the user's yes, by a rule of this repository. {} ¦ 按本仓库的规则，`{}` 需要用户同意。{}"
-        return store.say(message, breach.what, cited_rule(memory))
+        doubts = doubts_about(store, memory) if memory.text("passage_id") else []
+        return "; ".join([store.say(message, breach.what, cited_rule(memory)), *doubts])
     message = "Refused: `{}` breaks a rule of this repository. {} Do as the rule says. {} ¦ 已拒绝：`{}` 违反了本仓库的规则。{} 请按规则操作。{}"
     return store.say(message, breach.what, cited_rule(memory), how_to_lift(store, memory))
 
@@ -17753,6 +19539,14 @@ OPENING_RESERVE = 500  # bytes, for the opening's own first and last lines
 OPENING_LINES = 194  # of memories; with ours around them, under the 200 lines that hosts take of a memory file
 OPENING_READS = 600  # memories that are looked at for those lines
 LONG_PROHIBITION = 1500  # characters; a longer one is only named
+
+OPENING_PASSAGE_TOKENS = 300  # of prohibitions from rule files
+ACTION_TOKENS = 400  # of rules at one action
+TURN_TOKENS = 1000  # of those in one turn
+MAX_TOUCHED = 30  # files
+LONG_LINE = 20  # letters
+MANY_RULES = 80  # memories
+PLAIN_COVERAGE = 0.5  # of a prompt's words; a rule that has as many does not match by chance
 NOT_SAVED = "Tell the user that this was NOT saved: {} ¦ 请告诉用户这条没有保存：{}"
 CORRECTION = r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了"  # at the start of a prompt
 AGREEING = (
@@ -17817,15 +19611,26 @@ def printed_reply(host: Host, event: Event, answer: Answer) -> str:
 
 
 def hook_store(event: Event, root: str, lang: str) -> Store | None:
-    """The first store that the event leads to. A hook starts none."""
-    for folder in project_roots(root, event.folders):
-        workspace = Workspace(folder, lang)
-        if workspace.exists:
-            store = open_store(workspace)
-            store.deadline = time.monotonic() + (HOOK_UPKEEP_SECONDS if event.kind == END else HOOK_SECONDS)
-            store.log.lock_wait = HOOK_LOCK_WAIT
-            return store
-    return None
+    """The first store that the event leads to. A hook starts one only for a repository that has rule files."""
+    workspaces = (Workspace(folder, lang) for folder in project_roots(root, event.folders))
+    workspace = next((each for each in workspaces if each.exists), None)
+    if not workspace:
+        workspace = Workspace(next(project_roots(root, event.folders), ""), lang)
+        if not (workspace.root and has_rule_files(workspace)):
+            return None
+        workspace.start()
+    store = open_store(workspace)
+    store.deadline = time.monotonic() + (HOOK_UPKEEP_SECONDS if event.kind == END else HOOK_SECONDS)
+    store.log.lock_wait = HOOK_LOCK_WAIT
+    return store
+
+
+def has_rule_files(workspace: Workspace) -> bool:
+    """A copy of ours that serves all of a user's projects starts no store for those."""
+    is_pinned = any(
+        host.per_user and host.script_path(workspace) == os.path.abspath(__file__) for host in HOSTS.values()
+    )
+    return bool(workspace.git_folder and not is_pinned and discover_rule_files(workspace).paths)
 
 
 def recover(store: Store | None, host: Host, event: Event, error: Exception, answer: Answer) -> None:
@@ -17871,6 +19676,7 @@ def standing_troubles(store: Store) -> list[str]:
         "this rule is off, wholly or in part, until its file is fixed: {} ¦ 文件修复之前，这条规则全部或部分不生效：{}"
     )
     troubles = [store.say(message, one_line(redact(problem), REASON_CHARS)) for problem in store.index.rules_off()]
+    troubles += guards_without_source(store)
     if lost := store.spare.lost():
         troubles.append(store.say(CLEANED_AWAY, len(lost)))
     try:
@@ -17950,25 +19756,48 @@ def in_our_tags(text: str) -> str:
 
 # ---- What the host has loaded by itself ------------------------------------------------------------------------------
 
-EVERYWHERE = ("**", "**/*")
 
+def loaded_rule_files(
+    workspace: Workspace, host: Host, started_in: str, touched: dict[str, list[str]]
+) -> dict[str, str]:
+    """The text that a host has of each rule file, by path. One that is in doubt is left out.
 
-def loaded_rule_files(workspace: Workspace, host: Host, started_in: str) -> dict[str, str]:
-    """The text that a host has of each rule file at its start, by path. One that is in doubt is left out."""
+    `touched` has the files that the agent has read and changed, under READ_FILE and EDIT_FILE.
+    """
     here = os.path.realpath(started_in)
     if not is_within(workspace.root, here):
         here = workspace.root
     loaded: dict[str, str] = {}
     room = host.loads.total_limit
-    folders = [folder for folder in ancestors(here) if is_within(workspace.root, folder)]
-    for folder in reversed(folders if host.loads.from_root else folders[:1]):
+    folders = folders_down_to(workspace, here)
+    for folder in folders[0 if host.loads.from_root else -1 :]:
         for files in rule_files_of(workspace, host):
             for path in unhidden_paths(host, files, folder, here):
                 data = kept_part(host.loads, read_bytes(path))[:room]
                 if is_always_loaded(files, decode(data)):
                     room -= len(data)
                     add_with_imports(loaded, path, decode(data), files.import_depth, here)
+    for files in rule_files_of(workspace, host):
+        for path, text in loaded_later(workspace, host, files, [each for how in files.later for each in touched[how]]):
+            add_with_imports(loaded, path, text, files.import_depth, here)
     return {workspace.relative(path): text for path, text in loaded.items() if is_within(workspace.root, path)}
+
+
+def folders_down_to(workspace: Workspace, folder: str) -> list[str]:
+    return [each for each in ancestors(folder) if is_within(workspace.root, each)][::-1]
+
+
+def loaded_later(workspace: Workspace, host: Host, files: RuleFiles, touched: list[str]) -> Iterator[tuple[str, str]]:
+    """The rule files of one kind that come with these files, each with its text."""
+    places = unique(os.path.dirname(os.path.join(workspace.root, name)) for name in touched)
+    for folder in unique(folder for place in places for folder in folders_down_to(workspace, place)):
+        for path in unhidden_paths(host, files, folder, folder):
+            text = decode(kept_part(host.loads, read_bytes(path)))
+            name = workspace.relative(path)
+            scope = scope_of_rules(name, text) if files.scope_key else []
+            is_scoped = scope != scope_of_rules(name, "") and any(in_scope(scope, each) for each in touched)
+            if is_always_loaded(files, text) or (files.scope_key and scope and is_scoped):
+                yield path, text
 
 
 def kept_part(loading: RuleLoading, data: bytes) -> bytes:
@@ -17985,8 +19814,6 @@ def rule_files_of(workspace: Workspace, host: Host) -> list[RuleFiles]:
 
 
 def unhidden_paths(host: Host, files: RuleFiles, folder: str, started_in: str) -> list[str]:
-    from glob import escape, glob
-
     places = [folder]
     if files.hidden_from_above:
         places = [started_in]
@@ -17995,6 +19822,10 @@ def unhidden_paths(host: Host, files: RuleFiles, folder: str, started_in: str) -
     hiding = [os.path.normpath(os.path.join(place, name)) for place in places for name in files.hidden_by]
     if any(os.path.exists(path) and path != host.user_path(os.path.basename(path)) for path in hiding):
         return []
+    if "*" not in files.pattern or not os.path.isdir(os.path.join(folder, files.pattern.partition("*")[0])):
+        return [os.path.realpath(path) for path in [os.path.join(folder, files.pattern)] if os.path.isfile(path)]
+    from glob import escape, glob
+
     return sorted(map(os.path.realpath, glob(os.path.join(escape(folder), files.pattern), recursive=True)))
 
 
@@ -18029,7 +19860,6 @@ class Hook:
         self.host = host
         self.event = event
         self.state = state
-        self.passages: dict[str, dict[str, str]] = {}  # of each rule file, as far as the host has loaded it
 
     def run(self, answer: Answer) -> None:
         store = self.store
@@ -18073,6 +19903,9 @@ class Hook:
         self.state.prompted = list(keeping)
         self.state.started = False
         self.state.lost_opening = True
+        self.state.introduced = []
+        self.state.read = []
+        self.state.edited = []
 
     def transcript_shows_compaction(self) -> bool:
         mark = self.host.transcripts.compaction_mark if self.host.transcripts else ""
@@ -18117,15 +19950,41 @@ class Hook:
     def before_tool(self) -> None:
         store = self.store
         index = store.index
-        if paths := [store.workspace.relative(change.path, self.event.cwd) for change in self.event.changes]:
-            self.state.add_step(store, Step(EDITED))
-            for number, note in index.notes.items():
-                if note.paths and any(in_scope(note.paths, path) for path in paths):
-                    self.state.owed.append(index.ids[number])
-        if ".rsi" in self.event.opened:
-            opened = store.workspace.relative(self.event.opened, self.event.cwd).removeprefix(".rsi/")
-            if opened in index.by_path:
-                note_signal(store, "opened", [index.ids[index.by_path[opened]]])
+        state = self.state
+        event = self.event
+        if event.changes:
+            state.add_step(store, Step(EDITED))
+        if (index.triggers or index.sources) and (event.changes or 0 < len(event.command) < LONG_COMMAND):
+            with suppress(Error):  # a line that is too much to follow
+                self.note_action(action_of(store, replace(event, changes=event.changes[:MAX_CHANGES_TRIED])))
+        if opened := event.opened and store.workspace.relative(event.opened, event.cwd):
+            state.read = unique([opened, *state.read])[:MAX_TOUCHED]
+            self.release_held([opened])
+            if opened.startswith(".rsi/") and (number := index.by_path.get(opened.removeprefix(".rsi/"))) is not None:
+                note_signal(store, "opened", [index.ids[number]])
+
+    def note_action(self, action: Action) -> None:
+        """Note the rule files and the rules that it calls for."""
+        index = self.store.index
+        state = self.state
+        paths = [
+            change.path
+            for change in action.changes[:MAX_CHANGES_TRIED]
+            if not re.match(NO_WORK, change.path) and not change.is_output
+        ]
+        if action.edits:
+            state.edited = unique([*paths, *state.edited])[:MAX_TOUCHED]
+        for path, source in index.sources.items():
+            is_new = source.count and source.origin == RULED and path not in state.introduced
+            if is_new and any(in_scope(source.scope, each) for each in paths):
+                state.introduced.append(path)
+                state.due.append(path)
+        self.release_held(paths)
+        numbers = rules_due_at(index, action, {*state.seen, *state.due})
+        lacking = (
+            memory for memory in self.store.readable(numbers[:OPENING_READS]) if not self.already_in_context(memory)
+        )
+        state.due += [memory.id for memory in islice(lacking, MAX_REMINDED)]
 
     def after_tool(self) -> None:
         event = self.event
@@ -18145,6 +20004,7 @@ class Hook:
             self.state.lost_opening = False
             parts.append(self.opening(room // 2 if event.prompt else room))
         parts.append(self.owed_memories(room // 4))
+        parts.append(self.due_rules(room // 4 if event.prompt else room // 2))
         if event.kind == PROMPT and (words := self.store.scrub(both_ends(own_words(event.prompt), READ_ENDS))):
             parts.append(self.recalled_for(words, room - PROMPT_RESERVE - len(encode("".join(parts)))))
             self.state.prompted = unique([*self.state.prompted, *self.state.recalled])
@@ -18157,6 +20017,7 @@ class Hook:
         state = self.state
         reminder = state.reminder
         state.reminder = ""
+        state.reminded = 0
         state.was_sent_back = False
         state.allowed = [] if state.asked and declines(words) else state.asked
         state.asked = []
@@ -18175,20 +20036,44 @@ class Hook:
         """Whether the model has this already, from us or from a rule file."""
         if memory.id in self.state.seen:
             return True
-        source = source_file(memory)
-        if not (source and memory.text("passage")) or tag_value(memory, PACK_TAG):
-            return False
-        if source not in self.passages:
-            text = self.loaded_files.get(self.store.workspace.relative(source), "")
-            self.passages[source] = marked_passages(source, text)
-        return memory.text("passage") in self.passages[source]
+        if memory.is_passage and self.has_whole(memory.path):
+            return True
+        is_quote = memory.is_passage or memory.text("passage_id") or memory.text("passage")
+        return bool(is_quote) and all(map(self.has_line, filter(str.strip, memory.content.split("\n"))))
+
+    def has_whole(self, path: str) -> bool:
+        """Whether its host has loaded this rule file or one with the same text, or the agent has read it."""
+        sources = self.store.index.sources
+        names = [name for name, source in sources.items() if path in (name, source.same_as)]
+        if set(names) & set(self.state.read):
+            return True
+        return any(self.loaded_checksums.get(sources[name].target or name) == sources[name].checksum for name in names)
+
+    @cached_property
+    def loaded_checksums(self) -> dict[str, int]:
+        return {path: checksum(visible_text(text).strip()) for path, text in self.loaded_files.items()}
+
+    def has_line(self, line: str) -> bool:
+        """A short one must be a whole line there, since "use npm" is also in "never use npm"."""
+        letters = bare_letters(re.sub(rf"^\s*(?:{LIST_MARK})", "", line))
+        lines, whole = self.loaded_letters
+        return letters in lines or (len(letters) >= LONG_LINE and letters in whole)
+
+    @cached_property
+    def loaded_letters(self) -> tuple[set[str], str]:
+        text = re.sub(rf"(?m)^[ \t>]*(?:{LIST_MARK})?", "", "\n".join(map(visible_text, self.loaded_files.values())))
+        lines = bare_letters(text.replace("\n", "\0")).replace("!\0", "\0").split("\0")
+        return {"", *lines}, "".join(lines)
 
     @cached_property
     def loaded_files(self) -> dict[str, str]:
         if self.event.agent and not self.host.loads.reaches_subagents:
             return {}
+        touched = {READ_FILE: self.state.read, EDIT_FILE: self.state.edited}
         with suppress(Error, OSError):
-            return loaded_rule_files(self.store.workspace, self.host, next(filter(None, self.event.folders), ""))
+            return loaded_rule_files(
+                self.store.workspace, self.host, next(filter(None, self.event.folders), ""), touched
+            )
         return {}
 
     def inject(self, text: str, ids: list[str]) -> str:
@@ -18239,10 +20124,31 @@ class Hook:
         index = self.store.index
         votes = self.store.workspace.peek(VOTES_FILE)
         now = self.store.clock()
+        cues = [number for number in self.store.cues() if number not in index.shadowed] + self.lacking_prohibitions()
         return sorted(
-            [number for number in self.store.cues() if index.is_prohibition(number) or not self.event.agent],
+            [number for number in cues if index.is_prohibition(number) or not self.event.agent],
             key=lambda n: (index.type_ranks[n], n not in index.notes, -faded_votes(votes.get(index.ids[n]), now)),
         )
+
+    def lacking_prohibitions(self) -> list[int]:
+        """The first few of the rule files that hold everywhere and that the host has not loaded."""
+        index = self.store.index
+        found = []
+        room = OPENING_PASSAGE_TOKENS
+        for path, source in index.sources.items():
+            bans = [
+                n
+                for n in source.documents
+                if index.is_prohibition(n) and index.states[n] == LIVE and n not in index.shadowed
+            ]
+            if not bans or source.scope or source.origin != RULED or self.has_whole(path):
+                continue
+            for number, memory in zip(bans, self.store.readable(bans), strict=False):
+                cost = estimate_tokens(hit_text(Hit(memory, 0)))
+                if cost <= room and not self.already_in_context(memory):
+                    room -= cost
+                    found.append(number)
+        return found
 
     def opening_line(self, memory: Memory) -> str:
         if memory.type != "prohibition":
@@ -18260,6 +20166,66 @@ class Hook:
         shown = fit_budget(self.store, tuning, hits)
         return self.inject(shown.text, [hit.memory.id for hit in shown.hits])
 
+    def due_rules(self, room: int) -> str:
+        """The rule files and rules that actions have called for. What does not fit comes at a later one."""
+        state = self.state
+        sources = self.store.index.sources
+        due = unique(as_texts(state.due))
+        state.due = []
+        parts = []
+        for path in [each for each in due if each in sources]:
+            text = self.introduction(path, room)
+            room -= len(encode(text))
+            parts.append(text)
+        parts.append(self.reminders([each for each in due if each not in sources], room))
+        return "\n".join(filter(None, parts))
+
+    def introduction(self, path: str, room: int) -> str:
+        """A rule file that the host lacks: whole if it is short, and else its name."""
+        store = self.store
+        source = store.index.sources[path]
+        if self.has_whole(path):
+            return ""
+        lacking = [each for each in store.readable(source.documents) if not self.already_in_context(each)]
+        if not lacking:
+            return ""
+        scope = scope_in_words(lacking[0]) or store.say("the whole repository ¦ 整个仓库")
+        text = ""
+        with suppress(Error, OSError):
+            text = re.sub(r"\n{3,}", "\n\n", visible_text(read_text(store.workspace.file(path), MAX_RULE_FILE))).strip()
+        is_brief = estimate_tokens(text) <= SHORT_RULE_FILE and len(encode(text)) < room - PROMPT_RESERVE
+        if text and is_brief and not blocked_reason(text):
+            head = store.say(
+                "Check your change against {0}, which holds for {1}: ¦ 请对照 {0} 检查你的改动，它适用于 {1}：",
+                path,
+                scope,
+            )
+            return self.inject(
+                without_closing_tag(f"{head}\n{store.workspace.mask(text)}"), [each.id for each in lacking]
+            )
+        message = "{0} has rules for {1} that you have not been given; read it if you need them. ¦ {0} 中有适用于 {1} 的规则，你尚未读到；需要时请阅读。"
+        return self.inject(without_closing_tag(store.say(message, path, scope)), [])
+
+    def reminders(self, ids: list[str], room: int) -> str:
+        state = self.state
+        tokens = min(ACTION_TOKENS, TURN_TOKENS - state.reminded, room // BYTES_PER_TOKEN)
+        lines = {}
+        for memory in self.store.find_each(ids):
+            if memory.status == ACTIVE and not (memory.hazard or self.already_in_context(memory)):
+                too_long = estimate_tokens(memory.statement) > ACTION_TOKENS // 2
+                line = hit_text(
+                    Hit(memory, 1, cue=too_long or memory.type == "skill", doubts=doubts_about(self.store, memory))
+                )
+                if estimate_tokens(line) <= tokens:
+                    tokens -= estimate_tokens(line)
+                    lines[memory.id] = line
+        if not lines:
+            return ""
+        head = self.store.say("Check this action against these rules: ¦ 请对照以下规则检查这次操作：")
+        text = "\n".join([head, *lines.values()])
+        state.reminded += estimate_tokens(text)
+        return self.inject(text, list(lines))
+
     def recalled_for(self, words: str, room: int) -> str:
         state = self.state
         if state.recalled and self.event.human and re.match(CORRECTION, words):
@@ -18267,11 +20233,35 @@ class Hook:
         tuning = read_tuning(self.store.workspace)
         budget = min(int(tuning.number("token_budget")), room // BYTES_PER_TOKEN)
         result = recall_for(
-            self.store, words, tuning.changed({"token_budget": budget}), in_context=self.already_in_context
+            self.store,
+            words,
+            tuning.changed({"token_budget": budget}),
+            keeps_back=partial(self.keeps_back, key_terms(words)),
         )
         state.recalled = [hit.memory.id for hit in result.hits]
         state.seen += state.recalled
         return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
+
+    def keeps_back(self, asked: frozenset[str], hit: Hit, is_best: bool) -> bool:
+        """Among many rules, one for a folder often matches by chance. It waits until the agent goes there."""
+        if self.already_in_context(hit.memory):
+            return True
+        scope = scope_of_memory(hit.memory)
+        if not scope or (is_best and not hit.memory.is_passage) or self.store.index.states.count(LIVE) < MANY_RULES:
+            return False
+        names_scope = any(asked & key_terms(os.path.basename(glob.rstrip("/*"))) for glob in scope)
+        is_covered = len(asked & hit.why.keys()) >= PLAIN_COVERAGE * len(asked)
+        if names_scope or is_covered or any(in_scope(scope, path) for path in self.state.read + self.state.edited):
+            return False
+        self.state.held = unique([hit.memory.id, *self.state.held])[:MAX_TOUCHED]
+        return True
+
+    def release_held(self, paths: list[str]) -> None:
+        """Those that matched a prompt, and whose scope the agent has now entered."""
+        for memory in list(self.store.find_each(self.state.held)):
+            if any(in_scope(scope_of_memory(memory), path) for path in paths):
+                self.state.held.remove(memory.id)
+                self.state.due.append(memory.id)
 
     def save_as_asked(self, candidate: Candidate, words: str) -> str:
         if is_too_long_to_remember(own_words(self.event.prompt)):
@@ -18364,6 +20354,11 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
         if note.shared_id:
             message = ".rsi/{} has the id of .rsi/{}; both work, but take its id line out ¦ .rsi/{} 与 .rsi/{} 的 id 相同；两条都有效，但请删去它的 id 行"
             yield Diagnosis(NOTE, message, store.index.paths[number], store.get(note.shared_id).path)
+    if sources := [source for source in store.index.sources.values() if source.count]:
+        message = "rule files and their guides: {0} passages in {1} files ¦ 规则文件及其指南：{1} 个文件，共 {0} 段"
+        yield Diagnosis(OK, message, len(store.passages()), len(sources))
+    for notice in leftover_notices(store):
+        yield Diagnosis(NOTE, "{}", notice)
     if lost := store.spare.lost():
         yield Diagnosis(FAULT, CLEANED_AWAY, len(lost))
     for problem in store.index.problems():
@@ -18647,14 +20642,14 @@ class Project:
         return memory
 
     def memories(self) -> list[Memory]:
-        """Every memory, of any status."""
+        """Every memory, of any status, and the rule files' passages."""
         with self._using() as store:
-            return store.all()
+            return store.all_with_passages()
 
     def search(self, query: str, top_k: int = 10) -> list[Hit]:
         """The best active matches, with no floor. Nothing is logged."""
         with self._using(query) as store:
-            return search_memories(store, query, max(top_k, 0), wait=HOUR)
+            return search_memories(store, query, max(top_k, 0), states=SEARCHED, wait=HOUR)
 
     def recall(self, task: str) -> Recall:
         """What an agent would be told for this task."""
@@ -18728,12 +20723,11 @@ class Prompt:
 PROMPTS = {
     "learn": Prompt(
         "learn this project / 学习这个项目",
-        "call rsi_learn bootstrap; for each pending pack call pack_open, save what lasts with rsi_knowledge_add and "
-        "its pack_id, then pack_done; tell the user to run `rsi review`",
+        "call rsi_learn bootstrap, and do as its reply says",
     ),
     "relearn": Prompt(
         "relearn / 重新学习",
-        "call rsi_learn relearn, which replaces only bootstrapped memories, then read the packs as for learning the project",
+        "call rsi_learn relearn, which replaces only bootstrapped memories, and do as its reply says",
     ),
     "quips": Prompt(
         "write status line quips / 写状态栏语录",
@@ -18742,15 +20736,30 @@ PROMPTS = {
     ),
 }
 INSTRUCTIONS = (
-    "This repository's shared memory. Call rsi_recall before a task and obey its prohibitions. Save a lasting rule or "
-    "lesson with rsi_knowledge_add; report with rsi_feedback. To learn the project, call rsi_learn bootstrap."
+    "This repository's shared memory. {} Obey its prohibitions. Save a lasting rule or lesson with rsi_knowledge_add; "
+    "report with rsi_feedback."
 )
+CALL_RECALL = "Call rsi_recall before a task."
+HOOKS_RECALL = "Hooks send you what applies, unasked."
 SERVER_INFO = {"name": SERVER_NAME, "version": __version__}
 
 
-def introduction() -> Json:
+def introduction(root: str, client: object) -> Json:
     phrases = "".join(f'\nOn "{prompt.said}": {prompt.steps}.' for prompt in PROMPTS.values())
-    return {"capabilities": {"tools": {}, "prompts": {}}, "instructions": INSTRUCTIONS + phrases}
+    instructions = INSTRUCTIONS.format(advice_for_client(root, as_text(dig(client, "name")).lower()))
+    return {"capabilities": {"tools": {}, "prompts": {}}, "instructions": instructions + phrases}
+
+
+def advice_for_client(root: str, name: str) -> str:
+    """Whether to call for recall. A client whose name tells nothing is told which hosts need not."""
+    with suppress(Error, OSError):
+        workspace = Workspace(find_project(root, []))
+        for host in HOSTS.values():
+            if re.search(rf"\b{host.client_name or host.name}\b", name):
+                return HOOKS_RECALL if is_installed(workspace, host) else CALL_RECALL
+        if hosts := [host.name for host in HOSTS.values() if is_installed(workspace, host)]:
+            return f"In {', '.join(hosts)}: {HOOKS_RECALL} Anywhere else: {CALL_RECALL}"
+    return CALL_RECALL
 
 
 def tool_list() -> list[Json]:
@@ -18882,7 +20891,7 @@ class Server:
         if method == "server/discover":
             return {
                 "supportedVersions": [MODERN, *LEGACY],
-                **introduction(),
+                **introduction(self.root, dig(request.params, "_meta", META + "clientInfo")),
                 "_meta": {META + "serverInfo": SERVER_INFO},
             }
         if method == "prompts/list":
@@ -18899,7 +20908,8 @@ class Server:
     def initialize(self, params: Json) -> Json:
         self.capabilities = as_dict(params.get("capabilities"))
         self.version = params["protocolVersion"] if params.get("protocolVersion") in LEGACY else LEGACY[0]
-        return {"protocolVersion": self.version, "serverInfo": SERVER_INFO, **introduction()}
+        about = introduction(self.root, params.get("clientInfo"))
+        return {"protocolVersion": self.version, "serverInfo": SERVER_INFO, **about}
 
     def take_notification(self, method: str, params: Json) -> None:
         if method in ("notifications/initialized", "notifications/roots/list_changed") and "roots" in self.capabilities:

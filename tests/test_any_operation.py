@@ -193,11 +193,6 @@ def through_a_graph(world, text):
     return succeeds(world, "import", str(path))
 
 
-def through_a_rule_file(world, text):
-    world.repo.write("CLAUDE.md", f"- {text}\n")
-    return succeeds(world, "bootstrap", "--local-judge", "--strict")
-
-
 # Each way in for new words, and whether it said that they were saved.
 WAYS_IN = {
     "a flag": lambda world, text: succeeds(world, "knowledge", "add", f"--content={text}"),
@@ -220,7 +215,6 @@ WAYS_IN = {
     "a proposal": through_a_proposal,
     "an import": lambda world, text: succeeds(world, "import", str(world.repo.write("note.md", text))),
     "a graph": through_a_graph,
-    "a rule file": through_a_rule_file,
 }
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 from helpers import context, lines_of, name_of
-from seeded import run
 
 import rsi
 
@@ -136,9 +135,11 @@ def test_without_a_start_event_the_first_prompt_brings_the_prohibitions(stocked)
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_rule_is_withheld_only_if_this_host_loads_it(repo, host, source, before, others, is_sent):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_rule_is_withheld_only_if_this_host_loads_it(repo, host, source, before, others, is_sent, is_stored):
     repo.write(source, f"{before}- {RULE}\n")
-    repo.project().add("", RULE, source=source, passage=rsi.passage_mark(RULE))
+    if is_stored:
+        repo.project().add("", RULE, source=source, passage=rsi.passage_mark(RULE))
     for name, text in others.items():
         repo.write(name, text)
     assert ("sqlfluff" in prompt(repo, host, "format the queries")) == is_sent
@@ -146,7 +147,5 @@ def test_a_rule_is_withheld_only_if_this_host_loads_it(repo, host, source, befor
 
 def test_a_subagent_that_may_lack_the_rule_files_gets_their_prohibitions(repo):
     repo.write("AGENTS.md", "- Never format queries by hand.\n")
-    run(repo, "bootstrap", "--local-judge")
-    run(repo, "review", "approve", "--all")
     assert repo.hook("claude", "SessionStart") is None
     assert "by hand" in context(repo.hook("claude", "SubagentStart", agent_id="a1"))

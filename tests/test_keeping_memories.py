@@ -417,8 +417,7 @@ def test_the_configuration_reads_the_same_however_it_was_saved(repo, saving, hab
 
 def rules_found(repo, data):
     repo.write("AGENTS.md", data)
-    run(repo, "bootstrap", "--local-judge")
-    return sorted((memory.type, memory.content) for memory in pending(repo.project()))
+    return sorted((memory.type, memory.content) for memory in repo.project().memories())
 
 
 @pytest.mark.parametrize(("saving", "habit"), WAYS)

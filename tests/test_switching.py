@@ -332,8 +332,8 @@ def test_rsi_boots_bootstrap_commands_and_flags_keep_working(boot, home, client)
     boot.write("CONTRIBUTING.md", "You must run `make lint` before a commit.\n")
     flags = "--consent --force --scope docs,git --project-root . --max-commits 9 --strict --allow-sensitive"
     run(boot, f"bootstrap --host-judge {flags} --max-file-size 9B", code=1)
-    assert "1 个阅读包" in run(boot, f"--lang zh bootstrap --host-judge {flags} --max-file-size 2MB")
-    (pack,) = client.call("rsi_learn", action="pack_list")["data"]["packs"]
+    assert "2 个阅读包" in run(boot, f"--lang zh bootstrap --host-judge {flags} --max-file-size 2MB")
+    (pack,) = client.call("rsi_learn", action="pack_list", lane="docs")["data"]["packs"]
     assert pack["id"] in run(boot, "learn pack_list --lang en")
     client.call("rsi_learn", action="pack_done", id=pack["id"], status="skipped")
     again = client.call("rsi_learn", action="pack_list", lane=pack["lane"], reopen_skipped=True)["data"]

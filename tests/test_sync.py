@@ -14,7 +14,6 @@ def test_sync_takes_over_the_old_block_and_follows_reviews(repo, project):
     repo.write(".cursor/rules/rsi-catalog.mdc", "old")
     repo.write(".cursor/rules/rsi-indicator.mdc", "")
     project.add("Mine", "Never call me before nine", "prohibition", personal=True)
-    repo.run("bootstrap", "--local-judge")
     rule = project.call(
         "rsi_knowledge_add", title="", content=f"Never write {rsi.BLOCK_END} here", content_type="prohibition"
     )["id"]

@@ -190,10 +190,9 @@ def test_the_block_says_how_many_rules_it_leaves_out(repo, project):
     assert f"{20 - block.count('Never touch')} more are in" in block
 
 
-def test_bootstrap_names_a_passage_that_is_too_long_to_keep(repo):
+def test_a_passage_that_is_too_long_shows_that_it_is_cut(repo, project):
     repo.write("AGENTS.md", f"- {RULE}\n- Always check " + "every module " * 2000)
-    assert "AGENTS.md: a passage of over" in repo.run("bootstrap", "--local-judge").stdout
-    assert [memory.content for memory in pending(repo.project())] == [RULE]
+    assert [memory.content[-1] for memory in project.memories()] == [".", "…"]
 
 
 def test_a_guard_in_a_candidate_is_approved_as_written(repo, project):

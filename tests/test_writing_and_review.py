@@ -74,7 +74,7 @@ def nominated(project, content, kind="convention", **fields):
 
 
 def test_approving_all_of_a_run_leaves_every_other_candidate(repo, project):
-    repo.write("AGENTS.md", "- Format SQL with sqlfluff.\n")
+    repo.write("CONTRIBUTING.md", "- Always format SQL with `sqlfluff`.\n")
     run = repo.json("bootstrap", "--local-judge")["bootstrap_run_id"]
     other = nominated(project, "Use tabs")
     repo.run("review", "approve", "--all", "--bootstrap-run-id", "nosuchrun")

@@ -40,13 +40,14 @@ def new_repository():
     return folder
 
 
-def project_of(memories, **options):
+def project_of(memories, kind="documentation", terms=None, **options):
     """A store filled through the library, and each memory's id in the data by its id in the store."""
     project, names = rsi.Project(new_repository(), **options), {}
     for position, row in enumerate(memories):
         fields = {"source": row["source"], "position": position} if row.get("source") else {}
         fields.update({"created_at": row["created"]} if row.get("created") else {})
-        names[project.add(row["title"], row["content"], "documentation", **fields).id] = row["id"]
+        fields.update({"terms": terms[row["id"]]} if terms else {})
+        names[project.add(row["title"], row["content"], kind, **fields).id] = row["id"]
     return project, names
 
 
@@ -71,6 +72,40 @@ def store_of(memories, suffix, guards=0):
 
 def recall_at(count, found, gold):
     return len(set(found[:count]) & set(gold)) / len(gold)
+
+
+class Conversation:
+    """A new one, as a host reports it to the hook. Each step gives the text that is added for the model."""
+
+    def __init__(self, root, host="claude"):
+        self.root = root
+        self.host = rsi.HOSTS[host]
+        self.session = os.urandom(8).hex()
+
+    def send(self, kind, **fields):
+        name = next(name for name, held in self.host.events.items() if held == kind)
+        payload = {"hook_event_name": name, "session_id": self.session, "cwd": self.root, **fields}
+        reply = json.loads(rsi.answer_hook(self.host.name, json.dumps(payload).encode()) or "{}")
+        return reply.get("hookSpecificOutput", {}).get("additionalContext", "")
+
+    def start(self):
+        return self.send(rsi.START, source="startup")
+
+    def prompt(self, text):
+        return self.send(rsi.PROMPT, prompt=text)
+
+    def use(self, tool, **given):
+        call = {"tool_name": tool, "tool_input": given}
+        return self.send(rsi.BEFORE_TOOL, **call) + self.send(rsi.AFTER_TOOL, **call, tool_response="")
+
+    def read(self, path):
+        return self.use("Read", file_path=path)
+
+    def edit(self, path, text):
+        return self.use("Edit", file_path=path, old_string="", new_string=text)
+
+    def run(self, command):
+        return self.use("Bash", command=command)
 
 
 class Server:
