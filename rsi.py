@@ -1399,7 +1399,7 @@ BAN = (
     r"|(?:\bis|\bare|['’]re|['’]s) (?:\w+ )?(?:forbidden|prohibited|banned|not (?:allowed|permitted))"
 )
 NO_BAN = (  # what only looks like one
-    r"(?i)`[^`]*`|\b(?:don['’]?t|do not) (?:forget|hesitate|need|have to|worry)|别忘|不要忘"  # `--no-cov`, "don't forget"
+    r"(?i)`[^`]*`|\b(?:don['’]?t|do not) (?:forget|hesitate|need|have to|worry)|\bavoid (?:\w+ )?by\b|别忘|不要忘"  # `--no-cov`, "don't forget"
     r"|\bno(?:-| need| \w+ (?:is |are )?(?:needed|required))"  # "no config is needed"
     r"|\b(?:if|when|unless) (?:you|we) (?:do not|\S+)|\bwe (?:cannot|can['’]t) (?!use)"  # "if you can't", "we can't tell"
     r"|\bstop\b(?! \w+ing\b)|不可[用变见达逆]|(?<=[，为])避免"  # "stop the server", 不可用, the 避免 that gives a purpose
@@ -2947,7 +2947,7 @@ class BlockSplitter:
         """Under a line, it makes that a heading or the head of a table."""
         last = self.found[-1]
         if "|" in text and "|" in last.lines[-1]:
-            self.header = f"{self.found.pop().lines[-1].strip()}\n{re.sub('-{4,}', '---', text)}"
+            self.header = f"{' '.join(self.found.pop().lines[-1].split())}\n{re.sub('-{4,}', '---', text)}"
         elif last.kind == PROSE and len(last.lines) == 1 and text[0] in "=-~^" and not ends_sentence(last.text):
             last.kind = TITLE_BLOCK
             last.indent = 1 if text[0] == "=" else 2
@@ -2955,7 +2955,7 @@ class BlockSplitter:
     def take_prose(self, line: str, number: int, indent: int, was_open: bool) -> None:
         text = line.strip()
         mark = re.match(LIST_MARK, text)
-        if was_open and not mark and not starts_anew(self.found[-1].text, text, indent):
+        if was_open and not mark and self.found[-1].kind != ROW and not starts_anew(self.found[-1].text, text, indent):
             self.found[-1].text = joined_lines(self.found[-1].text, text.lstrip("> "))
             self.found[-1].lines.append(line)
         elif mark:
@@ -3060,6 +3060,8 @@ class Passage:
 def written_lines(block: Block, margin: int) -> list[str]:
     if block.kind == ITEM or (block.kind == PROSE and block.indent < margin + 4):
         return [" " * max(block.indent - margin, 0) + block.mark + block.text]
+    if block.kind == ROW:  # without the spaces that align it
+        return [" ".join(line.split()) for line in block.lines]
     return [line[min(margin, len(line) - len(line.lstrip(" "))) :] for line in block.lines]
 
 
@@ -3107,20 +3109,22 @@ def is_label(block: Block) -> bool:
 
 
 def with_lines_joined(blocks: list[Block]) -> list[Block]:
-    """A line that `starts_anew` is half a sentence after all, if it ends one that the line before it left open."""
     joined: list[Block] = []
     for block in reversed(blocks):
-        after = joined[-1] if joined else block
-        is_wrapped = after.kind == PROSE and after.first == block.last + 1 and block.kind in (PROSE, ITEM)
-        if (
-            is_wrapped
-            and not (ends_sentence(block.text) or block.announces)
-            and (ends_sentence(after.text) or after.announces)
-        ):
+        if joined and completes(joined[-1], block):
+            after = joined[-1]
             joined[-1] = replace(block, text=joined_lines(block.text, after.text), lines=block.lines + after.lines)
         else:
             joined.append(block)
     return joined[::-1]
+
+
+def completes(after: Block, block: Block) -> bool:
+    """A line that `starts_anew` is half a sentence after all, if it ends one that the line before it left open."""
+    is_wrapped = after.kind == PROSE and after.first == block.last + 1 and block.kind in (PROSE, ITEM)
+    if not is_wrapped or ends_sentence(block.text) or block.announces:
+        return False
+    return ends_sentence(after.text) or (after.announces and block.kind == PROSE and not label_bans(after.text))
 
 
 def with_dependants(blocks: list[Block]) -> list[list[Block]]:
@@ -3159,7 +3163,7 @@ def passages_among(blocks: list[Block], headings: list[str], lead: str, depth: i
 
 def introduces(passage: Passage) -> bool:
     last = passage.blocks[-1]
-    return passage.blocks[0].kind == PROSE and (last.announces or bool(re.match(APPLIES_TO, last.text)))
+    return last.announces or (passage.blocks[0].kind == PROSE and bool(re.match(APPLIES_TO, last.text)))
 
 
 def continues(passage: Passage, group: list[Block]) -> bool:
@@ -3182,8 +3186,11 @@ def passages_of_list(items: list[list[Block]], opening: Passage, depth: int) -> 
     if are_steps or is_brief or (not are_rules and are_fragments(blocks)):
         return [replace(opening, blocks=opening.blocks + blocks)]
     found = [opening] if length_of(opening.blocks) > len(lead) else []
+    outer = lead
     for item in items:
-        if len(item) == 1 or length_of(item) <= LONG_ITEM or depth > MAX_DEPTH:
+        if len(item) == 1 and item[0].announces and item is not items[-1]:  # what it introduces is not indented
+            lead = "\n".join(filter(None, (outer, item[0].text)))
+        elif len(item) == 1 or length_of(item) <= LONG_ITEM or depth > MAX_DEPTH:
             found.append(Passage(opening.headings, lead, item))
         else:
             found.append(Passage(opening.headings, lead, item[:1]))
@@ -3241,14 +3248,15 @@ EMPHASIS_LABEL = (
 BANNING_ITEM = r"\W{0,3}(?:❌|🚫|⛔|(?i:forbidden|prohibited|banned|don['’]?t|never)\W{0,3}[:：])"
 ORDERING = (  # "you must", "Use the logger"; not "it uses", or "the one that we use"
     r"(?i:\b(?:must|always|should|ensure|prefer|make sure|be sure|needs? to|ha(?:ve|s) to|instead|please)\b)"
-    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:use|run|keep|follow|add|update)\b|必须|应[当该]|务必|一律|请|优先|建议|确保"
+    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:so )?(?:use|run|keep|follow|add|update)\b|必须|应[当该]|务必|一律|请|优先|建议|确保"
 )
+RULES_HEADING = r"(?i).{0,30}(?:rules|conventions|规[范则]|约定)"  # all that stands right below it is one
 DESCRIBING_HEADING = (  # "Project structure", 技术栈
     r"(?i)overview|structure|layout|tech(?:nology)? stack|key (?:files|directories)|about|introduction|features"
     r"|概[述览]|简介|结构|技术栈|特[点性]|配置文件"
 )
 DESCRIBING = (  # "The server is …", "`src/`: the sources", "**Core** — types"
-    r"(?:The|This|These|There|An?|It|Our|We|Each|Most|Some)\b|\W*`[^`]+`\W*[-—–:：(（]|\*\*[^*]+\*\*\W*[-—–:：(（]|\||```"
+    r"(?:The|This|These|There|An?|It|Our|We|Each|Most|Some)\b|\W*`[^`]+`\W*[-—–:：(（/]|\*\*[^*]+(?:\*\*\W*[-—–:：(（]|[:：]\*\*)|\||```"
     r"|\[[^\]]+\]\(\S+\) ?[-—–:：]|[^.。]{0,60}?(?: (?:is|are|has|lives?|contains?|provides?|uses) |是|位于|包[含括]|基于|支持)"
 )
 
@@ -3277,6 +3285,8 @@ def passage_type(passage: Passage) -> str:
         return "prohibition"
     prose = " ".join([passage.lead, *(block.text for block in passage.blocks if block.kind != CODE)])[:MAX_JUDGED]
     orders = re.search(f"{ORDERING}|{FORBIDDING}", re.sub("`[^`]*`", "", prose))
+    if re.fullmatch(RULES_HEADING, passage.heading):
+        return "convention"
     describes = re.match(DESCRIBING, passage.text) or re.search(DESCRIBING_HEADING, passage.heading)
     return "documentation" if describes and not orders else "convention"
 

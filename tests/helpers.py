@@ -231,3 +231,39 @@ def tool_result(reply):
     result = json.loads(block["text"])
     assert reply["result"]["isError"] == (result["status"] == "error")
     return result
+
+
+class Talk:
+    """One conversation, run in this process. Each step gives the text that the hooks add for the model."""
+
+    def __init__(self, repo, host="claude"):
+        self.repo = repo
+        self.host = host
+        self.session = os.urandom(4).hex()
+
+    def send(self, kind, **more):
+        return context(json.loads(reply_to(self.repo, kind, self.host, session_id=self.session, **more) or "{}"))
+
+    def start(self, source="startup"):
+        return self.send(rsi.START, source=source)
+
+    def prompt(self, text):
+        return self.send(rsi.PROMPT, prompt=text)
+
+    def use(self, tool, **given):
+        call = {"tool_name": tool, "tool_input": given}
+        return self.send(rsi.BEFORE_TOOL, **call) + self.send(rsi.AFTER_TOOL, **call, tool_response="")
+
+    def read(self, path):
+        return self.use("Read", file_path=path)
+
+    def edit(self, path, new="x", old=""):
+        return self.use("Edit", file_path=path, old_string=old, new_string=new)
+
+    def run(self, command):
+        return self.use("Bash", command=command)
+
+
+def passage_with(project, words):
+    (found,) = [memory for memory in project.memories() if memory.is_passage and words in memory.content]
+    return found

@@ -23,6 +23,16 @@ def open_conflicts(project):
         ("Use pnpm in the web folder", "Use npm for legacy docs", False),
         ("Use pnpm", "Use pytest", False),
         ("Never log passwords", "Log every request", False),
+        ("The line limit is 100", "The line limit is 120", True),
+        ("Indent with two spaces", "Indent with 4 spaces", True),
+        ("Use pnpm, not npm", "Use npm", True),
+        ("统一使用 pnpm", "统一使用 npm", True),
+        ("缩进使用空格", "缩进使用 tab", True),
+        ("In tests, use mocks", "In production, never use mocks", False),
+        ("Use mocks", "Never use mocks, unless the service is paid", False),
+        ("Always run the linter before a merge", "Never run the linter after a merge", False),
+        ("Use float for money", "Never use decimal for money", False),
+        ("Never commit generated files", "Always commit the generated files of the schema", False),
     ],
 )
 def test_subject_and_polarity_decide(project, first, second, conflict):
@@ -56,6 +66,42 @@ def test_a_rule_file_can_be_the_other_side(repo, project):
     assert (conflict["user_rule_path"], conflict["conflict_type"]) == ("CLAUDE.md", "contradiction")
     repo.write("CLAUDE.md", "- Indent with spaces\n")
     assert open_conflicts(project) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "other_file", "second", "conflict"),
+    [
+        ("## Style\n- Indent with tabs", "CLAUDE.md", "## Formatting\n- Indent with spaces", True),
+        ("## Don't\n- Squash commits", "CLAUDE.md", "- Always squash commits", True),
+        ("Never:\n- Squash commits", "CLAUDE.md", "- Always squash commits", True),
+        ("## Go\n- Indent with tabs", "CLAUDE.md", "## Python\n- Indent with spaces", False),
+        ("## Acme\n- Indent with tabs\n## Zenith\n- Indent with spaces", "CLAUDE.md", "", False),
+        ("- Indent with tabs", "web/AGENTS.md", "- Indent with spaces", False),
+        ("## Error handling\n- Always wrap errors", "CLAUDE.md", "## Error handling\n- Never panic", False),
+    ],
+)
+def test_two_passages_conflict_only_in_one_scope(repo, project, first, other_file, second, conflict):
+    repo.write("AGENTS.md", first)
+    repo.write(other_file, second)
+    assert len(open_conflicts(project)) == conflict
+
+
+def test_the_mark_goes_as_soon_as_the_rule_file_is_mended(repo, project):
+    repo.write("CLAUDE.md", "- Indent with tabs\n")
+    repo.run("knowledge", "add", "--content", "Never indent with tabs")
+    assert project.recall("indent").text.count("in conflict") == 2
+    repo.write("CLAUDE.md", "- Indent with spaces\n")
+    assert "in conflict" not in project.recall("indent").text
+
+
+def test_a_doubtful_pair_is_a_question_for_the_model_and_marks_no_line(repo, project):
+    old = project.add("", "Always commit the generated files of the schema")
+    saved = repo.json("knowledge", "add", "--content", "Never commit generated files")
+    assert [row["id"] for row in saved["may_conflict"]] == [old.id]
+    project.dream()
+    (source,) = project.call("rsi_learn", action="pack_open", id="dream")["data"]["sources"]
+    assert source["kind"] == "doubtful_conflict"
+    assert "conflict" not in project.recall("commit generated files").text
 
 
 def test_a_write_names_what_it_contradicts_and_retiring_a_side_closes_it(repo, project):

@@ -153,7 +153,7 @@ def test_repeated_comments_are_one_candidate_which_a_proposal_adopts(project):
 
 
 def test_noise_lowers_the_count(project):
-    project.add("Fifth", "Helm has a long and rather beside the point history")
+    project.add("Fifth", "Helm has a long history")
     for _ in range(3):
         result = project.recall("helm")
         project.call(

@@ -113,3 +113,15 @@ def test_a_copy_of_a_skill_keeps_every_field(repo, imported):
     assert front["allowed-tools"] == "Bash(git tag:*)"
     assert {**front, **front["metadata"]}["x-team"] == "web"
     assert front["metadata"]["author"] == "ops"
+
+
+def test_a_prohibitions_scope_goes_wherever_it_goes(repo, project):
+    repo.write(".cursor/rules/mine.mdc", "")
+    rule = project.add("", "Never read the DOM.", "prohibition", paths=["server/**", "*.{mjs,cjs}", "!*.test.ts"])
+    repo.run("sync")
+    scope = "server/**, *.{mjs,cjs}, !*.test.ts"
+    for_cursor = repo.read(f".cursor/rules/rsi-prohibition-{rule.id[:8]}.mdc")
+    assert f"- Never read the DOM. (for `{scope}`)" in repo.read("AGENTS.md")
+    assert "globs: server/**,**/*.mjs,**/*.cjs\nalwaysApply: false\n" in for_cursor
+    assert scope in str(repo.hook("claude", "SessionStart"))
+    assert scope in project.recall("read the DOM").text

@@ -371,8 +371,8 @@ def make_untidy():
 
 
 def write_guides():
-    write("CLAUDE.md", "- Format SQL with sqlfluff.\n- Never edit generated files.\n")
-    write("CONTRIBUTING.md", "# Contributing\n\nAlways run the linter before you push.\n")
+    write("CLAUDE.md", "- Never run helm by hand.\n- Keep the charts small.\n")
+    write("CONTRIBUTING.md", "- Always format SQL with `sqlfluff`.\n- Never edit `gen/`.\n")
 
 
 def write_transcript():
@@ -551,8 +551,24 @@ def accept():
 @case
 def relearn():
     run_or_raise(accept())
-    write("CLAUDE.md", "- Format SQL with pgformatter.\n")
+    write("CONTRIBUTING.md", "- Always format SQL with `pgformatter`.\n")
     return command("bootstrap", "--local-judge", "--relearn")
+
+
+@case
+def triggers():
+    write_guides()
+    passages = rsi.passage_memories("CLAUDE.md", "- Never run helm by hand.\n- Keep the charts small.\n", [], {})
+    return command(
+        "knowledge", "triggers", "--rules", json.dumps([{"id": each.id, "terms": ["ship"]} for each in passages])
+    )
+
+
+@case
+def tidy():
+    run_or_raise(triggers())
+    write("CLAUDE.md", "- Keep the charts small.\n")
+    return command("knowledge", "tidy")
 
 
 @case

@@ -23,6 +23,9 @@ LAYOUTS = {
 }
 
 
+NOTHING_TOUCHED = {rsi.READ_FILE: [], rsi.EDIT_FILE: []}
+
+
 def marker(name):
     return f"Marker{rsi.checksum(name):x}"
 
@@ -42,7 +45,9 @@ def test_the_row_names_what_the_host_loads(tmp_path, monkeypatch, name, layout):
     files = [file for file in LAYOUTS[layout] if not file.startswith("../")]
     write_layout(stage, LAYOUTS[layout])
     monkeypatch.setenv("HOME", str(stage.home))
-    claimed = "".join(rsi.loaded_rule_files(rsi.Workspace(str(stage.root)), row, str(stage.root)).values())
+    claimed = "".join(
+        rsi.loaded_rule_files(rsi.Workspace(str(stage.root)), row, str(stage.root), NOTHING_TOUCHED).values()
+    )
 
     run = stage.prompt("Read the app.", stage.driver.read(stage.root / "web/app.js"))
 

@@ -1,0 +1,90 @@
+"""Packs: the job of learning a project."""
+
+import json
+
+import pytest
+from helpers import passage_with, pending
+
+import rsi
+
+WORKFLOW = "on: pull_request\njobs:\n  a:\n    steps:\n      - run: pnpm install\n      - run: pnpm lint\n      - run: pnpm size-limit\n"
+
+
+@pytest.fixture
+def source(repo):
+    repo.write("AGENTS.md", "- Never run `npm install`.\n- Check with `pnpm lint`.\n")
+    repo.write(".github/workflows/ci.yml", WORKFLOW)
+    repo.write("src/app.py", "def outline_me():\n    pass\n")
+    repo.commit('Revert "Cache the prices"\n\nThe cache served one customer the discount of another, twice in a week.')
+    return repo
+
+
+def learn(project, action, **arguments):
+    return project.call("rsi_learn", action=action, **arguments)
+
+
+def opened_packs(project):
+    return {key: learn(project, "pack_open", id=key) for key in learn(project, "bootstrap")["data"]["pending_ids"]}
+
+
+def text_of(opened):
+    return "\n".join(source["excerpt"] for source in opened["data"]["sources"])
+
+
+def test_the_packs_hold_rules_to_fill_in_and_to_guard_and_what_no_rule_file_says(source, project):
+    packs = opened_packs(project)
+    ban = passage_with(project, "npm install")
+    assert list(packs) == ["rules-0000", "guards-0000", "config-0000", "git-0000"]
+    assert "on_text" in packs["rules-0000"]["message"]
+    assert text_of(packs["guards-0000"]) == f"[{ban.id[:8]}] Never run `npm install`."
+    assert text_of(packs["config-0000"]) == "pnpm size-limit"
+    assert "discount of another" in text_of(packs["git-0000"])
+    assert "outline_me" not in json.dumps(packs)
+
+
+def test_a_pack_is_done_once_it_has_yielded_and_the_job_goes_on_where_it_stopped(source, project):
+    learn(project, "bootstrap")
+    with pytest.raises(rsi.Error, match="pack_id"):
+        learn(project, "pack_done", id="rules-0000")
+    project.call("rsi_knowledge_update", id=passage_with(project, "npm install").id, terms=["add lodash"])
+    assert "pack_open guards-0000" in learn(project, "pack_done", id="rules-0000")["message"]
+    assert "pack_open guards-0000" in learn(source.project(), "bootstrap")["message"]
+    assert "[x] rules-0000" in source.read(".rsi/bootstrap_report.md")
+
+
+def test_a_finished_job_lists_only_new_rules_the_next_time(source, project):
+    for key in opened_packs(project):
+        last = learn(project, "pack_done", id=key, reason="nothing")
+    assert "No pack is left" in last["message"]
+    source.write("AGENTS.md", source.read("AGENTS.md") + "- Keep commits small.\n")
+    assert [text_of(pack)[11:] for pack in opened_packs(project).values()] == ["Keep commits small."]
+
+
+def test_what_the_agent_saves_waits_as_a_run_of_its_own(source, project):
+    source.run("bootstrap", "--local-judge")
+    learn(project, "bootstrap")
+    project.call("rsi_knowledge_add", title="Size", content="CI limits the bundle's size.", pack_id="config-0000")
+    project.call("rsi_knowledge_update", id=passage_with(project, "npm install").id, deny_command=["npm install"])
+    learn(project, "pack_done", id="guards-0000")
+    assert source.json("knowledge", "accept")["processed"] == 2
+    assert [memory.type for memory in pending(project)] == ["episode"]
+
+
+def test_a_job_leaves_at_most_sixty_things_to_review(source, project):
+    learn(project, "bootstrap")
+    for number in range(60):
+        project.call("rsi_knowledge_add", title="", content=f"Fact {number}", pack_id="git-0000")
+    with pytest.raises(rsi.Error, match="not saved: 60"):
+        project.call("rsi_knowledge_add", title="", content="One more", pack_id="git-0000")
+
+
+@pytest.mark.parametrize(
+    "rule", ['Never call `old_{}` from a "handler".', "禁止在处理函数里直接调用 `old_{}`，请改用新的封装。"]
+)
+def test_a_large_repository_costs_at_most_25000_tokens_and_what_hosts_lack_comes_first(source, project, rule):
+    for name in ("AGENTS.md", "web/AGENTS.md", "CONTRIBUTING.md"):
+        source.write(name, "".join(f"- {rule.format(f'{name[0]}{number}')}\n" for number in range(1500)))
+    packs = opened_packs(project)
+    assert 20_000 < rsi.estimate_tokens(json.dumps(packs, ensure_ascii=False)) < 24_000
+    assert packs["rules-0000"]["data"]["title"] == "web/AGENTS.md"
+    assert {"guards-0000", "config-0000", "git-0000", "docs-0000"} <= set(packs)

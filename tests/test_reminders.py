@@ -1,0 +1,138 @@
+"""Reminders: the rules that come with an action, and the rule files that come with a folder."""
+
+import pytest
+from helpers import Client, Talk
+
+import rsi
+
+FILLER = "".join(f"- Keep widget{number} apart from gadget{number} in every build.\n" for number in range(90))
+
+
+@pytest.mark.parametrize(
+    ("fields", "path", "new", "old", "comes"),
+    [
+        ({"paths": ["src/**"]}, "src/a.ts", "x", "", True),
+        ({"paths": ["src/**", "!*.test.ts"]}, "src/a.test.ts", "x", "", False),
+        ({"on_text": ["setTimeout("]}, "a.ts", "setTimeout(f)", "", True),
+        ({"on_text": ["setTimeout("]}, "a.ts", "settimeout(f)", "", False),
+        ({"on_text": ["setTimeout("]}, "a.ts", "setTimeout(f, 2)", "setTimeout(f, 1)", False),
+        ({"on_text": ["setTimeout("], "paths": ["src/**"]}, "src/a.ts", "x", "", False),
+        ({"on_text": ["setTimeout("], "paths": ["src/**"]}, "lib/a.ts", "setTimeout(f)", "", False),
+        ({"on_text": ["setTimeout("], "paths": ["src/**"]}, "src/a.ts", "setTimeout(f)", "", True),
+    ],
+)
+def test_written_triggers_decide_at_an_edit(repo, project, fields, path, new, old, comes):
+    project.add("", "Release every timer.", **fields)
+    assert ("Release every timer" in Talk(repo).edit(path, new, old)) == comes
+
+
+def test_a_command_brings_its_rule_once_a_context_as_something_to_check(repo):
+    repo.run("knowledge", "add", "--content", "Name the ticket in the subject.", "--on-command", "git commit")
+    talk = Talk(repo)
+    assert talk.run("echo git commit") == ""
+    assert "Check this action against these rules:\n- [convention" in talk.run("cd web && git -C . commit -m a")
+    assert talk.run("git commit -m b") == ""
+    talk.start("compact")
+    assert "ticket" in talk.run("git commit -m c")
+
+
+def test_an_edit_through_the_shell_counts(repo, project):
+    project.add("", "Release every timer.", on_text=["setTimeout("])
+    assert "timer" in Talk(repo).run("cat > a.ts <<'EOF'\nsetTimeout(f)\nEOF")
+
+
+@pytest.mark.parametrize(
+    ("rule", "path", "new", "comes"),
+    [
+        ("Wrap `setTimeout` in a helper.", "a.ts", "setTimeout(f)", True),
+        ("Wrap `setTimeout` in a helper.", "a.ts", "mysetTimeoutX(f)", False),
+        ("Avoid `export default` here.", "a.ts", "export default f", True),
+        ("Use `const` always.", "a.ts", "const a = 1", False),
+        ("Keep `routes/` thin.", "src/routes/a.ts", "x", True),
+        ("Keep `routes/` thin.", "src/subroutes/a.ts", "x", False),
+    ],
+)
+def test_backticks_give_modest_triggers(repo, project, rule, path, new, comes):
+    project.add("", rule)
+    assert (rule in Talk(repo).edit(path, new)) == comes
+
+
+def test_written_triggers_replace_the_guessed_ones(repo, project):
+    project.add("", "Wrap `setTimeout` in a helper.", on_text=["setInterval"])
+    assert Talk(repo).edit("a.ts", "setTimeout(f)") == ""
+
+
+def test_five_come_at_an_edit_with_text_matches_first_and_a_turn_has_a_budget(repo, project):
+    for number in range(60):
+        project.add("", f"Keep widget{number} apart from gadget{number} in every build.", paths=["src/**"])
+    project.add("", "Release every timer.", on_text=["setTimeout("])
+    talk = Talk(repo)
+    texts = [talk.edit(f"src/{number}.ts", "setTimeout(f)") for number in range(14)]
+    assert texts[0].count("- [") == 5
+    assert "timer" in texts[0].split("\n")[2]
+    assert texts[-1] == ""
+    talk.prompt("go on")
+    assert "widget" in talk.edit("src/last.ts")
+
+
+def test_a_short_rule_file_that_the_host_lacks_comes_whole_at_the_first_edit_in_its_scope(repo):
+    repo.write("web/AGENTS.md", "# Web\n\n- Keep components small.\n- Name hooks after their state.\n")
+    talk = Talk(repo, "codex")
+    assert talk.edit("api/a.py") == ""
+    assert "web/AGENTS.md, which holds for web/:\n# Web\n\n- Keep components small.\n- Name" in talk.edit("web/a.ts")
+    assert talk.edit("web/b.ts") == ""
+    assert talk.prompt("keep the components small") == ""
+
+
+def test_a_long_one_is_named_with_the_passages_that_match(repo):
+    repo.write("web/AGENTS.md", FILLER + "- Wrap `setTimeout` in a helper.\n")
+    talk = Talk(repo, "codex")
+    assert talk.edit("api/a.ts", "setTimeout(f)") == ""
+    text = talk.edit("web/a.ts", "setTimeout(f)")
+    assert "web/AGENTS.md has rules for web/" in text
+    assert "Wrap `setTimeout` in a helper. [web/AGENTS.md:91, for web/]" in text
+    assert "widget" not in text
+
+
+@pytest.mark.parametrize(("name", "opened"), [("web/CLAUDE.md", "web/a.ts"), ("web/GEMINI.md", "web/GEMINI.md")])
+def test_a_file_that_the_host_or_the_agent_has_read_is_not_sent(repo, name, opened):
+    repo.write(name, "- Keep components small.\n")
+    talk = Talk(repo)
+    assert talk.read(opened) + talk.edit("web/a.ts") == ""
+
+
+def test_another_hosts_prohibitions_come_at_the_start_and_a_scoped_one_does_not(repo):
+    repo.write("CLAUDE.md", "- Never edit the lock file.\n")
+    repo.write("mobile/CLAUDE.md", "- Never use the DOM.\n")
+    assert Talk(repo).start() == ""
+    text = Talk(repo, "codex").start()
+    assert "lock file" in text
+    assert "DOM" not in text
+
+
+def test_among_many_rules_a_chance_match_waits_until_the_agent_enters_its_folder(repo):
+    repo.write("AGENTS.md", FILLER)
+    repo.write("mobile/AGENTS.md", FILLER + "- Store a session token in the keychain.\n")
+    talk = Talk(repo, "codex")
+    assert talk.prompt("the session token expires too early for paying customers, extend its lifetime") == ""
+    assert talk.read("api/auth.py") == ""
+    assert "keychain" in talk.read("mobile/auth.ts")
+    assert "keychain" in Talk(repo, "codex").prompt("the mobile session token expires too early for paying customers")
+
+
+def test_a_question_finds_facts_and_chat_finds_no_rule(repo, project):
+    repo.write("CLAUDE.md", FILLER + "- Write a changelog entry for a feature.\n")
+    project.add("", "The staging database is in Frankfurt.", "documentation")
+    assert "Frankfurt" in project.recall("where is the staging database?").text
+    assert project.recall("thanks, that entry reads well").text == ""
+
+
+@pytest.mark.parametrize(
+    ("client", "is_told"), [("claude-code", False), ("codex-mcp-client", True), ("claude-ai", True)]
+)
+def test_only_a_host_without_our_hooks_is_told_to_call_recall(repo, client, is_told):
+    repo.run("install", "claude")
+    with Client(repo.path) as server:
+        result = server.request("initialize", protocolVersion="2025-11-25", clientInfo={"name": client})["result"]
+    assert (rsi.CALL_RECALL in result["instructions"]) == is_told
+    assert "Hooks send what applies in claude; only in another host" in repo.read("AGENTS.md")
