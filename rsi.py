@@ -3248,15 +3248,18 @@ EMPHASIS_LABEL = (
 BANNING_ITEM = r"\W{0,3}(?:❌|🚫|⛔|(?i:forbidden|prohibited|banned|don['’]?t|never)\W{0,3}[:：])"
 ORDERING = (  # "you must", "Use the logger"; not "it uses", or "the one that we use"
     r"(?i:\b(?:must|always|should|ensure|prefer|make sure|be sure|needs? to|ha(?:ve|s) to|instead|please)\b)"
-    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:so )?(?:use|run|keep|follow|add|update)\b|必须|应[当该]|务必|一律|请|优先|建议|确保"
+    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:so )?(?:use|run|keep|follow|add|update)\b|必须|应[当该]|务必|一律|请(?!求)|优先(?!级)|建议|确保"
 )
-RULES_HEADING = r"(?i).{0,30}(?:rules|conventions|规[范则]|约定)"  # all that stands right below it is one
+RULES_HEADING = (
+    r"(?i).{0,30}(?:rules|conventions|principles|[规原]则|规范|约[定束])"  # all that stands right below it is one
+)
 DESCRIBING_HEADING = (  # "Project structure", 技术栈
     r"(?i)overview|structure|layout|tech(?:nology)? stack|key (?:files|directories)|about|introduction|features"
     r"|概[述览]|简介|结构|技术栈|特[点性]|配置文件"
 )
 DESCRIBING = (  # "The server is …", "`src/`: the sources", "**Core** — types"
-    r"(?:The|This|These|There|An?|It|Our|We|Each|Most|Some)\b|\W*`[^`]+`\W*[-—–:：(（/]|\*\*[^*]+(?:\*\*\W*[-—–:：(（]|[:：]\*\*)|\||```"
+    r"(?:The|This|These|There|An?|It|Our|We|Each|Most|Some)\b|\W*`[^`]+`\W*[-—–:：(（/]"
+    r"|\*\*[^*]+(?:\*\*\W*[-—–:：(（]|[:：]\*\*)|\||```"
     r"|\[[^\]]+\]\(\S+\) ?[-—–:：]|[^.。]{0,60}?(?: (?:is|are|has|lives?|contains?|provides?|uses) |是|位于|包[含括]|基于|支持)"
 )
 
@@ -3833,6 +3836,16 @@ def own_paths(memory: Memory) -> list[str]:
     return [] if memory.is_passage and memory.texts("paths") == memory.texts("scope") else memory.texts("paths")
 
 
+def home_of(memory: Memory) -> list[str]:
+    """The files that a task must be about for this to matter; none if it may matter anywhere."""
+    return scope_of_memory(memory) or own_paths(memory)
+
+
+def last_folder(glob: str) -> str:
+    """The api of src/api/**/*.py."""
+    return os.path.basename(re.split(r"[*?{\[]", glob)[0].rstrip("/"))
+
+
 def scope_in_words(memory: Memory) -> str:
     """Where it holds; "" for everywhere. A rule file's scope is the author's, while `paths` may be only a trigger."""
     scope = scope_of_memory(memory)
@@ -3896,6 +3909,7 @@ TOOL_SPAN = (  # git commit, pnpm run lint
 LOOKING_COMMAND = (
     r"git (?:status|diff|log|show|branch|grep|blame|fetch)$|gh \w+ (?:view|list)$"  # which no rule is due at
 )
+GUESSED_FROM = 400  # characters; what a long rule names later is its explanation
 MAX_GUESSED = 8  # spans; a text with more is a list of things, and about none of them
 
 
@@ -3916,9 +3930,10 @@ def trigger_of(memory: Memory) -> Trigger | None:
     written = Trigger(scope, own_paths(memory), memory.texts("on_text"), memory.texts("on_command"))
     if written != Trigger(scope, [], [], []):
         return written
-    if memory.type not in RULES or memory.guards or "`" not in memory.content:
+    was_judged = memory.is_passage and memory.texts("terms")  # by a model, which found no trigger
+    if memory.type not in RULES or memory.guards or was_judged or "`" not in memory.content:
         return None
-    spans = re.findall(CODE_SPAN, re.sub(r"(?s)```.*?```", "", memory.content[:MAX_JUDGED]))
+    spans = re.findall(CODE_SPAN, re.sub(r"(?s)```.*?```", "", memory.content[:MAX_JUDGED])[:GUESSED_FROM])
     guessed = [each if len(each) <= MAX_GUESSED else [] for each in guessed_from(spans)]
     paths, texts, commands = guessed
     return Trigger(scope, paths, texts, commands, is_guessed=True) if any(guessed) else None
@@ -3946,7 +3961,7 @@ def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
 # ======================================================================================================================
 
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
-# REFERENCE is a passage of a linked document that gives no order: it answers a question, and never comes with a task.
+# REFERENCE is a passage of an overview or a linked document that gives no order: it answers a question, and never comes with a task.
 GONE, LIVE, WAITING, RETIRED, WITHHELD, REFERENCE = range(6)
 INDEX_VERSION = 8  # raise it when terms, columns or the shapes of secrets change
 
@@ -4176,7 +4191,8 @@ class Index:
 
     def put_passage(self, memory: Memory, origin: int) -> None:
         number = len(self.paths)
-        state = REFERENCE if origin != RULED and memory.type not in RULES else LIVE
+        is_background = origin != RULED or re.search(DESCRIBING_HEADING, source_heading(memory))
+        state = REFERENCE if is_background and memory.type not in RULES else LIVE
         self.append(memory.path, 0, memory, WITHHELD if memory.hazard else state, origin)
         self.quotes[number] = to_json(vars(memory))
         if phrases := list(filter(is_phrase, memory.texts("terms"))):
@@ -5188,7 +5204,7 @@ def with_secrets_back(new: str, shown: str, written: str) -> str:
 
 def belongs_to_file(passage: Memory) -> Error:
     message = (
-        "{} is a passage of a rule file, which rsi.py never changes; edit it at {} ¦ "
+        "{} is a passage of a rule file, which rsi.py never changes; edit its words at {} ¦ "
         "{} 是规则文件中的一段，rsi.py 不会改动该文件；请到 {} 编辑"
     )
     return Error(message, passage.id[:8], passage.place, code="conflict")
@@ -5880,16 +5896,17 @@ class Ranker:
         )
 
     def needed_evidence(self) -> float:
-        """For a match to be more than chance. Chance matches grow with the store, so this does."""
-        return self.tuning.number("floor") * min(FLOOR_BASE + FLOOR_GROWTH * math.log(self.count), FLOOR_MOST)
+        """For a match to be more than chance. Chance matches grow with the store and with its terms, so this does."""
+        index = self.index
+        with_terms = self.remembered(("terms",), lambda: sum(compress(index.has_terms, map(LIVE.__eq__, index.states))))
+        by_size = min(FLOOR_BASE + FLOOR_GROWTH * math.log(self.count), FLOOR_MOST)
+        return self.tuning.number("floor") * by_size * (1 + TERMS_LIFT * with_terms / self.count)
 
     def finds_rules(self, ranking: Ranking, query: str) -> bool:
-        """Terms add chance matches too. A question or a chat seldom needs a rule."""
-        index = self.index
+        """A question or a chat seldom needs a rule."""
         support = ranking.for_rules
         floor = self.tuning.number("floor")
-        with_terms = self.remembered(("terms",), lambda: sum(compress(index.has_terms, map(LIVE.__eq__, index.states))))
-        needed = self.needed_evidence() * (1 + TERMS_LIFT * with_terms / self.count)
+        needed = self.needed_evidence()
         if asks_or_chats(query):
             needed /= CHAT_SHARE
         elif support.coverage >= floor:  # every word is there, however many rules share them
@@ -6422,7 +6439,7 @@ COVERING_EVIDENCE = 0.1
 TAIL = 0.35  # share of the best score below which a match is not worth its tokens
 
 RULE_TAIL = 0.45  # the same for a rule
-TERMS_LIFT = 0.4  # of the floor for rules, if every memory has terms
+TERMS_LIFT = 0.4  # of the floor, if every memory has terms
 CHAT_SHARE = 0.6  # of the evidence for a rule that counts, if the prompt asks or chats
 QUESTION = r"(?i)[?？]|^\W*how\b|怎[么样]|如何|吗"
 NEAR_MISS = 0.6  # share of it at which a match beyond top_n is counted as left out
@@ -8592,7 +8609,7 @@ deny_path 中也可用。
 # ---- Faults ----------------------------------------------------------------------------------------------------------
 
 REGEX_IN_COMMAND = r"^\^|\w\.[*+]|\s\.[*+]\S|\\[sdwb](?![a-z])|\(\?|\(\w+\|\w+"  # ^git push.*, (npm|yarn)
-REGEX_IN_GLOB = r"^\^|\$$|\.[*+]\\?\.|\\[sdw][*+]|\(\w+\|\w+"  # ^src/.*\.ts$
+REGEX_IN_GLOB = r"^\^|\$$|(?<!\w)\.[*+]\\?\.|\.[*+]\\\.|\\[sdw][*+]|\(\w+\|\w+"  # ^src/.*\.ts$
 OUTSIDE_GLOB = r"~|\.\./|[A-Za-z]:[\\/]"
 
 NO_COMMAND = r"(?i)(?:commit|push|merge|finish|stop|end|done|pr)(?:t?ing)?"  # a moment's name
@@ -8729,6 +8746,8 @@ def why_not_stopped(guard: Guard) -> Error:
             "A requirement's example lists an edit within paths, and then the command of `before` if there is one ¦ "
             "要求类守卫的例子应先列出 paths 内的一次编辑，如有 before，再列出该命令"
         )
+    if guard.denies_text and guard.paths:
+        return Error("Its text is refused only within {} ¦ 其文本只在 {} 内被禁止", ", ".join(guard.paths))
     return Error("Correct the guard or the example ¦ 请修正守卫或例子")
 
 
@@ -8962,6 +8981,12 @@ class GuardEvidence:
         lines = [*guard_in_words(workspace, guard), *self.about_examples(memory)]
         if shows_in_history(guard) and self.commits:
             lines += firings_in_words(workspace, firings_in(workspace, guard, self.commits))
+            if guard.agents_only:
+                lines.append(
+                    workspace.say(
+                        "That counts people's and generators' changes, which it does not bind. ¦ 其中包含人和生成器的改动，而它并不约束这些。"
+                    )
+                )
         for glob in self.idle_globs(guard):
             lines.append(
                 workspace.say("`{}` matches no file in this repository. ¦ `{}` 不匹配本仓库中的任何文件。", glob)
@@ -13679,14 +13704,15 @@ action "triggers" and rules: [{id, terms, paths, on_text, on_command}]. Leave ou
 to four words for its subject that it does not use. In the language that the users write, without quotes.
 - on_text: short exact texts, as rare as can be, that an edit which needs the rule would add.
 - paths: globs from the root. With on_text, both must match. Alone they bring the rule at every edit of such a file, so give \
-them alone only for a few particular files. Its rule file's scope applies anyway.
+them alone only for a few particular files, never for a whole tree such as docs/ or tests/. \
+Nothing outside a rule's "for" matches.
 - on_command: the first words of commands that it concerns, such as "git commit".
 Give no trigger if nothing in an action gives the rule away. ¦ 请让每条规则在需要时送达，也只在需要时送达。只调用一次 \
 rsi_knowledge_update：action 为 "triggers"，rules 为 [{id, terms, paths, on_text, on_command}]。对智能体没有要求的行请略过。
 - terms：一两句开发者在不知道这条规则时会提出、而又用得上它的简短请求；再加两到四个规则原文没用到的主题词。用用户的语言书写，不加引号。
 - on_text：需要这条规则的编辑会新增的简短原文，越少见越好。
-- paths：从仓库根目录算起的 glob。与 on_text 同用时两者都要匹配；单独使用时，每次编辑这类文件都会送达，所以只适合少数特定文件。\
-规则文件本身的适用范围始终有效。
+- paths：从仓库根目录算起的 glob。与 on_text 同用时两者都要匹配；单独使用时，每次编辑这类文件都会送达，所以只适合少数特定文件，不要写 docs/、tests/ 这样的整个目录。\
+规则标注的 for 范围之外的文件不会匹配。
 - on_command：相关命令开头的几个词，例如 "git commit"。
 如果从操作中看不出规则是否适用，就不要写触发条件。"""
 UPKEEP_TASK = (
@@ -13770,9 +13796,11 @@ def unless_read(pack: Pack, held: dict[str, Pack]) -> Pack:
 
 
 def pack_asking_about(store: Store, memory: Memory) -> Pack | None:
-    """The unread one that lists this rule; of two, the later."""
-    unread = [pack for pack in load_packs(store.workspace).values() if pack.status == UNREAD]
-    return next((pack for pack in reversed(unread) if memory.id.startswith(tuple(pack.rule_ids))), None)
+    """The last unread one that lists this rule, or else the one that the model is at."""
+    packs = load_packs(store.workspace)
+    unread = [packs[key] for key in unread_packs(store.workspace)]
+    listing = [pack for pack in unread if memory.id.startswith(tuple(pack.rule_ids))]
+    return next(iter(listing[-1:] + unread), None)
 
 
 def job_run(store: Store) -> str:
@@ -13929,8 +13957,8 @@ def what_is_next(call: Call) -> str:
         )
         return call.say(message, unread[0], len(unread))
     return call.say(
-        "No pack is left. Tell the user what you added, to run `rsi review` for what waits, and to commit .rsi/. ¦ "
-        "阅读包已全部读完。请告诉用户你添加了什么，待审核的内容可用 `rsi review` 查看，并提交 .rsi/。"
+        "No pack is left. Tell the user what you added. What is left to them: `python rsi.py review`, and then a commit of .rsi/. ¦ "
+        "阅读包已全部读完。请告诉用户你添加了什么。剩下的由用户来做：先运行 `python rsi.py review` 审核，再提交 .rsi/。"
     )
 
 
@@ -13969,6 +13997,7 @@ FIX_SUBJECT = r"(?i)(?:hot|bug)?fix|revert|修复|回滚|回退"
 TRIVIAL_SUBJECT = r"(?i)typo|lint|docs?\b|\bci\b"
 COMMIT_TRAILER = r"(?im)^(?:[\w-]+-by:|change-id:|this reverts|(?:fixes|closes|refs?)\b|\* ).*"  # Signed-off-by: …
 MAX_GUIDE_RULE = 700  # characters; a longer passage of a guide is an explanation
+MAX_REASON = 1200  # characters of a commit's body
 LEAST_REASON = 10  # tokens of a commit's body
 MAX_COMMITS_KEPT = 40
 
@@ -14090,7 +14119,7 @@ def fix_commits(workspace: Workspace, limit: int) -> Iterator[Draft]:
         commit, _, message = entry.partition("\n")
         subject, _, body = message.partition("\n")
         if re.match(FIX_SUBJECT, subject) and not re.search(TRIVIAL_SUBJECT, subject):
-            reason = one_line(re.sub(COMMIT_TRAILER, "", workspace.scrub(body)), 600)
+            reason = one_line(re.sub(COMMIT_TRAILER, "", workspace.scrub(body)), MAX_REASON)
             yield Draft("episode", reason, workspace.scrub(subject), {"source": f"commit:{commit}"})
 
 
@@ -14104,11 +14133,13 @@ def gives_reason(commit: Draft) -> bool:
 JOB_TOKENS = 22_500  # of excerpts and tasks; with the replies around them, a job stays under 25,000
 SOURCE_TOKENS = 25  # the keys around an excerpt
 EXCERPT_CHARS = 2400
-LISTED_CHARS = 330  # of a rule that is to get terms; one to guard is given up to twice that
+LISTED_CHARS = 330  # of a rule that is to get terms
+CHECKABLE_CHARS = 450  # of one that may get a guard
 RULES_AN_EXCERPT = 8
 MAX_TO_GUARD = 40
-MAX_REVERTS = 12
-MAX_FIXES = 4
+MAX_REVERTS = 8
+MAX_BARE_REVERTS = 2  # that give no reason, and so seldom teach anything
+MAX_FIXES = 5
 REVERT_SUBJECT = r"(?i)revert|回滚|回退"
 FIRM_ORDER = rf"{FORBIDDING}|(?i:\b(?:must|always|only|before|after|required)\b)|必须|务必|一律|只能|之[前后]|提交前"
 CHECKABLE_THING = r"`|(?i:\b(?:commit|push|rebase|branch|lock ?file|generated)\w*)|提交|推送|分支|生成"
@@ -14130,7 +14161,7 @@ class ConfigKind:
 
 CONFIG_KINDS = (
     ConfigKind(r"^\.(?:husky|githooks)/[a-z-]+$", r"(?m)^[a-z].{3,140}"),
-    ConfigKind(r"^\.?(?:pre-commit-config|lefthook)\.ya?ml$", r"(?m)^[ -]{0,40}((?:id|entry|run): .{1,140})"),
+    ConfigKind(r"^\.?(?:pre-commit-config|lefthook)\.ya?ml$", r"(?m)^[ -]{0,40}((?:id|run): .{1,140})"),
     ConfigKind(r"^\.?commitlint", r"(?:extends|(?:type|scope|subject|header)-[\w-]{1,40})\W.{1,200}"),
     ConfigKind(
         r"^\.?(?:eslint|oxlint|biome|golangci|ruff|pyproject|clippy)[\w.-]*$",
@@ -14165,7 +14196,7 @@ def reading_packs(store: Store, options: BootstrapOptions, texts: dict[str, str]
     documents = {text: path for path, text in reversed(texts.items())}  # a copy counts once
     topics = [
         Topic("rules", RULES_LANE, 0.55, rule_lists(lacking, LISTED_CHARS)),
-        Topic("guards", RULES_LANE, 0.2, rule_lists(unguarded, LISTED_CHARS * 2)),
+        Topic("guards", RULES_LANE, 0.2, rule_lists(unguarded, CHECKABLE_CHARS)),
         Topic("config", "code", 0.09, list(config_excerpts(texts, stated_text(store)))),
         Topic("git", "git", 0.06, history_excerpts(commits)),
         Topic(
@@ -14243,13 +14274,20 @@ def not_among(rules: list[Memory], listed: object) -> list[Memory]:
 def checkable(store: Store, rules: list[Memory]) -> list[Memory]:
     """Those that a guard might suit, for the model to judge. Short bans from the root's files are the likeliest."""
     proposed = {memory.text("passage_id") for memory in store.all(WAITING, RETIRED)}
-    firm = [rule for rule in rules if is_firm(rule) and re.search(CHECKABLE_THING, rule.content)]
 
-    def promise(rule: Memory) -> tuple[bool, bool, bool, bool]:
-        is_long = len(rule.content) > LISTED_CHARS * 2
-        return is_long, not is_rule_file(rule.path), bool(rule.texts("scope")), rule.type != "prohibition"
+    def promise(rule: Memory) -> tuple[bool, bool, int]:
+        is_local = not is_rule_file(rule.path) or bool(rule.texts("scope"))
+        return is_local, rule.type != "prohibition", len(rule.content) // LISTED_CHARS
 
-    return sorted((rule for rule in firm if not (rule.guards or rule.id in proposed)), key=promise)[:MAX_TO_GUARD]
+    found = [rule for rule in rules if not (rule.guards or rule.id in proposed) and names_what_it_orders(rule)]
+    return sorted(found, key=promise)[:MAX_TO_GUARD]
+
+
+def names_what_it_orders(rule: Memory) -> bool:
+    sentences = split_sentences(rule.content[:MAX_JUDGED])
+    if rule.type == "prohibition" and re.search(CHECKABLE_THING, "".join(sentences[:RULE_SENTENCES])):
+        return True
+    return any(re.search(FIRM_ORDER, each) and re.search(CHECKABLE_THING, each) for each in sentences)
 
 
 def rule_lists(rules: list[Memory], chars: int) -> list[Excerpt]:
@@ -14258,11 +14296,20 @@ def rule_lists(rules: list[Memory], chars: int) -> list[Excerpt]:
     for (path, scope), run in groupby(
         rules, lambda rule: (rule.path if rule.is_passage else None, scope_in_words(rule))
     ):
-        lines = [f"[{rule.id[:8]}] {one_line(rule.statement, chars)}" for rule in run]
+        lines = [f"[{rule.id[:8]}] {gist_of(rule, chars)}" for rule in run]
         head = [f"(for {one_line(scope, MAX_SCOPE_SHOWN)})"] if scope else []
         for start in range(0, len(lines), RULES_AN_EXCERPT):
             lists.append(Excerpt("rule", path, excerpt="\n".join(head + lines[start : start + RULES_AN_EXCERPT])))
     return lists
+
+
+def gist_of(rule: Memory, chars: int) -> str:
+    """Of a long one, its opening and the sentences that give orders."""
+    if len(rule.statement) <= chars:
+        return one_line(rule.statement)
+    first, *rest = split_sentences(rule.statement[:MAX_JUDGED])
+    orders = [sentence for sentence in rest if re.search(FIRM_ORDER, sentence) or re.search(ORDERING, sentence)]
+    return one_line(" … ".join([one_line(first, chars // 2), *orders]) if orders else rule.statement, chars)
 
 
 def stated_text(store: Store) -> str:
@@ -14285,13 +14332,13 @@ def config_excerpts(texts: dict[str, str], stated: str) -> Iterator[Excerpt]:
 
 
 def history_excerpts(commits: list[Draft]) -> list[Excerpt]:
-    """Reverts, first those that give a reason; then a few fixes."""
+    """Reverts, and then a few fixes."""
     reverts = [commit for commit in commits if re.match(REVERT_SUBJECT, commit.title)]
-    reverts.sort(key=gives_reason, reverse=True)
     fixes = [commit for commit in commits if commit not in reverts and gives_reason(commit)]
+    bare = [commit for commit in reverts if not gives_reason(commit)]
     return [
         Excerpt("git_fix", hash=each.fields["source"].removeprefix("commit:"), excerpt=f"{each.title}\n{each.content}")
-        for each in reverts[:MAX_REVERTS] + fixes[:MAX_FIXES]
+        for each in list(filter(gives_reason, reverts))[:MAX_REVERTS] + bare[:MAX_BARE_REVERTS] + fixes[:MAX_FIXES]
     ]
 
 
@@ -14606,7 +14653,9 @@ def start_job(call: Call, force: bool) -> int:
 
 def job_reply(call: Call, added: int) -> Reply:
     data = {"added": added, "bootstrap_run_id": job_run(call.store), **pack_overview(call.store)}
-    return Reply({"message": what_is_next(call), "data": data})
+    data["passages"] = len(call.store.passages())
+    known = "Passages of rule files, which are memory already: {}. {} ¦ 规则文件中的 {} 段内容已是记忆，无需另存。{}"
+    return Reply({"message": call.say(known, data["passages"], what_is_next(call)), "data": data})
 
 
 # ======================================================================================================================
@@ -16157,16 +16206,17 @@ def written_reply(call: Call, memory: Memory) -> Reply:
     """As `saved_reply`, with what its guard would do or how to give it one, and how the user can approve it."""
     reply = saved_reply(call, memory)
     evidence = GuardEvidence(call.store.workspace).about(memory)
+    is_of_job = tag_value(memory, PACK_TAG)  # which has a pack for guards, and ends with one review
     if call.by == PERSON:
         reply.text = "\n".join([*evidence, reply.text or ""])
-    elif memory.type in RULES and not memory.guards:
+    elif memory.type in RULES and not (memory.guards or is_of_job):
         reply.data["guard_help"] = call.say(GUARD_HELP)
     elif memory.guards and not memory.guard_parts.keys() >= set(GUARD_EXAMPLES):
         untried = "The guard is untried: add must_stop and must_pass. ¦ 守卫尚未试运行：请加上 must_stop 和 must_pass。"
         reply.data["guard_help"] = f"{call.say(untried)}\n{call.say(GUARD_HELP)}"
     if evidence:
         reply.data["guard_evidence"] = evidence
-    if memory.status == PENDING and call.by != PERSON:
+    if memory.status == PENDING and call.by != PERSON and not is_of_job:
         reply.data["to_approve"] = call.say(TO_APPROVE, code_to_approve(call.store, memory))
     return reply
 
@@ -16213,9 +16263,8 @@ def saved_reply(call: Call, memory: Memory) -> Reply:
 
 def near_duplicate_rows(store: Store, memory: Memory) -> list[Json]:
     alike = similar_memories(store, memory.statement, store.workspace.config["dedup.overlap_threshold"], LIVE, WAITING)
-    return [
-        {**memory_row(other, "path"), "overlap": round(share, 2)} for other, share in alike if other.id != memory.id
-    ]
+    own = (memory.id, memory.text("passage_id"))
+    return [{**memory_row(other, "path"), "overlap": round(share, 2)} for other, share in alike if other.id not in own]
 
 
 UPDATE_TOOL = tool_with_actions(
@@ -16262,7 +16311,7 @@ def run_update(call: Call) -> Reply:
 
 def edit_memory(call: Call, old: Memory, changes: Json) -> Memory:
     store = call.store
-    if old.text("passage_id") and changes.keys() & {"title", "content"}:
+    if old.text("passage_id") and "content" in changes:
         for passage in store.find_each([old.text("passage_id")]):
             raise belongs_to_file(passage)
     check_length(call, old.type)
@@ -16417,9 +16466,10 @@ MAX_TRIGGER = 200  # characters
 
 def holder_for(call: Call, passage: Memory, changes: Json) -> Memory:
     """The memory that carries this passage's guard, if there is one and the call is for it; else the passage."""
-    if changes.keys() - ADDED_FIELDS:
+    is_guarding = given_guard(call, {}).keys() - {"paths"}
+    if changes.keys() - ADDED_FIELDS and not (is_guarding and changes.keys() <= {"title", *ADDED_FIELDS}):
         raise belongs_to_file(passage)
-    states = [LIVE, WAITING] if given_guard(call, {}).keys() - {"paths"} else [LIVE]
+    states = [LIVE, WAITING] if is_guarding else [LIVE]
     holders = [memory for memory in call.store.all(*states) if memory.text("passage_id") == passage.id]
     return next(iter(holders), passage)
 
@@ -16436,14 +16486,15 @@ def guard_passage(call: Call, passage: Memory, given: Json) -> Memory:
     kind = "prohibition" if passage.type == "prohibition" or given.keys() & BAN_FIELDS else "convention"
     fields = {
         **memory_parts(passage, ("source", "terms", "on_text", "on_command")),
-        **given,
+        **without(given, "title"),
         "paths": globs_within(passage, as_texts(given.get("paths"))),
         "passage_id": passage.id,
     }
     if call.by != PERSON and (pack := pack_asking_about(store, passage)):
         fields["tags"] = tags_for_pack(store, pack)
     vet_guard(store.workspace, None, Memory("", kind, PENDING, "", "", tidy_fields(fields)), strict=True)
-    return store.add(kind, call.initial_status(kind), passage.title, passage.content, call.by, **fields)
+    title = " › ".join(filter(None, (passage.title if passage.titled else "", call.text("title")))) or passage.title
+    return store.add(kind, call.initial_status(kind), title, passage.content, call.by, **fields)
 
 
 def globs_within(passage: Memory, globs: list[str]) -> list[str]:
@@ -20134,7 +20185,9 @@ class Hook:
         index = self.store.index
         votes = self.store.workspace.peek(VOTES_FILE)
         now = self.store.clock()
-        cues = [number for number in self.store.cues() if number not in index.shadowed] + self.lacking_prohibitions()
+        for_passages = {number for number, note in index.notes.items() if note.passage_id}
+        cues = [number for number in self.store.cues() if number not in index.shadowed and number not in for_passages]
+        cues += self.lacking_prohibitions()
         return sorted(
             [number for number in cues if index.is_prohibition(number) or not self.event.agent],
             key=lambda n: (index.type_ranks[n], n not in index.notes, -faded_votes(votes.get(index.ids[n]), now)),
@@ -20143,21 +20196,21 @@ class Hook:
     def lacking_prohibitions(self) -> list[int]:
         """The first few of the rule files that hold everywhere and that the host has not loaded."""
         index = self.store.index
+        carriers = {note.passage_id: number for number, note in index.notes.items() if note.passage_id}
+        lacking = [
+            carriers.get(index.ids[number], number)
+            for path, source in index.sources.items()
+            if source.count and source.origin == RULED and not (source.scope or self.has_whole(path))
+            for number in source.documents
+        ]
+        bans = [n for n in lacking if index.is_prohibition(n) and index.states[n] == LIVE and n not in index.shadowed]
         found = []
         room = OPENING_PASSAGE_TOKENS
-        for path, source in index.sources.items():
-            bans = [
-                n
-                for n in source.documents
-                if index.is_prohibition(n) and index.states[n] == LIVE and n not in index.shadowed
-            ]
-            if not bans or source.scope or source.origin != RULED or self.has_whole(path):
-                continue
-            for number, memory in zip(bans, self.store.readable(bans), strict=False):
-                cost = estimate_tokens(hit_text(Hit(memory, 0)))
-                if cost <= room and not self.already_in_context(memory):
-                    room -= cost
-                    found.append(number)
+        for number, memory in zip(bans, self.store.readable(bans[:OPENING_READS]), strict=False):
+            cost = estimate_tokens(hit_text(Hit(memory, 0)))
+            if cost <= room and not self.already_in_context(memory):
+                room -= cost
+                found.append(number)
         return found
 
     def opening_line(self, memory: Memory) -> str:
@@ -20253,23 +20306,25 @@ class Hook:
         return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
 
     def keeps_back(self, asked: frozenset[str], hit: Hit, is_best: bool) -> bool:
-        """Among many rules, one for a folder often matches by chance. It waits until the agent goes there."""
-        if self.already_in_context(hit.memory):
+        """Among many memories, one for a folder often matches by chance. It waits until the agent goes there."""
+        memory = hit.memory
+        if self.already_in_context(memory):
             return True
-        scope = scope_of_memory(hit.memory)
-        if not scope or (is_best and not hit.memory.is_passage) or self.store.index.states.count(LIVE) < MANY_RULES:
+        scope = home_of(memory)
+        is_trusted = is_best and not (memory.is_passage or memory.texts("paths"))  # its source is only a hint
+        if not scope or is_trusted or self.store.index.states.count(LIVE) < MANY_RULES:
             return False
-        names_scope = any(asked & key_terms(os.path.basename(glob.rstrip("/*"))) for glob in scope)
+        names_scope = any(asked & key_terms(last_folder(glob)) for glob in scope)
         is_covered = len(asked & hit.why.keys()) >= PLAIN_COVERAGE * len(asked)
         if names_scope or is_covered or any(in_scope(scope, path) for path in self.state.read + self.state.edited):
             return False
-        self.state.held = unique([hit.memory.id, *self.state.held])[:MAX_TOUCHED]
+        self.state.held = unique([memory.id, *self.state.held])[:MAX_TOUCHED]
         return True
 
     def release_held(self, paths: list[str]) -> None:
         """Those that matched a prompt, and whose scope the agent has now entered."""
         for memory in list(self.store.find_each(self.state.held)):
-            if any(in_scope(scope_of_memory(memory), path) for path in paths):
+            if any(in_scope(home_of(memory), path) for path in paths):
                 self.state.held.remove(memory.id)
                 self.state.due.append(memory.id)
 

@@ -201,6 +201,21 @@ def test_an_agents_guard_waits_and_then_takes_the_passages_place(ruled, project)
     assert "npm" not in Talk(ruled, "codex").start()
 
 
+def test_a_guard_may_bring_a_title_and_is_no_duplicate_of_its_passage(ruled, project):
+    saved = give(project, "npm", title="No npm", deny_command=["npm install"])
+    assert saved["data"]["title"] == "Tooling › No npm"
+    assert "possible_duplicates" not in saved
+
+
+def test_a_guarded_passage_comes_at_the_start_only_if_the_passage_would(repo, project):
+    repo.write("CLAUDE.md", RULES)
+    repo.write("web/CLAUDE.md", "- Never leave a debugger statement.\n")
+    repo.run("knowledge", "update", passage_with(project, "npm").id, "--deny-command", "npm install")
+    repo.run("knowledge", "update", passage_with(project, "debugger").id, "--deny-text", "debugger")
+    text = Talk(repo, "codex").start()
+    assert (text.count("npm"), text.count("debugger")) == (1, 0)
+
+
 @pytest.mark.parametrize("paths", [[], ["--paths", "*.ts"], ["--paths", "!*.md"]])
 def test_a_guard_stays_within_its_rule_files_folder(repo, project, paths):
     repo.write("web/AGENTS.md", "- Never leave a debugger statement.\n")

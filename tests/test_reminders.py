@@ -127,6 +127,18 @@ def test_a_question_finds_facts_and_chat_finds_no_rule(repo, project):
     assert project.recall("thanks, that entry reads well").text == ""
 
 
+def test_an_overview_answers_a_question_and_comes_with_no_task(repo, project):
+    repo.write("CLAUDE.md", "## Project structure\n- `billing/`: the invoices and their templates\n")
+    assert project.recall("rename the invoices").hits == []
+    assert len(project.recall("where are the invoices?").hits) == 1
+
+
+def test_a_task_whose_every_word_many_rules_share_still_finds_them(project):
+    for number in range(30):
+        project.add("", f"Deploy service{number} with helm.")
+    assert len(project.recall("helm").hits) == 5
+
+
 @pytest.mark.parametrize(
     ("client", "is_told"), [("claude-code", False), ("codex-mcp-client", True), ("claude-ai", True)]
 )

@@ -246,3 +246,9 @@ def test_a_commit_format_is_tried_on_past_messages(repo, project):
 def test_a_guard_is_suggested_only_for_a_plain_rule_and_never_against_what_it_demands(project, rule, guard):
     project.call("rsi_knowledge_add", title="", content=rule, content_type="prohibition")
     assert project.call("rsi_knowledge_review", action="list")["items"][0].get("suggested_guard") == guard
+
+
+def test_a_glob_with_a_star_between_dots_is_no_regular_expression(repo):
+    add = ("knowledge", "add", "--type", "prohibition", "--content", "No", "--guard")
+    assert "Saved" in repo.run(*add, '{"deny_path": ["a/*/rollup.*.mjs"]}').stdout
+    assert "takes a glob" in repo.run(*add, '{"deny_path": ["a/.*.mjs"]}', code=1).stderr

@@ -4,6 +4,7 @@
     python tests/bench/startup.py [/tmp/release.py]
 
 Each side gets a repository of its own with 1,000 memories and 30 guards, and runs the commands that it installed.
+Ours is then timed again with 100,000 more files, 50 of them rule files.
 """
 
 import json
@@ -38,7 +39,7 @@ def set_up(script, memories):
     settings = json.loads((folder / ".claude/settings.local.json").read_text())
     hook = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
     session = {"session_id": "s", "cwd": str(folder)}
-    edit = {"file_path": "src/app.py", "old_string": "", "new_string": "total += 1\n" * 50}
+    edit = {"file_path": "packages/p7/src/app.py", "old_string": "", "new_string": "total += 1\n" * 50}
     before = {**session, "hook_event_name": "PreToolUse", "tool_name": "Edit", "tool_input": edit}
     prompt = {**session, "hook_event_name": "UserPromptSubmit", "prompt": ""}
     return folder, {
@@ -50,6 +51,19 @@ def set_up(script, memories):
         "python rsi.py statusline": ("python3 rsi.py statusline", session),
         "python rsi.py serve, to tools/list": ("python3 rsi.py serve", LIST_TOOLS),
     }
+
+
+def enlarge(folder):
+    """Fifty packages of 2,000 files, each with a rule file."""
+    rules = iter(invented_memories(50 * 20))
+    for package in range(50):
+        for number in range(2000):
+            path = folder / f"packages/p{package}/src/m{number // 20}/f{number}.py"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        text = "".join(f"- {next(rules)['content']} See `check_{package}_{number}`.\n" for number in range(20))
+        (folder / f"packages/p{package}/AGENTS.md").write_text(text)
+    subprocess.run(["git", "add", "packages"], cwd=folder, check=True)
 
 
 def milliseconds(folder, line, payload, prompt):
@@ -74,13 +88,20 @@ def main():
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     memories = invented_memories(1000)
     folder, uses = set_up(CHECKOUT / "rsi.py", memories)
-    for name in [name for name in uses if "as installed" in name]:
+    installed = [name for name in uses if "as installed" in name]
+    for name in installed:
         compare(name, (folder, *uses[name]), (folder, BARE_PYTHON, {}))
     for earlier in sys.argv[1:]:
         print(f"Beside {earlier}:")
         old_folder, old_uses = set_up(earlier, memories)
         for name in uses:
             compare(name, (folder, *uses[name]), (old_folder, *old_uses[name]))
+    enlarge(folder)
+    print(
+        f"With 100,000 files, the first prompt takes {milliseconds(folder, *uses[installed[1]], PROMPTS[0]):.0f} ms; then:"
+    )
+    for name in installed:
+        compare(name, (folder, *uses[name]), (folder, BARE_PYTHON, {}))
 
 
 if __name__ == "__main__":
