@@ -3248,7 +3248,8 @@ EMPHASIS_LABEL = (
 BANNING_ITEM = r"\W{0,3}(?:❌|🚫|⛔|(?i:forbidden|prohibited|banned|don['’]?t|never)\W{0,3}[:：])"
 ORDERING = (  # "you must", "Use the logger"; not "it uses", or "the one that we use"
     r"(?i:\b(?:must|always|should|ensure|prefer|make sure|be sure|needs? to|ha(?:ve|s) to|instead|please)\b)"
-    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:so )?(?:use|run|keep|follow|add|update)\b|必须|应[当该]|务必|一律|请(?!求)|优先(?!级)|建议|确保"
+    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:so )?(?:use|run|keep|follow|add|update)\b"
+    r"|必须|应[当该]|务必|一律|请(?!求)|优先(?!级)|建议|确保"
 )
 RULES_HEADING = (
     r"(?i).{0,30}(?:rules|conventions|principles|[规原]则|规范|约[定束])"  # all that stands right below it is one
@@ -3899,7 +3900,7 @@ def with_entry(text: str, passage: Memory) -> str:
 CODE_SPAN = r"`([^`\n]{3,100})`"
 FILE_SPAN = r"(?:\./)?((?:[\w.@*-]+/)+[\w.*-]*|[\w.-]+\.(?:json|ya?ml|toml|md|lock|cfg|ini|mod|xml|gradle|[cm]?[jt]sx?|py|go|rs|vue))"
 CODE_NAME = (  # setTimeout, os.path, MAX_SIZE, @deprecated, print(
-    r"@[\w/-]{3,}|[A-Za-z_]\w*(?:\.[A-Za-z_]\w+)+|\w*(?:[a-z][A-Z]|[A-Za-z]_[A-Za-z])\w*|[A-Za-z_]\w{3,}(?=\()"
+    r"@[\w/-]{3,}|[A-Za-z_]\w*(?:\.[A-Za-z_]\w+)+|\w*(?:[a-z][A-Z]|[A-Za-z]_[A-Za-z])\w*|[A-Za-z_]\w{3,}\("
 )
 CODE_PHRASE = r"[#@/]* ?[A-Za-z][\w.:-]*(?: [\w.:*-]+){1,3}"  # "export default", "as unknown"
 TOOL_SPAN = (  # git commit, pnpm run lint
@@ -8477,6 +8478,7 @@ def debts_in_words(workspace: Workspace, guard: Guard, debts: list[Breach]) -> s
 MAX_REMINDED = 5  # rules at one action
 MAX_CHANGES_TRIED = 50
 TEXT_TRIED = 100_000  # characters that one change adds
+NO_CODE = r"(?i)\.(?:mdx?|rst|txt|lock|snap|csv)$|cassettes/|fixtures/"  # where a name from code is only mentioned
 COMMON_TRIGGER = 3  # rules; a guessed word or path that more than these share tells of none of them
 TEXT_MATCH, COMMAND_MATCH, PATH_MATCH = range(3)  # the more telling first
 
@@ -8541,7 +8543,8 @@ def adds_text(trigger: Trigger, text: str, change: Change) -> bool:
     if change.new.count(text) <= (change.old or "").count(text):
         return False
     if trigger.is_guessed:
-        return bool(re.search(rf"(?<![\w$]){re.escape(text)}(?!\w)", change.new))
+        is_code = trigger.scope or not re.search(NO_CODE, change.path)
+        return bool(is_code and re.search(rf"(?<![\w$]){re.escape(text)}(?:(?<=\()|(?!\w))", change.new))
     return in_scope(trigger.paths, change.path)
 
 
@@ -8794,6 +8797,9 @@ def stopped_by(guard: Guard, actions: list[Action]) -> Breach | None:
 
 EVIDENCE_COMMITS = 200
 EVIDENCE_BYTES = 20_000  # of diffs, for each commit that is asked for
+TRIGGER_COMMITS = 80  # on which triggers are tried
+LEAST_COMMITS = 20
+FREQUENT = 10  # percent of them
 HISTORY_WAIT = 20.0  # seconds
 COMMIT_MARK = "\x01rsi-commit "
 MAX_SAMPLES = 3
@@ -8857,6 +8863,19 @@ def firings_in(workspace: Workspace, guard: Guard, commits: list[PastCommit]) ->
                 subject = commit.message.partition("\n")[0]
                 firings.samples.append(f"{commit.name[:8]} {one_line(workspace.mask(place or subject), 160)}")
     return replace(firings, samples=firings.samples[:MAX_SAMPLES])
+
+
+def frequent_triggers(store: Store) -> dict[str, int]:
+    """The rules that would have come with many of the last commits, each with that share in percent."""
+    workspace = store.workspace
+    index = store.refresh()
+    commits = past_commits(workspace, TRIGGER_COMMITS, TRIGGER_COMMITS * EVIDENCE_BYTES) if index.triggers else []
+    if len(commits) < LEAST_COMMITS:
+        return {}
+    actions = (action_of_diff(workspace, commit.changes, "") for commit in commits)
+    counts = Counter(index.ids[number] for action in actions for number in rules_due_at(index, action, ()))
+    shares = {identity: 100 * count // len(commits) for identity, count in counts.most_common()}
+    return {identity: share for identity, share in shares.items() if share >= FREQUENT}
 
 
 def firings_in_words(workspace: Workspace, firings: Firings) -> list[str]:
@@ -13699,7 +13718,8 @@ RUBRIC = (
     "再加 paths、on_text 或 on_command。不要概述、任务笔记或密钥。拿不准就不存。"
 )
 TRIGGERS_TASK = """Help each rule to arrive when it is needed, and only then. Make one call: rsi_knowledge_update with \
-action "triggers" and rules: [{id, terms, paths, on_text, on_command}]. Leave out a line that asks nothing of an agent.
+action "triggers" and rules: [{id, terms, paths, on_text, on_command}]. Give every line at least terms: \
+without an entry, it comes whenever an edit meets something in its backticks.
 - terms: one or two short requests that a developer would type, not knowing of the rule, for which it is needed; then two \
 to four words for its subject that it does not use. In the language that the users write, without quotes.
 - on_text: short exact texts, as rare as can be, that an edit which needs the rule would add.
@@ -13708,10 +13728,12 @@ them alone only for a few particular files, never for a whole tree such as docs/
 Nothing outside a rule's "for" matches.
 - on_command: the first words of commands that it concerns, such as "git commit".
 Give no trigger if nothing in an action gives the rule away. ¦ 请让每条规则在需要时送达，也只在需要时送达。只调用一次 \
-rsi_knowledge_update：action 为 "triggers"，rules 为 [{id, terms, paths, on_text, on_command}]。对智能体没有要求的行请略过。
+rsi_knowledge_update：action 为 "triggers"，rules 为 [{id, terms, paths, on_text, on_command}]。每一行至少要给 terms：\
+没有条目的规则，只要编辑碰到它反引号里的内容就会送达。
 - terms：一两句开发者在不知道这条规则时会提出、而又用得上它的简短请求；再加两到四个规则原文没用到的主题词。用用户的语言书写，不加引号。
 - on_text：需要这条规则的编辑会新增的简短原文，越少见越好。
-- paths：从仓库根目录算起的 glob。与 on_text 同用时两者都要匹配；单独使用时，每次编辑这类文件都会送达，所以只适合少数特定文件，不要写 docs/、tests/ 这样的整个目录。\
+- paths：从仓库根目录算起的 glob。与 on_text 同用时两者都要匹配；单独使用时，每次编辑这类文件都会送达，所以只适合少数特定文件，\
+不要写 docs/、tests/ 这样的整个目录。\
 规则标注的 for 范围之外的文件不会匹配。
 - on_command：相关命令开头的几个词，例如 "git commit"。
 如果从操作中看不出规则是否适用，就不要写触发条件。"""
@@ -14192,6 +14214,8 @@ def reading_packs(store: Store, options: BootstrapOptions, texts: dict[str, str]
     rules = rules_by_need(store) if "docs" in options.scopes else []
     listed = {} if options.force else store.workspace.load(BOOTSTRAP_FILE)
     lacking = [rule for rule in not_among(rules, listed.get("rules")) if not has_terms_or_triggers(rule)]
+    noisy = frequent_triggers(store) if lacking else {}
+    lacking.sort(key=lambda rule: rule.id not in noisy)  # what a model writes replaces what was guessed
     unguarded = checkable(store, not_among(rules, listed.get("guards")))
     documents = {text: path for path, text in reversed(texts.items())}  # a copy counts once
     topics = [
@@ -16462,6 +16486,7 @@ def run_restore(call: Call) -> Reply:
 
 MAX_TRIGGERS = 20  # in one field
 MAX_TRIGGER = 200  # characters
+TOO_FREQUENT = 20  # percent of recent commits
 
 
 def holder_for(call: Call, passage: Memory, changes: Json) -> Memory:
@@ -16537,7 +16562,16 @@ def run_triggers(call: Call) -> Reply:
             except Error as error:
                 failed.append({"id": as_text(row.get("id")), "reason": call.say("{}", error)})
     lines = [triggers_saved(call, saved), *(f"{row['id']}: {row['reason']}" for row in failed)]
-    return Reply({"saved": len(saved), "failed": failed}, "\n".join(lines), failed=bool(failed))
+    data: Json = {"saved": len(saved), "failed": failed}
+    shares = frequent_triggers(store)
+    if broad := [f"{each.id[:8]} ({shares[each.id]}%)" for each in saved if shares.get(each.id, 0) >= TOO_FREQUENT]:
+        message = (
+            "These would have come with that share of recent commits: {}. Narrow each, or set its triggers to [], unless so many "
+            "changes could break it. ¦ 以下规则会随相应比例的近期提交送达：{}。除非确有这么多改动可能违反它，否则请收窄，或把触发条件设为 []。"
+        )
+        data["too_broad"] = call.say(message, ", ".join(broad))
+        lines.append(data["too_broad"])
+    return Reply(data, "\n".join(lines), failed=bool(failed))
 
 
 def save_triggers(call: Call, row: Json) -> Memory:

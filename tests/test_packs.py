@@ -88,3 +88,16 @@ def test_a_large_repository_costs_at_most_25000_tokens_and_what_hosts_lack_comes
     assert 20_000 < rsi.estimate_tokens(json.dumps(packs, ensure_ascii=False)) < 24_000
     assert packs["rules-0000"]["data"]["title"] == "web/AGENTS.md"
     assert {"guards-0000", "config-0000", "git-0000", "docs-0000"} <= set(packs)
+
+
+def test_a_rule_that_comes_too_often_is_listed_first_and_a_broad_trigger_is_named(repo, project):
+    repo.write("AGENTS.md", "- Never skip a review.\n- Prefer `isReady` to a flag.\n")
+    for number in range(21):
+        repo.write(f"src/{number}.ts", "isReady()\n")
+        repo.commit()
+    rule = passage_with(project, "isReady")
+    assert text_of(opened_packs(project)["rules-0000"]).startswith(f"[{rule.id[:8]}]")
+    broad = project.call("rsi_knowledge_update", action="triggers", rules=[{"id": rule.id, "paths": ["src/**"]}])
+    assert f"{rule.id[:8]} (100%)" in broad["too_broad"]
+    narrow = project.call("rsi_knowledge_update", action="triggers", rules=[{"id": rule.id, "on_text": ["flag"]}])
+    assert "too_broad" not in narrow
