@@ -2758,27 +2758,30 @@ RULE_FILE = (  # AGENTS.md, web/CLAUDE.md, .cursor/rules/api.mdc; not docs/gemin
 HOST_PART = (  # of a rule file's path; what comes before it is the folder that the file is about
     rf"(?:^|(?<=/))(?:(?:{HOST_FOLDER}|\.github/instructions)/.*|(?:\.(?:claude|github|gemini|qwen)/)?[^/]*)$"
 )
-FOREIGN_FOLDERS = word_set(
-    """.git .rsi node_modules vendor third_party __pycache__ .venv venv dist build target coverage artifacts .idea .next
-    .nuxt .turbo .worktrees fixtures testdata"""
+VENDORED_FOLDERS = word_set(".git .rsi node_modules vendor third_party .venv venv .worktrees fixtures testdata")
+FOREIGN_FOLDERS = VENDORED_FOLDERS | word_set(
+    "__pycache__ dist build target coverage artifacts .idea .next .nuxt .turbo"
 )
-IMPORT = r"(?<![^\s(])@([^\s`)]*[^\s`).,;:])"  # "see @docs/style.md."
+IMPORT = r"(?<![^\s(\x80-\uffff])@([^\s`)。，；）]*[^\s`).,;:。，；）])"  # "see @docs/style.md."
 NO_PROSE = r"(?s)```.*?(?:```|\Z)|<!--.*?(?:-->|\Z)|`[^`\n]*`"  # code and comments
-LINKED_FILE = r"(?<!!)\[[^\]\n]{0,200}\]\(<?(?:mdc:)?([^\s():#<>]{1,300}\.mdc?)[#>) ]"  # [style](docs/style.md#names)
-NAMED_GUIDE = (
-    r"(?i)(?:\b(?:read|see|follow|consult)|参[考见阅]|阅读|详见|遵[循守])[^`\n.。]{0,40}`([\w./-]{1,200}\.md)`"
+LINKED_FILE = (  # [style](docs/style.md#names), [style]: docs/style.md
+    r"(?<!!)\[[^\]\n]{0,200}\](?:\(|: )(?:mdc:)?(?:<(?=[^>]{1,300}>))?((?:[^\s():#<>]| (?=[^()]{1,200}>)){1,300}\.mdc?)(?:[#>) ]|$)"
 )
-NO_GUIDE = r"(?i)(?:^|/)(?:(?:readme|change|history|news|licen[sc]e|code.of.conduct|skill)[^/]*$|\.rsi/)|template"
+NAMED_GUIDE = (  # "read `docs/style.md`"
+    r"(?ai)(?:\b(?:read|see|follow|consult)|参[考见阅]|阅读|详见|遵[循守])[^`\n.。\[(]{0,40}?(?:`|(?<![\w./@-]))([\w./-]{1,200}\.md)\b"
+)
+NO_GUIDE = r"(?i)(?:^|/)(?:(?:readme|changelog|changes|history|news|licen[sc]e|code.of.conduct|skill)\b[^/]*$|\.rsi/)|_template"
 
 GUIDING_WORD = (  # in a link's line or its file's path
     r"(?i)guideline|guide\b|convention|style|standard|\brules?\b|\bfollow|policy|checklist|contribut"
-    r"|\b(?:always|must|also) read|(?:^|/)(?:agents|agent.docs)/|规[范则]|约定|遵[循守]|指南"
+    r"|\b(?:always|must|also) read|\bread .{0,80} before\b|(?:^|/)(?:agents|agent.docs)/|规[范则]|约定|遵[循守]|指南"
 )
 INDEX_OF_GUIDES = r"(?i)/index\.md$"
 MAX_LINK_LINE = 600  # characters; a word in a longer one need not be about its link
 SCOPE_KEYS = ("globs", "applyTo", "paths", "fileMatchPattern")  # in a rule file's front matter
-SCOPE_GLOB = r"""(?:\{[^}]{0,99}\}|\[\w{1,30}\](?=/)|[^\s,"'\[\]])+"""
+SCOPE_GLOB = r"""(?:\{[^}]{0,99}\}|(?<=[^\s,\[])\[\w{1,30}\]|\[\w{1,30}\](?=/)|[^\s,"'\[\]])+"""
 ALWAYS_APPLIED = r"(?m)^(?:alwaysApply: *true|trigger: *always_on|inclusion: *always)\b"
+NOT_ALWAYS_APPLIED = r"(?m)^(?:alwaysApply: *false|trigger: *(?:manual|model_decision)|inclusion: *manual)\b"
 MAX_SCOPE = 4000  # characters
 
 EVERYWHERE = ("*", "**", "**/*", "**/*.*")
@@ -2798,7 +2801,8 @@ def links_in(text: str) -> dict[str, bool]:
                 is_guide = re.search(GUIDING_WORD, name) or (
                     len(line) < MAX_LINK_LINE and re.search(GUIDING_WORD, line)
                 )
-                found[name] = found.get(name, False) or bool(is_guide)
+                path = name.replace("%20", " ")
+                found[path] = found.get(path, False) or bool(is_guide)
     return found
 
 
@@ -2812,14 +2816,32 @@ def folder_of_rules(path: str) -> str:
 
 
 def scope_of_rules(path: str, text: str) -> list[str]:
-    """The globs in its front matter, else its folder; none for the whole repository. Hosts take more than YAML here."""
+    """The globs in its front matter, else its folder; none for the whole repository."""
     folder = folder_of_rules(path)
     front = split_front_matter(text)[0] or ""
-    declared = re.search(rf"(?m)^(?:{'|'.join(SCOPE_KEYS)}):(.*(?:\n *- .*)*)", front[:MAX_SCOPE])
-    globs = re.findall(SCOPE_GLOB, re.sub(r"(?m)^ *- | #.*", " ", declared[1])) if declared else []
+    globs = declared_globs(front)
     if not globs or set(globs) & set(EVERYWHERE) or re.search(ALWAYS_APPLIED, front):
         return [f"/{folder}" if folder.count("/") == 1 else folder] if folder else []
     return [glob_below(folder, glob) for glob in globs]
+
+
+def declared_globs(front: str) -> list[str]:
+    """Hosts take more than YAML here."""
+    declared = re.search(rf"(?m)^(?:{'|'.join(SCOPE_KEYS)}):(.*(?:\n[ \t#\]-].*)*)", front[:MAX_SCOPE])
+    value = re.sub(r"(?m)^ *- |(?:^|\s)#.*", " ", declared[1]) if declared else ""
+    globs = []
+    for quoted, bare in re.findall(rf"""["']([^"'\n]*)["']|({SCOPE_GLOB})""", value):
+        globs += [glob.strip() for glob in re.findall(r"(?:\{[^}]{0,99}\}|[^,])+", quoted or bare)]
+    return list(filter(None, globs))
+
+
+def condition_of_rules(text: str) -> str:
+    """When a file holds that its host applies only on request, or as the model sees fit; "" for any other."""
+    front = (split_front_matter(text)[0] or "")[:MAX_SCOPE]
+    if not re.search(NOT_ALWAYS_APPLIED, front) or declared_globs(front):
+        return ""
+    description = re.search(r"(?m)^description: *(\S.*)", front)
+    return description[1].strip("\"' ") if description else "the user asks for this rule file"
 
 
 def glob_below(folder: str, glob: str) -> str:
@@ -3005,7 +3027,7 @@ SHORT_LIST = 300  # characters of a list or a table that stays in one piece with
 LONG_ITEM = 900  # characters of an item with its own items, beyond which each of those stands alone
 LONG_STEPS = 2000  # the same for numbered steps, and for a text with its examples
 MAX_LEAD = 200  # characters of an introduction that come with each item
-LABEL = r"(?:[^\w\s`<\[*_]+ ?)?(\*\*|__)[^*.。]{1,60}\1[:：]?"  # **Don't**, as a line of its own
+LABEL = r"(?:[^\w\s`<\[*_]+ ?)?(\*\*|__)[^*.。]{1,60}\1[:：]?|【[^】。]{1,20}】[:：]?"  # **Don't** or 【禁止】, as a line of its own
 LIST_OF_RULES = (
     r"(?i)rule|guideline|principle|reminder|notes?\b|convention|requirement|practice|规[范则定]|注意|原则|约[束定]|要求"
 )
@@ -3024,6 +3046,11 @@ NO_STATEMENT = (
 )
 
 ABOUT_ITSELF = r"(?i)this (?:file|document) (?:provides|contains|gives|describes) [^.]*(?:\.\S[^.]*)*\.?$|本文[件档](?:为|用于|提供)[^。]*。?$"
+NARROWING_WORD = (  # in a heading, which then holds for only a part of a repository
+    r"(?ai)`[^`]+`|\w+/\w*|\b(?:python|go|golang|rust|java|kotlin|swift|ruby|php|c\+*|[jt]s|javascript|typescript|css|yaml"
+    r"|sql|shell|makefile|markdown|front.?end|back.?end|client|server|web|mobile|ios|android|windows|linux|macos|legacy"
+    r"|test|e2e|ci|doc|production|staging)(?=s?\b)|前端|后端|客户端|服务端|测试|文档|生产|旧"
+)
 MAX_TITLE_HEADINGS = 2
 
 
@@ -3163,7 +3190,10 @@ def passages_among(blocks: list[Block], headings: list[str], lead: str, depth: i
 
 def introduces(passage: Passage) -> bool:
     last = passage.blocks[-1]
-    return last.announces or (passage.blocks[0].kind == PROSE and bool(re.match(APPLIES_TO, last.text)))
+    if last.announces:
+        return True
+    points_ahead = re.search(POINTS_AHEAD, "".join(split_sentences(last.text)[-1:])) and len(last.text) <= MAX_LEAD
+    return passage.blocks[0].kind == last.kind == PROSE and bool(re.match(APPLIES_TO, last.text) or points_ahead)
 
 
 def continues(passage: Passage, group: list[Block]) -> bool:
@@ -3185,17 +3215,22 @@ def passages_of_list(items: list[list[Block]], opening: Passage, depth: int) -> 
     is_brief = length_of(blocks) <= SHORT_LIST and (blocks[0].kind == ROW or (opening.blocks and not are_rules))
     if are_steps or is_brief or (not are_rules and are_fragments(blocks)):
         return [replace(opening, blocks=opening.blocks + blocks)]
-    found = [opening] if length_of(opening.blocks) > len(lead) else []
-    outer = lead
+    rest = [opening] if length_of(opening.blocks) > len(lead) else []
+    return rest + passages_of_items(items, opening.headings, lead, depth)
+
+
+def passages_of_items(items: list[list[Block]], headings: Sequence[str], outer: str, depth: int) -> list[Passage]:
+    found = []
+    lead = outer
     for item in items:
         if len(item) == 1 and item[0].announces and item is not items[-1]:  # what it introduces is not indented
             lead = "\n".join(filter(None, (outer, item[0].text)))
         elif len(item) == 1 or length_of(item) <= LONG_ITEM or depth > MAX_DEPTH:
-            found.append(Passage(opening.headings, lead, item))
+            found.append(Passage(headings, lead, item))
         else:
-            found.append(Passage(opening.headings, lead, item[:1]))
+            found.append(Passage(headings, lead, item[:1]))
             inner = "\n".join(filter(None, (lead if label_bans(lead) else "", lead_of(item[:1]))))
-            found += passages_among(item[1:], list(opening.headings), inner, depth + 1)
+            found += passages_among(item[1:], list(headings), inner, depth + 1)
     return found
 
 
@@ -3234,14 +3269,18 @@ def is_statement(passage: Passage) -> bool:
 
 # ---- What kind of memory a passage is --------------------------------------------------------------------------------
 
-BANNING_LABEL = (  # "Don'ts", "Things to avoid", "What NOT to do", "Never commit", "禁止事项"
-    rf"(?i)[^.]{{0,40}}?(?:{FORBIDDING}|don['’]?ts|not to do|anti-?patterns?|not allowed|banned|不推荐|反模式)"
-    r"(?: do| any of)?(?: th(?:is|ese)| the following)?[^\0-\x7f]{0,4}\W*$"
-    rf"|\W*(?:❌|🚫|⛔|(?:{FORBIDDING}))(?: ?[\w'-]+){{0,4}}\W*$"
+BANNING_WORD = (
+    rf"{FORBIDDING}|don['’]?ts|not to do|anti-?patterns?|not allowed|banned|under no circumstances|不推荐|反模式|红线"
 )
+POINTS_AHEAD = r"(?i:\b(?:the following|these|below|things|any of)\b)|以下|下列|下面|如下|这些"
+BANNING_LABEL = (  # "Don'ts", "Things to avoid", "What NOT to do", "Never commit", "禁止事项", "Bad"
+    rf"(?i)[^.]{{0,40}}?(?:{BANNING_WORD})(?: do| any of| should you)?(?: th(?:is|ese)| the following)?[^\0-\x7f]{{0,4}}\W*$"
+    rf"|\W*(?:❌|🚫|⛔|(?:{FORBIDDING}))(?: ?[\w'-]+){{0,4}}\W*$|\W*(?:bad|wrong|incorrect|common mistakes|错误(?:示例|做法|写法)|反例)\W*$"
+)
+WAY_OUT = r"(?i)instead|\b(?:use|follow|to avoid \w)|[改请使]用|遵[循守]|[，,；;].*(?:以下|下列|如下)"  # "never guess; follow these"
 TWO_SIDED_LABEL = r"(?i)\bdo['’]?s\b|\bdo (?:and|&|/)|\balways\b|\bhow to\b"  # "Do's and Don'ts"
 ALLOWING_LABEL = r"(?i)\W*(?:✅|do\b\W*$|always|instead|allowed|good|correct|preferred|推荐|正确|应该|允许)"
-ALLOWING_ITEM = r"(?i)\W*?(?:✅|(?:always|prefer|ensure|make sure|remember to|be sure|you (?:must|should)(?! n))\b|必须|务必|始终|应[该当]|请(?![勿不]))"
+ALLOWING_ITEM = r"(?i)\W*?(?:✅|(?:always(?!-)|prefer|ensure|make sure|remember to|be sure|you (?:must|should)(?! n))\b|必须|务必|始终|应[该当]|请(?![勿不]))"
 EMPHASIS_LABEL = (
     r"^\W*(?:[A-Z]{4,}|(?i:important|note|warning|critical)|重要|注意)\W{0,3}[:：!]\W{0,3}"  # "IMPORTANT: "
 )
@@ -3266,8 +3305,12 @@ DESCRIBING = (  # "The server is …", "`src/`: the sources", "**Core** — type
 
 
 def label_bans(label: str) -> bool:
+    """A longer one must point at what follows it, as "Do not edit these files by hand" does."""
     label = re.sub(NO_BAN, "_", label.rpartition("\n")[2][:MAX_LEAD].replace("**", ""))
-    return bool(re.match(BANNING_LABEL, label)) and not re.search(TWO_SIDED_LABEL, label)
+    is_long_ban = (
+        re.search(POINTS_AHEAD, label) and re.search(f"(?i){BANNING_WORD}", label) and not re.search(WAY_OUT, label)
+    )
+    return bool(re.match(BANNING_LABEL, label) or is_long_ban) and not re.search(TWO_SIDED_LABEL, label)
 
 
 def banning_label(passage: Passage) -> str:
@@ -3296,9 +3339,9 @@ def passage_type(passage: Passage) -> str:
 
 
 def passage_title(passage: Passage) -> str:
-    """Its nearest headings, and any above them that bans."""
-    near = passage.headings[-MAX_TITLE_HEADINGS:]
-    return " › ".join(each for each in passage.headings if each in near or each == banning_label(passage))
+    """Its nearest headings, and any above them that bans or narrows."""
+    kept = [*passage.headings[-MAX_TITLE_HEADINGS:], banning_label(passage)]
+    return " › ".join(each for each in passage.headings if each in kept or re.search(NARROWING_WORD, each))
 
 
 # ======================================================================================================================
@@ -3385,6 +3428,7 @@ class Guard:
     branches: Sequence[str] = ()
     ask: bool = False
     agents_only: bool = False
+    folder: str = ""  # of the rule file whose passage it guards; a command is denied only there
 
     @property
     def denies_text(self) -> bool:
@@ -3561,6 +3605,8 @@ def written_guard(memory: Memory) -> Guard:
         return Guard()
     parts: Json = {name: comma_list(name, memory.fields.get(name)) for name in vars(Guard())}
     parts.update({name: bool(as_flag(memory.fields.get(name))) for name in SWITCH_FIELDS})
+    is_nested = memory.text("passage_id") and is_rule_file(source_file(memory))
+    parts["folder"] = folder_of_rules(source_file(memory)) if is_nested else ""
     return Guard(**parts)
 
 
@@ -3796,16 +3842,20 @@ def memory_folder(memory: Memory) -> str:
 
 ADDED_FIELDS = ("terms", *TRIGGER_FIELDS)  # that can be given to a passage
 SHORT_RULE_FILE = 450  # tokens of one that a hook sends whole
+NO_GUESS = "no_guess"  # in an entry whose writer was asked for triggers, and gave none
 ENTRY_ID = 12  # characters of a passage's id that name its entry
 ENTRY_WORDS = 60  # characters of its text, for the people who read that entry
 UNION_MERGE = "triggers/** merge=union\n"  # so that two branches' entries merge; of two for one passage, the later wins
 
 
 def passage_memories(path: str, text: str, scope: Sequence[str], entries: dict[str, Json]) -> list[Memory]:
-    """An id comes from the file's name and the passage's words, so it outlasts any edit to the rest."""
+    """An id comes from the file's name, the passage's words and whether a heading bans them, so it outlasts other edits."""
     found: dict[str, Memory] = {}
+    condition = condition_of_rules(text)
     for position, passage in enumerate(split_passages(text), 1):
         identity = derived_id(path, bare_letters(passage.text))
+        if banning_label(passage):
+            identity = derived_id(identity, "banned")
         if identity in found:
             identity = derived_id(identity, passage.headings, passage.lead)
         fields = {
@@ -3814,6 +3864,7 @@ def passage_memories(path: str, text: str, scope: Sequence[str], entries: dict[s
             "position": position,
             "marks": list(marked_blocks(passage.blocks)),
             "scope": list(scope),
+            "trigger_condition": condition,
             "paths": list(scope),
             **tidy_fields(entries.get(identity[:ENTRY_ID], {})),
         }
@@ -3826,7 +3877,7 @@ def passage_memories(path: str, text: str, scope: Sequence[str], entries: dict[s
 
 def scope_of_memory(memory: Memory) -> list[str]:
     """That of the rule file which it is from."""
-    if memory.is_passage:
+    if memory.is_passage or memory.text("passage_id"):
         return memory.texts("scope")
     source = memory.text("source").partition("#")[0]
     return scope_of_rules(source, "") if "/" in source and is_rule_file(source) else []
@@ -3842,9 +3893,9 @@ def home_of(memory: Memory) -> list[str]:
     return scope_of_memory(memory) or own_paths(memory)
 
 
-def last_folder(glob: str) -> str:
-    """The api of src/api/**/*.py."""
-    return os.path.basename(re.split(r"[*?{\[]", glob)[0].rstrip("/"))
+def fixed_folder(glob: str) -> str:
+    """The src/api/ of src/api/**/*.py."""
+    return re.sub(r"[^/]*$", "", re.split(r"[*?{\[]", glob)[0]).removeprefix("/")
 
 
 def scope_in_words(memory: Memory) -> str:
@@ -3879,7 +3930,7 @@ def read_entries(text: str) -> dict[str, Json]:
     """The fields of each, by its id."""
     entries: dict[str, Json] = {}
     for row in as_dicts(list(map(parse_json, text.split("\n")))):
-        fields = {name: row[name] for name in ADDED_FIELDS if name in row}
+        fields = {name: row[name] for name in (*ADDED_FIELDS, NO_GUESS) if name in row}
         entries.setdefault(as_text(row.get("id")), {}).update(fields)
     return entries
 
@@ -3889,6 +3940,8 @@ def with_entry(text: str, passage: Memory) -> str:
     key = passage.id[:ENTRY_ID]
     fields = non_empty({**{name: passage.texts(name) for name in ADDED_FIELDS}, "paths": own_paths(passage)})
     lines = [line for line in text.splitlines() if dig(parse_json(line), "id") != key]
+    if fields.keys() == {"terms"} and passage.fields.get(NO_GUESS):
+        fields[NO_GUESS] = True
     if fields:
         line = to_json({"id": key, "passage": one_line(passage.content, ENTRY_WORDS), **fields})
         lines.insert(next((at for at, other in enumerate(lines) if other > line), len(lines)), line)
@@ -3898,7 +3951,10 @@ def with_entry(text: str, passage: Memory) -> str:
 # ---- Triggers --------------------------------------------------------------------------------------------------------
 
 CODE_SPAN = r"`([^`\n]{3,100})`"
-FILE_SPAN = r"(?:\./)?((?:[\w.@*-]+/)+[\w.*-]*|[\w.-]+\.(?:json|ya?ml|toml|md|lock|cfg|ini|mod|xml|gradle|[cm]?[jt]sx?|py|go|rs|vue))"
+FILE_SPAN = (  # src/api/, tsconfig.json, *.pb.go, Dockerfile, .env
+    r"(?:\./)?((?:[\w.@*-]+/)+[\w.*-]*|[A-Z][a-z]+file|\.(?:env|\w+ignore|\w+rc)[\w.]*|[\w.*-]+\.(?:json|ya?ml|toml|md|lock|cfg|ini|mod|xml"
+    r"|gradle|[cm]?[jt]sx?|py|go|rs|vue|prisma|sql|proto|sh|s?css|html|txt|java|kt|rb|tf))"
+)
 CODE_NAME = (  # setTimeout, os.path, MAX_SIZE, @deprecated, print(
     r"@[\w/-]{3,}|[A-Za-z_]\w*(?:\.[A-Za-z_]\w+)+|\w*(?:[a-z][A-Z]|[A-Za-z]_[A-Za-z])\w*|[A-Za-z_]\w{3,}\("
 )
@@ -3906,6 +3962,9 @@ CODE_PHRASE = r"[#@/]* ?[A-Za-z][\w.:-]*(?: [\w.:*-]+){1,3}"  # "export default"
 TOOL_SPAN = (  # git commit, pnpm run lint
     r"(?:git|gh \w+|(?:npm|pnpm|yarn|bun|uv|poetry)(?: run)?|npx|pip|cargo|go|make|just|docker(?: compose)?|kubectl|dotnet)"
     r" [a-z][\w:-]*(?= |$)"
+)
+COMMAND_SPAN = (
+    r"[a-z][a-z0-9-]+ -{0,2}[a-z][\w:-]*(?= |$)|\./[\w./-]+\.sh\b|(?:npm|yarn|pip|sudo)$"  # terraform apply, rm -rf
 )
 LOOKING_COMMAND = (
     r"git (?:status|diff|log|show|branch|grep|blame|fetch)$|gh \w+ (?:view|list)$"  # which no rule is due at
@@ -3931,8 +3990,7 @@ def trigger_of(memory: Memory) -> Trigger | None:
     written = Trigger(scope, own_paths(memory), memory.texts("on_text"), memory.texts("on_command"))
     if written != Trigger(scope, [], [], []):
         return written
-    was_judged = memory.is_passage and memory.texts("terms")  # by a model, which found no trigger
-    if memory.type not in RULES or memory.guards or was_judged or "`" not in memory.content:
+    if memory.type not in RULES or memory.guards or memory.fields.get(NO_GUESS) or "`" not in memory.content:
         return None
     spans = re.findall(CODE_SPAN, re.sub(r"(?s)```.*?```", "", memory.content[:MAX_JUDGED])[:GUESSED_FROM])
     guessed = [each if len(each) <= MAX_GUESSED else [] for each in guessed_from(spans)]
@@ -3941,17 +3999,17 @@ def trigger_of(memory: Memory) -> Trigger | None:
 
 
 def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
-    """The paths, the texts and the commands among what a rule puts in backticks."""
+    """The paths, the texts and the commands among what a rule puts in backticks. A span may be of two kinds."""
     paths = []
     texts = []
     commands = []
     for span in spans:
         if path := re.fullmatch(FILE_SPAN, span):
             paths.append(path[1])
-        elif command := re.match(TOOL_SPAN, span):
-            commands.append(command[0])
-        elif text := re.match(CODE_NAME, span) or re.fullmatch(CODE_PHRASE, span):
+        elif not re.match(TOOL_SPAN, span) and (text := re.match(CODE_NAME, span) or re.fullmatch(CODE_PHRASE, span)):
             texts.append(text[0])
+        if command := re.match(TOOL_SPAN, span) or re.match(COMMAND_SPAN, span):
+            commands.append(command[0])
     return unique(paths), unique(texts), unique(each for each in commands if not re.match(LOOKING_COMMAND, each))
 
 
@@ -3964,7 +4022,7 @@ def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 # REFERENCE is a passage of an overview or a linked document that gives no order: it answers a question, and never comes with a task.
 GONE, LIVE, WAITING, RETIRED, WITHHELD, REFERENCE = range(6)
-INDEX_VERSION = 8  # raise it when terms, columns or the shapes of secrets change
+INDEX_VERSION = 9  # raise it when terms, columns or the shapes of secrets change
 
 # Where a document is from: the store, a rule file or its import, a guide that one links, or any other linked document.
 STORED, RULED, GUIDED, CITED = range(4)
@@ -4036,6 +4094,7 @@ class Note:
     copy_of: str = ""  # the file and the mark of what bootstrap copied, with a space between them
     adds_to_source: bool = False  # of such a copy
     passage_id: str = ""  # of the passage that it was made from, to carry a guard
+    scope: Sequence[str] = ()  # that the passage had then
     problem: str = ""
     is_off: bool = False  # it is meant as a prohibition or a guard, and does not bind as it is written
     shared_id: str = ""  # the id in its file, if another memory has that too
@@ -4048,15 +4107,21 @@ class RuleSource:
     scope: list[str] = []  # its own, or that of the file which leads to it
     inherited: list[str] = []
     origin: int = RULED
+    is_conditional: bool = False  # it holds only when asked for
     target: str = ""  # if it is a symbolic link
     signature: int = 0  # of it and of its triggers file
     checksum: int = 0  # of its text
     entries_checksum: int = 0
     imports: list[str] = []
     links: Json = {}  # each file, and whether it is a guide
-    same_as: str = ""  # an earlier one with the same text and scope, which has the passages
+    same_as: str = ""  # that target, if it has the passages
     first: int = 0  # document
     count: int = 0
+
+    @property
+    def always_holds(self) -> bool:
+        """Within its scope, so that it may be sent without a match."""
+        return bool(self.count) and self.origin == RULED and not self.is_conditional
 
     @property
     def documents(self) -> range:
@@ -4069,6 +4134,7 @@ class Discovery:
 
     paths: list[str] = []
     folders: Json = {}  # for each that is watched: its signature, and a checksum of the names in it that matter
+    ignored: list[str] = []  # by git, and so personal; they are not read
     is_partial: bool = False  # there are more folders
     head: int = 0  # the signature of git's HEAD
     at: float = 0.0
@@ -4251,13 +4317,14 @@ class Index:
     def settle(self) -> None:
         """Of two documents that say the same, one is shadowed, so that it never arrives twice."""
         passages = self.passages()
-        made = {note.passage_id: number for number, note in self.notes.items() if note.passage_id}
-        standing = {self.ids[number] for number in passages}
-        self.shadowed = {number for identity, number in made.items() if identity not in standing}  # the file wins
-        self.shadowed.update(number for number in passages if self.ids[number] in made)
+        carriers = {(note.passage_id, *note.scope): number for number, note in self.notes.items() if note.passage_id}
+        standing = {(self.ids[number], *self.sources[self.paths[number]].scope): number for number in passages}
+        self.shadowed = {number for key, number in carriers.items() if key not in standing}  # the file wins
+        self.shadowed.update(number for key, number in standing.items() if key in carriers)
         if passages:
             self.shadowed.update(self.shadowed_by_copies(passages))
-            self.shadowed.update(self.repeated(passages))
+            passages.sort(key=lambda number: not (number in self.shadowed or self.has_terms[number]))
+            self.shadowed.update(list(self.repeated(passages)))
         self.is_settled = True
 
     def shadowed_by_copies(self, passages: list[int]) -> Iterator[int]:
@@ -4358,6 +4425,7 @@ def note_on(memory: Memory, state: int, problem: str) -> Note:
         note.supersedes = memory.texts("supersedes")
         note.phrases = list(filter(is_phrase, memory.texts("terms")))
         note.passage_id = memory.text("passage_id")
+        note.scope = memory.texts("scope") if note.passage_id else []
     if state == LIVE and is_copy(memory):
         note.copy_of = f"{source_file(memory)} {memory.text('passage')}"
         note.adds_to_source = adds_to_source(memory)
@@ -4471,8 +4539,8 @@ class RuleReader:
         for path in paths:
             self.follow_imports(path, IMPORT_DEPTH)
         ruling = list(self.read)
-        for origin, path in product((GUIDED, CITED), ruling):
-            self.follow_links(path, origin)
+        for origin in (GUIDED, CITED):
+            self.follow_links(ruling, origin)
         for path in index.sources.keys() - self.read.keys():
             index.drop_source(path)
         index.sources = self.read
@@ -4506,18 +4574,21 @@ class RuleReader:
             if depth and self.take_guide(name, source.scope, RULED):
                 self.follow_imports(name, depth - 1)
 
-    def follow_links(self, path: str, origin: int) -> None:
-        """A guide's own links count only if it is the index of its folder."""
-        source = self.read[path]
-        names = [name for name, is_guide in source.links.items() if is_guide == (origin == GUIDED)]
-        taken = [name for name in names if self.take_guide(name, source.scope, origin)]
-        for name in [name for name in taken if origin == GUIDED and re.search(INDEX_OF_GUIDES, name)]:
-            for topic in self.read[name].links:
-                if os.path.dirname(topic) == os.path.dirname(name):
-                    self.take_guide(topic, source.scope, origin)
+    def follow_links(self, ruling: list[str], origin: int) -> None:
+        """A document holds wherever a file that links it does. Its own links count only if it is its folder's index."""
+        scopes: dict[str, list[list[str]]] = defaultdict(list)
+        for source in map(self.read.__getitem__, ruling):
+            for name in [name for name, is_guide in source.links.items() if is_guide == (origin == GUIDED)]:
+                scopes[name].append(source.scope)
+        for name, each in scopes.items():
+            scope = unique(glob for globs in each for glob in globs) if all(each) else []
+            if self.take_guide(name, scope, origin) and origin == GUIDED and re.search(INDEX_OF_GUIDES, name):
+                for topic in self.read[name].links:
+                    if os.path.dirname(topic) == os.path.dirname(name):
+                        self.take_guide(topic, scope, origin)
 
     def take_guide(self, path: str, scope: list[str], origin: int) -> bool:
-        """Whether it is new. The first file that leads to it, which is the nearest to the root, gives it its scope."""
+        """Whether it is new."""
         if path in self.read or len(self.read) >= min(len(self.index.discovery.paths), MAX_SOURCES) + MAX_GUIDES:
             return False
         self.take(path, scope, origin)
@@ -4535,12 +4606,9 @@ class RuleReader:
             self.read[path] = self.read_source(path, RuleSource(inherited=inherited, origin=origin), old)
 
     def twin_of(self, source: RuleSource) -> str:
-        alike = (
-            path
-            for path, other in self.read.items()
-            if (other.checksum, other.scope) == (source.checksum, source.scope)
-        )
-        return next(alike, "")
+        """The file that it is a link to, if that is read with the same scope."""
+        other = self.read.get(source.target)
+        return source.target if other and other.scope == source.scope else ""
 
     def read_source(self, path: str, source: RuleSource, old: RuleSource) -> RuleSource:
         """One that cannot be read has no passages. It is still watched, as is a guide that does not exist yet."""
@@ -4556,6 +4624,7 @@ class RuleReader:
             text = read_text(workspace.file(path), MAX_RULE_FILE)
             entries = read_text(workspace.path(triggers_file(path)))
         source.scope = scope_of_rules(path, text) if is_rule_file(path) else source.inherited
+        source.is_conditional = bool(condition_of_rules(text))
         source.checksum = checksum(visible_text(text).strip())
         source.entries_checksum = checksum(text + entries)
         source.same_as = self.twin_of(source)
@@ -4611,14 +4680,16 @@ def discover_rule_files(workspace: Workspace) -> Discovery:
     if found.paths or found.is_partial:
         listed = workspace.git("ls-files", "-coz", "--exclude-standard", "--", *RULE_FILE_GLOBS)
         if listed is not None:
-            found.paths = [path for path in listed.split("\0") if FOREIGN_FOLDERS.isdisjoint(path.split("/")[:-1])]
+            own = [path for path in listed.split("\0") if VENDORED_FOLDERS.isdisjoint(path.split("/")[:-1])]
+            found.ignored = sorted(path for path in set(found.paths) - set(own) if not folder_of_rules(path))
+            found.paths = own
     found.paths = sorted(set(filter(is_rule_file, found.paths)), key=partial(rule_file_rank, workspace))
     return found
 
 
 def rule_file_rank(workspace: Workspace, path: str) -> tuple[object, ...]:
-    """Of two with the same text, the first has the passages."""
-    return folder_of_rules(path).count("/"), os.path.islink(f"{workspace.root}/{path}"), "AGENTS" not in path, path
+    """Of two with the same passage, the first is cited."""
+    return os.path.islink(f"{workspace.root}/{path}"), folder_of_rules(path).count("/"), "AGENTS" not in path, path
 
 
 def look_into(place: str, folder: str) -> tuple[list[int], list[str]]:
@@ -5323,12 +5394,12 @@ class Store(Catalog):
         with self.writing():
             held = self.get(passage.id)
             added = {name: self.scrub(comma_list(name, passage.fields.get(name))) for name in ADDED_FIELDS}
-            untouched = dict.fromkeys((*ADDED_FIELDS, "review", "retired"))
+            untouched = dict.fromkeys((*ADDED_FIELDS, NO_GUESS, "review", "retired"))
             if non_empty(passage.changed(**untouched).fields) != non_empty(held.changed(**untouched).fields):
                 raise belongs_to_file(held)
             if replace(passage, fields={}) != replace(held, fields={}):
                 raise belongs_to_file(held)
-            self.write_entries(passage.path, [held.changed(**added)])
+            self.write_entries(passage.path, [passage.changed(**added)])
             self.log.note("write", action=action, memory=held.id, title=held.title, status=ACTIVE, by=by)
             return self.get(passage.id)
 
@@ -6631,7 +6702,9 @@ def staleness(store: Store, memory: Memory) -> str:
             if not os.path.exists(store.workspace.file(name)):
                 return store.say("{} is gone ¦ {} 已不存在", name)
     passages = store.source_passages(memory) if memory.fields.get("passage") else None
-    is_gone = memory.text("passage_id") and not store.index.having(store.index.ids, memory.text("passage_id"))
+    is_gone = memory.text("passage_id") and not any(
+        passage.texts("scope") == memory.texts("scope") for passage in store.find_each([memory.text("passage_id")])
+    )
     if is_gone or (passages is not None and memory.text("passage") not in passages):
         return store.say("the cited passage of {} has changed ¦ {} 中被引用的段落已改动", source)
     return ""
@@ -8190,12 +8263,18 @@ def breaches_of(guard: Guard, action: Action) -> Iterator[Breach]:
 
 
 def is_denied_command(guard: Guard, action: Action, number: int) -> bool:
-    if not holds_at(guard, action, number):
+    if not holds_at(guard, action, number) or (guard.folder and not runs_within([f"/{guard.folder}"], action, number)):
         return False
     if not guard.is_narrowed:
         return True
     texts = action.texts_of(action.spelled_out[number])
     return (not guard.when or any(any_matches(guard.when, texts))) and not any(any_matches(guard.unless, texts))
+
+
+def runs_within(scope: Sequence[str], action: Action, number: int) -> bool:
+    """Whether the command runs in that scope, or names a folder of it."""
+    places = [action.tracer.folders[number], *action.commands[number].words[1:MAX_DEPTH]]
+    return any(in_scope(scope, f"{action.workspace.relative(place, action.cwd)}/_") for place in places)
 
 
 def holds_at(guard: Guard, action: Action, number: int) -> bool:
@@ -8529,13 +8608,10 @@ class TriggerMatcher:
         return None
 
     def runs(self, trigger: Trigger, command: str) -> bool:
-        """A scoped rule's command counts if it runs in that scope, or its line names the folder."""
         action = self.action
-        numbers = list(islice(commands_named(command, action.commands, action.programs), 1))
-        if not (numbers and trigger.scope and trigger.is_guessed):
-            return bool(numbers)
-        places = [action.tracer.folders[numbers[0]], *action.commands[numbers[0]].words[1:MAX_DEPTH]]
-        return any(in_scope(trigger.scope, f"{action.workspace.relative(place, action.cwd)}/_") for place in places)
+        scope = trigger.scope if trigger.is_guessed else ()
+        numbers = islice(commands_named(command, action.commands, action.programs), MAX_DEPTH)
+        return any(not scope or runs_within(scope, action, number) for number in numbers)
 
 
 def adds_text(trigger: Trigger, text: str, change: Change) -> bool:
@@ -8543,14 +8619,15 @@ def adds_text(trigger: Trigger, text: str, change: Change) -> bool:
     if change.new.count(text) <= (change.old or "").count(text):
         return False
     if trigger.is_guessed:
-        is_code = trigger.scope or not re.search(NO_CODE, change.path)
-        return bool(is_code and re.search(rf"(?<![\w$]){re.escape(text)}(?:(?<=\()|(?!\w))", change.new))
+        may_use_it = trigger.scope or not re.search(NO_CODE, change.path)
+        return bool(may_use_it and re.search(rf"(?<![\w$]){re.escape(text)}(?:(?<=\()|(?!\w))", change.new))
     return in_scope(trigger.paths, change.path)
 
 
 def matching_path(trigger: Trigger, path: str) -> str:
     if trigger.is_guessed:
-        return next((name for name in trigger.paths if f"/{name.rstrip('/*')}/" in f"/{path}/"), "")
+        globs = {name: "**/" + name.rstrip("/") for name in trigger.paths}
+        return next((name for name, glob in globs.items() if glob_matches(glob, path)), "")
     if not in_scope(trigger.paths, path):
         return ""
     return next((glob for glob in trigger.paths if glob_matches(glob, path)), "*")
@@ -8581,7 +8658,8 @@ a prohibition.
 - require_command, require_change (globs): after a change, every entry must run and succeed, or match a changed file. \
 "a or b" gives alternatives. Due at the end of the turn; with before:["git commit"], only at those commands.
 - paths: the files in which text is refused, or whose change calls for a requirement; by default all. Globs are as in \
-.gitignore, with {a,b}, and ignore case; "!glob" makes an exception, also in deny_path.
+.gitignore, with {a,b}, and ignore case; "!glob" makes an exception, also in deny_path. \
+For a rule from a folder's own rule file they start in that folder, unless they begin with /.
 - when, unless: a regex; only what matches counts; what matches passes. Tried on the added line, or on the command \
 without its quotes and on each argument alone. A needed flag: deny the command, unless the flag. A commit format: deny \
 "git commit -m", unless a good subject.
@@ -8602,7 +8680,7 @@ sudo、npx、uv run、python -m、bash 之后的命令同样算数。
 - require_command、require_change（glob）：改动之后，每一项都必须运行成功，或匹配某个已改动的文件。"a or b" 表示任选其一。\
 默认在本轮结束时检查；写了 before:["git commit"] 则只在这些命令之前检查。
 - paths：在哪些文件中禁止文本，或哪些文件的改动触发要求；默认为全部。glob 写法同 .gitignore，可用 {a,b}，不区分大小写；"!glob" 表示例外，\
-deny_path 中也可用。
+deny_path 中也可用。目录自己的规则文件中的规则，glob 从该目录算起，以 / 开头的除外。
 - when、unless：正则；只有匹配 when 的才算，匹配 unless 的放行。作用于新增的行，或去掉引号的整条命令及其每个参数。\
 必须带某个选项：禁止该命令，unless 写该选项。提交信息格式：禁止 "git commit -m"，unless 写合格的标题。
 - ask:true 表示询问用户而不是直接拒绝，适用于“未经要求不得……”。branches：只在这些分支上生效。
@@ -8727,7 +8805,7 @@ def breadth_fault(pattern: str) -> Error | None:
 
 
 def failed_examples(workspace: Workspace, memory: Memory) -> Iterator[Error]:
-    guard = binding_guard(memory)
+    guard = replace(binding_guard(memory), folder="")  # an example need not go there first
     parts = memory.guard_parts
     try:
         if "must_stop" in parts and not stopped_by(guard, example_actions(workspace, parts["must_stop"])):
@@ -8895,6 +8973,13 @@ def guard_in_words(workspace: Workspace, guard: Guard) -> list[str]:
     sentences = [*bans_in_words(workspace, guard), *requirements_in_words(workspace, guard)]
     if guard.branches:
         sentences.append(say("It holds only on the branches {}. ¦ 只在 {} 分支上生效。", quoted_list(guard.branches)))
+    if guard.folder and guard.deny_command:
+        sentences.append(
+            say(
+                "A command counts only in {}, or if it names that. ¦ 命令只有在 {} 中运行或指向该目录时才算。",
+                guard.folder,
+            )
+        )
     if guard.agents_only:
         sentences.append(say("It binds only agents: `rsi check` skips it. ¦ 只约束智能体：`rsi check` 会跳过它。"))
     return sentences
@@ -9764,6 +9849,7 @@ class Event:
     is_powershell: bool = False  # the tool's name says that of its command
     changes: list[Change] = []
     opened: str = ""  # a file that the tool reads
+    opens_part: bool = False  # only some of its lines
     delegated: Json = {}  # the input of a tool that starts a subagent, where we can add to its task
     output: str = ""
     failed: bool | None = None  # None where the host does not say
@@ -11272,6 +11358,9 @@ def delivery_of(event: Event, payload: Json) -> int:
     return crc32(encode(to_json([event.kind, event.agent, event.prompt, *marks, payload.get("tool_input")])))
 
 
+PART_KEYS = ("limit", "offset", "view_range", "head", "tail", "start_line", "startLine", "end_line", "endLine")
+
+
 def read_tool_input(event: Event, host: Host, tool: str, given: Json) -> None:
     patch = text_in(first_of(given, "patchText", "patch", "input", "command", "cmd"))
     is_shell = not tool or re.search(host.shell_tool, tool)  # an event for commands alone names no tool
@@ -11286,6 +11375,7 @@ def read_tool_input(event: Event, host: Host, tool: str, given: Json) -> None:
         event.changes = patch_changes(patch) if PATCH_BEGINNING in patch else tool_changes(own_name, given)
     elif "read" in own_name:
         event.opened = path_in(given)
+        event.opens_part = any(map(given.get, PART_KEYS))
     elif host.delegation and tool == host.delegation.tool:
         event.delegated = given
 
@@ -12026,6 +12116,7 @@ class Conflict(Finding):
     item_id: str = ""
     item_title: str = ""
     item_source: str = ""
+    item_place: str | None = None  # if it is in a rule file too
     peer_id: str = ""
     user_rule_path: str = ""
     user_rule_excerpt: str = ""  # the other side, whichever it is
@@ -12046,6 +12137,8 @@ class Conflict(Finding):
         return self.status in (OPEN, "memory_wins", "coexist")  # after the others, one side should be gone
 
     def options(self) -> tuple[str, ...]:
+        if self.item_place:  # an edit of either file closes it
+            return ("coexist",)
         return ("keep_item", "keep_peer", "coexist") if self.peer_id else ("user_wins", "memory_wins", "coexist")
 
 
@@ -12313,12 +12406,11 @@ RELATION_WORD = r"(?i)\b(?:before|after|if|when|unless|except|without|while|unti
 CONDITION_CLAUSE = r"(?i)\W*(?:if|when|unless|except|only|in|for|on|until)\b|除非|除了|仅|只[有在]|如果|当"
 STATING = r"\b(?:is|are)\b|[是为]"  # "the limit is 100"
 AMOUNT = r"(?<![\w.])v?(\d+(?:\.\d+)*)"  # 100, 3.12, v20
+EXACT_CODE = r"`(?![a-z]+`)[^`]+`(?=[^`]*(?:`[^`]*`[^`]*)*$)"  # whose signs and case count: `==`, `git branch -D`
+PREFERENCE = r"(?i)\bprefer .+ over\b"
+LIMIT_WORD = r"(?i)\bexceed|\b(?:more|longer) than\b|超过"
+SETTING_VALUE = r"(?: is|[是为]) ?`([a-z]+)`\W*$"  # "the default branch is `main`"
 NUMBER_WORDS = {"two": "2", "four": "4", "eight": "8", "两": "2", "四": "4"}  # as in "two spaces"
-NARROWING_WORD = (  # in a heading, which then holds for only a part of a repository
-    r"(?ai)`[^`]+`|\w+/\w*|\b(?:python|go|golang|rust|java|kotlin|swift|ruby|php|c\+*|[jt]s|javascript|typescript|css|yaml"
-    r"|sql|shell|makefile|markdown|front.?end|back.?end|client|server|web|mobile|ios|android|windows|linux|macos|legacy"
-    r"|test|e2e|ci|doc|production|staging)(?=s?\b)|前端|后端|客户端|服务端|测试|文档|生产|旧"
-)
 
 
 @record
@@ -12328,7 +12420,7 @@ class Claim:
     positive: bool
     subject: frozenset[str]
     value: str = ""
-    choice: str = ""  # what the value is one of
+    choice: str = ""  # what the value is one of; with no value, the subject's words in their order
 
 
 def gives_order(text: str) -> bool:
@@ -12359,22 +12451,32 @@ def sentence_claims(sentence: str, is_ban: bool) -> Iterator[Claim]:
     before = clauses[: clauses.index(orders[0])]
     conditions = [each.text for each in clauses if each in before or re.match(CONDITION_CLAUSE, each.text)]
     for clause in orders:
-        text = re.sub(EMPHASIS_LABEL, "", ": ".join(unique([*conditions, clause.text])))
-        text = re.sub(r"\b(?:two|four|eight)\b|[两四](?=个)", lambda word: NUMBER_WORDS[word[0]], text)
-        positive = clause.positive and not is_ban
-        subject = subject_of(text).union(map(str.lower, re.findall(RELATION_WORD, text)))
-        if subject and (len(subject) > 1 or not positive or re.search(DIRECTIVE, text)):
-            yield Claim(positive, subject)
-            if positive:
-                yield from value_claims(text, subject)
+        yield from clause_claims(": ".join(unique([*conditions, clause.text])), clause.positive and not is_ban)
+
+
+def clause_claims(text: str, positive: bool) -> Iterator[Claim]:
+    text = re.sub(
+        r"\b(?:two|four|eight)\b|[两四](?=个)", lambda word: NUMBER_WORDS[word[0]], re.sub(EMPHASIS_LABEL, "", text)
+    )
+    subject = subject_of(text).union(map(str.lower, re.findall(RELATION_WORD, text)), re.findall(EXACT_CODE, text))
+    if not subject or (len(subject) == 1 and positive and not re.search(DIRECTIVE, text)):
+        return
+    order = " ".join(unique(term for term in terms_of(text) if term in subject))
+    yield Claim(positive, subject, choice=order)
+    if re.search(PREFERENCE, text):
+        yield Claim(positive, subject, order, "order")
+    if positive or re.search(LIMIT_WORD, text):
+        yield from value_claims(text, subject)
 
 
 def value_claims(text: str, subject: frozenset[str]) -> Iterator[Claim]:
     """Beside a choice between rivals, other words for the same thing will do."""
     rest = frozenset(term for term in subject if not re.match(r"v?\d|个", term))
     amounts = re.findall(AMOUNT, text)
-    if len(amounts) == 1 and rest and re.search(f"{DIRECTIVE}|{STATING}", text):
+    if len(amounts) == 1 and rest and re.search(f"{DIRECTIVE}|{STATING}|超过", text):
         yield Claim(True, rest, amounts[0], "number")
+    if (named := re.search(SETTING_VALUE, text)) and len(setting := subject - key_terms(named[1])) > 1:
+        yield Claim(True, setting, named[1], "setting")
     chosen = sorted(subject & rivals().keys())
     if len(chosen) == 1 and re.search(DIRECTIVE, text):
         others = (term for term in rest if term.isascii() or set(term).isdisjoint(chosen[0]))
@@ -12389,13 +12491,15 @@ def concept_of(term: str) -> str:
 
 def plain_pairs(memories: list[Memory]) -> Iterator[tuple[int, int]]:
     """The positions of two memories that contradict beyond doubt, the lower first."""
-    topics: dict[object, dict[object, list[int]]] = defaultdict(lambda: defaultdict(list))
+    topics: dict[object, dict[tuple[bool, str], list[int]]] = defaultdict(lambda: defaultdict(list))
     for number, memory in enumerate(memories):
         for claim in claims_in(memory):
             topics[claim.subject, claim.choice][claim.positive, claim.value].append(number)
     for sides in topics.values():
-        for first, second in combinations(islice(sides.values(), MAX_STANCES), 2):
-            for one, other in product(first[:COMPARED], second[:COMPARED]):
+        for first, second in combinations(sorted(islice(sides, MAX_STANCES)), 2):
+            if second[1].startswith(f"{first[1]}."):  # 3.12 is a 3
+                continue
+            for one, other in product(sides[first][:COMPARED], sides[second][:COMPARED]):
                 if can_conflict(memories[one], memories[other]):
                     yield min(one, other), max(one, other)
 
@@ -12436,6 +12540,7 @@ def conflict_between(item: Memory, peer: Memory) -> Conflict:
         item_id=item.id,
         item_title=item.title,
         item_source=item.text("source"),
+        item_place=item.place if item.is_passage else None,
         peer_id="" if peer.is_passage else peer.id,
         user_rule_path=peer.path if peer.is_passage else "",
         user_rule_excerpt=one_line(peer.statement, 300),
@@ -13530,6 +13635,8 @@ class Conversation:
     read: list[str] = []  # the last files that the agent has read,
     edited: list[str] = []  # and changed; for those, its host may have loaded more rule files
     held: list[str] = []  # rules that matched a prompt, and wait for the agent to enter their scope
+    versions: Json = {}  # the checksum of each rule file as the context began,
+    read_whole: Json = {}  # and as the agent has read it since
     introduced: list[str] = []  # the rule files that it has been told of, or that it has
     recalled: list[str] = []  # at the last prompt
     steps: list[Step] = []  # of this turn, as the hooks saw them
@@ -15114,6 +15221,8 @@ def static_fault(slot: FileSlot | MemorySlot, proposal: Proposal) -> str:
     if slot.store.scrub(proposal.after) != proposal.after:
         return "holds a secret ¦ 含有密钥"
     target = slot.target_memory(proposal)
+    if target and target.is_passage and as_dict(proposal.after).keys() - ADDED_FIELDS:
+        return "a rule file's passage takes only terms and triggers ¦ 规则文件中的段落只能添加 terms 和触发条件"
     is_masked = REDACTED in as_text(proposal.before)  # then no rollback could bring it back
     if is_masked and target and slot.store.holds_secret(target):
         return "what it replaces holds a secret; take that out first ¦ 被替换的内容含有密钥，请先删除"
@@ -16185,6 +16294,9 @@ def run_add(call: Call) -> Reply:
     )
     fields.update(non_empty(given_guard(call, {})))
     fields["source"] = call.text("source_url")
+    quoted = store.same_as(call.text("content")) if call.by != PERSON else None
+    if quoted and quoted.is_passage and not any(map(fields.get, GUARD_FIELDS)):
+        return known_reply(call, quoted)
     if call.text("pack_id"):
         pack = find_by_prefix(load_packs(store.workspace), call.text("pack_id"))
         fields["tags"] = [*call.texts("tags"), *tags_for_pack(store, pack)]
@@ -16195,6 +16307,15 @@ def run_add(call: Call) -> Reply:
         fields["refs"] = [memory.id for memory in store.get_each(fields["refs"])]
     vet_guard(store.workspace, None, Memory("", kind, status, "", "", fields), strict="guard" in call.arguments)
     return written_reply(call, store.add(kind, status, call.text("title"), call.text("content"), call.by, **fields))
+
+
+def known_reply(call: Call, known: Memory) -> Reply:
+    message = (
+        "Not saved again: {} says this already. To add terms or a guard, update that id. ¦ "
+        "未重复保存：{} 已有同样的内容。如需添加 terms 或守卫，请更新该 id。"
+    )
+    data = {"id": known.id, "new_status": known.status, "path": known.path, "known": True}
+    return Reply({**data, "message": call.say(message, known.place)})
 
 
 def given_guard(call: Call, held: Json) -> Json:
@@ -16495,7 +16616,10 @@ def holder_for(call: Call, passage: Memory, changes: Json) -> Memory:
     if changes.keys() - ADDED_FIELDS and not (is_guarding and changes.keys() <= {"title", *ADDED_FIELDS}):
         raise belongs_to_file(passage)
     states = [LIVE, WAITING] if is_guarding else [LIVE]
-    holders = [memory for memory in call.store.all(*states) if memory.text("passage_id") == passage.id]
+    key = (passage.id, passage.texts("scope"))
+    holders = [
+        memory for memory in call.store.all(*states) if (memory.text("passage_id"), memory.texts("scope")) == key
+    ]
     return next(iter(holders), passage)
 
 
@@ -16509,11 +16633,14 @@ def guard_passage(call: Call, passage: Memory, given: Json) -> Memory:
     """Make it a memory of its own, which takes its place once it is active. The guard stays within its scope."""
     store = call.store
     kind = "prohibition" if passage.type == "prohibition" or given.keys() & BAN_FIELDS else "convention"
+    paths = globs_within(passage, as_texts(given.get("paths")))
     fields = {
         **memory_parts(passage, ("source", "terms", "on_text", "on_command")),
         **without(given, "title"),
-        "paths": globs_within(passage, as_texts(given.get("paths"))),
+        "paths": [*passage.texts("scope"), *paths] if all(map(is_exception, paths)) else paths,
+        "deny_path": globs_within(passage, as_texts(given.get("deny_path"))),
         "passage_id": passage.id,
+        "scope": passage.texts("scope"),
     }
     if call.by != PERSON and (pack := pack_asking_about(store, passage)):
         fields["tags"] = tags_for_pack(store, pack)
@@ -16523,10 +16650,12 @@ def guard_passage(call: Call, passage: Memory, given: Json) -> Memory:
 
 
 def globs_within(passage: Memory, globs: list[str]) -> list[str]:
-    scope = passage.texts("scope")
-    folder = folder_of_rules(passage.path) if scope else ""
-    inside = [glob_below(folder, glob.removeprefix("/")) for glob in globs] if folder else globs
-    return [*scope, *inside] if all(map(is_exception, inside)) else inside
+    """Below the folders that its rule file is about, unless a glob begins with a slash."""
+    folders = unique(fixed_folder(glob) for glob in passage.texts("scope") if not is_exception(glob))
+    if not (folders and all(folders)):
+        return globs
+    placed = [glob for glob in globs if glob.removeprefix("!").startswith(("/", *folders))]
+    return placed + [glob_below(folder, glob) for glob in globs if glob not in placed for folder in folders]
 
 
 def with_triggers(memory: Memory, given: Json) -> Memory:
@@ -16582,7 +16711,9 @@ def save_triggers(call: Call, row: Json) -> Memory:
     if memory.is_passage:
         memory = holder_for(call, memory, {})
     new = with_triggers(memory, row)
-    return store.write(new, "triggers", call.by) if memory.is_passage else store.write_edit(new, call.by)
+    if not memory.is_passage:
+        return store.write_edit(new, call.by)
+    return store.write(new.changed(no_guess="`" in new.content and call.by != PERSON), "triggers", call.by)
 
 
 def triggers_saved(call: Call, memories: list[Memory]) -> str:
@@ -16690,6 +16821,9 @@ def run_review_list(call: Call) -> Reply:
     candidates = sorted(waiting_candidates(call), key=times_seen, reverse=True)
     listed = candidates if call.by == PERSON else candidates[:MAX_LISTED]
     items = list(map(partial(candidate_row, GuardEvidence(workspace)), listed))
+    for memory, item in zip(listed, items, strict=True):
+        if memory.text("passage_id") and (reason := staleness(call.store, memory)):
+            item["guard_evidence"] = [call.say("Warning: {} ¦ 警告：{}", reason), *item.get("guard_evidence", ())]
     known = {} if call.by == PERSON else load_shown(workspace)  # an agent need not pass a later version on
     if unknown := [memory for memory in listed if memory.id[:8] not in known]:
         note_shown(call.store, {memory.id[:8]: as_shown(memory) for memory in unknown})
@@ -19869,9 +20003,9 @@ def loaded_rule_files(
         for files in rule_files_of(workspace, host):
             for path in unhidden_paths(host, files, folder, here):
                 data = kept_part(host.loads, read_bytes(path))[:room]
-                if is_always_loaded(files, decode(data)):
+                if is_always_loaded(files, as_hosts_read(data)):
                     room -= len(data)
-                    add_with_imports(loaded, path, decode(data), files.import_depth, here)
+                    add_with_imports(loaded, path, as_hosts_read(data), files.import_depth, here)
     for files in rule_files_of(workspace, host):
         for path, text in loaded_later(workspace, host, files, [each for how in files.later for each in touched[how]]):
             add_with_imports(loaded, path, text, files.import_depth, here)
@@ -19887,12 +20021,17 @@ def loaded_later(workspace: Workspace, host: Host, files: RuleFiles, touched: li
     places = unique(os.path.dirname(os.path.join(workspace.root, name)) for name in touched)
     for folder in unique(folder for place in places for folder in folders_down_to(workspace, place)):
         for path in unhidden_paths(host, files, folder, folder):
-            text = decode(kept_part(host.loads, read_bytes(path)))
+            text = as_hosts_read(kept_part(host.loads, read_bytes(path)))
             name = workspace.relative(path)
             scope = scope_of_rules(name, text) if files.scope_key else []
             is_scoped = scope != scope_of_rules(name, "") and any(in_scope(scope, each) for each in touched)
             if is_always_loaded(files, text) or (files.scope_key and scope and is_scoped):
                 yield path, text
+
+
+def as_hosts_read(data: bytes) -> str:
+    """They take every file for UTF-8."""
+    return unix_lines(data.decode("utf-8-sig", "replace"))
 
 
 def kept_part(loading: RuleLoading, data: bytes) -> bytes:
@@ -19941,7 +20080,7 @@ def add_with_imports(loaded: dict[str, str], path: str, text: str, depth: int, s
         with suppress(Error, OSError, ValueError):
             target = os.path.realpath(os.path.join(os.path.dirname(path), name))
             if target not in loaded and is_within(started_in, target) and os.path.isfile(target):
-                add_with_imports(loaded, target, read_text(target), depth - 1, started_in)
+                add_with_imports(loaded, target, as_hosts_read(read_bytes(target)), depth - 1, started_in)
 
 
 # ---- One event in one context ----------------------------------------------------------------------------------------
@@ -19969,7 +20108,8 @@ class Hook:
             return
         outcomes = typed_approvals(store, event)
         if event.kind == START or event.prompt:
-            store.refresh(thorough=True)
+            sources = store.refresh(thorough=True).sources
+            self.state.versions = self.state.versions or {path: source.checksum for path, source in sources.items()}
         add_notices(store, event, answer, standing_troubles(store))
         if outcomes:
             answer.relay = store.say(
@@ -20000,6 +20140,8 @@ class Hook:
         self.state.lost_opening = True
         self.state.introduced = []
         self.state.read = []
+        self.state.versions = {}
+        self.state.read_whole = {}
         self.state.edited = []
 
     def transcript_shows_compaction(self) -> bool:
@@ -20054,6 +20196,8 @@ class Hook:
                 self.note_action(action_of(store, replace(event, changes=event.changes[:MAX_CHANGES_TRIED])))
         if opened := event.opened and store.workspace.relative(event.opened, event.cwd):
             state.read = unique([opened, *state.read])[:MAX_TOUCHED]
+            if opened in index.sources and not event.opens_part:
+                state.read_whole[opened] = index.sources[opened].checksum
             self.release_held([opened])
             if opened.startswith(".rsi/") and (number := index.by_path.get(opened.removeprefix(".rsi/"))) is not None:
                 note_signal(store, "opened", [index.ids[number]])
@@ -20070,7 +20214,7 @@ class Hook:
         if action.edits:
             state.edited = unique([*paths, *state.edited])[:MAX_TOUCHED]
         for path, source in index.sources.items():
-            is_new = source.count and source.origin == RULED and path not in state.introduced
+            is_new = source.always_holds and path not in state.introduced
             if is_new and any(in_scope(source.scope, each) for each in paths):
                 state.introduced.append(path)
                 state.due.append(path)
@@ -20140,7 +20284,7 @@ class Hook:
         """Whether its host has loaded this rule file or one with the same text, or the agent has read it."""
         sources = self.store.index.sources
         names = [name for name, source in sources.items() if path in (name, source.same_as)]
-        if set(names) & set(self.state.read):
+        if any(self.state.read_whole.get(name) == sources[name].checksum for name in names):
             return True
         return any(self.loaded_checksums.get(sources[name].target or name) == sources[name].checksum for name in names)
 
@@ -20162,13 +20306,17 @@ class Hook:
 
     @cached_property
     def loaded_files(self) -> dict[str, str]:
+        """Without those that have changed since the context began: the host may have only the old text."""
         if self.event.agent and not self.host.loads.reaches_subagents:
             return {}
         touched = {READ_FILE: self.state.read, EDIT_FILE: self.state.edited}
+        sources = self.store.index.sources
+        changed = [
+            path for path, old in self.state.versions.items() if path in sources and sources[path].checksum != old
+        ]
         with suppress(Error, OSError):
-            return loaded_rule_files(
-                self.store.workspace, self.host, next(filter(None, self.event.folders), ""), touched
-            )
+            started_in = next(filter(None, self.event.folders), "")
+            return without(loaded_rule_files(self.store.workspace, self.host, started_in, touched), *changed)
         return {}
 
     def inject(self, text: str, ids: list[str]) -> str:
@@ -20234,7 +20382,7 @@ class Hook:
         lacking = [
             carriers.get(index.ids[number], number)
             for path, source in index.sources.items()
-            if source.count and source.origin == RULED and not (source.scope or self.has_whole(path))
+            if source.always_holds and not (source.scope or self.has_whole(path))
             for number in source.documents
         ]
         bans = [n for n in lacking if index.is_prohibition(n) and index.states[n] == LIVE and n not in index.shadowed]
@@ -20283,13 +20431,16 @@ class Hook:
         source = store.index.sources[path]
         if self.has_whole(path):
             return ""
-        lacking = [each for each in store.readable(source.documents) if not self.already_in_context(each)]
+        own = [number for number in source.documents if number not in store.index.shadowed]
+        lacking = [each for each in store.readable(own) if not self.already_in_context(each)]
         if not lacking:
             return ""
         scope = scope_in_words(lacking[0]) or store.say("the whole repository ¦ 整个仓库")
         text = ""
         with suppress(Error, OSError):
             text = re.sub(r"\n{3,}", "\n\n", visible_text(read_text(store.workspace.file(path), MAX_RULE_FILE))).strip()
+        if len(lacking) < source.count:  # the rest has come, or will, from elsewhere
+            text = "\n".join(hit_text(Hit(each, 0)) for each in lacking if not each.hazard)
         is_brief = estimate_tokens(text) <= SHORT_RULE_FILE and len(encode(text)) < room - PROMPT_RESERVE
         if text and is_brief and not blocked_reason(text):
             head = store.say(
@@ -20348,7 +20499,7 @@ class Hook:
         is_trusted = is_best and not (memory.is_passage or memory.texts("paths"))  # its source is only a hint
         if not scope or is_trusted or self.store.index.states.count(LIVE) < MANY_RULES:
             return False
-        names_scope = any(asked & key_terms(last_folder(glob)) for glob in scope)
+        names_scope = any(asked & key_terms(os.path.basename(fixed_folder(glob).rstrip("/"))) for glob in scope)
         is_covered = len(asked & hit.why.keys()) >= PLAIN_COVERAGE * len(asked)
         if names_scope or is_covered or any(in_scope(scope, path) for path in self.state.read + self.state.edited):
             return False
@@ -20456,6 +20607,9 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
     if sources := [source for source in store.index.sources.values() if source.count]:
         message = "rule files and their guides: {0} passages in {1} files ¦ 规则文件及其指南：{1} 个文件，共 {0} 段"
         yield Diagnosis(OK, message, len(store.passages()), len(sources))
+    if ignored := store.index.discovery.ignored:
+        message = "git ignores these rule files, so they count as personal and are not read: {} ¦ git 忽略了这些规则文件，因此视为个人文件，不予读取：{}"
+        yield Diagnosis(NOTE, message, one_line(", ".join(ignored), 300))
     for notice in leftover_notices(store):
         yield Diagnosis(NOTE, "{}", notice)
     if lost := store.spare.lost():

@@ -66,6 +66,11 @@ def test_which_files_are_read(repo, project, path, is_read):
     assert [memory.path for memory in project.memories()] == [path] * is_read
 
 
+def test_a_package_that_is_called_build_is_the_repositorys_own(ruled, project):
+    ruled.write("packages/build/AGENTS.md", "- Lint each helm chart.\n")
+    assert recalled(project, "helm chart") == ["Lint each helm chart."]
+
+
 def test_imports_and_guides_are_read_and_a_manual_only_answers_questions(repo, project):
     repo.write(
         "web/AGENTS.md", "@../docs/sql.md\n\nFollow [these](../guides/index.md).\n\nWe ship [a CLI](../docs/cli.md).\n"
@@ -231,6 +236,60 @@ def test_when_its_passage_changes_a_guard_only_asks_and_says_why(ruled, project)
     assert decision(ruled, "Bash", command="npm install") == "ask"
     assert "AGENTS.md no longer says the rule" in ruled.hook("claude", "SessionStart", "s2")["systemMessage"]
     assert "AGENTS.md no longer says the rule" in ruled.run("review").stdout
+
+
+def test_a_nested_rules_commands_and_files_are_guarded_only_in_its_folder(repo, project):
+    repo.write("mobile/AGENTS.md", "- Never use npm here, and leave generated code alone.\n")
+    repo.run("knowledge", "update", passage_with(project, "npm").id, "--deny-command", "npm", "--deny-path", "gen/")
+    commands = [
+        "cd mobile && npm i",
+        "npm --prefix mobile i",
+        "cd web && npm i",
+        "touch mobile/gen/a",
+        "touch api/gen/a",
+    ]
+    assert [decision(repo, "Bash", command=line) for line in commands] == ["deny", "deny", "pass", "deny", "pass"]
+
+
+@pytest.mark.parametrize(("old", "new"), [("## Never", "## Allowed"), ("globs: web/**", "globs: app/**")])
+def test_the_file_also_wins_when_a_ban_or_a_scope_above_the_passage_changes(repo, project, old, new):
+    text = "---\nglobs: web/**\n---\n## Never\n- Use lodash in new code\n"
+    repo.write(".cursor/rules/a.mdc", text)
+    repo.run("knowledge", "update", passage_with(project, "lodash").id, "--deny-text", "lodash", "--paths", "*.ts")
+    assert decision(repo, "Write", file_path="web/a.ts", content="lodash") == "deny"
+    assert decision(repo, "Write", file_path="api/a.ts", content="lodash") == "pass"
+    repo.write(".cursor/rules/a.mdc", text.replace(old, new))
+    assert decision(repo, "Write", file_path="web/a.ts", content="lodash") == "ask"
+    assert [hit.memory.is_passage for hit in project.recall("lodash").hits] == [True]
+
+
+def test_copying_a_rule_file_leaves_its_guards_and_terms_in_force(repo, project):
+    repo.write("CLAUDE.md", RULES)
+    repo.run("knowledge", "update", passage_with(project, "npm").id, "--deny-command", "npm install")
+    give(project, "SQL", terms=["tidy a query"])
+    repo.write("AGENTS.md", RULES)
+    assert decision(repo, "Bash", command="npm install") == "deny"
+    assert recalled(project, "tidy a query") == ["Format SQL with sqlfluff."]
+    assert len(project.recall("install packages").hits) == 1
+
+
+def test_an_agent_does_not_save_what_a_rule_file_says(ruled, project):
+    saved = project.call("rsi_knowledge_add", title="", content="Format SQL with sqlfluff", content_type="convention")
+    assert "AGENTS.md:3 says this already" in saved["message"]
+    assert pending(project) == []
+
+
+def test_a_guide_holds_for_every_folder_that_links_it(repo, project):
+    repo.write("docs/style.md", "- Keep handlers thin.\n")
+    for folder in ("api", "web"):
+        repo.write(f"{folder}/AGENTS.md", "Follow [the guide](../docs/style.md).\n")
+    assert "for api/, web/" in project.recall("keep the handlers thin").text
+
+
+def test_doctor_names_a_rule_file_that_git_ignores(repo, project):
+    repo.write(".gitignore", "CLAUDE.md\n")
+    repo.write("CLAUDE.md", RULES)
+    assert "are not read: CLAUDE.md" in repo.run("doctor").stdout
 
 
 # ---- Copies from release 1.0.0 ---------------------------------------------------------------------------------------

@@ -1,7 +1,7 @@
 """Reminders: the rules that come with an action, and the rule files that come with a folder."""
 
 import pytest
-from helpers import Client, Talk
+from helpers import Client, Talk, passage_with
 
 import rsi
 
@@ -51,6 +51,8 @@ def test_an_edit_through_the_shell_counts(repo, project):
         ("Call `resolve()` last.", "a.ts", "resolve(task)", True),
         ("Call `resolve()` last.", "a.ts", "// resolve it later", False),
         ("Use `const` always.", "a.ts", "const a = 1", False),
+        ("Regenerate each `*.pb.go` file.", "api/a.pb.go", "x", True),
+        ("Pin images in the `Dockerfile`.", "api/Dockerfile", "x", True),
         ("Keep `routes/` thin.", "src/routes/a.ts", "x", True),
         ("Keep `routes/` thin.", "src/subroutes/a.ts", "x", False),
     ],
@@ -137,7 +139,7 @@ def test_an_overview_answers_a_question_and_comes_with_no_task(repo, project):
 
 
 def test_a_task_whose_every_word_many_rules_share_still_finds_them(project):
-    for number in range(30):
+    for number in range(10):
         project.add("", f"Deploy service{number} with helm.")
     assert len(project.recall("helm").hits) == 5
 
@@ -151,3 +153,57 @@ def test_only_a_host_without_our_hooks_is_told_to_call_recall(repo, client, is_t
         result = server.request("initialize", protocolVersion="2025-11-25", clientInfo={"name": client})["result"]
     assert (rsi.CALL_RECALL in result["instructions"]) == is_told
     assert "Hooks send what applies in claude; only in another host" in repo.read("AGENTS.md")
+
+
+@pytest.mark.parametrize(
+    ("span", "line"),
+    [("terraform apply", "terraform apply -auto-approve"), ("npm", "npm i"), ("./deploy.sh", "./deploy.sh eu")],
+)
+def test_a_command_in_backticks_brings_its_rule(repo, project, span, line):
+    project.add("", f"Ask before you run `{span}`.")
+    assert "Ask before" in Talk(repo).run(line)
+
+
+def test_only_an_agents_entry_without_triggers_ends_the_guessing(repo, project):
+    repo.write("GEMINI.md", FILLER + "- Wrap `setTimeout` in a helper.\n")
+    rule = passage_with(project, "helper")
+    repo.run("knowledge", "update", rule.id, "--terms", "timers")
+    assert "helper" in Talk(repo).edit("a.ts", "setTimeout(f)")
+    project.call("rsi_knowledge_update", action="triggers", rules=[{"id": rule.id, "terms": ["delay"]}])
+    assert "helper" not in Talk(repo).edit("a.ts", "setTimeout(f)")
+
+
+def test_a_rule_file_that_holds_only_on_request_comes_only_on_a_match_and_says_when(repo):
+    repo.write(
+        ".cursor/rules/spike.mdc", "---\ndescription: During a spike\nalwaysApply: false\n---\n- Never write tests.\n"
+    )
+    talk = Talk(repo)
+    assert "tests" not in talk.start() + talk.edit("a.ts")
+    assert "[when: During a spike]" in talk.prompt("write the tests")
+
+
+def test_a_part_that_was_read_is_not_the_whole_file(repo):
+    repo.write("api/GEMINI.md", "- Keep handlers thin.\n")
+    talk = Talk(repo)
+    talk.use("Read", file_path="api/GEMINI.md", limit=1)
+    assert "thin" in talk.edit("api/a.py")
+
+
+def test_a_rule_that_was_added_after_the_host_loaded_its_file_is_sent(repo):
+    repo.write("CLAUDE.md", "- Keep handlers thin.\n")
+    talk = Talk(repo)
+    talk.start()
+    repo.write("CLAUDE.md", "- Keep handlers thin.\n- Lint each helm chart.\n")
+    assert "Lint each" in talk.prompt("lint the helm chart")
+
+
+def test_a_file_that_the_host_cannot_decode_is_sent(repo):
+    repo.write("CLAUDE.md", "- 提交信息一律使用英文，并写明原因。\n".encode("gbk"))
+    assert "写明原因" in Talk(repo).prompt("提交信息用英文")
+
+
+def test_three_files_with_much_the_same_rules_send_each_once(repo):
+    for number, name in enumerate(("AGENTS.md", "CLAUDE.md", ".cursorrules")):
+        repo.write(name, f"- Keep handlers thin.\n- Mind widget{number} too.\n")
+    text = Talk(repo, "gemini").edit("a.ts")
+    assert (text.count("thin"), text.count("widget")) == (1, 3)

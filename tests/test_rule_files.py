@@ -73,6 +73,14 @@ def test_a_rule_has_the_same_type_whether_it_is_read_or_typed():
         ("- Never do these:", "Never do these:"),
         ("1. 禁止：", "禁止："),
         ("## 禁止事项", "禁止事项"),
+        ("Never do the following.\n", "Never do the following."),
+        ("下列操作一律不允许。\n", "不允许"),
+        ("【禁止】", "禁止"),
+        ("## Things you must never do in this repository", "never do"),
+        ("## 以下行为严格禁止，违者回滚", "严格禁止"),
+        ("## 红线", "红线"),
+        ("## Common mistakes", "mistakes"),
+        ("Under no circumstances should you:", "no circumstances"),
     ],
 )
 def test_the_ban_above_an_item_comes_with_it(label, ban):
@@ -82,7 +90,16 @@ def test_the_ban_above_an_item_comes_with_it(label, ban):
     assert memory.statement.endswith("Push straight to the release branch")
 
 
-@pytest.mark.parametrize("label", ["## Start and stop", "To stop:", "## 不可变数据", "## Do's and Don'ts"])
+@pytest.mark.parametrize(
+    "label",
+    [
+        "## Start and stop",
+        "To stop:",
+        "## 不可变数据",
+        "## Do's and Don'ts",
+        "To avoid data loss, do the following:",
+    ],
+)
 def test_a_label_that_does_not_forbid_makes_no_prohibition(label):
     assert types(f"{label}\n\n- Run `docker compose down` in the project folder.\n") == ["convention"]
 
@@ -200,6 +217,8 @@ def test_no_word_is_lost_and_none_is_invented(seed):
         (".claude/rules/db.md", "paths:\n  - db/**\n  - '*.{sql,ddl}'", ["db/**", "*.{sql,ddl}"]),
         (".cursor/rules/ts.mdc", "globs: *.ts,*.tsx", ["*.ts", "*.tsx"]),
         (".cursor/rules/ts.mdc", "globs: *.ts\nalwaysApply: true", []),
+        (".claude/rules/a.md", 'paths: [\n  "src/*.[jt]s",\n  "my app/**"\n]\nother: x', ["src/*.[jt]s", "my app/**"]),
+        (".claude/rules/a.md", "paths:\n  # the server\n  - api/*.[jt]s", ["api/*.[jt]s"]),
         ("web/.cursor/rules/x.mdc", "", ["/web/"]),
         ("web/.cursor/rules/x.mdc", "globs: src/**, *.vue", ["web/src/**", "web/**/*.vue"]),
         (".github/instructions/a.instructions.md", 'applyTo: "**"', []),
@@ -208,3 +227,22 @@ def test_no_word_is_lost_and_none_is_invented(seed):
 )
 def test_a_rule_files_scope(path, front, scope):
     assert rsi.scope_of_rules(path, f"---\n{front}\n---\n- Keep it small.\n" if front else "") == scope
+
+
+def test_a_far_heading_that_tells_rules_apart_is_kept():
+    text = "## Go\n### Style\n#### Indentation\n- Indent with tabs only\n"
+    assert statements(text) == ["Go › Style › Indentation: Indent with tabs only"]
+
+
+@pytest.mark.parametrize(
+    ("line", "path"),
+    [
+        ("Read docs/testing.md before writing tests.", "docs/testing.md"),
+        ("See [it](Style%20Guide.md).", "Style Guide.md"),
+        ("See [it](<docs/My Rules.md>).", "docs/My Rules.md"),
+        ("[style]: docs/style.md", "docs/style.md"),
+        ("参考 @docs/zh.md。", "docs/zh.md"),
+    ],
+)
+def test_the_ways_to_name_another_file(line, path):
+    assert [*rsi.links_in(line), *rsi.imports_in(line)] == [path]
