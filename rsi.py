@@ -49,6 +49,8 @@ Features, each with its records, logic and operations
     Bootstrap             what the repository already says
     Harness               feedback, proposals, gates, observation, snapshots and bundles
     Dream                 upkeep
+    Asking                what the host's model is asked to write, and the checks on its answers
+    Corrections           what a person has just said, and the agent has saved
     Writing and review    adding, editing and retiring memories, and deciding on what waits
     Reading               the tools that recall, search and browse
     Check                 guards over a diff, a command or the history
@@ -2334,6 +2336,7 @@ SETTINGS = {
     "lang": Setting("", "RSI_LANG"),
     "statusline_style": Setting("mixed", "RSI_STATUSLINE_STYLE"),
     "review": Setting("rules", "RSI_REVIEW", choices=("rules", "all")),
+    "asking": Setting(True, "RSI_ASKING"),
     "retrieval.top_n": Setting(5, "RSI_TOP_N"),
     "retrieval.token_budget": Setting(2000, "RSI_TOKEN_BUDGET"),
     "dedup.overlap_threshold": Setting(0.6),
@@ -4022,7 +4025,7 @@ def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 # REFERENCE is a passage of an overview or a linked document that gives no order: it answers a question, and never comes with a task.
 GONE, LIVE, WAITING, RETIRED, WITHHELD, REFERENCE = range(6)
-INDEX_VERSION = 9  # raise it when terms, columns or the shapes of secrets change
+INDEX_VERSION = 10  # raise it when terms, columns or the shapes of secrets change
 
 # Where a document is from: the store, a rule file or its import, a guide that one links, or any other linked document.
 STORED, RULED, GUIDED, CITED = range(4)
@@ -4090,6 +4093,7 @@ class Note:
     roles: Sequence[str] = ()
     supersedes: Sequence[str] = ()
     phrases: Sequence[str] = ()
+    always: bool = False  # it comes in full at the start
     guard: Json = {}  # the fields of the Guard that binds
     copy_of: str = ""  # the file and the mark of what bootstrap copied, with a space between them
     adds_to_source: bool = False  # of such a copy
@@ -4422,6 +4426,7 @@ def note_on(memory: Memory, state: int, problem: str) -> Note:
     if state == LIVE:
         note.paths = memory.texts("paths")
         note.roles = memory.texts("roles")
+        note.always = bool(as_flag(memory.fields.get("always")))
         note.supersedes = memory.texts("supersedes")
         note.phrases = list(filter(is_phrase, memory.texts("terms")))
         note.passage_id = memory.text("passage_id")
@@ -5679,6 +5684,7 @@ MAX_QUERY = 8192  # characters
 
 SEARCHED = (LIVE, REFERENCE)
 VOTES_FILE = "state/votes.json"
+IGNORED_FILE = "state/ignored.json"  # for a recall's token: the terms of its task, and the ids that were of no use
 CONFLICTS_FILE = "state/conflicts.json"
 HEALTH_FILE = "state/health.json"
 
@@ -6077,8 +6083,7 @@ class Ranker:
     def synonyms(self, term: str, query: str) -> Iterator[tuple[str, float]]:
         """Each with its weight: from the built-in groups, then from the harness's, which count in full."""
         weight = self.tuning.number("weights.synonym")
-        for group in concept_groups().get(term[:2], ()):
-            yield from group_synonyms(group, weight, term, query)
+        yield from built_in_synonyms(term, weight, query)
         for group in self.tuning.synonym_groups:
             yield from group_synonyms(group, 1, term, query)
 
@@ -6200,6 +6205,11 @@ def concept_groups() -> dict[str, list[list[str]]]:
         for opening in {word[:2] if word.isascii() else word[-2:] for word in group}:
             groups.setdefault(opening, []).append(group)
     return groups
+
+
+def built_in_synonyms(term: str, weight: float, query: str) -> Iterator[tuple[str, float]]:
+    for group in concept_groups().get(term[:2], ()):
+        yield from group_synonyms(group, weight, term, query)
 
 
 def group_synonyms(group: list[str], weight: float, term: str, query: str) -> Iterator[tuple[str, float]]:
@@ -6514,6 +6524,8 @@ RULE_TAIL = 0.45  # the same for a rule
 TERMS_LIFT = 0.4  # of the floor, if every memory has terms
 CHAT_SHARE = 0.6  # of the evidence for a rule that counts, if the prompt asks or chats
 QUESTION = r"(?i)[?？]|^\W*how\b|怎[么样]|如何|吗"
+IGNORED_TWICE = 2
+LIKE_TASK = 0.2  # overlap of two tasks' telling words
 NEAR_MISS = 0.6  # share of it at which a match beyond top_n is counted as left out
 STRONG_PROHIBITION = 0.8  # share of it at which a prohibition comes even beyond top_n
 MINOR_MATCH = 0.7  # share of it below which a long memory is only named
@@ -6541,7 +6553,8 @@ def recall_for(
         matches, omitted = select_matches(store, tuning, task, role, EMBEDDING_WAIT)
         if (hits := load_hits(store, matches)) is not None:
             break
-    new = [hit for place, hit in enumerate(hits or []) if not (keeps_back and keeps_back(hit, place == 0))]
+    hits = [hit for hit in hits or [] if not was_ignored_for(store, hit, task)]
+    new = [hit for place, hit in enumerate(hits) if not (keeps_back and keeps_back(hit, place == 0))]
     result = fit_budget(store, tuning, new, omitted)
     result.intent = tuning.intent_of(task)
     result.feedback_token = new_id() if store.workspace.exists else NO_STORE_TOKEN
@@ -6550,6 +6563,20 @@ def recall_for(
     elif not hits:  # a prompt that drew nothing is counted, and its words are not kept
         store.log.note("silent")
     return result
+
+
+def was_ignored_for(store: Store, hit: Hit, task: str) -> bool:
+    """For two tasks like this one. It still comes if the task matches it by a word that those did not have."""
+    rows = [row for row in store.workspace.peek(IGNORED_FILE).values() if hit.memory.id in as_texts(dig(row, "ids"))]
+    if len(rows) < IGNORED_TWICE:
+        return False
+    asked = task_terms(task)
+    alike = [terms for row in rows if overlap(asked, terms := frozenset(as_texts(row.get("terms")))) >= LIKE_TASK]
+    return len(alike) >= IGNORED_TWICE and (asked & hit.why.keys()) <= frozenset().union(*alike)
+
+
+def task_terms(task: str) -> frozenset[str]:
+    return key_terms(task[:LOGGED_TASK_CHARS]) - common_terms()
 
 
 def log_recall(store: Store, result: Recall, task: str, role: str, via: str, started: float) -> None:
@@ -6669,7 +6696,7 @@ def without_closing_tag(text: str) -> str:
 def doubts_about(store: Store, memory: Memory) -> list[str]:
     """The warnings that go with a memory: stale citations, unless someone chose to keep it, and open findings."""
     workspace = store.workspace
-    doubts = []
+    doubts = [store.say("unreviewed ¦ 未经审核")] if memory.status == PENDING else []
     reason = "" if memory.is_passage else staleness(store, memory)
     if reason and dig(workspace.peek(HEALTH_FILE), derived_id(memory.id, "stale_source"), "resolution") != "keep":
         written = parse_time(store.edited_at(memory) or memory.text("created_at")) or store.clock()
@@ -9884,7 +9911,7 @@ class Answer:
 
 @record
 class Step:
-    """One thing that happened in a conversation: SAID, RAN, FAILED or EDITED."""
+    """One thing that happened in a conversation: SAID, RAN, FAILED, or EDITED with a line for each file."""
 
     kind: str = ""
     text: str = ""
@@ -10141,7 +10168,7 @@ def claude_steps(row: Json, calls: Json) -> Iterator[Step]:
 
 def claude_tool_steps(block: Json, calls: Json, denied: bool) -> Iterator[Step]:
     if block.get("type") == "tool_use":
-        yield from begun_steps(calls, block.get("id"), block.get("name"), dig(block, "input", "command"))
+        yield from begun_steps(calls, block.get("id"), block.get("name"), as_dict(block.get("input")))
     else:
         exit_code = None if denied else int(bool(block.get("is_error")))
         yield from finished_steps(calls, block.get("tool_use_id"), exit_code, block.get("content"))
@@ -10155,7 +10182,7 @@ def codex_steps(row: Json, calls: Json) -> Iterator[Step]:
     if kind == "UserMessage":
         yield Step(SAID, text_in(item.get("content")))
     elif kind == "FileChange":
-        yield Step(EDITED)
+        yield Step(EDITED, "\n".join(as_dict(item.get("changes"))))
     elif kind == "CommandExecution" and item.get("source") != "user_shell" and item.get("exit_code") is not None:
         script = "".join(as_texts(item.get("command"))[-1:])  # the words before it start the shell
         yield Step(FAILED if item["exit_code"] else RAN, script, text_in(item.get("aggregated_output")))
@@ -10189,7 +10216,7 @@ def gemini_tool_steps(call: Json) -> Iterator[Step]:
     if command := as_text(dig(call, "args", "command")):
         yield Step(FAILED if re.search(FAILED_EXIT, output) else RAN, command, output)
     elif re.search(CHANGING_TOOL, as_text(call.get("name"))):
-        yield Step(EDITED)
+        yield Step(EDITED, path_in(as_dict(call.get("args"))))
 
 
 def is_first_sight(part: Json, seen: Json) -> bool:
@@ -10228,7 +10255,7 @@ def qwen_steps(row: Json, calls: Json) -> Iterator[Step]:
     if row.get("type") == "user" and row.get("provenance") in ("real_user", None):
         yield Step(SAID, text_in([part.get("text") for part in parts]))
     for call in as_dicts([part.get("functionCall") for part in parts]):
-        yield from begun_steps(calls, call.get("id"), call.get("name"), dig(call, "args", "command"))
+        yield from begun_steps(calls, call.get("id"), call.get("name"), as_dict(call.get("args")))
     result = dig(row, "toolCallResult", "resultDisplay")
     yield from finished_steps(
         calls, dig(row, "toolCallResult", "callId"), dig(result, "exitCode"), dig(result, "output")
@@ -10243,19 +10270,19 @@ def copilot_steps(row: Json, calls: Json) -> Iterator[Step]:
     if row.get("type") == "user.message":
         yield Step(SAID, text_in(data.get("content")))
     elif row.get("type") == "tool.execution_start":
-        yield from begun_steps(calls, data.get("toolCallId"), data.get("toolName"), dig(data, "arguments", "command"))
+        yield from begun_steps(calls, data.get("toolCallId"), data.get("toolName"), as_dict(data.get("arguments")))
     elif row.get("type") == "tool.execution_complete":
         output = dig(data, "result", "detailedContent") or dig(data, "result", "content")
         yield from finished_steps(calls, data.get("toolCallId"), dig(data, "shellExecution", "exitCode"), output)
 
 
-def begun_steps(calls: Json, identity: object, tool: object, command: object) -> Iterator[Step]:
+def begun_steps(calls: Json, identity: object, tool: object, given: Json) -> Iterator[Step]:
     """An edit counts at once, and a command is kept until its result comes."""
     name = as_text(tool).lower()
     if re.search(SHELL_TOOL, name):
-        calls[as_text(identity)] = as_text(command)
+        calls[as_text(identity)] = as_text(given.get("command"))
     elif re.search(CHANGING_TOOL, name) and "todo" not in name:
-        yield Step(EDITED)
+        yield Step(EDITED, path_in(given))
 
 
 def finished_steps(calls: Json, identity: object, exit_code: object, output: object) -> Iterator[Step]:
@@ -11834,7 +11861,7 @@ MAX_RULE_FILES = 200  # in a host's rules folder
 OUR_RULE_FILE = r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc"  # the last three are rsi-boot's
 BOOKKEEPING = word_set(  # fields that mean nothing outside the store
     """id type title status path created_at updated_at nominated_at seen source position passage cites refs supersedes
-    replaces routine terms imported edited extra"""
+    replaces routine terms imported edited extra said sources"""
 )
 AGENTS_IMPORT = "@AGENTS.md"
 COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
@@ -12122,6 +12149,7 @@ class Conflict(Finding):
     user_rule_excerpt: str = ""  # the other side, whichever it is
     passage_id: str | None = None  # of that side, if it is in a rule file
     conflict_type: str = ""
+    is_judged: bool | None = None  # the host's model found it, where no pattern would
 
     def memory_ids(self) -> list[str]:
         return as_texts([self.item_id, self.peer_id, self.passage_id])
@@ -12255,6 +12283,12 @@ def touches_guards(store: Store, memory: Memory) -> bool:
     return bool(memory.guards or displaced_guards(store, memory))
 
 
+def waiting_successors(store: Store, memories: list[Memory]) -> list[Memory]:
+    """The same words with a guard, which wait for a person."""
+    ids = {memory.id for memory in memories}
+    return [each for each in store.all(WAITING) if each.text("said") and ids.intersection(each.texts("supersedes"))]
+
+
 def retire(call: Call, identity: str, deciding: str = "") -> Memory:
     """Archive a memory, with whatever confirming that takes, and close the findings about it but the one being decided."""
     store = call.store
@@ -12267,6 +12301,8 @@ def retire(call: Call, identity: str, deciding: str = "") -> Memory:
             call.confirm_guard_change(question, [memory], f"knowledge delete {memory.id[:8]}")
         else:
             call.confirm_change(question, [memory])
+        for successor in waiting_successors(store, [memory]):
+            store.archive(successor, "reject", call.by)
         archived = store.archive(memory, "delete", call.by)
         for kind in (Conflict, Ailment):
             with editing_findings(store, kind) as findings:
@@ -12410,6 +12446,9 @@ EXACT_CODE = r"`(?![a-z]+`)[^`]+`(?=[^`]*(?:`[^`]*`[^`]*)*$)"  # whose signs and
 PREFERENCE = r"(?i)\bprefer .+ over\b"
 LIMIT_WORD = r"(?i)\bexceed|\b(?:more|longer) than\b|超过"
 SETTING_VALUE = r"(?: is|[是为]) ?`([a-z]+)`\W*$"  # "the default branch is `main`"
+NAMED_CHOICE = (  # the Redux of "Use Redux for state" and of 状态管理用 Redux; not the mocks of "Use mocks in tests"
+    r"(?a)(?:\b[Uu]se (?=[A-Z][\w.-]+ for )|用 ?(?=[A-Za-z][\w.-]+\W*$))(?P<name>[A-Za-z][\w.-]*\w)"
+)
 NUMBER_WORDS = {"two": "2", "four": "4", "eight": "8", "两": "2", "四": "4"}  # as in "two spaces"
 
 
@@ -12482,6 +12521,8 @@ def value_claims(text: str, subject: frozenset[str]) -> Iterator[Claim]:
         others = (term for term in rest if term.isascii() or set(term).isdisjoint(chosen[0]))
         concepts = frozenset(concept_of(term) for term in others if term != chosen[0])
         yield Claim(True, concepts, chosen[0], min(rivals()[chosen[0]]))
+    elif (named := re.search(NAMED_CHOICE, text)) and (purpose := subject - key_terms(named["name"])):
+        yield Claim(True, purpose, named["name"].lower(), "name")
 
 
 def concept_of(term: str) -> str:
@@ -12560,7 +12601,7 @@ def comparable_memories(store: Store) -> list[Memory]:
 def scan_conflicts(store: Store) -> Json:
     memories = comparable_memories(store)
     conflicts = (conflict_between(memories[one], memories[other]) for one, other in plain_pairs(memories))
-    found = {conflict.id: conflict for conflict in conflicts}
+    found = {conflict.id: conflict for conflict in (*conflicts, *judged_conflicts(store, memories))}
     result = record_scan(store, Conflict, found)
     return {
         "scanned": len({memory.path for memory in memories if memory.is_passage}),
@@ -12568,6 +12609,15 @@ def scan_conflicts(store: Store) -> Json:
         "closed": result.closed,
         "version_detected": len([key for key in result.opened if found[key].peer_id]),
     }
+
+
+def judged_conflicts(store: Store, memories: list[Memory]) -> Iterator[Conflict]:
+    """They stand for as long as both sides say the same."""
+    live = {memory.id: memory for memory in memories}
+    for conflict in load_findings(store, Conflict).values():
+        sides = list(filter(None, map(live.get, conflict.memory_ids())))
+        if conflict.is_judged and len(sides) == 2 and conflict_between(*sides).id == conflict.id:
+            yield conflict
 
 
 def conflicts_with(store: Store, memory: Memory) -> list[Memory]:
@@ -12599,7 +12649,7 @@ def with_possible_opponents(store: Store, memory: Memory) -> list[Memory]:
 
 CONFLICTS_TOOL = tool_with_actions(
     "rsi_conflicts",
-    "Find and settle contradictions among memories and rule files.",
+    "Find and settle contradictions.",
     INERT_RUN_ID,
     command=Command("conflicts", positional=["action"], optional=["conflict_id", "resolution"]),
 )
@@ -12705,7 +12755,18 @@ DISPUTE_WINDOW = 14 * DAY
 SNOOZE = 7 * DAY
 VAGUE_DISPUTES = 3  # complaints that open a finding although none of them says the opposite
 AGREEING_OVERLAP = 0.5  # at which a comment takes a memory's own side
+RECALLED_TEXT = r"(?i)\brecall|\bmemories\b|\b(?:th(?:is|at)|your) memory\b|召回|记忆"
+BESIDE_THE_POINT = (
+    r"(?i)\b(?:irrelevant|unrelated|not (?:\w+ )?(?:relevant|related|useful|helpful)|nothing to do with|useless|nois[ey]|off.topic)\b"
+    r"|没(?:什么|有)?(?:关系|用)|无关|不相[关干]|用不上|噪[音声]"
+)
 HEALTH_RESOLUTIONS = ("archive", "revise", "keep", "snooze")
+
+
+def is_about_noise(comment: str) -> bool:
+    """Whether it says only that what was recalled did not fit the task."""
+    is_order = re.search(FORBIDDING, comment) and not re.search(RECALLED_TEXT, comment)
+    return bool(re.search(BESIDE_THE_POINT, comment)) and not is_order
 
 
 def scan_health(store: Store) -> ScanResult:
@@ -12738,7 +12799,7 @@ def recent_disputes(store: Store, memories: dict[str, Memory]) -> dict[str, list
     """For each memory, the complaints since it was last edited."""
     disputes: dict[str, list[Symptom]] = {}
     for feedback in store.log.feedback_since(store.clock() - DISPUTE_WINDOW):
-        if not feedback.comment or feedback.verdict >= 0:
+        if not feedback.comment or feedback.verdict >= 0 or is_about_noise(feedback.comment):
             continue
         for memory in filter(None, map(memories.get, feedback.about)):
             if feedback.ts >= store.edited_at(memory) and (polarity := dispute_polarity(feedback, memory)):
@@ -12769,7 +12830,7 @@ def note_revision(store: Store, memory: Memory) -> None:
 
 HEALTH_TOOL = tool_with_actions(
     "rsi_memory_health",
-    "Find and settle memories that are disputed or whose source is gone.",
+    "Find and settle disputed and stale memories.",
     command=Command("health", positional=["action"], optional=["finding_id", "resolution"]),
 )
 FINDING_ID = Text("finding_id", "the finding's id, or its beginning", required=True)
@@ -12844,6 +12905,16 @@ class Draft:
     title: str = ""
     fields: Json = {}
     trace: str = ""  # what led to it; the memory will cite this
+
+
+@record
+class Ask:
+    """Something for the host's model to write, with what it needs to know."""
+
+    kind: str = ""  # "lesson", "skill", "revision", "guard" or "upkeep"
+    subject: list[str] = []  # what it is about; much the same is never asked twice
+    evidence: str = ""
+    fields: Json = {}  # that the answer is given
 
 
 def nominate(store: Store, draft: Draft) -> Memory | None:
@@ -12925,7 +12996,7 @@ def with_arguments_from_file(given: Json) -> Json:
 
 LEARN_TOOL = tool_with_actions(
     "rsi_learn",
-    "Learn the project: bootstrap or relearn, then do as the reply says. Record lessons and audits.",
+    "Learn the project: bootstrap, then do as it says. Record lessons and audits.",
     Text("id", "the id of a pack or a draft"),
     Text("pack_id", "the id of a pack", listed=False),
     LANG,
@@ -12942,7 +13013,7 @@ LEARN_TOOL = tool_with_actions(
 # ======================================================================================================================
 # Lessons and skills: a command that was fixed, and steps that keep recurring
 #
-# `learn_repairs` and `learn_routine` take the steps of a turn. An agent records a lesson of its own through rsi_learn.
+# `find_repairs` and `notice_routine` take the steps of a turn. The host's model writes the lesson or the skill.
 # ======================================================================================================================
 
 LOOKING = word_set(
@@ -13003,12 +13074,12 @@ class Repair:
     fix: str
 
 
-def learn_repairs(store: Store, earlier: list[Step], steps: list[Step]) -> Iterator[Memory | None]:
+def find_repairs(earlier: list[Step], steps: list[Step]) -> Iterator[Repair]:
     """A fix may come a turn after its `earlier` failure."""
     whole = earlier + steps
     for at in range(len(earlier), len(whole)):
         if repair := find_repair(whole[max(at - REPAIR_STEPS, 0) : at], whole[at]):
-            yield nominate(store, lesson_draft(store, repair))
+            yield repair
 
 
 def find_repair(before: list[Step], step: Step) -> Repair | None:
@@ -13084,15 +13155,27 @@ def lesson_draft(store: Store, repair: Repair) -> Draft:
     )
 
 
+def learn_repair(store: Store, repair: Repair, asks: list[Ask]) -> Memory | None:
+    """The bare facts wait for review, unless the model's lesson takes their place."""
+    draft = lesson_draft(store, repair)
+    if any(lesson.status == ACTIVE for lesson in lessons_for(store, repair.failure.output)):
+        return None
+    if candidate := nominate(store, draft):
+        asks.append(Ask("lesson", [draft.fields["error_signature"]], draft.trace, draft.fields))
+    return candidate
+
+
 def lessons_for(store: Store, output: str) -> list[Memory]:
-    """The lessons whose error is in this output, whatever its numbers."""
+    """The lessons whose error is in this output, whatever its numbers. With no active one, those that wait will do."""
     index = store.refresh()
     tuning = Tuning({})
     query = error_signature(output) or output[-300:]
-    matches = order_matches(store, tuning, rank_query(store, Ranker(index, tuning), query), query)[:LESSONS_TRIED]
+    ranking = rank_query(store, Ranker(index, tuning, (LIVE, WAITING)), query)
+    matches = order_matches(store, tuning, ranking, query)[:LESSONS_TRIED]
     lessons = store.readable(m.document for m in matches if index.type_of(m.document) in (*LESSONS, "pattern"))
     seen = key_terms(output[-OUTPUT_TAIL:])
-    return [lesson for lesson in lessons if is_about_error(lesson, seen)][:LESSONS_SENT]
+    found = [lesson for lesson in lessons if is_about_error(lesson, seen)]
+    return ([lesson for lesson in found if lesson.status == ACTIVE] or found)[:LESSONS_SENT]
 
 
 def is_about_error(lesson: Memory, seen: frozenset[str]) -> bool:
@@ -13100,151 +13183,134 @@ def is_about_error(lesson: Memory, seen: frozenset[str]) -> bool:
     return bool(wanted) and len(wanted & seen) >= KNOWN_ERROR * len(wanted)
 
 
-# ---- Skills: steps that worked in three conversations ----------------------------------------------------------------
+# ---- Routines: steps that worked in three conversations --------------------------------------------------------------
 
 ROUTINES_FILE = "state/routines.json"
 MAX_ROUTINES = 300  # recent turns that are compared
-MAX_ROUTINE_LINES = 20
+MAX_ROUTINE_LINES = 30
 LEAST_RUNS = 3  # conversations
-RUNS_KEPT = 5  # from which a skill is written
 SIMILAR_TASK = 0.1  # overlap of two tasks' words
 SAME_ROUTINE = 0.6  # overlap of two routines' steps
 COVERED_MEMORY = 0.2  # overlap from which a memory is checked for being replaced by a skill
-SHELL_WORD = r"""(?:"[^"]*"|'[^']*'|[^ ])+"""  # as typed, with its quotes
+EDIT_SHAPE = "edit:"  # and the file
+STEPS_SHOWN = 500  # characters
 
 
 @record
 class Routine:
-    """The commands that worked in one turn."""
+    """The edits, and the commands that worked, in one turn."""
 
     conversation: str = ""
     task: str = ""
     shapes: list[str] = []  # of each line; the commands of one line are joined by "+"
     lines: list[str] = []
 
-    def lines_like(self, shapes: Sequence[str]) -> list[str]:
-        """Its lines that have these shapes, in order; fewer than the shapes if some are missing."""
-        rest = zip(as_texts(self.shapes), as_texts(self.lines), strict=False)
-        return [line for shape in shapes if (line := next((text for held, text in rest if held == shape), ""))]
+    @property
+    def steps(self) -> list[str]:
+        return single_shapes(as_texts(self.shapes))
+
+    @property
+    def told(self) -> str:
+        return f"{self.task}: {one_line('; '.join(as_texts(self.lines)), STEPS_SHOWN)}"
 
 
-def learn_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Memory | None:
-    routine = routine_of(conversation, task, steps)
-    if not routine:
+def notice_routine(store: Store, conversation: str, task: str, steps: list[Step]) -> Ask | None:
+    """Whether this turn calls for a skill, or for the revision of one."""
+    routine = routine_of(store.workspace, conversation, task, steps)
+    if not is_substantial(routine.steps) or len(routine.lines) > MAX_ROUTINE_LINES:
         return None
+    tried = [step for step in steps if step.kind in (RAN, FAILED) and effective_commands(step.text)]
+    failure = tried[-1] if tried[-1].kind == FAILED else None
+    index = store.refresh()
+    skills = list(store.readable(index.having(index.type_ranks, TYPES.index("skill"))))
+    for skill in skills:
+        if skill.status == ACTIVE and is_run_of(skill, routine):
+            return revision_for(skill, routine, failure)
+    ask = None if failure else skill_for(store, routine)
+    is_known = ask and any(
+        overlap(frozenset(steps_of(skill)), frozenset(ask.subject)) >= SAME_ROUTINE for skill in skills
+    )
+    return None if is_known else ask
+
+
+def routine_of(workspace: Workspace, conversation: str, task: str, steps: list[Step]) -> Routine:
+    """A command that failed at the very end is a part of it."""
+    shapes = {}
+    last = next((step for step in reversed(steps) if step.kind != EDITED and effective_commands(step.text)), None)
+    for step in steps:
+        if step.kind == EDITED:
+            for path in filter(None, map(workspace.relative, step.text.splitlines())):
+                shapes[f"edit {path}"] = EDIT_SHAPE + re.sub(r"\d+|\+", "#", path)
+        elif (step.kind == RAN or step is last) and (commands := effective_commands(step.text)):
+            shapes[one_line(step.text, 200)] = "+".join(map(command_shape, commands))
+    return Routine(f"{fingerprint(conversation):x}", one_line(task, 120), list(shapes.values()), list(shapes))
+
+
+def single_shapes(line_shapes: Sequence[str]) -> list[str]:
+    return unique(shape for line in line_shapes for shape in line.split("+"))
+
+
+def commands_among(steps: Iterable[str]) -> set[str]:
+    return {step for step in steps if not step.startswith(EDIT_SHAPE)}
+
+
+def is_substantial(steps: Sequence[str]) -> bool:
+    """Two commands, or one with two files; one file and one command are any day's work."""
+    commands = len(commands_among(steps))
+    return commands > 1 or (commands == 1 and len(steps) > 2)
+
+
+def steps_of(skill: Memory) -> list[str]:
+    """Of the routine that it was written from; else the commands that it shows."""
+    shown = (words for line in commands_shown_in(skill.content) for words in effective_commands(line))
+    return single_shapes(skill.texts("routine")) or unique(map(command_shape, shown))
+
+
+def is_run_of(skill: Memory, routine: Routine) -> bool:
+    steps = steps_of(skill)
+    shared = [step for step in steps if step in routine.steps]
+    about = key_terms(" ".join([skill.title, skill.text("description"), skill.text("terms")]))
+    return is_substantial(shared) and len(shared) * 2 >= len(steps) and bool(task_terms(routine.task) & about)
+
+
+def revision_for(skill: Memory, routine: Routine, failure: Step | None) -> Ask | None:
+    """A run may do what the skill says only in its text, and may edit other files."""
+    steps = steps_of(skill)
+    is_whole = commands_among(steps) <= set(routine.steps)
+    added = [step for step in commands_among(routine.steps) - set(steps) if step.replace("_", " ") not in skill.content]
+    if is_whole and not (added or failure):
+        return None
+    evidence = f"{routine.told}\n{error_signature(failure.output)}" if failure else routine.told
+    fields = {"routine": steps if failure else routine.steps, "supersedes": [skill.id], "name": skill.skill_name}
+    return Ask("revision", [f"{skill.id} {'failed' if failure else 'departed'}"], evidence, fields)
+
+
+def skill_for(store: Store, routine: Routine) -> Ask | None:
+    """Note the routine, and find the most of its steps that enough conversations with such a task have shared."""
     with store.writing():
         saved = [*as_dicts(store.workspace.load(ROUTINES_FILE).get("routines"))[-MAX_ROUTINES:], vars(routine)]
         store.workspace.save(ROUTINES_FILE, {"routines": saved})
     peers = [peer for peer in map(partial(from_saved, Routine), saved) if has_similar_task(routine, peer)]
-    shared = {tuple(shape for shape in routine.shapes if shape in peer.shapes) for peer in peers}
-    for shapes in sorted(shared, key=lambda shapes: (-len(shapes), shapes)):
-        runs = {peer.conversation: peer for peer in peers if len(peer.lines_like(shapes)) == len(shapes)}
-        if len(runs) >= LEAST_RUNS and len(set(command_shapes(shapes))) > 1:
-            return nominate_skill(store, shapes, list(runs.values())[-RUNS_KEPT:])
+    shared = {tuple(step for step in routine.steps if step in peer.steps) for peer in peers}
+    for steps in sorted(filter(is_substantial, shared), key=lambda steps: (-len(steps), steps)):
+        runs = {peer.conversation: peer for peer in peers if set(steps) <= set(peer.steps)}
+        if len(runs) >= LEAST_RUNS:
+            earlier = [run.told for run in runs.values() if run.conversation != routine.conversation]
+            fields = {"routine": list(steps), "replaces": memories_covered(store, steps)}
+            return Ask("skill", list(steps), "\n".join([*earlier[1 - LEAST_RUNS :], routine.told]), non_empty(fields))
     return None
 
 
-def routine_of(conversation: str, task: str, steps: list[Step]) -> Routine | None:
-    """None unless the turn ran a few commands and ended well."""
-    tried = [step for step in steps if step.kind in (RAN, FAILED) and effective_commands(step.text)]
-    worked = [step.text.strip() for step in tried if step.kind == RAN and len(step.text) < 1000]
-    lines = [line for line, _ in groupby(worked)]
-    shapes = ["+".join(map(command_shape, effective_commands(line))) for line in lines]
-    if len(command_shapes(shapes)) < 2 or len(lines) > MAX_ROUTINE_LINES or tried[-1].kind == FAILED:
-        return None
-    return Routine(f"{fingerprint(conversation):x}", one_line(task, 120), shapes, lines)
-
-
-def command_shapes(line_shapes: Sequence[str]) -> list[str]:
-    return "+".join(line_shapes).split("+")
-
-
 def has_similar_task(one: Routine, other: Routine) -> bool:
-    return overlap(key_terms(one.task) - common_terms(), key_terms(other.task) - common_terms()) >= SIMILAR_TASK
+    return overlap(task_terms(one.task), task_terms(other.task)) >= SIMILAR_TASK
 
 
-def nominate_skill(store: Store, shapes: tuple[str, ...], runs: list[Routine]) -> Memory | None:
-    """A new skill, or a revision of the one that these steps extend."""
-    lines = with_parameters([run.lines_like(shapes) for run in runs])
-    steps = "\n".join(f"{number}. `{line}`" for number, line in enumerate(lines, 1))
-    content = store.say("## Steps\n\n{} ¦ ## 步骤\n\n{}", steps)
-    kin = related_skills(store, shapes)
-    if store.same_as(content) or any(rules_out(skill, shapes) for skill in kin):
-        return None
-    for skill in kin:
-        if skill.status == PENDING:
-            store.archive(skill, "expire", "rsi")
-    current = next((skill for skill in kin if skill.status == ACTIVE), None)
-    identity = new_id()
-    tasks = unique(run.task for run in runs)
-    trace = "\n".join(f"{run.task}: {'; '.join(run.lines_like(shapes))}" for run in runs)
-    fields = {
-        "id": identity,
-        "description": store.say("Use for tasks such as: {} ¦ 适用于这类任务：{}", "; ".join(tasks[:3])),
-        "source": keep_trace(store, identity, trace),
-        "routine": list(shapes),
-        "supersedes": current and current.id,
-        "replaces": memories_covered(store, steps, shapes),
-    }
-    name = current.skill_name if current else routine_name(shapes, runs)
-    return nominate(store, Draft("skill", content, name, non_empty(fields)))
-
-
-def related_skills(store: Store, shapes: tuple[str, ...]) -> list[Memory]:
-    skills = store.all(types=["skill"])
-    return [skill for skill in skills if overlap(frozenset(skill.texts("routine")), frozenset(shapes)) >= SAME_ROUTINE]
-
-
-def rules_out(skill: Memory, shapes: tuple[str, ...]) -> bool:
-    """A person refused just these steps, or a skill has them and more."""
-    steps = set(skill.texts("routine"))
-    if skill.text("retired") in ("reject", "delete") and steps == set(shapes):
-        return True
-    return skill.status != ARCHIVED and steps > set(shapes)
-
-
-def memories_covered(store: Store, steps: str, shapes: tuple[str, ...]) -> list[str]:
+def memories_covered(store: Store, steps: Sequence[str]) -> list[str]:
     """The ids of those that name every command of a skill."""
-    commands = [shape.replace("_", " ") for shape in command_shapes(shapes)]
-    alike = [memory for memory, _ in similar_memories(store, steps, COVERED_MEMORY, LIVE) if memory.type != "skill"]
-    return [memory.id for memory in alike if all(command in memory.content for command in commands)]
-
-
-def routine_name(shapes: tuple[str, ...], runs: list[Routine]) -> str:
-    """The words that all the tasks share, else the commands."""
-    in_all = frozenset.intersection(*(key_terms(run.task) for run in runs))
-    words = [word for word in words_of(runs[0].task) if word.isascii() and not word.isdigit()]
-    shared = [word.lower() for word in words if key_terms(word) and key_terms(word) <= in_all]
-    return slug(" ".join(unique(shared or shapes)[:4]))
-
-
-def with_parameters(runs: list[list[str]]) -> list[str]:
-    """The steps as they were typed. What varies between runs is a parameter, with one name wherever it varies alike."""
-    names: dict[tuple[str, ...], str] = {}
-    lines = []
-    for typed in zip(*runs, strict=True):
-        versions = [re.findall(SHELL_WORD, line) for line in typed]
-        words: list[str] = []
-        for values in zip(*versions, strict=False):
-            if len(set(values)) == 1:
-                words.append(values[0])
-                continue
-            name = parameter_name(values[0], "".join(words[-1:]))
-            if name in names.values():
-                name += str(len(names) + 1)
-            words.append(f"<{names.setdefault(values, name)}>")
-        if len(set(map(len, versions))) > 1:
-            words.append("<options>")
-        lines.append(" ".join(words))
-    return lines
-
-
-def parameter_name(value: str, word_before: str) -> str:
-    if re.fullmatch(r"--\w+", word_before):
-        return word_before.removeprefix("--")
-    if re.match(r"v?\d+\.\d", value):
-        return "version"
-    return "path" if re.search(r"/|\.\w+$", value) else "value"
+    commands = sorted(step.replace("_", " ") for step in commands_among(steps))
+    alike = similar_memories(store, "; ".join(commands), COVERED_MEMORY, LIVE)
+    stored = [memory for memory, _ in alike if memory.type != "skill" and not memory.is_passage]
+    return [memory.id for memory in stored if all(command in memory.content for command in commands)]
 
 
 # ---- Lessons that an agent records -----------------------------------------------------------------------------------
@@ -13256,6 +13322,7 @@ EXTRACTED_TYPES = {
     "teaching": "teaching_case",
     "teaching_pending": "teaching_case",
 }
+ASKED_DRAFT = "asked-"  # begins the id of a draft that a hook has made
 PROVEN_AFTER = 3  # times that a lesson was learned
 DRAFT_ID = Text("draft_id", "the id of a draft", listed=False)
 ATTEMPTS = JsonObjects("system_attempts", "what was tried, as a JSON list")
@@ -13292,7 +13359,11 @@ def run_draft_drop(call: Call) -> Reply:
     path = call.store.workspace.path(draft_file(identity))
     if not os.path.exists(path):
         raise Error("no draft has the id {} ¦ 没有 id 为 {} 的草稿", identity, code="not_found")
-    os.remove(path)
+    with call.store.writing():
+        drop_bare_lessons(
+            call.store, as_text(dig(call.store.workspace.load(draft_file(identity)), "trigger", "error_signature"))
+        )
+        os.remove(path)
     call.store.log.note("learn", action="skip", draft_id=identity, reason=call.text("reason"))
     return Reply({"data": {"id": identity, "closeout": []}})
 
@@ -13315,6 +13386,7 @@ def run_teach(call: Call) -> Reply:
     lesson.trace = store.scrub(f"{lesson.content}\n{as_outline(attempts)}")
     with store.writing():
         memory = save_lesson(store, lesson, call.initial_status(lesson.type), call.by)
+        drop_bare_lessons(store, as_text(dig(caught, "trigger", "error_signature")) or lesson_error(memory))
         with suppress(FileNotFoundError):
             os.remove(store.workspace.path(name))
     data = {"id": memory.id, "path": memory.path, **pretended_manual(memory), "status": memory.status}
@@ -13328,17 +13400,18 @@ def taught_lesson(call: Call, given: Json) -> Draft:
             raise missing_argument(part)
     parts = {part: told[part] for part in LESSON_PARTS}
     content = call.say("{}\nWrong: {}\nFix: {} ¦ {}\n错误做法：{}\n正确做法：{}", *parts.values())
+    cause = told["cause"] and call.say("Cause: {} ¦ 原因：{}", told["cause"])
     fields = {
         **parts,
         "failure_type": told["failure_type"],
         "tags": told["tags"],
-        "terms": told["applies_to"],
+        "terms": told["applies_to"] or told["terms"],
         "promote": call.flag("promote_to_pattern") or None,
         "weight": TAUGHT_WEIGHT if told["author"] == "user" else USUAL_WEIGHT,
         "low_confidence": call.flag("low_confidence") or None,
     }
     title = told["title"] or title_from(told["correct_fix"])
-    return Draft("teaching_case", f"{content}\n{told['reason']}", title, fields)
+    return Draft("teaching_case", "\n".join(filter(None, (content, cause, told["reason"]))), title, fields)
 
 
 def save_lesson(store: Store, lesson: Draft, status: str, by: str) -> Memory:
@@ -13350,6 +13423,13 @@ def save_lesson(store: Store, lesson: Draft, status: str, by: str) -> Memory:
             new = old.changed(**{**lesson.fields, "weight": weight, "seen": times_seen(old) + 1})
             return store.write(replace(new, title=lesson.title, content=lesson.content), "update", by)
     return save_draft(store, lesson, status, by)
+
+
+def drop_bare_lessons(store: Store, error: str) -> None:
+    """The model has judged this error, so what a pattern made of it need not be reviewed."""
+    for lesson in store.all(WAITING, types=LESSONS):
+        if lesson_error(lesson) == error and "weight" not in lesson.fields and lesson.text("source").startswith(TRACES):
+            store.archive(lesson, "merge", "rsi")
 
 
 @operation(
@@ -13409,12 +13489,24 @@ MACHINE_TAGS = (
 MACHINE_SPAN = rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)"  # from such a tag to its end
 MACHINE_MESSAGE = r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+$"
 PASTED = r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*"  # code, quotes, logs, our own lines
+IN_QUOTATION_MARKS = r""""[^"]{0,2000}"|“[^”]{0,2000}”|「[^」]{0,2000}」|(?<!\w)'[^'\n]{0,400}'(?!\w)|`[^`\n]{0,400}`"""
 FILLER = rf"(?i)^(?:{LIST_MARK}|(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*)+"  # "- OK, "
-REMEMBER = r"(?is)\s{0,9}(?:(?:please )?remember|请?记住) {0,9}[:：](.+)"  # "remember: …"
+REMEMBER = (  # "remember: …", "Please remember that …", "帮我记住：…", "记一下，…"; not "remember to …", which is a task
+    r"(?is)\s{0,9}(?:(?:ok|okay|also|and|btw|对了|另外|还有)[,，]? ?)?(?:please |请你?|麻烦你?)?(?:帮我|给我|你要)?"
+    r"(?:(?:remember|make a note|note for (?:the future|later|next time))(?: this| the following)?(?: for the future)?"
+    r"(?: {0,9}[:：,]| that\b(?! time\b| \w+ (?:we|you|i)\b))|(?:记住|记一下|记下来?|记好)(?:这[一条点个]{1,2}|了|哦|啊)?"
+    r"(?: {0,9}[:：,，!！]| (?=\S)|(?=我们|以后|今后|不要|本项目|这个项目)))(?![^\n]{0,300}[?？吗]\s*$)(.+)"
+)
+REMEMBER_AFTER = r"(?is)(.{5,600}?)[,.;，。；！!] ?(?:please |请|帮我)?(?:remember (?:that|this)|记住了?|记一下)[.。!！]?$"  # "…, remember that."
+REMEDY = (  # a sentence that says what to do instead, or why
+    r"(?i)(?:just |please |always )?(?:use|prefer|instead|because|otherwise|since|so|it|they|that|this (?:is|way)|we (?:use|have))\b"
+    r"|[请改要都只]?(?:使?用|换成)|因为|否则|不然|它|这样|会"
+)
 DECISION = r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成"
 
 DOUBTFUL = 2  # the weight that a sentence needs for the host's model to be asked
 SURE = 3  # and to be kept for review
+DEEDS_CITED = 3
 LEAST_TERMS = 3
 LONG_SENTENCE = 45  # tokens; a long one is more often part of the task than a rule
 LONG_BRIEF = 1500  # characters; so is any sentence of a long message
@@ -13445,11 +13537,16 @@ SIGNALS = {
         r"|\b(?:can|could|want|need) you\b|帮我|现在"
         r"|\b(?:this|that|these|those|it|them|anything|else)\W{0,3}$|这个(?!项目|仓库)|这里|上面|其他",
     ),
+    "order": Signal(  # a task from its first word, whatever it demands of the result
+        0,
+        r"^(?:please |now )?(?:fix|add|create|make(?! sure)|implement|change|move|remove|write|build|refactor|update)\b"
+        r"|^(?:请|帮我|把|给|实现|修复|添加|新增|写一)(?!不要|勿|务必|统一|始终|一律)",
+    ),
     "report": Signal(  # "it always crashes"
         -2,
         r"\b(?:i|it|that|this|they) (?:\w+ )?(?:don'?t|doesn'?t|didn'?t|can'?t|never|always|keeps?)\b(?! (?:want|like|use|prefer))"
         r"|\b(?:is|are|was|were|has|have|still) (?:not|never|always)\b|\b(?:never|always) \w+(?:[^e]ed|[^su]s)\b|\berror:"
-        r"|\b(?:seems?|looks like|i see|i get)\b|报错|还是|总是[不没会]",
+        r"|\b(?:seems?|looks like|i see|i get)\b|报错|还是|总是[不没会]|每次.{0,20}[都就]会|不应该这样",
     ),
     "product": Signal(  # "the button must be visible"
         -2,
@@ -13460,6 +13557,12 @@ SIGNALS = {
         3,
         r"\b(?:from now on|going forward|in (?:the )?future|as a rule|(?:each|every) (?:change|commit)|(?:whenever|every time) you)\b"
         r"|\bin this (?:repo|project|codebase)|^(?!.*[完好了]以后).{0,6}(?:以后|今后|往后)|从现在|每次|随时|本项目|本仓库|多少遍",
+    ),
+    "complaint": Signal(  # "you keep forgetting", 你怎么又
+        0,
+        r"\byou(?:'re| are)? (?:keep|kept|always|still|forg[eo]t)\b|\byou\b.{0,50}\bagain\b|\bi(?:'ve)? (?:\w+ )?(?:told|said)\b"
+        r"|\bhow many times\b|\bwhy (?:do|did|are|would) you\b|\b(?:each|every) (?:\w+ ){1,2}(?:needs|gets|has to|must|should)\b"
+        r"|你(?:怎么|为什么|咋)?(?:又|老是|总是|还在)|怎么又|又(?:用|忘|没)|[说讲]过|说了|谁让你|(?:项目|仓库|团队|我们|咱们).{0,16}(?:都|一直|从来|只)",
     ),
     "reminder": Signal(  # "don't forget"
         2,
@@ -13500,7 +13603,7 @@ RULE_CUES = (
     "from now,going forward,future,a rule,each,every,whenever,in this,any more,anymore,no longer,at all,don t,dont,do not,"
     "remember,reminder,fyi,note,always,never,ever,stop,avoid,use,using,prefer,only,make sure,must,should,instead of,"
     "rather than,like to,let s,lets,we,i,project is,project uses,repo is,repo uses,codebase,live,lives,located,stored,"
-    "deployed,hosted"
+    "deployed,hosted,you,how many"
 )
 
 
@@ -13518,11 +13621,41 @@ def extract(message: str) -> list[Candidate]:
     text = own_words(message)
     if not may_state_a_rule(text[:MAX_SAID]):
         return []
-    if told := re.match(REMEMBER, text):
-        return [Candidate(rule_type(told[1]), told[1].strip(), True)] if told[1].strip() else []
+    if told := to_remember(text):
+        return [Candidate(rule_type(told), told, True)]
     prose = re.sub(PASTED, "", text[:MAX_SAID].replace("’", "'"))
-    found = (judge_sentence(re.sub(FILLER, "", sentence), len(prose)) for sentence in split_sentences(prose))
-    return list(filter(None, found))
+    return list(filter(None, (judge_statement(sentences, len(prose)) for sentences in statements_in(prose))))
+
+
+def to_remember(words: str) -> str:
+    """What a message asks to have remembered, without the request; "" if it is no such request."""
+    told = re.match(REMEMBER, words) or re.match(REMEMBER_AFTER, words)
+    return told[1].strip() if told else ""
+
+
+def statements_in(prose: str) -> list[list[str]]:
+    """Each sentence, with those after it in its line that give its remedy or its reason."""
+    statements: list[list[str]] = []
+    for line in prose.split("\n"):
+        for number, sentence in enumerate(split_sentences(line)):
+            if number and (statements[-1][-1].endswith((";", "；")) or re.match(REMEDY, sentence)):
+                statements[-1].append(sentence)
+            else:
+                statements.append([re.sub(FILLER, "", sentence)])
+    return statements
+
+
+def judge_statement(sentences: list[str], message_length: int) -> Candidate | None:
+    """It runs from its first sentence that may be a rule."""
+    judged = [judge_sentence(sentence, message_length) for sentence in sentences]
+    start = next((at for at, found in enumerate(judged) if found), None)
+    if start is None:
+        return None
+    found = list(filter(None, judged))
+    text = sentences[start]
+    for sentence in sentences[start + 1 :]:
+        text += sentence if text.endswith(("。", "；", "！", "？")) else f" {sentence}"
+    return Candidate(found[0].type, text, any(candidate.sure for candidate in found))
 
 
 def may_state_a_rule(text: str) -> bool:
@@ -13543,6 +13676,9 @@ def judge_sentence(sentence: str, message_length: int) -> Candidate | None:
     if not key_terms(sentence) or len(terms_of(sentence)) < LEAST_TERMS:
         return None
     signs = signs_in(sentence)
+    if "complaint" in signs and "passing" not in signs:  # what the rule is, only the model can say
+        is_plain = bool(signs & {"lasting", "absolute"}) and not signs & {"question", "report", "product"}
+        return Candidate(rule_type(sentence), sentence, is_plain)
     weight = sum(SIGNALS[name].weight for name in signs)
     if estimate_tokens(sentence) > LONG_SENTENCE:
         weight -= 1
@@ -13562,7 +13698,7 @@ def signs_in(sentence: str) -> set[str]:
 def sounds_like_a_task(signs: set[str]) -> bool:
     if signs & {"product", "report"}:
         return True
-    return "task" in signs and not signs & {"absolute", "lasting"}
+    return ("task" in signs and not signs & {"absolute", "lasting"}) or ("order" in signs and "lasting" not in signs)
 
 
 def statement_type(sentence: str, signs: set[str]) -> str:
@@ -13571,9 +13707,9 @@ def statement_type(sentence: str, signs: set[str]) -> str:
     return rule_type(sentence) if signs & {"absolute", "directive", "lasting"} else "fact"
 
 
-def remember(store: Store, candidate: Candidate, words: str) -> str:
+def remember(store: Store, candidate: Candidate, trace: str) -> str:
     """Save what a person asked to have remembered, active at once, and say what became of it."""
-    draft = scrubbed(store, Draft(candidate.type, candidate.text, trace=f"User: {words}"))
+    draft = scrubbed(store, Draft(candidate.type, candidate.text, trace=trace))
     with store.writing():
         known = store.same_as(draft.content)
         if not known:
@@ -13600,13 +13736,21 @@ def remember(store: Store, candidate: Candidate, words: str) -> str:
 
 
 def is_too_long_to_remember(words: str) -> bool:
-    told = re.match(REMEMBER, words)
-    return bool(told and len(told[1].strip()) > MAX_CONTENT)
+    return len(words) > MAX_CONTENT and len(to_remember(words)) > MAX_CONTENT
 
 
-def learn_statements(store: Store, message: str) -> list[Memory | None]:
+def learn_statements(store: Store, message: str, before: str = "") -> list[Memory | None]:
+    """`before` is what led to the message."""
     sure = {candidate.text: candidate for candidate in extract(message) if candidate.sure}
-    return [nominate(store, Draft(found.type, found.text, trace=f"User: {found.text}")) for found in sure.values()]
+    drafts = [Draft(found.type, found.text, trace=f"{before}\nUser: {found.text}".strip()) for found in sure.values()]
+    return [nominate(store, draft) for draft in drafts]
+
+
+def what_led_here(steps: list[Step]) -> str:
+    """The last task, and the last things that the agent did for it."""
+    tasks = [f"User: {one_line(step.text, 200)}" for step in with_tasks_only(steps) if step.kind == SAID]
+    deeds = [f"Agent {step.kind}: {one_line(step.text, 200)}" for step in steps if step.kind != SAID and step.text]
+    return "\n".join(tasks[-1:] + deeds[-DEEDS_CITED:])
 
 
 # ---- A conversation, turn by turn ------------------------------------------------------------------------------------
@@ -13618,15 +13762,44 @@ MAX_BATCH = 500  # steps; a longer turn is learned from in parts
 TRANSCRIPT_HEAD = 65_536  # bytes in which a transcript names its project
 MAX_STEPS = 100  # of one turn, as the hooks saw them
 MAX_OPEN_CALLS = 200
+MAX_RAISED = 4  # asks that one turn's end chooses from
 READ_ENDS = 24_000  # characters of each end of a long message or output; more than MAX_CONTENT, and than a private key
 KEPT_OUTPUT = 2000  # characters, from the end
+
+
+@record
+class Heard:
+    """What a person has just typed, in a form in which a quote can be checked and the rest cannot be read."""
+
+    own: str = ""  # the `imprint` of its prose,
+    quoted: list[str] = []  # and of each part of that in quotation marks
+    task: str = ""  # its opening, unless it states a rule
+    at: float = 0.0
+    before: str = ""  # what led to it
+    seen: int = 0  # how many memories were in the context by then
+
+    def holds(self, words: str) -> bool:
+        """As the person's own, and not only pasted or quoted."""
+        wanted = imprint(words)
+        return bool(wanted) and wanted in self.own and not any(wanted in span for span in self.quoted)
+
+
+def heard_from(words: str, at: float) -> Heard:
+    prose = re.sub(PASTED, "\0", both_ends(words, MAX_SAID))
+    return Heard(imprint(prose), list(map(imprint, re.findall(IN_QUOTATION_MARKS, prose))), at=at)
+
+
+def imprint(text: str) -> str:
+    """A character for each three letters in a row, so that a part of a text has a part of its imprint."""
+    letters = bare_letters(text)
+    return "".join(chr(0x4E00 + crc32(encode(letters[at : at + 3])) % 0x5000) for at in range(len(letters) - 2))
 
 
 @record
 class Conversation:
     """What is remembered between two events of one context: a conversation's main one, or a subagent's."""
 
-    LISTS = {"steps": Step, "earlier": Step, "accounts": Account}
+    LISTS = {"steps": Step, "earlier": Step, "accounts": Account, "heard": Heard, "asks": Ask}
 
     seen: list[str] = []  # memories that are in the context
     owed: list[str] = []  # memories that wait for an event at which the host takes text
@@ -13654,6 +13827,14 @@ class Conversation:
     asked: list[int] = []  # actions that were refused until the user speaks,
     allowed: list[int] = []  # those that may now run once,
     let_through: int = 0  # and the delivery at which the last one did
+    heard: list[Heard] = []  # the last two messages
+    quoted: list[str] = []  # the imprints of the words for which the agent has saved a memory
+    repeats: list[str] = []  # active rules that the user has had to say again,
+    repeated: list[str] = []  # and those of them that have been counted
+    notices: list[str] = []  # for the user, at the next chance
+    asks: list[Ask] = []  # that this turn has raised
+    asks_made: int = 0
+    hints_given: int = 0  # that a prompt may hold a rule
     host: str = ""  # that sent the last event
     deliveries: list[int] = []  # of the last events
     last_at: float = 0.0
@@ -13664,9 +13845,14 @@ class Conversation:
 
 @contextmanager
 def open_conversation(store: Store, identity: str) -> Iterator[Conversation]:
+    with open_conversation_file(store, f"{CONVERSATIONS_FOLDER}/{crc32(encode(identity)):08x}") as state:
+        yield state
+
+
+@contextmanager
+def open_conversation_file(store: Store, name: str) -> Iterator[Conversation]:
     """A conversation's state, to change in place, under its own lock."""
     workspace = store.workspace
-    name = f"{CONVERSATIONS_FOLDER}/{crc32(encode(identity)):08x}"
     workspace.start()
     with locked(workspace.path(f"{name}.lock"), CONVERSATION_WAIT):
         state = from_saved(Conversation, workspace.load(f"{name}.json"))
@@ -13704,10 +13890,10 @@ def learn_turn(store: Store, host: Host, conversation: str, state: Conversation,
         batches = read_new_steps(host.transcripts, transcript, state, store.deadline)
     state.steps = []
     for steps in map(persons_steps, batches):
-        if learned := learn_steps(store, conversation, state.earlier, steps):
+        if learned := learn_steps(store, conversation, state, steps):
             store.log.note("learn", action="capture", host=host.name, ids=[memory.id for memory in learned])
-        last = (state.earlier + steps)[-REPAIR_STEPS:]
-        state.earlier = [step_to_save(store, step) for step in last if step.kind != SAID]
+        last = with_tasks_only(state.earlier + steps)[-REPAIR_STEPS:]
+        state.earlier = [step_to_save(store, step) for step in last]
 
 
 def read_new_steps(transcripts: Transcripts, path: str, state: Conversation, deadline: float) -> Iterator[list[Step]]:
@@ -13735,16 +13921,31 @@ def persons_steps(steps: list[Step]) -> list[Step]:
     return [step for step in steps if (step.text and not is_too_long_to_remember(step.text)) or step.kind == EDITED]
 
 
-def learn_steps(store: Store, conversation: str, earlier: list[Step], steps: list[Step]) -> list[Memory]:
-    """All that these steps teach: statements, repairs and routines. They are redacted before anything is cut."""
+def with_tasks_only(steps: list[Step]) -> list[Step]:
+    """Of what a person said, only the first sentence of a message on which the agent acted."""
+    kept = []
+    for step, following in pairwise([*steps, Step(SAID)]):
+        if step.kind != SAID:
+            kept.append(step)
+        elif following.kind != SAID:
+            kept.append(Step(SAID, "".join(split_sentences(step.text[:MAX_SAID])[:1])))
+    return kept
+
+
+def learn_steps(store: Store, conversation: str, state: Conversation, steps: list[Step]) -> list[Memory]:
+    """The candidates that these steps give; what they raise goes to `state.asks`. They are redacted before any cut."""
     steps = [scrubbed_step(store, step) for step in steps]
     starts = [at for at, step in enumerate(steps) if step.kind == SAID]
     learned: list[Memory | None] = []
-    for message in unique(steps[at].text for at in starts):
-        learned += learn_statements(store, message)
-    learned += learn_repairs(store, earlier, steps)
+    for message, at in {steps[at].text: at for at in starts}.items():
+        if not any(quote in imprint(message[:MAX_SAID]) for quote in state.quoted):
+            before = state.earlier + steps[max(at - REPAIR_STEPS, 0) : at]
+            learned += learn_statements(store, message, what_led_here(before))
+    learned += [learn_repair(store, repair, state.asks) for repair in find_repairs(state.earlier, steps)]
     for start, end in pairwise([*starts, len(steps)]):
-        learned.append(learn_routine(store, conversation, steps[start].text, steps[start + 1 : end]))
+        if ask := notice_routine(store, conversation, steps[start].text, steps[start + 1 : end]):
+            state.asks.append(ask)
+    state.asks = state.asks[-MAX_RAISED:]
     return list(filter(None, learned))
 
 
@@ -13778,6 +13979,7 @@ def learn_history(store: Store) -> tuple[int, int]:
                 state.steps = []  # what the hooks saw of an unfinished turn would stand in for the transcript
                 state.is_heard = False
                 learn_turn(store, host, conversation, state, path)
+                state.asks = []
     return count, len(store.all(WAITING)) - before
 
 
@@ -13808,6 +14010,7 @@ def project_transcripts(host: Host, root: str) -> Iterator[tuple[str, str]]:
 PACKS_FILE = "state/packs.json"
 BOOTSTRAP_FILE = "state/bootstrap.json"
 PACK_TOKENS = 3500
+ASKED_FILE = "state/asked.json"  # for each kind of Ask, the subjects that a model has been asked about
 MAX_FOR_REVIEW = 60  # memories that one job may leave waiting
 UNREAD = "pending"  # a pack's status
 READ = "done"
@@ -13844,10 +14047,15 @@ rsi_knowledge_update：action 为 "triggers"，rules 为 [{id, terms, paths, on_
 规则标注的 for 范围之外的文件不会匹配。
 - on_command：相关命令开头的几个词，例如 "git commit"。
 如果从操作中看不出规则是否适用，就不要写触发条件。"""
-UPKEEP_TASK = (
-    "Judge each pair. Merge near duplicates with rsi_knowledge_update. If two really conflict, tell the user; else do nothing. ¦ "
-    "请逐对判断。近似重复的用 rsi_knowledge_update 合并；确有冲突的请告诉用户；其余无需处理。"
-)
+UPKEEP_TASK = """Judge each item; open a memory with rsi_memory if it is cut short. Answer in one call: rsi_learn with action \
+"upkeep" and items: [{ids, verdict, title, content}]. Leave out what is fine as it is.
+- near_duplicates, related: verdict "merge" if they serve better as one, with a title, and content that keeps every fact.
+- doubtful_conflict, near_duplicates: verdict "conflict" only if both cannot hold at once.
+- stale: look at the repository. Verdict "rewrite" with content that is true now, or "retire". ¦ 请逐项判断；被截断的记忆可用 \
+rsi_memory 展开。只调用一次 rsi_learn 作答：action 为 "upkeep"，items 为 [{ids, verdict, title, content}]。无需改动的不必列出。
+- near_duplicates、related：合成一条更好用时，verdict 填 "merge"，并给出 title 和保留全部事实的 content。
+- doubtful_conflict、near_duplicates：只有两者不可能同时成立时，verdict 才填 "conflict"。
+- stale：请先查看仓库。verdict 填 "rewrite" 并给出符合现状的 content，或填 "retire"。"""
 PACK_TASKS = {"rules": TRIGGERS_TASK, "guards": GUARD_HELP, "dream": UPKEEP_TASK}  # by domain; else RUBRIC
 
 
@@ -13877,6 +14085,7 @@ class Pack:
     fingerprint: str = ""  # of the sources
     sources: list[Excerpt] = []
     reason: str | None = None  # given when it was left
+    gives: Json | None = None  # fields for the memory that is written from it
 
     @property
     def task(self) -> str:
@@ -13940,6 +14149,8 @@ def job_run(store: Store) -> str:
 
 def tags_for_pack(store: Store, pack: Pack) -> list[str]:
     """For one more memory from it, if a person could still review them all."""
+    if pack.lane == UPKEEP_LANE:
+        return [PACK_TAG + pack.id]
     run = job_run(store)
     if run and len([memory for memory in store.all(WAITING) if tag_value(memory, RUN_TAG) == run]) >= MAX_FOR_REVIEW:
         message = (
@@ -13969,7 +14180,7 @@ def pack_overview(store: Store, lane: str = "") -> Json:
         {"id": name, "label": name, **pack_counts([pack for pack in packs if pack.lane == name])}
         for name in unique(pack.lane for pack in packs)
     ]
-    rows = [without(to_saved(pack), "sources", "fingerprint") for pack in packs]
+    rows = [without(to_saved(pack), "sources", "fingerprint", "gives") for pack in packs]
     return {**pack_counts(packs), "reopened": 0, "packs": rows, "lanes": lanes}
 
 
@@ -14042,7 +14253,9 @@ def run_pack_open(call: Call) -> Reply:
     for source in pack.sources:
         if blocked_reason(source.excerpt):
             source.excerpt = "[withheld]"
-    return Reply({"message": call.say(pack.task), "data": to_saved(pack)}, as_outline(to_saved(pack.sources)))
+    return Reply(
+        {"message": call.say(pack.task), "data": without(to_saved(pack), "gives")}, as_outline(to_saved(pack.sources))
+    )
 
 
 @operation(
@@ -14798,7 +15011,15 @@ def job_reply(call: Call, added: int) -> Reply:
 
 # ---- Feedback and votes ----------------------------------------------------------------------------------------------
 
-SIGNAL_VOTES = {"opened": 0.3, "guard": 0.3, "correction": -0.3}  # what a hook sees is worth less than feedback
+SIGNAL_VOTES = {
+    "opened": 0.3,
+    "guard": 0.3,
+    "correction": -0.3,
+    "repeat": 0.3,
+    "noise": -0.3,
+}  # what a hook sees is worth less than feedback
+OUTDATED = r"(?i:\b(?:wrong|incorrect|outdated|out of date|stale|obsolete|no longer (?:true|holds|applies))\b)|过时|过期|不对|错了|错的|不准确"
+IGNORED_KEPT = 300  # recalls
 SPENT_VOTES = 0.01  # a sum that has faded below this is forgotten
 RECENT_FEEDBACK = 1_000_000  # bytes of the log in which earlier feedback on a recall is looked for
 
@@ -14821,7 +15042,7 @@ def note_signal(store: Store, kind: str, ids: list[str], **details: object) -> N
 
 
 @operation(
-    "Say how a recall served. rejected with a comment proposes a prohibition.",
+    "Say how a recall served. A rejection's comment may become a rule.",
     Text("feedback_token", "the token that came with the recall", required=True, longest=200),
     Choice("action", "what was done with it", required=True, choices=sorted([*ADOPTING, *DISMISSING, "ignored"])),
     Number("rating", "how useful it was", most=5),
@@ -14856,13 +15077,18 @@ def run_feedback(call: Call) -> Reply:
 
 
 def candidate_from_feedback(store: Store, feedback: LogEntry, wording: str) -> Memory | None:
-    if feedback.action == "rejected" and feedback.comment:
+    if feedback.action == "rejected" and feedback.comment and not is_mere_complaint(feedback.comment):
         trace = f"Feedback on: {feedback.task}\n{feedback.comment}"
         nominate(store, Draft("prohibition", feedback.comment, fields={"refs": feedback.about}, trace=trace))
         return known_in_any_words(store, store.scrub(feedback.comment))
     if feedback.action == "modified":
         return next(filter(None, learn_statements(store, store.scrub(wording.strip()))), None)
     return None
+
+
+def is_mere_complaint(comment: str) -> bool:
+    """It is about what was recalled, and says nothing of how to work."""
+    return is_about_noise(comment) or bool(re.search(OUTDATED, comment) and not gives_order(comment))
 
 
 def record_feedback(store: Store, given: LogEntry, recalled: LogEntry) -> None:
@@ -14873,6 +15099,22 @@ def record_feedback(store: Store, given: LogEntry, recalled: LogEntry) -> None:
     if earlier.kind:
         votes += [(identity, -amount) for identity, amount in earlier.joined_to(recalled).votes]
     add_votes(store, votes)
+    note_ignored(store, given.joined_to(recalled))
+
+
+def note_ignored(store: Store, feedback: LogEntry) -> None:
+    """What has since been of use for such a task is no longer held back from it."""
+    held = store.workspace.load(IGNORED_FILE)
+    terms = task_terms(feedback.task)
+    rows = {}
+    for token, row in without(held, feedback.token).items():
+        is_alike = overlap(terms, frozenset(as_texts(dig(row, "terms")))) >= LIKE_TASK
+        ids = [each for each in as_texts(dig(row, "ids")) if not (is_alike and each in wanted_in(feedback))]
+        rows[token] = {"terms": dig(row, "terms"), "ids": ids}
+    if feedback.action == "ignored" or (feedback.verdict < 0 and is_about_noise(feedback.comment)):
+        rows[feedback.token] = {"terms": sorted(terms), "ids": feedback.about}
+    if rows != held:
+        store.workspace.save(IGNORED_FILE, dict(list(rows.items())[-IGNORED_KEPT:]))
 
 
 # ---- Proposals, and the slots that they change -----------------------------------------------------------------------
@@ -14946,17 +15188,33 @@ class Proposal:
     created_at: str = ""
     activated_at: str = ""
     observe_until: str = ""  # empty again once the observation has a verdict
+    did_harm: bool | None = None  # adoption fell under it
     files: list[str] = []  # the slot's file before and after it was applied
 
     @property
     def status_for_people(self) -> str:
         return "waiting" if self.status == AWAITS_PERSON else self.status
 
+    @property
+    def direction(self) -> str:
+        """The same for two changes that go the same way."""
+        return direction_of(self.slot, self.target_ref, self.before, self.after)
+
     def summary(self) -> Json:
         return {**without(to_saved(self), "before", "after", "files"), "gates": self.gates.row()}
 
     def row(self) -> Json:
         return {**self.summary(), "payload": {"before": self.before, "after": self.after}}
+
+
+def direction_of(slot: str, target: str, before: object, after: object) -> str:
+    """Fewer results, a smaller budget and a higher floor all send less."""
+    if slot != "strategy" or target not in STRATEGY:
+        return f"{slot} {target}"
+    old, new = (Tuning({target: value}).number(target) for value in (before, after))
+    if target.startswith("weights."):
+        return f"{target} {'up' if new > old else 'down'}"
+    return "less" if (new > old) == (target == "floor") else "more"
 
 
 def load_proposals(workspace: Workspace) -> dict[str, Proposal]:
@@ -15276,6 +15534,7 @@ def unwanted_in(case: LogEntry) -> set[str]:
 # ---- From failures to proposals --------------------------------------------------------------------------------------
 
 LEAST_COMMENTS = 2  # that gave the same candidate, before it is proposed to make that active
+LEAST_REPEATS = 2
 LEAST_NOISE = 3  # recalls that were of no use, before a stricter strategy is proposed
 FLOOR_STEP = 1.25
 TASK_WORDS = 16  # of a missed task that are looked at
@@ -15331,10 +15590,15 @@ def find_remedies(store: Store) -> Iterator[Remedy]:
             continue
         elif (bucket.cause, memory.status) == ("comment", PENDING) and len(bucket.entries) >= LEAST_COMMENTS:
             yield Remedy("knowledge", bucket.target, {"status": ACTIVE}, bucket)
-        elif (bucket.cause, memory.status) == ("missed", ACTIVE):
+        elif (bucket.cause, memory.status) == ("missed", ACTIVE) and is_plain_miss(bucket):
             yield terms_remedy(memory, bucket)
             misses += [(memory, entry) for entry in bucket.entries]
     yield from synonym_remedies(Ranker(store.refresh(), tuning), misses)
+
+
+def is_plain_miss(bucket: Bucket) -> bool:
+    """Feedback says so once; what a hook saw must have happened twice."""
+    return len(bucket.entries) >= LEAST_REPEATS or any(not entry.signal for entry in bucket.entries)
 
 
 def terms_remedy(memory: Memory, bucket: Bucket) -> Remedy:
@@ -15378,12 +15642,13 @@ def generate_proposals(store: Store, deadline: float = math.inf) -> list[Proposa
     """Turn failure buckets into proposals. The same evidence never makes the same proposal twice."""
     earlier = list(load_proposals(store.workspace).values())
     cases = replay_cases(store)
+    barred = {old.direction for old in earlier if old.did_harm or is_faring_badly(store, old)}
     made = []
     for remedy in find_remedies(store):
         if not has_new_evidence(remedy, earlier) or time.monotonic() >= deadline:
             continue
         proposal = propose(store, remedy.slot, remedy.target, remedy.value, evidence_of(remedy.bucket), cases)
-        if answers_cause(proposal, remedy.bucket.cause):
+        if answers_cause(proposal, remedy.bucket.cause) and proposal.direction not in barred:
             made.append(save_proposal(store, proposal))
             for old in earlier:
                 if (old.target_ref, old.status) == (remedy.target, AWAITS_PERSON) and old.evidence.bucket:
@@ -15419,6 +15684,8 @@ OBSERVE = 7 * DAY
 LEAST_SIGNALS = 10  # that a rollback needs on each side of the change
 MOST_SIGNALS = 2000  # that are counted on each side
 MOST_FALL = 0.05  # of adoption that is borne
+COLLAPSE = 0.4  # a fall of adoption that need not be borne for a week,
+EARLY_CHANCE = 0.001  # if it is this unlikely to be chance
 CHANCE = 0.05  # Fisher's p, below which a fall is not taken for chance
 
 
@@ -15460,24 +15727,40 @@ def roll_back(store: Store, proposal: Proposal, reason: str, by: str) -> None:
 
 
 def observe_changes(store: Store) -> list[str]:
-    """Judge each change that has had its week, the newest first. Give the ids of those that were rolled back."""
-    due = [p for p in proposals_with(store.workspace, ACTIVE) if p.observe_until and p.observe_until <= store.now()]
-    if not due:
-        return []
-    first = min(parse_time(proposal.activated_at) for proposal in due)
-    feedback = store.log.feedback_since(first - (store.clock() - first))  # as long before it as since
+    """Judge each change that has had its week, or under which adoption has collapsed. Give the ids of those rolled back."""
+    watched = [proposal for proposal in proposals_with(store.workspace, ACTIVE) if proposal.observe_until]
     undone = []
-    for proposal in sorted(due, key=lambda proposal: proposal.activated_at, reverse=True):
-        before, after = adoption_around(proposal, feedback)
-        if min(len(before), len(after)) < LEAST_SIGNALS:
+    for proposal in sorted(watched, key=lambda proposal: proposal.activated_at, reverse=True):
+        before, after = adoption_around(store, proposal)
+        is_due = proposal.observe_until <= store.now()
+        if is_due and min(len(before), len(after)) < LEAST_SIGNALS:
             keep_observing(store, proposal, len(before), len(after))
-        elif judge_change(store, proposal, before, after):
+        elif (is_due or has_collapsed(before, after)) and judge_change(store, proposal, before, after):
             undone.append(proposal.id)
     return undone
 
 
-def adoption_around(proposal: Proposal, feedback: list[LogEntry]) -> tuple[list[bool], list[bool]]:
+def has_collapsed(before: list[bool], after: list[bool]) -> bool:
+    """This is looked at again and again, so it takes far more than the verdict at the end."""
+    is_enough = min(len(before), len(after)) >= LEAST_SIGNALS
+    return is_enough and fall_in(before, after) >= COLLAPSE and chance_of_fall(before, after) < EARLY_CHANCE
+
+
+def fall_in(before: list[bool], after: list[bool]) -> float:
+    return sum(before) / len(before) - sum(after) / len(after) if before and after else 0.0
+
+
+def is_faring_badly(store: Store, proposal: Proposal) -> bool:
+    """It is too early for a verdict, but not a time to go further."""
+    return (
+        bool(proposal.status == ACTIVE and proposal.observe_until)
+        and fall_in(*adoption_around(store, proposal)) > MOST_FALL
+    )
+
+
+def adoption_around(store: Store, proposal: Proposal) -> tuple[list[bool], list[bool]]:
     start = proposal.activated_at
+    feedback = store.log.feedback_since(parse_time(start) - max(store.clock() - parse_time(start), OBSERVE))
     earlier = [entry for entry in feedback if entry.ts < start]
     later = [entry for entry in feedback if entry.ts >= start]
     week_start = iso_time(parse_time(start) - OBSERVE)
@@ -15508,6 +15791,11 @@ def judge_change(store: Store, proposal: Proposal, before: list[bool], after: li
     new_rate = sum(after) / len(after)
     note = store.say("adoption went from {:.0%} to {:.0%} ¦ 采纳率从 {:.0%} 变为 {:.0%}", old_rate, new_rate)
     harmful = old_rate - new_rate > MOST_FALL and chance_of_fall(before, after) < CHANCE
+    if harmful:
+        proposal.did_harm = True
+        for further in proposals_with(store.workspace, AWAITS_PERSON):
+            if further.evidence.bucket and further.direction == proposal.direction:
+                save_proposal(store, replace(further, status=REJECTED, note=f"{proposal.id[:8]}: {note}"))
     if harmful and not changes_a_guard(store, proposal):
         roll_back(store, proposal, note, "rsi")
         message = "Proposal {} ({}) was rolled back: {}. ¦ 提案 {}（{}）已回滚：{}。"
@@ -15843,8 +16131,10 @@ UNDO_FILE = "state/dream-undo.jsonl"
 DREAM_EVERY = DAY
 DREAM_CONVERSATIONS = 5  # that end, if that comes sooner
 EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed, and for a conversation's state
-MAX_PAIRS = 20  # of near duplicates, in one pack
-MAX_DOUBTS = 5  # pairs that may conflict, likewise
+MAX_PAIRS = 20  # of near duplicates that are reported
+ITEMS_OF_A_KIND = 2  # in one pack
+TOPIC_SIZES = range(3, 7)  # memories
+SHORT_NOTE = 8  # telling words; among such, one rare word in common is a subject
 MAX_UNDO = 20_000  # writes that stay in the journal
 SHORT_CONTENT = 4  # tokens; so short a content says little without its title
 ONE_LINE_FIELD = r"(?m)^([\w-]+):(.*)\n(?![ \t]+[^\s#])"  # "key: value", with no line that goes on from it
@@ -15928,24 +16218,67 @@ class Dream:
                 self.store.archive(memory, "expire", "dream")
 
     def compare(self) -> None:
-        """Near duplicates and doubtful conflicts take judgement, so they become a pack for the host's model."""
+        """What takes judgement becomes a small pack for the host's model, without what it was asked before."""
         store = self.store
-        sources = []
-        for first, second in islice(near_duplicates(store), MAX_PAIRS):
-            sources.append(pair_excerpt("near_duplicates", first, second))
-            advice = f"{first.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
+        memories = store.all(LIVE)
+        pairs = list(islice(near_duplicates(store, memories), MAX_PAIRS))
+        for first, second in pairs:
+            advice = f"{first.title} / {second.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
             self.proposed.append(store.say("merge? {} ¦ 是否合并：{}", advice))
-        for first, second in islice(doubtful_pairs(comparable_memories(store)), MAX_DOUBTS):
-            sources.append(pair_excerpt("doubtful_conflict", first, second))
+        kinds = (
+            (item_excerpt("near_duplicates", pair) for pair in pairs),
+            (item_excerpt("doubtful_conflict", pair) for pair in doubtful_pairs(comparable_memories(store))),
+            (
+                item_excerpt("stale", [each], why)
+                for each in memories
+                if not each.guards and (why := staleness(store, each))
+            ),
+            (item_excerpt("related", group) for group in related_groups(memories)),
+        )
+        asked = {subject for row in store.workspace.load(ASKED_FILE).get("upkeep", ()) for subject in as_texts(row)}
+        fresh = [islice((item for item in items if item_key(item) not in asked), ITEMS_OF_A_KIND) for items in kinds]
+        sources = [item for items in fresh for item in items]
         if sources and not self.dry_run:
             pack = new_pack(store.workspace, "dream", UPKEEP_LANE, sources)
             with editing_packs(store) as packs:
                 packs[pack.id] = unless_read(pack, packs)
 
 
-def pair_excerpt(kind: str, first: Memory, second: Memory) -> Excerpt:
-    excerpt = f"{one_line(first.statement, 300)}\n{one_line(second.statement, 300)}"
-    return Excerpt(kind, ids=[first.id, second.id], excerpt=excerpt)
+def item_excerpt(kind: str, memories: Sequence[Memory], note: str = "") -> Excerpt:
+    lines = [f"[{memory.id[:8]}] {one_line(memory.statement, 300)}" for memory in memories]
+    return Excerpt(kind, ids=[memory.id for memory in memories], excerpt="\n".join([*lines, note]).strip())
+
+
+def item_key(item: Excerpt) -> str:
+    return derived_id(item.kind, sorted(item.ids or ()))[:ENTRY_ID]
+
+
+def related_groups(memories: list[Memory]) -> Iterator[list[Memory]]:
+    """A few that are of one kind and about one thing. Each stands in one group at most."""
+    plain = [memory for memory in memories if memory.type != "skill" and not (memory.guards or is_copy(memory))]
+    terms = [key_terms(memory.statement) - common_terms() for memory in plain]
+    holders: dict[object, list[int]] = defaultdict(list)
+    for number, memory in enumerate(plain):
+        for term in terms[number]:
+            holders[memory.type, memory.personal, scope_in_words(memory), term].append(number)
+    taken: set[int] = set()
+    groups = Counter(tuple(numbers) for numbers in holders.values() if len(numbers) in TOPIC_SIZES)
+    for numbers, shared in sorted(groups.items(), key=lambda entry: (-entry[1], entry[0])):
+        is_close = shared > 1 or all(len(terms[number]) <= SHORT_NOTE for number in numbers)
+        if is_close and taken.isdisjoint(numbers):
+            taken.update(numbers)
+            yield [plain[number] for number in numbers]
+
+
+@contextmanager
+def undoable(store: Store) -> Iterator[None]:
+    """So that `dream --undo` takes back what is written meanwhile."""
+    append_line(store.workspace.path(UNDO_FILE), to_json({"run": store.now()}))
+    store.journal = UNDO_FILE
+    try:
+        yield
+    finally:
+        store.journal = ""
 
 
 def salvaged_memories(store: Store) -> list[tuple[Memory, str]]:
@@ -15993,9 +16326,8 @@ def exact_duplicates(store: Store) -> Iterable[list[Memory]]:
     return groups.values()
 
 
-def near_duplicates(store: Store) -> Iterator[tuple[Memory, Memory]]:
+def near_duplicates(store: Store, memories: list[Memory]) -> Iterator[tuple[Memory, Memory]]:
     least = store.workspace.config["dedup.overlap_threshold"]
-    memories = store.all(LIVE)
     terms = [key_terms(memory.statement) for memory in memories]
     for one, other in likely_pairs(terms, terms):
         if one < other and overlap(terms[one], terms[other]) >= least and could_merge(memories[one], memories[other]):
@@ -16004,7 +16336,8 @@ def near_duplicates(store: Store) -> Iterator[tuple[Memory, Memory]]:
 
 def could_merge(first: Memory, second: Memory) -> bool:
     same_kind = (first.type, first.personal) == (second.type, second.personal)
-    return same_kind and first.id != second.id and not clash(stances_of(first), stances_of(second))
+    contradict = any(plain_pairs([first, second])) or clash(stances_of(first), stances_of(second))
+    return same_kind and first.id != second.id and not contradict
 
 
 def merge_memories(store: Store, keeper: Memory, others: list[Memory], by: str) -> None:
@@ -16093,7 +16426,7 @@ def tidy_up(store: Store) -> None:
         for name in names:
             if name.endswith(".tmp"):
                 remove_if_older(os.path.join(folder, name), HOUR)
-            elif os.path.basename(folder) == os.path.basename(CONVERSATIONS_FOLDER):
+            elif os.path.basename(folder) == os.path.basename(CONVERSATIONS_FOLDER) or name.startswith(ASKED_DRAFT):
                 remove_if_older(os.path.join(folder, name), EXPIRE_AFTER)
     remove_dead_caches(store)
     store.log.take_interim_events()
@@ -16135,6 +16468,8 @@ def upkeep_if_due(store: Store, seconds: float, ended: int = 0) -> None:
     if state.finished or state.conversations >= DREAM_CONVERSATIONS or not recent:
         with locked(store.workspace.path("state/dream.lock"), 0):
             upkeep(store, Dream(store, attended=False), time.monotonic() + seconds)
+    elif ended:
+        observe_changes(store)
 
 
 def undo_dream(store: Store) -> Json:
@@ -16194,6 +16529,431 @@ def run_dream(call: Call) -> Reply:
 
 
 # ======================================================================================================================
+# Asking: what the host's model is asked to write, and the checks on its answers
+#
+# `next_ask` gives the one request that a turn's end may make. An ask that gets no answer counts as declined.
+# ======================================================================================================================
+
+MAX_ASKS = 2  # in a conversation
+MAX_HINTS = 4  # likewise, that a prompt may hold a rule
+MAX_ASKED = 500  # subjects of one kind that are remembered
+MAX_OPEN_PACKS = 12  # that wait for an answer
+WHAT_TO_SAVE = (
+    "When the user tells you something that will hold for other tasks too (a rule, a correction of how you work, a decision, "
+    "a fact about this project), save it with rsi_knowledge_add: `content` that stands alone, in their language, with any "
+    "remedy and reason; `said`, their exact words; `terms`, a few unlike requests that would need it; `on_text` or `on_command` "
+    "if an action gives it away; `always` if it bears on nearly every task. Do not save tasks, bug reports, how a feature "
+    "should behave, or limits on this task only. ¦ "
+    "用户说的话若对以后的任务也成立（规则、对你做法的纠正、决定、项目事实），请用 rsi_knowledge_add 保存：`content` 用用户的语言，"
+    "能独立看懂，含做法和原因；`said` 填原话；`terms` 写几种用得上它的请求；能从操作看出的加 `on_text` 或 `on_command`；"
+    "几乎每个任务都适用的加 `always`。任务、缺陷报告、功能应有的表现和只针对本次的限制不要保存。"
+)
+MAY_HOLD_A_RULE = (
+    "If this message holds a lasting rule, decision or fact, save it: rsi_knowledge_add, with `said`. ¦ "
+    "若这条消息含长期有效的规则、决定或事实，请用 rsi_knowledge_add 保存，并带上 `said`。"
+)
+REQUESTS = {  # each with the id to answer under, the evidence, and the id of the memory that it is about
+    "lesson": (
+        "A command failed, and you mended it:\n{1}\nIf another agent could meet this too, call rsi_learn with action teach_record, "
+        "id {0} and lesson {{title, cause, correct_fix}}. ¦ 有一条命令失败后被你修好了：\n{1}\n"
+        "如果其他智能体也可能遇到，请调用 rsi_learn：action 为 teach_record，id 为 {0}，lesson 为 {{title, cause, correct_fix}}。"
+    ),
+    "skill": (
+        "This routine has come up in three conversations:\n{1}\nIf it is worth repeating, call rsi_knowledge_add with content_type "
+        "skill, pack_id {0}, a hyphenated name as title, when to use it as description, and as content the steps for a newcomer: the "
+        "edits as well as the commands, what varies, what to look out for, and how to check the result. ¦ "
+        "这套流程已在三次对话中出现：\n{1}\n如果值得复用，请调用 rsi_knowledge_add：content_type 为 skill，pack_id 为 {0}，"
+        "title 用英文短名，description 写何时使用，content 写新人也能照做的步骤：命令和文件改动、每次不同之处、注意事项，以及如何检查结果。"
+    ),
+    "revision": (
+        "This run failed or departed from the skill {2}:\n{1}\nIf that skill is wrong or incomplete, open it with rsi_memory, and give "
+        "all of its new text to rsi_knowledge_add with content_type skill and pack_id {0}. ¦ "
+        "这次执行失败了，或与技能 {2} 不一致：\n{1}\n如果该技能有误或不全，请先用 rsi_memory 打开，再用 rsi_knowledge_add 提交完整的新版本："
+        "content_type 为 skill，pack_id 为 {0}。"
+    ),
+    "guard": (
+        "The user had to repeat a rule that you had been given:\n{1}\nIf a program could check it, propose a guard; rsi_learn "
+        "with action pack_open and id {0} says how. ¦ 用户不得不重申一条你已收到的规则：\n{1}\n"
+        "如果程序能检查它，请为它提出守卫；调用 rsi_learn（action 为 pack_open，id 为 {0}）可查看写法。"
+    ),
+    "upkeep": (
+        "A few memories may need tidying. To judge them, call rsi_learn with action pack_open and id {0}. ¦ "
+        "有几条记忆可能需要整理。如要判断，请调用 rsi_learn：action 为 pack_open，id 为 {0}。"
+    ),
+}
+AFTER_THE_TASK = (
+    "From rsi.py, for when the user's task is done; you may decline by doing nothing. {} Do not repeat your answer to the user. ¦ "
+    "来自 rsi.py，请在用户的任务完成后处理；不想做可以不理会。{}无需向用户重复你的回答。"
+)
+DREAM_PACK = "dream-0000"
+REPAIR_ORDER = ("wrong_action", "error_signature", "correct_fix")
+WAITS_IN_REVIEW = "{} waits for the user's `rsi review`. ¦ {} 等待用户用 `rsi review` 审核。"
+
+
+def next_ask(store: Store, state: Conversation) -> str:
+    """The latest that the turn has raised and that is new, or else upkeep."""
+    raised = state.asks[::-1]
+    state.asks = []
+    if state.asks_made >= MAX_ASKS or not store.workspace.config["asking"]:
+        return ""
+    upkeep_pack = load_packs(store.workspace).get(DREAM_PACK)
+    if upkeep_pack and upkeep_pack.status == UNREAD:
+        raised.append(Ask("upkeep", list(map(item_key, upkeep_pack.sources))))
+    for ask in raised:
+        if not blocked_reason(ask.evidence) and is_first_asking(store, ask):
+            state.asks_made += 1
+            about = as_text(ask.fields.get("supersedes"))[:8]
+            request = store.say(REQUESTS[ask.kind], prepare_answer(store, ask), shown_evidence(store, ask), about)
+            return without_closing_tag(store.say(AFTER_THE_TASK, request))
+    return ""
+
+
+def is_first_asking(store: Store, ask: Ask) -> bool:
+    """If so, it is noted."""
+    subject = frozenset(as_texts(ask.subject))
+    held = store.workspace.load(ASKED_FILE).get(ask.kind)
+    earlier = [as_texts(row) for row in held] if isinstance(held, list) else []
+    if any(overlap(subject, frozenset(row)) >= SAME_ROUTINE for row in earlier):
+        return False
+    with store.writing():
+        asked = {**store.workspace.load(ASKED_FILE), ask.kind: [*earlier[-MAX_ASKED:], sorted(subject)]}
+        store.workspace.save(ASKED_FILE, asked)
+    return True
+
+
+def shown_evidence(store: Store, ask: Ask) -> str:
+    """The model has the rest in its context, and the memory will cite all of it."""
+    if ask.kind == "skill":
+        *earlier, last = ask.evidence.split("\n")
+        return "; ".join([*(one_line(run.partition(": ")[0], 60) for run in earlier), last])
+    if ask.kind != "lesson":
+        return ask.evidence
+    parts = (one_line(ask.fields[part], 160) for part in REPAIR_ORDER)
+    return store.say("`{}`: {}; then `{}` ¦ `{}`：{}；随后 `{}`", *parts)
+
+
+def prepare_answer(store: Store, ask: Ask) -> str:
+    """Keep the evidence as a draft or a pack, for the answer to cite, and give its id."""
+    if ask.kind == "upkeep":
+        return DREAM_PACK
+    if ask.kind == "lesson":
+        identity = ASKED_DRAFT + new_id()[:4]
+        store.workspace.save(draft_file(identity), {"trigger": ask.fields, "system_attempts": ask.evidence})
+        return identity
+    domain = "guards" if ask.kind == "guard" else "skill"
+    pack = new_pack(store.workspace, domain, UPKEEP_LANE, [Excerpt(ask.kind, excerpt=ask.evidence)])
+    pack = replace(pack, id=f"{ask.kind}-{new_id()[:4]}", gives=ask.fields)
+    with editing_packs(store) as packs:
+        for old in [key for key, each in packs.items() if each.gives is not None][:-MAX_OPEN_PACKS]:
+            del packs[old]
+        packs[pack.id] = pack
+    return pack.id
+
+
+def fields_from_pack(call: Call, pack: Pack, kind: str) -> Json:
+    """For a memory that is written from it. The answer to an ask cites the evidence, and ends the matter."""
+    store = call.store
+    fields: Json = {"tags": [*call.texts("tags"), *tags_for_pack(store, pack)]}
+    if pack.gives is None:
+        return {**fields, "domain": call.text("domain") or pack.domain}
+    if pack.domain == "skill" and kind == "skill":
+        old = next(store.find_each(as_texts(pack.gives.get("supersedes"))), None)
+        fields.update(pack.gives, description=call.text("description") or (old and old.text("description")))
+        if not fields["description"]:
+            raise Error("a skill needs a description that says when to use it ¦ 技能需要用 description 说明何时使用")
+    fields["source"] = keep_trace(store, new_id(), "\n".join(source.excerpt for source in pack.sources))
+    with editing_packs(store) as packs:
+        packs[pack.id] = replace(pack, status=READ)
+    return fields
+
+
+# ---- The answers about upkeep ----------------------------------------------------------------------------------------
+
+HARD_FACT = (
+    r"`[^`\n]+`|(?a:\b\d[\d.]*\d|\b\d|[\w.-]+/[\w./-]+|\b[a-z]+[A-Z]\w+|\b\w+_\w+)"  # code, numbers, paths, names
+)
+KEPT_WORDS = 0.5  # of each memory's telling words, that one text for several must have
+
+
+@operation(
+    "Answer the upkeep pack.",
+    JsonObjects("items", "a JSON list of objects with ids, verdict, title and content", required=True),
+    action=(LEARN_TOOL, "upkeep"),
+)
+def run_upkeep_answer(call: Call) -> Reply:
+    store = call.store
+    outcomes = []
+    failed = []
+    with store.writing():
+        pack = find_by_prefix(load_packs(store.workspace), DREAM_PACK)
+        for item in call.json_objects("items"):
+            try:
+                outcomes.append(settle_item(call, pack, item))
+            except Error as error:
+                failed.append({"ids": as_texts(item.get("ids")), "reason": call.say("{}", error)})
+        is_first_asking(store, Ask("upkeep", list(map(item_key, pack.sources))))
+        with editing_packs(store) as packs:
+            packs[pack.id].status = UNREAD if failed else READ
+    lines = [*filter(None, outcomes), *(as_text(row["reason"]) for row in failed)]
+    return Reply({"message": "\n".join(lines), "failed": failed}, failed=bool(failed))
+
+
+def settle_item(call: Call, pack: Pack, item: Json) -> str:
+    """Carry one verdict out as far as an agent may, and say what became of it."""
+    memories = call.store.get_each(as_texts(item.get("ids")))
+    verdict = as_text(item.get("verdict")).lower()
+    if verdict not in verdicts_for(pack, memories):
+        raise Error("the verdict {!r} does not fit this item ¦ verdict {!r} 不适用于这一项", verdict)
+    if verdict == "keep":
+        return ""
+    if verdict == "conflict":
+        return open_judged_conflict(call, *memories)
+    if any(stored_only(memory).guards for memory in memories):
+        raise Error("a memory with a guard is for a person to change ¦ 带守卫的记忆只能由用户修改")
+    return retire_stale(call, memories[0]) if verdict == "retire" else write_successor(call, pack, memories, item)
+
+
+def verdicts_for(pack: Pack, memories: list[Memory]) -> list[str]:
+    ids = {memory.id for memory in memories if memory.status == ACTIVE}
+    kinds = [source.kind for source in pack.sources if ids and ids <= set(source.ids or ())]
+    if not kinds or len(ids) < len(memories):
+        raise Error("these are not the active memories of one item of the pack ¦ 这些不是阅读包中同一项的有效记忆")
+    if len(ids) == 1:
+        return ["keep", "rewrite", "retire"] if "stale" in kinds else ["keep"]
+    return ["keep", "merge", "conflict"] if len(ids) == 2 else ["keep", "merge"]
+
+
+def open_judged_conflict(call: Call, first: Memory, second: Memory) -> str:
+    conflict = replace(conflict_between(first, second), is_judged=True)
+    with editing_findings(call.store, Conflict) as findings:
+        open_findings(findings, {conflict.id: conflict}, call.store.now())
+    return call.say("The conflict {} waits for the user. ¦ 冲突 {} 等待用户处理。", conflict.id[:8])
+
+
+def retire_stale(call: Call, memory: Memory) -> str:
+    store = call.store
+    if memory.personal:
+        with undoable(store):
+            store.archive(memory, "delete", call.by)
+        return call.say(
+            "{} is retired; `rsi dream --undo` takes that back. ¦ 已归档 {}；可用 `rsi dream --undo` 撤销。",
+            memory.id[:8],
+        )
+    evidence = Evidence(rationale=f"{memory.title}: {staleness(store, memory)}")
+    proposal = save_proposal(store, propose(store, "knowledge", memory.id, {"status": ARCHIVED}, evidence, []))
+    return call.say(WAITS_IN_REVIEW, proposal.id[:8])
+
+
+def write_successor(call: Call, pack: Pack, memories: list[Memory], item: Json) -> str:
+    """One memory in place of these. They are archived once it is active, and it names them and their sources."""
+    store = call.store
+    content = as_text(item.get("content"))
+    if not content.strip():
+        raise missing_argument("content")
+    if len({(memory.type, memory.personal, scope_in_words(memory)) for memory in memories}) > 1:
+        raise Error(
+            "these differ in type or scope, or only some are personal ¦ 它们的类型或适用范围不同，或只有一部分是个人记忆"
+        )
+    title = as_text(item.get("title"))
+    if lost := len(memories) > 1 and facts_lost(memories, f"{title}\n{content}"):
+        raise Error("this would lose: {} ¦ 这样会丢失：{}", "; ".join(lost))
+    first, *others = memories
+    sources = unique(each for memory in memories for each in (memory.text("source"), *memory.texts("sources")) if each)
+    fields = without(merged(first, others).fields, *KEYS_OF_WORDS, "created_at", "source", "position", "passage_id")
+    fields.update(supersedes=[memory.id for memory in memories], sources=sources, tags=tags_for_pack(store, pack))
+    fields["source"] = keep_trace(store, new_id(), "\n".join(memory.statement for memory in memories))
+    successor = store.add(first.type, PENDING, title, content, call.by, **fields)
+    if not first.personal or successor.hazard or store.workspace.config["review"].lower() == "all":
+        return call.say(WAITS_IN_REVIEW, successor.id[:8])
+    with undoable(store):
+        store.activate(successor, "merge", call.by)
+    return call.say(
+        "{} is in force; `rsi dream --undo` takes that back. ¦ {} 已生效；可用 `rsi dream --undo` 撤销。",
+        successor.id[:8],
+    )
+
+
+def facts_lost(memories: list[Memory], text: str) -> list[str]:
+    """What a check can see: code, numbers, paths and names, a ban, and the greater part of a memory's words."""
+    lost = []
+    for memory in memories:
+        lost += [fact for fact in re.findall(HARD_FACT, memory.statement) if fact.strip("`") not in text]
+        terms = key_terms(memory.content) - common_terms()
+        drops_ban = re.search(FORBIDDING, memory.statement) and not re.search(NEGATION, text)
+        if drops_ban or len(terms & key_terms(text)) < KEPT_WORDS * len(terms):
+            lost.append(one_line(memory.statement, 100))
+    return unique(lost)
+
+
+# ======================================================================================================================
+# Corrections: what a person has just said, and the agent has saved
+#
+# `hearing_of` finds the message that a quote is from. `save_as_said` makes the memory active at once, but personal.
+# ======================================================================================================================
+
+JUST_NOW = 30 * 60  # seconds
+RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
+MAX_QUOTES = 40  # that a conversation keeps
+MERE_ASSENT = (
+    r"(?i)(?:\W|yes|yep|yeah|no|nope|ok|okay|sure|fine|great|perfect|nice|thanks?|please|go ahead|sounds|looks|good|lgtm"
+    r"|好的?|行|对的?|是的?|嗯|可以|没问题|继续|谢谢|不错|[吧啊呀了])*"
+)
+SAME_WORDS = 0.6  # overlap of two wordings of one rule,
+SAME_QUOTE = 0.3  # or this much, if the user's own words were the same
+REPEATING = 0.4  # share of the shorter's telling words that a correction and the rule which it repeats have in common
+MEMORY_IS_WRONG = (  # "that memory is out of date"; not "the memory usage is wrong"
+    r"(?i:\b(?:th(?:at|is|e)|your|one of (?:the|those|your)) (?:saved |stored )?memor(?:y|ies)(?: about [^.,]{1,40})?"
+    rf"(?: is| was|'s| are) (?:\w+ )?)(?:{OUTDATED})|记忆.{{0,12}}(?:{OUTDATED})"
+)
+
+
+@record
+class Hearing:
+    """Where a quote was typed."""
+
+    file: str  # of that conversation's state
+    message: Heard
+    quote: str  # its longest part
+
+
+def hearing_of(store: Store, said: str) -> Hearing | None:
+    """A quote may leave something out with an ellipsis."""
+    parts = list(filter(imprint, re.split(r"\.{3}|…+", store.scrub(said))))
+    if not parts:
+        return None
+    for name in recent_conversations(store):
+        for message in reversed(from_saved(Conversation, store.workspace.load(f"{name}.json")).heard):
+            if abs(store.clock() - message.at) < JUST_NOW and all(map(message.holds, parts)):
+                return Hearing(name, message, max(parts, key=len))
+    return None
+
+
+def recent_conversations(store: Store) -> list[str]:
+    """The latest first."""
+    ages = {}
+    for name in list_folder(store.workspace.path(CONVERSATIONS_FOLDER)):
+        with suppress(OSError):
+            ages[name] = time.time() - os.path.getmtime(store.workspace.unresolved(f"{CONVERSATIONS_FOLDER}/{name}"))
+    recent = [name for name in sorted(ages, key=ages.__getitem__) if name.endswith(".json") and ages[name] < JUST_NOW]
+    return [f"{CONVERSATIONS_FOLDER}/{name.removesuffix('.json')}" for name in recent]
+
+
+def quote_fault(said: str, text: str) -> str:
+    """Why these words, though typed, cannot stand for this memory; or ""."""
+    telling = task_terms(said)
+    if not telling or len(words_of(said)) + len(telling) < LEAST_TERMS or re.fullmatch(MERE_ASSENT, said[:100]):
+        return "`said` says too little ¦ `said` 的内容太少"
+    own = task_terms(text)
+    translated = {other for term in telling for other, _ in built_in_synonyms(term, 1, said)}
+    if own.isdisjoint(telling | translated):
+        return "the content has nothing in common with `said` ¦ content 与 `said` 毫无共同之处"
+    return ""
+
+
+def reason_to_wait(store: Store, draft: Draft, hearing: Hearing | None) -> str:
+    """Why a memory with a quote is not active at once; or ""."""
+    if not hearing:
+        return "the hooks did not see the user type `said` just now, outside quotes and code ¦ 钩子没有看到用户刚刚输入过 `said`（引用和代码不算）"
+    if store.workspace.config["review"].lower() == "all":
+        return "this repository reviews everything ¦ 本仓库设置为全部审核"
+    if any(old.guards or not old.personal for old in store.find_each(as_texts(draft.fields.get("supersedes")))):
+        return "it replaces a shared or guarded memory ¦ 它会取代一条共享或带守卫的记忆"
+    if blocked_reason(f"{draft.title}. {draft.content}"):
+        return "it holds blocked text ¦ 其中含有被拦截的内容"
+    return quote_fault(draft.fields["said"], f"{draft.title} {draft.content}")
+
+
+def said_before(store: Store, draft: Draft) -> Memory | None:
+    """The active memory that says this already, in whatever words."""
+    new = Memory("", draft.type, ACTIVE, draft.title, draft.content, draft.fields)
+    for old, share in similar_memories(store, draft.content, SAME_QUOTE, LIVE):
+        is_requoted = overlap(key_terms(old.text("said")), key_terms(new.text("said"))) >= SAME_WORDS
+        adds_nothing = not facts_lost([new], old.statement) and scope_in_words(new) in ("", scope_in_words(old))
+        differs = any(plain_pairs([replace(new, id="new"), old])) or clash(stances_of(new), stances_of(old))
+        is_covered = claims_of(stances_of(new)) <= claims_of(stances_of(old))
+        if not differs and adds_nothing and (is_covered or (is_requoted and share >= SAME_QUOTE)):
+            return old
+    known = store.same_as(draft.content)
+    return known if known and known.status == ACTIVE else None
+
+
+def save_as_said(store: Store, draft: Draft, hearing: Hearing, by: str) -> list[Memory]:
+    """The active memory; and after it, if the draft has a guard, the same with that guard, which waits to replace it."""
+    fields = {**draft.fields, "personal": True}
+    trace = f"{hearing.message.before}\nUser: {draft.fields['said']}".strip()
+    rule = save_draft(store, replace(draft, fields=without(fields, *GUARD_PARTS), trace=trace), PENDING, by)
+    saved = [store.activate(rule, "said", by)]
+    if any(map(fields.get, GUARD_FIELDS)):
+        fields.update(supersedes=[rule.id], source=rule.text("source"))
+        saved.append(save_draft(store, replace(draft, fields=fields), PENDING, by))
+    return saved
+
+
+def drop_pattern_candidates(store: Store, hearing: Hearing) -> None:
+    """Those that a pattern took from this message, or from an earlier one in the same words."""
+    for memory in store.all(WAITING, types=COMPARED_TYPES):
+        is_cut_out = memory.text("source").startswith(TRACES) and hearing.message.holds(memory.content)
+        if is_cut_out and not (memory.text("said") or memory.guards):
+            store.archive(memory, "merge", "rsi")
+
+
+def report_to_conversation(store: Store, hearing: Hearing, notice: str, repeated: list[str]) -> bool:
+    """Give whether its host will show the notice to the user. No store lock may be held: hooks take theirs first."""
+    with open_conversation_file(store, hearing.file) as state:
+        state.quoted = unique([*state.quoted, imprint(hearing.quote)])[-MAX_QUOTES:]
+        state.repeats += repeated
+        is_shown = bool(notice and state.host in HOSTS and HOSTS[state.host].notice_key)
+        if is_shown:
+            state.notices.append(notice)
+    return is_shown
+
+
+def said_notice(store: Store, memory: Memory, opponents: list[Memory]) -> str:
+    """The one line that the user gets."""
+    message = (
+        'Saved for you only: "{0}" To share it: rsi review share {1}. To undo: rsi knowledge delete {1}. ¦ '
+        "已保存，仅对你生效：“{0}” 共享给团队：rsi review share {1}；撤销：rsi knowledge delete {1}。"
+    )
+    against = ' It contradicts "{}" ({}); see rsi conflicts list. ¦ 它与“{}”（{}）矛盾，详见 rsi conflicts list。'
+    others = [store.say(against, one_line(other.statement, 200), other.place) for other in opponents[:MAX_SAMPLES]]
+    return "".join([store.say(message, one_line(memory.statement, RULE_CHARS), memory.id[:8]), *others])
+
+
+def rules_repeated_by(store: Store, text: str) -> list[str]:
+    """The active rule, if any, that a correction says again."""
+    ours = task_terms(text)
+    said = Memory("said", "convention", ACTIVE, "", text)
+    for hit in search_memories(store, text[:COMPARED_CHARS], COMPARED_HITS):
+        theirs = task_terms(hit.memory.statement)
+        shared = len(ours & theirs)
+        is_close = shared >= min(len(ours), len(theirs), 2) and shared >= REPEATING * min(len(ours), len(theirs))
+        if shared and is_close and hit.memory.type in RULES and not any(plain_pairs([said, hit.memory])):
+            return [hit.memory.id]
+    return []
+
+
+@operation(
+    "Move personal memories into the tracked folders, for the team.",
+    Texts("ids", "their ids", required=True),
+    command=Command("review share", positional=["ids"]),
+)
+def run_share(call: Call) -> Reply:
+    store = call.store
+    with store.writing():
+        memories = store.get_each(call.texts("ids"))
+        for memory in memories:
+            if stored_only(memory).status != ACTIVE:
+                message = "{0} is not active; first run: rsi review approve {0} ¦ {0} 尚未生效；请先运行 rsi review approve {0}"
+                raise Error(message, memory.id[:8], code="conflict")
+        for memory in waiting_successors(store, memories):
+            store.write(memory.changed(personal=None, said=None), "share", call.by)
+        shared = [store.write(each.changed(personal=None, said=None), "share", call.by) for each in memories]
+    lines = [f"+ {memory.place}" for memory in shared]
+    lines.append(call.say("Commit this, and the team has it. ¦ 提交之后，全队即可共用。"))
+    return Reply({"shared": [memory.id for memory in shared]}, "\n".join(lines))
+
+
+# ======================================================================================================================
 # Writing and review: adding, editing and retiring memories, and deciding on what waits
 #
 # `Call.initial_status` says where a write lands, and `waiting_candidates` is the one way to choose what a review covers.
@@ -16201,7 +16961,6 @@ def run_dream(call: Call) -> Reply:
 
 # ---- Adding, editing and retiring ------------------------------------------------------------------------------------
 
-RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
 MAX_MERGED = 20
 MAX_DESCRIPTION = 1024  # characters; the Agent Skills format's limit
 
@@ -16212,6 +16971,7 @@ TERMS = Texts("terms", "requests and words that a later task would use")
 PATHS = Texts("paths", "globs for the files that it is about")
 ON_TEXT = Texts("on_text", "bring it when an edit adds this literal text, within --paths if given", literal=True)
 ON_COMMAND = Texts("on_command", "bring it when such a command is about to run", literal=True)
+ALWAYS = Flag("always", "send it in full at the start of every conversation")
 GUARD_ARGUMENTS = (
     Texts("deny_command", "refuse commands that begin so", hint="Command prefixes to refuse", literal=True),
     Texts("deny_path", "refuse writes to files that match this glob", literal=True),
@@ -16261,13 +17021,15 @@ def prepare_add(given: Json) -> Json:
     replace(CONTENT, required=True),
     Text("type", TYPE_HELP, listed=False),
     Text("content_type", "the same as --type", hint=TYPE_HELP),
-    replace(TERMS, hint="1-2 requests that need it, 2-4 other words for it"),
+    replace(TERMS, hint="Requests that need it, and other words for it"),
     replace(PATHS, hint="Globs it is about"),
     replace(ON_TEXT, hint="Text in an edit that needs it"),
     ON_COMMAND,
+    ALWAYS,
     *OTHER_FIELDS,
     *GUARD_ARGUMENTS,
     GUARD,
+    Text("said", "the user's words that it rests on", hint="The user's exact words", longest=MAX_SAID),
     Text("source_url", "where it came from, such as a file", longest=500),
     Text("pack_id", "the reading pack that it was drawn from"),
     Flag("personal", "keep it out of git", hint="Keep out of git"),
@@ -16285,28 +17047,68 @@ def prepare_add(given: Json) -> Json:
 def run_add(call: Call) -> Reply:
     store = call.store
     named = (call.text("content_type") or call.text("type")).strip()
-    kind = type_with_guard(call, memory_type(named) or "documentation")
+    usual = rule_type(call.text("content")) if call.text("said") else "documentation"
+    kind = type_with_guard(call, memory_type(named) or usual)
     misnamed = named and not memory_type(named)  # it may have been meant as a rule
     status = PENDING if misnamed else call.initial_status(kind)
     check_length(call, kind)
+    pack = find_by_prefix(load_packs(store.workspace), call.text("pack_id")) if call.text("pack_id") else None
     fields = without(
         call.arguments, "title", "content", "type", "content_type", "source_url", "pack_id", "guard", *GUARD_PARTS
     )
     fields.update(non_empty(given_guard(call, {})))
     fields["source"] = call.text("source_url")
     quoted = store.same_as(call.text("content")) if call.by != PERSON else None
-    if quoted and quoted.is_passage and not any(map(fields.get, GUARD_FIELDS)):
+    if quoted and quoted.is_passage and not any(map(fields.get, (*GUARD_FIELDS, "said"))):
         return known_reply(call, quoted)
-    if call.text("pack_id"):
-        pack = find_by_prefix(load_packs(store.workspace), call.text("pack_id"))
-        fields["tags"] = [*call.texts("tags"), *tags_for_pack(store, pack)]
-        fields.setdefault("domain", pack.domain)
     if "supersedes" in fields:
         fields["supersedes"] = [stored_only(memory).id for memory in store.get_each(fields["supersedes"])]
     if "refs" in fields:
         fields["refs"] = [memory.id for memory in store.get_each(fields["refs"])]
     vet_guard(store.workspace, None, Memory("", kind, status, "", "", fields), strict="guard" in call.arguments)
+    if pack:
+        fields.update(fields_from_pack(call, pack, kind))
+    elif call.text("said").strip() and call.by != PERSON:
+        return add_as_said(call, scrubbed(store, Draft(kind, call.text("content"), call.text("title"), fields)))
     return written_reply(call, store.add(kind, status, call.text("title"), call.text("content"), call.by, **fields))
+
+
+def add_as_said(call: Call, draft: Draft) -> Reply:
+    store = call.store
+    hearing = hearing_of(store, call.text("said"))
+    with store.writing():
+        fault = reason_to_wait(store, draft, hearing)
+        known = said_before(store, draft)
+        if hearing:
+            drop_pattern_candidates(store, hearing)
+        if known:
+            reply = known_reply(call, known)
+        elif hearing and not fault:
+            reply = said_reply(call, *save_as_said(store, draft, hearing, call.by))
+        else:
+            reply = written_reply(call, waiting_as_said(call, draft))
+            reply.data["why_pending"] = call.say(fault)
+    notice = as_text(reply.data.get("notice"))
+    is_shown = hearing and report_to_conversation(store, hearing, notice, [known.id] if known else [])
+    if notice and not is_shown:
+        reply.data["message"] = call.say("Give the user the notice, as one line. ¦ 请把 notice 作为一行原样告诉用户。")
+    return reply
+
+
+def waiting_as_said(call: Call, draft: Draft) -> Memory:
+    """Said again, it does not wait twice."""
+    held = call.store.same_as(draft.content)
+    is_same = held and held.status == PENDING and not (held.guards or any(map(draft.fields.get, GUARD_FIELDS)))
+    return held if held and is_same else save_draft(call.store, draft, PENDING, call.by)
+
+
+def said_reply(call: Call, rule: Memory, guarded: Memory | None = None) -> Reply:
+    reply = written_reply(call, rule)
+    reply.data["notice"] = said_notice(call.store, rule, conflicts_with(call.store, rule))
+    if guarded:
+        told = without(written_reply(call, guarded).data, "possible_duplicates", "conflicts", "may_conflict")
+        reply.data = {**without(reply.data, "guard_help", "suggested_guard", "possible_duplicates"), "guard": told}
+    return reply
 
 
 def known_reply(call: Call, known: Memory) -> Reply:
@@ -16351,7 +17153,7 @@ def written_reply(call: Call, memory: Memory) -> Reply:
     """As `saved_reply`, with what its guard would do or how to give it one, and how the user can approve it."""
     reply = saved_reply(call, memory)
     evidence = GuardEvidence(call.store.workspace).about(memory)
-    is_of_job = tag_value(memory, PACK_TAG)  # which has a pack for guards, and ends with one review
+    is_of_job = tag_value(memory, RUN_TAG)  # which has a pack for guards, and ends with one review
     if call.by == PERSON:
         reply.text = "\n".join([*evidence, reply.text or ""])
     elif memory.type in RULES and not (memory.guards or is_of_job):
@@ -16368,7 +17170,9 @@ def written_reply(call: Call, memory: Memory) -> Reply:
 
 def type_with_guard(call: Call, kind: str) -> str:
     """The first release's fields bind only on a prohibition, and an agent need not know that."""
-    bans = any(map(call.json_object("guard").get, BAN_FIELDS))
+    bans = any(map(call.json_object("guard").get, BAN_FIELDS)) or (
+        call.text("said") and any(map(call.texts, BAN_FIELDS))
+    )
     return "prohibition" if bans and kind == "convention" else kind
 
 
@@ -16422,6 +17226,7 @@ EDITABLE = (
     PATHS,
     replace(ON_TEXT, listed=False),
     replace(ON_COMMAND, listed=False),
+    replace(ALWAYS, listed=False),
     *OTHER_FIELDS,
 )
 
@@ -16819,14 +17624,7 @@ def count_waiting(workspace: Workspace) -> int:
 def run_review_list(call: Call) -> Reply:
     workspace = call.store.workspace
     candidates = sorted(waiting_candidates(call), key=times_seen, reverse=True)
-    listed = candidates if call.by == PERSON else candidates[:MAX_LISTED]
-    items = list(map(partial(candidate_row, GuardEvidence(workspace)), listed))
-    for memory, item in zip(listed, items, strict=True):
-        if memory.text("passage_id") and (reason := staleness(call.store, memory)):
-            item["guard_evidence"] = [call.say("Warning: {} ¦ 警告：{}", reason), *item.get("guard_evidence", ())]
-    known = {} if call.by == PERSON else load_shown(workspace)  # an agent need not pass a later version on
-    if unknown := [memory for memory in listed if memory.id[:8] not in known]:
-        note_shown(call.store, {memory.id[:8]: as_shown(memory) for memory in unknown})
+    items = candidate_rows(call, candidates)
     proposals = proposals_with(workspace, AWAITS_PERSON)
     requests = {code: shown.question for code, shown in open_requests(workspace).items()}
     notices = review_notices(call)
@@ -16840,14 +17638,41 @@ def run_review_list(call: Call) -> Reply:
     if lines:
         advice = "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
         lines.append(call.say(advice))
+    unshared = unshared_rows(call.store)
+    lines += unshared_lines(call, unshared)
     data = {
         "total": len(candidates),
         "items": items,
         "proposals": [proposal.id for proposal in proposals],
         "notices": notices,
-        **non_empty({"requests": requests}),
+        **non_empty({"requests": requests, "to_share": unshared}),
     }
     return Reply(data, "\n".join(notices + lines) or call.say(NOTHING_WAITS))
+
+
+def candidate_rows(call: Call, candidates: list[Memory]) -> list[Json]:
+    """They count as shown from now on."""
+    workspace = call.store.workspace
+    listed = candidates if call.by == PERSON else candidates[:MAX_LISTED]
+    items = list(map(partial(candidate_row, GuardEvidence(workspace)), listed))
+    for memory, item in zip(listed, items, strict=True):
+        if memory.text("passage_id") and (reason := staleness(call.store, memory)):
+            item["guard_evidence"] = [call.say("Warning: {} ¦ 警告：{}", reason), *item.get("guard_evidence", ())]
+    known = {} if call.by == PERSON else load_shown(workspace)  # an agent need not pass a later version on
+    if unknown := [memory for memory in listed if memory.id[:8] not in known]:
+        note_shown(call.store, {memory.id[:8]: as_shown(memory) for memory in unknown})
+    return items
+
+
+def unshared_rows(store: Store) -> list[Json]:
+    """What the user said and an agent saved, which is still personal."""
+    memories = [memory for memory in store.all(LIVE) if memory.personal and memory.text("said")]
+    return [memory_row(memory, "type", "content") for memory in memories[:MAX_LISTED]]
+
+
+def unshared_lines(call: Call, rows: list[Json]) -> list[str]:
+    head = "In force for you only; to share: rsi review share ID... ¦ 以下仅对你生效；共享方式：rsi review share ID..."
+    return [call.say(head), *map(candidate_lines, rows)] if rows else []
 
 
 def open_requests(workspace: Workspace) -> dict[str, Shown]:
@@ -16934,6 +17759,8 @@ def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
     if memory.hazard:
         message = "{} holds blocked text ({}); reword it first ¦ {} 含有被拦截的内容（{}），请先改写"
         raise Error(message, memory.id[:8], memory.hazard)
+    if memory.text("said") and not memory.personal:  # the user's own words stay out of git
+        memory = memory.changed(said=None)
     replaced = memory.texts("replaces")
     if memory.type == "skill":
         replaced += memory.texts("supersedes")
@@ -16946,6 +17773,9 @@ def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
         name = store.placed(replace(memory, status=ACTIVE)).skill_name
         for old in store.find_each(replaced):
             store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=name), "point", by)
+        if tag_value(memory, PACK_TAG) == DREAM_PACK:
+            with undoable(store):
+                return store.activate(memory, "approve", by)
         return store.activate(memory, "approve", by)  # last, so that a run that is killed can be repeated
 
 
@@ -17321,7 +18151,7 @@ def catalog_edges(workspace: Workspace) -> list[Edge]:
 
 
 @operation(
-    "Browse memories by domain path, with related and conflicting ones.",
+    "Browse memories by domain path, with related ones.",
     Text("path", "a domain, such as backend/api"),
     Number("depth", "how many levels of the tree", most=4),
     Number("limit", "how many memories at most", most=100),
@@ -17387,10 +18217,11 @@ def related_rows(store: Store, everyone: list[Memory], anchors: set[str]) -> Jso
 
 # ---- Listing and opening ---------------------------------------------------------------------------------------------
 
+CITED_COMMIT = r"(?:commit[: ]?)?([\da-f]{7,40})"
 RECENT_RECALLS = 100_000  # bytes of the log in which to look whether an opened memory came as a cue
 MEMORY_TOOL = tool_with_actions(
     "rsi_memory",
-    "Open a memory in full, or its source, by id. Or list all, or graph them.",
+    "Open a memory or its source by id; or list or graph all.",
     replace(ID, required=False),
     LANG,
     default_action="index",
@@ -17480,6 +18311,10 @@ def run_source(call: Call) -> Reply:
         text = read_text(trace_path(store.workspace, source))
     elif memory.is_passage:
         text = memory.content
+    elif commit := re.fullmatch(CITED_COMMIT, source):
+        text = (
+            store.workspace.git("show", "--stat", "--no-show-signature", "--format=%h %as%n%B", commit[1], "--") or ""
+        )
     else:
         text = (store.source_passages(memory) or {}).get(memory.text("passage"), "")
     text = "" if blocked_reason(text) else store.scrub(text[-MAX_CONTENT:])
@@ -17918,7 +18753,9 @@ class Usage:
         self.days = days
         self.start = max((store.clock() // DAY - days + 1) * DAY, 0)
         end = iso_time(self.start + days * DAY)
-        self.events = [e for e in store.log.entries(self.start, ("recall", "signal", "inject", "silent")) if e.ts < end]
+        self.events = [
+            e for e in store.log.entries(self.start, ("recall", "signal", "inject", "ask", "silent")) if e.ts < end
+        ]
         self.feedback = [entry for entry in store.log.feedback_since(self.start) if entry.ts < end]
         self.recalls = self.of_kind("recall")
         self.signals = Counter(entry.signal for entry in self.of_kind("signal"))
@@ -18008,6 +18845,7 @@ class Usage:
             "surfaced_est_tokens": int(total_of(entry.est_tokens for entry in measured)),
             "injected_chars": int(total_of(entry.chars for entry in self.events)),
             "injected_est_tokens": int(total_of(entry.est_tokens for entry in self.events)),
+            "asking_est_tokens": int(total_of(entry.est_tokens for entry in self.of_kind("ask"))),
             "corpus_chars": len(corpus),
             "corpus_est_tokens": estimate_tokens(corpus),
             "exposure_ratio": ratio(chars, whole),
@@ -19776,6 +20614,12 @@ MAX_TOUCHED = 30  # files
 LONG_LINE = 20  # letters
 MANY_RULES = 80  # memories
 PLAIN_COVERAGE = 0.5  # of a prompt's words; a rule that has as many does not match by chance
+MAX_REMARK = 300  # characters of a prompt in which a remark on memory is looked for, and that are kept of a task
+WHICH_MEMORY = (
+    "The user says that a memory is wrong. Unless they have named it, ask which one; then correct it with rsi_knowledge_update, or "
+    "retire it with rsi_knowledge_delete. The last that you were given: {} ¦ "
+    "用户说有一条记忆不对。若未指明，请先问是哪一条；然后用 rsi_knowledge_update 更正，或用 rsi_knowledge_delete 归档。最近给你的有：{}"
+)
 NOT_SAVED = "Tell the user that this was NOT saved: {} ¦ 请告诉用户这条没有保存：{}"
 CORRECTION = r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了"  # at the start of a prompt
 AGREEING = (
@@ -19833,7 +20677,8 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
 def printed_reply(host: Host, event: Event, answer: Answer) -> str:
     if answer == Answer():
         return host.no_reply
-    reply = host.reply(event, answer)
+    only_tells = event.kind == TURN_END and not answer.send_back
+    reply = {} if only_tells else host.reply(event, answer)
     if answer.notices and host.notice_key:
         reply[host.notice_key] = "\n".join(answer.notices)
     return json.dumps(reply)
@@ -19869,7 +20714,7 @@ def recover(store: Store | None, host: Host, event: Event, error: Exception, ans
     log_hook_error(store, host, event, error)
     if answer.refusal or event.name not in host.takes_text_at:
         return
-    if event.human and not answer.context and re.match(REMEMBER, own_words(event.prompt[:MAX_SAID])):
+    if event.human and not answer.context and to_remember(own_words(event.prompt[:MAX_SAID])):
         answer.context = store.say(NOT_SAVED, reason_of(store, error))
     is_passing = isinstance(error, Error) and error.code == "busy"
     failures = [] if is_passing else [failure_notice(store, error)]
@@ -19977,6 +20822,10 @@ def declines(words: str) -> bool:
     """In doubt it does, which only makes the agent ask again."""
     first = "".join(split_sentences(words[:MAX_SAID])[:1])
     return not re.match(AGREEING, words) and bool(re.search(DECLINING, first))
+
+
+def opens_in_full(memory: Memory) -> bool:
+    return memory.type == "prohibition" or bool(as_flag(memory.fields.get("always")))
 
 
 def in_our_tags(text: str) -> str:
@@ -20099,9 +20948,14 @@ class Hook:
         store = self.store
         event = self.event
         self.follow_context()
+        self.count_repeats()
         self.take_note()
         if event.kind == TURN_END:
+            self.ask()
             self.send_back(answer)
+        if event.name in self.host.takes_text_at or (event.kind == TURN_END and not self.host.shim):
+            answer.notices += [f"rsi.py: {notice}" for notice in self.state.notices]
+            self.state.notices = []
         if event.kind == BEFORE_TOOL and event.delegated:
             self.add_to_task(answer)
         if event.name not in self.host.takes_text_at:
@@ -20153,6 +21007,38 @@ class Hook:
         self.state.searched = size
         return encode(mark) in read_tail(self.event.transcript, unread + len(mark) - 1)
 
+    def ask(self) -> None:
+        """Not beside a requirement, nor in a turn that only goes on because a hook sent the agent back."""
+        state = self.state
+        if state.reminder or state.was_sent_back or self.event.was_sent_back or self.event.agent:
+            state.asks = []
+        else:
+            state.reminder = self.asking(next_ask(self.store, state))
+
+    def asking(self, text: str) -> str:
+        """Note that this goes to the model, for it to write something."""
+        if text:
+            self.store.log.note("ask", at=self.event.kind, chars=len(text), est_tokens=estimate_tokens(text))
+        return text
+
+    def count_repeats(self) -> None:
+        """A rule that the user said again either had not come for the task before, or had come and did not help."""
+        state = self.state
+        repeats = [identity for identity in unique(state.repeats) if identity not in state.repeated]
+        state.repeats = []
+        if len(state.heard) < 2:
+            return
+        earlier, correction = state.heard[-2:]
+        for rule in self.store.find_each(repeats):
+            state.repeated.append(rule.id)
+            if not (rule.id in state.seen[: correction.seen] or self.has_loaded(rule)):
+                missed = [rule.id] if earlier.task else []
+                note_signal(self.store, "repeat", [rule.id], missed=missed, task=earlier.task)
+                continue
+            note_signal(self.store, "repeat", [rule.id])
+            if rule.type in RULES and not rule.guards:
+                state.asks.append(Ask("guard", [rule.id], f"[{rule.id[:8]}] {one_line(rule.statement, 200)}"))
+
     def send_back(self, answer: Answer) -> None:
         """At most once a turn. What is not said now is said with the next prompt."""
         state = self.state
@@ -20181,6 +21067,7 @@ class Hook:
             transcript = "" if event.agent else event.transcript  # a subagent's may be its parent's, or hold its task
             learn_turn(self.store, self.host, event.conversation, self.state, transcript)
         if event.kind == END and not event.agent:
+            self.state.heard = []
             with suppress(Error, Overtime):  # another process is at it, or a step is too long for a hook
                 upkeep_if_due(self.store, self.store.deadline - time.monotonic(), ended=1)
 
@@ -20190,7 +21077,9 @@ class Hook:
         state = self.state
         event = self.event
         if event.changes:
-            state.add_step(store, Step(EDITED))
+            state.add_step(
+                store, Step(EDITED, "\n".join(unique(change.path for change in event.changes[:MAX_TOUCHED])))
+            )
         if (index.triggers or index.sources) and (event.changes or 0 < len(event.command) < LONG_COMMAND):
             with suppress(Error):  # a line that is too much to follow
                 self.note_action(action_of(store, replace(event, changes=event.changes[:MAX_CHANGES_TRIED])))
@@ -20241,15 +21130,45 @@ class Hook:
         if self.is_time_to_open():
             self.state.started = True
             self.state.lost_opening = False
-            parts.append(self.opening(room // 2 if event.prompt else room))
+            advice = self.advice_on_saving()
+            parts += [self.opening((room // 2 if event.prompt else room) - len(encode(advice))), advice]
         parts.append(self.owed_memories(room // 4))
         parts.append(self.due_rules(room // 4 if event.prompt else room // 2))
         if event.kind == PROMPT and (words := self.store.scrub(both_ends(own_words(event.prompt), READ_ENDS))):
+            remark = self.hear(words) if event.human else ""
             parts.append(self.recalled_for(words, room - PROMPT_RESERVE - len(encode("".join(parts)))))
             self.state.prompted = unique([*self.state.prompted, *self.state.recalled])
             if event.human:
-                parts += [self.begin_turn(words), self.learn_from_prompt(words)]
+                parts += [self.begin_turn(words), self.learn_from_prompt(words, remark)]
         return in_our_tags("\n".join(filter(None, parts)))
+
+    def advice_on_saving(self) -> str:
+        is_wanted = not self.event.agent and self.store.workspace.config["asking"]
+        return self.asking(self.store.say(WHAT_TO_SAVE)) if is_wanted else ""
+
+    def hear(self, words: str) -> str:
+        """Note a person's words, and what they say of the last recall. Give the line that answers such a remark."""
+        store = self.store
+        state = self.state
+        before = what_led_here(state.earlier + state.steps)
+        heard = replace(heard_from(words, store.clock()), before=before, seen=len(state.seen))
+        state.heard = [*state.heard[-1:], heard]
+        opening = words[:MAX_REMARK]
+        if state.recalled and re.match(CORRECTION, opening):
+            note_signal(store, "correction", state.recalled, comment=one_line(words, 200))
+        if not re.search(RECALLED_TEXT + "|memory", opening):
+            return ""
+        if re.search(MEMORY_IS_WRONG, opening):
+            last = store.find_each(unique([*state.recalled, *reversed(state.seen)])[:MAX_REMINDED])
+            names = "; ".join(f"[{each.id[:8]}] {one_line(each.statement, 60)}" for each in last) or "-"
+            return without_closing_tag(self.asking(store.say(WHICH_MEMORY, names)))
+        if state.recalled and re.search(RECALLED_TEXT, opening) and is_about_noise(opening):
+            task = "".join(message.task for message in state.heard[:-1])
+            note_signal(store, "noise", state.recalled, retrieved=state.recalled, action="ignored", task=task)
+            return store.say(
+                "rsi.py has counted that recall as noise; it is no rule to save. ¦ rsi.py 已把上次召回记为噪声；这不是规则，无需保存。"
+            )
+        return ""
 
     def begin_turn(self, words: str) -> str:
         """The user has spoken. Give the reminder that the last turn left."""
@@ -20273,8 +21192,9 @@ class Hook:
 
     def already_in_context(self, memory: Memory) -> bool:
         """Whether the model has this already, from us or from a rule file."""
-        if memory.id in self.state.seen:
-            return True
+        return memory.id in self.state.seen or self.has_loaded(memory)
+
+    def has_loaded(self, memory: Memory) -> bool:
         if memory.is_passage and self.has_whole(memory.path):
             return True
         is_quote = memory.is_passage or memory.text("passage_id") or memory.text("passage")
@@ -20345,7 +21265,7 @@ class Hook:
             lines.append(
                 store.say("{} items await the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting)
             )
-        return self.inject("\n".join(lines), [memory.id for memory, _ in shown if memory.type == "prohibition"])
+        return self.inject("\n".join(lines), [memory.id for memory, _ in shown if opens_in_full(memory)])
 
     def opening_memories(self, room: int) -> tuple[list[tuple[Memory, str]], int]:
         """Those that fit, each with its line, and how many do not."""
@@ -20370,9 +21290,15 @@ class Hook:
         for_passages = {number for number, note in index.notes.items() if note.passage_id}
         cues = [number for number in self.store.cues() if number not in index.shadowed and number not in for_passages]
         cues += self.lacking_prohibitions()
+        in_full = {n for n in cues if index.is_prohibition(n) or (n in index.notes and index.notes[n].always)}
         return sorted(
-            [number for number in cues if index.is_prohibition(number) or not self.event.agent],
-            key=lambda n: (index.type_ranks[n], n not in index.notes, -faded_votes(votes.get(index.ids[n]), now)),
+            [number for number in cues if number in in_full or not self.event.agent],
+            key=lambda n: (
+                n not in in_full,
+                index.type_ranks[n],
+                n not in index.notes,
+                -faded_votes(votes.get(index.ids[n]), now),
+            ),
         )
 
     def lacking_prohibitions(self) -> list[int]:
@@ -20396,14 +21322,14 @@ class Hook:
         return found
 
     def opening_line(self, memory: Memory) -> str:
-        if memory.type != "prohibition":
+        if not opens_in_full(memory):
             return without_closing_tag(f"- {one_line(memory.title, MAX_TITLE)} [{memory.id[:8]}]")
         too_long = len(memory.statement) > LONG_PROHIBITION
         return hit_text(Hit(memory, 0, cue=too_long, doubts=doubts_about(self.store, memory)))
 
     def owed_memories(self, room: int) -> str:
         owed = self.store.find_each(unique(as_texts(self.state.owed)))
-        hits = [Hit(memory, 1) for memory in owed if memory.status == ACTIVE and not self.already_in_context(memory)]
+        hits = [Hit(memory, 1) for memory in owed if memory.status != ARCHIVED and not self.already_in_context(memory)]
         self.state.owed = []
         if not hits:
             return ""
@@ -20476,8 +21402,6 @@ class Hook:
 
     def recalled_for(self, words: str, room: int) -> str:
         state = self.state
-        if state.recalled and self.event.human and re.match(CORRECTION, words):
-            note_signal(self.store, "correction", state.recalled, comment=one_line(words, 200))
         tuning = read_tuning(self.store.workspace)
         budget = min(int(tuning.number("token_budget")), room // BYTES_PER_TOKEN)
         result = recall_for(
@@ -20518,26 +21442,32 @@ class Hook:
             return self.store.say(NOT_SAVED, Error("it is over {:,} characters ¦ 超过 {:,} 个字符", MAX_CONTENT))
         try:
             with file_errors():
-                return remember(self.store, candidate, words)
+                return remember(self.store, candidate, f"{self.state.heard[-1].before}\nUser: {words}".strip())
         except Error as error:
             if len(words) <= MAX_SAID:  # the turn's end may still nominate it
                 self.state.add_step(self.store, Step(SAID, words))
             return self.store.say(NOT_SAVED, error)
 
-    def learn_from_prompt(self, words: str) -> str:
-        """Save a request to remember, or ask the model about a doubtful rule. Give the line that tells it so."""
-        found = extract(words)
-        if found and re.match(REMEMBER, words):
+    def learn_from_prompt(self, words: str, remark: str) -> str:
+        """Save a request to remember, or hint that the message may hold a rule. Give the line for the model."""
+        state = self.state
+        found = [] if remark else extract(words)
+        if found and to_remember(words):
             return self.save_as_asked(found[0], words)
         sure = [candidate.text for candidate in found if candidate.sure]
         task = split_sentences(words[:MAX_SAID])[0][:400]
-        self.state.add_step(self.store, Step(SAID, "\n".join([task, *sure])))  # no more of it than may be cited
-        if found and not sure:
-            return self.store.say(
-                "If this message states a standing rule, save it with rsi_knowledge_add, well worded and with `terms`; if not, do nothing. ¦ "
-                "如果这条消息包含长期规则，请措辞清楚、带上 `terms`，用 rsi_knowledge_add 保存；否则无需处理。"
-            )
-        return ""
+        state.add_step(self.store, Step(SAID, "\n".join([task, *sure])))  # no more of it than may be cited
+        if remark:
+            state.quoted += filter(None, [imprint(task)])
+        elif not sure:
+            state.heard[-1].task = one_line(words, MAX_REMARK)
+        if found and len(state.heard) > 1:
+            state.repeats += rules_repeated_by(self.store, " ".join(candidate.text for candidate in found))
+            self.count_repeats()
+        if not found or state.hints_given >= MAX_HINTS or not self.store.workspace.config["asking"]:
+            return remark
+        state.hints_given += 1
+        return self.asking(self.store.say(MAY_HOLD_A_RULE))
 
 
 # ======================================================================================================================
@@ -20989,7 +21919,8 @@ PROMPTS = {
     ),
 }
 INSTRUCTIONS = (
-    "This repository's shared memory. {} Obey its prohibitions. Save a lasting rule or lesson with rsi_knowledge_add; "
+    "This repository's shared memory. {} Obey its prohibitions. Save a lasting rule or lesson with rsi_knowledge_add, "
+    "quoting the user in `said`; "
     "report with rsi_feedback."
 )
 CALL_RECALL = "Call rsi_recall before a task."

@@ -112,7 +112,12 @@ def pending(project):
 
 
 def context(reply):
-    """The text for the model in any host's reply."""
+    """The text for the model in any host's reply, without the advice on saving that opens every conversation."""
+    text = whole_context(reply).replace(f"{rsi.translate('en', rsi.WHAT_TO_SAVE)}\n", "")
+    return text.replace("<rsi-memory>\n</rsi-memory>", "")
+
+
+def whole_context(reply):
     reply = reply or {}
     return (
         reply.get("hookSpecificOutput", {}).get("additionalContext")
@@ -145,7 +150,7 @@ def end_turn(repo, text, session="s1", host="claude", event="Stop"):
     path = repo.path.parent / f"{session}.jsonl"
     with open(path, "a", encoding="utf-8") as transcript:
         transcript.write(text)
-    assert repo.hook(host, event, session, transcript_path=str(path)) is None
+    return repo.hook(host, event, session, transcript_path=str(path))
 
 
 def refused(repo, command="", *changes):
@@ -262,6 +267,19 @@ class Talk:
 
     def run(self, command):
         return self.use("Bash", command=command)
+
+    def fail(self, command, error):
+        return self.send(
+            rsi.AFTER_TOOL,
+            hook_event_name="PostToolUseFailure",
+            tool_name="Bash",
+            tool_input={"command": command},
+            error=error,
+        )
+
+    def stop(self, **more):
+        """The whole reply at the end of a turn."""
+        return json.loads(reply_to(self.repo, rsi.TURN_END, self.host, session_id=self.session, **more) or "{}")
 
 
 def passage_with(project, words):

@@ -105,3 +105,10 @@ def test_relearn_leaves_a_bootstrapped_rule_that_has_a_guard(source):
     project.call("rsi_learn", action="relearn")
     assert [memory.title for memory in with_status(project, "archived")] == ["SQL"]
     assert denies(source, "npm install")
+
+
+def test_a_commit_is_shown_as_the_source(source):
+    source.run("bootstrap", "--local-judge", "--scope", "git")
+    text = source.run("memory", "source", pending(source.project())[0].id).stdout
+    assert "Fix the double charge" in text
+    assert "package.json" in text

@@ -17,6 +17,9 @@ import rsi
         ("From now on, don't push to main", "prohibition", "From now on, don't push to main"),
         ("登录修好了。以后提交信息一律用英文。", "convention", "以后提交信息一律用英文。"),
         ("不要用 npm，用 pnpm", "prohibition", "不要用 npm，用 pnpm"),
+        ("Never use npm. Use pnpm. Fix the login.", "prohibition", "Never use npm. Use pnpm."),
+        ("From now on, never run pip here; use uv.", "prohibition", "From now on, never run pip here; use uv."),
+        ("禁止用 moment。改用 dayjs。因为体积小。", "prohibition", "禁止用 moment。改用 dayjs。因为体积小。"),
         ("We switched to pnpm for installs", "decision", "We switched to pnpm for installs"),
     ],
 )
@@ -42,6 +45,57 @@ def test_a_standing_rule_is_sure(message, kind, text):
 )
 def test_questions_one_offs_reports_and_machine_text_are_nothing(message):
     assert rsi.extract(message) == []
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "每次点保存都会闪一下，不应该这样",
+        "Fix the importer, and never drop a row that has a date.",
+        "把导入改一下，禁止丢掉带日期的行",
+        "Do you remember that flag?",
+        "Remember that bug we fixed? It is back.",
+        "记住密码的功能坏了",
+    ],
+)
+def test_a_report_or_a_tasks_own_wording_is_not_kept(message):
+    assert not any(candidate.sure for candidate in rsi.extract(message))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "你怎么又用 moment 了，项目里时间都是 dayjs 处理的",
+        "You keep forgetting the changelog. Every PR needs an entry.",
+    ],
+)
+def test_a_complaint_is_left_to_the_model(message):
+    assert {candidate.sure for candidate in rsi.extract(message)} == {False}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "帮我记住：{}",
+        "记一下：{}",
+        "记住，{}",
+        "请记住 {}",
+        "{}，记住了",
+        "Remember that {}",
+        "Please remember, {}",
+        "{}. Remember that.",
+    ],
+)
+def test_each_everyday_request_to_remember_is_active_without_the_request(repo, project, form):
+    repo.hook("claude", "UserPromptSubmit", prompt=form.format("周五下午不发版"))
+    assert [memory.content for memory in with_status(project, "active")] == ["周五下午不发版"]
+
+
+def test_a_candidates_source_shows_what_led_to_it(repo, project):
+    end_turn(repo, claude_turn("Add lodash. Be quick.", "npm install lodash"))
+    end_turn(repo, claude_turn(RULE))
+    text = project.call("rsi_memory", action="source", id=pending(project)[0].id)["data"]["text"]
+    assert f"> User: Add lodash.\n> Agent ran: npm install lodash\n> User: {RULE}" in text
 
 
 def test_a_half_written_row_waits_for_the_next_turn(repo, project):

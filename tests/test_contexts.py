@@ -147,5 +147,5 @@ def test_a_rule_is_withheld_only_if_this_host_loads_it(repo, host, source, befor
 
 def test_a_subagent_that_may_lack_the_rule_files_gets_their_prohibitions(repo):
     repo.write("AGENTS.md", "- Never format queries by hand.\n")
-    assert repo.hook("claude", "SessionStart") is None
+    assert context(repo.hook("claude", "SessionStart")) == ""
     assert "by hand" in context(repo.hook("claude", "SubagentStart", agent_id="a1"))

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import SECRET, Repo, pending, titles
+from helpers import SECRET, Repo, denies, pending, titles
 
 import rsi
 
@@ -256,3 +256,31 @@ def test_a_proposal_is_refused_once_its_memory_was_edited(repo, project):
     assert repo.json("harness", "approve", identity, code=1)["code"] == "conflict"
     assert project.search("logs")[0].memory.content == "Keep logs for a year"
     assert state(project, identity)["status"] == "approved"
+
+
+def test_a_memory_that_is_ignored_twice_stops_for_such_tasks_only_and_still_guards(repo, project):
+    rule = project.add(
+        "", "Never run terraform destroy on the cluster.", "prohibition", deny_command=["terraform destroy"]
+    )
+    for task in ("fix a typo in the terraform readme", "terraform readme has a broken link"):
+        assert len(project.recall("reword the terraform readme").hits) == 1
+        feed(project, task, "ignored", ids=[rule.id])
+    assert project.recall("reword the terraform readme").hits == []
+    assert len(project.recall("terraform readme: destroy the cluster").hits) == 1
+    assert denies(repo, "terraform destroy")
+    feed(project, "tidy the terraform readme", "accepted", missed=[rule.id])
+    assert len(project.recall("reword the terraform readme").hits) == 1
+
+
+def test_a_collapse_is_rolled_back_early_and_nothing_more_is_proposed_that_way(project, clock):
+    for _ in range(12):
+        feed(project, "helm", "accepted")
+    clock.advance(seconds=60)
+    proposal = project.call("rsi_review", action="propose", slot="strategy", target="floor", after=1.1, reason="noise")
+    as_person(project, "approve", proposal_id=proposal["proposal_id"])
+    for number in range(11):
+        feed(project, "helm", "ignored")
+        if number == 3:
+            assert generated(project) == []
+    assert project.dream()["rolled_back"] == [proposal["proposal_id"]]
+    assert [row["status"] for row in project.call("rsi_review", action="list")["proposals"]] == ["rolled_back"]

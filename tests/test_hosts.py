@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import RULE, Repo, context, end_turn, lines_of, pending
+from helpers import RULE, Repo, context, end_turn, lines_of, pending, whole_context
 
 import rsi
 
@@ -47,7 +47,7 @@ def test_a_conversation_in_each_hosts_dialect(stocked, project, host):
     reply = stocked.hook(host, on_prompt, prompt="Deploy the chart. Never use yarn in this repo.")
     assert "helm upgrade" in context(reply)
     if "hookSpecificOutput" in reply:
-        assert reply == {"hookSpecificOutput": {"hookEventName": on_prompt, "additionalContext": context(reply)}}
+        assert reply == {"hookSpecificOutput": {"hookEventName": on_prompt, "additionalContext": whole_context(reply)}}
     assert stocked.hook(host, before, tool_name=shell, tool_input={"command": "pnpm install"}) == no_opinion
     denial = stocked.hook(host, before, tool_name=shell, tool_input={"command": "cd a && npm install"})
     reason = list(denial.get("hookSpecificOutput", denial).values())[-1]

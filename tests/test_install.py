@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -148,7 +149,9 @@ def test_the_story_from_a_correction_in_one_host_to_a_rule_and_a_skill_in_anothe
             "session_id": number,
             "transcript_path": str(repo.write(tmp_path / f"{number}.jsonl", turn)),
         }
-        installed_hook(repo, ".claude/settings.json", json.dumps(stop))
+        asked = installed_hook(repo, ".claude/settings.json", json.dumps(stop))
+    skill = {"title": "publish-release", "description": "To publish", "content": "`make dist`, `twine upload <path>`"}
+    project.call("rsi_knowledge_add", content_type="skill", pack_id=re.search(r"skill-\w+", asked)[0], **skill)
     assert sorted(memory.type for memory in pending(project)) == ["convention", "skill"]
     repo.run("review", "approve", "--all")
     repo.commit()

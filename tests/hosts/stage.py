@@ -1,5 +1,6 @@
 """One user's scratch home and repository, in which rsi.py and a real host are run as that user would run them."""
 
+import copy
 import importlib.util
 import json
 import os
@@ -42,13 +43,25 @@ class Stage:
         self.home, self.root = folder / "home", folder / "My Projects" / "web shop"
         self.env = environment(folder, driver)
         self.root.mkdir(parents=True)
-        for name, content in driver.settings(str(self.root)).items():
-            self.write(self.home / name, content)
+        self.set_host_up()
         if clone_of:
             self.run("git", "clone", "-q", clone_of.root, ".")
         else:
             self.run("git", "init", "-q")
             shutil.copy(SCRIPT, self.root / "rsi.py")
+
+    def beside(self, driver):
+        """The same person and repository, in another host."""
+        other = copy.copy(self)
+        other.folder, other.driver = self.folder / driver.name, driver
+        other.home = other.folder / "home"
+        other.env = environment(other.folder, driver)
+        other.set_host_up()
+        return other.install()
+
+    def set_host_up(self):
+        for name, content in self.driver.settings(str(self.root)).items():
+            self.write(self.home / name, content)
 
     def write(self, name, content):
         path = self.root / name
@@ -140,6 +153,10 @@ class Run:
     def sent_by_the_host(self):
         """The first request without what the hooks added."""
         return re.sub(r"(?s)(<|&lt;)rsi-memory.*?/rsi-memory", "", self.sent())
+
+    def sent_last(self):
+        """All the text of the last request, which holds what sent the agent back."""
+        return "\n".join(texts_in(self.requests[-1]["body"]))
 
     def first_step_with(self, text):
         """After how many tool calls the model first saw this text; None if it never did."""

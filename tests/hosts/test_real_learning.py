@@ -24,7 +24,8 @@ def stage(request, tmp_path_factory):
         stage.driver.shell("sh migrate.sh --local"),
     )
     assert "Lock files" in run.sent()
-    stage.prompt("Thanks.", resume=True)  # a transcript that is read again must not count again
+    thanks = stage.prompt("Thanks.", resume=True)  # a transcript that is read again must not count again
+    stage.last_requests = run.sent_last() + thanks.sent_last()
     return stage
 
 
@@ -42,3 +43,7 @@ def test_a_repaired_command_awaits_review_as_a_lesson(stage):
 
 def test_nothing_else_is_learned(stage):
     assert json.loads(stage.rsi("review", "--json"))["total"] == 2
+
+
+def test_the_model_is_asked_for_the_lesson_at_the_end_of_the_turn_or_with_the_next_prompt(stage):
+    assert "action teach_record, id asked-" in stage.last_requests

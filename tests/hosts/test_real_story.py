@@ -1,5 +1,7 @@
 """The whole loop, across hosts and people."""
 
+import re
+
 from drivers import CLAUDE, CODEX
 from stage import Stage
 
@@ -29,12 +31,15 @@ def test_a_routine_of_three_conversations_becomes_a_skill_that_hosts_list(tmp_pa
     mine.write("bump.sh", 'echo "$1" > VERSION\n')
     mine.write("pack.sh", "cp VERSION packed.txt\n")
     for version in ("1.4.0", "1.5.0", "2.0.0"):
-        assert mine.pending("skill") == []
         steps = ("ls", f"sh bump.sh {version}", "sh pack.sh")
-        mine.prompt(f"Cut release {version}", *map(CLAUDE.shell, steps))
+        last = mine.prompt(f"Cut release {version}", *map(CLAUDE.shell, steps)).sent_last()
+    assert "Cut release 2.0.0: sh bump.sh 2.0.0; sh pack.sh" in last
+    assert mine.pending("skill") == []
 
+    answer = {"title": "cut-release", "description": "For a release", "content": "Run bump.sh, then pack.sh."}
+    pack_id = re.search(r"pack_id (skill-\w+)", last)[1]
+    mine.prompt("Go on.", CLAUDE.mcp("rsi_knowledge_add", content_type="skill", pack_id=pack_id, **answer), resume=True)
     (skill,) = mine.pending("skill")
-    assert "1. `sh bump.sh <version>`\n2. `sh pack.sh`" in skill["content"]
     assert skill["title"] not in mine.prompt("Say something.").sent()
 
     mine.rsi("review", "approve", skill["id"])
