@@ -612,7 +612,10 @@ class Overtime(Exception):
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """Where there are no signals, on Windows or in a thread, only the limits on each input bound the work."""
-    import signal
+    if TYPE_CHECKING:
+        import signal
+    else:
+        import _signal as signal  # the same without its enums, which take longer to make than many a hook's work
 
     def interrupt(*_: object) -> None:
         raise Overtime(f"no result within {seconds:g} s")
@@ -1454,6 +1457,7 @@ def rule_type(text: str) -> str:
 
 MAX_BRACES = 3  # groups such as {js,ts} that one glob may expand
 MAX_SPELLINGS = 500  # that they may expand to
+PLAIN_FOLDER = r"(?a)[\w-]*(?:/[\w-]+)+/"  # /web/, packages/api/
 WILDCARDS = frozenset("*?[\\")
 GLOB_TOKEN = r"\\.|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]]){0,200}\]|."  # an escaped character, [^a-z], any other
 CHARACTER_CLASSES = {"alpha": "a-z", "lower": "a-z", "upper": "a-z", "digit": "0-9", "alnum": "a-z0-9", "space": " \t"}
@@ -1467,6 +1471,8 @@ class Glob:
 
 def glob_matches(pattern: str, path: str, is_folder: bool = False) -> bool:
     """As in .gitignore, but in any case and with braces. A pattern also matches what it spells, as app/[id] does."""
+    if re.fullmatch(PLAIN_FOLDER, pattern):  # as most scopes are
+        return f"/{path}{'/' if is_folder else ''}".casefold().startswith(f"/{pattern.removeprefix('/')}".casefold())
     parts = path.casefold().split("/")
     for glob in read_globs(pattern):
         reached = {0}
@@ -4486,16 +4492,15 @@ def pack_blobs(head: Json, blobs: dict[str, bytes], owner: str) -> bytes:
 
 
 def unpack_blobs(data: bytes, owner: str) -> tuple[Json, dict[str, bytes]]:
-    """The head and the blobs. If the checksum is wrong, every blob is empty."""
+    """The head and the blobs. If the checksum is wrong, every blob is empty. A hook cannot afford to copy the whole."""
     blobs: dict[str, bytes] = defaultdict(bytes)
-    check, _, body = data.partition(b"\n")
-    if check != b"%d" % crc32(body, crc32(encode(owner))):
+    body = data.find(b"\n") + 1
+    if data[:body] != b"%d\n" % crc32(memoryview(data)[body:], crc32(encode(owner))):
         return {}, blobs
-    line, _, body = body.partition(b"\n")
-    head = as_dict(parse_json(line))
-    start = 0
+    start = data.find(b"\n", body) + 1
+    head = as_dict(parse_json(data[body:start]))
     for name, size in head.get("sizes", {}).items():
-        blobs[name] = body[start : start + size]
+        blobs[name] = data[start : start + size]
         start += size
     return head, blobs
 
@@ -5863,10 +5868,11 @@ MONTHS = "january february march april may june july august september october no
 MONTH_WORD = r"(?<=[^A-Za-z])[A-Z][a-z]+(?![A-Za-z]| (?:I|we|be)\b)"  # "in May", but not "Maybe" or "May I"
 MONTH_NUMBER = r"(?<=(?<!\d)(?:19|20)\d\d-)\d\d(?!\d)|(?<!\d)\d\d?(?= ?月)"  # "2024-05", "5 月"
 
-ASKING_OR_CHAT = (  # "what does this do", "thanks", 这是什么; not "how do I", which is a task
-    r"(?i)^\W*(?:what|who|when|where|which|why|how (?:many|much|long|is|are|does|did)|is|are|was|does|did|explain|summari[sz]e"
-    r"|describe|show|list|tell|translate|draft|draw|thanks?|ok(?:ay)?|undo)\b|什么|多少|哪|谁|解释|介绍|总结|翻译|谢谢|区别"
+ASKING_OR_CHAT = (  # "what does this do", "thanks"; not "how do I", which is a task
+    r"[ -/:-@\[-`]*(?:what|who|when|where|which|why|how (?:many|much|long|is|are|does|did)|is|are|was|does|did|explain|summari[sz]e"
+    r"|describe|show|list|tell|translate|draft|draw|thanks?|ok(?:ay)?|undo)\b"
 )
+ASKING_OR_CHAT_IN_CHINESE = "什么 多少 哪 谁 解释 介绍 总结 翻译 谢谢 区别"  # anywhere
 
 # Developer concepts in both languages, between semicolons. A word finds the others of its group at a lower weight.
 CONCEPTS = """test spec unittest pytest jest vitest 测试 单测 用例; mock stub fake patch 模拟 打桩; assert expect 断言;
@@ -6150,7 +6156,8 @@ def support_for(documents: list[int], totals: dict[int, float], telling: list[di
 
 
 def asks_or_chats(query: str) -> bool:
-    return bool(re.search(ASKING_OR_CHAT, query[:MAX_QUERY]))
+    text = query[:MAX_QUERY].lower()
+    return bool(re.match(ASKING_OR_CHAT, text)) or any(word in text for word in ASKING_OR_CHAT_IN_CHINESE.split())
 
 
 def term_weight(term: str) -> float:
@@ -13785,6 +13792,9 @@ class Heard:
 
 
 def heard_from(words: str, at: float) -> Heard:
+    """Most messages are one line with no quotation, and need neither pattern compiled."""
+    if words.isascii() and words[0].isalpha() and set(words).isdisjoint("\n`\"'"):
+        return Heard(imprint(both_ends(words, MAX_SAID)), at=at)
     prose = re.sub(PASTED, "\0", both_ends(words, MAX_SAID))
     return Heard(imprint(prose), list(map(imprint, re.findall(IN_QUOTATION_MARKS, prose))), at=at)
 
@@ -21156,7 +21166,7 @@ class Hook:
         opening = words[:MAX_REMARK]
         if state.recalled and re.match(CORRECTION, opening):
             note_signal(store, "correction", state.recalled, comment=one_line(words, 200))
-        if not re.search(RECALLED_TEXT + "|memory", opening):
+        if not any(word in opening.lower() for word in ("memor", "recall", "记忆", "召回")):
             return ""
         if re.search(MEMORY_IS_WRONG, opening):
             last = store.find_each(unique([*state.recalled, *reversed(state.seen)])[:MAX_REMINDED])
@@ -23431,7 +23441,14 @@ def part_for(command_name: str, source: bytes) -> ast.Module:
         if (statement := definitions.pop(wanted.pop(), None)) and statement not in kept:
             kept.add(statement)
             wanted += names_used(statement)
-    return ast.Module([statement for statement in statements if statement in kept], [])
+    part = ast.Module([statement for statement in statements if statement in kept], [])
+    for node in ast.walk(part):  # what only a reader needs would be a tenth of the bytecode
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+            node.body = node.body[1:] if ast.get_docstring(node) and node.body[1:] else node.body
+    return part
 
 
 def names_defined(statement: ast.stmt) -> list[str]:
