@@ -3284,7 +3284,7 @@ BANNING_WORD = (
 POINTS_AHEAD = r"(?i:\b(?:the following|these|below|things|any of)\b)|以下|下列|下面|如下|这些"
 BANNING_LABEL = (  # "Don'ts", "Things to avoid", "What NOT to do", "Never commit", "禁止事项", "Bad"
     rf"(?i)[^.]{{0,40}}?(?:{BANNING_WORD})(?: do| any of| should you)?(?: th(?:is|ese)| the following)?[^\0-\x7f]{{0,4}}\W*$"
-    rf"|\W*(?:❌|🚫|⛔|(?:{FORBIDDING}))(?: ?[\w'-]+){{0,4}}\W*$|\W*(?:bad|wrong|incorrect|common mistakes|错误(?:示例|做法|写法)|反例)\W*$"
+    rf"|\W*what not to |\W*(?:❌|🚫|⛔|(?:{FORBIDDING}))(?: ?[\w'-]+){{0,4}}\W*$|\W*(?:bad|wrong|incorrect|common mistakes|错误(?:示例|做法|写法)|反例)\W*$"
 )
 WAY_OUT = r"(?i)instead|\b(?:use|follow|to avoid \w)|[改请使]用|遵[循守]|[，,；;].*(?:以下|下列|如下)"  # "never guess; follow these"
 TWO_SIDED_LABEL = r"(?i)\bdo['’]?s\b|\bdo (?:and|&|/)|\balways\b|\bhow to\b"  # "Do's and Don'ts"
@@ -4814,10 +4814,11 @@ class Catalog:
         if long_lived and not self.watch and len(self.index.by_path) > SMALL_STORE:
             self.watch = Watch()
             thorough = True
-        if thorough or self.needs_scan():
+        is_too_large = len(self.index.by_path) > RESCAN_RATE  # to check without an eye on the deadline
+        if (thorough and (is_too_large or not self.in_hook)) or self.needs_scan():
             self.scan()
         else:
-            for number in self.maybe_edited():
+            for number in self.maybe_edited(thorough):
                 self.verify(self.index.paths[number], number)
         if self.saw_edits:
             self.saw_edits = False
@@ -4838,12 +4839,12 @@ class Catalog:
             return True
         return any(file_signature(self.workspace.unresolved(folder)) != seen for folder, seen in index.folders.items())
 
-    def maybe_edited(self) -> list[int]:
+    def maybe_edited(self, thorough: bool) -> list[int]:
         """The documents to check when no folder has changed."""
         index = self.index
         if self.watch:
             return [index.by_path[path] for path in index.by_path.keys() & set(self.watch.edited())]
-        if len(index.by_path) <= SMALL_STORE:
+        if thorough or len(index.by_path) <= SMALL_STORE:
             return list(index.by_path.values())
         if self.refreshes == 1:  # a hook before a tool must be quick, and needs only the guards to be right
             guards = [number for number, note in index.notes.items() if note.guard or note.is_off]
@@ -17546,11 +17547,11 @@ def run_tidy(call: Call) -> Reply:
     store = call.store
     with store.writing():
         copies = needless_copies(store)
-        strays = store.stray_entries()
+        strays = {name: list(filter(parse_json, lines)) for name, lines in store.stray_entries().items()}
         if not call.flag("dry_run"):
             for memory in copies:
                 store.archive(memory, "relearn", call.by)
-            for rule_file, lines in strays.items():
+            for rule_file, lines in non_empty(strays).items():
                 store.drop_entries(rule_file, lines)
     dropped = [(rule_file, line) for rule_file, lines in strays.items() for line in lines]
     lines = [f"- {memory.place}" for memory in copies]
@@ -17577,6 +17578,10 @@ def leftover_notices(store: Store) -> list[str]:
     """What the rule files have left behind in the store."""
     notices = guards_without_source(store)
     for rule_file, lines in store.stray_entries().items():
+        if broken := [line for line in lines if not parse_json(line)]:
+            message = ".rsi/{}: this line is not valid JSON, and has no effect: {} ¦ .rsi/{}：这一行不是有效的 JSON，不会生效：{}"
+            notices.append(store.say(message, triggers_file(rule_file), one_line(redact(broken[0]), 200)))
+            continue
         rows = [as_text(dig(parse_json(line), "passage")) or line for line in lines[:MAX_SAMPLES]]
         message = (
             "{0}: terms and triggers are left without their passage ({1}): {2}. To drop them: rsi knowledge tidy ¦ "

@@ -192,6 +192,12 @@ def test_when_a_passage_changes_its_terms_lapse_and_a_person_is_told(ruled, proj
     assert ruled.files(".rsi/triggers") == {}
 
 
+def test_a_broken_entry_is_named_and_never_dropped(ruled, project):
+    ruled.write(".rsi/triggers/AGENTS.md.jsonl", '{"id": "abc", "terms": ["a",]}\n')
+    assert "not valid JSON" in ruled.run("doctor").stdout
+    assert ruled.json("knowledge", "tidy")["dropped"] == 0
+
+
 # ---- Guards ----------------------------------------------------------------------------------------------------------
 
 

@@ -79,6 +79,7 @@ def test_a_rule_has_the_same_type_whether_it_is_read_or_typed():
         ("## Things you must never do in this repository", "never do"),
         ("## 以下行为严格禁止，违者回滚", "严格禁止"),
         ("## 红线", "红线"),
+        ("## What not to do in a hotfix", "not to do"),
         ("## Common mistakes", "mistakes"),
         ("Under no circumstances should you:", "no circumstances"),
     ],
