@@ -6580,7 +6580,10 @@ def was_ignored_for(store: Store, hit: Hit, task: str) -> bool:
         return False
     asked = task_terms(task)
     alike = [terms for row in rows if overlap(asked, terms := frozenset(as_texts(row.get("terms")))) >= LIKE_TASK]
-    return len(alike) >= IGNORED_TWICE and (asked & hit.why.keys()) <= frozenset().union(*alike)
+    theirs = frozenset().union(*alike)
+    subject = key_terms(hit.memory.statement)
+    has_their_aim = bool((asked & theirs) - subject) or asked in alike  # and not only their subject
+    return len(alike) >= IGNORED_TWICE and has_their_aim and (asked & hit.why.keys()) <= theirs
 
 
 def task_terms(task: str) -> frozenset[str]:
@@ -9892,6 +9895,7 @@ class Event:
     fresh: bool = False  # the context was compacted or cleared
     resumed: bool = False  # the conversation goes on in a new process
     human: bool = True  # a person typed the prompt
+    ends_in_question: bool = False  # the agent's last words, where the host gives them; then its task is not done
     was_sent_back: bool = False  # this turn went on because a hook asked for that
     delivery: int = 0  # the same for two deliveries of one event; 0 if that cannot be told
     is_stamped: bool = False  # with its time or its call's id, so that no other event has the same `delivery`
@@ -11359,6 +11363,8 @@ def read_event(host: Host, payload: Json) -> Event:
         is_stamped=bool(first_of(payload, "timestamp", "tool_use_id")),
         is_probe=bool(payload.get("rsi_doctor")),
     )
+    last_words = text_in(first_of(payload, "last_assistant_message", "prompt_response"))[-QUESTION_TAIL:]
+    event.ends_in_question = "?" in last_words or "？" in last_words
     event.fresh = is_compaction(host, event, payload)
     event.delivery = delivery_of(event, payload)
     tool = as_text(first_of(payload, "tool_name", "toolName")).lower()
@@ -11393,6 +11399,7 @@ def delivery_of(event: Event, payload: Json) -> int:
     return crc32(encode(to_json([event.kind, event.agent, event.prompt, *marks, payload.get("tool_input")])))
 
 
+QUESTION_TAIL = 120  # characters
 PART_KEYS = ("limit", "offset", "view_range", "head", "tail", "start_line", "startLine", "end_line", "endLine")
 
 
@@ -12291,10 +12298,9 @@ def touches_guards(store: Store, memory: Memory) -> bool:
     return bool(memory.guards or displaced_guards(store, memory))
 
 
-def waiting_successors(store: Store, memories: list[Memory]) -> list[Memory]:
-    """The same words with a guard, which wait for a person."""
-    ids = {memory.id for memory in memories}
-    return [each for each in store.all(WAITING) if each.text("said") and ids.intersection(each.texts("supersedes"))]
+def waiting_guards(store: Store, memory: Memory) -> list[Memory]:
+    """The candidates that would give it a guard."""
+    return [each for each in store.all(WAITING) if each.text("guard_for") == memory.id]
 
 
 def retire(call: Call, identity: str, deciding: str = "") -> Memory:
@@ -12309,8 +12315,8 @@ def retire(call: Call, identity: str, deciding: str = "") -> Memory:
             call.confirm_guard_change(question, [memory], f"knowledge delete {memory.id[:8]}")
         else:
             call.confirm_change(question, [memory])
-        for successor in waiting_successors(store, [memory]):
-            store.archive(successor, "reject", call.by)
+        for candidate in waiting_guards(store, memory):
+            store.archive(candidate, "reject", call.by)
         archived = store.archive(memory, "delete", call.by)
         for kind in (Conflict, Ailment):
             with editing_findings(store, kind) as findings:
@@ -12525,7 +12531,7 @@ def value_claims(text: str, subject: frozenset[str]) -> Iterator[Claim]:
     if (named := re.search(SETTING_VALUE, text)) and len(setting := subject - key_terms(named[1])) > 1:
         yield Claim(True, setting, named[1], "setting")
     chosen = sorted(subject & rivals().keys())
-    if len(chosen) == 1 and re.search(DIRECTIVE, text):
+    if len(chosen) == 1 and (re.search(DIRECTIVE, text) or len(subject) > 2):
         others = (term for term in rest if term.isascii() or set(term).isdisjoint(chosen[0]))
         concepts = frozenset(concept_of(term) for term in others if term != chosen[0])
         yield Claim(True, concepts, chosen[0], min(rivals()[chosen[0]]))
@@ -12765,8 +12771,9 @@ VAGUE_DISPUTES = 3  # complaints that open a finding although none of them says 
 AGREEING_OVERLAP = 0.5  # at which a comment takes a memory's own side
 RECALLED_TEXT = r"(?i)\brecall|\bmemories\b|\b(?:th(?:is|at)|your) memory\b|召回|记忆"
 BESIDE_THE_POINT = (
-    r"(?i)\b(?:irrelevant|unrelated|not (?:\w+ )?(?:relevant|related|useful|helpful)|nothing to do with|useless|nois[ey]|off.topic)\b"
-    r"|没(?:什么|有)?(?:关系|用)|无关|不相[关干]|用不上|噪[音声]"
+    r"(?i)\b(?:irrelevant|unrelated|not (?:\w+ )?(?:relevant|related|useful|helpful)|nothing to do with|useless|nois[ey]|off.topic"
+    r"|none of (?:these|them|this)|too many (?:results|memories|hits)|not what i|did(?: no|n.)t help)\b"
+    r"|没(?:什么|有)?(?:关系|用)|无关|不相[关干]|用不上|噪[音声]|答非所问|不是我[想要]|没帮|太多了"
 )
 HEALTH_RESOLUTIONS = ("archive", "revise", "keep", "snooze")
 
@@ -13054,13 +13061,19 @@ def only_looks(words: list[str]) -> bool:
     return words[:2] != ["sed", "-i"] and (program_of(words) in LOOKING or command_shape(words) in LOOKING)
 
 
+def without_arguments(line: str) -> str:
+    """For a lesson that is shared unreviewed: arguments may name a person's files or accounts."""
+    shown = (words[: 2 if "_" in command_shape(words) else 1] for words in effective_commands(line))
+    return " && ".join(" ".join(map(os.path.basename, words)) for words in shown)
+
+
 # ---- Lessons: a command that failed and was then really fixed --------------------------------------------------------
 
 REPAIR_STEPS = 12  # that may lie between a failure and its fix
 MAX_PREPARATIONS = 2  # commands that, run first, make the same command work
 MAX_FIX = 300  # characters
 OUTPUT_TAIL = 4000  # characters of an output in which its error is looked for
-KNOWN_ERROR = 0.8  # share of the words of a lesson's error that an output must hold
+KNOWN_ERROR = 0.85  # share of the words of a lesson's error that an output must hold
 LESSONS_TRIED = 30
 LESSONS_SENT = 2
 EVASION = (  # ways to hide a failure or do less: "|| true", "| tail", "--no-verify"
@@ -13152,7 +13165,8 @@ def error_signature(output: str) -> str:
 
 def lesson_draft(store: Store, repair: Repair) -> Draft:
     wrong = repair.failure.text
-    error = error_signature(repair.failure.output)
+    output = repair.failure.output.replace(store.workspace.root + os.sep, "")
+    error = error_signature(output.replace(os.path.expanduser("~") + os.sep, "~/"))
     story = "`{}` failed with: {}\nWhat worked: `{}` ¦ `{}` 失败：{}\n有效的做法：`{}`"
     return Draft(
         "teaching_case",
@@ -13423,9 +13437,11 @@ def taught_lesson(call: Call, given: Json) -> Draft:
 
 
 def save_lesson(store: Store, lesson: Draft, status: str, by: str) -> Memory:
-    """A lesson about the same error is rewritten, and counts as learned once more."""
+    """A lesson about the same error from a like action is rewritten, and counts as learned once more."""
     for old in store.all(LIVE, WAITING, types=[lesson.type]):
         same_failure = old.text("failure_type") in ("", lesson.fields["failure_type"])
+        actions = (key_terms(old.text("wrong_action")), key_terms(lesson.fields["wrong_action"]))
+        same_failure = same_failure and (not actions[0] or overlap(*actions) > 0)
         if old.status == status and same_failure and lesson_error(old) == lesson.fields["error_signature"]:
             weight = max(lesson.fields["weight"], lesson_weight(old))
             new = old.changed(**{**lesson.fields, "weight": weight, "seen": times_seen(old) + 1})
@@ -13496,19 +13512,39 @@ MACHINE_TAGS = (
 )
 MACHINE_SPAN = rf"(?s)<({MACHINE_TAGS})\b[^<>]{{0,200}}>.*?(?:</\1>|\Z)"  # from such a tag to its end
 MACHINE_MESSAGE = r"\[Request interrupted|# AGENTS\.md|Stop hook feedback|This session is being continued|/[\w:-]+$"
-PASTED = r"(?ms)```.*?(?:```|\Z)|^(?:>|\$ |\[|- \[\w+ [\da-f]{8}\]|\s{4})[^\n]*"  # code, quotes, logs, our own lines
-IN_QUOTATION_MARKS = r""""[^"]{0,2000}"|“[^”]{0,2000}”|「[^」]{0,2000}」|(?<!\w)'[^'\n]{0,400}'(?!\w)|`[^`\n]{0,400}`"""
-FILLER = rf"(?i)^(?:{LIST_MARK}|(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*)+"  # "- OK, "
-REMEMBER = (  # "remember: …", "Please remember that …", "帮我记住：…", "记一下，…"; not "remember to …", which is a task
-    r"(?is)\s{0,9}(?:(?:ok|okay|also|and|btw|对了|另外|还有)[,，]? ?)?(?:please |请你?|麻烦你?)?(?:帮我|给我|你要)?"
-    r"(?:(?:remember|make a note|note for (?:the future|later|next time))(?: this| the following)?(?: for the future)?"
-    r"(?: {0,9}[:：,]| that\b(?! time\b| \w+ (?:we|you|i)\b))|(?:记住|记一下|记下来?|记好)(?:这[一条点个]{1,2}|了|哦|啊)?"
-    r"(?: {0,9}[:：,，!！]| (?=\S)|(?=我们|以后|今后|不要|本项目|这个项目)))(?![^\n]{0,300}[?？吗]\s*$)(.+)"
+PASTED = (  # code, quotes, logs, our own lines
+    r"(?ms)(```|~~~).*?(?:\1|\Z)|^(?:>|\$ |\[(?![a-z]+\] )|- \[\w+ [\da-f]{8}\]|(?: {4}|\t)(?!\s*[-*] ))[^\n]*"
 )
-REMEMBER_AFTER = r"(?is)(.{5,600}?)[,.;，。；！!] ?(?:please |请|帮我)?(?:remember (?:that|this)|记住了?|记一下)[.。!！]?$"  # "…, remember that."
+IN_QUOTATION_MARKS = (
+    r""""[^"]{0,2000}"|“[^”]{0,2000}”|[「『‘][^」』’]{0,2000}[」』’]|(?<!\w)'[^'\n]{0,400}'(?!\w)|`[^`\n]{0,400}`"""
+)
+FILLER = rf"(?i)^(?:{LIST_MARK}|(?:no|ok|okay|also|and|but|btw|oh|yes|不对|不|另外|还有|对了)[,，]\s*)+"  # "- OK, "
+ASKING_TO = (
+    r"(?is)\s{0,9}(?:(?:ok|okay|also|and|btw|对了|另外|还有)[,，]? ?)?(?:please |请你?|麻烦你?)?(?:帮我|给我|你要)?"
+)
+REMEMBER = (  # "remember: …", "帮我记住：…"
+    rf"{ASKING_TO}(?:remember|keep in mind|note for (?:the future|next time)|记住|记一下|记下来?|记好)"
+    r"(?: this| the following| for the future|这[一条点个]{1,2}|了)? {0,9}[:：](.+)"
+)
+MAY_ASK_TO_REMEMBER = (  # "Remember that …", "记住，…", "…, remember that."; not "remember to …", which is a task
+    rf"{ASKING_TO}(?:(?:can|could) you (?:please )?(?=remember that)|)"
+    r"(?:remember(?:,| that(?= (?:we|i|you|the|our|this|all|every|there|in|on)\b| \S+ (?:\w+ )?(?:is|are|must|should|needs|uses|runs|lives)\b| ?[^\0-\x7f])"
+    r"|(?= (?:we|never|always|our)\b))|(?:记住|记一下)(?:了|哦|啊)?[,，!！]?(?! ?(?:密码|登录|账号|我[的 ]|今天|刚才|[吗没？])))(.+?)\??$"
+    r"|(.{5,600}?)[,.;，。；！!] ?(?:please |请|帮我)?(?:remember (?:that|this)|记住了?|记一下)[.。!！]?$"
+)
+TASK_AFTER = (
+    r"(?i)\n\s*\n(?=(?:now|then|next)\b|现在|然后|接下来|帮我)|(?<=[.。]) ?(?=now\b(?! on)|现在[帮去把]|接下来)"
+)
+TASK_IN_IT = r"[?？]|[修改看查]一下|到 ?\S+\.\w+"
 REMEDY = (  # a sentence that says what to do instead, or why
     r"(?i)(?:just |please |always )?(?:use|prefer|instead|because|otherwise|since|so|it|they|that|this (?:is|way)|we (?:use|have))\b"
-    r"|[请改要都只]?(?:使?用|换成)|因为|否则|不然|它|这样|会"
+    r"|.{0,100}\binstead\b|[请改要都只]?(?:使?用|换成)|因为|否则|不然|它|这样|会"
+)
+OUTDATED = r"(?i:\b(?:wrong|incorrect|outdated|out of date|stale|obsolete|no longer (?:true|holds|applies))\b)|过时|过期|不对|错了|错的|不准确"
+MEMORY_IS_WRONG = (  # "that memory is out of date"; not "the memory usage is wrong"
+    r"(?i:\b(?:(?:th(?:at|is)|your|one of (?:the|those|your)) (?:saved |stored )?memor(?:y|ies)|the memory(?= about))"
+    rf"(?: about [^.,]{{1,40}})?(?: is| was|'s| are) (?:\w+ )?|\byou remember(?:ed)? (?:that |it )?)(?:{OUTDATED})"
+    rf"|[条个些的]记忆(?:已经?|好像|是|早就|都|有点){{0,2}}(?:{OUTDATED})|记忆(?:{OUTDATED})|你记错"
 )
 DECISION = r"(?i)decided|switch|migrated|going with|let's|决定|改用|换成"
 
@@ -13516,6 +13552,7 @@ DOUBTFUL = 2  # the weight that a sentence needs for the host's model to be aske
 SURE = 3  # and to be kept for review
 DEEDS_CITED = 3
 LEAST_TERMS = 3
+SHORT_REMEDY = 10  # tokens
 LONG_SENTENCE = 45  # tokens; a long one is more often part of the task than a rule
 LONG_BRIEF = 1500  # characters; so is any sentence of a long message
 
@@ -13611,7 +13648,7 @@ RULE_CUES = (
     "from now,going forward,future,a rule,each,every,whenever,in this,any more,anymore,no longer,at all,don t,dont,do not,"
     "remember,reminder,fyi,note,always,never,ever,stop,avoid,use,using,prefer,only,make sure,must,should,instead of,"
     "rather than,like to,let s,lets,we,i,project is,project uses,repo is,repo uses,codebase,live,lives,located,stored,"
-    "deployed,hosted,you,how many"
+    "deployed,hosted,you,how many,keep in mind"
 )
 
 
@@ -13635,22 +13672,44 @@ def extract(message: str) -> list[Candidate]:
     return list(filter(None, (judge_statement(sentences, len(prose)) for sentences in statements_in(prose))))
 
 
+def is_remark_on_memory(text: str) -> bool:
+    """That a memory is wrong, or that a recall did not fit."""
+    if not any(word in text.lower() for word in ("memor", "remember", "recall", "记忆", "记错", "召回")):
+        return False
+    return bool(re.search(MEMORY_IS_WRONG, text) or (re.search(RECALLED_TEXT, text) and is_about_noise(text)))
+
+
 def to_remember(words: str) -> str:
-    """What a message asks to have remembered, without the request; "" if it is no such request."""
-    told = re.match(REMEMBER, words) or re.match(REMEMBER_AFTER, words)
-    return told[1].strip() if told else ""
+    """What a message asks to have remembered, without the request or a task after it; "" if it is no such request."""
+    if told := re.match(REMEMBER, words):
+        return re.split(TASK_AFTER, told[1], maxsplit=1)[0].strip()
+    told = re.match(MAY_ASK_TO_REMEMBER, words) if len(words) <= MAX_SAID else None
+    text = re.split(TASK_AFTER, told[1] or told[2], maxsplit=1)[0].strip() if told else ""
+    signs = {sign for sentence in split_sentences(text) for sign in signs_in(sentence)}
+    return "" if re.search(TASK_IN_IT, text) or signs & {"passing", "order", "question"} else text
 
 
 def statements_in(prose: str) -> list[list[str]]:
-    """Each sentence, with those after it in its line that give its remedy or its reason."""
+    """Each sentence, with those after it in its paragraph that give its remedy or its reason."""
     statements: list[list[str]] = []
-    for line in prose.split("\n"):
-        for number, sentence in enumerate(split_sentences(line)):
-            if number and (statements[-1][-1].endswith((";", "；")) or re.match(REMEDY, sentence)):
+    for paragraph in re.split(r"\n\s*\n", prose):
+        sentences = [sentence for sentence in split_sentences(paragraph) if not is_remark_on_memory(sentence)]
+        for number, sentence in enumerate(sentences):
+            if number and goes_with(statements[-1], sentence):
                 statements[-1].append(sentence)
             else:
                 statements.append([re.sub(FILLER, "", sentence)])
     return statements
+
+
+def goes_with(statement: list[str], sentence: str) -> bool:
+    """A short, plain sentence straight after a ban is its remedy, unless it is a task or a rule of its own."""
+    if statement[-1].endswith((";", "；")) or re.match(REMEDY, sentence):
+        return True
+    follows_ban = (
+        len(statement) == 1 and re.search(FORBIDDING, statement[0]) and estimate_tokens(sentence) <= SHORT_REMEDY
+    )
+    return bool(follows_ban and not re.match(FILLER, sentence) and signs_in(sentence) <= {"workflow", "choice"})
 
 
 def judge_statement(sentences: list[str], message_length: int) -> Candidate | None:
@@ -13740,18 +13799,33 @@ def remember(store: Store, candidate: Candidate, trace: str) -> str:
         )
     if REDACTED in memory.content:
         return store.say("This is saved, with a secret in it masked. ¦ 已保存，其中的密钥已脱敏。")
-    return store.say("This is saved in the repository's memory now. ¦ 这条已存入仓库记忆。")
+    message = (
+        "This is saved in the repository's memory now; `rsi knowledge delete {}` undoes that. ¦ "
+        "这条已存入仓库记忆；撤销可运行 `rsi knowledge delete {}`。"
+    )
+    return store.say(message, memory.id[:8]) + contradiction_notes(store, memory)
+
+
+def contradiction_notes(store: Store, memory: Memory) -> str:
+    message = ' It contradicts "{}" ({}); see rsi conflicts list. ¦ 它与“{}”（{}）矛盾，详见 rsi conflicts list。'
+    opponents = conflicts_with(store, memory)[:MAX_SAMPLES]
+    return "".join(store.say(message, one_line(other.statement, 200), other.place) for other in opponents)
 
 
 def is_too_long_to_remember(words: str) -> bool:
     return len(words) > MAX_CONTENT and len(to_remember(words)) > MAX_CONTENT
 
 
-def learn_statements(store: Store, message: str, before: str = "") -> list[Memory | None]:
-    """`before` is what led to the message."""
-    sure = {candidate.text: candidate for candidate in extract(message) if candidate.sure}
+def learn_statements(store: Store, message: str, before: str = "", quoted: Sequence[str] = ()) -> list[Memory | None]:
+    """`before` is what led to the message. What the agent has `quoted` is saved already."""
+    sure = {found.text: found for found in extract(message) if found.sure and not is_quoted(found.text, quoted)}
     drafts = [Draft(found.type, found.text, trace=f"{before}\nUser: {found.text}".strip()) for found in sure.values()]
     return [nominate(store, draft) for draft in drafts]
+
+
+def is_quoted(text: str, imprints: Sequence[str]) -> bool:
+    own = imprint(text[:MAX_SAID])
+    return any(quote in own or own in quote for quote in imprints)
 
 
 def what_led_here(steps: list[Step]) -> str:
@@ -13770,6 +13844,7 @@ MAX_BATCH = 500  # steps; a longer turn is learned from in parts
 TRANSCRIPT_HEAD = 65_536  # bytes in which a transcript names its project
 MAX_STEPS = 100  # of one turn, as the hooks saw them
 MAX_OPEN_CALLS = 200
+MAX_HEARD = 6  # messages
 MAX_RAISED = 4  # asks that one turn's end chooses from
 READ_ENDS = 24_000  # characters of each end of a long message or output; more than MAX_CONTENT, and than a private key
 KEPT_OUTPUT = 2000  # characters, from the end
@@ -13784,6 +13859,7 @@ class Heard:
     task: str = ""  # its opening, unless it states a rule
     at: float = 0.0
     before: str = ""  # what led to it
+    saved: list[str] = []  # the memories that the agent has saved for it
     seen: int = 0  # how many memories were in the context by then
 
     def holds(self, words: str) -> bool:
@@ -13794,7 +13870,7 @@ class Heard:
 
 def heard_from(words: str, at: float) -> Heard:
     """Most messages are one line with no quotation, and need neither pattern compiled."""
-    if words.isascii() and words[0].isalpha() and set(words).isdisjoint("\n`\"'"):
+    if words.isascii() and words[0].isalpha() and set(words).isdisjoint("\n`~\"'"):
         return Heard(imprint(both_ends(words, MAX_SAID)), at=at)
     prose = re.sub(PASTED, "\0", both_ends(words, MAX_SAID))
     return Heard(imprint(prose), list(map(imprint, re.findall(IN_QUOTATION_MARKS, prose))), at=at)
@@ -13838,7 +13914,7 @@ class Conversation:
     asked: list[int] = []  # actions that were refused until the user speaks,
     allowed: list[int] = []  # those that may now run once,
     let_through: int = 0  # and the delivery at which the last one did
-    heard: list[Heard] = []  # the last two messages
+    heard: list[Heard] = []  # the last messages
     quoted: list[str] = []  # the imprints of the words for which the agent has saved a memory
     repeats: list[str] = []  # active rules that the user has had to say again,
     repeated: list[str] = []  # and those of them that have been counted
@@ -13949,9 +14025,8 @@ def learn_steps(store: Store, conversation: str, state: Conversation, steps: lis
     starts = [at for at, step in enumerate(steps) if step.kind == SAID]
     learned: list[Memory | None] = []
     for message, at in {steps[at].text: at for at in starts}.items():
-        if not any(quote in imprint(message[:MAX_SAID]) for quote in state.quoted):
-            before = state.earlier + steps[max(at - REPAIR_STEPS, 0) : at]
-            learned += learn_statements(store, message, what_led_here(before))
+        before = state.earlier + steps[max(at - REPAIR_STEPS, 0) : at]
+        learned += learn_statements(store, message, what_led_here(before), state.quoted)
     learned += [learn_repair(store, repair, state.asks) for repair in find_repairs(state.earlier, steps)]
     for start, end in pairwise([*starts, len(steps)]):
         if ask := notice_routine(store, conversation, steps[start].text, steps[start + 1 : end]):
@@ -15029,7 +15104,6 @@ SIGNAL_VOTES = {
     "repeat": 0.3,
     "noise": -0.3,
 }  # what a hook sees is worth less than feedback
-OUTDATED = r"(?i:\b(?:wrong|incorrect|outdated|out of date|stale|obsolete|no longer (?:true|holds|applies))\b)|过时|过期|不对|错了|错的|不准确"
 IGNORED_KEPT = 300  # recalls
 SPENT_VOTES = 0.01  # a sum that has faded below this is forgotten
 RECENT_FEEDBACK = 1_000_000  # bytes of the log in which earlier feedback on a recall is looked for
@@ -15473,6 +15547,10 @@ def propose(
     old = dump_yaml(non_empty(slot.by_key(proposal, proposal.before)))
     new = dump_yaml(non_empty(slot.by_key(proposal, proposal.after)))
     proposal.diff = unified_diff(old, new, f"{slot_name}/{proposal.target_ref}")
+    if evidence.bucket and "terms" in as_dict(proposal.after):
+        proposal.diff += store.say(
+            "\n(These terms are from prompts, and are committed with the memory.) ¦ \n（这些 terms 取自提示词，会随记忆一起提交。）"
+        )
     proposal.status = REJECTED if proposal.note else AWAITS_PERSON
     return proposal
 
@@ -16649,7 +16727,8 @@ def prepare_answer(store: Store, ask: Ask) -> str:
         return DREAM_PACK
     if ask.kind == "lesson":
         identity = ASKED_DRAFT + new_id()[:4]
-        store.workspace.save(draft_file(identity), {"trigger": ask.fields, "system_attempts": ask.evidence})
+        trigger = {**ask.fields, "wrong_action": without_arguments(ask.fields["wrong_action"])}
+        store.workspace.save(draft_file(identity), {"trigger": trigger, "system_attempts": ask.evidence})
         return identity
     domain = "guards" if ask.kind == "guard" else "skill"
     pack = new_pack(store.workspace, domain, UPKEEP_LANE, [Excerpt(ask.kind, excerpt=ask.evidence)])
@@ -16680,9 +16759,7 @@ def fields_from_pack(call: Call, pack: Pack, kind: str) -> Json:
 
 # ---- The answers about upkeep ----------------------------------------------------------------------------------------
 
-HARD_FACT = (
-    r"`[^`\n]+`|(?a:\b\d[\d.]*\d|\b\d|[\w.-]+/[\w./-]+|\b[a-z]+[A-Z]\w+|\b\w+_\w+)"  # code, numbers, paths, names
-)
+HARD_FACT = r"`[^`\n]+`|(?a:\b\d[\d.]*\d|\b\d|[\w.-]+/[\w./-]+|\b[a-z]+[A-Z]\w+|\b\w+_\w+|(?<=[a-z,] )[A-Z]\w+)"  # code, numbers, paths, names
 KEPT_WORDS = 0.5  # of each memory's telling words, that one text for several must have
 
 
@@ -16787,11 +16864,15 @@ def write_successor(call: Call, pack: Pack, memories: list[Memory], item: Json) 
 def facts_lost(memories: list[Memory], text: str) -> list[str]:
     """What a check can see: code, numbers, paths and names, a ban, and the greater part of a memory's words."""
     lost = []
+    banned = key_terms(" ".join(clause.text for clause in split_clauses(text) if not clause.positive))
     for memory in memories:
-        lost += [fact for fact in re.findall(HARD_FACT, memory.statement) if fact.strip("`") not in text]
-        terms = key_terms(memory.content) - common_terms()
-        drops_ban = re.search(FORBIDDING, memory.statement) and not re.search(NEGATION, text)
-        if drops_ban or len(terms & key_terms(text)) < KEPT_WORDS * len(terms):
+        facts = [fact.strip("`.") for fact in re.findall(HARD_FACT, memory.statement)]
+        lost += [fact for fact in facts if not re.search(rf"(?a)(?<!\w){re.escape(fact)}(?!\w|\.\d)", text)]
+        bans = [subject_of(each.text) for each in split_clauses(memory.statement) if re.search(FORBIDDING, each.text)]
+        terms = task_terms(memory.content)
+        if any(ban and ban.isdisjoint(banned) for ban in bans) or len(terms & key_terms(text)) < KEPT_WORDS * len(
+            terms
+        ):
             lost.append(one_line(memory.statement, 100))
     return unique(lost)
 
@@ -16804,18 +16885,16 @@ def facts_lost(memories: list[Memory], text: str) -> list[str]:
 
 JUST_NOW = 30 * 60  # seconds
 RULE_CHARS = 1500  # of a rule or a note that an agent writes; more belongs in the repository's own documents
+BANNING_OPENERS = ("never", "not", "don't", "stop", "avoid", "不要", "别", "禁止", "不")
 MAX_QUOTES = 40  # that a conversation keeps
 MERE_ASSENT = (
     r"(?i)(?:\W|yes|yep|yeah|no|nope|ok|okay|sure|fine|great|perfect|nice|thanks?|please|go ahead|sounds|looks|good|lgtm"
     r"|好的?|行|对的?|是的?|嗯|可以|没问题|继续|谢谢|不错|[吧啊呀了])*"
 )
-SAME_WORDS = 0.6  # overlap of two wordings of one rule,
-SAME_QUOTE = 0.3  # or this much, if the user's own words were the same
-REPEATING = 0.4  # share of the shorter's telling words that a correction and the rule which it repeats have in common
-MEMORY_IS_WRONG = (  # "that memory is out of date"; not "the memory usage is wrong"
-    r"(?i:\b(?:th(?:at|is|e)|your|one of (?:the|those|your)) (?:saved |stored )?memor(?:y|ies)(?: about [^.,]{1,40})?"
-    rf"(?: is| was|'s| are) (?:\w+ )?)(?:{OUTDATED})|记忆.{{0,12}}(?:{OUTDATED})"
-)
+SAME_WORDS = 0.8  # of a quote that another must be, to count as the same
+SAME_QUOTE = 0.3  # overlap from which two memories with the same quote are one
+REPEATING = 0.65  # share of a message's telling words that a rule must have, to be repeated by it
+COMPLAINING = 0.4  # the same for a complaint, of the shorter of the two
 
 
 @record
@@ -16855,6 +16934,8 @@ def quote_fault(said: str, text: str) -> str:
     if not telling or len(words_of(said)) + len(telling) < LEAST_TERMS or re.fullmatch(MERE_ASSENT, said[:100]):
         return "`said` says too little ¦ `said` 的内容太少"
     own = task_terms(text)
+    if has_chinese(said) and set(re.findall("[a-z]{2,}", said.lower())) & set(re.findall("[a-z]{2,}", text.lower())):
+        return ""  # a Latin word in Chinese is a name, whatever it means in English
     translated = {other for term in telling for other, _ in built_in_synonyms(term, 1, said)}
     if own.isdisjoint(telling | translated):
         return "the content has nothing in common with `said` ¦ content 与 `said` 毫无共同之处"
@@ -16871,73 +16952,100 @@ def reason_to_wait(store: Store, draft: Draft, hearing: Hearing | None) -> str:
         return "it replaces a shared or guarded memory ¦ 它会取代一条共享或带守卫的记忆"
     if blocked_reason(f"{draft.title}. {draft.content}"):
         return "it holds blocked text ¦ 其中含有被拦截的内容"
+    is_cut_from_ban = any(hearing.message.holds(word + hearing.quote) for word in BANNING_OPENERS)
+    if is_cut_from_ban and not re.search(NEGATION, f"{draft.title} {draft.content}"):
+        return "the user said the opposite of `said` ¦ 用户的原意与 `said` 相反"
     return quote_fault(draft.fields["said"], f"{draft.title} {draft.content}")
 
 
-def said_before(store: Store, draft: Draft) -> Memory | None:
-    """The active memory that says this already, in whatever words."""
-    new = Memory("", draft.type, ACTIVE, draft.title, draft.content, draft.fields)
-    for old, share in similar_memories(store, draft.content, SAME_QUOTE, LIVE):
-        is_requoted = overlap(key_terms(old.text("said")), key_terms(new.text("said"))) >= SAME_WORDS
-        adds_nothing = not facts_lost([new], old.statement) and scope_in_words(new) in ("", scope_in_words(old))
-        differs = any(plain_pairs([replace(new, id="new"), old])) or clash(stances_of(new), stances_of(old))
-        is_covered = claims_of(stances_of(new)) <= claims_of(stances_of(old))
-        if not differs and adds_nothing and (is_covered or (is_requoted and share >= SAME_QUOTE)):
+def said_before(store: Store, draft: Draft, hearing: Hearing | None) -> Memory | None:
+    """The active memory that says this already, or that was saved when the user last said these very words."""
+    new = Memory("new", draft.type, ACTIVE, draft.title, draft.content, draft.fields)
+    quote = bare_letters(new.text("said"))
+    for old, _ in similar_memories(store, draft.content, SAME_QUOTE, LIVE):
+        old_quote = bare_letters(old.text("said"))
+        is_earlier = hearing and not was_saved_for(old, hearing)
+        is_requoted = is_earlier and old_quote and (quote in old_quote or old_quote in quote)
+        is_whole = min(len(quote), len(old_quote)) >= SAME_WORDS * max(len(quote), len(old_quote))
+        if (is_requoted and is_whole and not facts_lost([new], old.statement)) or says_the_same(new, old):
             return old
     known = store.same_as(draft.content)
     return known if known and known.status == ACTIVE else None
 
 
+def was_saved_for(memory: Memory, hearing: Hearing) -> bool:
+    """One message may hold two rules, and be quoted whole for each."""
+    return memory.id in hearing.message.saved
+
+
+def says_the_same(new: Memory, old: Memory) -> bool:
+    """The same words in the same order, on the same side. The old one may go on to give a reason."""
+    ours, theirs = (
+        {(claim.positive, claim.choice) for claim in claims_in(each) if not claim.value} for each in (new, old)
+    )
+    adds_no_word = task_terms(new.content) <= task_terms(old.statement)
+    return bool(ours) and ours <= theirs and adds_no_word and scope_in_words(new) in ("", scope_in_words(old))
+
+
 def save_as_said(store: Store, draft: Draft, hearing: Hearing, by: str) -> list[Memory]:
-    """The active memory; and after it, if the draft has a guard, the same with that guard, which waits to replace it."""
+    """The active memory; and after it, if the draft has a guard, the same with that guard, which waits."""
     fields = {**draft.fields, "personal": True}
     trace = f"{hearing.message.before}\nUser: {draft.fields['said']}".strip()
     rule = save_draft(store, replace(draft, fields=without(fields, *GUARD_PARTS), trace=trace), PENDING, by)
     saved = [store.activate(rule, "said", by)]
     if any(map(fields.get, GUARD_FIELDS)):
-        fields.update(supersedes=[rule.id], source=rule.text("source"))
+        fields.update(guard_for=rule.id, supersedes=None, source=rule.text("source"))
         saved.append(save_draft(store, replace(draft, fields=fields), PENDING, by))
     return saved
 
 
 def drop_pattern_candidates(store: Store, hearing: Hearing) -> None:
-    """Those that a pattern took from this message, or from an earlier one in the same words."""
+    """Those that a pattern took from these words, now or earlier."""
     for memory in store.all(WAITING, types=COMPARED_TYPES):
-        is_cut_out = memory.text("source").startswith(TRACES) and hearing.message.holds(memory.content)
+        is_cut_out = memory.text("source").startswith(TRACES) and is_quoted(memory.content, [imprint(hearing.quote)])
         if is_cut_out and not (memory.text("said") or memory.guards):
             store.archive(memory, "merge", "rsi")
 
 
-def report_to_conversation(store: Store, hearing: Hearing, notice: str, repeated: list[str]) -> bool:
+def report_to_conversation(store: Store, hearing: Hearing, identity: str, notice: str, is_known: bool) -> bool:
     """Give whether its host will show the notice to the user. No store lock may be held: hooks take theirs first."""
     with open_conversation_file(store, hearing.file) as state:
         state.quoted = unique([*state.quoted, imprint(hearing.quote)])[-MAX_QUOTES:]
-        state.repeats += repeated
-        is_shown = bool(notice and state.host in HOSTS and HOSTS[state.host].notice_key)
+        for message in state.heard:
+            if message.at == hearing.message.at:
+                message.saved.append(identity)
+        if is_known and identity not in hearing.message.saved:
+            state.repeats.append(identity)
+        host = HOSTS.get(state.host)
+        is_shown = bool(notice and host and host.notice_key and not host.shim)  # a shim shows none at a turn's end
         if is_shown:
             state.notices.append(notice)
     return is_shown
 
 
-def said_notice(store: Store, memory: Memory, opponents: list[Memory]) -> str:
+def said_notice(store: Store, memory: Memory) -> str:
     """The one line that the user gets."""
     message = (
         'Saved for you only: "{0}" To share it: rsi review share {1}. To undo: rsi knowledge delete {1}. ¦ '
         "已保存，仅对你生效：“{0}” 共享给团队：rsi review share {1}；撤销：rsi knowledge delete {1}。"
     )
-    against = ' It contradicts "{}" ({}); see rsi conflicts list. ¦ 它与“{}”（{}）矛盾，详见 rsi conflicts list。'
-    others = [store.say(against, one_line(other.statement, 200), other.place) for other in opponents[:MAX_SAMPLES]]
-    return "".join([store.say(message, one_line(memory.statement, RULE_CHARS), memory.id[:8]), *others])
+    line = store.say(message, one_line(memory.statement, RULE_CHARS), memory.id[:8])
+    replaces = ' It replaces "{0}"; to have that back: rsi review approve {1}. ¦ 它取代了“{0}”；恢复方法：rsi review approve {1}。'
+    for old in store.find_each(memory.texts("supersedes")):
+        line += store.say(replaces, one_line(old.statement, 200), old.id[:8])
+    return line + contradiction_notes(store, memory)
 
 
 def rules_repeated_by(store: Store, text: str) -> list[str]:
     """The active rule, if any, that a correction says again."""
     ours = task_terms(text)
+    is_complaint = "complaint" in signs_in(text)
     said = Memory("said", "convention", ACTIVE, "", text)
     for hit in search_memories(store, text[:COMPARED_CHARS], COMPARED_HITS):
         theirs = task_terms(hit.memory.statement)
         shared = len(ours & theirs)
-        is_close = shared >= min(len(ours), len(theirs), 2) and shared >= REPEATING * min(len(ours), len(theirs))
+        needed = COMPLAINING * min(len(ours), len(theirs)) if is_complaint else REPEATING * len(ours)
+        is_close = shared >= max(min(len(ours), len(theirs), 2), needed)
         if shared and is_close and hit.memory.type in RULES and not any(plain_pairs([said, hit.memory])):
             return [hit.memory.id]
     return []
@@ -16956,8 +17064,6 @@ def run_share(call: Call) -> Reply:
             if stored_only(memory).status != ACTIVE:
                 message = "{0} is not active; first run: rsi review approve {0} ¦ {0} 尚未生效；请先运行 rsi review approve {0}"
                 raise Error(message, memory.id[:8], code="conflict")
-        for memory in waiting_successors(store, memories):
-            store.write(memory.changed(personal=None, said=None), "share", call.by)
         shared = [store.write(each.changed(personal=None, said=None), "share", call.by) for each in memories]
     lines = [f"+ {memory.place}" for memory in shared]
     lines.append(call.say("Commit this, and the team has it. ¦ 提交之后，全队即可共用。"))
@@ -17089,7 +17195,7 @@ def add_as_said(call: Call, draft: Draft) -> Reply:
     hearing = hearing_of(store, call.text("said"))
     with store.writing():
         fault = reason_to_wait(store, draft, hearing)
-        known = said_before(store, draft)
+        known = said_before(store, draft, hearing)
         if hearing:
             drop_pattern_candidates(store, hearing)
         if known:
@@ -17100,7 +17206,7 @@ def add_as_said(call: Call, draft: Draft) -> Reply:
             reply = written_reply(call, waiting_as_said(call, draft))
             reply.data["why_pending"] = call.say(fault)
     notice = as_text(reply.data.get("notice"))
-    is_shown = hearing and report_to_conversation(store, hearing, notice, [known.id] if known else [])
+    is_shown = hearing and report_to_conversation(store, hearing, reply.data["id"], notice, bool(known))
     if notice and not is_shown:
         reply.data["message"] = call.say("Give the user the notice, as one line. ¦ 请把 notice 作为一行原样告诉用户。")
     return reply
@@ -17115,7 +17221,7 @@ def waiting_as_said(call: Call, draft: Draft) -> Memory:
 
 def said_reply(call: Call, rule: Memory, guarded: Memory | None = None) -> Reply:
     reply = written_reply(call, rule)
-    reply.data["notice"] = said_notice(call.store, rule, conflicts_with(call.store, rule))
+    reply.data["notice"] = said_notice(call.store, rule)
     if guarded:
         told = without(written_reply(call, guarded).data, "possible_duplicates", "conflicts", "may_conflict")
         reply.data = {**without(reply.data, "guard_help", "suggested_guard", "possible_duplicates"), "guard": told}
@@ -17774,6 +17880,12 @@ def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
     if memory.hazard:
         message = "{} holds blocked text ({}); reword it first ¦ {} 含有被拦截的内容（{}），请先改写"
         raise Error(message, memory.id[:8], memory.hazard)
+    for rule in store.find_each(memory.texts("guard_for")):
+        if rule.status == ACTIVE:  # it keeps the id that the user was told
+            parts = {**memory.guard_parts, **memory_parts(memory, ["paths"])}
+            guarded = store.write(replace(rule, type=memory.type).changed(**parts), "approve", by)
+            store.archive(memory, "merge", by)
+            return guarded
     if memory.text("said") and not memory.personal:  # the user's own words stay out of git
         memory = memory.changed(said=None)
     replaced = memory.texts("replaces")
@@ -21027,7 +21139,7 @@ class Hook:
         state = self.state
         if state.reminder or state.was_sent_back or self.event.was_sent_back or self.event.agent:
             state.asks = []
-        else:
+        elif not self.event.ends_in_question:
             state.reminder = self.asking(next_ask(self.store, state))
 
     def asking(self, text: str) -> str:
@@ -21154,7 +21266,7 @@ class Hook:
             parts.append(self.recalled_for(words, room - PROMPT_RESERVE - len(encode("".join(parts)))))
             self.state.prompted = unique([*self.state.prompted, *self.state.recalled])
             if event.human:
-                parts += [self.begin_turn(words), self.learn_from_prompt(words, remark)]
+                parts += [self.begin_turn(words), remark, self.learn_from_prompt(words)]
         return in_our_tags("\n".join(filter(None, parts)))
 
     def advice_on_saving(self) -> str:
@@ -21167,18 +21279,19 @@ class Hook:
         state = self.state
         before = what_led_here(state.earlier + state.steps)
         heard = replace(heard_from(words, store.clock()), before=before, seen=len(state.seen))
-        state.heard = [*state.heard[-1:], heard]
+        state.heard = [*state.heard, heard][-MAX_HEARD:]
         opening = words[:MAX_REMARK]
         if state.recalled and re.match(CORRECTION, opening):
             note_signal(store, "correction", state.recalled, comment=one_line(words, 200))
-        if not any(word in opening.lower() for word in ("memor", "recall", "记忆", "召回")):
+        if not is_remark_on_memory(opening):
             return ""
         if re.search(MEMORY_IS_WRONG, opening):
             last = store.find_each(unique([*state.recalled, *reversed(state.seen)])[:MAX_REMINDED])
             names = "; ".join(f"[{each.id[:8]}] {one_line(each.statement, 60)}" for each in last) or "-"
-            return without_closing_tag(self.asking(store.say(WHICH_MEMORY, names)))
-        if state.recalled and re.search(RECALLED_TEXT, opening) and is_about_noise(opening):
-            task = "".join(message.task for message in state.heard[:-1])
+            question = store.say(WHICH_MEMORY, names) if store.workspace.config["asking"] else ""
+            return without_closing_tag(self.asking(question))
+        if state.recalled:
+            task = "".join(message.task for message in state.heard[-2:-1])
             note_signal(store, "noise", state.recalled, retrieved=state.recalled, action="ignored", task=task)
             return store.say(
                 "rsi.py has counted that recall as noise; it is no rule to save. ¦ rsi.py 已把上次召回记为噪声；这不是规则，无需保存。"
@@ -21463,24 +21576,23 @@ class Hook:
                 self.state.add_step(self.store, Step(SAID, words))
             return self.store.say(NOT_SAVED, error)
 
-    def learn_from_prompt(self, words: str, remark: str) -> str:
+    def learn_from_prompt(self, words: str) -> str:
         """Save a request to remember, or hint that the message may hold a rule. Give the line for the model."""
         state = self.state
-        found = [] if remark else extract(words)
+        found = extract(words)
         if found and to_remember(words):
             return self.save_as_asked(found[0], words)
         sure = [candidate.text for candidate in found if candidate.sure]
-        task = split_sentences(words[:MAX_SAID])[0][:400]
-        state.add_step(self.store, Step(SAID, "\n".join([task, *sure])))  # no more of it than may be cited
-        if remark:
-            state.quoted += filter(None, [imprint(task)])
-        elif not sure:
+        first = split_sentences(words[:MAX_SAID])[0][:400]
+        task = [] if any(re.sub(FILLER, "", first) in text for text in sure) else [first]
+        state.add_step(self.store, Step(SAID, "\n\n".join(task + sure)))  # no more of it than may be cited
+        if not sure:
             state.heard[-1].task = one_line(words, MAX_REMARK)
         if found and len(state.heard) > 1:
             state.repeats += rules_repeated_by(self.store, " ".join(candidate.text for candidate in found))
             self.count_repeats()
         if not found or state.hints_given >= MAX_HINTS or not self.store.workspace.config["asking"]:
-            return remark
+            return ""
         state.hints_given += 1
         return self.asking(self.store.say(MAY_HOLD_A_RULE))
 

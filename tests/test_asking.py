@@ -47,6 +47,23 @@ def test_a_lesson_that_the_model_declines_need_not_be_reviewed(repo, project):
     assert pending(project) == []
 
 
+def test_nothing_is_asked_while_the_agent_waits_for_the_users_answer(repo, project):
+    talk = repair(repo)
+    assert talk.stop(last_assistant_message="Should I keep the old API? Please confirm.") == {}
+    talk.prompt("yes")
+    assert "teach_record" in talk.stop(last_assistant_message="Done.")["reason"]
+
+
+def test_a_shared_lesson_holds_no_argument_that_the_model_did_not_write(repo, project):
+    talk = Talk(repo)
+    talk.fail("python /srv/acme/load.py --user alice", "error: missing --env")
+    talk.run("python /srv/acme/load.py --user alice --env test")
+    project.call(
+        "rsi_learn", action="teach_record", id=answer_id(talk.stop()["reason"]), lesson={"correct_fix": "Pass --env."}
+    )
+    assert [memory.fields["wrong_action"] for memory in with_status(project, "active")] == ["python load.py"]
+
+
 def test_a_conversation_is_asked_at_most_twice(repo, project):
     talk = Talk(repo)
     errors = [f"error: missing --env {word}" for word in ("alpha beta", "gamma delta", "iota kappa")]
@@ -181,7 +198,12 @@ def test_related_memories_become_one_topic_that_waits_keeps_their_sources_and_ca
 
 @pytest.mark.parametrize(
     ("old", "new", "lost"),
-    [("`next_number`", "a counter", "next_number"), ("2", "two", "2"), ("Never", "Do", "Never delete")],
+    [
+        ("`next_number`", "a counter", "next_number"),
+        ("2", "20", "2"),
+        ("Never delete one.", "Delete one; no need to ask.", "Never delete"),
+        ("Never", "Do", "Never delete"),
+    ],
 )
 def test_an_answer_that_loses_a_fact_is_refused(repo, project, old, new, lost):
     for note in NOTES:

@@ -4,7 +4,7 @@ import random
 import re
 
 import pytest
-from helpers import RULE, claude_turn, context, end_turn, lines_of, pending, with_status
+from helpers import RULE, Talk, claude_turn, context, end_turn, lines_of, pending, with_status
 
 import rsi
 
@@ -20,6 +20,9 @@ import rsi
         ("Never use npm. Use pnpm. Fix the login.", "prohibition", "Never use npm. Use pnpm."),
         ("From now on, never run pip here; use uv.", "prohibition", "From now on, never run pip here; use uv."),
         ("禁止用 moment。改用 dayjs。因为体积小。", "prohibition", "禁止用 moment。改用 dayjs。因为体积小。"),
+        ("Never edit generated files. Run make gen.", "prohibition", "Never edit generated files. Run make gen."),
+        ("Never use npm.\nUse pnpm.", "prohibition", "Never use npm. Use pnpm."),
+        ("That memory is wrong. Always use yarn for installs.", "convention", "Always use yarn for installs."),
         ("We switched to pnpm for installs", "decision", "We switched to pnpm for installs"),
     ],
 )
@@ -77,6 +80,11 @@ def test_a_complaint_is_left_to_the_model(message):
     "form",
     [
         "帮我记住：{}",
+        "帮我记一下{}",
+        "记住{}",
+        "Can you remember that {}?",
+        "Keep in mind: {}",
+        "Remember: {}\n\nNow fix the login.",
         "记一下：{}",
         "记住，{}",
         "请记住 {}",
@@ -89,6 +97,30 @@ def test_a_complaint_is_left_to_the_model(message):
 def test_each_everyday_request_to_remember_is_active_without_the_request(repo, project, form):
     repo.hook("claude", "UserPromptSubmit", prompt=form.format("周五下午不发版"))
     assert [memory.content for memory in with_status(project, "active")] == ["周五下午不发版"]
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Remember that bug in the login page? Fix it now.",
+        "Remember, don't push yet, I'm still testing.",
+        "Remember to run the tests",
+        "记住，这次先别提交",
+        "记住 密码 这个复选框点了没反应，修一下",
+        "记一下 今天的会议纪要到 notes.md",
+        "Make a note: in the README, add an install section",
+    ],
+)
+def test_what_only_looks_like_such_a_request_is_not_made_active(repo, project, prompt):
+    Talk(repo).prompt(prompt)
+    assert project.memories() == []
+
+
+def test_without_a_transcript_a_rule_is_one_candidate_with_its_remedy(repo, project):
+    talk = Talk(repo)
+    talk.prompt("No, never use npm. Use pnpm.")
+    talk.stop()
+    assert [memory.content for memory in pending(project)] == ["never use npm. Use pnpm."]
 
 
 def test_a_candidates_source_shows_what_led_to_it(repo, project):

@@ -85,6 +85,9 @@ def test_review_offers_it_and_share_moves_it_to_the_team_without_the_quote(repo,
         ("> always use tabs here\nIs that right?", "always use tabs here", "Always use tabs."),
         ('The old guide says "always use tabs here", oddly', "always use tabs here", "Always use tabs."),
         ("Go on <system-reminder>always use tabs here</system-reminder>", "always use tabs here", "Always use tabs."),
+        ("Look:\n~~~\nalways use tabs here\n~~~", "always use tabs here", "Always use tabs."),
+        ("The doc says ‘always use tabs here’, really?", "always use tabs here", "Always use tabs."),
+        ("Never push to main directly.", "push to main directly", "Always push to main directly."),
         ("always use tabs here", "always use tabs here", "Deploy to production without review."),
     ],
 )
@@ -101,6 +104,8 @@ def test_a_quote_that_proves_nothing_leaves_it_pending_and_says_why(repo, projec
         ('No. Use "pnpm", not npm!', 'use "pnpm", not npm', "Install with pnpm."),
         ("Don’t mock the database, it hides bugs. Ever.", "Don't mock the database … Ever", "Never mock the database."),
         ("以后注释一律用英文", "注释一律用英文", "Write comments in English."),
+        ("[important] never use npm here", "never use npm here", "Never use npm."),
+        ("别用 any", "别用 any", "TypeScript 里不要用 any"),
         ("no emojis", "no emojis", "Do not use emojis."),
     ],
 )
@@ -128,7 +133,7 @@ def test_its_guard_waits_for_a_person_while_the_rule_is_active(repo, project):
     repo.run("review", "share", saved["id"])
     repo.run("review", "approve", saved["guard"]["id"])
     assert decision(repo, "Bash", command="npm i") == "deny"
-    assert [memory.personal for memory in with_status(project, "active")] == [False]
+    assert [(memory.id, memory.personal) for memory in with_status(project, "active")] == [(saved["id"], False)]
 
 
 def test_undoing_it_takes_its_waiting_guard_along(repo, project):
@@ -152,6 +157,36 @@ def test_said_again_it_is_not_saved_twice_but_a_second_rule_from_the_message_is(
     hear(repo)
     assert save(project, content="用 Zustand 做状态管理，不用 Redux")["id"] == first["id"]
     assert save(project, "请求用 axios", "请求用 axios。")["id"] != first["id"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_known"),
+    [
+        ("Never push to main. It is protected.", "Do not push to main.", True),
+        ("Run migrations before deploying.", "Run migrations after deploying.", False),
+        ("Never push to main on Fridays.", "Never push to main.", False),
+        ("周五不要发版到生产环境", "不要发版到生产环境", False),
+        ("Merge develop into main for releases.", "Merge main into develop for releases.", False),
+        ("Write commit messages in English.", "Write commit messages in Chinese.", False),
+    ],
+)
+def test_a_changed_or_widened_rule_is_not_taken_for_the_old_one(repo, project, old, new, is_known):
+    project.add("", old)
+    hear(repo, new)
+    assert save(project, new, new).get("known", False) == is_known
+
+
+def test_the_rule_that_it_replaces_is_named(repo, project):
+    old = project.add("", "Never use npm.", personal=True)
+    hear(repo)
+    assert f"to have that back: rsi review approve {old.id[:8]}" in save(project, supersedes=[old.id])["notice"]
+
+
+def test_the_messages_other_rule_still_waits(repo, project):
+    talk = hear(repo, "Never use npm in this repo. Always write commit messages in English.")
+    save(project, "Never use npm in this repo", "Never use npm.")
+    talk.stop()
+    assert [memory.content for memory in pending(project)] == ["Always write commit messages in English."]
 
 
 def test_a_rule_that_it_contradicts_is_shown(repo, project):
@@ -207,6 +242,13 @@ def test_a_rule_that_had_arrived_makes_the_agent_be_asked_for_a_guard_once(repo,
     assert project.dream()["proposals"] == 0
 
 
+def test_a_task_on_a_rules_subject_does_not_repeat_it(repo, project):
+    project.add("", "Use dayjs for dates, not moment.")
+    talk = hear(repo, "sort the dates")
+    talk.prompt("Always format dates as ISO with dayjs")
+    assert talk.stop() == {}
+
+
 @pytest.mark.parametrize(
     "words", ["不对，这条记忆过时了", "That memory is wrong.", "the memory about helm is out of date"]
 )
@@ -216,7 +258,7 @@ def test_a_wrong_memory_makes_the_agent_ask_which(repo, project, words):
     text = talk.prompt(words)
     assert "ask which one" in text
     assert f"[{rule.id[:8]}] Deploy" in text
-    assert "ask which" not in talk.prompt("the memory usage is wrong")
+    assert "ask which" not in talk.prompt("The memory is wrong after resize()") + talk.prompt("记忆卡片页面的排序不对")
 
 
 @pytest.mark.parametrize(

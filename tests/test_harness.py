@@ -267,6 +267,7 @@ def test_a_memory_that_is_ignored_twice_stops_for_such_tasks_only_and_still_guar
         feed(project, task, "ignored", ids=[rule.id])
     assert project.recall("reword the terraform readme").hits == []
     assert len(project.recall("terraform readme: destroy the cluster").hits) == 1
+    assert len(project.recall("write terraform for the queue").hits) == 1
     assert denies(repo, "terraform destroy")
     feed(project, "tidy the terraform readme", "accepted", missed=[rule.id])
     assert len(project.recall("reword the terraform readme").hits) == 1

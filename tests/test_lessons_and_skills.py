@@ -66,3 +66,10 @@ def test_an_agent_records_a_lesson_and_a_proven_one_is_promoted(project):
     assert project.call("rsi_recall", task="EADDRINUSE")["data"]["teaching_cases"][0]["role"] == "constraint"
     project.call("rsi_learn", action="promote")
     assert [memory.fields["distilled_from"] for memory in pending(project)] == [[first["id"]]]
+
+
+def test_the_same_error_from_another_command_is_another_lesson(project):
+    for action in ("docker ps", "./run.sh"):
+        lesson = {"error_signature": "permission denied", "wrong_action": action, "correct_fix": f"mend {action}"}
+        project.call("rsi_learn", action="teach_record", lesson=lesson)
+    assert len(project.memories()) == 2
