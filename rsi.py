@@ -1457,7 +1457,6 @@ def rule_type(text: str) -> str:
 
 MAX_BRACES = 3  # groups such as {js,ts} that one glob may expand
 MAX_SPELLINGS = 500  # that they may expand to
-PLAIN_FOLDER = r"(?a)[\w-]*(?:/[\w-]+)+/"  # /web/, packages/api/
 WILDCARDS = frozenset("*?[\\")
 GLOB_TOKEN = r"\\.|\[[!^]?\]?(?:\[:\w+:\]|\\.|[^\]]){0,200}\]|."  # an escaped character, [^a-z], any other
 CHARACTER_CLASSES = {"alpha": "a-z", "lower": "a-z", "upper": "a-z", "digit": "0-9", "alnum": "a-z0-9", "space": " \t"}
@@ -1471,7 +1470,7 @@ class Glob:
 
 def glob_matches(pattern: str, path: str, is_folder: bool = False) -> bool:
     """As in .gitignore, but in any case and with braces. A pattern also matches what it spells, as app/[id] does."""
-    if re.fullmatch(PLAIN_FOLDER, pattern):  # as most scopes are
+    if is_plain_folder(pattern):
         return f"/{path}{'/' if is_folder else ''}".casefold().startswith(f"/{pattern.removeprefix('/')}".casefold())
     parts = path.casefold().split("/")
     for glob in read_globs(pattern):
@@ -1483,6 +1482,12 @@ def glob_matches(pattern: str, path: str, is_folder: bool = False) -> bool:
         if reached and path:
             return True
     return False
+
+
+def is_plain_folder(pattern: str) -> bool:
+    """As /web/ and packages/api/ are, and most scopes with them."""
+    steps = pattern.removeprefix("/").split("/")
+    return pattern.count("/") > 1 and not steps.pop() and all(step.replace("-", "_").isidentifier() for step in steps)
 
 
 def globs_take(patterns: Iterable[str], path: str, is_folder: bool = False) -> bool:
@@ -4049,10 +4054,10 @@ DISTILLED_TAG = "signal:distilled"  # on what a model wrote from those copies
 class Postings:
     """For each term, the documents that hold it, as `document << 8 | count`. What was saved stays packed."""
 
-    def __init__(self, saved: dict[str, bytes]) -> None:
+    def __init__(self, saved: dict[str, memoryview]) -> None:
         self.saved_terms = saved["terms"]
-        self.ends = array("I", saved["ends"])  # of each saved term's entries
-        self.entries = array("I", saved["entries"])
+        self.ends = unpack_numbers("I", saved["ends"])  # of each saved term's entries
+        self.saved_entries = saved["entries"]
         self.added: dict[str, array[int]] = {}
 
     def pack(self) -> dict[str, bytes]:
@@ -4065,8 +4070,12 @@ class Postings:
         return {"terms": encode("\n".join(terms)), "ends": ends.tobytes(), "entries": entries.tobytes()}
 
     @cached_property
+    def entries(self) -> array[int]:
+        return unpack_numbers("I", self.saved_entries)
+
+    @cached_property
     def terms(self) -> list[str]:
-        return self.saved_terms.decode().split()
+        return str(self.saved_terms, "utf-8").split()
 
     @cached_property
     def saved_words(self) -> str:
@@ -4160,12 +4169,14 @@ class Index:
         self.ids = unpack_texts(saved["ids"])
         self.saved_titles = saved["titles"]
         self.saved_title_terms = saved["title_terms"]
-        self.signatures = array("q", saved["signatures"])  # of the files
-        self.fingerprints = array("q", saved["fingerprints"])  # of the contents
-        self.places = array("q", saved["places"])  # source and position in one number; 0 for none
-        self.days = array("q", saved["days"])  # of creation, as YYYYMMDD
-        self.lengths = array("q", saved["lengths"])  # in terms
-        self.clean_texts = array("q", saved["clean_texts"])  # the file's checksum, if redaction leaves it as it is
+        self.signatures = unpack_numbers("q", saved["signatures"])  # of the files
+        self.fingerprints = unpack_numbers("q", saved["fingerprints"])  # of the contents
+        self.places = unpack_numbers("q", saved["places"])  # source and position in one number; 0 for none
+        self.days = unpack_numbers("q", saved["days"])  # of creation, as YYYYMMDD
+        self.lengths = unpack_numbers("q", saved["lengths"])  # in terms
+        self.clean_texts = unpack_numbers(
+            "q", saved["clean_texts"]
+        )  # the file's checksum, if redaction leaves it as it is
         self.states = bytearray(saved["states"])
         self.type_ranks = bytearray(saved["type_ranks"])  # the type's place in TYPES
         self.is_question = bytearray(saved["is_question"])
@@ -4231,7 +4242,7 @@ class Index:
 
     @cached_property
     def triggers(self) -> dict[int, Trigger]:
-        return {number: Trigger(*parts) for number, *parts in json.loads(self.saved_triggers or b"[]")}
+        return {number: Trigger(*parts) for number, *parts in json.loads(bytes(self.saved_triggers) or b"[]")}
 
     @cached_property
     def by_path(self) -> dict[str, int]:
@@ -4491,16 +4502,16 @@ def pack_blobs(head: Json, blobs: dict[str, bytes], owner: str) -> bytes:
     return b"%d\n" % crc32(body, crc32(encode(owner))) + body
 
 
-def unpack_blobs(data: bytes, owner: str) -> tuple[Json, dict[str, bytes]]:
-    """The head and the blobs. If the checksum is wrong, every blob is empty. A hook cannot afford to copy the whole."""
-    blobs: dict[str, bytes] = defaultdict(bytes)
+def unpack_blobs(data: bytes, owner: str) -> tuple[Json, dict[str, memoryview]]:
+    """The head and the blobs. If the checksum is wrong, every blob is empty. A hook cannot afford to copy them."""
+    blobs: dict[str, memoryview] = defaultdict(lambda: memoryview(b""))
     body = data.find(b"\n") + 1
     if data[:body] != b"%d\n" % crc32(memoryview(data)[body:], crc32(encode(owner))):
         return {}, blobs
     start = data.find(b"\n", body) + 1
     head = as_dict(parse_json(data[body:start]))
     for name, size in head.get("sizes", {}).items():
-        blobs[name] = data[start : start + size]
+        blobs[name] = memoryview(data)[start : start + size]
         start += size
     return head, blobs
 
@@ -4509,8 +4520,14 @@ def pack_texts(texts: list[str]) -> bytes:
     return encode("\0".join([*texts, ""]))
 
 
-def unpack_texts(blob: bytes) -> list[str]:
-    return blob.decode().split("\0")[:-1]
+def unpack_texts(blob: memoryview) -> list[str]:
+    return str(blob, "utf-8").split("\0")[:-1]
+
+
+def unpack_numbers(kind: str, blob: memoryview) -> array[int]:
+    numbers = array(kind)
+    numbers.frombytes(blob)
+    return numbers
 
 
 # ---- Keeping the passages true ---------------------------------------------------------------------------------------
@@ -21135,9 +21152,9 @@ class Hook:
         return encode(mark) in read_tail(self.event.transcript, unread + len(mark) - 1)
 
     def ask(self) -> None:
-        """Not beside a requirement, nor in a turn that only goes on because a hook sent the agent back."""
+        """Not beside a requirement, nor twice in a turn."""
         state = self.state
-        if state.reminder or state.was_sent_back or self.event.was_sent_back or self.event.agent:
+        if state.reminder or state.was_sent_back or self.event.agent:
             state.asks = []
         elif not self.event.ends_in_question:
             state.reminder = self.asking(next_ask(self.store, state))
