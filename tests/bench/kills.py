@@ -220,9 +220,9 @@ def restore(tree):
 
 
 def is_compared(name):
-    """People's files, the harness's slots and the skills' scripts; not logs, caches or git's objects."""
+    """People's files, the harness's slots, triggers and skills' scripts; not logs, caches or git's objects."""
     if "/.rsi/" in name:
-        return bool(re.fullmatch(r"repo/\.rsi/(harness/\w+\.\w+|memory/.*\.sh|\.gitignore)", name))
+        return bool(re.fullmatch(r"repo/\.rsi/(harness/\w+\.\w+|memory/.*\.sh|triggers/.*|\.gitignore)", name))
     return "/.git/" not in name or name.endswith("/info/exclude")
 
 
