@@ -13858,6 +13858,12 @@ CONVERSATIONS_FOLDER = "state/conversations"
 CONVERSATION_WAIT = 3.0  # seconds, for another hook of the same conversation
 TRANSCRIPT_BYTES = 256_000  # read at a time
 MAX_BATCH = 500  # steps; a longer turn is learned from in parts
+MAX_BATCH_BYTES = 2_000_000  # of the transcript, likewise
+MAX_OVERRUNS = 2  # after which a turn is skipped, so that it holds up no later one
+TURN_SKIPPED = (
+    "one turn of this conversation twice took too long to learn from, and was skipped ¦ "
+    "本次对话中有一轮内容两次学习都超时，已跳过"
+)
 TRANSCRIPT_HEAD = 65_536  # bytes in which a transcript names its project
 MAX_STEPS = 100  # of one turn, as the hooks saw them
 MAX_OPEN_CALLS = 200
@@ -13920,6 +13926,7 @@ class Conversation:
     earlier: list[Step] = []  # the last steps of the turns before
     offsets: Json = {}  # in each transcript
     calls: Json = {}  # a transcript's tool calls that await their result, or were counted
+    overruns: int = 0  # how often the time limit has struck while the next steps were being learned
     is_heard: bool = False  # the hooks have seen steps of it, which a transcript would bring a second time
     started: bool = False  # the opening is in the context
     lost_opening: bool = False  # so that it is due again at the first event that takes text
@@ -13962,7 +13969,7 @@ def open_conversation_file(store: Store, name: str) -> Iterator[Conversation]:
         state = from_saved(Conversation, workspace.load(f"{name}.json"))
         try:
             yield state
-        except Overtime:  # it is saved all the same, or every later event would meet the same input
+        except Overtime:  # the progress so far is saved, and so is the count of overruns
             save_conversation(store, name, state)
             raise
         save_conversation(store, name, state)
@@ -13986,37 +13993,73 @@ def step_to_save(store: Store, step: Step) -> Step:
     return Step(step.kind, step.text[:MAX_SAID], step.output[-KEPT_OUTPUT:])
 
 
+@record
+class Batch:
+    """Steps that are learned from together, and what the conversation's state holds once they have been."""
+
+    steps: list[Step]
+    offsets: Json
+    calls: Json
+
+
 def learn_turn(store: Store, host: Host, conversation: str, state: Conversation, transcript: str) -> None:
-    """Learn from the transcript where it tells all, else from what the hooks saw."""
-    batches: Iterable[list[Step]] = [state.steps]
+    """Learn from the transcript where it tells all, else from what the hooks saw. A batch that is cut short comes again."""
+    batches: Iterable[Batch] = [Batch(state.steps, state.offsets, state.calls)]
     state.is_heard = state.is_heard or bool(state.steps)
     if host.transcripts and file_size(transcript) and (host.transcripts.are_complete or not state.is_heard):
-        batches = read_new_steps(host.transcripts, transcript, state, store.deadline)
-    state.steps = []
-    for steps in map(persons_steps, batches):
-        if learned := learn_steps(store, conversation, state, steps):
-            store.log.note("learn", action="capture", host=host.name, ids=[memory.id for memory in learned])
-        last = with_tasks_only(state.earlier + steps)[-REPAIR_STEPS:]
-        state.earlier = [step_to_save(store, step) for step in last]
+        batches = read_new_turns(host.transcripts, transcript, state, store.deadline)
+    for batch in batches:
+        if state.overruns < MAX_OVERRUNS:
+            state.overruns += 1  # unless it is learned to its end
+            learn_batch(store, host, conversation, state, persons_steps(batch.steps))
+        else:
+            state.notices.append(store.say(TURN_SKIPPED))
+            store.log.note("learn", action="skip", host=host.name, reason="overtime")
+        state.overruns = 0
+        state.steps = []
+        state.offsets = batch.offsets
+        state.calls = batch.calls
 
 
-def read_new_steps(transcripts: Transcripts, path: str, state: Conversation, deadline: float) -> Iterator[list[Step]]:
-    """In batches of whole turns. What is left at the deadline waits for the next turn's end."""
+def learn_batch(store: Store, host: Host, conversation: str, state: Conversation, steps: list[Step]) -> None:
+    if learned := learn_steps(store, conversation, state, steps):
+        store.log.note("learn", action="capture", host=host.name, ids=[memory.id for memory in learned])
+    last = with_tasks_only(state.earlier + steps)[-REPAIR_STEPS:]
+    state.earlier = [step_to_save(store, step) for step in last]
+
+
+def read_new_turns(transcripts: Transcripts, path: str, state: Conversation, deadline: float) -> Iterator[Batch]:
+    """Several at a time; after an overrun one at a time, so that only the turn at fault can be skipped."""
     offset = int(as_amount(state.offsets.get(path)))
     if not 0 <= offset <= file_size(path):  # the file was replaced
         offset = 0
+    least_bytes = 0 if state.overruns else TRANSCRIPT_BYTES
+    start = offset
+    calls = dict(state.calls)
     steps: list[Step] = []
+    for row, end in rows_until(path, offset, deadline):
+        is_full = bool(steps) and offset - start >= least_bytes
+        calls_before = dict(calls) if is_full else {}
+        new = list(transcripts.read_row(as_dict(parse_json(row)), calls))
+        is_long_turn = len(steps) >= MAX_BATCH or offset - start >= MAX_BATCH_BYTES
+        if is_full and (is_long_turn or any(step.kind == SAID for step in new)):
+            yield Batch(steps, {**state.offsets, path: offset}, calls_before)
+            start = offset
+            steps = []
+        steps += new
+        offset = end
+    yield Batch(steps, {**state.offsets, path: offset}, calls)
+
+
+def rows_until(path: str, offset: int, deadline: float) -> Iterator[tuple[bytes, int]]:
+    """Each with the offset of the next. Those that are left at the deadline wait for the next turn's end."""
     while True:
-        rows, offset = read_rows(path, offset, TRANSCRIPT_BYTES)
-        state.offsets[path] = offset
-        steps += [step for row in rows for step in transcripts.read_row(as_dict(parse_json(row)), state.calls)]
+        rows, end = read_rows(path, offset, TRANSCRIPT_BYTES)
+        for row in rows:
+            offset = min(offset + len(row) + 1, end)
+            yield row, offset
         if not rows or time.monotonic() > deadline:
-            yield steps
             return
-        starts = [at for at, step in enumerate(steps) if step.kind == SAID]
-        whole = max(starts, default=0) if len(steps) < MAX_BATCH else len(steps)
-        yield steps[:whole]
-        steps = steps[whole:]
 
 
 def persons_steps(steps: list[Step]) -> list[Step]:

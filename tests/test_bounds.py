@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import RSI, RULE, SCRIPT, SECRET, claude_turn, end_turn, pending
+from helpers import RSI, RULE, SCRIPT, SECRET, claude_turn, lines_of, pending, reply_to
 
 import rsi
 
@@ -66,19 +66,55 @@ def test_a_long_transcript_is_caught_up_with_over_several_turns(repo, project, m
     assert [memory.content for memory in pending(project)] == [RULE]
 
 
-def test_a_turn_that_never_ends_is_stopped_and_not_met_again(repo, project, monkeypatch):
+def overrun_at(monkeypatch, word):
+    """The time limit strikes whenever a message with this word is learned from."""
+    learn_statements = rsi.learn_statements
+
+    def learn(store, message, *more):
+        if word in message:
+            raise rsi.Overtime("no result within 7 s")
+        return learn_statements(store, message, *more)
+
+    monkeypatch.setattr(rsi, "learn_statements", learn)
+
+
+def gemini_turn(said):
+    return lines_of({"id": said, "type": "user", "content": [{"text": said}]})
+
+
+BANS = [f"Never use {tool} in this repo." for tool in ("npm", "yarn", "bower")]
+
+
+@pytest.mark.parametrize(("host", "turn"), [("claude", claude_turn), ("gemini", gemini_turn)])
+def test_turns_that_the_time_limit_cut_short_are_learned_at_the_next_event(repo, project, monkeypatch, host, turn):
+    transcript = repo.write(repo.path.parent / "s1.jsonl", "".join(map(turn, BANS)))
+    with monkeypatch.context() as patch:
+        overrun_at(patch, "yarn")
+        for _ in range(2):
+            reply_to(repo, rsi.TURN_END, host, transcript_path=str(transcript))
+    assert [memory.content for memory in pending(project)] == BANS[:1]
+    reply_to(repo, rsi.TURN_END, host, transcript_path=str(transcript))
+    assert {memory.content for memory in pending(project)} == set(BANS)
+
+
+def test_only_a_turn_that_overruns_twice_is_skipped_and_the_user_is_told(repo, project, monkeypatch):
+    transcript = repo.write(repo.path.parent / "s1.jsonl", "".join(map(claude_turn, BANS)))
+    overrun_at(monkeypatch, "yarn")
+    replies = [reply_to(repo, rsi.TURN_END, transcript_path=str(transcript)) for _ in range(5)]
+    assert {memory.content for memory in pending(project)} == {BANS[0], BANS[2]}
+    assert "".join(replies).count("was skipped") == 1
+
+
+def test_a_turn_that_never_ends_is_stopped_and_doctor_says_so(repo, project, monkeypatch):
     def endless(*_):
         while True:
             pass
 
-    transcript = repo.write(repo.path.parent / "s1.jsonl", claude_turn("Never use yarn in this repo."))
-    with monkeypatch.context() as patch:
-        patch.setattr(rsi, "HOOK_LIMIT", 0.5)
-        patch.setattr(rsi, "learn_statements", endless)
-        turn_end(repo, transcript)
+    transcript = repo.write(repo.path.parent / "s1.jsonl", claude_turn(RULE))
+    monkeypatch.setattr(rsi, "HOOK_LIMIT", 0.5)
+    monkeypatch.setattr(rsi, "learn_statements", endless)
+    turn_end(repo, transcript)
     assert "no result within" in repo.run("doctor", code=1).stdout
-    end_turn(repo, claude_turn(RULE))
-    assert [memory.content for memory in pending(project)] == [RULE]
 
 
 def test_upkeep_removes_the_index_of_a_removed_worktree(repo, project, tmp_path):
