@@ -357,8 +357,9 @@ def from_saved(kind: Callable[..., T], saved: object) -> T:
     """
     result = kind()
     lists = getattr(result, "LISTS", {})
+    values = as_dict(saved)
     for name, default in vars(result).items():
-        value = dig(saved, name)
+        value = values.get(name)
         whole_float = type(default) is float and type(value) is int
         if name in lists:
             setattr(result, name, [from_saved(lists[name], row) for row in as_dicts(value)])
@@ -371,6 +372,8 @@ def from_saved(kind: Callable[..., T], saved: object) -> T:
 
 def to_saved(value: object) -> Any:
     """A record, or a list of them, as JSON holds it. A field that is None is left out."""
+    if isinstance(value, (str, int, float)):
+        return value
     if isinstance(value, list):
         return list(map(to_saved, value))
     if is_record(value):
@@ -1484,6 +1487,7 @@ def glob_matches(pattern: str, path: str, is_folder: bool = False) -> bool:
     return False
 
 
+@lru_cache(maxsize=4096)
 def is_plain_folder(pattern: str) -> bool:
     """As /web/ and packages/api/ are, and most scopes with them."""
     steps = pattern.removeprefix("/").split("/")
@@ -4840,7 +4844,8 @@ class Catalog:
         if self.saw_edits:
             self.saw_edits = False
             self.index.separate_shared_ids()
-        RuleReader(self.workspace, self.index, self.deadline).refresh(self.refreshes == 1 and not self.in_hook)
+        if self.refreshes == 1 or thorough or not self.in_hook:  # a hook lasts a moment, and need not look twice
+            RuleReader(self.workspace, self.index, self.deadline).refresh(self.refreshes == 1 and not self.in_hook)
         if not self.index.is_settled:
             self.index.settle()
         if self.worth_saving():
@@ -4864,8 +4869,9 @@ class Catalog:
         if thorough or len(index.by_path) <= SMALL_STORE:
             return list(index.by_path.values())
         if self.refreshes == 1:  # a hook before a tool must be quick, and needs only the guards to be right
-            guards = [number for number, note in index.notes.items() if note.guard or note.is_off]
-            return unique(index.having(index.type_ranks, TYPES.index("prohibition")) + guards)
+            guards = {number for number, note in index.notes.items() if note.guard or note.is_off}
+            prohibition = TYPES.index("prohibition")
+            return [n for n in index.by_path.values() if n in guards or index.type_ranks[n] == prohibition]
         return []
 
     def worth_saving(self) -> bool:
@@ -11164,7 +11170,7 @@ LAUNCHER_SOURCE = '''"""Runs rsi.py from cached bytecode, for the coding agents'
 import gc
 import os
 import sys
-from importlib.machinery import SourceFileLoader
+from _frozen_importlib_external import SourceFileLoader  # importlib's, which is loaded already under this name
 
 HOME = os.path.expanduser(os.environ.get("RSI_HOME") or "~/.rsi")
 COMMAND = "".join(sys.argv[1:2])
