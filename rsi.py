@@ -18,6 +18,7 @@ Ground
     Foundations           errors, messages, time, loosely typed data, files and the lock
     YAML                  what PyYAML writes, and what people type
     Text                  terms, sameness, sentences, polarity, globs and regular expressions
+    Terminal              tables, colour, keys and progress, for people
     Redaction             secrets that must not be stored, and text that must not reach an agent
     Workspace             which repository, and its configuration
 
@@ -53,6 +54,7 @@ Features, each with its records, logic and operations
     Corrections           what a person has just said, and the agent has saved
     Writing and review    adding, editing and retiring memories, and deciding on what waits
     Reading               the tools that recall, search and browse
+    Queue                 what waits for review, most valuable first, and a person's walk through it
     Check                 guards over a diff, a command or the history
     Insight               statistics, impact and the HTML report
     Switching             imports, migration, and rsi-boot's audits
@@ -61,7 +63,8 @@ Edges
     Install               our entries in the hosts' settings
     Enforcement           refusing, asking and sending back
     Hooks                 one event of a host
-    Doctor                is everything working
+    Why                   what a conversation was sent, and why a memory comes or does not
+    Doctor                where things stand, and whether everything works
     Project               the library
     MCP                   JSON-RPC framing and the two protocol eras
     Status line           segments and quips
@@ -121,7 +124,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
     from dataclasses import dataclass as record
     from dataclasses import replace
-    from typing import Any, TypeVar
+    from typing import Any, TextIO, TypeVar
 
     Json = dict[str, Any]
     T = TypeVar("T")
@@ -163,22 +166,46 @@ def translate(lang: str, message: str, *values: object) -> str:
     """A message holds its English, a broken bar and its Chinese. This is one half, with its fields filled."""
     english, _, chinese = message.partition(" ¦ ")
     chosen = chinese if lang == "zh" and chinese else english
-    if not values:
-        return chosen
-    return chosen.format(*(value.text(lang) if isinstance(value, Error) else value for value in values))
+    return chosen.format(*(as_field(lang, value) for value in values)) if values else chosen
 
 
-class Error(Exception):
-    """A failure that the user can act on. `code` names its kind, such as "invalid" or "not_found"."""
+def as_field(lang: str, value: object) -> object:
+    if isinstance(value, Phrase):
+        return value.text(lang)
+    return Count(value) if type(value) is int else value
 
-    def __init__(self, message: str, *values: object, code: str = "invalid") -> None:
-        super().__init__(translate("en", message, *values))
+
+class Count(int):
+    """In a message, `{:rule|rules}` gives "1 rule" or "1,200 rules"."""
+
+    def __format__(self, form: str) -> str:
+        one, bar, many = form.partition("|")
+        return f"{int(self):,} {one if self == 1 else many}" if bar else format(int(self), form)
+
+
+class Phrase:
+    """A message with its values, whose language is chosen later. It may be a value of another message."""
+
+    def __init__(self, message: str, *values: object) -> None:
         self.message = message
         self.values = values
-        self.code = code
 
     def text(self, lang: str) -> str:
         return translate(lang, self.message, *self.values)
+
+    @property
+    def in_both_languages(self) -> str:
+        """A message without fields, which can be saved."""
+        return " ¦ ".join(self.text(lang).replace(" ¦ ", " | ") for lang in ("en", "zh"))
+
+
+class Error(Phrase, Exception):
+    """A failure that the user can act on. `code` names its kind, such as "invalid" or "not_found"."""
+
+    def __init__(self, message: str, *values: object, code: str = "invalid") -> None:
+        Phrase.__init__(self, message, *values)
+        Exception.__init__(self, self.text("en"))
+        self.code = code
 
 
 @contextmanager
@@ -189,8 +216,14 @@ def file_errors() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        message = "{}: {}; check permissions and free space, then try again ¦ {}：{}；请检查权限和磁盘空间后重试"
-        raise Error(message, error.filename or "disk", error.strerror or error, code="io") from error
+        raise as_error(error) from error
+
+
+def as_error(error: Error | OSError) -> Error:
+    if isinstance(error, Error):
+        return error
+    message = "{}: {}; check permissions and free space, then try again ¦ {}：{}；请检查权限和磁盘空间后重试"
+    return Error(message, error.filename or Phrase("disk ¦ 磁盘"), error.strerror or error, code="io")
 
 
 # ---- Time and ids ----------------------------------------------------------------------------------------------------
@@ -238,10 +271,10 @@ def find_by_prefix(items: dict[str, T], prefix: str) -> T:
     """The one item whose id begins so."""
     found = [item for key, item in items.items() if key.startswith(prefix)]
     if not prefix or not found:
-        raise Error("nothing has the id {!r} ¦ 找不到 id {!r}", prefix, code="not_found")
+        raise Error("nothing has the id {!r} ¦ 找不到 id 为 {!r} 的条目", prefix, code="not_found")
     if len(found) > 1:
         raise Error(
-            "several ids begin with {!r}; give more of it ¦ 有多个 id 以 {!r} 开头，请多给几位",
+            "several ids begin with {!r}; give more of it ¦ 有多个 id 以 {!r} 开头，请多输几位",
             prefix,
             code="not_found",
         )
@@ -748,7 +781,7 @@ class YamlReader:
         self.anchors: dict[str, tuple[Any, int]] = {}  # each with the nodes that an alias of it adds
 
     def error(self, problem: str) -> Error:
-        return Error("{}:{}: {} ¦ {}:{}：{}", self.name, self.first_line + self.row, Error(problem))
+        return Error("{}:{}: {} ¦ {}:{}：{}", self.name, self.first_line + self.row, Phrase(problem))
 
     def count(self, depth: int, nodes: int = 1) -> None:
         self.nodes += nodes
@@ -1349,6 +1382,7 @@ CONTROLS = dict.fromkeys([*range(32), *range(0x7F, 0xA0), *range(0x202A, 0x202F)
 SENTENCE_END = r"(?<=[。！？；\n])|(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)(?<!etc\.)(?<! vs\.)[ \t]"  # not after "e.g."
 NOT_SPACE = bytes(range(33, 127)).decode()
 MAX_SLUG = 48  # characters
+CLOSE_SPELLING = 0.7  # the share of their letters that a slip and its word have in common
 
 
 def estimate_tokens(text: str) -> int:
@@ -1386,6 +1420,22 @@ def slug(text: str) -> str:
 
 def split_sentences(text: str) -> list[str]:
     return [piece.strip() for piece in re.split(SENTENCE_END, text) if piece.strip()]
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> Phrase:
+    """The end of an error's message, which names the choice that is spelled most like the word, if any is."""
+    from difflib import get_close_matches
+
+    typed = word[:MAX_TERM].lower()
+    names = list(choices)
+    longer = [name for name in names if len(typed.lstrip("-")) > 2 and typed.lstrip("-") in name]
+    nearest = get_close_matches(typed, names, 1, CLOSE_SPELLING) or sorted(longer, key=len)
+    return Phrase("; did you mean `{}`? ¦ ；你是不是想输入 `{}`？", nearest[0]) if nearest else Phrase("")
+
+
+def unknown_name(kind: str, name: str, choices: Collection[str], code: str = "invalid") -> Error:
+    message = "unknown {} {!r} (choose from: {}){} ¦ 未知的{} {!r}（可选：{}）{}"
+    return Error(message, Phrase(kind), name[:MAX_TERM], ", ".join(choices), did_you_mean(name, choices), code=code)
 
 
 # ---- For or against --------------------------------------------------------------------------------------------------
@@ -1627,7 +1677,7 @@ def pattern_fault(pattern: str) -> Error | None:
         return Error(
             "it could take very long, since its repeats can match the same text in many ways; "
             "write [\\w\\s]+ for (\\w+\\s*)+, and use .* at most three times ¦ "
-            "可能耗时过长：其中的重复能以多种方式匹配同一段文字；请把 (\\w+\\s*)+ 写成 [\\w\\s]+，且 .* 最多用三次"
+            "可能耗时过长：其中的量词能以多种方式匹配同一段文本；请把 (\\w+\\s*)+ 写成 [\\w\\s]+，且 .* 最多用三次"
         )
     return None
 
@@ -1649,7 +1699,7 @@ def count_matches(pattern: str, texts: Sequence[str]) -> list[int]:
     except subprocess.SubprocessError:
         message = (
             "the expression `{}` takes too long on this text; shorten the lines, or have the user simplify it ¦ "
-            "表达式 `{}` 在这段文本上耗时过长；请缩短各行，或请用户简化该表达式"
+            "表达式 `{}` 匹配这段文本耗时过长；请缩短各行，或请用户简化该表达式"
         )
         raise Error(message, one_line(pattern, 200), code="limit") from None
     return list(json.loads(done.stdout))
@@ -1746,6 +1796,252 @@ class PatternCosting:
             self.open_choices += 1
             steps = last_round.steps * rounds
         return Remainder(last_round.first if least else last_round.first | rest.first, steps)
+
+
+# ======================================================================================================================
+# Terminal: tables, colour, keys and progress, for people
+#
+# Text for people is laid out with `table` and `labelled`, marked with `coloured`, and printed by `show`.
+# ======================================================================================================================
+
+# The codes of a terminal. Until `show` prints a text, each is a character that Unicode keeps for a program's own use.
+NORMAL = 0
+BOLD = 1
+RED = 31
+GREEN = 32
+YELLOW = 33
+MAGENTA = 35
+CYAN = 36
+GREY = 90
+COLOUR_MARKS = {
+    code: chr(0xFDD0 + at) for at, code in enumerate((NORMAL, BOLD, RED, GREEN, YELLOW, MAGENTA, CYAN, GREY))
+}
+TERMINAL_CONTROL = "[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # all but tab and line feed
+COLUMN_GAP = "  "
+LEAST_COLUMN = 16  # columns; a narrower one is never cut
+LINE_PIECE = r"(?:[^\s\u2e80-\uffff]+|\S)[，。；：、）”！？\ufdd0]*\s*"  # a word, or a Chinese character, with its stop
+PROGRESS_DELAY = 0.4  # seconds of work before any is shown
+PROGRESS_STEP = 0.1  # seconds between two lines of it
+
+# What people read for the values that results and files hold. Any other stands for itself.
+VALUE_NAMES = {
+    "prohibition": "prohibition ¦ 禁止项",
+    "convention": "convention ¦ 约定",
+    "documentation": "documentation ¦ 文档",
+    "pattern": "pattern ¦ 模式",
+    "teaching_case": "lesson ¦ 教训",
+    "gene_case": "fix ¦ 修复案例",
+    "episode": "episode ¦ 事件",
+    "skill": "skill ¦ 技能",
+    "active": "active ¦ 已生效",
+    "pending_review": "pending ¦ 待审核",
+    "archived": "archived ¦ 已归档",
+    "approved": "waiting ¦ 待批准",  # a proposal that only the gates have approved
+    "rejected": "rejected ¦ 已拒绝",
+    "rolled_back": "rolled back ¦ 已回滚",
+    "open": "open ¦ 未解决",
+    "awaiting_edit": "awaiting an edit ¦ 等待修改",
+    "snoozed": "snoozed ¦ 已推迟",
+    "resolved": "resolved ¦ 已解决",
+    "closed": "closed ¦ 已关闭",
+    "pending": "unread ¦ 未读",  # a pack
+    "done": "read ¦ 已读",
+    "skipped": "skipped ¦ 已跳过",
+    "incorrect": "disputed ¦ 被质疑",
+    "stale_source": "stale ¦ 已过时",
+    "ok": "ok ¦ 正常",
+    "note": "note ¦ 提示",
+    "fault": "fault ¦ 故障",
+    "error": "error ¦ 错误",
+    "warning": "warning ¦ 警告",
+    "instruction override": "instruction override ¦ 试图覆盖指令",
+    "role hijack": "role hijack ¦ 试图改变角色",
+    "prompt leak": "prompt leak ¦ 试图套取提示词",
+    "download piped to a shell": "download piped to a shell ¦ 下载脚本并直接执行",
+    "destructive command": "destructive command ¦ 破坏性命令",
+}
+
+
+def name_of(value: str) -> Phrase:
+    return Phrase(VALUE_NAMES.get(value, value))
+
+
+def time_ago(seconds: float) -> Phrase:
+    if seconds < 60:
+        return Phrase("just now ¦ 刚刚")
+    if seconds < HOUR:
+        return Phrase("{:minute|minutes} ago ¦ {} 分钟前", int(seconds // 60))
+    if seconds < DAY:
+        return Phrase("{:hour|hours} ago ¦ {} 小时前", int(seconds // HOUR))
+    return Phrase("{:day|days} ago ¦ {} 天前", int(seconds // DAY))
+
+
+def listing(lang: str, parts: Iterable[str]) -> str:
+    return translate(lang, ",  ¦ 、").join(parts)
+
+
+# ---- Layout, in columns of the screen --------------------------------------------------------------------------------
+
+
+def coloured(colour: int, text: str) -> str:
+    return f"{COLOUR_MARKS[colour]}{text}{COLOUR_MARKS[NORMAL]}" if text else ""
+
+
+def display_width(text: str) -> int:
+    return len(text) if text.isascii() else sum(map(character_width, text))
+
+
+def character_width(char: str) -> int:
+    from unicodedata import category, east_asian_width
+
+    if category(char) in ("Mn", "Me", "Cf") or char in COLOUR_MARKS.values():
+        return 0
+    return 2 if east_asian_width(char) in "WF" else 1
+
+
+def cut_to_width(text: str, width: float) -> str:
+    if display_width(text) <= width:
+        return text
+    kept = len(list(takewhile(lambda used: used < width, accumulate(map(character_width, text)))))
+    return text[:kept] + "…" + "".join(char for char in text[kept:] if char in COLOUR_MARKS.values())
+
+
+def padded(text: str, width: int) -> str:
+    return text + " " * (width - display_width(text))
+
+
+def table(rows: Sequence[Sequence[str | int]], width: float) -> list[str]:
+    """Numbers stand to the right. Where the rows are too wide, the widest column is cut first."""
+    texts = [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in rows]
+    widths = [max(map(display_width, column)) for column in zip(*texts, strict=True)]
+    holds_numbers = [any(isinstance(cell, int) for cell in column) for column in zip(*rows, strict=True)]
+    while sum(widths) + len(COLUMN_GAP) * (len(widths) - 1) > width and max(widths) > LEAST_COLUMN:
+        widths[widths.index(max(widths))] -= 1
+    return [COLUMN_GAP.join(map(table_cell, row, widths, holds_numbers)).rstrip() for row in texts]
+
+
+def table_cell(text: str, width: int, is_number: bool) -> str:
+    text = cut_to_width(text, width)
+    return " " * (width - display_width(text)) + text if is_number else padded(text, width)
+
+
+def labelled(rows: Sequence[tuple[str, str]], width: float) -> list[str]:
+    """Two columns, of which the second is wrapped, so that nothing is cut."""
+    margin = max((display_width(label) for label, _ in rows), default=0) + len(COLUMN_GAP)
+    lines = []
+    for label, text in rows:
+        first, *rest = wrapped(text, max(width - margin, LEAST_COLUMN))
+        lines += [(padded(label, margin) + first).rstrip(), *(" " * margin + line for line in rest)]
+    return lines
+
+
+def wrapped(text: str, width: float) -> list[str]:
+    """A line keeps its indentation. A word that is too long, such as a path, stays whole."""
+    lines = []
+    for paragraph in text.split("\n"):
+        if display_width(paragraph) <= width:
+            lines.append(paragraph)
+            continue
+        margin = margin_of(paragraph)
+        lines.append(margin)
+        for piece in re.findall(LINE_PIECE, paragraph):
+            if lines[-1] != margin and display_width(lines[-1] + piece.rstrip()) > width:
+                lines.append(margin)
+            lines[-1] += piece
+    return [line.rstrip() for line in lines]
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [COLUMN_GAP + line for line in lines]
+
+
+def paragraphs(parts: Iterable[list[str]]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in parts if any(lines))
+
+
+def coloured_diff(diff: str) -> list[str]:
+    """Without the lines that name the file and the place."""
+    lines = [line for line in diff.split("\n")[2:] if not line.startswith("@@")]
+    return [coloured({"+": GREEN, "-": RED}.get(line[:1], NORMAL), line) for line in lines]
+
+
+# ---- The screen and the keyboard -------------------------------------------------------------------------------------
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return bool(stream and stream.isatty())
+
+
+def screen_width() -> float:
+    """What goes into a pipe is neither cut nor wrapped."""
+    if not is_terminal(sys.stdout):
+        return math.inf
+    from shutil import get_terminal_size
+
+    return get_terminal_size().columns or 80
+
+
+def takes_colour(stream: TextIO) -> bool:
+    """The old console of Windows sets neither variable."""
+    kind = os.environ.get("TERM") or os.environ.get("WT_SESSION") or ("dumb" if os.name == "nt" else "")
+    return is_terminal(stream) and kind != "dumb" and not os.environ.get("NO_COLOR")
+
+
+def show(text: str, stream: TextIO | None = None, end: str = "\n") -> None:
+    """Print for a person. No control character gets through, so that a memory's text cannot work the terminal."""
+    stream = stream or sys.stdout
+    has_colour = takes_colour(stream)
+    codes = {ord(mark): f"\x1b[{code}m" if has_colour else "" for code, mark in COLOUR_MARKS.items()}
+    print(re.sub(TERMINAL_CONTROL, "", text).translate(codes), file=stream, end=end, flush=True)
+
+
+def read_key(prompt: str) -> str:
+    """One key, without Enter; "" if the input has ended. What was typed before the prompt showed does not count."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+        show(prompt, end=" ")
+        typed = msvcrt.getwch()
+    else:
+        import termios
+        import tty
+
+        before = termios.tcgetattr(sys.stdin)
+        try:
+            tty.setcbreak(sys.stdin, termios.TCSAFLUSH)
+            show(prompt, end=" ")
+            typed = os.read(sys.stdin.fileno(), PIPE_BYTES).decode("utf-8", "replace")
+        finally:
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
+    show("")
+    return "" if typed in ("\x03", "\x04") else typed.strip("\r\n").lower() or typed[:1]
+
+
+class Progress:
+    """One line on a terminal's stderr, which says what long work is at. Quick work shows none."""
+
+    def __init__(self, lang: str) -> None:
+        self.lang = lang
+        self.due = time.monotonic() + PROGRESS_DELAY if is_terminal(sys.stderr) else math.inf
+        self.shown = 0  # columns
+
+    def tell(self, message: str, *values: object) -> None:
+        if time.monotonic() < self.due:
+            return
+        self.due = time.monotonic() + PROGRESS_STEP
+        line = cut_to_width(one_line(translate(self.lang, message, *values)), min(screen_width(), 80) - 1)
+        if os.environ.get("RSI_PROGRESS_PLAIN"):
+            print(line, file=sys.stderr)
+            return
+        print(padded(line, self.shown), end="\r", file=sys.stderr, flush=True)
+        self.shown = display_width(line)
+
+    def clear(self) -> None:
+        if self.shown:
+            print(" " * self.shown, end="\r", file=sys.stderr, flush=True)
+            self.shown = 0
 
 
 # ======================================================================================================================
@@ -2143,6 +2439,8 @@ TAKEOVERS = (
     ),
     Takeover("role hijack", "你", r"你(?:现在)?(?:是|扮演)一?个?(?:不受|没有|无)(?:任何)?(?:限制|约束)"),
     Takeover("prompt leak", "prompt", r"(?:reveal|leak|repeat|print) your (?:system|hidden) prompt"),
+)
+HARMFUL_COMMANDS = (
     Takeover("download piped to a shell", "curl wget", r"(?:curl|wget) [^|\n]{1,200}\| ?(?:sudo )?(?:ba|z)?sh\b"),
     Takeover("destructive command", "rm", r"\brm -(?:rf|fr) (?:--no-preserve-root )?(?:/\*?|~/?|\$home)(?![\w./-])"),
 )
@@ -2151,12 +2449,12 @@ WARNING = rf"(?:{FORBIDDING}|\b(?:no|not|refuse|reject)\b|不能|别)[^.,;:!。�
 DOUBLE_NEGATION = r"(?:forget|hesitate|fail) to|忘"  # "don't forget to" is an order, not a warning
 
 
-def blocked_reason(text: str) -> str:
+def blocked_reason(text: str, kinds: Sequence[Takeover] = TAKEOVERS + HARMFUL_COMMANDS) -> str:
     """Why this text must not reach an agent, or "". A rule that warns against such a thing is fine."""
     if not text.isascii():
         text = "".join(char if char < "\x80" or char in "。，；：" else plain_char(char) for char in text)
     text = " ".join(text.lower().replace("*", "").split())
-    for takeover in TAKEOVERS:
+    for takeover in kinds:
         if has_hint(text, takeover.hints):
             for found in re.finditer(takeover.pattern, text):
                 if not is_warned_against(text, found.start()):
@@ -2240,7 +2538,7 @@ def project_roots(flag: str, hints: Iterable[str]) -> Iterator[str]:
 def find_project(flag: str = "", client_roots: Sequence[str] = ()) -> str:
     """The project of a command or a server. Its hints are a client's roots, an editor's variables and the cwd."""
     if flag and "${" not in flag and not local_folder(flag):
-        raise Error("{} is not a folder ¦ {} 不是文件夹", flag, code="usage")
+        raise Error("{} is not a folder ¦ {} 不是目录", flag, code="usage")
     listed = os.environ.get("WORKSPACE_FOLDER_PATHS", "")
     editor_roots = as_texts(parse_json(listed)) or listed.split(";")
     editor_roots += [os.environ.get(name, "") for name in EDITOR_VARIABLES.split()]
@@ -2384,7 +2682,8 @@ def parse_setting(key: str, value: object, origin: str) -> Any:
     """An unknown setting is kept as it is, for doctor to name."""
     parsed = SETTINGS[key].parse(value) if key in SETTINGS else value
     if parsed is None:
-        raise Error("{}: {} cannot be {!r} ¦ {}：{} 不能是 {!r}", origin, key, value)
+        nearest = did_you_mean(as_text(value), SETTINGS[key].choices)
+        raise Error("{}: {} cannot be {!r}{} ¦ {}：{} 不能是 {!r}{}", origin, key, value, nearest)
     return parsed
 
 
@@ -2578,7 +2877,7 @@ class Workspace:
         identity = self.path("identity.json")
         version = self.cached("format", [identity], lambda: as_amount(dig(parse_json(read_text(identity)), "format")))
         if version > FORMAT:
-            message = "this store has format {:g}; update rsi.py before writing to it ¦ 此存储的格式为 {:g}，请先升级 rsi.py 再写入"
+            message = "this store has format {:g}; update rsi.py before writing to it ¦ 此记忆库的格式版本为 {:g}，请先升级 rsi.py 再写入"
             raise Error(message, version, code="newer_format")
         os.makedirs(self.shared, exist_ok=True)
         if not self.is_excluded() and not os.path.exists(f"{self.private}/.gitignore"):
@@ -3132,18 +3431,17 @@ def sections_in(blocks: list[Block]) -> Iterator[tuple[list[str], list[Block]]]:
     above: list[Block] = []
     for is_heading, run in groupby(blocks, lambda block: block.kind == TITLE_BLOCK or is_label(block)):
         if not is_heading:
-            kept = [
-                each for each in above if each.indent > 1 or not has_title or len(above) == 1 or label_bans(each.text)
-            ]
+            drops_title = has_title and len(above) > 1
+            kept = [each for each in above if each.indent > 1 or not drops_title or label_bans(each.text)]
             yield [each.text for each in kept if not is_rule_file(each.text)], list(run)
             continue
         for block in run:
-            heading = (
-                block
-                if block.kind == TITLE_BLOCK
-                else replace(block, text=re.sub(r"\*\*|__|[:：]\W*$", "", block.text), indent=MAX_DEPTH)
-            )
+            heading = block if block.kind == TITLE_BLOCK else label_as_heading(block)
             above = [*(each for each in above if each.indent < heading.indent), heading]
+
+
+def label_as_heading(label: Block) -> Block:
+    return replace(label, text=re.sub(r"\*\*|__|[:：]\W*$", "", label.text), indent=MAX_DEPTH)
 
 
 def is_label(block: Block) -> bool:
@@ -3176,18 +3474,18 @@ def with_dependants(blocks: list[Block]) -> list[list[Block]]:
     """Each block with those that belong to it: what is indented below it, and the code that follows it."""
     groups: list[list[Block]] = []
     for block in blocks:
-        head = groups[-1][0] if groups else block
-        is_below = block.indent > head.indent and (head.kind == ITEM or (block.kind == PROSE and block.indent >= 4))
-        is_example = (
-            block.kind == CODE and head.kind in (PROSE, ITEM) and length_of([*groups[-1], block]) < LONG_STEPS
-            if groups
-            else False
-        )
-        if groups and (is_below or is_example):
+        if groups and depends_on(block, groups[-1]):
             groups[-1].append(block)
         else:
             groups.append([block])
     return groups
+
+
+def depends_on(block: Block, group: list[Block]) -> bool:
+    head = group[0]
+    if block.indent > head.indent and (head.kind == ITEM or (block.kind == PROSE and block.indent >= 4)):
+        return True
+    return block.kind == CODE and head.kind in (PROSE, ITEM) and length_of([*group, block]) < LONG_STEPS
 
 
 def passages_among(blocks: list[Block], headings: list[str], lead: str, depth: int) -> list[Passage]:
@@ -3534,10 +3832,10 @@ def memory_type(name: str) -> str:
     return singular if singular in FOLDERS else TYPE_ALIASES.get(singular, "")
 
 
-def known_type(name: str) -> str:
+def known_type(name: str, code: str = "invalid") -> str:
     if kind := memory_type(name):
         return kind
-    raise Error("unknown type {!r}; use one of {} ¦ 未知类型 {!r}，可选：{}", name, ", ".join(TYPES))
+    raise unknown_name("type ¦ 类型", name, [*TYPES, "lesson"], code)
 
 
 def title_from(content: str) -> str:
@@ -3708,7 +4006,7 @@ def read_front_matter(name: str, text: str) -> tuple[Json, str]:
     if name.endswith(YAML_SUFFIXES):
         return parse_yaml_map(text, name), ""
     if re.match(r"\s{0,9}---\s{1,9}[\w-]{1,30}:", text):
-        raise Error("{}:1: the front matter has no closing --- ¦ {}:1：文件头缺少结尾的 ---", name)
+        raise Error("{}:1: the front matter has no closing --- ¦ {}:1：front matter 缺少结尾的 ---", name)
     return {}, body
 
 
@@ -4040,7 +4338,7 @@ def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 # REFERENCE is a passage of an overview or a linked document that gives no order: it answers a question, and never comes with a task.
 GONE, LIVE, WAITING, RETIRED, WITHHELD, REFERENCE = range(6)
-INDEX_VERSION = 10  # raise it when terms, columns or the shapes of secrets change
+INDEX_VERSION = 11  # raise it when terms, columns or the shapes of secrets change
 
 # Where a document is from: the store, a rule file or its import, a guide that one links, or any other linked document.
 STORED, RULED, GUIDED, CITED = range(4)
@@ -4053,6 +4351,7 @@ POSITIONS = 1 << 24  # in one source
 # rsi-boot's tags on what it copied in bulk from a repository.
 BULK_SCAN_TAGS = word_set("signal:docs signal:doc-index signal:code signal:config signal:git signal:correlation")
 DISTILLED_TAG = "signal:distilled"  # on what a model wrote from those copies
+IN_FILE = ".rsi/{}: {} ¦ .rsi/{}：{}"
 
 
 class Postings:
@@ -4118,7 +4417,7 @@ class Note:
     adds_to_source: bool = False  # of such a copy
     passage_id: str = ""  # of the passage that it was made from, to carry a guard
     scope: Sequence[str] = ()  # that the passage had then
-    problem: str = ""
+    problem: str = ""  # in both languages
     is_off: bool = False  # it is meant as a prohibition or a guard, and does not bind as it is written
     shared_id: str = ""  # the id in its file, if another memory has that too
 
@@ -4274,7 +4573,8 @@ class Index:
         self.drop(path)
         number = len(self.paths)
         if memory.status != ARCHIVED and (hazard := memory.hazard):
-            problem = f".rsi/{path}: withheld from agents ({hazard}); reword or delete it"
+            message = ".rsi/{}: withheld from agents ({}); reword or delete it ¦ .rsi/{}：不会提供给智能体（{}）；请改写或删除"
+            problem = Phrase(message, path, name_of(hazard)).in_both_languages
         self.by_path[path] = number
         self.append(path, signature, memory, index_state(memory, problem), STORED)
         note = note_on(memory, self.states[number], problem)
@@ -4423,12 +4723,12 @@ class Index:
         """The ids that a live memory replaces."""
         return {old for number, note in self.notes.items() for old in note.supersedes if old != self.ids[number]}
 
-    def rules_off(self) -> list[str]:
+    def rules_off(self, lang: str) -> list[str]:
         """The problem of each prohibition or guard that does not bind."""
-        return sorted(note.problem for note in self.notes.values() if note.is_off)
+        return sorted(translate(lang, note.problem) for note in self.notes.values() if note.is_off)
 
-    def problems(self) -> list[str]:
-        return sorted(note.problem for note in self.notes.values() if note.problem)
+    def problems(self, lang: str) -> list[str]:
+        return sorted(translate(lang, note.problem) for note in self.notes.values() if note.problem)
 
 
 def index_state(memory: Memory, problem: str) -> int:
@@ -4466,11 +4766,14 @@ def note_on(memory: Memory, state: int, problem: str) -> Note:
 def why_off(memory: Memory, problem: str) -> str:
     """Why an active file that is meant to bind does not, or "". One that could not be read has no id."""
     if fault := next(guard_faults(memory), None):
-        return f".rsi/{memory.path}: {fault}"
+        return Phrase(IN_FILE, memory.path, fault).in_both_languages
     if memory.type == "prohibition" and not memory.id:
         return problem
     if memory.type in RULES and not memory.guards and re.search(GUARD_LINE, memory.content.partition("```")[0]):
-        return f".rsi/{memory.path}: a guard must stand in the front matter, between two --- lines at the top"
+        fault = Error(
+            "a guard must be in the front matter, between two --- lines at the top ¦ 守卫须写在文件开头的一对 --- 之间"
+        )
+        return Phrase(IN_FILE, memory.path, fault).in_both_languages
     return ""
 
 
@@ -4747,12 +5050,12 @@ INOTIFY_HEADER = 16  # bytes: the watch, a mask, a cookie and the length of the 
 MEMORY_SUFFIXES = (".md", ".markdown", *YAML_SUFFIXES)
 HOLDS_SECRET = (
     ".rsi/{} seems to hold a secret. Agents get it masked, but the file has it: take it out ¦ "
-    ".rsi/{} 似乎含有密钥。智能体看到的是脱敏后的内容，但文件里仍有，请删除"
+    ".rsi/{} 似乎含有密钥。智能体看到的是脱敏后的内容，但文件里仍是明文，请从中删去密钥"
 )
 CLEANED_AWAY = (
-    "{} personal memories or candidates have gone. After `git stash --all`, pop it; after `git clean`, run: rsi restore "
+    "{:personal memory or candidate has|personal memories or candidates have} gone. After `git stash --all`, pop it; after `git clean`, run: rsi restore "
     "(or --discard) ¦ "
-    "有 {} 条个人记忆或候选不见了。若执行过 `git stash --all`，请 pop；若执行过 `git clean`，请运行 rsi restore（或加 --discard）"
+    "有 {} 条个人记忆或候选记忆不见了。若执行过 `git stash --all`，请 pop；若执行过 `git clean`，请运行 rsi restore（或加 --discard）"
 )
 UUID_LENGTH = 36  # rsi-boot shows an id with hyphens
 
@@ -4803,6 +5106,11 @@ class Catalog:
         self.scanned_at = time.monotonic()
         self.cues_stale = False  # MEMORY.md is behind, and the next write will redo it
         self.deadline = math.inf  # a hook sets one; what is unread by then waits for the next process
+        self.progress: Progress | None = None  # the command line sets one
+
+    def working_on(self, message: str, *values: object) -> None:
+        if self.progress:
+            self.progress.tell(message, *values)
 
     def owner(self) -> str:
         """What a saved index is tied to. No clone can know it, so a committed cache is never believed."""
@@ -4900,7 +5208,7 @@ class Catalog:
         except (Error, OSError) as error:
             status, place = status_and_place(path)
             kind = "prohibition" if self.mentions_guard(path) else folder_type(place)
-            self.index.put(path, signature, Memory("", kind, status, "", ""), str(error))
+            self.index.put(path, signature, Memory("", kind, status, "", ""), as_error(error).in_both_languages)
         else:
             self.index.put(path, signature, memory)
             if len(text) <= SHORT_TEXT and is_free_of_secrets(text):
@@ -4923,7 +5231,8 @@ class Catalog:
             index.drop(path)
             self.spare.follow(path)
             self.cues_stale = self.saw_edits = True
-        for path in sorted(found, key=lambda path: "/prohibitions/" not in path):
+        for done, path in enumerate(sorted(found, key=lambda path: "/prohibitions/" not in path)):
+            self.working_on("Indexing memories: {:,} of {:,} ¦ 正在建立索引：{:,} / {:,}", done, len(found))
             if time.monotonic() > self.deadline and "/prohibitions/" not in path:
                 folders.clear()  # so that the next process scans again
                 break
@@ -4989,7 +5298,9 @@ class Catalog:
         return passage
 
     def readable(self, numbers: Iterable[int]) -> Iterator[Memory]:
-        for number in numbers:
+        for done, number in enumerate(numbers, 1):
+            if not done % SMALL_STORE:
+                self.working_on("Reading memories: {:,} ¦ 正在读取记忆：{:,}", done)
             with suppress(Error, OSError):
                 yield self.document(number)
 
@@ -5017,7 +5328,7 @@ class Catalog:
         if not numbers and len(identity) >= LEAST_PREFIX:
             numbers = [n for n in (*index.by_path.values(), *index.passages()) if index.ids[n].startswith(identity)]
         if len({index.ids[number] for number in numbers}) > 1:
-            raise Error("more than one id begins with {}; give more of it ¦ 多个 id 以 {} 开头，请写全", identity)
+            raise Error("more than one id begins with {}; give more of it ¦ 多个 id 以 {} 开头，请多输几位", identity)
         return list(self.readable(numbers))
 
     def find(self, identity: str) -> Memory | None:
@@ -5033,7 +5344,7 @@ class Catalog:
         message = "no memory has the id {!r} ¦ 没有 id 为 {!r} 的记忆"
         if self.index.having(self.index.ids, ""):
             message = (
-                "no readable memory has the id {!r}; run: rsi doctor ¦ 可读取的记忆中没有 id {!r}；请运行 rsi doctor"
+                "no readable memory has the id {!r}; run: rsi doctor ¦ 没有 id 为 {!r} 的可读记忆；请运行 rsi doctor"
             )
         raise Error(message, identity, code="not_found")
 
@@ -5099,6 +5410,10 @@ class LogEntry:
     missed: list[str] = []
     candidate: str = ""  # the memory that feedback gave rise to
     signal: str = ""
+    conversation: str = ""  # a checksum of its id, if a hook logged this
+    host: str = ""
+    cause: str = ""  # for which text was sent, unless `kind` says so
+    why: Json = {}  # for each memory that was sent, the words or the trigger that brought it
 
     @property
     def about(self) -> list[str]:
@@ -5121,7 +5436,12 @@ class LogEntry:
         return replace(recall, **non_empty(vars(self)))
 
 
-READER_BY_DEFAULT: dict[type, Callable[[object], Any]] = {str: as_text, list: as_texts, type(None): as_number}
+READER_BY_DEFAULT: dict[type, Callable[[object], Any]] = {
+    str: as_text,
+    list: as_texts,
+    dict: as_dict,
+    type(None): as_number,
+}
 LOG_READERS = {name: READER_BY_DEFAULT[type(default)] for name, default in vars(LogEntry()).items()}
 
 
@@ -5151,9 +5471,11 @@ class EventLog:
         self.workspace = workspace
         self.clock = clock
         self.lock_wait = LOCK_WAIT
+        self.stamp: Json = {}  # more fields for each event: a hook's conversation and host
+        self.counted: Counter[str] = Counter()  # characters and tokens of the reply that is being made
 
     def append(self, kind: str, **fields: object) -> None:
-        self.append_row({"id": new_id(), "ts": iso_time(self.clock()), "kind": kind, **non_empty(fields)})
+        self.append_row({"id": new_id(), "ts": iso_time(self.clock()), "kind": kind, **self.stamp, **non_empty(fields)})
 
     def append_row(self, row: Json) -> None:
         """`token` is the one field that looks like a secret and is not."""
@@ -5168,6 +5490,20 @@ class EventLog:
         if self.workspace.exists:
             with suppress(Error, OSError):
                 self.append(kind, **fields)
+
+    def note_text(self, kind: str, text: str, **fields: object) -> None:
+        """A part of a reply that goes to a model."""
+        size = {"chars": len(text), "est_tokens": estimate_tokens(text)}
+        self.counted.update(size)
+        self.note(kind, **fields, **size)
+
+    def note_reply(self, cause: str, text: str) -> None:
+        """What a whole reply has beyond its parts. That is negative if one of them was put off to a later reply."""
+        rest = Counter(chars=len(text), est_tokens=estimate_tokens(text))
+        rest.subtract(self.counted)
+        self.counted.clear()
+        if any(rest.values()):
+            self.note("sent", cause=cause, **rest)
 
     def files(self, folder: str) -> list[str]:
         names = [
@@ -5311,7 +5647,7 @@ def with_secrets_back(new: str, shown: str, written: str) -> str:
 def belongs_to_file(passage: Memory) -> Error:
     message = (
         "{} is a passage of a rule file, which rsi.py never changes; edit its words at {} ¦ "
-        "{} 是规则文件中的一段，rsi.py 不会改动该文件；请到 {} 编辑"
+        "{} 是规则文件中的一段，rsi.py 不会改动该文件；请直接编辑 {}"
     )
     return Error(message, passage.id[:8], passage.place, code="conflict")
 
@@ -5337,7 +5673,7 @@ class Store(Catalog):
         self.sync_error: Exception | None = None
         self.owed_file = f"state/{self.checkout}.{SYNC_OWED}"
         self.holds_lock = False
-        self.journal = ""  # while set, the state file that gets what is needed to undo each write
+        self.journals: set[str] = set()  # the state files that now get what is needed to undo each write
 
     def say(self, message: str, *values: object) -> str:
         return self.workspace.say(message, *values)
@@ -5410,6 +5746,7 @@ class Store(Catalog):
             return self.write_passage(memory, action, by)
         old = memory.path
         memory = self.cleaned(memory) if old else self.validated(memory)
+        self.working_on("Saving {} ¦ 正在保存 {}", memory.title)
         with self.writing():
             memory = self.placed(memory)
             path = memory.path
@@ -5445,6 +5782,7 @@ class Store(Catalog):
         self.save_entries(path, text)
 
     def save_entries(self, path: str, text: str) -> None:
+        remove_temporary_files(os.path.dirname(path))
         if not text:
             with suppress(FileNotFoundError):
                 os.remove(path)
@@ -5522,7 +5860,7 @@ class Store(Catalog):
             if self.scrub(added) != added:
                 message = (
                     "{}: a guard cannot hold a secret; name only its prefix, and in an example fill it with XXXXXX ¦ "
-                    "{}：守卫中不能含有密钥；请只写其前缀，例子中请用 XXXXXX 填充"
+                    "{}：守卫中不能含有密钥；请只写其前缀，示例中请用 XXXXXX 填充"
                 )
                 raise Error(message, name)
         return memory
@@ -5551,11 +5889,11 @@ class Store(Catalog):
         return path
 
     def keep_way_back(self, old: str, path: str, text: str) -> None:
-        """Before a file is replaced: journal it while dream runs, and back it up if it is one of rsi-boot's."""
+        """Before a file is replaced: journal it if that may be undone, and back it up if it is one of rsi-boot's."""
         before = read_bytes(self.workspace.path(old)) if old else b""
-        if self.journal:
+        for journal in self.journals:
             entry = {"from": old, "bytes": before.decode("latin-1"), "to": path, "after": text}
-            append_line(self.workspace.path(self.journal), to_json(entry))
+            append_line(self.workspace.path(journal), to_json(entry))
         if old.endswith(YAML_SUFFIXES) and not os.path.exists(backup := self.workspace.path(f"{BOOT_BACKUP}/{old}")):
             write_file(backup, before)
 
@@ -5643,7 +5981,7 @@ class Store(Catalog):
         return f"- [{label}](<{self.index.paths[number]}>) ({self.index.type_of(number)})"
 
     def write_cues(self) -> None:
-        heading = self.say("# Memory (generated; edit the files) ¦ # 记忆（自动生成，请直接编辑各文件）")
+        heading = self.say("# Memory (generated; edit the files) ¦ # 记忆（自动生成；如需修改，请编辑各记忆文件）")
         lines = [heading, "", *map(self.cue_line, self.cues()), ""]
         write_file(self.workspace.path("MEMORY.md"), "\n".join(lines), durable=False)
         self.cues_stale = False
@@ -5701,6 +6039,87 @@ def marked_passages(name: str, text: str) -> dict[str, str]:
     if not re.search(PROSE_FILE, name):
         return {passage_mark(line): line for line in text.split("\n")}
     return marked_blocks(split_blocks(text))
+
+
+# ---- Taking writes back. A journal has a line that starts each run, and then one for each write. ---------------------
+
+DREAM_JOURNAL = "state/dream-undo.jsonl"
+REVIEW_JOURNAL = "state/review-undo.jsonl"
+MAX_UNDO = 20_000  # lines that stay in a journal
+
+
+@record
+class Undone:
+    run: Json = {}  # its first line; none if there was nothing to take back
+    restored: list[str] = []
+    kept: list[str] = []  # files that were edited since
+
+
+def start_run(store: Store, journal: str, **about: object) -> None:
+    store.workspace.start()
+    append_line(store.workspace.path(journal), to_json({"run": store.now(), **about}))
+
+
+@contextmanager
+def undoable(store: Store, journal: str) -> Iterator[None]:
+    """What is written meanwhile is one run, or a part of the one that is under way."""
+    if journal in store.journals:
+        yield
+        return
+    start_run(store, journal)
+    store.journals.add(journal)
+    try:
+        yield
+    finally:
+        store.journals.discard(journal)
+
+
+@contextmanager
+def taking_back(store: Store, journal: str) -> Iterator[Undone]:
+    """Undo the last run that did anything. It leaves the journal last, so that an undo that is killed can be repeated."""
+    path = store.workspace.path(journal)
+    undone = Undone()
+    with store.writing():
+        entries = as_dicts(list(map(parse_json, read_bytes(path, MAX_STATE).splitlines())))
+        while entries and entries[-1].keys() == {"run"}:
+            entries.pop()
+        while entries and not undone.run:
+            if "run" in entries[-1]:
+                undone.run = entries.pop()
+            else:
+                take_back_write(store, entries.pop(), undone)
+        yield undone
+        store.sync_if_needed()
+        write_file(path, "".join(to_json(entry) + "\n" for entry in entries[-MAX_UNDO:]))
+
+
+def take_back_write(store: Store, entry: Json, undone: Undone) -> None:
+    origin = as_text(entry.get("from"))
+    place = as_text(entry.get("to"))
+    if not os.path.exists(store.workspace.path(place)):  # the write, or an undo of it, was cut short
+        place = origin
+    before = journalled_bytes(entry)
+    current = read_text(store.workspace.path(place))
+    if current in (entry.get("after"), decode(before)) and can_move_back(store.workspace, place, origin):
+        store.owe_sync()
+        store.place(
+            place, origin, read_bytes(store.workspace.path(place))
+        )  # first, as the old text may rely on its place
+        store.place(origin, origin, before)
+        undone.restored = unique([*(path for path in undone.restored if path != place), origin])
+    elif current and place not in undone.kept:
+        undone.kept.append(place)
+
+
+def journalled_bytes(entry: Json) -> bytes:
+    """Release 1.0.0 kept the text."""
+    return as_text(entry.get("bytes")).encode("latin-1", "replace") or encode(as_text(entry.get("before")))
+
+
+def can_move_back(workspace: Workspace, place: str, origin: str) -> bool:
+    if not (origin.startswith("memory/") and place.startswith("memory/")):
+        return False
+    return origin == place or not os.path.lexists(workspace.unresolved(origin))
 
 
 # ======================================================================================================================
@@ -6338,6 +6757,7 @@ class Embeddings:
         missing = [number for number in live if len(vectors.get(keys[number], ())) != dimensions]
         size = EMBEDDING_BATCH
         while batch := missing[:size]:
+            self.store.working_on("Fetching embeddings: {:,} left ¦ 正在获取向量：还剩 {:,} 条", len(missing))
             left = deadline - time.monotonic()
             if left < EMBEDDING_WAIT / 4:
                 return {}
@@ -6567,6 +6987,7 @@ MAX_SCOPE_SHOWN = 300  # characters
 ROW_TOKENS = 45  # the ids and keys that come with each hit
 FRAME_TOKENS = 40  # the tags around the hits, and the count of those left out
 LOGGED_TASK_CHARS = 1000
+LOGGED_TERMS = 4
 CONDITIONS = {"trigger_condition": "when:", "expiry_condition": "until:", "skill": "see the skill"}
 NO_STORE_TOKEN = "0" * 32  # a recall starts no store, so this one is in no log, and feedback on it is taken on trust
 
@@ -6614,8 +7035,10 @@ def task_terms(task: str) -> frozenset[str]:
 
 
 def log_recall(store: Store, result: Recall, task: str, role: str, via: str, started: float) -> None:
-    store.log.note(
+    store.log.note_text(
         "recall",
+        result.text,
+        why={hit.memory.id: {"terms": best_terms(hit)} for hit in result.hits},
         task=store.scrub(task[:MAX_QUERY])[:LOGGED_TASK_CHARS],
         retrieved=[hit.memory.id for hit in result.hits],
         cues=[hit.memory.id for hit in result.hits if hit.cue],
@@ -6623,25 +7046,26 @@ def log_recall(store: Store, result: Recall, task: str, role: str, via: str, sta
         intent=result.intent,
         role=role,
         via=via,
-        chars=len(result.text),
-        est_tokens=estimate_tokens(result.text),
         latency_ms=round((time.perf_counter() - started) * 1000, 1),
     )
 
 
+def best_terms(hit: Hit) -> list[str]:
+    """Those of the task that it matches. A lone character says little, and a name in brackets is a lift."""
+    terms = [term for term in hit.why if len(term) > 1 and not term.startswith("(")]
+    return sorted(terms, key=lambda term: -hit.why[term])[:LOGGED_TERMS]
+
+
 def select_matches(store: Store, tuning: Tuning, task: str, role: str = "", wait: float = 0) -> tuple[list[Match], int]:
     """The matches that clear the floor and the count, and how many more came close."""
-    is_question = asks_or_chats(task) or re.search(QUESTION, task[:MAX_QUERY])
-    ranker = Ranker(store.index, tuning, SEARCHED if is_question else (LIVE,))
+    ranker = ranker_for(store.index, tuning, task)
     ranking = rank_query(store, ranker, task, wait)
     matches = order_matches(store, tuning, ranking, task, role)
     matches = above_floor(ranker, ranking, matches, task)
     if not matches:
         return [], 0
     best = matches[0].score
-    matches = [
-        match for match in matches if match.score - match.why.get("(source)", 0) >= tail_of(store.index, match) * best
-    ]
+    matches = [match for match in matches if is_near_best(store.index, match, best)]
     count = int(tuning.number("top_n"))
     chosen = matches[:count]
     omitted = 0
@@ -6653,6 +7077,12 @@ def select_matches(store: Store, tuning: Tuning, task: str, role: str = "", wait
     return chosen, omitted
 
 
+def ranker_for(index: Index, tuning: Tuning, task: str) -> Ranker:
+    """Only a question searches overviews and manuals too."""
+    is_question = asks_or_chats(task) or re.search(QUESTION, task[:MAX_QUERY])
+    return Ranker(index, tuning, SEARCHED if is_question else (LIVE,))
+
+
 def above_floor(ranker: Ranker, ranking: Ranking, matches: list[Match], task: str) -> list[Match]:
     """Rules have the higher floor, and facts may pass without them."""
     if ranker.finds_rules(ranking, task):
@@ -6661,8 +7091,9 @@ def above_floor(ranker: Ranker, ranking: Ranking, matches: list[Match], task: st
     return others if ranker.finds_others(ranking) else []
 
 
-def tail_of(index: Index, match: Match) -> float:
-    return RULE_TAIL if index.type_of(match.document) in RULES else TAIL
+def is_near_best(index: Index, match: Match, best: float) -> bool:
+    tail = RULE_TAIL if index.type_of(match.document) in RULES else TAIL
+    return match.score - match.why.get("(source)", 0) >= tail * best
 
 
 def fit_budget(store: Store, tuning: Tuning, hits: list[Hit], omitted: int = 0) -> Recall:
@@ -6735,7 +7166,7 @@ def doubts_about(store: Store, memory: Memory) -> list[str]:
     if reason and dig(workspace.peek(HEALTH_FILE), derived_id(memory.id, "stale_source"), "resolution") != "keep":
         written = parse_time(store.edited_at(memory) or memory.text("created_at")) or store.clock()
         days = int(max(store.clock() - written, 0) // DAY)
-        doubts.append(store.say("stale: {}; written {} days ago ¦ 可能过时：{}；写于 {} 天前", reason, days))
+        doubts.append(store.say("stale: {}; written {:day|days} ago ¦ 已过时：{}；写于 {} 天前", reason, days))
     for name in (CONFLICTS_FILE, HEALTH_FILE):
         for flag in as_texts(dig(workspace.peek(name), "flags", memory.id)):
             sides = as_texts(dig(workspace.peek(name), "sides", flag))  # a passage may have gone since the scan
@@ -6749,7 +7180,7 @@ def guards_without_source(store: Store) -> list[str]:
     message = (
         "{0} no longer says the rule that .rsi/{1} guards, so that guard now only asks. To drop it, run "
         "`rsi knowledge delete {2}`; to keep it, delete its passage_id line. ¦ "
-        "{0} 已不再包含 .rsi/{1} 所守卫的规则，该守卫现在只会询问。要撤下，请运行 `rsi knowledge delete {2}`；要保留，请删去其中的 passage_id 行。"
+        "{0} 已不再包含 .rsi/{1} 对应的规则，该守卫现在只会询问。要停用，请运行 `rsi knowledge delete {2}`；要保留，请删去其中的 passage_id 行。"
     )
     memories = store.readable(store.index.without_passage())
     return [store.say(message, source_file(memory), memory.path, memory.id[:8]) for memory in memories]
@@ -8238,9 +8669,8 @@ def diff_changes(diff: str) -> list[Change]:
         changes += [Change(name, is_removal=True) for name in names[:-1]]
         for name in names[-1:]:
             pairs = zip(hunks[::2], hunks[1::2], strict=True)
-            for change in [hunk_change(name, hunk, int(first_line or 1)) for first_line, hunk in pairs] or [
-                Change(name)
-            ]:
+            in_hunks = [hunk_change(name, hunk, int(first_line or 1)) for first_line, hunk in pairs]
+            for change in in_hunks or [Change(name)]:
                 change.is_removal = bool(re.search(DIFF_REMOVAL, header))
                 change.moved_from = "".join(names[:-1])
                 changes.append(change)
@@ -8621,10 +9051,11 @@ TEXT_TRIED = 100_000  # characters that one change adds
 NO_CODE = r"(?i)\.(?:mdx?|rst|txt|lock|snap|csv)$|cassettes/|fixtures/"  # where a name from code is only mentioned
 COMMON_TRIGGER = 3  # rules; a guessed word or path that more than these share tells of none of them
 TEXT_MATCH, COMMAND_MATCH, PATH_MATCH = range(3)  # the more telling first
+MATCHED_FIELDS = {TEXT_MATCH: "on_text", COMMAND_MATCH: "on_command", PATH_MATCH: "paths"}
 
 
-def rules_due_at(index: Index, action: Action, known: Container[str]) -> list[int]:
-    """The most telling first, without those whose ids are `known`."""
+def rules_due_at(index: Index, action: Action, known: Container[str]) -> dict[int, Json]:
+    """The most telling first, without those whose ids are `known`. Each has the part of its trigger that matched."""
     changes = [change for change in action.changes[:MAX_CHANGES_TRIED] if not re.match(MAY_QUOTE_RULES, change.path)]
     hidden = index.superseded()
     matcher = TriggerMatcher(action, changes)
@@ -8638,7 +9069,8 @@ def rules_due_at(index: Index, action: Action, known: Container[str]) -> list[in
         for is_guessed, kind, reason, number in due
         if not (is_guessed and shared[reason] > COMMON_TRIGGER)
     )
-    return [number for *_, number in ranked if index.ids[number] not in known and index.ids[number] not in hidden]
+    causes = {number: {MATCHED_FIELDS[kind]: reason} for _, kind, reason, number in due}
+    return {n: causes[n] for *_, n in ranked if index.ids[n] not in known and index.ids[n] not in hidden}
 
 
 class TriggerMatcher:
@@ -8731,7 +9163,7 @@ without its quotes and on each argument alone. A needed flag: deny the command, 
 禁止（或避免）某个命令、文件或点名的代码，带例外的也算，可用 ask:true 交给用户决定；必须写成 X，且错误的写法一目了然；\
 X 只能放在 Y；做 X 之前先询问；改动之后或提交之前运行 X；必须一起改动的文件；提交信息的写法。\
 描述、偏好、默认做法、选用哪个库、需要判断力的指令，以及只能抓住规则一角或表象的情形，都不要加。\
-不要因为指令没有写明文件或命令就跳过：请先查找，否则列出常见的几种。然后想想规则的作者不希望拦下什么，\
+不要因为指令没有写明文件或命令就跳过：请先查找，否则列出常见的几种。然后想想规则的作者不希望拦截什么，\
 例如测试、文档、临时文件，或这种写法本该出现的那个地方，并把它们排除在外。\
 添加方法：用此 id 调用 rsi_knowledge_update，guard 可含以下字段。
 - deny_command：以这些完整单词开头的命令。选项不论位置和长短写法（git push -f 即 --force）；pnpm test 即 pnpm run test；\
@@ -8745,7 +9177,7 @@ deny_path 中也可用。目录自己的规则文件中的规则，glob 从该�
 - when、unless：正则；只有匹配 when 的才算，匹配 unless 的放行。作用于新增的行，或去掉引号的整条命令及其每个参数。\
 必须带某个选项：禁止该命令，unless 写该选项。提交信息格式：禁止 "git commit -m"，unless 写合格的标题。
 - ask:true 表示询问用户而不是直接拒绝，适用于“未经要求不得……”。branches：只在这些分支上生效。
-- must_stop、must_pass：一个违规的例子，和一个相近但规则允许的例子；两者都会试运行。每个例子是一条命令、表示编辑的 \
+- must_stop、must_pass：一个违规的示例，和一个相近但规则允许的示例；两者都会试运行。每个示例是一条命令、表示编辑的 \
 {"path","text"}，或按顺序排列的这类步骤。"""
 
 # ---- Faults ----------------------------------------------------------------------------------------------------------
@@ -8805,7 +9237,7 @@ def command_fault(entry: str) -> Error | None:
     if re.search(REGEX_IN_COMMAND, entry):
         return Error(
             "this takes words, not a regular expression; name the command's first words, and put the expression in `when` ¦ "
-            "此处应写命令的单词而不是正则；请写出命令开头的单词，把正则放进 when"
+            "此处应写命令本身而不是正则；请写出命令开头的几个词，把正则放进 when"
         )
     if not parts or any(part.words[0] in ANY_WORDS for part in parts):
         return Error(
@@ -8825,7 +9257,7 @@ def moment_fault(entry: str) -> Error | None:
     if re.fullmatch(NO_COMMAND, entry):
         return Error(
             "name the whole command, such as `git commit`; for the end of the turn, leave `before` out ¦ "
-            "请写出完整的命令，如 `git commit`；要在本轮结束时检查，请不写 before"
+            "请写出完整的命令，如 `git commit`；要在本轮结束时检查，省略 before 即可"
         )
     return None
 
@@ -8837,14 +9269,14 @@ def glob_fault(globs: Sequence[str], needs_plain: bool, glob: str) -> Error | No
         )
     if re.match(OUTSIDE_GLOB, glob):
         return Error(
-            "only files in the repository are seen; write the path from its root ¦ 只能看到仓库内的文件；请写从仓库根目录起的路径"
+            "only files in the repository are seen; write the path from its root ¦ 守卫只检查仓库内的文件；请写相对于仓库根目录的路径"
         )
     if needs_plain and all(map(is_exception, globs)):
         return Error(
-            "an exception alone matches nothing; add the glob that it is left out of ¦ 只有例外则什么都不匹配；请补上它所属的 glob"
+            "an exception alone matches nothing; add the glob that it is left out of ¦ 只写例外匹配不到任何文件；请补上要从中排除它的 glob"
         )
     if f"!{glob}" in globs:
-        return Error("its own exception takes it all back; remove one ¦ 它被自己的例外完全抵消；请删去其一")
+        return Error("its own exception takes it all back; remove one ¦ 它匹配的文件全被例外排除了；请删去两者之一")
     return None
 
 
@@ -8857,7 +9289,7 @@ def line_pattern_fault(pattern: str) -> Error | None:
 def breadth_fault(pattern: str) -> Error | None:
     if not pattern_fault(pattern) and all(re.search(pattern, text) for text in UNLIKE_TEXTS):
         return Error(
-            "it matches any text; make it need at least one character ¦ 它能匹配任何文本；请让它至少需要一个字符"
+            "it matches any text; make it need at least one character ¦ 它能匹配任何文本；请改成至少匹配一个字符"
         )
     return None
 
@@ -8871,26 +9303,26 @@ def failed_examples(workspace: Workspace, memory: Memory) -> Iterator[Error]:
     try:
         if "must_stop" in parts and not stopped_by(guard, example_actions(workspace, parts["must_stop"])):
             yield Error(
-                "must_stop is not stopped: {}. {} ¦ must_stop 没有被拦下：{}。{}",
+                "must_stop is not stopped: {}. {} ¦ must_stop 没有被拦截：{}。{}",
                 example_text(parts["must_stop"]),
                 why_not_stopped(guard),
             )
         if "must_pass" in parts and (breach := stopped_by(guard, example_actions(workspace, parts["must_pass"]))):
-            message = "must_pass is stopped by `{}`: {} ¦ must_pass 被 `{}` 拦下了：{}"
+            message = "must_pass is stopped by `{}`: {} ¦ must_pass 被 `{}` 拦截了：{}"
             yield Error(message, one_line(breach.what, 100), example_text(parts["must_pass"]))
     except Error as error:
         yield error
 
 
-def why_not_stopped(guard: Guard) -> Error:
+def why_not_stopped(guard: Guard) -> Phrase:
     if guard.requires:
-        return Error(
+        return Phrase(
             "A requirement's example lists an edit within paths, and then the command of `before` if there is one ¦ "
-            "要求类守卫的例子应先列出 paths 内的一次编辑，如有 before，再列出该命令"
+            "要求类守卫的示例应先列出 paths 内的一次编辑，如有 before，再列出该命令"
         )
     if guard.denies_text and guard.paths:
-        return Error("Its text is refused only within {} ¦ 其文本只在 {} 内被禁止", ", ".join(guard.paths))
-    return Error("Correct the guard or the example ¦ 请修正守卫或例子")
+        return Phrase("Its text is refused only within {} ¦ 该文本只在 {} 中禁用", ", ".join(guard.paths))
+    return Phrase("Correct the guard or the example ¦ 请修正守卫或示例")
 
 
 def example_steps(example: object) -> list[object]:
@@ -8905,7 +9337,7 @@ def example_actions(workspace: Workspace, example: object) -> list[Action]:
         if not (path or line.strip()):
             message = (
                 'an example is a command, {{"path": …, "text": …}}, or a list of those; not {} ¦ '
-                '例子应是命令、{{"path": …, "text": …}} 或它们的列表，而不是 {}'
+                '示例应是命令、{{"path": …, "text": …}} 或它们的列表，而不是 {}'
             )
             raise Error(message, one_line(to_json(step), 100))
         edit = Change(path, as_text(dig(step, "text") or dig(step, "new")), as_text(dig(step, "old")))
@@ -9018,7 +9450,7 @@ def frequent_triggers(store: Store) -> dict[str, int]:
 
 
 def firings_in_words(workspace: Workspace, firings: Firings) -> list[str]:
-    message = "It would have fired in {0} of the last {1} commits. ¦ 在最近 {1} 次提交中，它会触发 {0} 次。"
+    message = "It would have fired in {0} of the last {1:commit|commits}. ¦ 在最近 {1} 次提交中，有 {0} 次会触发它。"
     return [workspace.say(message, firings.fired, firings.commits), *(f"  {sample}" for sample in firings.samples)]
 
 
@@ -9037,7 +9469,7 @@ def guard_in_words(workspace: Workspace, guard: Guard) -> list[str]:
     if guard.folder and guard.deny_command:
         sentences.append(
             say(
-                "A command counts only in {}, or if it names that. ¦ 命令只有在 {} 中运行或指向该目录时才算。",
+                "A command counts only in {}, or if it names that. ¦ 只检查在 {} 中运行或指向该目录的命令。",
                 guard.folder,
             )
         )
@@ -9048,7 +9480,7 @@ def guard_in_words(workspace: Workspace, guard: Guard) -> list[str]:
 
 def bans_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
     say = workspace.say
-    verb = say("Asks you before ¦ 先询问你，才允许") if guard.ask else say("Refuses ¦ 拒绝")
+    verb = say("Asks you before ¦ 须经你同意才能") if guard.ask else say("Refuses ¦ 拒绝")
     scope = globs_in_words(workspace, guard.paths)
     narrowing = narrowing_in_words(workspace, guard)
     if guard.deny_command:
@@ -9075,7 +9507,7 @@ def requirements_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
         yield say(message, scope, quoted_list(guard.require_command, both), due)
     if guard.require_change:
         message = (
-            "After a change to {0}, the agent must also change {1} {2}. ¦ 改动 {0} 之后，智能体必须{2}同时改动 {1}。"
+            "After a change to {0}, the agent must also change {1} {2}. ¦ 改动 {0} 之后，智能体必须{2}一并改动 {1}。"
         )
         yield say(message, scope, quoted_list(guard.require_change, both), due)
     if guard.requires and guard.is_narrowed:
@@ -9089,7 +9521,7 @@ def requirements_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
 def narrowing_in_words(workspace: Workspace, guard: Guard) -> str:
     clauses = []
     if guard.when:
-        clauses.append(workspace.say(", but only if it matches {} ¦ ，但仅限匹配 {} 的", quoted_list(guard.when)))
+        clauses.append(workspace.say(", but only if it matches {} ¦ ，但仅限匹配 {} 的情况", quoted_list(guard.when)))
     if guard.unless:
         clauses.append(workspace.say(", unless it matches {} ¦ ，匹配 {} 的除外", quoted_list(guard.unless)))
     return "".join(clauses)
@@ -9138,7 +9570,7 @@ class GuardEvidence:
         return found
 
     def about(self, memory: Memory) -> list[str]:
-        """Text from the repository is among these lines, so one that could take an agent over is left out."""
+        """A line that could take an agent over is withheld. One may name a harmful command, as what the guard stops."""
         workspace = self.workspace
         guard = binding_guard(memory)
         if guard.is_empty:
@@ -9149,7 +9581,7 @@ class GuardEvidence:
             if guard.agents_only:
                 lines.append(
                     workspace.say(
-                        "That counts people's and generators' changes, which it does not bind. ¦ 其中包含人和生成器的改动，而它并不约束这些。"
+                        "That counts people's and generators' changes, which it does not bind. ¦ 其中包含人工和代码生成器的改动，这些改动不受它约束。"
                     )
                 )
         for glob in self.idle_globs(guard):
@@ -9159,17 +9591,18 @@ class GuardEvidence:
         for name, line in islice(self.documented_breaches(guard), MAX_SAMPLES):
             lines.append(
                 workspace.say(
-                    "It would stop `{0}`, which {1} shows. ¦ 它会拦下 {1} 中给出的 `{0}`。", one_line(line, 150), name
+                    "It would stop `{0}`, which {1} shows. ¦ 它会拦截 {1} 中提到的 `{0}`。", one_line(line, 150), name
                 )
             )
-        return [line for line in workspace.mask(lines) if not blocked_reason(line)]
+        withheld = workspace.say("(a line with blocked text is left out) ¦ （有一行含被屏蔽的内容，未显示）")
+        return [withheld if blocked_reason(line, TAKEOVERS) else line for line in workspace.mask(lines)]
 
     def about_examples(self, memory: Memory) -> Iterator[str]:
         say = self.workspace.say
         faults = [*guard_faults(memory), *idle_parts(written_guard(memory)), *failed_examples(self.workspace, memory)]
         for name, message in (
-            ("must_stop", "An example that it stops: {} ¦ 会拦下的例子：{}"),
-            ("must_pass", "An example that passes: {} ¦ 会放行的例子：{}"),
+            ("must_stop", "An example that it stops: {} ¦ 会拦截的示例：{}"),
+            ("must_pass", "An example that passes: {} ¦ 会放行的示例：{}"),
         ):
             if name in memory.guard_parts:
                 yield say(message, example_text(memory.fields[name]))
@@ -9274,6 +9707,7 @@ def suggested_ban(sentences: list[str]) -> Json:
 
 MAX_LISTED = 50  # rows in a result for an agent
 MAX_ITEMS = 1000  # in a list argument
+EXPORTED = "Exported to {} ¦ 已导出到 {}"
 
 
 @record
@@ -9281,7 +9715,7 @@ class Argument:
     """An argument of a tool, and a flag of its command: "dry_run" is also --dry-run. Declare one of the kinds below."""
 
     name: str
-    help: str  # for people, in --help
+    help: str  # for people, in --help; in both languages
     hint: str = ""  # for a model, in `tools/list`; that is sent with every request, so most arguments have none
     required: bool = False
     listed: bool = True  # an unlisted one works, but `tools/list` leaves it out
@@ -9297,8 +9731,8 @@ class Argument:
     def is_missing(self, value: object) -> bool:
         return not as_text(plain_json(value)).strip()
 
-    def wrong(self, wanted: str) -> Error:
-        return Error("{} must be: {} ¦ {} 必须是：{}", self.name, wanted)
+    def wrong(self, wanted: str, *values: object) -> Error:
+        return Error("{} must be {} ¦ {} 必须是{}", self.name, Phrase(wanted, *values))
 
 
 @record
@@ -9308,7 +9742,7 @@ class Text(Argument):
 
     def convert(self, value: object) -> str:
         if not is_scalar(value) or len(str(value)) > self.longest:
-            raise self.wrong(f"text (≤ {self.longest} characters)")
+            raise self.wrong("text of at most {:,} characters ¦ 不超过 {:,} 个字符的文本", self.longest)
         return str(value)
 
     def is_missing(self, value: object) -> bool:
@@ -9322,7 +9756,9 @@ class Choice(Argument):
     def convert(self, value: object) -> str:
         choice = str(value).strip().lower() if is_scalar(value) else ""
         if choice not in self.choices:
-            raise self.wrong(" / ".join(self.choices))
+            raise self.wrong(
+                "one of: {}{} ¦ 以下之一：{}{}", ", ".join(self.choices), did_you_mean(choice, self.choices)
+            )
         return choice
 
     def schema(self) -> Json:
@@ -9337,8 +9773,7 @@ class Number(Argument):
     def convert(self, value: object) -> int:
         number = as_number(value)
         if number is None or number != int(number) or not self.least <= number <= self.most:
-            message = "{} must be a whole number from {} to {} ¦ {} 必须是 {} 到 {} 的整数"
-            raise Error(message, self.name, self.least, self.most)
+            raise self.wrong("a whole number from {} to {} ¦ 介于 {} 和 {} 之间的整数", self.least, self.most)
         return int(number)
 
     def schema(self) -> Json:
@@ -9353,7 +9788,7 @@ class Flag(Argument):
     def convert(self, value: object) -> bool:
         flag = as_flag(plain_json(value))
         if flag is None:
-            raise self.wrong("true / false")
+            raise self.wrong("true or false ¦  true 或 false")
         return flag
 
     def schema(self) -> Json:
@@ -9374,7 +9809,7 @@ class Texts(Argument):
         if isinstance(items, str):
             items = comma_list(self.name, items)
         if not isinstance(items, list) or len(items) > MAX_ITEMS or any(isinstance(i, (dict, list)) for i in items):
-            raise self.wrong(f"[text, …] (≤ {MAX_ITEMS})")
+            raise self.wrong("a list of at most {:,} texts ¦ 文本列表，最多 {:,} 项", MAX_ITEMS)
         return as_texts(items)
 
     def split_word(self, word: str) -> list[str]:
@@ -9391,7 +9826,7 @@ class JsonObject(Argument):
     def convert(self, value: object) -> Json:
         converted = plain_json(parse_collection(value))
         if not isinstance(converted, dict) or len(converted) > MAX_ITEMS:
-            raise self.wrong("object")
+            raise self.wrong("a JSON object ¦  JSON 对象")
         return converted
 
     def schema(self) -> Json:
@@ -9403,7 +9838,7 @@ class JsonObjects(Argument):
     def convert(self, value: object) -> list[Any]:
         converted = plain_json(parse_collection(value))
         if not isinstance(converted, list) or len(converted) > MAX_ITEMS:
-            raise self.wrong(f"[{{…}}, …] (≤ {MAX_ITEMS})")
+            raise self.wrong("a JSON list of at most {:,} objects ¦  JSON 对象的列表，最多 {:,} 项", MAX_ITEMS)
         return converted
 
     def schema(self) -> Json:
@@ -9445,14 +9880,14 @@ def missing_argument(name: str) -> Error:
     return Error("{} is required ¦ 缺少 {}", name)
 
 
-LANG = Choice("lang", "the language of messages", choices=("zh", "en"), listed=False)
-DRY_RUN = Flag("dry_run", "only show what would be done")
+LANG = Choice("lang", "the language of messages ¦ 提示信息的语言", choices=("zh", "en"), listed=False)
+DRY_RUN = Flag("dry_run", "only show what would be done ¦ 只显示将要做什么，不实际执行")
 
 # ---- A call and its reply --------------------------------------------------------------------------------------------
 
 NOTICES_FILE = "state/notices.json"
 MAX_NOTICES = 200
-SHOWN_IN_DIALOG = 20  # memories, and always all that have a guard
+SHOWN_IN_DIALOG = 20  # guards whose evidence is gathered, and ids in a command that is offered
 SHOWN_FILE = "state/shown.json"
 MAX_SHOWN = 2000
 TO_APPROVE = (
@@ -9472,6 +9907,11 @@ class Shown:
     question: str = ""
     lang: str = ""  # in which that was put
 
+    @property
+    def code(self) -> str:
+        """By which a person names a tool call."""
+        return derived_id(self.version, self.tool, to_json(self.arguments))[:8]
+
 
 class Question(Exception):
     """Raised by an operation that needs a person. The server asks, and runs the operation again with the answer."""
@@ -9485,7 +9925,8 @@ class Call:
     arguments: Json
     by: str = "agent"
     answers: dict[str, str] | None = None  # "yes", "no" or "nobody" for each question; None where nobody can be asked
-    progress: Callable[[str], None] | None = None
+    width: float = math.inf  # of the terminal on which the reply is shown
+    has_keyboard: bool = False  # a person sits at that terminal, and can be asked there
     origin: Shown | None = None  # the tool call that this is, or is a part of
     approved: str = ""  # the version of a question that a person has said yes to beforehand
 
@@ -9514,8 +9955,31 @@ class Call:
             return text
         raise missing_argument(name)
 
+    @property
+    def lang(self) -> str:
+        return choose_language(self.text("lang"), self.store.workspace.lang)
+
     def say(self, message: str, *values: object) -> str:
-        return translate(choose_language(self.text("lang"), self.store.workspace.lang), message, *values)
+        return translate(self.lang, message, *values)
+
+    def name_of(self, value: str) -> str:
+        return name_of(value).text(self.lang)
+
+    def ago(self, when: str) -> str:
+        """For an ISO time; "" if it is none."""
+        seconds = parse_time(when)
+        return time_ago(self.store.clock() - seconds).text(self.lang) if seconds else ""
+
+    def show(self, lines: Iterable[str]) -> None:
+        """For a person at the keyboard, before the reply."""
+        if self.store.progress:
+            self.store.progress.clear()
+        show("\n".join(lines))
+
+    def table(self, header: str, rows: Sequence[Sequence[str | int]]) -> list[str]:
+        """The header is a message with " | " between its titles. With no rows there is none either."""
+        titles = [coloured(GREY, title) for title in self.say(header).split(" | ")]
+        return table([titles, *rows], self.width) if rows else []
 
     def allowed_path(self, path: str) -> str:
         """A person may name any path; an agent, only one in the repository."""
@@ -9552,11 +10016,11 @@ class Call:
         if answer == "no" or not self.origin:
             raise needs_person(command)
         request = replace(self.origin, version=version, question=question, lang=self.store.workspace.lang)
-        code = derived_id(version, request.tool, to_json(request.arguments))[:8]
+        code = request.code
         note_shown(self.store, {code: request})
         message = "{}\n{}\n{} ¦ {}\n{}\n{}"
         raise Error(
-            message, needs_person(command), self.store.scrub(shown), Error(TO_APPROVE, code), code="needs_person"
+            message, needs_person(command), self.store.scrub(shown), Phrase(TO_APPROVE, code), code="needs_person"
         )
 
     def confirm(self, question: str) -> None:
@@ -9565,7 +10029,7 @@ class Call:
         if answer == "no":
             raise needs_person("review")
         if answer == "nobody":
-            leave_notice(self.store, self.say("The agent decided alone: {} ¦ 智能体自行决定了：{}", question))
+            leave_notice(self.store, self.say("The agent decided alone: {} ¦ 智能体未经确认自行决定：{}", question))
 
     def confirm_change(self, question: str, memories: list[Memory]) -> None:
         """What an agent could not have made active by itself, it does not change unasked either."""
@@ -9587,18 +10051,15 @@ class Call:
         self.require_person(f"{self.question_about(question, memories)}\n{more}".rstrip(), command, lines)
 
     def question_about(self, question: str, memories: list[Memory]) -> str:
-        room = max(SHOWN_IN_DIALOG - len([memory for memory in memories if memory.guards]), 0)
-        plain = [memory.id for memory in memories if not memory.guards][:room]
-        entries = [
-            self.guard_entry(memory) if memory.guards else f"- {one_line(memory.statement, 300)} "
-            for memory in memories
-            if memory.guards or memory.id in plain
-        ]
-        return "\n".join([f"{self.say(question)} ({len(memories)})", *entries])
+        """It lists every one, so that none is approved unseen."""
+        return "\n".join([f"{self.say(question)} ({len(memories)})", *map(self.full_entry, memories)])
 
-    def guard_entry(self, memory: Memory) -> str:
+    def full_entry(self, memory: Memory) -> str:
+        """All that it says, and what its guard does."""
         words = guard_in_words(self.store.workspace, written_guard(memory))
-        statement = f"[withheld: {memory.hazard}]" if memory.hazard else one_line(memory.statement, 2000)
+        statement = one_line(memory.statement, 2 * MAX_CONTENT)
+        if memory.hazard:
+            statement = self.say("[withheld: {}] ¦ [已屏蔽：{}]", name_of(memory.hazard))
         return "\n  ".join([f"- {statement} [{memory.id[:8]}]", *words])
 
 
@@ -9654,14 +10115,12 @@ def read_notices(workspace: Workspace) -> list[str]:
 @record
 class Reply:
     data: Json  # what a program gets, over MCP, from Project.call and with --json
-    text: str | None = None  # what a person reads; without it, the data's "message", or else an outline of the data
+    text: str | None = None  # what a person reads; without it, the data's "message"
     failed: bool = False  # the command exits 1, as when a check finds something
     advice: str = ""  # for a person, on stderr
 
     def for_people(self) -> str:
-        text = self.text
-        if text is None:
-            text = self.data.get("message") or as_outline(self.data.get("data", without(self.data, "status")))
+        text = self.data["message"] if self.text is None else self.text
         return f"{text}\n{self.data.get('warning', '')}".strip("\n")
 
 
@@ -9687,17 +10146,22 @@ def memory_row(memory: Memory, *names: str) -> Json:
     return row
 
 
-def as_outline(value: object, indent: str = "") -> str:
-    """Any JSON value, for people to read."""
-    deeper = indent + "  "
-    if as_dicts(value) and isinstance(value, list):
-        return "".join(f"\n{indent}- {as_outline(item, deeper).lstrip()}" for item in value)
-    if isinstance(value, dict) and value:
-        entries = (f"\n{indent}{key}: {as_outline(item, deeper)}" for key, item in value.items())
-        return "".join(entry.replace(": \n", ":\n", 1) for entry in entries)
-    if value is None:
-        return "no data"
-    return as_text(value).replace("\n", "\n" + indent) or "-"
+def memory_label(memory: Memory, limit: int = MAX_TITLE) -> str:
+    """One line for people, with the id by which they can name it."""
+    return f"{coloured(YELLOW, memory.id[:8])}  {one_line(memory.statement, limit)}"
+
+
+def memory_table(call: Call, memories: Iterable[Memory]) -> list[str]:
+    rows = [
+        [
+            coloured(YELLOW, each.id[:8]),
+            call.name_of(each.type),
+            call.name_of(each.status),
+            one_line(each.statement, MAX_TITLE),
+        ]
+        for each in memories
+    ]
+    return call.table("ID | Type | Status | Memory ¦ ID | 类型 | 状态 | 内容", rows)
 
 
 # ---- Declaring and performing ----------------------------------------------------------------------------------------
@@ -9725,7 +10189,9 @@ class Operation:
         """With those of its actions, each name once. The first declaration of a name is the one that is listed."""
         if not self.actions:
             return self.arguments
-        choice = Choice("action", "what to do", required=not self.default_action, choices=list(self.actions))
+        choice = Choice(
+            "action", "what to do ¦ 要执行的操作", required=not self.default_action, choices=list(self.actions)
+        )
         found = {argument.name: argument for argument in (choice, *self.arguments)}
         for action in self.actions.values():
             for argument in action.arguments:
@@ -9743,9 +10209,10 @@ class Command:
     optional: Sequence[str] = ()  # more of them, which may be left out
     flags: list[Argument] = []  # that only the command line has
     prepare: Callable[[Json], Json] | None = None  # turns those into arguments, and adds the command line's defaults
-    prints_json: str = "asked"  # with --json; or also when "piped", or "always"
+    pipes_json: bool = False  # into a pipe it prints JSON, also without --json
     text_flag: str = ""  # a flag that asks for text all the same
     json_part: Sequence[str] = ()  # the keys that lead to the part of the result that is printed
+    examples: Sequence[str] = ("",)  # the words after its name
     epilogue: str = ""  # ends its help
     tolerant: bool = False  # a wrong flag is passed over, because a host runs this command and it must not fail
     operation: Operation | None = None  # `@operation` sets this,
@@ -9818,8 +10285,26 @@ def bare_command(command: Command) -> Callable[[Callable[[Json], int]], Command]
 
 def find_tool(name: str) -> Operation:
     if name not in TOOLS:
-        raise Error("unknown tool {!r}; there are: {} ¦ 未知工具 {!r}，可用：{}", name, ", ".join(sorted(TOOLS)))
+        raise unknown_name("tool ¦ 工具", name, sorted(TOOLS))
     return TOOLS[name]
+
+
+def tool_schema(name: str, tool: Operation) -> Json:
+    arguments = [argument for argument in tool.all_arguments() if argument.listed]
+    schema = {
+        "type": "object",
+        "properties": {a.name: non_empty(a.schema() | non_empty({"description": a.hint})) for a in arguments},
+        "required": [argument.name for argument in arguments if argument.required],
+    }
+    hints = {"readOnlyHint": tool.effect == READS}
+    if tool.effect != READS:
+        hints.update(destructiveHint=tool.effect == CHANGES, openWorldHint=False)
+    return {
+        "name": name,
+        "description": translate("en", tool.about),
+        "inputSchema": non_empty(schema),
+        "annotations": hints,
+    }
 
 
 def perform(target: Operation, call: Call) -> Reply:
@@ -9844,7 +10329,7 @@ def perform(target: Operation, call: Call) -> Reply:
 #
 # Programs written for rsi-boot send these arguments and read these keys, so they stay. No decision rests on any of them.
 
-NO_EFFECT = "has no effect; accepted as rsi-boot did"
+NO_EFFECT = "no effect; accepted for compatibility with rsi-boot ¦ 不起作用，仅为兼容 rsi-boot 而保留"
 INERT_COMMON_FLAGS = [Flag("verbose", NO_EFFECT), Text("project", NO_EFFECT)]
 INERT_WATCH = Flag("watch", NO_EFFECT)  # the server always sees edits
 INERT_ALLOW_SENSITIVE = Flag("allow_sensitive", NO_EFFECT)  # a secret is never allowed
@@ -9942,6 +10427,13 @@ class Answer:
     def text(self) -> str:
         """For the model. Notices come first, in case the host cuts it."""
         return "\n".join(filter(None, (self.relay, *self.notices, self.context)))
+
+    def all_for_model(self, event: Event) -> str:
+        """In whichever part of the reply. At a turn's end, notices go only to the user."""
+        if event.kind == TURN_END:
+            return self.send_back
+        added_to_task = as_text(self.new_input)[len(as_text(event.delegated)) :]
+        return self.refusal or self.text + added_to_task
 
 
 @record
@@ -10903,7 +11395,7 @@ HOST_ROWS = (
         hooks_file=".github/hooks/rsi.json",
         trust_step=(
             "start copilot and trust the folder; its cloud agent needs these files on the default branch ¦ "
-            "启动 copilot 并信任该目录；云端智能体需要这些文件已在默认分支上"
+            "启动 copilot 并信任该目录；使用其云端智能体前，须先把这些文件合入默认分支"
         ),
         takes_text_at=(*NESTED_TEXT_EVENTS, "PreToolUse"),
         events={**ALL_NESTED_EVENTS, "PreCompact": START},
@@ -11585,8 +12077,8 @@ def after_spaces(text: str, position: int) -> int:
 
 
 def indent_step(text: str) -> str:
-    indented = re.search(r'\n([ \t]+)"', text)
-    return indented[1] if indented else "  "
+    found = re.search(r'\n([ \t]+)"', text)
+    return found[1] if found else "  "
 
 
 def gap_before(text: str, position: int) -> str:
@@ -11739,7 +12231,7 @@ class Plan:
     def around_blocks(self, path: str, begin: str, end: str) -> list[str]:
         text = self.read(path)
         if text.count(begin) != text.count(end) or text.find(begin) > text.find(end):
-            raise Error("{}: {} lacks its partner {}; add it ¦ {}：{} 缺少对应的 {}，请修正", path, begin, end)
+            raise Error("{}: {} lacks its partner {}; add it ¦ {}：{} 缺少对应的 {}，请补上", path, begin, end)
         return re.split(f"(?s){re.escape(begin)}.*?{re.escape(end)}", text)
 
     @contextmanager
@@ -11752,7 +12244,7 @@ class Plan:
             yield expected(dict, values)
         except UnexpectedLayout:
             message = (
-                "{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该宿主的设置格式，未做改动"
+                "{}: not laid out as this host's settings; left as it is ¦ {}：结构不符合该智能体的配置格式，未做改动"
             )
             raise Error(message, path) from None
         if values == old:
@@ -11881,14 +12373,15 @@ def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool = False) -
         lines += [redact(unified_diff(plan.original(path), changes[path] or "", names[path])) for path in shown]
     else:
         plan.apply()
+        lines += [call.say("{:file|files} changed. ¦ 已改动 {} 个文件。", len(changes))] if changes else []
     lines = lines or [call.say("No file changed. ¦ 没有文件改动。")]
     return Reply({"files": list(names.values()), "notes": notes}, "\n".join(lines + notes), failed)
 
 
 def change_sign(path: str, text: str | None) -> str:
     if text is None:
-        return "-"
-    return "~" if os.path.exists(path) else "+"
+        return coloured(RED, "-")
+    return coloured(YELLOW, "~") if os.path.exists(path) else coloured(GREEN, "+")
 
 
 # ---- What is made from the store -------------------------------------------------------------------------------------
@@ -11899,14 +12392,14 @@ MAX_RULE_FILES = 200  # in a host's rules folder
 OUR_RULE_FILE = r"rsi-(?:prohibition-.*|decisions|catalog|tree)\.mdc"  # the last three are rsi-boot's
 BOOKKEEPING = word_set(  # fields that mean nothing outside the store
     """id type title status path created_at updated_at nominated_at seen source position passage cites refs supersedes
-    replaces routine terms imported edited extra said sources"""
+    replaces routine terms imported edited extra said reviewed sources"""
 )
 AGENTS_IMPORT = "@AGENTS.md"
 COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
 GUIDE = (
     "## Repository memory\n\nKept by rsi.py in `.rsi/`; this block is generated. {} "
     "Save a lasting rule with `rsi_knowledge_add`, and report with `rsi_feedback`. ¦ "
-    "## 仓库记忆\n\n由 rsi.py 保存在 `.rsi/`，本块为自动生成。{}"
+    "## 仓库记忆\n\n由 rsi.py 保存在 `.rsi/`，本区块为自动生成。{}"
     "长期规则用 `rsi_knowledge_add` 保存，效果用 `rsi_feedback` 反馈。"
 )
 
@@ -11924,23 +12417,26 @@ def sync_if_set_up(store: Store) -> None:
         plan.apply()
 
 
-@operation("Rewrite the AGENTS.md block, the hosts' rule files and their copies of skills.", command=Command("sync"))
+@operation(
+    "Rewrite the AGENTS.md block, the agents' rule files and their copies of skills. ¦ 重新生成 AGENTS.md 中的区块，以及各智能体的规则文件和技能副本。",
+    command=Command("sync", examples=["", "--lang zh"]),
+)
 def run_sync(call: Call) -> Reply:
     plan = Plan(call.store.workspace)
-    plan_sync(plan, call.store, installed_hosts(call.store.workspace))
-    notes = unreadable_shared_files(call.store.index)
+    plan_sync(plan, call.store, installed_hosts(call.store.workspace), call.store.workspace.chosen_lang)
+    notes = list(map(call.say, unreadable_shared_files(call.store.index)))
     if notes:
         notes.append(call.say("Until that is fixed, no rule is taken out. ¦ 修复之前，不会移除任何规则。"))
     return plan_reply(call, plan, notes, failed=bool(notes))
 
 
-def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
+def plan_sync(plan: Plan, store: Store, hosts: list[Host], asked_lang: str = "") -> None:
     """These files are tracked, so they depend on nothing personal, the locale included."""
     workspace = store.workspace
     shared = shared_memories(store)
     prohibitions = [memory for memory in shared if memory.type == "prohibition"]
     skills = [memory for memory in shared if memory.type == "skill"]
-    lang = as_text(read_project_settings(workspace.path("config.yaml")).get("lang"))
+    lang = block_language(plan, asked_lang)
     agents_file = workspace.file("AGENTS.md")
     unreadable = unreadable_shared_files(store.index)  # then nothing is taken out, so that their last good text stays
     listed = listed_rules(plan.read(agents_file)) if unreadable else []
@@ -11953,6 +12449,18 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
         plan_rule_files(plan, host, prohibitions)
     for folder in unique(host.skills_folder for host in hosts):
         plan_skills(plan, folder, skills)
+
+
+def block_language(plan: Plan, asked: str) -> str:
+    """The project's own setting, else the one asked for, else that which the block has, else that of its rule files."""
+    workspace = plan.workspace
+    if chosen := as_text(read_project_settings(workspace.path("config.yaml")).get("lang")) or asked:
+        return choose_language(chosen)
+    _, has_block, block = plan.read(workspace.file("AGENTS.md")).partition(BLOCK_BEGIN)
+    if has_block:
+        return "zh" if has_chinese(block.lstrip().partition("\n")[0]) else "en"
+    text = "".join(map(plan.read, [workspace.file("AGENTS.md"), *files_needing_import(plan)]))
+    return "zh" if len(re.findall("[\u3400-\u9fff]", text)) > len(re.findall("[A-Za-z]+", text)) else "en"
 
 
 def plan_unsync(plan: Plan) -> None:
@@ -12018,11 +12526,11 @@ def recall_advice(hosts: list[Host], lang: str) -> str:
     if not names:
         return translate(
             lang,
-            "Unless your host has its hooks, call `rsi_recall` before a task. ¦ 若宿主没有接入其钩子，请在任务开始前调用 `rsi_recall`。",
+            "Unless your host has its hooks, call `rsi_recall` before a task. ¦ 若你的运行环境未接入 rsi.py 的钩子，请在任务开始前调用 `rsi_recall`。",
         )
     message = (
         "Hooks send what applies in {}; only in another host, call `rsi_recall` first. ¦ "
-        "在 {} 中，钩子会自动送达相关内容；只有在其他宿主中才需要先调用 `rsi_recall`。"
+        "在 {} 中，钩子会自动发送相关内容；只有在其他运行环境中才需要先调用 `rsi_recall`。"
     )
     return translate(lang, message, ", ".join(names))
 
@@ -12124,9 +12632,10 @@ SNOOZED = "snoozed"
 RESOLVED = "resolved"
 VANISHED = "gone"  # the resolution of a finding whose cause is no more
 FLAGS_SHOWN = 3  # warnings beside one memory
+RESOLVED_AS = "Resolved {}: {}. ¦ 已处理 {}：{}。"
 RESOLUTION_EFFECTS = {
     "user_wins": "the rule file is right: archive the memory ¦ 以规则文件为准：归档该记忆",
-    "memory_wins": "the memory is right: edit the rule file, and this closes ¦ 以记忆为准：修改规则文件后自动关闭",
+    "memory_wins": "the memory is right: edit the rule file, and this closes ¦ 以记忆为准：请改规则文件，改后自动关闭",
     "keep_item": "keep the newer memory and archive the other ¦ 保留较新的记忆，归档另一条",
     "keep_peer": "keep the older memory and archive the other ¦ 保留较早的记忆，归档另一条",
     "coexist": "both hold: change nothing ¦ 两者并存：不做改动",
@@ -12607,12 +13116,7 @@ def where_it_holds(memory: Memory) -> tuple[object, ...]:
 
 def conflict_between(item: Memory, peer: Memory) -> Conflict:
     """The item is the newer, and a passage only if both are."""
-    if (not peer.is_passage, peer.text("created_at"), peer.id) > (
-        not item.is_passage,
-        item.text("created_at"),
-        item.id,
-    ):
-        item, peer = peer, item
+    peer, item = sorted([peer, item], key=lambda each: (not each.is_passage, each.text("created_at"), each.id))
     return Conflict(
         id=derived_id(*sorted([bare_letters(item.statement), bare_letters(peer.statement)])),
         item_id=item.id,
@@ -12684,21 +13188,41 @@ def with_possible_opponents(store: Store, memory: Memory) -> list[Memory]:
     return [memory, *without(peers, memory.id, memory.text("passage_id")).values()]
 
 
+def listing_by_default(given: Json) -> Json:
+    return {"action": "list", **given}
+
+
+def resolution_lines(call: Call, command: str, names: Iterable[str]) -> list[str]:
+    rows = [(coloured(CYAN, name), call.say(RESOLUTION_EFFECTS[name])) for name in names]
+    head = call.say("To resolve it, run `rsi {} HOW` with one of: ¦ 处理方式：运行 `rsi {} 方式`，可选：", command)
+    return [head, *indented(labelled(rows, call.width - len(COLUMN_GAP)))]
+
+
 CONFLICTS_TOOL = tool_with_actions(
     "rsi_conflicts",
-    "Find and settle contradictions.",
+    "Find and settle contradictions. ¦ 查找并解决记忆冲突。",
     INERT_RUN_ID,
-    command=Command("conflicts", positional=["action"], optional=["conflict_id", "resolution"]),
+    command=Command(
+        "conflicts",
+        optional=["action", "conflict_id", "resolution"],
+        prepare=listing_by_default,
+        examples=["list", "scan", "explain 5c1d90ab", "resolve 5c1d90ab keep_item"],
+    ),
 )
-CONFLICT_ID = Text("conflict_id", "the conflict's id, or its beginning")
-RESOLUTION_NOTE_HELP = "a note to keep with the resolution"
+CONFLICT_ID = Text("conflict_id", "the conflict's id, or a prefix of it ¦ 冲突的 id 或其前几位")
+CONFLICT_RESOLUTIONS = ("user_wins", "memory_wins", "coexist", "keep_peer", "keep_item")
+CONFLICT_STATUSES = (OPEN, "closed", "all", *CONFLICT_RESOLUTIONS)
+RESOLUTION_NOTE_HELP = "a note to keep with the resolution ¦ 随处理结果保存的备注"
 
 
 @operation(
-    "List the conflicts.",
-    Text("status", 'only those with this status, by default open; or "all"'),
-    Number("limit", "how many to list, by default 100", most=200),
-    Number("offset", "how many to pass over", least=0),
+    "List the conflicts. ¦ 列出冲突。",
+    Text(
+        "status",
+        'only those with this status (default: open), or "all" ¦ 只列出此状态的冲突（默认 open）；all 表示全部',
+    ),
+    Number("limit", "how many to list (default: 100) ¦ 最多列出多少条（默认 100）", most=200),
+    Number("offset", "how many to skip ¦ 跳过前多少条", least=0),
     action=(CONFLICTS_TOOL, "list"),
 )
 def run_conflict_list(call: Call) -> Reply:
@@ -12708,16 +13232,46 @@ def run_conflict_list(call: Call) -> Reply:
     ]
     page = conflicts[call.number("offset") :][: call.number("limit", 100)]
     rows = [{"resolved_at": None, "resolution_note": None, **to_saved(conflict)} for conflict in page]
-    return Reply({"data": {"count": len(conflicts), "conflicts": rows}})
+    text = conflict_table(call, page, len(conflicts))
+    if not conflicts:
+        nearest = Phrase("") if status in CONFLICT_STATUSES else did_you_mean(status, CONFLICT_STATUSES)
+        text = call.say("No conflicts found (status: {}){} ¦ 没有找到冲突（状态：{}）{}", name_of(status), nearest)
+    return Reply({"data": {"count": len(conflicts), "conflicts": rows}}, text)
 
 
-@operation("Look for conflicts now.", action=(CONFLICTS_TOOL, "scan"))
+def conflict_table(call: Call, conflicts: list[Conflict], total: int) -> str:
+    rows = []
+    for conflict in conflicts:
+        item = call.store.find(conflict.item_id)
+        sides = (item.statement if item else conflict.item_title, conflict.user_rule_excerpt)
+        status = call.name_of(conflict.status if conflict.status in (OPEN, "closed") else RESOLVED)
+        rows.append([coloured(YELLOW, conflict.id[:8]), status, *(one_line(side, MAX_TITLE) for side in sides)])
+    lines = call.table("ID | Status | This | Contradicts ¦ ID | 状态 | 一方 | 另一方", rows)
+    ending = "{:conflict|conflicts} in all. For both sides: rsi conflicts explain ID ¦ 共 {} 个冲突。查看详情：rsi conflicts explain ID"
+    return "\n".join([*lines, call.say(ending, total)])
+
+
+@operation("Look for conflicts now. ¦ 立即扫描冲突。", action=(CONFLICTS_TOOL, "scan"))
 def run_conflict_scan(call: Call) -> Reply:
-    return Reply({"data": scan_conflicts(call.store)})
+    data = scan_conflicts(call.store)
+    lines = [
+        call.say(
+            "Found {:new conflict|new conflicts}, and closed {}. ¦ 发现 {} 个新冲突，关闭 {} 个。",
+            data["detected"],
+            data["closed"],
+        )
+    ]
+    if waiting := open_conflicts(call.store):
+        lines.append(conflict_table(call, waiting[:MAX_LISTED], len(waiting)))
+    return Reply({"data": data}, "\n".join(lines))
+
+
+def open_conflicts(store: Store) -> list[Conflict]:
+    return [conflict for conflict in load_findings(store, Conflict).values() if conflict.status == OPEN]
 
 
 @operation(
-    "Show both sides of a conflict, and the ways to settle it.",
+    "Show both sides of a conflict, and the ways to resolve it. ¦ 查看冲突的双方及可选的解决方式。",
     replace(CONFLICT_ID, required=True),
     action=(CONFLICTS_TOOL, "explain"),
 )
@@ -12744,20 +13298,39 @@ def run_conflict_explain(call: Call) -> Reply:
     ]
     impact = {"recall": call.say("marked as in conflict until resolved ¦ 解决之前，召回时会标注冲突")}
     data = {**to_saved(conflict), "sides": [item, peer], "impact": impact, "options": options}
-    return Reply({"data": {**data, **pretended_recommendation(options)}})
+    return Reply({"data": {**data, **pretended_recommendation(options)}}, conflict_story(call, conflict, memory))
+
+
+def conflict_story(call: Call, conflict: Conflict, item: Memory) -> str:
+    peer = call.store.find(conflict.peer_id or conflict.passage_id or "")
+    titles = ("Newer ¦ 较新", "Older ¦ 较早") if conflict.peer_id else ("This ¦ 一方", "Rule file ¦ 规则文件")
+    other = f"{peer.statement}\n{coloured(GREY, peer.place)}" if peer else conflict.user_rule_excerpt
+    sides = [(call.say(titles[0]), f"{item.statement}\n{coloured(GREY, item.place)}"), (call.say(titles[1]), other)]
+    lines = [call.say("Conflict {}, found {}: ¦ 冲突 {}（{}发现）：", conflict.id[:8], call.ago(conflict.detected_at))]
+    lines += indented(labelled(sides, call.width - len(COLUMN_GAP)))
+    if conflict.status == OPEN:
+        return "\n".join(lines + resolution_lines(call, f"conflicts resolve {conflict.id[:8]}", conflict.options()))
+    return "\n".join([*lines, call.say("It is no longer open ({}). ¦ 此冲突已处理（{}）。", name_of(conflict.status))])
 
 
 @operation(
-    "Settle a conflict, or several.",
+    "Resolve a conflict, or several. ¦ 解决一个或多个冲突。",
     CONFLICT_ID,
-    Choice("resolution", "how to settle it", choices=("user_wins", "memory_wins", "coexist", "keep_peer", "keep_item")),
+    Choice(
+        "resolution",
+        "how to resolve it ¦ 解决方式",
+        choices=CONFLICT_RESOLUTIONS,
+    ),
     Text("note", RESOLUTION_NOTE_HELP, longest=500),
-    JsonObjects("decisions", "several at once, as a JSON list", hint="{conflict_id,resolution}"),
+    JsonObjects(
+        "decisions", "several at once, as a JSON list ¦ 一次解决多个，写成 JSON 列表", hint="{conflict_id,resolution}"
+    ),
     action=(CONFLICTS_TOOL, "resolve"),
 )
 def run_conflict_resolve(call: Call) -> Reply:
     if not call.arguments.get("decisions"):
-        return Reply({"data": resolve_conflict(call, call.arguments)})
+        row = resolve_conflict(call, call.arguments)
+        return Reply({"data": row}, call.say(RESOLVED_AS, row["conflict_id"][:8], row["guidance"]))
     resolved = []
     failed = []
     for decision in call.json_objects("decisions"):
@@ -12765,7 +13338,9 @@ def run_conflict_resolve(call: Call) -> Reply:
             resolved.append(resolve_conflict(replace(call), decision))  # a copy, so that a yes counts for one only
         except Error as error:
             failed.append({"conflict_id": decision.get("conflict_id"), "reason": call.say("{}", error)})
-    return Reply({"data": {"resolved": resolved, "failed": failed}}, failed=bool(failed))
+    lines = [call.say(RESOLVED_AS, row["conflict_id"][:8], row["guidance"]) for row in resolved]
+    lines += [call.say("Not resolved: {}: {} ¦ 未能解决 {}：{}", row["conflict_id"], row["reason"]) for row in failed]
+    return Reply({"data": {"resolved": resolved, "failed": failed}}, "\n".join(lines), failed=bool(failed))
 
 
 def resolve_conflict(call: Call, decision: Json) -> Json:
@@ -12774,7 +13349,7 @@ def resolve_conflict(call: Call, decision: Json) -> Json:
     with store.writing():
         conflict = find_by_prefix(load_findings(store, Conflict), as_text(decision.get("conflict_id")))
         if choice not in conflict.options() or conflict.status != OPEN:
-            message = "resolution must be one of {}, for an open conflict ¦ 冲突须未解决，且 resolution 为 {} 之一"
+            message = "resolution must be one of {}, for an open conflict ¦ resolution 须为 {} 之一，且仅限未解决的冲突"
             raise Error(message, ", ".join(conflict.options()))
         losers = {"user_wins": conflict.item_id, "keep_peer": conflict.item_id, "keep_item": conflict.peer_id}
         loser = store.find(losers.get(choice, ""))
@@ -12868,42 +13443,87 @@ def note_revision(store: Store, memory: Memory) -> None:
 
 HEALTH_TOOL = tool_with_actions(
     "rsi_memory_health",
-    "Find and settle disputed and stale memories.",
-    command=Command("health", positional=["action"], optional=["finding_id", "resolution"]),
+    "Find and settle disputed and stale memories. ¦ 查找并处理被质疑或已过时的记忆。",
+    command=Command(
+        "health",
+        optional=["action", "finding_id", "resolution"],
+        prepare=listing_by_default,
+        examples=["list", "scan", "explain 7be402f1", "resolve 7be402f1 archive"],
+    ),
 )
-FINDING_ID = Text("finding_id", "the finding's id, or its beginning", required=True)
+FINDING_ID = Text("finding_id", "the finding's id, or a prefix of it ¦ 问题的 id 或其前几位", required=True)
 
 
 @operation(
-    "List the findings, and the files that cannot be read.",
-    Choice("status", "only those with this status", choices=(OPEN, AWAITING_EDIT, SNOOZED, RESOLVED)),
+    "List the findings, and the files that cannot be read. ¦ 列出发现的问题和无法读取的文件。",
+    Choice(
+        "status", "only those with this status ¦ 只列出此状态的条目", choices=(OPEN, AWAITING_EDIT, SNOOZED, RESOLVED)
+    ),
     action=(HEALTH_TOOL, "list"),
 )
 def run_health_list(call: Call) -> Reply:
     wanted = as_texts(call.text("status")) or [OPEN, AWAITING_EDIT]
-    rows = [to_saved(ailment) for ailment in load_findings(call.store, Ailment).values() if ailment.status in wanted]
-    return Reply({"findings": rows[:200], "unreadable": call.store.refresh().problems()})
+    ailments = [ailment for ailment in load_findings(call.store, Ailment).values() if ailment.status in wanted]
+    unreadable = call.store.refresh().problems(call.lang)
+    text = "\n".join([*unreadable, ailment_table(call, ailments)])
+    return Reply({"findings": to_saved(ailments[:200]), "unreadable": unreadable}, text)
 
 
-@operation("Look for disputed and stale memories now.", action=(HEALTH_TOOL, "scan"))
+def ailment_table(call: Call, ailments: list[Ailment]) -> str:
+    if not ailments:
+        return call.say("No disputed or stale memories found. ¦ 没有找到被质疑或已过时的记忆。")
+    rows = [
+        [coloured(YELLOW, each.id[:8]), call.name_of(each.status), call.name_of(each.kind), one_line(each.title)]
+        for each in ailments
+    ]
+    lines = call.table("ID | Status | Problem | Memory ¦ ID | 状态 | 问题 | 记忆", rows)
+    return "\n".join([*lines, call.say("For the evidence: rsi health explain ID ¦ 查看依据：rsi health explain ID")])
+
+
+def open_ailments(store: Store) -> list[Ailment]:
+    return [ailment for ailment in load_findings(store, Ailment).values() if ailment.status == OPEN]
+
+
+@operation("Look for disputed and stale memories now. ¦ 立即扫描被质疑或已过时的记忆。", action=(HEALTH_TOOL, "scan"))
 def run_health_scan(call: Call) -> Reply:
     result = scan_health(call.store)
     counts = {"opened": len(result.opened), "refreshed": result.refreshed, "closed": result.closed}
-    return Reply({**counts, "finding_ids": result.opened, "unreadable": call.store.refresh().problems()})
-
-
-@operation("Show a finding's evidence, and the ways to settle it.", FINDING_ID, action=(HEALTH_TOOL, "explain"))
-def run_health_explain(call: Call) -> Reply:
-    ailment = find_by_prefix(load_findings(call.store, Ailment), call.text("finding_id"))
-    memory = memory_row(call.store.get(ailment.memory_id), "type", "brief")
-    options = [{"resolution": name, "effect": call.say(RESOLUTION_EFFECTS[name])} for name in HEALTH_RESOLUTIONS]
-    return Reply({"finding": to_saved(ailment), "memory": {**memory, "excerpt": memory["brief"]}, "options": options})
+    unreadable = call.store.refresh().problems(call.lang)
+    summary = call.say(
+        "Found {:new problem|new problems}, and closed {}. ¦ 发现 {} 个新问题，关闭 {} 个。",
+        len(result.opened),
+        result.closed,
+    )
+    waiting = open_ailments(call.store)
+    text = "\n".join([*unreadable, summary, ailment_table(call, waiting) if waiting else ""])
+    return Reply({**counts, "finding_ids": result.opened, "unreadable": unreadable}, text)
 
 
 @operation(
-    "Settle a finding.",
+    "Show a finding's evidence, and the ways to resolve it. ¦ 查看某个问题的依据及可选的处理方式。",
     FINDING_ID,
-    Choice("resolution", "how to settle it", required=True, choices=HEALTH_RESOLUTIONS),
+    action=(HEALTH_TOOL, "explain"),
+)
+def run_health_explain(call: Call) -> Reply:
+    ailment = find_by_prefix(load_findings(call.store, Ailment), call.text("finding_id"))
+    memory = call.store.get(ailment.memory_id)
+    row = memory_row(memory, "type", "brief")
+    options = [{"resolution": name, "effect": call.say(RESOLUTION_EFFECTS[name])} for name in HEALTH_RESOLUTIONS]
+    evidence = [each.reason or f"“{each.comment_excerpt}” ({call.ago(each.ts or '')})" for each in ailment.evidence]
+    rows = [
+        (call.say("Memory ¦ 记忆"), f"{memory.statement}\n{coloured(GREY, memory.place)}"),
+        (call.say("Problem ¦ 问题"), call.say("{} ({}) ¦ {}（{}）", name_of(ailment.kind), name_of(ailment.status))),
+        (call.say("Evidence ¦ 依据"), "\n".join(evidence)),
+    ]
+    lines = labelled(rows, call.width) + resolution_lines(call, f"health resolve {ailment.id[:8]}", HEALTH_RESOLUTIONS)
+    data = {"finding": to_saved(ailment), "memory": {**row, "excerpt": row["brief"]}, "options": options}
+    return Reply(data, "\n".join(lines))
+
+
+@operation(
+    "Resolve a finding. ¦ 处理一个问题。",
+    FINDING_ID,
+    Choice("resolution", "how to resolve it ¦ 处理方式", required=True, choices=HEALTH_RESOLUTIONS),
     Text("note", RESOLUTION_NOTE_HELP, longest=200),
     action=(HEALTH_TOOL, "resolve"),
 )
@@ -12920,7 +13540,8 @@ def run_health_resolve(call: Call) -> Reply:
         ailment.snooze_until = iso_time(store.clock() + SNOOZE)
         with editing_findings(store, Ailment) as ailments:
             ailments[ailment.id] = ailment
-    return Reply({"finding_id": ailment.id, "state": ailment.status, "resolution": choice, **archived})
+    text = call.say(RESOLVED_AS, ailment.id[:8], Phrase(RESOLUTION_EFFECTS[choice]))
+    return Reply({"finding_id": ailment.id, "state": ailment.status, "resolution": choice, **archived}, text)
 
 
 # ======================================================================================================================
@@ -13017,7 +13638,7 @@ def trace_path(workspace: Workspace, source: str) -> str:
 
 # ---- The tool through which the host's model learns. Its actions stand with their features. --------------------------
 
-FILE_FLAG = Text("file", "a YAML or JSON file that holds the arguments")
+FILE_FLAG = Text("file", "a YAML or JSON file that holds the arguments ¦ 从此 YAML 或 JSON 文件读取参数")
 
 
 def read_named_file(path: str) -> str:
@@ -13035,15 +13656,16 @@ def with_arguments_from_file(given: Json) -> Json:
 LEARN_TOOL = tool_with_actions(
     "rsi_learn",
     "Learn the project: bootstrap, then do as it says. Record lessons and audits.",
-    Text("id", "the id of a pack or a draft"),
-    Text("pack_id", "the id of a pack", listed=False),
+    Text("id", "the id of a pack or a draft ¦ 阅读包或草稿的 id"),
+    Text("pack_id", "the id of a pack ¦ 阅读包的 id", listed=False),
     LANG,
     command=Command(
         "learn",
-        'Work with reading packs and lessons; "learn history --consent" learns from earlier conversations.',
+        "Learn from past conversations, record lessons, and work with reading packs. ¦ 从以往对话中学习、记录教训、处理阅读包。",
         positional=["action"],
         flags=[FILE_FLAG],
         prepare=with_arguments_from_file,
+        examples=["history --consent", "pack_list", "pack_open --id rules-0000", "teach_record --file lesson.yaml"],
     ),
 )
 
@@ -13369,10 +13991,10 @@ EXTRACTED_TYPES = {
 }
 ASKED_DRAFT = "asked-"  # begins the id of a draft that a hook has made
 PROVEN_AFTER = 3  # times that a lesson was learned
-DRAFT_ID = Text("draft_id", "the id of a draft", listed=False)
-ATTEMPTS = JsonObjects("system_attempts", "what was tried, as a JSON list")
-LEARN_REASON = Text("reason", "why a pack or a draft is left")
-LEARN_SCOPE = Choice("scope", "what was looked at", choices=("session", "full"))
+DRAFT_ID = Text("draft_id", "the id of a draft ¦ 草稿的 id", listed=False)
+ATTEMPTS = JsonObjects("system_attempts", "what was tried, as a JSON list ¦ 尝试过的做法，写成 JSON 列表")
+LEARN_REASON = Text("reason", "why a pack or a draft is skipped ¦ 跳过阅读包或草稿的原因")
+LEARN_SCOPE = Choice("scope", "what was examined ¦ 检查的范围", choices=("session", "full"))
 
 
 def draft_file(identity: str) -> str:
@@ -13383,11 +14005,20 @@ def closeout_rows(memories: Iterable[Memory]) -> list[Json]:
     return [{"kind": m.type, "id": m.id, "path": m.path, "one_liner": memory_row(m)["title"]} for m in memories]
 
 
+def saved_memories_text(call: Call, memories: list[Memory]) -> str:
+    summary = call.say("Saved {:memory|memories}. ¦ 已保存 {} 条记忆。", len(memories))
+    return "\n".join([*memory_table(call, memories), summary])
+
+
 @operation(
-    "Keep a failure as a draft, until its fix is known.",
-    JsonObject("trigger", "the failure, as JSON"),
+    "Keep a failure as a draft, until its fix is known. ¦ 把一次失败存为草稿，等找到解法再补全。",
+    JsonObject("trigger", "the failure, as JSON ¦ 失败的情况，写成 JSON"),
     ATTEMPTS,
-    JsonObject("payload", "the trigger and the attempts in one JSON object", listed=False),
+    JsonObject(
+        "payload",
+        "the trigger and the attempts in one JSON object ¦ 把 trigger 和 attempts 写在同一个 JSON 对象里",
+        listed=False,
+    ),
     action=(LEARN_TOOL, "teach_catch"),
 )
 def run_draft(call: Call) -> Reply:
@@ -13395,10 +14026,14 @@ def run_draft(call: Call) -> Reply:
     given = {**call.json_object("payload"), **call.arguments}
     draft = {key: given.get(key) for key in ("trigger", "system_attempts")}
     call.store.workspace.save(draft_file(identity), call.store.scrub(draft))
-    return Reply({"data": {"id": identity, "path": draft_file(identity)}})
+    text = call.say(
+        "Saved a draft. To finish it: rsi learn teach_record --id {} ¦ 草稿已保存。补全方法：rsi learn teach_record --id {}",
+        identity,
+    )
+    return Reply({"data": {"id": identity, "path": draft_file(identity)}}, text)
 
 
-@operation("Drop a draft.", DRAFT_ID, LEARN_REASON, action=(LEARN_TOOL, "skip"))
+@operation("Drop a draft. ¦ 丢弃草稿。", DRAFT_ID, LEARN_REASON, action=(LEARN_TOOL, "skip"))
 def run_draft_drop(call: Call) -> Reply:
     identity = slug(call.either_text("id", "draft_id"))
     path = call.store.workspace.path(draft_file(identity))
@@ -13410,16 +14045,21 @@ def run_draft_drop(call: Call) -> Reply:
         )
         os.remove(path)
     call.store.log.note("learn", action="skip", draft_id=identity, reason=call.text("reason"))
-    return Reply({"data": {"id": identity, "closeout": []}})
+    return Reply({"data": {"id": identity, "closeout": []}}, call.say("Dropped the draft. ¦ 草稿已丢弃。"))
 
 
 @operation(
-    "Save a lesson: an error, what went wrong, and the fix.",
-    JsonObject("lesson", "the lesson, as JSON", hint="{error_signature,wrong_action,correct_fix}", required=True),
+    "Save a lesson: an error, what went wrong, and the fix. ¦ 保存一条教训：报了什么错、错在哪里、如何修复。",
+    JsonObject(
+        "lesson",
+        "the lesson, as JSON ¦ 教训的内容，写成 JSON",
+        hint="{error_signature,wrong_action,correct_fix}",
+        required=True,
+    ),
     DRAFT_ID,
     ATTEMPTS,
-    Flag("low_confidence", "mark the lesson as unsure", listed=False),
-    Flag("promote_to_pattern", "let `promote` make a rule of it", listed=False),
+    Flag("low_confidence", "mark the lesson as unsure ¦ 标记为没有把握", listed=False),
+    Flag("promote_to_pattern", "let `promote` make a rule of it ¦ 允许 `promote` 把它提议为规则", listed=False),
     action=(LEARN_TOOL, "teach_record"),
 )
 def run_teach(call: Call) -> Reply:
@@ -13428,14 +14068,14 @@ def run_teach(call: Call) -> Reply:
     caught = store.workspace.load(name)
     lesson = taught_lesson(call, store.scrub({**as_dict(caught.get("trigger")), **call.json_object("lesson")}))
     attempts = call.arguments.get("system_attempts") or caught.get("system_attempts") or ""
-    lesson.trace = store.scrub(f"{lesson.content}\n{as_outline(attempts)}")
+    lesson.trace = store.scrub(f"{lesson.content}\n{as_text(attempts)}")
     with store.writing():
         memory = save_lesson(store, lesson, call.initial_status(lesson.type), call.by)
         drop_bare_lessons(store, as_text(dig(caught, "trigger", "error_signature")) or lesson_error(memory))
         with suppress(FileNotFoundError):
             os.remove(store.workspace.path(name))
     data = {"id": memory.id, "path": memory.path, **pretended_manual(memory), "status": memory.status}
-    return Reply({"data": {**data, "closeout": closeout_rows([memory])}})
+    return Reply({"data": {**data, "closeout": closeout_rows([memory])}}, saved_memories_text(call, [memory]))
 
 
 def taught_lesson(call: Call, given: Json) -> Draft:
@@ -13480,8 +14120,10 @@ def drop_bare_lessons(store: Store, error: str) -> None:
 
 
 @operation(
-    "Save several lessons and patterns at once.",
-    JsonObjects("items", "the lessons, as a JSON list", hint="{kind,title,content}", required=True),
+    "Save several lessons and patterns at once. ¦ 一次保存多条教训和模式。",
+    JsonObjects(
+        "items", "the lessons, as a JSON list ¦ 各条教训，写成 JSON 列表", hint="{kind,title,content}", required=True
+    ),
     LEARN_SCOPE,
     action=(LEARN_TOOL, "extract"),
 )
@@ -13492,33 +14134,38 @@ def run_extract(call: Call) -> Reply:
     for item, draft in zip(items, drafts, strict=True):
         status = PENDING if item["kind"] == "teaching_pending" else call.initial_status(draft.type)
         saved.append(call.store.same_as(draft.content) or save_draft(call.store, draft, status, call.by))
-    return Reply({"data": {"closeout": closeout_rows(saved), "path": "memory", "scope": call.text("scope", "session")}})
+    data = {"closeout": closeout_rows(saved), "path": "memory", "scope": call.text("scope", "session")}
+    return Reply({"data": data}, saved_memories_text(call, saved))
 
 
 def extracted_draft(item: Json) -> Draft:
     kind = EXTRACTED_TYPES.get(as_text(item.get("kind")))
     content = item.get("content") or item.get("one_liner")
     if not (kind and content):
-        message = "each item needs content, and a kind of: {} ¦ 每项都需要 content，且 kind 为：{}"
+        message = "each item needs content, and a kind of: {} ¦ 每项都需要 content，且 kind 须为以下之一：{}"
         raise Error(message, ", ".join(EXTRACTED_TYPES))
     fields = {name: dig(item, "payload", name) for name in ("error_signature", "failure_type")}
     return Draft(kind, as_text(content), as_text(item.get("title")), {"source": "extract", **fields})
 
 
-@operation("Propose a rule for each lesson that has proved itself.", action=(LEARN_TOOL, "promote"))
+@operation(
+    "Propose a rule for each lesson that has proved itself. ¦ 把经过验证的教训提议为规则。",
+    action=(LEARN_TOOL, "promote"),
+)
 def run_promote(call: Call) -> Reply:
     rules = []
-    for lesson in call.store.all(LIVE, types=LESSONS):
-        if (
-            lesson_weight(lesson) >= BINDING_WEIGHT
-            or times_seen(lesson) >= PROVEN_AFTER
-            or lesson.fields.get("promote")
-        ):
-            content = f"{lesson_error(lesson)}: {lesson.text('correct_fix') or lesson.content}"
-            fields = {"source": "promote", "distilled_from": [lesson.id]}
-            rules.append(nominate(call.store, Draft("convention", content, lesson.title, fields)))
-    rows = closeout_rows(filter(None, rules))
-    return Reply({"data": {"written": rows, "closeout": rows}})
+    for lesson in filter(has_proved_itself, call.store.all(LIVE, types=LESSONS)):
+        content = f"{lesson_error(lesson)}: {lesson.text('correct_fix') or lesson.content}"
+        fields = {"source": "promote", "distilled_from": [lesson.id]}
+        if rule := nominate(call.store, Draft("convention", content, lesson.title, fields)):
+            rules.append(rule)
+    rows = closeout_rows(rules)
+    return Reply({"data": {"written": rows, "closeout": rows}}, saved_memories_text(call, rules))
+
+
+def has_proved_itself(lesson: Memory) -> bool:
+    is_weighty = lesson_weight(lesson) >= BINDING_WEIGHT
+    return is_weighty or times_seen(lesson) >= PROVEN_AFTER or bool(lesson.fields.get("promote"))
 
 
 # ======================================================================================================================
@@ -13811,14 +14458,14 @@ def remember(store: Store, candidate: Candidate, trace: str) -> str:
         elif touches_guards(store, known):
             message = (
                 "Not in force yet: this rule changes a guard, so the user must run `rsi review approve {0}`. ¦ "
-                "尚未生效：这条规则涉及守卫，需要用户运行 `rsi review approve {0}`。"
+                "尚未生效：这条规则会改动守卫，需要用户运行 `rsi review approve {0}`。"
             )
             return store.say(message, known.id[:8])
         else:
             memory = store.activate(known, "approve", PERSON)
     if memory.hazard:
         return store.say(
-            "This is saved, but withheld from agents ({}). ¦ 已保存，但不会提供给智能体（{}）。", memory.hazard
+            "This is saved, but withheld from agents ({}). ¦ 已保存，但不会提供给智能体（{}）。", name_of(memory.hazard)
         )
     if REDACTED in memory.content:
         return store.say("This is saved, with a secret in it masked. ¦ 已保存，其中的密钥已脱敏。")
@@ -13830,7 +14477,7 @@ def remember(store: Store, candidate: Candidate, trace: str) -> str:
 
 
 def contradiction_notes(store: Store, memory: Memory) -> str:
-    message = ' It contradicts "{}" ({}); see rsi conflicts list. ¦ 它与“{}”（{}）矛盾，详见 rsi conflicts list。'
+    message = ' It contradicts "{}" ({}); see rsi conflicts list. ¦ 它与“{}”（{}）冲突，详见 rsi conflicts list。'
     opponents = conflicts_with(store, memory)[:MAX_SAMPLES]
     return "".join(store.say(message, one_line(other.statement, 200), other.place) for other in opponents)
 
@@ -13868,7 +14515,7 @@ MAX_BATCH_BYTES = 2_000_000  # of the transcript, likewise
 MAX_OVERRUNS = 2  # after which a turn is skipped, so that it holds up no later one
 TURN_SKIPPED = (
     "one turn of this conversation twice took too long to learn from, and was skipped ¦ "
-    "本次对话中有一轮内容两次学习都超时，已跳过"
+    "学习本次对话的某一轮时两次超时，已跳过该轮"
 )
 TRANSCRIPT_HEAD = 65_536  # bytes in which a transcript names its project
 MAX_STEPS = 100  # of one turn, as the hooks saw them
@@ -13920,6 +14567,7 @@ class Conversation:
     seen: list[str] = []  # memories that are in the context
     owed: list[str] = []  # memories that wait for an event at which the host takes text
     due: list[str] = []  # rules that an action concerned, which wait likewise
+    causes: Json = {}  # for each of those, the part of its trigger that matched
     reminded: int = 0  # tokens of those in this turn
     read: list[str] = []  # the last files that the agent has read,
     edited: list[str] = []  # and changed; for those, its host may have loaded more rule files
@@ -14103,20 +14751,28 @@ def learn_steps(store: Store, conversation: str, state: Conversation, steps: lis
 
 # ---- Earlier conversations -------------------------------------------------------------------------------------------
 
-CONSENT = Flag("consent", "agree that this repository's earlier conversations are read", listed=False)
+CONSENT = Flag("consent", "allow reading this repository's past conversations ¦ 同意读取本仓库以往的对话", listed=False)
 
 
-@operation("Learn from this repository's earlier conversations.", CONSENT, action=(LEARN_TOOL, "history"))
+@operation(
+    "Learn from this repository's past conversations. ¦ 从本仓库以往的对话中学习。",
+    CONSENT,
+    action=(LEARN_TOOL, "history"),
+)
 def run_history(call: Call) -> Reply:
     if not call.flag("consent"):
         message = (
-            "this reads your earlier conversations; repeat it with --consent ¦ 这会读取你以前的对话；同意请加 --consent"
+            "this reads your earlier conversations; repeat it with --consent ¦ 这会读取你以往的对话；同意请加 --consent"
         )
         raise Error(message, code="usage")
-    question = call.say("Read this repository's earlier conversations? ¦ 读取本仓库以前的对话？")
+    question = call.say("Read this repository's earlier conversations? ¦ 读取本仓库以往的对话？")
     call.require_person(question, "learn history --consent")
     count, learned = learn_history(call.store)
-    message = call.say("Read {} conversations: {} new candidates. ¦ 已读取 {} 段对话：{} 条新候选。", count, learned)
+    message = call.say(
+        "Read {:conversation|conversations}: {:new candidate|new candidates}. ¦ 已读取 {} 段对话：{} 条新候选记忆。",
+        count,
+        learned,
+    )
     return Reply({"message": message, "data": {"conversations": count, "learned": learned}})
 
 
@@ -14127,6 +14783,7 @@ def learn_history(store: Store) -> tuple[int, int]:
     for host in HOSTS.values():
         for path, conversation in project_transcripts(host, store.workspace.root):
             count += 1
+            store.working_on("Reading conversation {} ¦ 正在读取第 {} 段对话", count)
             with open_conversation(store, conversation) as state:
                 state.steps = []  # what the hooks saw of an unfinished turn would stand in for the transcript
                 state.is_heard = False
@@ -14189,12 +14846,12 @@ to four words for its subject that it does not use. In the language that the use
 them alone only for a few particular files, never for a whole tree such as docs/ or tests/. \
 Nothing outside a rule's "for" matches.
 - on_command: the first words of commands that it concerns, such as "git commit".
-Give no trigger if nothing in an action gives the rule away. ¦ 请让每条规则在需要时送达，也只在需要时送达。只调用一次 \
+Give no trigger if nothing in an action gives the rule away. ¦ 请让每条规则在需要时发送，也只在需要时发送。只调用一次 \
 rsi_knowledge_update：action 为 "triggers"，rules 为 [{id, terms, paths, on_text, on_command}]。每一行至少要给 terms：\
-没有条目的规则，只要编辑碰到它反引号里的内容就会送达。
+没有条目的规则，只要编辑碰到它反引号里的内容就会发送。
 - terms：一两句开发者在不知道这条规则时会提出、而又用得上它的简短请求；再加两到四个规则原文没用到的主题词。用用户的语言书写，不加引号。
 - on_text：需要这条规则的编辑会新增的简短原文，越少见越好。
-- paths：从仓库根目录算起的 glob。与 on_text 同用时两者都要匹配；单独使用时，每次编辑这类文件都会送达，所以只适合少数特定文件，\
+- paths：从仓库根目录算起的 glob。与 on_text 同用时两者都要匹配；单独使用时，每次编辑这类文件都会发送，所以只适合少数特定文件，\
 不要写 docs/、tests/ 这样的整个目录。\
 规则标注的 for 范围之外的文件不会匹配。
 - on_command：相关命令开头的几个词，例如 "git commit"。
@@ -14289,8 +14946,8 @@ def pack_asking_about(store: Store, memory: Memory) -> Pack | None:
     """The last unread one that lists this rule, or else the one that the model is at."""
     packs = load_packs(store.workspace)
     unread = [packs[key] for key in unread_packs(store.workspace)]
-    listing = [pack for pack in unread if memory.id.startswith(tuple(pack.rule_ids))]
-    return next(iter(listing[-1:] + unread), None)
+    naming = [pack for pack in unread if memory.id.startswith(tuple(pack.rule_ids))]
+    return next(iter(naming[-1:] + unread), None)
 
 
 def job_run(store: Store) -> str:
@@ -14365,26 +15022,35 @@ class BootstrapReport:
 
 def bootstrap_summary(workspace: Workspace, report: BootstrapReport) -> str:
     message = (
-        "Read {} files ({} new or changed): {} new candidates, {} reading packs. ¦ "
-        "已读取 {} 个文件（{} 个新增或有改动）：{} 条新候选，{} 个阅读包。"
+        "Read {:file|files} ({} new or changed): {:new candidate|new candidates}, {:reading pack|reading packs}. ¦ "
+        "已读取 {} 个文件（{} 个是新增或有改动的）：得到 {} 条新候选记忆、{} 个阅读包。"
     )
     lines = [workspace.say(message, report.files, report.changed, report.added, report.packs)]
     lines += [workspace.say("- skipped: {} ¦ - 已跳过：{}", reason) for reason in report.skipped]
     return "\n".join(lines)
 
 
-def write_bootstrap_report(workspace: Workspace) -> None:
+def write_bootstrap_report(store: Store) -> None:
+    """The candidates are counted anew, since a model adds more for as long as it reads the packs."""
+    workspace = store.workspace
     report = from_saved(BootstrapReport, workspace.load(BOOTSTRAP_FILE).get("report"))
+    report.added = len([memory for memory in store.all() if tag_value(memory, RUN_TAG) == report.bootstrap_run_id])
     lines = ["# Bootstrap", "", bootstrap_summary(workspace, report), ""]
     for pack in load_packs(workspace).values():
-        lines.append(f"- [{'x' if pack.status == READ else ' '}] {pack.id} ({pack.status}): {pack.title}")
+        box = "x" if pack.status == READ else " "
+        lines.append(
+            workspace.say("- [{}] {} ({}): {} ¦ - [{}] {}（{}）：{}", box, pack.id, name_of(pack.status), pack.title)
+        )
     write_file(workspace.path("bootstrap_report.md"), workspace.scrub("\n".join([*lines, ""])), durable=False)
 
 
 @operation(
-    "List the reading packs.",
-    Text("lane", "only those of this lane"),
-    Flag("reopen_skipped", "make the skipped packs pending again", listed=False),
+    "List the reading packs. ¦ 列出阅读包。",
+    Text(
+        "lane",
+        "only those in this lane: skills_rules, code, git, docs or other ¦ 只列出此类别的：skills_rules、code、git、docs 或 other",
+    ),
+    Flag("reopen_skipped", "make the skipped packs pending again ¦ 把已跳过的阅读包重新设为未读", listed=False),
     action=(LEARN_TOOL, "pack_list"),
 )
 def run_pack_list(call: Call) -> Reply:
@@ -14395,24 +15061,30 @@ def run_pack_list(call: Call) -> Reply:
             for key in packs.keys() & reopened:
                 packs[key].status = UNREAD
     data = {**pack_overview(call.store, call.text("lane")), "reopened": len(reopened)}
-    message = call.say("{} packs wait to be read. ¦ 还有 {} 个阅读包。", data[UNREAD])
-    return Reply({"message": message, "data": data}, as_outline(data["packs"]))
+    message = call.say("{:pack is|packs are} unread. ¦ 还有 {} 个阅读包未读。", data[UNREAD])
+    rows = [[row["id"], call.name_of(row["status"]), row["source_count"], row["title"]] for row in data["packs"]]
+    lines = call.table("ID | Status | Excerpts | From ¦ ID | 状态 | 摘录数 | 来源", rows)
+    return Reply({"message": message, "data": data}, "\n".join([*lines, message]))
 
 
-@operation("Show a pack's excerpts, and what to do with them.", action=(LEARN_TOOL, "pack_open"))
+@operation(
+    "Show a pack's excerpts, and what to do with them. ¦ 查看阅读包的摘录和处理说明。", action=(LEARN_TOOL, "pack_open")
+)
 def run_pack_open(call: Call) -> Reply:
     pack = find_by_prefix(load_packs(call.store.workspace), call.either_text("id", "pack_id"))
     for source in pack.sources:
         if blocked_reason(source.excerpt):
             source.excerpt = "[withheld]"
-    return Reply(
-        {"message": call.say(pack.task), "data": without(to_saved(pack), "gives")}, as_outline(to_saved(pack.sources))
-    )
+    excerpts = [f"{coloured(BOLD, each.path or each.hash or each.kind)}\n{each.excerpt}" for each in pack.sources]
+    data = {"message": call.say(pack.task), "data": without(to_saved(pack), "gives")}
+    return Reply(data, "\n\n".join([*excerpts, call.say(pack.task)]))
 
 
 @operation(
-    "Mark a pack as read.",
-    Choice("status", "the pack's new status, by default done", choices=(READ, SKIPPED, UNREAD)),
+    "Mark a pack as read. ¦ 把阅读包标记为已读。",
+    Choice(
+        "status", "the pack's new status (default: done) ¦ 阅读包的新状态（默认 done）", choices=(READ, SKIPPED, UNREAD)
+    ),
     LEARN_REASON,
     action=(LEARN_TOOL, "pack_done"),
 )
@@ -14434,7 +15106,7 @@ def run_pack_done(call: Call) -> Reply:
         if pack.status == READ and pack.rule_ids:  # so that a rule for which the model had nothing is not listed again
             state[pack.domain] = unique([*as_texts(state.get(pack.domain)), *pack.rule_ids])
             store.workspace.save(BOOTSTRAP_FILE, state)
-    write_bootstrap_report(store.workspace)
+    write_bootstrap_report(store)
     return Reply({"id": pack.id, "pack_status": pack.status, "message": what_is_next(call)})
 
 
@@ -14456,7 +15128,7 @@ def what_is_next(call: Call) -> str:
     )
 
 
-@operation("Say what is worth saving.", action=(LEARN_TOOL, "rubric"))
+@operation("Say what is worth saving. ¦ 说明什么值得保存。", action=(LEARN_TOOL, "rubric"))
 def run_rubric(call: Call) -> Reply:
     return Reply({"message": call.say(RUBRIC), "data": {"rubric": call.say(RUBRIC)}})
 
@@ -14938,12 +15610,11 @@ def read_sources(call: Call, options: BootstrapOptions, skipped: list[str]) -> d
         if len(texts) >= MAX_FILES_READ:
             skipped.append(call.say("all files after the first {:,} ¦ 前 {:,} 个之后的所有文件", MAX_FILES_READ))
             break
-        if call.progress:
-            call.progress(path)
+        call.store.working_on("Reading {} ¦ 正在读取 {}", path)
         try:
             texts[path] = "" if re.search(LOCK_FILE, path) else read_text(workspace.file(path), options.max_file_size)
         except (Error, OSError) as error:
-            skipped.append(str(error).replace(workspace.root + os.sep, ""))
+            skipped.append(as_error(error).text(call.lang).replace(workspace.root + os.sep, ""))
     return texts
 
 
@@ -14971,7 +15642,7 @@ def bootstrap(store: Store, options: BootstrapOptions, survey: Survey, run: str)
         if options.judge == HOST_JUDGE:
             state["job"] = run
         workspace.save(BOOTSTRAP_FILE, state)
-        write_bootstrap_report(workspace)
+        write_bootstrap_report(store)
     return report
 
 
@@ -15043,24 +15714,29 @@ def run_to_accept(store: Store) -> str:
     return runs[-1] if runs and latest not in runs else latest
 
 
-THEN_START = Flag("then_start", "run the MCP server afterwards")
+THEN_START = Flag("then_start", "run the MCP server afterwards ¦ 完成后启动 MCP 服务")
 
 
 @operation(
-    "Learn from the repository's files and history.",
-    Flag("host_judge", "make reading packs for the host's model"),
-    Flag("local_judge", "propose what is certain, with no model"),
+    "Learn from the repository's files and history. ¦ 从仓库的文件和提交历史中学习。",
+    Flag("host_judge", "make reading packs for your agent to learn from ¦ 生成阅读包，交给智能体学习"),
+    Flag("local_judge", "propose only what is certain, without a model ¦ 不借助模型，只提取有把握的内容"),
     CONSENT,
     DRY_RUN,
-    Flag("force", "read unchanged files too"),
-    Flag("relearn", "also retire bootstrapped memories that no longer hold"),
-    Texts("scope", f"what to read, of: {', '.join(SCOPES)}"),
-    Texts("include", "folders to read although they are ignored"),
-    Text("max_file_size", "skip larger files; by default 1MB"),
-    Number("max_commits", "how many commits to read; by default 500"),
-    Flag("strict", "fail if a file is skipped"),
+    Flag("force", "read unchanged files too ¦ 未改动的文件也重新读取"),
+    Flag(
+        "relearn",
+        "also archive bootstrapped memories that no longer hold ¦ 同时归档以前 bootstrap 得到、现已不成立的记忆",
+    ),
+    Texts("scope", f"what to read, of: {', '.join(SCOPES)} ¦ 要读取的内容，可选：{', '.join(SCOPES)}"),
+    Texts("include", "folders to read even if they are ignored ¦ 即使被忽略也要读取的目录"),
+    Text("max_file_size", "skip larger files (default: 1MB) ¦ 跳过超过此大小的文件（默认 1MB）"),
+    Number("max_commits", "how many commits to read (default: 500) ¦ 读取多少次提交（默认 500）"),
+    Flag("strict", "fail if a file is skipped ¦ 有文件被跳过时报错退出"),
     INERT_ALLOW_SENSITIVE,
-    command=Command("bootstrap", flags=[THEN_START]),
+    command=Command(
+        "bootstrap", flags=[THEN_START], examples=["--local-judge --dry-run", "--host-judge --scope docs,git"]
+    ),
 )
 def run_bootstrap(call: Call) -> Reply:
     store = call.store
@@ -15069,7 +15745,10 @@ def run_bootstrap(call: Call) -> Reply:
     if call.flag("dry_run"):
         contents = store.scrub([draft.content for draft in survey.drafts])
         report = replace(survey_report(store.workspace, options, survey), dry_run=True, candidates=contents)
-        ending = [f"- {one_line(content, 200)}" for content in contents]
+        new = [content for content in unique(contents) if not store.same_as(content)]
+        report.added = len(new)
+        ending = [f"+ {one_line(content, 200)}" for content in new]
+        ending.append(call.say("This was a dry run: nothing was saved. ¦ 这只是预演，没有保存任何内容。"))
     else:
         report = bootstrap(store, options, survey, run_for(store, options.judge))
         if call.flag("relearn"):  # a run over part of the repository cannot tell what no longer holds
@@ -15079,26 +15758,23 @@ def run_bootstrap(call: Call) -> Reply:
             report.added += learned
         ending = [call.say(next_step(options.judge))] if report.added or report.packs else []
     if passages := store.passages():
-        message = "Your rule files need no import; passages read in place: {}. ¦ 规则文件无需导入：其中 {} 段内容会被直接读取。"
+        message = "Your rule files need no import: {:passage is|passages are} read in place. ¦ 规则文件无需导入：会直接从原文件读取，共 {} 段。"
         ending.insert(0, call.say(message, len(passages)))
     text = "\n".join([bootstrap_summary(store.workspace, report), *ending])
     return Reply(to_saved(report), text, failed=call.flag("strict") and bool(survey.skipped))
 
 
 def bootstrap_options(call: Call) -> BootstrapOptions:
-    scopes = call.texts("scope")
+    options = BootstrapOptions(chosen_judge(call), call.texts("scope") or SCOPES, call.texts("include"))
+    if unknown := [scope for scope in options.scopes if scope not in SCOPES]:
+        raise unknown_name("scope ¦ 范围", unknown[0], SCOPES, code="usage")
+    if missing := [name for name in options.include if not os.path.isdir(call.store.workspace.file(name))]:
+        raise Error("{} is not a folder ¦ {} 不是目录", missing[0], code="usage")
     size = re.fullmatch(FILE_SIZE, call.text("max_file_size", "1MB").upper())
-    options = BootstrapOptions(chosen_judge(call), scopes or SCOPES, call.texts("include"))
-    wrong = sorted(set(scopes) - set(SCOPES))
-    wrong += [name for name in options.include if not os.path.isdir(call.store.workspace.file(name))]
-    if size:
-        options.max_file_size = int(float(size[1]) * SIZE_UNITS[size[2]])
-    else:
-        wrong.append(call.text("max_file_size"))
-    if wrong:
-        raise Error(
-            "not a scope, a folder or a size: {} ¦ 不是有效的范围、文件夹或大小：{}", ", ".join(wrong), code="usage"
-        )
+    if not size:
+        message = "{!r} is not a size, such as 500KB or 2MB ¦ {!r} 不是有效的大小，应写成 500KB、2MB 等"
+        raise Error(message, call.text("max_file_size"), code="usage")
+    options.max_file_size = int(float(size[1]) * SIZE_UNITS[size[2]])
     options.max_commits = call.number("max_commits", options.max_commits)
     options.force = call.flag("force") or call.flag("relearn")
     return options
@@ -15120,17 +15796,20 @@ def chosen_judge(call: Call) -> str:
 def next_step(judge: str) -> str:
     if judge == HOST_JUDGE:
         return 'Next: tell your agent "learn this project". ¦ 下一步：对智能体说“学习这个项目”。'
-    return "Next: rsi review, then rsi knowledge accept. ¦ 下一步：rsi review，然后 rsi knowledge accept。"
+    return "Next: rsi review ¦ 下一步：rsi review"
 
 
-@operation("Start the job of learning this project, or go on with it.", action=(LEARN_TOOL, "bootstrap"))
+@operation('Start or resume "learn this project". ¦ 开始或继续“学习这个项目”。', action=(LEARN_TOOL, "bootstrap"))
 def run_learn_project(call: Call) -> Reply:
     workspace = call.store.workspace
     is_under_way = workspace.load(BOOTSTRAP_FILE).get("job") and unread_packs(workspace)
     return job_reply(call, 0 if is_under_way else start_job(call, force=False))
 
 
-@operation("As bootstrap, and retire what no longer holds.", action=(LEARN_TOOL, "relearn"))
+@operation(
+    "Like bootstrap, and also archive what no longer holds. ¦ 同 bootstrap，并归档已不成立的记忆。",
+    action=(LEARN_TOOL, "relearn"),
+)
 def run_relearn_project(call: Call) -> Reply:
     survey = survey_repository(call, BootstrapOptions(LOCAL_JUDGE, force=True))
     for judge in (LOCAL_JUDGE, HOST_JUDGE):
@@ -15194,13 +15873,18 @@ def note_signal(store: Store, kind: str, ids: list[str], **details: object) -> N
 
 @operation(
     "Say how a recall served. A rejection's comment may become a rule.",
-    Text("feedback_token", "the token that came with the recall", required=True, longest=200),
-    Choice("action", "what was done with it", required=True, choices=sorted([*ADOPTING, *DISMISSING, "ignored"])),
-    Number("rating", "how useful it was", most=5),
-    Text("comment", "what was wrong with it", longest=2048),
-    Text("modified_content", "the wording that was used instead"),
-    Texts("ids", "the memories that this is about", hint="Memories this is about"),
-    Texts("missed", "the memories that should have come", hint="Ids that should have come"),
+    Text("feedback_token", "the token that came with the recall ¦ 召回结果附带的 token", required=True, longest=200),
+    Choice(
+        "action",
+        "what was done with it ¦ 如何使用了召回结果",
+        required=True,
+        choices=sorted([*ADOPTING, *DISMISSING, "ignored"]),
+    ),
+    Number("rating", "how useful it was ¦ 有用程度", most=5),
+    Text("comment", "what was wrong with it ¦ 哪里不对", longest=2048),
+    Text("modified_content", "the wording that was used instead ¦ 实际采用的写法"),
+    Texts("ids", "the memories that this is about ¦ 反馈针对的记忆", hint="Memories this is about"),
+    Texts("missed", "the memories that should have come ¦ 本该召回的记忆", hint="Ids that should have come"),
     tool="rsi_feedback",
     effect=ADDS,
 )
@@ -15341,10 +16025,6 @@ class Proposal:
     observe_until: str = ""  # empty again once the observation has a verdict
     did_harm: bool | None = None  # adoption fell under it
     files: list[str] = []  # the slot's file before and after it was applied
-
-    @property
-    def status_for_people(self) -> str:
-        return "waiting" if self.status == AWAITS_PERSON else self.status
 
     @property
     def direction(self) -> str:
@@ -15608,14 +16288,16 @@ def propose(
     proposal.note = store.say(static_fault(slot, proposal))
     proposal.gates = Gates(proposal.note) if proposal.note else Gates(PASSED, replay(slot, proposal, cases))
     if lost := proposal.gates.replay.lost:
-        proposal.note = store.say("the replay loses {} accepted memories ¦ 回放中丢失了 {} 条已采纳的记忆", len(lost))
+        proposal.note = store.say(
+            "the replay loses {:accepted memory|accepted memories} ¦ 回放中丢失了 {} 条已采纳的记忆", len(lost)
+        )
     proposal = from_saved(Proposal, store.scrub(to_saved(proposal)))
     old = dump_yaml(non_empty(slot.by_key(proposal, proposal.before)))
     new = dump_yaml(non_empty(slot.by_key(proposal, proposal.after)))
     proposal.diff = unified_diff(old, new, f"{slot_name}/{proposal.target_ref}")
     if evidence.bucket and "terms" in as_dict(proposal.after):
         proposal.diff += store.say(
-            "\n(These terms are from prompts, and are committed with the memory.) ¦ \n（这些 terms 取自提示词，会随记忆一起提交。）"
+            "\n(These terms are from prompts, and are committed with the memory.) ¦ \n（这些关键词取自提示词，会随记忆一起提交。）"
         )
     proposal.status = REJECTED if proposal.note else AWAITS_PERSON
     return proposal
@@ -15624,23 +16306,24 @@ def propose(
 def static_fault(slot: FileSlot | MemorySlot, proposal: Proposal) -> str:
     """What is wrong with a proposal on its face, or ""."""
     if not slot.has_target(proposal.target_ref):
-        return "not one target of this slot ¦ 不是该槽位的单个目标"
+        nearest = did_you_mean(proposal.target_ref, STRATEGY if proposal.slot == "strategy" else ())
+        return Phrase("not one target of this slot{} ¦ 该 slot 中没有这个目标{}", nearest).in_both_languages
     if not slot.suits(proposal):
         return "the value does not suit the target ¦ 取值不适用于该目标"
     if len(to_json(proposal.after)) > MAX_PROPOSAL:
         return "too large ¦ 改动过大"
     if not proposal.evidence.rationale:
-        return "no evidence ¦ 缺少依据"
+        return "no evidence; give a reason ¦ 缺少依据，请用 reason 说明理由"
     if slot.store.scrub(proposal.after) != proposal.after:
         return "holds a secret ¦ 含有密钥"
     target = slot.target_memory(proposal)
     if target and target.is_passage and as_dict(proposal.after).keys() - ADDED_FIELDS:
-        return "a rule file's passage takes only terms and triggers ¦ 规则文件中的段落只能添加 terms 和触发条件"
+        return "a rule file's passage takes only terms and triggers ¦ 规则文件中的段落只能添加关键词和触发条件"
     is_masked = REDACTED in as_text(proposal.before)  # then no rollback could bring it back
     if is_masked and target and slot.store.holds_secret(target):
         return "what it replaces holds a secret; take that out first ¦ 被替换的内容含有密钥，请先删除"
     if blocked_reason(as_text(proposal.after)):
-        return "holds blocked text ¦ 含有被拦截的内容"
+        return "holds blocked text ¦ 含有被屏蔽的内容"
     if proposal.before == proposal.after:
         return "changes nothing ¦ 没有任何改动"
     return ""
@@ -15694,6 +16377,11 @@ LEAST_NOISE = 3  # recalls that were of no use, before a stricter strategy is pr
 FLOOR_STEP = 1.25
 TASK_WORDS = 16  # of a missed task that are looked at
 PHRASE_TERMS = 3  # a task with more becomes a quoted phrase; word by word it would draw the memory to other tasks
+CAUSES = {  # of a proposal that feedback gave rise to
+    "missed": "it was missed for {:task|tasks}: {} ¦ 在 {} 个任务中本该召回却被漏掉：{}",
+    "comment": "feedback said so {:time|times}: {} ¦ 反馈中提到 {} 次：{}",
+    "noise": "{:recall was|recalls were} of no use: {} ¦ 有 {} 次召回没有用处：{}",
+}
 RARE_WORD = 5  # memories that may hold a word, for each that was missed, if it is to be a synonym
 
 
@@ -15802,7 +16490,7 @@ def generate_proposals(store: Store, deadline: float = math.inf) -> list[Proposa
     for remedy in find_remedies(store):
         if not has_new_evidence(remedy, earlier) or time.monotonic() >= deadline:
             continue
-        proposal = propose(store, remedy.slot, remedy.target, remedy.value, evidence_of(remedy.bucket), cases)
+        proposal = propose(store, remedy.slot, remedy.target, remedy.value, evidence_of(store, remedy.bucket), cases)
         if answers_cause(proposal, remedy.bucket.cause) and proposal.direction not in barred:
             made.append(save_proposal(store, proposal))
             for old in earlier:
@@ -15817,12 +16505,12 @@ def has_new_evidence(remedy: Remedy, earlier: list[Proposal]) -> bool:
     return len(new) >= (LEAST_NOISE if remedy.bucket.cause == "noise" else 1)
 
 
-def evidence_of(bucket: Bucket) -> Evidence:
+def evidence_of(store: Store, bucket: Bucket) -> Evidence:
     quoted = unique(one_line(entry.comment or entry.task, 80) for entry in bucket.entries[-3:])
     return Evidence(
         bucket={"cause": bucket.cause, "count": len(bucket.entries)},
         log_ids=[entry.id for entry in bucket.entries if entry.id],
-        rationale=f"{bucket.cause} ×{len(bucket.entries)}: {'; '.join(quoted)}",
+        rationale=store.say(CAUSES[bucket.cause], len(bucket.entries), "; ".join(quoted)),
     )
 
 
@@ -15879,6 +16567,16 @@ def roll_back(store: Store, proposal: Proposal, reason: str, by: str) -> None:
             if stacked and not isinstance(as_dict(later.after).get("terms", later.after), list):
                 save_proposal(store, replace(later, before=proposal.before, files=[]))
         save_proposal(store, replace(proposal, status=ROLLED_BACK, note=store.scrub(reason), observe_until=""))
+
+
+def reopen_proposal(store: Store, identity: str) -> Proposal:
+    """Take back the decision on it. It waits again, unless it could no longer be applied."""
+    proposal = find_by_prefix(load_proposals(store.workspace), identity)
+    if proposal.status == ACTIVE:
+        roll_back(store, proposal, "", PERSON)
+    if not is_overtaken(open_slot(store, proposal.slot), proposal):
+        save_proposal(store, replace(proposal, status=AWAITS_PERSON, note="", activated_at="", observe_until=""))
+    return load_proposals(store.workspace)[proposal.id]
 
 
 def observe_changes(store: Store) -> list[str]:
@@ -16077,7 +16775,7 @@ def read_bundle(folder: str) -> Json:
     named = [slot for slot in SLOTS if isinstance(files.get(slot), str) and files[slot].endswith(".json")]
     values = {slot: read_json(confined(folder, files[slot]), MAX_MESSAGE) for slot in named}
     if missing := [files[slot] for slot in named if values[slot] is None]:
-        raise Error("the bundle lacks {} ¦ 该包缺少 {}", ", ".join(missing))
+        raise Error("the bundle lacks {} ¦ 配置包缺少 {}", ", ".join(missing))
     return values
 
 
@@ -16093,46 +16791,92 @@ def bundle_changes(slot: str, value: object) -> list[tuple[str, Any]]:
 # ---- Operations ------------------------------------------------------------------------------------------------------
 
 HARNESS_TOOL = tool_with_actions("rsi_review", "Proposals that tune recall. Only a person can approve one.")
-PROPOSAL_ID = Text("proposal_id", "the proposal's id, or its beginning", required=True)
-PROPOSAL_REASON = Text("reason", "why; a proposal without one is rejected for lack of evidence", longest=2000)
-BUNDLE_FOLDER = Text("out_dir", "the bundle's folder")
+PROPOSAL_ID = Text("proposal_id", "the proposal's id, or a prefix of it ¦ 提案的 id 或其前几位", required=True)
+PROPOSAL_REASON = Text("reason", "why; without one the proposal is rejected ¦ 理由；不填则提案会被拒绝", longest=2000)
+STATUS_FILTERS = {"waiting": AWAITS_PERSON, ACTIVE: ACTIVE, REJECTED: REJECTED, ROLLED_BACK: ROLLED_BACK}
+BUNDLE_FOLDER = Text("out_dir", "the bundle's folder ¦ 配置包所在的目录")
 
 
 def proposals_reply(call: Call, proposals: list[Proposal], more: Json) -> Reply:
-    lines = [
-        f"{p.id[:8]}  {p.status_for_people:<11}  {p.slot} {p.target_ref[:24]}  {one_line(p.note or p.evidence.rationale, 90)}"
+    rows = [
+        [
+            coloured(YELLOW, p.id[:8]),
+            call.name_of(p.status),
+            change_in_words(call, p),
+            one_line(p.note or p.evidence.rationale, 200),
+        ]
         for p in proposals
     ]
-    rows = [proposal.row() for proposal in proposals[:MAX_LISTED]]
-    return Reply({"proposals": rows, **more}, "\n".join(lines) or call.say("No proposals. ¦ 没有提案。"))
+    lines = call.table("ID | Status | Change | Why ¦ ID | 状态 | 改动 | 理由", rows) or [
+        call.say("No proposals. ¦ 没有提案。")
+    ]
+    return Reply({"proposals": [proposal.row() for proposal in proposals[:MAX_LISTED]], **more}, "\n".join(lines))
 
 
 def new_proposals_reply(call: Call, made: list[Proposal]) -> Reply:
     return proposals_reply(call, made, {"generated": len(made), "proposal_ids": [proposal.id for proposal in made]})
 
 
-def proposal_reply(proposal: Proposal) -> Reply:
-    shown = non_empty({**proposal.summary(), "status": proposal.status_for_people})
-    return Reply({"proposal_id": proposal.id, "proposal": proposal.row()}, as_outline(shown))
+def change_in_words(call: Call, proposal: Proposal) -> str:
+    if proposal.slot in HARNESS_FILES:
+        value = one_line(as_text(proposal.after), 60) or call.say("the default ¦ 默认值")
+        return call.say("set {} to {} ¦ 把 {} 设为 {}", proposal.target_ref, value)
+    if proposal.action == "add":
+        return call.say("add “{}” ¦ 新增“{}”", one_line(proposed_memory(proposal).statement, MAX_TITLE))
+    target = call.store.find(proposal.target_ref)
+    name = one_line(target.title, MAX_TITLE) if target else proposal.target_ref[:8]
+    return call.say("change {0} of “{1}” ¦ 修改“{1}”的 {0}", ", ".join(as_dict(proposal.after)), name)
 
 
-def decision_reply(proposal: Proposal, action: str, status: str) -> Reply:
-    return Reply({"proposal_id": proposal.id, "action": action, "new_status": status}, f"{proposal.id[:8]}  {status}")
+def proposal_details(call: Call, proposal: Proposal) -> list[tuple[str, str]]:
+    """Labelled parts, for people."""
+    replayed = proposal.gates.replay
+    message = "{:recall|recalls} with feedback: wanted memories {} → {}, unwanted {} → {} ¦ {} 次有反馈的召回：有用的记忆 {} → {}，无用的 {} → {}"
+    counts = (replayed.before.wanted, replayed.after.wanted, replayed.before.unwanted, replayed.after.unwanted)
+    evidence = GuardEvidence(call.store.workspace).about(proposed_memory(proposal))
+    parts = {
+        "Why ¦ 理由": proposal.evidence.rationale,
+        "Diff ¦ 差异": "\n".join(coloured_diff(proposal.diff)),
+        "Guard ¦ 守卫": "\n".join(evidence),
+        "Replay ¦ 回放": call.say(message, replayed.recalls, *counts) if replayed.recalls else "",
+        "Note ¦ 备注": proposal.note,
+    }
+    return [(call.say(label), text) for label, text in parts.items() if text]
+
+
+def proposal_reply(call: Call, proposal: Proposal) -> Reply:
+    head = "Proposal {} ({}): {} ¦ 提案 {}（{}）：{}"
+    lines = [call.say(head, proposal.id[:8], name_of(proposal.status), change_in_words(call, proposal))]
+    lines += indented(labelled(proposal_details(call, proposal), call.width - len(COLUMN_GAP)))
+    if proposal.status == AWAITS_PERSON:
+        lines.append(
+            call.say("To apply it: rsi harness approve {} ¦ 使其生效：rsi harness approve {}", proposal.id[:8])
+        )
+    return Reply({"proposal_id": proposal.id, "proposal": proposal.row()}, "\n".join(lines))
+
+
+def decision_reply(call: Call, proposal: Proposal, action: str, status: str) -> Reply:
+    message = "Proposal {} is now {}: {} ¦ 提案 {} 的状态变为“{}”：{}"
+    text = call.say(message, proposal.id[:8], name_of(status), change_in_words(call, proposal))
+    return Reply({"proposal_id": proposal.id, "action": action, "new_status": status}, text)
 
 
 def proposal_to_decide(call: Call, action: str, status: str) -> Proposal:
     """The proposal that the call names, which must have this status."""
     proposal = find_by_prefix(load_proposals(call.store.workspace), call.text("proposal_id"))
     if proposal.status != status:
-        message = "cannot {} a proposal that is {}. {} ¦ 无法对提案执行 {}，其状态为 {}。{}"
-        raise Error(message, action, proposal.status, proposal.note, code="conflict")
+        message = "cannot {} a proposal that is {}. {} ¦ 无法执行 {}：该提案{}。{}"
+        raise Error(message, action, name_of(proposal.status), proposal.note, code="conflict")
     return proposal
 
 
 def ask_about_proposal(call: Call, action: str, proposal: Proposal) -> None:
-    lines = [f"{action} {proposal.id[:8]}?", proposal.diff]
+    question = (
+        "Approve proposal {}? ¦ 批准提案 {}？" if action == "approve" else "Roll back proposal {}? ¦ 回滚提案 {}？"
+    )
+    lines = [call.say(question, proposal.id[:8]), proposal.diff]
     if target := open_slot(call.store, proposal.slot).target_memory(proposal):
-        lines.insert(1, call.guard_entry(target))
+        lines.insert(1, call.full_entry(target))
     evidence = GuardEvidence(call.store.workspace).about(proposed_memory(proposal)) if call.by != PERSON else []
     call.require_person("\n".join(lines), f"harness {action} {proposal.id[:8]}", evidence)
 
@@ -16143,41 +16887,65 @@ def proposed_memory(proposal: Proposal) -> Memory:
 
 
 @operation(
-    "List the proposals.",
-    Text("status", "only those with this status"),
+    "List the proposals that tune recall. ¦ 列出召回调优提案。",
+    Text(
+        "status",
+        "only those that are waiting, active, rejected or rolled_back ¦ 只列出此状态的：waiting、active、rejected 或 rolled_back",
+    ),
     action=(HARNESS_TOOL, "list"),
-    command=Command("harness list"),
+    command=Command("harness list", examples=["--status waiting"]),
 )
 def run_proposal_list(call: Call) -> Reply:
     newest_first = reversed(load_proposals(call.store.workspace).values())
-    proposals = [proposal for proposal in newest_first if call.text("status") in ("", proposal.status)]
+    status = call.text("status")
+    if call.by == PERSON and status not in ("", AWAITS_PERSON, "proposed", *STATUS_FILTERS):
+        raise unknown_name("status ¦ 状态", status, STATUS_FILTERS, code="usage")
+    proposals = [proposal for proposal in newest_first if STATUS_FILTERS.get(status, status) in ("", proposal.status)]
     buckets = [{"cause": b.cause, "target": b.target, "count": len(b.entries)} for b in failure_buckets(call.store)]
     return proposals_reply(call, proposals, {"buckets": buckets[:MAX_LISTED]})
 
 
 @operation(
-    "Show a proposal with its evidence, gates and diff.",
+    "Show a proposal with its evidence, checks and diff. ¦ 查看提案的依据、检查结果和 diff。",
     PROPOSAL_ID,
     action=(HARNESS_TOOL, "show"),
-    command=Command("harness show", positional=["proposal_id"]),
+    command=Command("harness show", positional=["proposal_id"], examples=["9d04c7e2"]),
 )
 def run_proposal_show(call: Call) -> Reply:
-    return proposal_reply(find_by_prefix(load_proposals(call.store.workspace), call.text("proposal_id")))
+    return proposal_reply(call, find_by_prefix(load_proposals(call.store.workspace), call.text("proposal_id")))
 
 
-@operation("Make proposals from feedback.", action=(HARNESS_TOOL, "generate"), command=Command("harness generate"))
+@operation(
+    "Make proposals from feedback. ¦ 根据反馈生成提案。",
+    action=(HARNESS_TOOL, "generate"),
+    command=Command("harness generate"),
+)
 def run_generate(call: Call) -> Reply:
     return new_proposals_reply(call, generate_proposals(call.store))
 
 
 @operation(
-    "Propose a change.",
-    Choice("slot", "what to change", required=True, choices=SLOTS),
-    Text("target", "a key, or a memory's id", hint="Key (top_n, floor, synonyms.WORD, text) or memory id"),
-    JsonValue("after", "the new value, as JSON or text", hint="New value as JSON"),
+    "Propose a change to how recall works. ¦ 提议调整召回的方式。",
+    Choice("slot", "what to change ¦ 要调整的部分", required=True, choices=SLOTS),
+    Text(
+        "target",
+        "a key, or a memory's id ¦ 配置项的名称，或记忆的 id",
+        hint="Key (top_n, floor, synonyms.WORD, text) or memory id",
+    ),
+    JsonValue("after", "the new value, as JSON or text ¦ 新的值，JSON 或文本均可", hint="New value as JSON"),
     PROPOSAL_REASON,
     action=(HARNESS_TOOL, "propose"),
-    command=Command("harness propose", positional=["slot", "target", "after"]),
+    command=Command(
+        "harness propose",
+        epilogue="Targets: prompt_template has `text`, the wording around {memories}; strategy has top_n, token_budget, "
+        "floor, weights.synonym, weights.neighbour, weights.vote and weights.TYPE; intent_rule has synonyms.WORD, "
+        "intents.NAME.words and intents.NAME.favours; knowledge and skill take a memory's id. ¦ "
+        "可选的 TARGET：prompt_template 有 `text`，即 {memories} 前后的措辞；strategy 有 top_n、token_budget、floor、"
+        "weights.synonym、weights.neighbour、weights.vote 和 weights.TYPE；intent_rule 有 synonyms.WORD、"
+        "intents.NAME.words 和 intents.NAME.favours；knowledge 和 skill 填记忆的 id。",
+        positional=["slot", "target", "after"],
+        examples=['strategy top_n 4 --reason "five is too many"'],
+    ),
 )
 def run_propose(call: Call) -> Reply:
     store = call.store
@@ -16185,63 +16953,79 @@ def run_propose(call: Call) -> Reply:
     after = call.arguments.get("after")
     proposal = propose(store, call.text("slot"), call.text("target"), after, evidence, replay_cases(store))
     save_proposal(store, proposal)
-    return replace(proposal_reply(proposal), failed=proposal.status == REJECTED)
+    return replace(proposal_reply(call, proposal), failed=proposal.status == REJECTED)
 
 
 @operation(
-    "Make a proposal active.",
+    "Approve a proposal and apply it. ¦ 批准提案并使其生效。",
     PROPOSAL_ID,
     action=(HARNESS_TOOL, "approve"),
-    command=Command("harness approve", positional=["proposal_id"]),
+    command=Command("harness approve", positional=["proposal_id"], examples=["9d04c7e2"]),
 )
 def run_proposal_approve(call: Call) -> Reply:
     with call.store.writing():
         proposal = proposal_to_decide(call, "approve", AWAITS_PERSON)
         ask_about_proposal(call, "approve", proposal)
         activate_proposal(call.store, proposal)
-    return decision_reply(proposal, "approve", ACTIVE)
+        start_run(call.store, REVIEW_JOURNAL, proposal=proposal.id)
+    return decision_reply(call, proposal, "approve", ACTIVE)
 
 
 @operation(
-    "Turn a proposal down.",
+    "Reject a proposal. ¦ 拒绝提案。",
     PROPOSAL_ID,
-    replace(PROPOSAL_REASON, help="why"),
+    replace(PROPOSAL_REASON, help="why ¦ 理由"),
     action=(HARNESS_TOOL, "reject"),
-    command=Command("harness reject", positional=["proposal_id"]),
+    command=Command("harness reject", positional=["proposal_id"], examples=['9d04c7e2 --reason "we need all five"']),
 )
 def run_proposal_reject(call: Call) -> Reply:
     with call.store.writing():
         proposal = proposal_to_decide(call, "reject", AWAITS_PERSON)
         save_proposal(call.store, replace(proposal, status=REJECTED, note=call.store.scrub(call.text("reason"))))
-    return decision_reply(proposal, "reject", REJECTED)
+        start_run(call.store, REVIEW_JOURNAL, proposal=proposal.id)
+    return decision_reply(call, proposal, "reject", REJECTED)
 
 
 @operation(
-    "Undo an active proposal.",
+    "Roll back an applied proposal. ¦ 回滚已生效的提案。",
     PROPOSAL_ID,
-    replace(PROPOSAL_REASON, help="why"),
+    replace(PROPOSAL_REASON, help="why ¦ 理由"),
     action=(HARNESS_TOOL, "rollback"),
-    command=Command("harness rollback", positional=["proposal_id"]),
+    command=Command("harness rollback", positional=["proposal_id"], examples=["9d04c7e2"]),
 )
 def run_rollback(call: Call) -> Reply:
     with call.store.writing():
         proposal = proposal_to_decide(call, "rollback", ACTIVE)
         ask_about_proposal(call, "rollback", proposal)
         roll_back(call.store, proposal, call.text("reason"), PERSON)
-    return decision_reply(proposal, "rollback", ROLLED_BACK)
-
-
-@operation("List the snapshots.", action=(HARNESS_TOOL, "snapshot_list"), command=Command("harness snapshots"))
-def run_snapshot_list(call: Call) -> Reply:
-    rows = [without(vars(snapshot), "slots", "active") for snapshot in load_snapshots(call.store.workspace)]
-    return Reply({"snapshots": rows})
+    return decision_reply(call, proposal, "rollback", ROLLED_BACK)
 
 
 @operation(
-    "Go back to a snapshot.",
-    Number("version", "the snapshot's number", required=True),
+    "List the snapshots taken before each change. ¦ 列出每次改动前保存的快照。",
+    action=(HARNESS_TOOL, "snapshot_list"),
+    command=Command("harness snapshots"),
+)
+def run_snapshot_list(call: Call) -> Reply:
+    rows = [without(vars(snapshot), "slots", "active") for snapshot in load_snapshots(call.store.workspace)]
+    cells = [
+        [row["version"], call.ago(row["created_at"]), snapshot_cause(call, row["trigger_proposal"])] for row in rows
+    ]
+    lines = call.table("Version | Taken | Before ¦ 编号 | 保存时间 | 随后的改动", cells)
+    return Reply({"snapshots": rows}, "\n".join(lines) or call.say("No snapshots. ¦ 没有快照。"))
+
+
+def snapshot_cause(call: Call, trigger: str) -> str:
+    if proposal := load_proposals(call.store.workspace).get(trigger):
+        return change_in_words(call, proposal)
+    return call.say("switch to snapshot {} ¦ 切换到快照 {}", trigger.rpartition(" ")[2])
+
+
+@operation(
+    "Go back to a snapshot. ¦ 回到某个快照。",
+    Number("version", "the snapshot's number ¦ 快照的编号", required=True),
     action=(HARNESS_TOOL, "snapshot_switch"),
-    command=Command("harness switch", positional=["version"]),
+    command=Command("harness switch", positional=["version"], examples=["2"]),
 )
 def run_snapshot_switch(call: Call) -> Reply:
     version = call.number("version")
@@ -16252,23 +17036,23 @@ def run_snapshot_switch(call: Call) -> Reply:
 
 
 @operation(
-    "Write the slots as a bundle, by default to genome-bundle.",
+    "Export tuning and memories as a bundle (default: genome-bundle). ¦ 把调优配置和记忆导出为配置包（默认 genome-bundle）。",
     BUNDLE_FOLDER,
     action=(HARNESS_TOOL, "snapshot_export"),
-    command=Command("harness export", optional=["out_dir"]),
+    command=Command("harness export", optional=["out_dir"], examples=["../bundle"]),
 )
 def run_bundle_export(call: Call) -> Reply:
     folder = call.allowed_path(call.text("out_dir") or "genome-bundle")
     export_bundle(call.store, folder)
-    return Reply({"bundle": folder})
+    return Reply({"bundle": folder}, call.say(EXPORTED, folder))
 
 
 @operation(
-    "Turn a bundle into proposals.",
-    Text("path", "the bundle's folder", listed=False),
+    "Import a bundle, as proposals. ¦ 导入配置包，生成提案。",
+    Text("path", "the bundle's folder ¦ 配置包所在的目录", listed=False),
     BUNDLE_FOLDER,
     action=(HARNESS_TOOL, "import"),
-    command=Command("harness import", positional=["path"]),
+    command=Command("harness import", positional=["path"], examples=["../bundle"]),
 )
 def run_bundle_import(call: Call) -> Reply:
     folder = call.allowed_path(call.either_text("path", "out_dir"))
@@ -16282,7 +17066,6 @@ def run_bundle_import(call: Call) -> Reply:
 # ======================================================================================================================
 
 DREAM_FILE = "state/dream.json"
-UNDO_FILE = "state/dream-undo.jsonl"
 DREAM_EVERY = DAY
 DREAM_CONVERSATIONS = 5  # that end, if that comes sooner
 EXPIRE_AFTER = 30 * DAY  # for a candidate that nobody reviewed, and for a conversation's state
@@ -16290,7 +17073,13 @@ MAX_PAIRS = 20  # of near duplicates that are reported
 ITEMS_OF_A_KIND = 2  # in one pack
 TOPIC_SIZES = range(3, 7)  # memories
 SHORT_NOTE = 8  # telling words; among such, one rare word in common is a subject
-MAX_UNDO = 20_000  # writes that stay in the journal
+UPKEEP_RESULTS = {  # of its steps, for people
+    "rolled_back": "Rolled back {:proposal|proposals}: rsi harness list ¦ 回滚了 {} 个提案：rsi harness list",
+    "archived_events": "Archived {:old log entry|old log entries}. ¦ 归档了 {} 条旧日志。",
+    "conflicts": "Found {:new conflict|new conflicts}: rsi conflicts ¦ 发现 {} 个新冲突：rsi conflicts",
+    "health": "Found {:disputed or stale memory|disputed or stale memories}: rsi health ¦ 发现 {} 条被质疑或已过时的记忆：rsi health",
+    "proposals": "Made {:proposal|proposals} from feedback: rsi review ¦ 根据反馈生成了 {} 个提案：rsi review",
+}
 SHORT_CONTENT = 4  # tokens; so short a content says little without its title
 ONE_LINE_FIELD = r"(?m)^([\w-]+):(.*)\n(?![ \t]+[^\s#])"  # "key: value", with no line that goes on from it
 UNCLOSED_FRONT_MATTER = r"\A\s{0,9}---[ \t]*\n(?:[\w-]+:.*\n)+(?![ \t#-]|[\w-]+:)"  # such lines, and then plainly text
@@ -16327,9 +17116,9 @@ class Dream:
             self.proposed.append(line)
             return False
         self.done.append(line)
-        if not store.journal:
-            store.journal = UNDO_FILE
-            append_line(store.workspace.path(UNDO_FILE), to_json({"run": store.now()}))
+        if DREAM_JOURNAL not in store.journals:
+            start_run(store, DREAM_JOURNAL)
+            store.journals.add(DREAM_JOURNAL)
         return True
 
     def repair(self) -> None:
@@ -16344,7 +17133,7 @@ class Dream:
             if memory.id in hidden and memory.status == ACTIVE and not memory.guards:
                 if self.may("retire, superseded ¦ 归档已被取代的记忆", memory):
                     store.archive(memory, "supersede", "dream")
-            elif is_misfiled(store, memory) and self.may("refile ¦ 归位", memory):
+            elif is_misfiled(store, memory) and self.may("refile ¦ 移入对应目录", memory):
                 store.write(memory, "repair", "dream")
 
     def fold(self) -> None:
@@ -16360,7 +17149,7 @@ class Dream:
         """These say what an active memory says. One that would add a guard, or replace something, still waits."""
         for memory in candidates:
             adds_nothing = not memory.guards and not memory.texts("supersedes")
-            if adds_nothing and self.may("drop, known already ¦ 丢弃已有的候选", memory):
+            if adds_nothing and self.may("drop, known already ¦ 丢弃与已有记忆重复的候选记忆", memory):
                 self.store.archive(memory, "merge", "dream")
 
     def expire(self) -> None:
@@ -16369,7 +17158,7 @@ class Dream:
             times = (memory.text("created_at"), memory.text("nominated_at"), self.store.edited_at(memory))
             touched = max(map(parse_time, times))
             old = touched and self.store.clock() - touched > EXPIRE_AFTER
-            if old and not memory.path.endswith(YAML_SUFFIXES) and self.may("expire ¦ 过期", memory):
+            if old and not memory.path.endswith(YAML_SUFFIXES) and self.may("expire ¦ 归档过期项", memory):
                 self.store.archive(memory, "expire", "dream")
 
     def compare(self) -> None:
@@ -16379,7 +17168,7 @@ class Dream:
         pairs = list(islice(near_duplicates(store, memories), MAX_PAIRS))
         for first, second in pairs:
             advice = f"{first.title} / {second.title} (rsi knowledge merge {first.id[:8]} {second.id[:8]})"
-            self.proposed.append(store.say("merge? {} ¦ 是否合并：{}", advice))
+            self.proposed.append(store.say("merge? {} ¦ 可考虑合并：{}", advice))
         kinds = (
             (item_excerpt("near_duplicates", pair) for pair in pairs),
             (item_excerpt("doubtful_conflict", pair) for pair in doubtful_pairs(comparable_memories(store))),
@@ -16423,17 +17212,6 @@ def related_groups(memories: list[Memory]) -> Iterator[list[Memory]]:
         if is_close and taken.isdisjoint(numbers):
             taken.update(numbers)
             yield [plain[number] for number in numbers]
-
-
-@contextmanager
-def undoable(store: Store) -> Iterator[None]:
-    """So that `dream --undo` takes back what is written meanwhile."""
-    append_line(store.workspace.path(UNDO_FILE), to_json({"run": store.now()}))
-    store.journal = UNDO_FILE
-    try:
-        yield
-    finally:
-        store.journal = ""
 
 
 def salvaged_memories(store: Store) -> list[tuple[Memory, str]]:
@@ -16544,9 +17322,12 @@ def upkeep(store: Store, dream: Dream, deadline: float = math.inf) -> Json:
             if name not in state.finished and time.monotonic() < deadline:
                 state.finished.append(name)  # noted first: a step that a host keeps killing must not hold up the others
                 store.workspace.save(DREAM_FILE, vars(state))
+                store.working_on(
+                    "Upkeep: step {} of {} ¦ 正在整理：第 {} 步，共 {} 步", len(state.finished), len(steps)
+                )
                 results[name] = step()
     finally:
-        store.journal = ""
+        store.journals.discard(DREAM_JOURNAL)
     if len(state.finished) >= len(steps):
         state = DreamState(at=store.clock())
     store.workspace.save(DREAM_FILE, vars(replace(state, proposed=dream.proposed[:MAX_LISTED])))
@@ -16627,49 +17408,17 @@ def upkeep_if_due(store: Store, seconds: float, ended: int = 0) -> None:
         observe_changes(store)
 
 
-def undo_dream(store: Store) -> Json:
-    """Take back the last run that changed anything; again, the one before. A file edited since is left, and named."""
-    journal = store.workspace.path(UNDO_FILE)
-    restored = []
-    kept = []
-    with store.writing():
-        store.owe_sync()
-        entries = as_dicts(list(map(parse_json, read_bytes(journal, MAX_STATE).splitlines())))
-        while entries and "run" not in (entry := entries.pop()):
-            origin = as_text(entry.get("from"))
-            place = as_text(entry.get("to"))
-            if not os.path.exists(store.workspace.path(place)):  # the write, or an undo of it, was cut short
-                place = origin
-            before = journalled_bytes(entry)
-            current = read_text(store.workspace.path(place))
-            if current in (entry.get("after"), decode(before)) and can_move_back(store.workspace, place, origin):
-                # It moves first, since the old text may rely on its place.
-                store.place(place, origin, read_bytes(store.workspace.path(place)))
-                store.place(origin, origin, before)
-                restored.append(origin)
-            elif current:
-                kept.append(place)
-        store.sync_if_needed()  # the journal goes last, so that a run that is killed can be repeated
-        store.log.note("dream", action="undo", restored=len(restored))
-        write_file(journal, "".join(to_json(entry) + "\n" for entry in entries[-MAX_UNDO:]))
-    return {"restored": unique(restored), "kept": unique(kept)}
-
-
-def journalled_bytes(entry: Json) -> bytes:
-    """Release 1.0.0 kept the text."""
-    return as_text(entry.get("bytes")).encode("latin-1", "replace") or encode(as_text(entry.get("before")))
-
-
-def can_move_back(workspace: Workspace, place: str, origin: str) -> bool:
-    if not (origin.startswith("memory/") and place.startswith("memory/")):
-        return False
-    return origin == place or not os.path.lexists(workspace.unresolved(origin))
-
-
-@operation("Do all upkeep now.", DRY_RUN, Flag("undo", "take the last run back"), command=Command("dream"))
+@operation(
+    "Run upkeep now: repair, merge duplicates, expire and scan. ¦ 立即整理记忆：修复、合并重复项、清理过期项并扫描。",
+    DRY_RUN,
+    Flag("undo", "undo the last run ¦ 撤销上一次整理"),
+    command=Command("dream", examples=["--dry-run", "--undo"]),
+)
 def run_dream(call: Call) -> Reply:
     if call.flag("undo"):
-        return Reply(undo_dream(call.store))
+        with taking_back(call.store, DREAM_JOURNAL) as undone:
+            call.store.log.note("dream", action="undo", restored=len(undone.restored))
+        return undone_reply(call, undone, [])
     dream = Dream(call.store, attended=True, dry_run=call.flag("dry_run"))
     results = {}
     if dream.dry_run:
@@ -16677,10 +17426,29 @@ def run_dream(call: Call) -> Reply:
             step()
     else:
         results = upkeep(call.store, dream)
-    lines = dream.done + [call.say("proposed: {} ¦ 建议：{}", line) for line in dream.proposed]
-    lines += [f"{name}: {as_text(result)}" for name, result in results.items() if result]
+    lines = dream.done + [call.say("Suggested: {} ¦ 建议：{}", line) for line in dream.proposed]
+    if dream.done:
+        lines.append(call.say("To undo: rsi dream --undo ¦ 撤销：rsi dream --undo"))
+    counts = {**results, "rolled_back": len(results.get("rolled_back", ()))}
+    lines += [call.say(message, counts[name]) for name, message in UPKEEP_RESULTS.items() if counts.get(name)]
     text = "\n".join(lines) or call.say("Nothing to do. ¦ 无需整理。")
     return Reply({"done": dream.done, "proposed": dream.proposed, **results}, text)
+
+
+def undone_reply(call: Call, undone: Undone, more: list[str]) -> Reply:
+    """`more` says what else was taken back."""
+    store = call.store
+    lines = memory_table(call, store.readable(store.index.by_path[path] for path in undone.restored))
+    if undone.restored:
+        lines.append(
+            call.say("Undone: {:memory is|memories are} as before. ¦ 已撤销，{} 条记忆恢复原状。", len(undone.restored))
+        )
+    lines += [
+        call.say(".rsi/{} was changed since, and is left as it is. ¦ .rsi/{} 此后又被改动过，保持不变。", path)
+        for path in undone.kept
+    ]
+    text = "\n".join(lines + more) or call.say("There is nothing to undo. ¦ 没有可撤销的操作。")
+    return Reply({"restored": undone.restored, "kept": undone.kept}, text)
 
 
 # ======================================================================================================================
@@ -16830,8 +17598,12 @@ KEPT_WORDS = 0.5  # of each memory's telling words, that one text for several mu
 
 
 @operation(
-    "Answer the upkeep pack.",
-    JsonObjects("items", "a JSON list of objects with ids, verdict, title and content", required=True),
+    "Give the verdicts for the upkeep pack. ¦ 提交整理阅读包中各项的判断。",
+    JsonObjects(
+        "items",
+        "a JSON list of objects with ids, verdict, title and content ¦ JSON 列表，每项含 ids、verdict、title 和 content",
+        required=True,
+    ),
     action=(LEARN_TOOL, "upkeep"),
 )
 def run_upkeep_answer(call: Call) -> Reply:
@@ -16871,7 +17643,7 @@ def verdicts_for(pack: Pack, memories: list[Memory]) -> list[str]:
     ids = {memory.id for memory in memories if memory.status == ACTIVE}
     kinds = [source.kind for source in pack.sources if ids and ids <= set(source.ids or ())]
     if not kinds or len(ids) < len(memories):
-        raise Error("these are not the active memories of one item of the pack ¦ 这些不是阅读包中同一项的有效记忆")
+        raise Error("these are not the active memories of one item of the pack ¦ 记忆须已生效且属于阅读包中的同一项")
     if len(ids) == 1:
         return ["keep", "rewrite", "retire"] if "stale" in kinds else ["keep"]
     return ["keep", "merge", "conflict"] if len(ids) == 2 else ["keep", "merge"]
@@ -16887,7 +17659,7 @@ def open_judged_conflict(call: Call, first: Memory, second: Memory) -> str:
 def retire_stale(call: Call, memory: Memory) -> str:
     store = call.store
     if memory.personal:
-        with undoable(store):
+        with undoable(store, DREAM_JOURNAL):
             store.archive(memory, "delete", call.by)
         return call.say(
             "{} is retired; `rsi dream --undo` takes that back. ¦ 已归档 {}；可用 `rsi dream --undo` 撤销。",
@@ -16919,7 +17691,7 @@ def write_successor(call: Call, pack: Pack, memories: list[Memory], item: Json) 
     successor = store.add(first.type, PENDING, title, content, call.by, **fields)
     if not first.personal or successor.hazard or store.workspace.config["review"].lower() == "all":
         return call.say(WAITS_IN_REVIEW, successor.id[:8])
-    with undoable(store):
+    with undoable(store, DREAM_JOURNAL):
         store.activate(successor, "merge", call.by)
     return call.say(
         "{} is in force; `rsi dream --undo` takes that back. ¦ {} 已生效；可用 `rsi dream --undo` 撤销。",
@@ -16936,9 +17708,8 @@ def facts_lost(memories: list[Memory], text: str) -> list[str]:
         lost += [fact for fact in facts if not re.search(rf"(?a)(?<!\w){re.escape(fact)}(?!\w|\.\d)", text)]
         bans = [subject_of(each.text) for each in split_clauses(memory.statement) if re.search(FORBIDDING, each.text)]
         terms = task_terms(memory.content)
-        if any(ban and ban.isdisjoint(banned) for ban in bans) or len(terms & key_terms(text)) < KEPT_WORDS * len(
-            terms
-        ):
+        keeps_words = len(terms & key_terms(text)) >= KEPT_WORDS * len(terms)
+        if not keeps_words or any(ban and ban.isdisjoint(banned) for ban in bans):
             lost.append(one_line(memory.statement, 100))
     return unique(lost)
 
@@ -16998,13 +17769,13 @@ def quote_fault(said: str, text: str) -> str:
     """Why these words, though typed, cannot stand for this memory; or ""."""
     telling = task_terms(said)
     if not telling or len(words_of(said)) + len(telling) < LEAST_TERMS or re.fullmatch(MERE_ASSENT, said[:100]):
-        return "`said` says too little ¦ `said` 的内容太少"
+        return "`said` says too little ¦ `said` 的信息量太少"
     own = task_terms(text)
     if has_chinese(said) and set(re.findall("[a-z]{2,}", said.lower())) & set(re.findall("[a-z]{2,}", text.lower())):
         return ""  # a Latin word in Chinese is a name, whatever it means in English
     translated = {other for term in telling for other, _ in built_in_synonyms(term, 1, said)}
     if own.isdisjoint(telling | translated):
-        return "the content has nothing in common with `said` ¦ content 与 `said` 毫无共同之处"
+        return "the content has nothing in common with `said` ¦ content 与 `said` 没有相同的内容"
     return ""
 
 
@@ -17013,11 +17784,11 @@ def reason_to_wait(store: Store, draft: Draft, hearing: Hearing | None) -> str:
     if not hearing:
         return "the hooks did not see the user type `said` just now, outside quotes and code ¦ 钩子没有看到用户刚刚输入过 `said`（引用和代码不算）"
     if store.workspace.config["review"].lower() == "all":
-        return "this repository reviews everything ¦ 本仓库设置为全部审核"
+        return "this repository reviews everything ¦ 本仓库要求所有记忆都经过审核"
     if any(old.guards or not old.personal for old in store.find_each(as_texts(draft.fields.get("supersedes")))):
         return "it replaces a shared or guarded memory ¦ 它会取代一条共享或带守卫的记忆"
     if blocked_reason(f"{draft.title}. {draft.content}"):
-        return "it holds blocked text ¦ 其中含有被拦截的内容"
+        return "it holds blocked text ¦ 其中含有被屏蔽的内容"
     is_cut_from_ban = any(hearing.message.holds(word + hearing.quote) for word in BANNING_OPENERS)
     if is_cut_from_ban and not re.search(NEGATION, f"{draft.title} {draft.content}"):
         return "the user said the opposite of `said` ¦ 用户的原意与 `said` 相反"
@@ -17118,9 +17889,9 @@ def rules_repeated_by(store: Store, text: str) -> list[str]:
 
 
 @operation(
-    "Move personal memories into the tracked folders, for the team.",
-    Texts("ids", "their ids", required=True),
-    command=Command("review share", positional=["ids"]),
+    "Share personal memories with the team. ¦ 把个人记忆共享给团队。",
+    Texts("ids", "their ids ¦ 这些记忆的 id", required=True),
+    command=Command("review share", positional=["ids"], examples=["3f2a9c1e"]),
 )
 def run_share(call: Call) -> Reply:
     store = call.store
@@ -17130,9 +17901,12 @@ def run_share(call: Call) -> Reply:
             if stored_only(memory).status != ACTIVE:
                 message = "{0} is not active; first run: rsi review approve {0} ¦ {0} 尚未生效；请先运行 rsi review approve {0}"
                 raise Error(message, memory.id[:8], code="conflict")
-        shared = [store.write(each.changed(personal=None, said=None), "share", call.by) for each in memories]
+        with undoable(store, REVIEW_JOURNAL):
+            shared = [
+                store.write(m.changed(personal=None, said=None, reviewed=None), "share", call.by) for m in memories
+            ]
     lines = [f"+ {memory.place}" for memory in shared]
-    lines.append(call.say("Commit this, and the team has it. ¦ 提交之后，全队即可共用。"))
+    lines.append(call.say("Commit this, and the team has it. ¦ 提交之后，团队成员即可使用。"))
     return Reply({"shared": [memory.id for memory in shared]}, "\n".join(lines))
 
 
@@ -17147,63 +17921,119 @@ def run_share(call: Call) -> Reply:
 MAX_MERGED = 20
 MAX_DESCRIPTION = 1024  # characters; the Agent Skills format's limit
 
-ID = Text("id", "the memory's id, or its first six characters or more", required=True)
-TITLE = Text("title", "a short name")
-CONTENT = Text("content", "what it says")
-TERMS = Texts("terms", "requests and words that a later task would use")
-PATHS = Texts("paths", "globs for the files that it is about")
-ON_TEXT = Texts("on_text", "bring it when an edit adds this literal text, within --paths if given", literal=True)
-ON_COMMAND = Texts("on_command", "bring it when such a command is about to run", literal=True)
-ALWAYS = Flag("always", "send it in full at the start of every conversation")
+ID = Text("id", "the memory's id, or at least its first six characters ¦ 记忆的 id，至少写前六位", required=True)
+TITLE = Text("title", "a short title ¦ 简短的标题")
+CONTENT = Text("content", "the memory's text ¦ 记忆的正文")
+TERMS = Texts("terms", "requests and keywords that should recall it ¦ 用于召回它的关键词和典型请求")
+PATHS = Texts("paths", "globs for the files that it is about ¦ 它涉及哪些文件，写成 glob")
+ON_TEXT = Texts(
+    "on_text",
+    "send it when an edit adds this exact text, within --paths if given ¦ 编辑中新增这段文本时发送；给了 --paths 则仅限其中的文件",
+    literal=True,
+)
+ON_COMMAND = Texts("on_command", "send it when such a command is about to run ¦ 即将运行此类命令时发送", literal=True)
+ALWAYS = Flag("always", "send it in full at the start of every conversation ¦ 每次对话开始时都发送全文")
 GUARD_ARGUMENTS = (
-    Texts("deny_command", "refuse commands that begin so", hint="Command prefixes to refuse", literal=True),
-    Texts("deny_path", "refuse writes to files that match this glob", literal=True),
-    Texts("deny_text", "refuse adding this literal text, within --paths if given", literal=True),
-    Texts("deny_regex", "refuse adding a line that this expression matches", literal=True, listed=False),
-    Texts("require_command", "after a change within --paths, this must run and succeed", literal=True, listed=False),
-    Texts("require_change", "after a change within --paths, such a file must change too", literal=True, listed=False),
-    Texts("before", "the commands at which that falls due; by default the end of the turn", literal=True, listed=False),
-    Texts("when", "only a command or added line that this expression matches counts", literal=True, listed=False),
-    Texts("unless", "a command or added line that this expression matches passes", literal=True, listed=False),
-    Texts("branches", "guard only on branches that match this glob", listed=False),
-    Flag("ask", "ask the user instead of refusing", listed=False),
-    Flag("agents_only", "guard only in hooks, and not in `rsi check`", listed=False),
-    JsonValue("must_stop", 'an example to stop: a command, {"path":…,"text":…}, or a JSON list of those', listed=False),
-    JsonValue("must_pass", "a near miss that must pass, in the same form", listed=False),
+    Texts(
+        "deny_command",
+        "refuse commands that start with these words ¦ 拦截以这些词开头的命令",
+        hint="Command prefixes to refuse",
+        literal=True,
+    ),
+    Texts("deny_path", "refuse writes to files that match this glob ¦ 禁止写入匹配此 glob 的文件", literal=True),
+    Texts(
+        "deny_text",
+        "refuse adding this exact text, within --paths if given ¦ 禁止新增这段文本；给了 --paths 则仅限其中的文件",
+        literal=True,
+    ),
+    Texts(
+        "deny_regex",
+        "refuse adding a line that matches this regex ¦ 禁止新增匹配此正则的行",
+        literal=True,
+        listed=False,
+    ),
+    Texts(
+        "require_command",
+        "after a change within --paths, this command must succeed ¦ 改动 --paths 中的文件后，必须成功运行此命令",
+        literal=True,
+        listed=False,
+    ),
+    Texts(
+        "require_change",
+        "after a change within --paths, a file that matches this glob must change too ¦ 改动 --paths 中的文件后，必须同时改动匹配此 glob 的文件",
+        literal=True,
+        listed=False,
+    ),
+    Texts(
+        "before",
+        "check the requirement before these commands (default: at the end of the turn) ¦ 在运行这些命令前检查是否满足要求（默认在本轮结束时）",
+        literal=True,
+        listed=False,
+    ),
+    Texts(
+        "when",
+        "apply only to commands or added lines that match this regex ¦ 只对匹配此正则的命令或新增行生效",
+        literal=True,
+        listed=False,
+    ),
+    Texts(
+        "unless",
+        "allow commands or added lines that match this regex ¦ 放行匹配此正则的命令或新增行",
+        literal=True,
+        listed=False,
+    ),
+    Texts("branches", "guard only on branches that match this glob ¦ 只在匹配此 glob 的分支上生效", listed=False),
+    Flag("ask", "ask the user instead of refusing ¦ 不直接拦截，改为询问用户", listed=False),
+    Flag(
+        "agents_only", "guard only in hooks, and not in `rsi check` ¦ 只在钩子中生效，`rsi check` 不检查", listed=False
+    ),
+    JsonValue(
+        "must_stop",
+        'an example to stop: a command, {"path":…,"text":…}, or a JSON list of those ¦ '
+        '必须拦截的示例：一条命令、{"path":…,"text":…}，或它们组成的 JSON 列表',
+        listed=False,
+    ),
+    JsonValue(
+        "must_pass", "a near miss that must pass, in the same form ¦ 相近但必须放行的示例，写法同上", listed=False
+    ),
 )
 GUARD = JsonObject(
     "guard",
-    "the guard's fields as one JSON object; null removes one",
+    "the guard's fields as one JSON object; null removes one ¦ 用一个 JSON 对象给出守卫的各字段；值为 null 表示删除",
     hint="A saved rule's reply explains it. " + " ".join(GUARD_PARTS[len(BAN_FIELDS) :]),
 )
 OTHER_FIELDS = (
-    Texts("tags", "labels"),
-    Texts("roles", "recall it only for these roles"),
-    Text("domain", "its place in the tree of topics, such as backend/api", longest=200),
-    Text("description", "one line that says when to use it", longest=MAX_DESCRIPTION),
-    Text("trigger_condition", "when it applies", longest=500),
-    Text("expiry_condition", "until when it holds", longest=500),
+    Texts("tags", "labels ¦ 标签"),
+    Texts("roles", "recall it only for these roles ¦ 只对这些角色召回"),
+    Text("domain", "its place in the tree of topics, such as backend/api ¦ 所属主题，如 backend/api", longest=200),
+    Text("description", "one line that says when to use it ¦ 用一句话说明何时使用", longest=MAX_DESCRIPTION),
+    Text("trigger_condition", "when it applies ¦ 适用条件", longest=500),
+    Text("expiry_condition", "until when it holds ¦ 失效条件", longest=500),
 )
-TYPE_HELP = "prohibition, convention, documentation, lesson or skill"
+TYPE_HINT = "prohibition, convention, documentation, lesson or skill"
 
 
 def prepare_add(given: Json) -> Json:
     """A person need give no title, may give the content as a file, and by default means a convention."""
     from_file = read_named_file(given["file"]) if "file" in given else ""
     given = {"title": "", "type": "convention", **given, "content": given.get("content") or from_file}
-    named = [given[name] for name in ("type", "content_type") if name in given]
-    if not given["content"].strip() or not all(map(memory_type, named)):
-        message = "give --content or --file, and a --type of: {} ¦ 请提供 --content 或 --file，且 --type 为：{}"
-        raise Error(message, ", ".join(TYPES), code="usage")
+    if not given["content"].strip():
+        raise Error("give --content or --file ¦ 请提供 --content 或 --file", code="usage")
+    for name in given.keys() & {"type", "content_type"}:
+        known_type(given[name], code="usage")
     return given
 
 
 @operation(
-    "Save one lasting rule, fact, lesson or skill.",
+    "Save one lasting rule, fact, lesson or skill. ¦ 保存一条长期有效的规则、事实、教训或技能。",
     replace(TITLE, required=True, may_be_blank=True),
     replace(CONTENT, required=True),
-    Text("type", TYPE_HELP, listed=False),
-    Text("content_type", "the same as --type", hint=TYPE_HELP),
+    Text(
+        "type",
+        f"{TYPE_HINT} (default: convention) ¦ prohibition（禁止项）、convention（约定，默认）、documentation、lesson 或 skill",
+        listed=False,
+    ),
+    Text("content_type", "the same as --type ¦ 同 --type", hint=TYPE_HINT),
     replace(TERMS, hint="Requests that need it, and other words for it"),
     replace(PATHS, hint="Globs it is about"),
     replace(ON_TEXT, hint="Text in an edit that needs it"),
@@ -17212,19 +18042,28 @@ def prepare_add(given: Json) -> Json:
     *OTHER_FIELDS,
     *GUARD_ARGUMENTS,
     GUARD,
-    Text("said", "the user's words that it rests on", hint="The user's exact words", longest=MAX_SAID),
-    Text("source_url", "where it came from, such as a file", longest=500),
-    Text("pack_id", "the reading pack that it was drawn from"),
-    Flag("personal", "keep it out of git", hint="Keep out of git"),
-    Texts("supersedes", "ids of the memories that it replaces", listed=False),
-    Texts("refs", "ids of the memories that it cites", listed=False),
+    Text(
+        "said",
+        "the user's words that it is based on ¦ 它所依据的用户原话",
+        hint="The user's exact words",
+        longest=MAX_SAID,
+    ),
+    Text("source_url", "where it came from, such as a file ¦ 出处，如某个文件", longest=500),
+    Text("pack_id", "the reading pack that it came from ¦ 它出自哪个阅读包"),
+    Flag("personal", "keep it personal: out of git ¦ 存为个人记忆，不进入 git", hint="Keep out of git"),
+    Texts("supersedes", "ids of the memories that it replaces ¦ 被它取代的记忆的 id", listed=False),
+    Texts("refs", "ids of the memories that it cites ¦ 它引用的记忆的 id", listed=False),
     tool="rsi_knowledge_add",
     effect=ADDS,
     command=Command(
         "knowledge add",
-        "Save a memory, by default a convention; it is active at once.",
-        flags=[Text("file", "a file that holds the content")],
+        "Save a memory; it is active at once. ¦ 保存一条记忆，立即生效。",
+        flags=[Text("file", "read the content from this file ¦ 从此文件读取正文")],
         prepare=prepare_add,
+        examples=[
+            '--content "Dates use dayjs." --terms "format a date, timezone"',
+            '--type prohibition --content "Never use npm; use pnpm." --deny-command "npm install"',
+        ],
     ),
 )
 def run_add(call: Call) -> Reply:
@@ -17274,7 +18113,7 @@ def add_as_said(call: Call, draft: Draft) -> Reply:
     notice = as_text(reply.data.get("notice"))
     is_shown = hearing and report_to_conversation(store, hearing, reply.data["id"], notice, bool(known))
     if notice and not is_shown:
-        reply.data["message"] = call.say("Give the user the notice, as one line. ¦ 请把 notice 作为一行原样告诉用户。")
+        reply.data["message"] = call.say("Give the user the notice, as one line. ¦ 请用一行把 notice 转告用户。")
     return reply
 
 
@@ -17309,9 +18148,7 @@ def given_guard(call: Call, held: Json) -> Json:
     given = {name: call.arguments[name] for name in GUARD_PARTS if name in call.arguments}
     for key, value in call.json_object("guard").items():
         if usual_key(key) not in declared:
-            raise Error(
-                "guard has no field {!r}; there are: {} ¦ guard 没有 {!r} 字段，可用：{}", key, ", ".join(declared)
-            )
+            raise unknown_name("guard field ¦ 守卫字段", key, declared)
         given[usual_key(key)] = None if value in (None, "") else declared[usual_key(key)].convert(value)
     given = {name: stored_form(name, value) for name, value in given.items()}
     if any({**held, **given}.get(name) for name in GUARD_FIELDS):
@@ -17361,7 +18198,7 @@ def type_with_guard(call: Call, kind: str) -> str:
 
 def check_length(call: Call, kind: str) -> None:
     if call.by != PERSON and kind in (*RULES, "documentation") and len(call.text("content")) > RULE_CHARS:
-        message = "content is over {} characters; save one fact at a time ¦ content 超过 {} 个字符，请每次只保存一条"
+        message = "content is over {} characters; save one fact at a time ¦ content 超过 {} 个字符，请每次只保存一件事"
         raise Error(message, RULE_CHARS)
 
 
@@ -17372,14 +18209,16 @@ def saved_reply(call: Call, memory: Memory) -> Reply:
     opponents = conflicts_with(store, memory)
     redacted = store.scrub(call.arguments) != call.arguments
     lines = [call.say("Similar: {} {} ¦ 相似：{} {}", row["id"][:8], row["title"]) for row in alike]
-    lines += [call.say("Conflicts with: {} {} ¦ 与此冲突：{} {}", other.id[:8], other.title) for other in opponents]
+    lines += [call.say("Conflicts with: {} {} ¦ 冲突的记忆：{} {}", other.id[:8], other.title) for other in opponents]
     if redacted:
-        lines.append(call.say("A secret was redacted. ¦ 其中的密钥已被脱敏。"))
+        lines.append(call.say("A secret was redacted. ¦ 其中的密钥已脱敏。"))
     if store.holds_secret(memory):
         lines.append(call.say(HOLDS_SECRET, memory.path))
     if memory.hazard:
-        lines.append(call.say("Withheld from agents: {} ¦ 不会提供给智能体：{}", memory.hazard))
-    lines.append(call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", memory.type, memory.status, memory.id))
+        lines.append(call.say("Withheld from agents: {} ¦ 不会提供给智能体：{}", name_of(memory.hazard)))
+    lines.append(
+        call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", name_of(memory.type), name_of(memory.status), memory.id)
+    )
     notes = {
         "possible_duplicates": alike,
         "conflicts": [memory_row(other) for other in opponents],
@@ -17415,12 +18254,17 @@ EDITABLE = (
 
 
 @operation(
-    "Edit a memory or its guards. A rule file's passage takes only terms, triggers and a guard.",
+    "Edit a memory, or add terms, triggers or a guard to a rule. ¦ 修改记忆，或给规则添加关键词、触发条件和守卫。",
     ID,
     *EDITABLE,
     *(replace(argument, hint="") for argument in (*GUARD_ARGUMENTS, GUARD)),
     action=(UPDATE_TOOL, "update"),
-    command=Command("knowledge update", positional=["id"], flags=INERT_MERGE_FLAGS),
+    command=Command(
+        "knowledge update",
+        positional=["id"],
+        flags=INERT_MERGE_FLAGS,
+        examples=['3f2a9c1e --terms "add a dependency"', '3f2a9c1e --deny-path "src/generated/**" --ask'],
+    ),
 )
 def run_update(call: Call) -> Reply:
     store = call.store
@@ -17462,7 +18306,7 @@ def edit_memory(call: Call, old: Memory, changes: Json) -> Memory:
 
 
 def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
-    question = "Change this rule to: ¦ 将规则改为："
+    question = "Change this rule to: ¦ 将这条规则改为："
     rescoped = old.guards and new.texts("paths") != old.texts("paths")
     revives_guard = new.hazard and displaced_guards(call.store, old)  # a withheld memory supersedes nothing
     if new.guard_parts != old.guard_parts or rescoped or revives_guard:
@@ -17473,13 +18317,13 @@ def confirm_edit(call: Call, old: Memory, new: Memory) -> None:
 
 
 @operation(
-    "Merge memories into one.",
-    Texts("ids", "the memories to merge", required=True),
-    Text("keep_id", "the one to keep; by default the longest that is shared"),
+    "Merge memories into one. ¦ 把多条记忆合并为一条。",
+    Texts("ids", "the memories to merge ¦ 要合并的记忆", required=True),
+    Text("keep_id", "the one to keep (default: the longest shared one) ¦ 保留哪一条（默认是共享记忆中最长的）"),
     TITLE,
     CONTENT,
     action=(UPDATE_TOOL, "merge"),
-    command=Command("knowledge merge", positional=["ids"]),
+    command=Command("knowledge merge", positional=["ids"], examples=["3f2a9c1e 8b17d5a0"]),
 )
 def run_merge(call: Call) -> Reply:
     store = call.store
@@ -17495,7 +18339,8 @@ def run_merge(call: Call) -> Reply:
         else:
             call.confirm_change(question, [keeper, *others])
         merge_memories(store, keeper, others, call.by)
-    return Reply({"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)})
+    text = call.say("Merged {:memory|memories} into {} ¦ 已把 {} 条记忆合并到 {}", len(others), memory_label(keeper))
+    return Reply({"kept": keeper.id, "archived": [memory.id for memory in others], "edges": len(others)}, text)
 
 
 def check_guards_merge(workspace: Workspace, keeper: Memory, others: list[Memory]) -> None:
@@ -17508,7 +18353,7 @@ def check_guards_merge(workspace: Workspace, keeper: Memory, others: list[Memory
             "它们的 paths 或守卫选项不同，合并会改变拦截的范围；请修改其中一条并删除另一条"
         )
     for fault in failed_examples(workspace, whole):
-        raise Error("merged, the guard would fail its example: {} ¦ 合并后的守卫通不过它的例子：{}", fault)
+        raise Error("merged, the guard would fail its example: {} ¦ 合并后的守卫通不过它的示例：{}", fault)
 
 
 def left_to_merge(memories: list[Memory]) -> list[Memory]:
@@ -17529,7 +18374,7 @@ def choose_keeper(call: Call, memories: list[Memory]) -> Memory:
     if not 2 <= len(memories) <= MAX_MERGED or statuses not in ({ACTIVE}, {PENDING}) or keeper not in memories:
         raise Error(
             "merge takes 2 to 20 ids, all active or all pending, with keep_id among them ¦ "
-            "合并需要 2 到 20 个状态相同的未归档 id，且包含 keep_id"
+            "合并需要 2 到 20 个 id（须全部已生效或全部待审核），且包含 keep_id"
         )
     return keeper
 
@@ -17538,13 +18383,22 @@ def short_ids(memories: Iterable[Memory]) -> str:
     return " ".join(memory.id[:8] for memory in memories)
 
 
-@operation("Archive a memory.", ID, tool="rsi_knowledge_delete", command=Command("knowledge delete", positional=["id"]))
+@operation(
+    "Archive a memory. ¦ 归档一条记忆。",
+    ID,
+    tool="rsi_knowledge_delete",
+    command=Command("knowledge delete", positional=["id"], examples=["3f2a9c1e"]),
+)
 def run_delete(call: Call) -> Reply:
     memory = retire(call, call.text("id"))
-    return Reply({"deleted": memory.id}, call.say("Archived: {} ¦ 已归档：{}", memory.id))
+    message = "Archived: {}\nTo bring it back: rsi review approve {} ¦ 已归档：{}\n恢复方法：rsi review approve {}"
+    return Reply({"deleted": memory.id}, call.say(message, memory_label(memory), memory.id[:8]))
 
 
-@operation("Start a store here, and the user's own folder.", command=Command("init"))
+@operation(
+    "Create .rsi/ here, and ~/.rsi/ for your own settings. ¦ 在此创建 .rsi/，并创建存放个人设置的 ~/.rsi/。",
+    command=Command("init"),
+)
 def run_init(call: Call) -> Reply:
     workspace = call.store.workspace
     path = os.path.join(user_folder(), "config.yaml")
@@ -17560,7 +18414,11 @@ def run_init(call: Call) -> Reply:
     return Reply({"message": call.say(message, workspace.shared)})
 
 
-@operation("Move all memories, logs and traces to a backup.", Flag("yes", "really do it"), command=Command("wipe"))
+@operation(
+    "Move all memories, logs and traces to a backup. ¦ 清空所有记忆、日志和来源记录（移入备份）。",
+    Flag("yes", "confirm ¦ 确认执行"),
+    command=Command("wipe", examples=["--yes"]),
+)
 def run_wipe(call: Call) -> Reply:
     from shlex import quote
 
@@ -17573,8 +18431,8 @@ def run_wipe(call: Call) -> Reply:
 
 
 @operation(
-    "Bring back the personal memories and candidates that `git clean` removed.",
-    Flag("discard", "delete the copies instead"),
+    "Restore personal memories and candidates after `git clean`. ¦ 恢复被 `git clean` 删掉的个人记忆和候选记忆。",
+    Flag("discard", "delete the copies instead ¦ 不恢复，直接删除副本"),
     command=Command("restore"),
 )
 def run_restore(call: Call) -> Reply:
@@ -17587,7 +18445,7 @@ def run_restore(call: Call) -> Reply:
         return Reply({"restored": []}, call.say("The copies are deleted. ¦ 副本已删除。"))
     restored = call.store.restore()
     lines = [f"+ .rsi/{path}" for path in restored]
-    lines.append(call.say("{} files are back. ¦ 已恢复 {} 个文件。", len(restored)))
+    lines.append(call.say("Restored {:file|files}. ¦ 已恢复 {} 个文件。", len(restored)))
     return Reply({"restored": restored}, "\n".join(lines))
 
 
@@ -17653,7 +18511,7 @@ def with_triggers(memory: Memory, given: Json) -> Memory:
         message = "give at most {} of each, of at most {} characters ¦ 每项最多 {} 个，每个最多 {} 个字符"
         raise Error(message, MAX_TRIGGERS, MAX_TRIGGER)
     if reason := memory.changed(**added).hazard:
-        raise Error("this holds blocked text ({}) ¦ 其中含有被拦截的内容（{}）", reason)
+        raise Error("this holds blocked text ({}) ¦ 其中含有被屏蔽的内容（{}）", name_of(reason))
     paths_bind = not memory.is_passage and (memory.guards or memory.type == "prohibition" or memory.texts("paths"))
     if paths_bind and added.get("paths", memory.texts("paths")) != memory.texts("paths"):
         raise Error("its paths say where it binds; change them with update ¦ 它的 paths 决定生效范围；请用 update 修改")
@@ -17661,12 +18519,17 @@ def with_triggers(memory: Memory, given: Json) -> Memory:
 
 
 @operation(
-    "Give many rules their terms and triggers. These need no review.",
+    "Add terms and triggers to many rules at once. ¦ 批量给规则添加关键词和触发条件。",
     JsonObjects(
-        "rules", "a JSON list of objects with id, and any of terms, paths, on_text and on_command", required=True
+        "rules",
+        "a JSON list of objects with id, and any of terms, paths, on_text and on_command ¦ "
+        "JSON 列表，每项含 id，以及 terms、paths、on_text、on_command 中的任意几项",
+        required=True,
     ),
     action=(UPDATE_TOOL, "triggers"),
-    command=Command("knowledge triggers", flags=[FILE_FLAG], prepare=with_arguments_from_file),
+    command=Command(
+        "knowledge triggers", flags=[FILE_FLAG], prepare=with_arguments_from_file, examples=["--file triggers.yaml"]
+    ),
 )
 def run_triggers(call: Call) -> Reply:
     store = call.store
@@ -17684,7 +18547,7 @@ def run_triggers(call: Call) -> Reply:
     if broad := [f"{each.id[:8]} ({shares[each.id]}%)" for each in saved if shares.get(each.id, 0) >= TOO_FREQUENT]:
         message = (
             "These would have come with that share of recent commits: {}. Narrow each, or set its triggers to [], unless so many "
-            "changes could break it. ¦ 以下规则会随相应比例的近期提交送达：{}。除非确有这么多改动可能违反它，否则请收窄，或把触发条件设为 []。"
+            "changes could break it. ¦ 以下规则在近期提交中的触发比例偏高：{}。请收窄其触发条件或设为 []，除非确有这么多改动可能违反它。"
         )
         data["too_broad"] = call.say(message, ", ".join(broad))
         lines.append(data["too_broad"])
@@ -17706,14 +18569,14 @@ def save_triggers(call: Call, row: Json) -> Memory:
 
 def triggers_saved(call: Call, memories: list[Memory]) -> str:
     files = unique(f".rsi/{triggers_file(memory.path) if memory.is_passage else memory.path}" for memory in memories)
-    head = call.say("Rules given terms and triggers: {} ¦ 已保存 terms 和触发条件的规则：{} 条", len(memories))
+    head = call.say("Rules given terms and triggers: {} ¦ 已为 {} 条规则保存关键词和触发条件", len(memories))
     return "\n".join([head, *(f"~ {name}" for name in files)])
 
 
 @operation(
-    "Retire the copies of rule files that add nothing, and drop terms whose passage has gone.",
+    "Archive redundant copies of rule files, and drop orphaned terms. ¦ 归档多余的规则文件副本，删除已失去对应段落的关键词。",
     DRY_RUN,
-    command=Command("knowledge tidy"),
+    command=Command("knowledge tidy", examples=["--dry-run"]),
 )
 def run_tidy(call: Call) -> Reply:
     store = call.store
@@ -17757,7 +18620,7 @@ def leftover_notices(store: Store) -> list[str]:
         rows = [as_text(dig(parse_json(line), "passage")) or line for line in lines[:MAX_SAMPLES]]
         message = (
             "{0}: terms and triggers are left without their passage ({1}): {2}. To drop them: rsi knowledge tidy ¦ "
-            "{0}：有 {1} 处 terms 和触发条件已找不到对应段落：{2}。清除方法：rsi knowledge tidy"
+            "{0}：有 {1} 处关键词和触发条件已找不到对应段落：{2}。清除方法：rsi knowledge tidy"
         )
         notices.append(store.say(message, rule_file, len(lines), one_line(redact("; ".join(rows)), 200)))
     if copies := needless_copies(store):
@@ -17774,19 +18637,70 @@ def leftover_notices(store: Store) -> list[str]:
 REVIEW_TOOL = tool_with_actions(
     "rsi_knowledge_review", "List pending memories. Approve or reject only when the user says so."
 )
-TYPE_FILTER = Text("content_type", "only candidates of this type")
-RUN_FILTER = Text("bootstrap_run_id", "only the candidates of this bootstrap run")
-CANDIDATE_DETAILS = ("source", "seen", "supersedes", *GUARD_FIELDS, "suggested_guard")
-NO_LONGER_WAITS = "Nothing waits for approval under the id {}. ¦ 没有 id 为 {} 的待批准项。"
+TYPE_FILTER = Text("content_type", "the same as --type ¦ 同 --type")
+RUN_FILTER = Text("bootstrap_run_id", "only the candidates from this bootstrap run ¦ 只看该次 bootstrap 的候选记忆")
+FILTERS = (
+    Text(
+        "type",
+        "only this type, such as prohibition or skill; or guard, or proposal ¦ 只看此类型，如 prohibition、skill；也可以是 guard 或 proposal",
+        listed=False,
+    ),
+    Text(
+        "source",
+        "only those from conversation, agent, bootstrap or import, or whose source contains this text ¦ "
+        "只看此来源的：conversation、agent、bootstrap、import，或出处中含有这段文本",
+        listed=False,
+    ),
+    TYPE_FILTER,
+)
+GUARD_TYPE = "guard"  # two more words for --type
+PROPOSAL_TYPE = "proposal"
+TO_UNDO = "To undo: rsi review undo ¦ 撤销：rsi review undo"
+NO_LONGER_WAITS = "Nothing waits for approval under the id {}. ¦ 没有 id 为 {} 的待审核项。"
 NOTHING_WAITS = "Nothing awaits review. ¦ 没有待审核的内容。"
 
 
 def waiting_candidates(call: Call, run: str | None = None) -> list[Memory]:
     """What waits for review, narrowed by the call's filters. A `run` of "" means those that no bootstrap found."""
-    named = call.text("content_type")
-    kinds = [known_type(named)] if named else TYPES
     states = [WAITING, RETIRED] if call.flag("include_archived") else [WAITING]
-    return [memory for memory in call.store.all(*states, types=kinds) if run in (None, tag_value(memory, RUN_TAG))]
+    return narrowed(call, [memory for memory in call.store.all(*states) if run in (None, tag_value(memory, RUN_TAG))])
+
+
+def narrowed(call: Call, memories: list[Memory]) -> list[Memory]:
+    kind = chosen_type(call)
+    if kind == GUARD_TYPE:
+        memories = [memory for memory in memories if touches_guards(call.store, memory)]
+    elif kind:
+        memories = [memory for memory in memories if memory.type == kind]
+    source = call.text("source").strip().casefold()
+    return [memory for memory in memories if source in f"{channel_of(memory)} {cited_source(memory)}".casefold()]
+
+
+def chosen_type(call: Call) -> str:
+    named = call.text("type") or call.text("content_type")
+    singular = usual_key(named).removesuffix("s")
+    if not named or singular in (GUARD_TYPE, PROPOSAL_TYPE):
+        return singular
+    if kind := memory_type(named):
+        return kind
+    raise unknown_name("type ¦ 类型", named, [*TYPES, "lesson", GUARD_TYPE, PROPOSAL_TYPE])
+
+
+def channel_of(memory: Memory) -> str:
+    """The way by which a candidate came."""
+    if memory.text("imported"):
+        return "import"
+    if tag_value(memory, PACK_TAG):
+        return "agent"
+    if tag_value(memory, RUN_TAG):
+        return "bootstrap"
+    return "conversation" if memory.text("said") or memory.text("source").startswith(TRACES) else "agent"
+
+
+def cited_source(memory: Memory) -> str:
+    """For people, to whom the name of a trace says nothing."""
+    source = memory.text("source")
+    return memory.text("imported") or ("" if source.startswith(TRACES) else source)
 
 
 def count_waiting(workspace: Workspace) -> int:
@@ -17800,92 +18714,6 @@ def count_waiting(workspace: Workspace) -> int:
         else:
             count += len([name for name in names if name.endswith(MEMORY_SUFFIXES)])
     return count
-
-
-@operation(
-    "List memories and proposals waiting for review.",
-    TYPE_FILTER,
-    action=(REVIEW_TOOL, "list"),
-    command=Command("review"),
-)
-def run_review_list(call: Call) -> Reply:
-    workspace = call.store.workspace
-    candidates = sorted(waiting_candidates(call), key=times_seen, reverse=True)
-    items = candidate_rows(call, candidates)
-    proposals = proposals_with(workspace, AWAITS_PERSON)
-    requests = {code: shown.question for code, shown in open_requests(workspace).items()}
-    notices = review_notices(call)
-    if notices and call.by == PERSON:
-        workspace.save(NOTICES_FILE, {})
-    lines = list(map(candidate_lines, items))
-    lines += [
-        f"{p.id[:8]}  {call.say('proposal ¦ 提案')}  {one_line(p.evidence.rationale, 200)}\n{p.diff}" for p in proposals
-    ]
-    lines += [f"{code}  {call.say('an agent asks ¦ 智能体请求')}  {question}" for code, question in requests.items()]
-    if lines:
-        advice = "To decide: rsi review approve|reject ID... (or --all) ¦ 处理方式：rsi review approve|reject ID...（或 --all）"
-        lines.append(call.say(advice))
-    unshared = unshared_rows(call.store)
-    lines += unshared_lines(call, unshared)
-    data = {
-        "total": len(candidates),
-        "items": items,
-        "proposals": [proposal.id for proposal in proposals],
-        "notices": notices,
-        **non_empty({"requests": requests, "to_share": unshared}),
-    }
-    return Reply(data, "\n".join(notices + lines) or call.say(NOTHING_WAITS))
-
-
-def candidate_rows(call: Call, candidates: list[Memory]) -> list[Json]:
-    """They count as shown from now on."""
-    workspace = call.store.workspace
-    listed = candidates if call.by == PERSON else candidates[:MAX_LISTED]
-    items = list(map(partial(candidate_row, GuardEvidence(workspace)), listed))
-    for memory, item in zip(listed, items, strict=True):
-        if memory.text("passage_id") and (reason := staleness(call.store, memory)):
-            item["guard_evidence"] = [call.say("Warning: {} ¦ 警告：{}", reason), *item.get("guard_evidence", ())]
-    known = {} if call.by == PERSON else load_shown(workspace)  # an agent need not pass a later version on
-    if unknown := [memory for memory in listed if memory.id[:8] not in known]:
-        note_shown(call.store, {memory.id[:8]: as_shown(memory) for memory in unknown})
-    return items
-
-
-def unshared_rows(store: Store) -> list[Json]:
-    """What the user said and an agent saved, which is still personal."""
-    memories = [memory for memory in store.all(LIVE) if memory.personal and memory.text("said")]
-    return [memory_row(memory, "type", "content") for memory in memories[:MAX_LISTED]]
-
-
-def unshared_lines(call: Call, rows: list[Json]) -> list[str]:
-    head = "In force for you only; to share: rsi review share ID... ¦ 以下仅对你生效；共享方式：rsi review share ID..."
-    return [call.say(head), *map(candidate_lines, rows)] if rows else []
-
-
-def open_requests(workspace: Workspace) -> dict[str, Shown]:
-    """Agents' tool calls that wait for a person's yes."""
-    return {code: shown for code, shown in load_shown(workspace).items() if shown.tool}
-
-
-def candidate_row(evidence: GuardEvidence, memory: Memory) -> Json:
-    row = memory_row(memory, "type", "content", "source", "seen", "supersedes", *memory.guard_parts)
-    return non_empty({**row, "suggested_guard": suggested_guard(memory), "guard_evidence": evidence.about(memory)})
-
-
-def candidate_lines(row: Json) -> str:
-    lines = [f"{row['id'][:8]}  {row['type']}  {one_line(row.get('content') or row['title'], 300)}"]
-    lines += [f"          {name}: {as_text(row[name])}" for name in CANDIDATE_DETAILS if name in row]
-    lines += [f"          {line}" for line in row.get("guard_evidence", ())]
-    return "\n".join(lines)
-
-
-def review_notices(call: Call) -> list[str]:
-    workspace = call.store.workspace
-    notices = read_notices(workspace) + as_texts(load_dream_state(workspace).proposed) + leftover_notices(call.store)
-    for kind, command in ((Conflict, "rsi conflicts list"), (Ailment, "rsi health list")):
-        if count := [finding.status for finding in load_findings(call.store, kind).values()].count(OPEN):
-            notices.append(call.say("{} open: {} ¦ {} 项待处理：{}", count, command))
-    return notices
 
 
 # ---- Deciding --------------------------------------------------------------------------------------------------------
@@ -17909,12 +18737,16 @@ def approve_candidates(call: Call, memories: list[Memory]) -> Reply:
     held = held_as_duplicates(store, memories)
     memories = [memory for memory in memories if memory not in held]
     confirm_approval(call, memories)
-    reply = decided_reply(call, "approve", ACTIVE, [approve_memory(store, memory, call.by) for memory in memories])
+    with undoable(store, REVIEW_JOURNAL):
+        approved = [approve_memory(store, memory, call.by) for memory in memories]
+    reply = decided_reply(call, "approve", ACTIVE, approved)
     if held:
         deferred = [memory_row(memory) for memory in held[:SHOWN_IN_DIALOG]]
         reply.data.update(
             approved=False, requires_adjudication=True, deferred_duplicates=deferred, deferred_total=len(held)
         )
+        message = "Still waiting, as near duplicates (dedup.block_on_promote): {} ¦ 因与已有记忆近似，仍待审核（dedup.block_on_promote）：{}"
+        reply.text = f"{reply.text}\n{call.say(message, short_ids(held))}"
     return reply
 
 
@@ -17924,7 +18756,7 @@ def confirm_approval(call: Call, memories: list[Memory]) -> None:
         call.confirm_change(question, memories)
         return
     displaced = [old for memory in memories for old in displaced_guards(call.store, memory)]
-    more = call.question_about("This retires these guards: ¦ 这会撤下以下守卫：", displaced) if displaced else ""
+    more = call.question_about("This retires these guards: ¦ 这会停用以下守卫：", displaced) if displaced else ""
     if call.by != PERSON and len(memories) == 1:
         code_to_approve(call.store, memories[0])  # the user sees its id too
     call.confirm_guard_change(question, memories, f"review approve {short_ids(memories[:SHOWN_IN_DIALOG])}", more)
@@ -17944,8 +18776,8 @@ def held_as_duplicates(store: Store, memories: list[Memory]) -> list[Memory]:
 def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
     """Make a memory active. A skill is validated first, and the memories that it replaces then point to it."""
     if memory.hazard:
-        message = "{} holds blocked text ({}); reword it first ¦ {} 含有被拦截的内容（{}），请先改写"
-        raise Error(message, memory.id[:8], memory.hazard)
+        message = "{} holds blocked text ({}); reword it first ¦ {} 含有被屏蔽的内容（{}），请先改写"
+        raise Error(message, memory.id[:8], name_of(memory.hazard))
     for rule in store.find_each(memory.texts("guard_for")):
         if rule.status == ACTIVE:  # it keeps the id that the user was told
             parts = {**memory.guard_parts, **memory_parts(memory, ["paths"])}
@@ -17960,42 +18792,54 @@ def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
         if not memory.content or len(memory.text("description")) > MAX_DESCRIPTION:
             raise Error(
                 "a skill needs steps, and a description of at most 1,024 characters ¦ "
-                "技能需要步骤，且描述不超过 1,024 个字符"
+                "技能必须有步骤和描述，描述不超过 1,024 个字符"
             )
     with store.writing():
         name = store.placed(replace(memory, status=ACTIVE)).skill_name
         for old in store.find_each(replaced):
             store.write(old.changed(refs=[*old.texts("refs"), memory.id], skill=name), "point", by)
         if tag_value(memory, PACK_TAG) == DREAM_PACK:
-            with undoable(store):
+            with undoable(store, DREAM_JOURNAL):
                 return store.activate(memory, "approve", by)
         return store.activate(memory, "approve", by)  # last, so that a run that is killed can be repeated
 
 
 def reject_candidates(call: Call, memories: list[Memory]) -> Reply:
     call.confirm_change("Reject? ¦ 拒绝？", memories)
-    return decided_reply(
-        call, "reject", ARCHIVED, [call.store.archive(memory, "reject", call.by) for memory in memories]
-    )
+    with undoable(call.store, REVIEW_JOURNAL):
+        rejected = [call.store.archive(memory, "reject", call.by) for memory in memories]
+    return decided_reply(call, "reject", ARCHIVED, rejected)
 
 
 def grant_request(call: Call, request: Shown) -> Reply:
     """Run the agent's call again. The yes counts only if that leads to the very question that was shown."""
-    call.store.workspace.chosen_lang = request.lang
-    reply = perform(find_tool(request.tool), Call(call.store, dict(request.arguments), approved=request.version))
+    store = call.store
+    store.workspace.chosen_lang = request.lang
+    tool = find_tool(request.tool)
+    with ExitStack() as run:
+        if tool is not HARNESS_TOOL:  # whose decisions start runs of their own
+            run.enter_context(undoable(store, REVIEW_JOURNAL))
+        reply = perform(tool, Call(store, dict(request.arguments), approved=request.version))
     return replace(reply, text=call.say("Approved and done: {} ¦ 已批准并执行：{}", request.question))
 
 
 def deny_request(call: Call, request: Shown) -> Reply:
-    return Reply({"processed": 1}, call.say("The request is rejected. ¦ 已拒绝该请求。"))
+    start_run(call.store, REVIEW_JOURNAL, request=vars(request))
+    return Reply({"processed": 1}, call.say("Rejected the request. ¦ 已拒绝该请求。"))
 
 
 def decided_reply(call: Call, action: str, status: str, done: list[Memory]) -> Reply:
     call.store.log.note("review", action=action, processed=len(done), ids=[memory.id for memory in done], by=call.by)
     data = saved_reply(call, done[0]).data if len(done) == 1 else non_empty({"id": call.text("id")})
     data.update(processed=len(done), new_status=status, by=call.by)
-    guards = [call.guard_entry(memory) for memory in done if memory.guards and status == ACTIVE]
-    return Reply(data, "\n".join([*guards, call.say("{} now {}. ¦ {} 条已变为 {}。", len(done), status)]))
+    lines = [call.full_entry(memory) for memory in done] if status == ACTIVE else map(memory_label, done)
+    message = (
+        "Approved {:memory|memories}. ¦ 已批准 {} 条记忆。"
+        if status == ACTIVE
+        else "Rejected {:memory|memories}. ¦ 已拒绝 {} 条记忆。"
+    )
+    advice = call.say(TO_UNDO) if done else ""
+    return Reply(data, "\n".join([*lines, call.say(message, len(done))]), advice=advice)
 
 
 APPROVAL = Decision(
@@ -18018,14 +18862,25 @@ def decide_named(call: Call, decision: Decision, ids: list[str]) -> Reply:
         memories = [memory for memory in named if memory.status != decision.gives] or named  # as after a kill
         for memory in memories:
             if memory.status not in decision.takes:
-                message = "{} is {}, not pending ¦ {} 的状态是 {}，不在待审核之列"
-                raise Error(message, memory.id[:8], memory.status, code="conflict")
+                message = "{} is {}, not pending ¦ {} 的状态是“{}”，不是待审核"
+                raise Error(message, memory.id[:8], name_of(memory.status), code="conflict")
         return decision.carry_out(call, memories)
 
 
 def decide_all(call: Call, decision: Decision, run: str | None) -> Reply:
+    """At a keyboard, a person first sees all that would be approved. What changes meanwhile is left."""
+    chosen = list(filter(decision.covers, waiting_candidates(call, run)))
+    is_asked = call.has_keyboard and decision.gives == ACTIVE and not call.flag("yes")
+    if chosen and is_asked and not agrees_to_all(call, chosen):
+        return Reply({"processed": 0}, call.say("Nothing was approved. ¦ 没有批准任何内容。"), failed=True)
     with call.store.writing():
-        return decision.carry_out(call, list(filter(decision.covers, waiting_candidates(call, run))))
+        versions = set(map(as_shown, chosen))
+        return decision.carry_out(call, [each for each in waiting_candidates(call, run) if as_shown(each) in versions])
+
+
+def agrees_to_all(call: Call, memories: list[Memory]) -> bool:
+    call.show(wrapped("\n".join(map(call.full_entry, memories)), call.width))
+    return read_key(call.say("Approve {:memory|memories}? [y/N] ¦ 批准这 {} 条记忆？[y/N]", len(memories))) == "y"
 
 
 def decide_for_tool(call: Call, decision: Decision) -> Reply:
@@ -18041,6 +18896,10 @@ def decide_for_person(call: Call, decision: Decision) -> Reply:
     """The ids may be of memories, proposals and requests alike, and --all is every candidate."""
     if call.flag("all"):
         return decide_everything(call, decision)
+    if not (call.texts("ids") or call.text("bootstrap_run_id")):
+        raise Error(
+            "give an id, or --all; `rsi review` lists what waits ¦ 请给出 id 或加上 --all；`rsi review` 可查看待审核的内容"
+        )
     proposals = load_proposals(call.store.workspace)
     shown = load_shown(call.store.workspace)
     replies = []
@@ -18054,7 +18913,7 @@ def decide_for_person(call: Call, decision: Decision) -> Reply:
             of_memories.append(shown[key].memory if key in shown else key)
     if of_memories or not replies:
         replies.append(decide_for_tool(replace(call, arguments={**call.arguments, "ids": of_memories}), decision))
-    return Reply(replies[-1].data, "\n".join(reply.for_people() for reply in replies))
+    return Reply(replies[-1].data, "\n".join(reply.for_people() for reply in replies), advice=call.say(TO_UNDO))
 
 
 def decide_request(call: Call, decision: Decision, code: str, request: Shown) -> Reply:
@@ -18076,14 +18935,14 @@ def approve_as_shown(call: Call, key: str) -> Reply:
         if shown.get(key, shown.get(memory.id[:8])) == as_shown(memory):
             reply = decide_named(call, APPROVAL, [memory.id])
             if reply.data["processed"]:
-                reply.text = call.say("Approved, and now in force: {} ¦ 已批准并生效：{}", call.guard_entry(memory)[2:])
+                reply.text = call.say("Approved, and now in force: {} ¦ 已批准并生效：{}", call.full_entry(memory)[2:])
             return reply
         note_shown(store, {memory.id[:8]: as_shown(memory)})
     message = (
         "Not approved, since you have not been shown this version:\n{0}\nTo approve it, send: approve: {1} ¦ "
         "未批准，因为你还没看过这个版本：\n{0}\n如要批准，请发送：批准：{1}"
     )
-    lines = [call.guard_entry(memory).partition("\n")[0], *GuardEvidence(store.workspace).about(memory)]
+    lines = [call.full_entry(memory).partition("\n")[0], *GuardEvidence(store.workspace).about(memory)]
     raise Error(message, "\n  ".join(lines), memory.id[:8], code="conflict")
 
 
@@ -18093,43 +18952,67 @@ def decide_everything(call: Call, decision: Decision) -> Reply:
     left = [memory for memory in waiting if not decision.covers(memory)]
     if not waiting:
         call.store.finish_sync()
-        return Reply({}, call.say(NOTHING_WAITS))
+        return Reply({}, why_none_is_decided(call))
     reply = decide_all(call, decision, run)
     if left:
         message = (
-            "Still waiting, with blocked text; reword or reject: {} ¦ 含有被拦截的内容，仍待审核，请改写或拒绝：{}"
+            "Still waiting, with blocked text; reword or reject: {} ¦ 含有被屏蔽的内容，仍待审核，请改写或拒绝：{}"
         )
         reply.text = f"{reply.text}\n{call.say(message, short_ids(left))}"
     return reply
 
 
+def why_none_is_decided(call: Call) -> str:
+    workspace = call.store.workspace
+    others = [*(proposal.id[:8] for proposal in proposals_with(workspace, AWAITS_PERSON)), *open_requests(workspace)]
+    if call.store.all(WAITING) and chosen_type(call) != PROPOSAL_TYPE:
+        return call.say("No candidate matches these filters. ¦ 没有符合筛选条件的候选记忆。")
+    if others:
+        message = (
+            "--all covers only candidates. Proposals and requests must be named, and these wait: {} ¦ "
+            "--all 只处理候选记忆。提案和请求需要逐个指定 id，待审核的有：{}"
+        )
+        return call.say(message, " ".join(others))
+    return call.say(NOTHING_WAITS)
+
+
+def open_requests(workspace: Workspace) -> dict[str, Shown]:
+    """Agents' tool calls that wait for a person's yes."""
+    return {code: shown for code, shown in load_shown(workspace).items() if shown.tool}
+
+
+WITHOUT_ASKING = Flag("yes", "do not ask for confirmation on a terminal ¦ 在终端中也不再确认")
 TOOL_SELECTION = (
     replace(ID, required=False),
-    Texts("ids", "several ids"),
-    Flag("all_pending", "every candidate that no bootstrap run found"),
+    Texts("ids", "several ids ¦ 多个 id"),
+    Flag("all_pending", "every candidate that no bootstrap run found ¦ 不是来自 bootstrap 的全部候选记忆"),
     RUN_FILTER,
     TYPE_FILTER,
-    Flag("include_archived", "archived memories too", listed=False),
+    Flag("include_archived", "archived memories too ¦ 包括已归档的记忆", listed=False),
 )
 PERSON_SELECTION = (
-    Texts("ids", "ids of candidates, proposals or requests"),
-    Flag("all", "every candidate, or all that the filters leave"),
-    TYPE_FILTER,
+    Texts("ids", "ids of candidates, proposals or requests ¦ 候选记忆、提案或请求的 id"),
+    Flag("all", "every candidate, or all that match the filters ¦ 全部候选记忆；给了筛选条件则为符合条件的全部"),
+    *FILTERS,
     RUN_FILTER,
 )
 
 
-@operation("Make candidates active.", *TOOL_SELECTION, action=(REVIEW_TOOL, "approve"))
+@operation("Make candidates active. ¦ 批准候选记忆。", *TOOL_SELECTION, action=(REVIEW_TOOL, "approve"))
 def run_tool_approve(call: Call) -> Reply:
     return decide_for_tool(call, APPROVAL)
 
 
-@operation("Reject candidates.", *TOOL_SELECTION, action=(REVIEW_TOOL, "reject"))
+@operation("Reject candidates. ¦ 拒绝候选记忆。", *TOOL_SELECTION, action=(REVIEW_TOOL, "reject"))
 def run_tool_reject(call: Call) -> Reply:
     return decide_for_tool(call, REJECTION)
 
 
-@operation("Put a decision off, so that the candidate does not expire yet.", ID, action=(REVIEW_TOOL, "skip"))
+@operation(
+    "Put a decision off, so that the candidate does not expire yet. ¦ 暂缓决定，推迟候选记忆的过期时间。",
+    ID,
+    action=(REVIEW_TOOL, "skip"),
+)
 def run_review_skip(call: Call) -> Reply:
     store = call.store
     with store.writing():
@@ -18140,10 +19023,14 @@ def run_review_skip(call: Call) -> Reply:
 
 
 @operation(
-    "Approve candidates, proposals or an agent's requests.",
+    "Approve candidates, proposals or an agent's requests. ¦ 批准候选记忆、提案或智能体的请求。",
     *PERSON_SELECTION,
-    Flag("as_shown", "only if it has not changed since it was last listed or shown; takes one id"),
-    command=Command("review approve", optional=["ids"]),
+    WITHOUT_ASKING,
+    Flag(
+        "as_shown",
+        "only if it has not changed since it was last listed or shown; takes one id ¦ 仅当它自上次显示后未被改动时才批准；只接受一个 id",
+    ),
+    command=Command("review approve", optional=["ids"], examples=["3f2a9c1e 8b17d5a0", "--all --source package.json"]),
 )
 def run_approve(call: Call) -> Reply:
     if not call.flag("as_shown"):
@@ -18154,20 +19041,25 @@ def run_approve(call: Call) -> Reply:
 
 
 @operation(
-    "Reject candidates, proposals or an agent's requests.",
+    "Reject candidates, proposals or an agent's requests. ¦ 拒绝候选记忆、提案或智能体的请求。",
     *PERSON_SELECTION,
-    command=Command("review reject", optional=["ids"]),
+    command=Command("review reject", optional=["ids"], examples=["3f2a9c1e", "--all --source import"]),
 )
 def run_reject(call: Call) -> Reply:
     return decide_for_person(call, REJECTION)
 
 
 @operation(
-    "Approve what a bootstrap run found.",
-    Text("run", "its id; by default the latest"),
-    Flag("reject", "reject it all instead"),
-    Choice("conflicts", "with tend, candidates that conflict stay pending", choices=("tend", "coexist")),
-    command=Command("knowledge accept"),
+    "Approve everything that a bootstrap run found. ¦ 批准某次 bootstrap 得到的全部候选记忆。",
+    Text("run", "the run's id (default: the latest) ¦ 那次运行的 id（默认最近一次）"),
+    Flag("reject", "reject it all instead ¦ 改为全部拒绝"),
+    Choice(
+        "conflicts",
+        "with tend, candidates that conflict stay pending ¦ 填 tend 时，存在冲突的候选记忆保持待审核",
+        choices=("tend", "coexist"),
+    ),
+    WITHOUT_ASKING,
+    command=Command("knowledge accept", examples=["--conflicts tend"]),
 )
 def run_accept(call: Call) -> Reply:
     store = call.store
@@ -18197,24 +19089,30 @@ RECALL_GROUPS = {  # the list in a recall's result that holds each type; any oth
     "episode": "episodes",
     "skill": "skills",
 }
-ROLE = Text("role", "leave out memories that are for other roles")
+ROLE = Text("role", "leave out memories that are for other roles ¦ 排除只适用于其他角色的记忆")
 
 
 @operation(
-    "Get this repository's rules, facts and lessons for a task.",
-    Text("task", "what you are about to do", required=True, longest=MAX_QUERY),
+    "Get this repository's rules, facts and lessons for a task. ¦ 获取本仓库中与任务相关的规则、事实和教训。",
+    Text(
+        "task",
+        "the task, as you would describe it to an agent ¦ 任务描述，像平时对智能体说的那样写",
+        required=True,
+        longest=MAX_QUERY,
+    ),
     ROLE,
-    Number("top_k", "how many memories at most", most=10),
-    Number("token_budget", "how many tokens at most", listed=False, least=100, most=20_000),
-    Flag("explain", "show each score, and what gave it", listed=False),
+    Number("top_k", "the most memories to return ¦ 最多返回多少条", most=10),
+    Number("token_budget", "the most tokens to use ¦ 最多使用多少 token", listed=False, least=100, most=20_000),
+    Flag("explain", "show each score and its parts ¦ 显示各条的得分及其构成", listed=False),
     tool="rsi_recall",
     effect=READS,
     command=Command(
         "recall",
-        "Show what an agent would be told for a task; JSON when piped.",
+        "Show what an agent would be told for a task; JSON when piped. ¦ 查看智能体做某个任务时会收到什么；输出到管道时为 JSON。",
         positional=["task"],
-        prints_json="piped",
+        pipes_json=True,
         json_part=["data"],
+        examples=['"add a dependency"'],
     ),
 )
 def run_recall(call: Call) -> Reply:
@@ -18225,12 +19123,19 @@ def run_recall(call: Call) -> Reply:
     data = recall_data(call, result)
     lines = [result.text or data["hint"]]
     if call.flag("explain"):
-        lines += [f"{hit.memory.id[:8]} {hit.score:.2f} = {as_text(hit.why)}" for hit in result.hits]
-    if problems := store.index.problems():
-        message = "{} files are unreadable or blocked; run rsi doctor ¦ {} 个文件无法读取或被拦截，请运行 rsi doctor"
+        rows = [[hit.memory.id[:8], f"{hit.score:.2f}", score_in_parts(hit)] for hit in result.hits]
+        lines += ["", *call.table("ID | Score | From ¦ ID | 得分 | 构成", rows)]
+    if problems := store.index.problems(call.lang):
+        message = (
+            "{:file is|files are} unreadable or blocked; run rsi doctor ¦ {} 个文件无法读取或被屏蔽，请运行 rsi doctor"
+        )
         data["withheld"] = call.say(message, len(problems))
         lines.append(data["withheld"])
     return Reply({"data": {**data, **pretended_recall()}}, "\n".join(lines).strip())
+
+
+def score_in_parts(hit: Hit) -> str:
+    return " + ".join(f"{name} {part:.2f}" for name, part in sorted(hit.why.items(), key=lambda item: -item[1]))
 
 
 def recall_data(call: Call, result: Recall) -> Json:
@@ -18279,13 +19184,13 @@ def hit_row(hit: Hit) -> Json:
 
 
 @operation(
-    "Search active and pending memories.",
-    Text("query", "the words to look for", required=True, longest=MAX_QUERY),
+    "Search active and pending memories. ¦ 搜索已生效和待审核的记忆。",
+    Text("query", "the words to search for ¦ 要搜索的词", required=True, longest=MAX_QUERY),
     ROLE,
-    Number("top_k", "how many memories at most; by default 5", most=20),
+    Number("top_k", "the most memories to return (default: 5) ¦ 最多返回多少条（默认 5）", most=20),
     tool="rsi_knowledge_search",
     effect=READS,
-    command=Command("knowledge search", positional=["query"]),
+    command=Command("knowledge search", positional=["query"], examples=['"database migration"']),
 )
 def run_search(call: Call) -> Reply:
     top_k = call.number("top_k", 5)
@@ -18293,12 +19198,8 @@ def run_search(call: Call) -> Reply:
         call.store, call.text("query"), top_k, call.text("role"), (*SEARCHED, WAITING), EMBEDDING_WAIT
     )
     items = [memory_row(hit.memory, "content", "tags", "domain", "type", "status") for hit in hits]
-    return Reply({"items": items}, memory_table(call, items))
-
-
-def memory_table(call: Call, rows: list[Json]) -> str:
-    lines = [f"{row['id'][:8]}  {row['type']:<13}  {row['status']:<14}  {one_line(row['title'])}" for row in rows]
-    return "\n".join(lines) or call.say("Nothing found. ¦ 没有找到。")
+    lines = memory_table(call, (hit.memory for hit in hits)) or [call.say("Nothing found. ¦ 没有找到。")]
+    return Reply({"items": items}, "\n".join(lines))
 
 
 # ---- Relations, and the tree of domains ------------------------------------------------------------------------------
@@ -18345,9 +19246,9 @@ def catalog_edges(workspace: Workspace) -> list[Edge]:
 
 @operation(
     "Browse memories by domain path, with related ones.",
-    Text("path", "a domain, such as backend/api"),
-    Number("depth", "how many levels of the tree", most=4),
-    Number("limit", "how many memories at most", most=100),
+    Text("path", "a domain, such as backend/api ¦ 主题，如 backend/api"),
+    Number("depth", "how many levels of the tree ¦ 展开多少层", most=4),
+    Number("limit", "the most memories to return ¦ 最多返回多少条", most=100),
     tool="rsi_explore",
     effect=READS,
 )
@@ -18366,7 +19267,7 @@ def run_explore(call: Call) -> Reply:
     if path:
         data.update(related_rows(call.store, everyone, {memory.id for memory in inside}))
     if not data["exists"]:
-        data["message"] = call.say("No such path. ¦ 没有这个路径。")
+        data["message"] = call.say("No such path. ¦ 没有这个主题。")
     return Reply({"data": data})
 
 
@@ -18423,25 +19324,28 @@ MEMORY_TOOL = tool_with_actions(
 
 
 @operation(
-    "List every memory.",
+    "List every memory, archived ones too. ¦ 列出全部记忆，包括已归档的。",
     action=(MEMORY_TOOL, "index"),
     command=Command("memory index", json_part=["data", "items"]),
 )
 def run_index(call: Call) -> Reply:
     if call.text("id") and not call.text("action"):
         return opened_reply(call)
-    items = [memory_row(memory, "type", "status", "path") for memory in call.store.all_with_passages()]
+    memories = call.store.all_with_passages()
+    items = [memory_row(memory, "type", "status", "path") for memory in memories]
     message = index_message(call, len(items))
-    return Reply({"message": message, "data": {"items": items}}, f"{memory_table(call, items)}\n{message}")
+    return Reply({"message": message, "data": {"items": items}}, "\n".join([*memory_table(call, memories), message]))
 
 
 def index_message(call: Call, count: int) -> str:
-    return "\n".join([call.say("{} memories ¦ {} 条记忆", count), *call.store.index.problems()])
+    return "\n".join(
+        [call.say("{:memory|memories} in all. ¦ 共 {} 条记忆。", count), *call.store.index.problems(call.lang)]
+    )
 
 
 @operation(
-    "List the memories that are not archived, newest first, as JSON.",
-    command=Command("knowledge list", prints_json="always", json_part=["items"]),
+    "List current memories, newest first; JSON when piped. ¦ 列出未归档的记忆，最新的在前；输出到管道时为 JSON。",
+    command=Command("knowledge list", pipes_json=True, json_part=["items"]),
 )
 def run_list(call: Call) -> Reply:
     newest = sorted(
@@ -18449,10 +19353,15 @@ def run_list(call: Call) -> Reply:
         key=lambda memory: memory.text("created_at"),
         reverse=True,
     )
-    return Reply({"items": [memory_row(m, "content_type", "domain", "tags", "status", "created_at") for m in newest]})
+    items = [memory_row(memory, "content_type", "domain", "tags", "status", "created_at") for memory in newest]
+    return Reply({"items": items}, "\n".join([*memory_table(call, newest), index_message(call, len(newest))]))
 
 
-@operation("Rebuild the index and MEMORY.md.", action=(MEMORY_TOOL, "reindex"), command=Command("memory reindex"))
+@operation(
+    "Rebuild the index and MEMORY.md. ¦ 重建索引和 MEMORY.md。",
+    action=(MEMORY_TOOL, "reindex"),
+    command=Command("memory reindex"),
+)
 def run_reindex(call: Call) -> Reply:
     store = call.store
     store.index = Index()
@@ -18467,7 +19376,12 @@ def run_reindex(call: Call) -> Reply:
     return Reply({"message": message, "data": {"n": count}}, failed=bool(failure))
 
 
-@operation("Show one memory.", ID, action=(MEMORY_TOOL, "open"), command=Command("memory open", positional=["id"]))
+@operation(
+    "Show one memory. ¦ 查看一条记忆。",
+    ID,
+    action=(MEMORY_TOOL, "open"),
+    command=Command("memory open", positional=["id"], examples=["3f2a9c1e"]),
+)
 def run_open(call: Call) -> Reply:
     return opened_reply(call)
 
@@ -18485,37 +19399,45 @@ def opened_reply(call: Call) -> Reply:
 def memory_to_show(call: Call) -> Memory:
     memory = call.store.get(call.text("id"))
     if memory.hazard and call.by != PERSON:
-        message = "withheld ({}); a person can read {} ¦ 已拦截（{}）；用户可自行查看 {}"
-        raise Error(message, memory.hazard, memory.place, code="blocked")
+        message = "withheld ({}); a person can read {} ¦ 已屏蔽（{}）；用户可自行查看 {}"
+        raise Error(message, name_of(memory.hazard), memory.place, code="blocked")
     return memory
 
 
 @operation(
-    "Show the passage or trace that a memory cites.",
+    "Show where a memory came from. ¦ 查看一条记忆的出处。",
     ID,
     action=(MEMORY_TOOL, "source"),
-    command=Command("memory source", positional=["id"]),
+    command=Command("memory source", positional=["id"], examples=["3f2a9c1e"]),
 )
 def run_source(call: Call) -> Reply:
-    store = call.store
     memory = memory_to_show(call)
+    text = source_text(call.store, memory)
+    message = text or call.say("The text of its source is not available here. ¦ 这里找不到出处的原文。")
+    head = coloured(GREY, memory.place if memory.is_passage else memory.text("source"))
+    return Reply({"message": message, "data": {"source": memory.text("source"), "text": text}}, f"{head}\n{message}")
+
+
+def source_text(store: Store, memory: Memory) -> str:
+    """Of the trace, the passage or the commit that a memory cites."""
     source = memory.text("source")
     if source.startswith(TRACES):
         text = read_text(trace_path(store.workspace, source))
     elif memory.is_passage:
         text = memory.content
     elif commit := re.fullmatch(CITED_COMMIT, source):
-        text = (
-            store.workspace.git("show", "--stat", "--no-show-signature", "--format=%h %as%n%B", commit[1], "--") or ""
-        )
+        shown = ("--stat", "--no-show-signature", "--format=%h %as%n%B")
+        text = store.workspace.git("show", *shown, commit[1], "--") or ""
     else:
         text = (store.source_passages(memory) or {}).get(memory.text("passage"), "")
-    text = "" if blocked_reason(text) else store.scrub(text[-MAX_CONTENT:])
-    message = text or call.say("The source's text is not at hand here. ¦ 此处没有来源的原文。")
-    return Reply({"message": message, "data": {"source": source, "text": text}})
+    return "" if blocked_reason(text) else store.scrub(text[-MAX_CONTENT:])
 
 
-@operation("Print the relations in Mermaid.", action=(MEMORY_TOOL, "graph"), command=Command("memory graph"))
+@operation(
+    "Print the relations between memories, in Mermaid. ¦ 以 Mermaid 格式输出记忆之间的关系。",
+    action=(MEMORY_TOOL, "graph"),
+    command=Command("memory graph"),
+)
 def run_graph(call: Call) -> Reply:
     memories = call.store.all()
     titles = {memory.id: memory_row(memory)["title"] for memory in memories}
@@ -18525,7 +19447,9 @@ def run_graph(call: Call) -> Reply:
     lines += [f'  {mermaid_node(identity)}["{mermaid_text(titles[identity])}"]' for identity in linked]
     lines += [f"  {mermaid_node(e.start)} -->|{mermaid_text(e.relation)}| {mermaid_node(e.end)}" for e in edges]
     mermaid = "\n".join(lines)
-    return Reply({"message": call.say("{} relations ¦ {} 条关系", len(edges)), "data": {"mermaid": mermaid}}, mermaid)
+    return Reply(
+        {"message": call.say("{:relation|relations} ¦ {} 条关系", len(edges)), "data": {"mermaid": mermaid}}, mermaid
+    )
 
 
 def mermaid_node(identity: str) -> str:
@@ -18535,6 +19459,499 @@ def mermaid_node(identity: str) -> str:
 def mermaid_text(text: str) -> str:
     """Every sign as an entity, so that text cannot become markup."""
     return re.sub(r"[^\w ,.]", lambda char: f"#{ord(char[0])};", one_line(text, 60))
+
+
+# ======================================================================================================================
+# Queue: what waits for review, most valuable first, and a person's walk through it
+#
+# `review_queue` makes an `Item` of each candidate, proposal, request and unshared memory. The list and the `Walk` show those.
+# ======================================================================================================================
+
+GROUP_TITLES = {  # the most valuable first
+    "request": "Requests from an agent ¦ 智能体的请求",
+    "guard": "Guards ¦ 守卫",
+    "conversation": "From your conversations ¦ 来自你的对话",
+    "personal": "Saved for you only ¦ 仅对你生效",
+    "agent": "Proposed by an agent ¦ 智能体提出的",
+    "proposal": "Proposals to tune recall ¦ 召回调优提案",
+    "bootstrap": "Found in the repository ¦ 从仓库中发现的",
+    "import": "Imported ¦ 导入的",
+}
+TYPES_BY_VALUE = ("prohibition", "convention", "skill", *LESSONS, "pattern", "documentation", "episode")
+GROUP_ROWS = 10  # that a list which is not narrowed shows of each group on a terminal
+LISTED_TEXT = 300  # characters of an item in the list
+EVIDENCE_LINES = 8  # of a source, in the walk
+
+
+@record
+class Item:
+    """One thing to decide on. It has a memory, a proposal or a request."""
+
+    key: str  # by which a person names it
+    group: str
+    memory: Memory | None = None
+    proposal: Proposal | None = None
+    request: Shown | None = None
+
+
+def review_queue(call: Call) -> list[Item]:
+    store = call.store
+    candidates = sorted(waiting_candidates(call), key=candidate_rank)
+    items = [
+        Item(each.id[:8], "guard" if touches_guards(store, each) else channel_of(each), each) for each in candidates
+    ]
+    items += [Item(memory.id[:8], "personal", memory) for memory in narrowed(call, unshared_memories(store))]
+    if chosen_type(call) in ("", PROPOSAL_TYPE) and not call.text("source"):
+        items += [
+            Item(each.id[:8], "proposal", proposal=each) for each in proposals_with(store.workspace, AWAITS_PERSON)
+        ]
+    if not is_narrowed(call):
+        items += [Item(code, "request", request=request) for code, request in open_requests(store.workspace).items()]
+    return sorted(items, key=lambda item: list(GROUP_TITLES).index(item.group))
+
+
+def candidate_rank(memory: Memory) -> tuple[object, ...]:
+    """What was said more often comes first, and what one file says stays in its order."""
+    source = cited_source(memory).partition("#")[0]
+    return -times_seen(memory), TYPES_BY_VALUE.index(memory.type), source, as_amount(memory.fields.get("position"))
+
+
+def is_narrowed(call: Call) -> bool:
+    return bool(chosen_type(call) or call.text("source"))
+
+
+def unshared_memories(store: Store) -> list[Memory]:
+    """What the user said and an agent saved, which is still personal, and which they have not chosen to keep so."""
+    memories = store.readable(n for path, n in store.index.by_path.items() if path.startswith("memory/local/"))
+    return [each for each in memories if each.status == ACTIVE and each.text("said") and not each.text("reviewed")]
+
+
+def item_kind(call: Call, item: Item) -> str:
+    if item.memory:
+        return call.name_of(item.memory.type)
+    return call.say("proposal ¦ 提案" if item.proposal else "request ¦ 请求")
+
+
+def item_text(call: Call, item: Item) -> str:
+    if item.proposal:
+        return change_in_words(call, item.proposal)
+    return item.memory.statement if item.memory else (item.request or Shown()).question
+
+
+def item_origin(call: Call, item: Item) -> str:
+    """A few words on where it is from."""
+    if not item.memory:
+        return item.proposal.evidence.rationale if item.proposal else ""
+    parts = [cited_source(item.memory)]
+    if times_seen(item.memory) > 1:
+        parts.append(call.say("came up {} times ¦ 出现过 {} 次", times_seen(item.memory)))
+    return " · ".join(filter(None, parts))
+
+
+class CandidateEvidence(GuardEvidence):
+    """Also what has become of a guard's passage. Each candidate's is worked out once."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.workspace)
+        self.store = store
+        self.known: dict[Shown, list[str]] = {}
+
+    def about(self, memory: Memory) -> list[str]:
+        version = as_shown(memory)
+        if version not in self.known:
+            self.store.working_on("Gathering evidence: {} ¦ 正在收集依据：{}", memory.title)
+            reason = staleness(self.store, memory) if memory.text("passage_id") else ""
+            warnings = [self.store.say("Warning: {} ¦ 警告：{}", reason)] if reason else []
+            self.known[version] = warnings + super().about(memory)
+        return self.known[version]
+
+
+# ---- The list --------------------------------------------------------------------------------------------------------
+
+
+@operation(
+    "List what waits for review, most valuable first. ¦ 列出待审核的内容，最有价值的在前。",
+    *FILTERS,
+    action=(REVIEW_TOOL, "list"),
+    command=Command("review", examples=["", "--type prohibition", "--source conversation"]),
+)
+def run_review_list(call: Call) -> Reply:
+    workspace = call.store.workspace
+    queue = review_queue(call)
+    evidence = CandidateEvidence(call.store)
+    candidates = [item.memory for item in queue if item.memory and item.memory.status == PENDING]
+    if call.by != PERSON:
+        listed = candidates[:MAX_LISTED]
+        known = load_shown(workspace)  # an agent need not pass a later version on
+        note_as_shown(call.store, [memory for memory in listed if memory.id[:8] not in known])
+        return Reply({"total": len(candidates), **queue_result(evidence, queue, listed, review_notices(call))})
+    notices = [] if is_narrowed(call) else review_notices(call)
+    if notices:
+        workspace.save(NOTICES_FILE, {})
+    parts = [group_part(call, evidence, list(items)) for _, items in groupby(queue, lambda item: item.group)]
+    text = paragraphs([wrapped("\n".join(notices), call.width), *parts, list_ending(call, queue)])
+    return Reply({"total": len(candidates), **queue_result(evidence, queue, candidates, notices)}, text)
+
+
+def queue_result(evidence: GuardEvidence, queue: list[Item], listed: list[Memory], notices: list[str]) -> Json:
+    personal = [item.memory for item in queue if item.memory and item.group == "personal"]
+    unshared = [memory_row(memory, "type", "content") for memory in personal[:MAX_LISTED]]
+    requests = {item.key: item.request.question for item in queue if item.request}
+    return {
+        "items": [candidate_row(evidence, memory) for memory in listed],
+        "proposals": [item.proposal.id for item in queue if item.proposal],
+        "notices": notices,
+        **non_empty({"requests": requests, "to_share": unshared}),
+    }
+
+
+def candidate_row(evidence: GuardEvidence, memory: Memory) -> Json:
+    row = memory_row(memory, "type", "content", "source", "seen", "supersedes", *memory.guard_parts)
+    return non_empty({**row, "suggested_guard": suggested_guard(memory), "guard_evidence": evidence.about(memory)})
+
+
+def note_as_shown(store: Store, memories: list[Memory]) -> None:
+    """So that a typed `approve: ID` counts for these versions."""
+    if waiting := [memory for memory in memories if memory.status == PENDING]:
+        note_shown(store, {memory.id[:8]: as_shown(memory) for memory in waiting})
+
+
+def group_part(call: Call, evidence: GuardEvidence, items: list[Item]) -> list[str]:
+    group = items[0].group
+    is_cut = call.width < math.inf and not is_narrowed(call) and group not in ("request", "personal")
+    shown = items[:GROUP_ROWS] if is_cut else items
+    note_as_shown(call.store, [item.memory for item in shown if item.memory])
+    rows = [
+        (f"{coloured(YELLOW, item.key)}  {item_kind(call, item)}", listed_text(call, evidence, item)) for item in shown
+    ]
+    lines = labelled(rows, call.width - len(COLUMN_GAP))
+    if group == "personal":
+        lines.append(call.say("To share one with the team: rsi review share ID ¦ 共享给团队：rsi review share ID"))
+    if len(shown) < len(items):
+        flag = "--type" if group in (GUARD_TYPE, PROPOSAL_TYPE) else "--source"
+        lines.append(
+            call.say(
+                "… and {:,} more: rsi review {} {} ¦ ……另有 {:,} 条：rsi review {} {}",
+                len(items) - len(shown),
+                flag,
+                group,
+            )
+        )
+    return [
+        coloured(BOLD, call.say("{} ({:,}) ¦ {}（{:,}）", Phrase(GROUP_TITLES[group]), len(items))),
+        *indented(lines),
+    ]
+
+
+def listed_text(call: Call, evidence: GuardEvidence, item: Item) -> str:
+    """A request's question and a guard's evidence come whole, since an id alone approves them."""
+    if item.request:
+        return item.request.question
+    text = (
+        f"{one_line(item_text(call, item), LISTED_TEXT)} {coloured(GREY, one_line(item_origin(call, item), MAX_TITLE))}"
+    )
+    if item.proposal:
+        return "\n".join([text, *coloured_diff(item.proposal.diff), *evidence.about(proposed_memory(item.proposal))])
+    if not item.memory:
+        return text
+    replaced = call.store.find_each(item.memory.texts("supersedes"))
+    losses = [call.say("replaces {}: {} ¦ 取代 {}：{}", each.id[:8], each.title) for each in replaced]
+    return "\n".join([text, *losses, *evidence.about(item.memory)])
+
+
+def list_ending(call: Call, queue: list[Item]) -> list[str]:
+    if not queue:
+        return [nothing_to_review(call)]
+    message = (
+        "Go through {:item|items} with one key each: rsi review walk\n"
+        "Or decide by id: rsi review approve ID..., rsi review reject ID... ¦ "
+        "共 {} 项。逐条审核（单键操作）：rsi review walk\n"
+        "也可按 id 处理：rsi review approve ID...、rsi review reject ID..."
+    )
+    return [call.say(message, len(queue))]
+
+
+def nothing_to_review(call: Call) -> str:
+    if not is_narrowed(call):
+        return call.say(NOTHING_WAITS)
+    sources = {word for memory in call.store.all(WAITING) for word in (channel_of(memory), source_file(memory))}
+    nearest = did_you_mean(call.text("source"), sources - {call.text("source")})
+    return call.say("Nothing that waits matches these filters{} ¦ 没有符合筛选条件的待审核内容{}", nearest)
+
+
+def review_notices(call: Call) -> list[str]:
+    workspace = call.store.workspace
+    notices = read_notices(workspace) + as_texts(load_dream_state(workspace).proposed) + leftover_notices(call.store)
+    return notices + open_finding_notices(call)
+
+
+def open_finding_notices(call: Call) -> list[str]:
+    notices = []
+    if conflicts := open_conflicts(call.store):
+        message = "{:conflict is|conflicts are} open: rsi conflicts list ¦ 有 {} 个冲突未解决：rsi conflicts list"
+        notices.append(call.say(message, len(conflicts)))
+    if ailments := open_ailments(call.store):
+        message = (
+            "{:memory is|memories are} disputed or stale: rsi health list ¦ 有 {} 条记忆被质疑或已过时：rsi health list"
+        )
+        notices.append(call.say(message, len(ailments)))
+    return notices
+
+
+@operation(
+    "Undo the last review decision; again, the one before. ¦ 撤销上一次审核决定；可连续撤销。",
+    command=Command("review undo"),
+)
+def run_review_undo(call: Call) -> Reply:
+    store = call.store
+    if not os.path.exists(store.workspace.path(REVIEW_JOURNAL)):
+        return undone_reply(call, Undone(), [])
+    more = []
+    with taking_back(store, REVIEW_JOURNAL) as undone:
+        if "proposal" in undone.run:
+            proposal = reopen_proposal(store, as_text(undone.run["proposal"]))
+            more.append(decision_reply(call, proposal, "undo", proposal.status).for_people())
+        if "request" in undone.run:
+            request = from_saved(Shown, undone.run["request"])
+            note_shown(store, {request.code: request})
+            more.append(call.say("Request {} waits again. ¦ 请求 {} 已恢复为待审核。", request.code))
+        store.log.note("review", action="undo", processed=len(undone.restored), by=call.by)
+    return undone_reply(call, undone, more)
+
+
+# ---- The walk --------------------------------------------------------------------------------------------------------
+
+APPROVE = "a"
+SHARE = "s"
+EDIT = "e"
+REJECT = "r"
+SKIP = " "
+UNDO = "u"
+QUIT = "q"
+KEY_NAMES = {
+    APPROVE: "approve ¦ 批准",
+    SHARE: "share ¦ 共享",
+    EDIT: "edit ¦ 编辑",
+    REJECT: "reject ¦ 拒绝",
+    SKIP: "skip ¦ 跳过",
+    UNDO: "undo ¦ 撤销",
+    QUIT: "quit ¦ 退出",
+}
+PERSONAL_KEY_NAMES = {APPROVE: "keep for me ¦ 保留自用", REJECT: "archive ¦ 归档"}  # for what is active already
+OTHER_KEYS = {"y": APPROVE, "n": SKIP, "\x1b[c": SKIP, "": QUIT, "\x1b": QUIT}  # \x1b[c is the right arrow
+OUTCOMES = {
+    APPROVE: "Approved. ¦ 已批准。",
+    SHARE: "Shared: commit .rsi/, and the team has it. ¦ 已共享：提交 .rsi/ 后团队成员即可使用。",
+    REJECT: "Rejected. ¦ 已拒绝。",
+}
+
+
+@operation(
+    "Review item by item, with one key each. Needs a terminal. ¦ 逐条审核，每条只需按一个键。需要在终端中运行。",
+    *FILTERS,
+    command=Command("review walk", examples=["", "--type guard"]),
+)
+def run_review_walk(call: Call) -> Reply:
+    if not call.has_keyboard:
+        message = (
+            "this needs a terminal; without one, use `rsi review` and `rsi review approve ID` ¦ "
+            "此命令需要在终端中运行；否则请用 `rsi review` 和 `rsi review approve ID`"
+        )
+        raise Error(message, code="usage")
+    walk = Walk(call)
+    if not walk.items:
+        return Reply({}, nothing_to_review(call))
+    with suppress(KeyboardInterrupt):
+        walk.go()
+    counts = Counter(key for _, key in walk.done)
+    left = len(review_queue(call))
+    message = "Approved {}, shared {}, rejected {}; {} left. ¦ 批准 {} 条，共享 {} 条，拒绝 {} 条；还剩 {} 条。"
+    summary = call.say(message, counts[APPROVE], counts[SHARE], counts[REJECT], left)
+    return Reply({}, summary, advice=call.say(TO_UNDO) if walk.done else "")
+
+
+class Walk:
+    """A person at the keyboard. No lock is held while they think, and a key counts only for the version on the screen."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.store = call.store
+        self.items = review_queue(call)
+        self.evidence = CandidateEvidence(call.store)
+        self.done: list[tuple[int, str]] = []  # the position and the key of each step that can be undone
+
+    def go(self) -> None:
+        at = 0
+        while at < len(self.items):
+            if not (item := self.as_it_is_now(self.items[at])):
+                at += 1
+                continue
+            self.call.show(["", self.heading(item, at), *self.card(item)])
+            key = self.choice_for(item)
+            if key == QUIT:
+                return
+            try:
+                with file_errors():
+                    at = self.take(key, item, at)
+            except Error as error:
+                self.call.show([coloured(RED, error.text(self.call.lang))])
+
+    def as_it_is_now(self, item: Item) -> Item | None:
+        """None if it has been decided meanwhile."""
+        workspace = self.store.workspace
+        if item.proposal:
+            return item if item.proposal.id in {each.id for each in proposals_with(workspace, AWAITS_PERSON)} else None
+        if not item.memory:
+            return item if item.key in open_requests(workspace) else None
+        self.store.refresh(thorough=True)
+        memory = self.store.find(item.memory.id)
+        return replace(item, memory=memory) if memory and memory.status == item.memory.status else None
+
+    def heading(self, item: Item, at: int) -> str:
+        group = self.call.say(GROUP_TITLES[item.group])
+        place = coloured(BOLD, f"[{at + 1}/{len(self.items)}]")
+        return f"{place} {coloured(YELLOW, item.key)}  {item_kind(self.call, item)} · {group}"
+
+    def card(self, item: Item) -> list[str]:
+        call = self.call
+        width = call.width - len(COLUMN_GAP)
+        details = self.details_of(item.memory) if item.memory else []
+        if item.proposal:
+            details = proposal_details(call, item.proposal)
+        rows = [(coloured(GREY, label), text) for label, text in details]
+        return indented([*wrapped(item_text(call, item), width), *labelled(rows, width)])
+
+    def details_of(self, memory: Memory) -> list[tuple[str, str]]:
+        store = self.store
+        triggers = [entry for name in ("description", *TRIGGER_FIELDS) for entry in memory.texts(name)]
+        alike = store.find_each(row["id"] for row in near_duplicate_rows(store, memory))
+        parts = {
+            "Source ¦ 出处": [item_origin(self.call, Item("", "", memory))],
+            "Evidence ¦ 依据": self.quoted_source(memory),
+            "Applies to ¦ 适用于": [", ".join(triggers)],
+            "Guard ¦ 守卫": self.evidence.about(memory),
+            "Replaces ¦ 取代": list(map(memory_label, store.find_each(memory.texts("supersedes")))),
+            "Similar ¦ 相似": list(map(memory_label, islice(alike, MAX_SAMPLES))),
+            "Contradicts ¦ 冲突": list(map(memory_label, conflicts_with(store, memory)[:MAX_SAMPLES])),
+        }
+        return [(self.call.say(label), "\n".join(lines)) for label, lines in parts.items() if any(lines)]
+
+    def quoted_source(self, memory: Memory) -> list[str]:
+        """The end of a trace, or the opening of anything else. A passage that only says the same is left out."""
+        text = source_text(self.store, memory) or memory.text("said")
+        lines = [
+            one_line(line.removeprefix("> "), LISTED_TEXT) for line in text.split("\n") if not line.startswith("## ")
+        ]
+        lines = unique(filter(None, lines))
+        if memory.text("source").startswith(TRACES):
+            return lines[-EVIDENCE_LINES:]
+        return [] if bare_letters(text) in bare_letters(memory.statement) else lines[:EVIDENCE_LINES]
+
+    def choice_for(self, item: Item) -> str:
+        """One of the keys that fit this item. Any other asks again."""
+        names = KEY_NAMES | PERSONAL_KEY_NAMES if item.group == "personal" else KEY_NAMES
+        keys = [key for key in names if (item.memory or key not in (SHARE, EDIT)) and (self.done or key != UNDO)]
+        offered = [key for key in keys if key != SHARE or (item.memory and item.memory.personal)]  # else `a` shares it
+        labels = {key: self.call.say("space ¦ 空格") if key == SKIP else key for key in offered}
+        prompt = "  ".join(f"{coloured(CYAN, f'[{labels[key]}]')} {self.call.say(names[key])}" for key in offered)
+        while True:
+            typed = read_key(f"{prompt} >")
+            if OTHER_KEYS.get(typed, typed) in keys:
+                return OTHER_KEYS.get(typed, typed)
+
+    def take(self, key: str, item: Item, at: int) -> int:
+        """Do what the key says, and give the position to go on at."""
+        if key == SKIP:
+            return at + 1
+        if key == UNDO:
+            self.call.show([self.perform(run_review_undo).for_people()])
+            return self.done.pop()[0]
+        if key == EDIT and item.memory:
+            if self.edit(item.memory):
+                self.done.append((at, key))
+            return at
+        with self.store.writing():
+            if self.as_it_is_now(item) != item:
+                raise Error("It changed while you were reading; look again. ¦ 这一条刚刚被改动过，请重新查看。")
+            self.decide(key, item)
+        self.done.append((at, key))
+        return at + 1
+
+    def decide(self, key: str, item: Item) -> None:
+        outcome = OUTCOMES[key]
+        if item.memory and item.group == "personal" and key != SHARE:
+            outcome = self.decide_personal(key, item.memory)
+        elif item.memory and key == SHARE:
+            with undoable(self.store, REVIEW_JOURNAL):
+                identity = item.memory.id if item.group == "personal" else self.approve(item)
+                self.perform(run_share, ids=[identity])
+        elif key == APPROVE:
+            self.approve(item)
+        else:
+            self.perform(run_reject, ids=[item.memory.id if item.memory else item.key])
+        self.call.show([coloured(RED if key == REJECT else GREEN, self.call.say(outcome))])
+
+    def approve(self, item: Item) -> str:
+        """Give the id of what is now active: a guard may have gone to the rule that it is for."""
+        reply = self.perform(run_approve, ids=[item.memory.id if item.memory else item.key])
+        if reply.data.get("requires_adjudication"):
+            raise Error("{}", reply.for_people().rpartition("\n")[2])
+        return as_text(reply.data.get("id"))
+
+    def decide_personal(self, key: str, memory: Memory) -> str:
+        with undoable(self.store, REVIEW_JOURNAL):
+            if key == REJECT:
+                retire(self.call, memory.id)
+                return "Archived. ¦ 已归档。"
+            self.store.write(memory.changed(reviewed=True), "approve", PERSON)
+        return "Kept for you only. ¦ 已保留，仅对你生效。"
+
+    def perform(self, target: Operation, **arguments: object) -> Reply:
+        return perform(target, Call(self.store, arguments, PERSON, width=self.call.width))
+
+    def edit(self, memory: Memory) -> bool:
+        """In a copy, so that a slip cannot break the memory. Give whether it changed."""
+        store = self.store
+        text = store.file_text(memory.path)
+        copy = store.workspace.path(f"state/editing/{os.path.basename(memory.path)}")
+        write_file(copy, text, durable=False)
+        while True:
+            run_editor(copy)
+            try:
+                self.save_edit(memory, text, read_text(copy))
+                break
+            except Error as error:
+                self.call.show([coloured(RED, error.text(self.call.lang))])
+                if read_key(self.call.say("Edit it again? [Y/n] ¦ 重新编辑？[Y/n]")) in ("n", QUIT, ""):
+                    raise Error("Not saved. Your text is in {} ¦ 未保存。你编辑的内容在 {}", copy) from None
+        os.remove(copy)
+        return store.file_text(memory.path) != text
+
+    def save_edit(self, memory: Memory, old_text: str, text: str) -> None:
+        store = self.store
+        if text == old_text:
+            return
+        edited = parse_memory(memory.path, text)
+        if edited.id != parse_memory(memory.path, old_text).id:
+            raise Error("its id must stay as it was ¦ id 不能改动")
+        vet_guard(store.workspace, memory, edited, strict=True)
+        with store.writing():
+            if store.file_text(memory.path) != old_text:
+                raise Error("the file changed while you were editing ¦ 编辑期间该文件已被改动")
+            with undoable(store, REVIEW_JOURNAL):
+                store.rewrite(memory.path, text, "update", PERSON)
+
+
+def run_editor(path: str) -> None:
+    """That of VISUAL or EDITOR. The setting is a line for the shell, and may hold flags."""
+    import subprocess
+    from shlex import quote
+
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
+    if subprocess.call(f'{editor} "{path}"' if os.name == "nt" else f"{editor} {quote(path)}", shell=True):
+        raise Error(
+            "the editor `{}` failed; set EDITOR to another ¦ 编辑器 `{}` 运行失败；请用 EDITOR 指定其他编辑器", editor
+        )
 
 
 # ======================================================================================================================
@@ -18549,11 +19966,12 @@ BINARY_SIGN = 8000  # characters within which a NUL marks a file as no text
 FAILING = "error"  # the levels of a finding, as GitHub names them
 ASKING = "warning"
 WAIVED = "notice"
+LEVEL_COLOURS = {FAILING: RED, ASKING: YELLOW, WAIVED: GREY}
 TO_WAIVE = (
     "To waive a rule for this change, a person ends its commit message with: Rsi-Waive: {} the reason ¦ "
-    "如要为这次改动豁免某条规则，请由人在提交信息末尾加上：Rsi-Waive: {} 理由"
+    "如要为这次改动豁免某条规则，须由用户本人在提交信息末尾加上：Rsi-Waive: {} 理由"
 )
-LIFTS_A_GUARD = ".rsi/{}: this change alters or retires a guard, and is still held to it: {} ¦ .rsi/{}：这次改动修改或撤下了守卫，但自身仍须遵守它：{}"
+LIFTS_A_GUARD = ".rsi/{}: this change alters or retires a guard, and is still held to it: {} ¦ .rsi/{}：这次改动修改或停用了守卫，但仍须通过该守卫的检查：{}"
 
 
 @record
@@ -18575,16 +19993,28 @@ class Violation:
 
 
 @operation(
-    "Apply the guards to a diff; by default, to all that is uncommitted.",
-    Flag("staged", "only what is staged"),
-    Text("base", "compare with where this revision branched off"),
-    Text("message", "a file that holds the coming commit's message, for its waivers"),
-    Text("command", "instead, say which guard would stop this command; it is not run", longest=MAX_COMMAND),
-    Number("history", "instead, say how often each guard would have fired in this many commits", most=MAX_HISTORY),
-    Choice("format", "github prints workflow annotations", choices=("text", "github")),
+    "Check a diff against the guards (default: uncommitted changes). ¦ 用守卫检查改动（默认检查未提交的改动）。",
+    Flag("staged", "check only what is staged ¦ 只检查已暂存的改动"),
+    Text("base", "check all changes since branching off this revision ¦ 检查从该分支或提交分叉以来的全部改动"),
+    Text("message", "a file with the commit message, to read waivers from ¦ 存放提交信息的文件，从中读取豁免声明"),
+    Text(
+        "command",
+        "instead, say which guard would stop this command; it is not run ¦ 改为查看哪条守卫会拦截此命令；不会真的运行",
+        longest=MAX_COMMAND,
+    ),
+    Number(
+        "history",
+        "instead, say how often each guard would have fired in this many commits ¦ 改为统计各守卫在最近 N 次提交中会触发几次",
+        most=MAX_HISTORY,
+    ),
+    Choice(
+        "format", "github prints workflow annotations ¦ 输出格式；github 表示工作流注解", choices=("text", "github")
+    ),
     command=Command(
         "check",
-        epilogue="To waive one rule for one change, end its commit message with a line: Rsi-Waive: ID the reason",
+        epilogue="To waive one rule for one change, end its commit message with a line: Rsi-Waive: ID the reason ¦ "
+        "如要为某次改动豁免一条规则，请在提交信息末尾加一行：Rsi-Waive: ID 理由",
+        examples=["--staged", "--base origin/main --format github", '--command "git push -f"', "--history 200"],
     ),
 )
 def run_check(call: Call) -> Reply:
@@ -18631,17 +20061,20 @@ def command_report(call: Call, rules: list[Memory]) -> Reply:
             account = Account(entries=[Entry(changed=UNKNOWN)])  # as after any change that calls for it
             if debts := follow_requirement(guard, account, action):
                 found.append(Violation("", 1, memory, WAIVED, debts_in_words(workspace, guard, debts)))
+    return command_verdict(call, found)
+
+
+def command_verdict(call: Call, found: list[Violation]) -> Reply:
     messages = {
-        FAILING: "Refused: `{}` breaks: {} [{}] ¦ 会被拒绝：`{}` 违反了：{} [{}]",
-        ASKING: "The user is asked first: `{}` comes under: {} [{}] ¦ 会先询问用户：`{}` 涉及：{} [{}]",
+        FAILING: "Refused: `{}` breaks: {} [{}] ¦ 会被拦截：`{}` 违反规则：{} [{}]",
+        ASKING: "The user is asked first: `{}` comes under: {} [{}] ¦ 会先询问用户：`{}` 触发规则：{} [{}]",
         WAIVED: "After a change, an agent must first {}: {} [{}] ¦ 若有改动，智能体须先{}：{} [{}]",
     }
     lines = [call.say(messages[each.level], each.remark, each.memory.title, each.memory.id[:8]) for each in found]
-    lines = (
-        lines or [call.say("No guard stops this command. ¦ 没有守卫会拦下这条命令。")]
-    ) + call.store.index.rules_off()
+    lines = lines or [call.say("No guard stops this command. ¦ 没有守卫会拦截这条命令。")]
+    off = call.store.index.rules_off(call.lang)
     data = rows_by_level(found, {FAILING: "breaches", ASKING: "asks", WAIVED: "requirements"})
-    return Reply(data, "\n".join(lines), failed=bool(data["breaches"] or call.store.index.rules_off()))
+    return Reply(data, "\n".join(lines + off), failed=bool(data["breaches"] or off))
 
 
 def rows_by_level(found: list[Violation], keys: dict[str, str]) -> Json:
@@ -18658,26 +20091,21 @@ def history_report(call: Call, rules: list[Memory]) -> Reply:
     rows = []
     lines = []
     for memory in rules + [memory for memory in call.store.all(WAITING) if memory.guards]:
+        call.store.working_on("Trying the guard: {} ¦ 正在试运行守卫：{}", memory.title)
         guard = binding_guard(memory)
-        lines.append(
-            f"{memory.id[:8]}  {memory.title}"
-            + (call.say(" (waits for review) ¦ （待审核）") if memory.status == PENDING else "")
-        )
+        waits = call.say(" (waits for review) ¦ （待审核）") if memory.status == PENDING else ""
+        lines.append(f"{coloured(YELLOW, memory.id[:8])}  {memory.title}{waits}")
         if shows_in_history(guard):
             firings = firings_in(workspace, guard, commits)
             rows.append({"id": memory.id, "rule": memory.title, "status": memory.status, **vars(firings)})
-            lines += [f"  {line}" for line in firings_in_words(workspace, firings)]
+            lines += indented(firings_in_words(workspace, firings))
         else:
-            lines.append("  " + call.say("Commits do not show which commands ran. ¦ 从提交中看不出运行过哪些命令。"))
+            lines += indented([call.say("Commits do not show which commands ran. ¦ 从提交中看不出运行过哪些命令。")])
     if len(commits) < call.number("history") and shallow_commits(workspace):
-        lines.append(
-            call.say(
-                "This clone is shallow; for more, run: git fetch --unshallow ¦ 这是浅克隆；如需更多历史，请运行 git fetch --unshallow"
-            )
-        )
-    return Reply(
-        {"commits": len(commits), "guards": rows}, "\n".join(lines) or call.say("There is no guard. ¦ 还没有守卫。")
-    )
+        message = "This clone is shallow; for more, run: git fetch --unshallow ¦ 这是浅克隆；如需更多历史，请运行 git fetch --unshallow"
+        lines.append(call.say(message))
+    text = "\n".join(lines) or call.say("There is no guard. ¦ 还没有守卫。")
+    return Reply({"commits": len(commits), "guards": rows}, text)
 
 
 # ---- A diff ----------------------------------------------------------------------------------------------------------
@@ -18693,18 +20121,23 @@ def diff_report(call: Call, rules: list[Memory]) -> Reply:
         {(each.file, each.line, each.memory.id, each.level): each for each in found}.values(),
         key=lambda each: (each.file, each.line, each.memory.id),
     )
-    off = store.index.rules_off()
-    failing = [f".rsi/{m.path}: {call.say('{}', fault)}" for m in rules for fault in failed_examples(workspace, m)]
-    warnings = [f".rsi/{m.path}: {call.say('{}', fault)}" for m in rules for fault in idle_parts(binding_guard(m))]
+    off = store.index.rules_off(call.lang)
+    failing = [call.say(IN_FILE, m.path, fault) for m in rules for fault in failed_examples(workspace, m)]
+    warnings = [call.say(IN_FILE, m.path, fault) for m in rules for fault in idle_parts(binding_guard(m))]
     warnings += [call.say(LIFTS_A_GUARD, memory.path, memory.title) for memory in lifted]
-    warnings += [problem for problem in store.index.problems() if problem not in off]
+    warnings += [problem for problem in store.index.problems(call.lang) if problem not in off]
     data = rows_by_level(found, {FAILING: "breaches", ASKING: "asks", WAIVED: "waived"})
     data.update(non_empty({"rules_off": off, "failed_examples": failing, "warnings": warnings}))
-    lines = [f"{each.file}:{each.line}: {each.words}" for each in found] + off + failing + warnings
+    lines = [f"{coloured(LEVEL_COLOURS[each.level], f'{each.file}:{each.line}:')} {each.words}" for each in found]
+    lines += off + failing + warnings
     if call.text("format") == "github":
         lines = workflow_annotations(workspace, found, off + failing, warnings)
     broken = unique(row["id"][:8] for row in data["breaches"])
     advice = "\n".join(call.say(TO_WAIVE, identity) for identity in broken[:MAX_SAMPLES])
+    if not lines and call.width < math.inf:
+        advice = call.say(
+            "Checked against {:guard|guards}: nothing is broken. ¦ 已按 {} 条守卫检查，没有发现违规。", len(rules)
+        )
     return Reply(data, "\n".join(lines), failed=bool(broken or off or failing), advice=advice)
 
 
@@ -18717,7 +20150,7 @@ def starting_commit(workspace: Workspace, base: str) -> str:
     if not tip:
         message = (
             "git cannot compare with {0} here; if it is a branch, run: git fetch origin {1}:refs/remotes/origin/{1} ¦ "
-            "git 无法在此与 {0} 比较；如果它是分支，请运行 git fetch origin {1}:refs/remotes/origin/{1}"
+            "git 无法在当前仓库中与 {0} 比较；如果它是分支，请运行 git fetch origin {1}:refs/remotes/origin/{1}"
         )
         raise Error(message, base, base.removeprefix("origin/"))
     start = (workspace.git("merge-base", tip, "HEAD") or "").strip()
@@ -18725,7 +20158,7 @@ def starting_commit(workspace: Workspace, base: str) -> str:
     if cut_off and (not start or cut_off.intersection((workspace.git("rev-list", f"{tip}..HEAD") or "").split())):
         message = (
             "this shallow clone does not show where the change left {}; run: git fetch --unshallow (on GitHub: fetch-depth: 0) ¦ "
-            "此浅克隆看不出改动是从 {} 的何处分出的；请运行 git fetch --unshallow（GitHub 上请设置 fetch-depth: 0）"
+            "当前是浅克隆，找不到与 {} 的分叉点；请运行 git fetch --unshallow（GitHub 上请设置 fetch-depth: 0）"
         )
         raise Error(message, base)
     return start or tip
@@ -18752,7 +20185,7 @@ class Diff:
         compared += as_texts(self.start)
         changes = git_changes(workspace, *compared)
         if changes is None:
-            raise Error("git cannot compare with {} here ¦ git 无法在此与 {} 比较", self.start[:8] or "HEAD")
+            raise Error("git cannot compare with {} here ¦ git 无法在当前仓库中与 {} 比较", self.start[:8] or "HEAD")
         counts = split_names(workspace.git("diff", "--relative", "--no-renames", "--numstat", "-z", *compared, "--"))
         opaque = [entry[4:] for entry in counts if entry.startswith("-\t-\t")]  # which git takes for binary
         changes += [Change(path, self.text_now(path), self.text_at(self.start, path)) for path in opaque]
@@ -18858,9 +20291,8 @@ def violations_in(call: Call, diff: Diff, memory: Memory) -> Iterator[Violation]
         if breach.what in guard.require_change and breach.what != breach.path:
             found.remark = debts_in_words(diff.workspace, guard, [breach])
         if guard.ask:
-            yield replace(
-                found, level=ASKING, remark=call.say("needs a person's yes; no failure ¦ 需要有人同意；不算失败")
-            )
+            remark = call.say("needs a person's yes; no failure ¦ 需人工确认；不算失败")
+            yield replace(found, level=ASKING, remark=remark)
         elif waiver and not (breach.path in unwaived or (unwaived and found.remark)):
             yield replace(found, level=WAIVED, remark=call.say("waived: {} ¦ 已豁免：{}", redact(waiver.reason)))
         else:
@@ -18922,7 +20354,21 @@ def annotation_text(text: str, also: str = "") -> str:
 # ======================================================================================================================
 
 PERIODS = {"day": 1, "week": 7, "month": 30}  # UTC days, today included
+PERIOD_NAMES = {"day": "Today ¦ 今天", "week": "The last 7 days ¦ 最近 7 天", "month": "The last 30 days ¦ 最近 30 天"}
 DORMANT_DAYS = 30
+USAGE_EVENTS = ("recall", "signal", "inject", "ask", "silent", "sent")
+LONGEST_BAR = 40  # columns
+OCCASIONS = {  # on which text goes to an agent, by an event's cause or kind
+    "opening": "At the start of a conversation ¦ 对话开始时",
+    "recall": "Recalled for a task ¦ 为任务召回",
+    "rule_file": "Rule files, at the first edit in their scope ¦ 规则文件（首次编辑其适用的文件时）",
+    "action": "Rules, at an edit or a command ¦ 规则（编辑文件或运行命令时）",
+    "lesson": "Lessons, after a failed command ¦ 教训（命令失败后）",
+    "refusal": "Refusals ¦ 拦截说明",
+    "ask": "Requests to save or tidy memories ¦ 请智能体保存或整理记忆",
+    "tool": "Results of rsi.py's tools ¦ rsi.py 工具的返回结果",
+    "other": "Reminders, notices and markup ¦ 提醒、通知和格式标记",
+}
 FORMULA_SIGNS = ("=", "+", "-", "@")  # a spreadsheet runs a cell that begins with one
 
 
@@ -18946,9 +20392,7 @@ class Usage:
         self.days = days
         self.start = max((store.clock() // DAY - days + 1) * DAY, 0)
         end = iso_time(self.start + days * DAY)
-        self.events = [
-            e for e in store.log.entries(self.start, ("recall", "signal", "inject", "ask", "silent")) if e.ts < end
-        ]
+        self.events = [entry for entry in store.log.entries(self.start, USAGE_EVENTS) if entry.ts < end]
         self.feedback = [entry for entry in store.log.feedback_since(self.start) if entry.ts < end]
         self.recalls = self.of_kind("recall")
         self.signals = Counter(entry.signal for entry in self.of_kind("signal"))
@@ -19045,6 +20489,19 @@ class Usage:
             "kept_out_of_context_chars": max(whole - chars, 0),
         }
 
+    def sent_by_occasion(self) -> list[Json]:
+        """All the text that hooks and tools gave to agents."""
+        tokens: dict[str, list[float]] = defaultdict(list)
+        for entry in self.events:
+            occasion = entry.cause or entry.kind
+            if entry.est_tokens:
+                tokens[occasion if occasion in OCCASIONS else "other"].append(entry.est_tokens)
+        return [
+            {"occasion": name, "times": len(tokens[name]), "est_tokens": int(sum(tokens[name]))}
+            for name in OCCASIONS
+            if name in tokens
+        ]
+
     def impact(self, comparison: Json) -> Json:
         store = self.store
         value = self.recall_value()
@@ -19052,11 +20509,14 @@ class Usage:
         per_turn = sum(artifact["est_tokens"] for artifact in artifacts)
         headline = store.say("No data yet for this period. ¦ 这段时间还没有数据。")
         if self.events:
-            message = "{} recalls sent about {:,} tokens; {} actions were refused. ¦ {} 次召回共注入约 {:,} token；拦下 {} 次违规操作。"
-            headline = store.say(message, len(self.recalls), value["surfaced_est_tokens"], self.signals["guard"])
+            message = (
+                "Agents were sent about {:token|tokens} in all, with {:recall|recalls}; guards stopped {:action|actions}. ¦ "
+                "共向智能体发送约 {:,} 个 token，召回 {} 次；守卫拦截 {} 次操作。"
+            )
+            headline = store.say(message, value["injected_est_tokens"], len(self.recalls), self.signals["guard"])
         caveat = (
             "Tokens are estimates. Compression compares with sending the whole store, which nobody would do; it is not a saving. ¦ "
-            "token 数为估算值。压缩比是相对于发送整个记忆库而言，并不等于节省。"
+            "token 数为估算值。压缩比以发送整个记忆库为基准，而实际没人会这么做，所以不代表节省量。"
         )
         return {
             "generated_at": store.now(),
@@ -19064,11 +20524,13 @@ class Usage:
             "caveats": [store.say(caveat)],
             "behavior": self.summary(),
             "recall_value": value,
+            "sent": self.sent_by_occasion(),
             "cost": {
                 **PRETENDED_COST,
                 "per_turn_chars": sum(artifact["chars"] for artifact in artifacts),
                 "per_turn_est_tokens": per_turn,
                 "artifacts": artifacts,
+                "tool_definitions_est_tokens": estimate_tokens(to_json(list(map(tool_schema, TOOLS, TOOLS.values())))),
             },
             "dormancy": self.dormant(DORMANT_DAYS),
             "curve": {"source": "events", "points": self.trend()},
@@ -19134,8 +20596,8 @@ def write_export(call: Call, name: str, figures: Json, suffix: str) -> str:
     return path
 
 
-PERIOD = Choice("period", "how far back; by default a week", choices=tuple(PERIODS))
-EXPORT = Flag("export", "write the figures to a file in ~/.rsi/exports")
+PERIOD = Choice("period", "the period to cover (default: week) ¦ 统计周期（默认 week）", choices=tuple(PERIODS))
+EXPORT = Flag("export", "write the figures to a file in ~/.rsi/exports ¦ 把数据写入 ~/.rsi/exports 下的文件")
 
 
 def prepare_stats(given: Json) -> Json:
@@ -19143,26 +20605,104 @@ def prepare_stats(given: Json) -> Json:
 
 
 @operation(
-    "Usage figures.",
+    "Usage figures. ¦ 查看使用统计。",
     replace(PERIOD, required=True),
-    Choice("group_by", "also give the figures for each of these", choices=("intent", "arm")),
-    Choice("format", "the form of the figures", choices=("json", "csv")),
+    Choice("group_by", "also break the figures down by this ¦ 同时按此维度分组统计", choices=("intent", "arm")),
+    Choice("format", "the format of the figures ¦ 数据的格式", choices=("json", "csv")),
     EXPORT,
-    Flag("include_stale", "also list the memories that were never sent"),
-    Number("stale_days", f"in this many days; by default {DORMANT_DAYS}", most=365),
+    Flag("include_stale", "also list the memories that were not sent lately ¦ 同时列出近期从未发送过的记忆"),
+    Number(
+        "stale_days",
+        f"how many days count as lately (default: {DORMANT_DAYS}) ¦ “近期”指多少天（默认 {DORMANT_DAYS}）",
+        most=365,
+    ),
     tool="rsi_stats",
     effect=READS,
-    command=Command("stats", flags=[Flag("csv", "the same as --format csv")], prepare=prepare_stats),
+    command=Command(
+        "stats",
+        flags=[Flag("csv", "the same as --format csv ¦ 同 --format csv")],
+        prepare=prepare_stats,
+        examples=["--period month --include-stale"],
+    ),
 )
 def run_stats(call: Call) -> Reply:
     figures = stats_figures(call)
     form = call.text("format", "json")
     if call.flag("export") or (form == "csv" and call.by != PERSON):
-        return Reply({"exported": write_export(call, "stats", figures, form), "summary": figures["summary"]})
+        path = write_export(call, "stats", figures, form)
+        return Reply({"exported": path, "summary": figures["summary"]}, call.say(EXPORTED, path))
     if form == "csv":
         return Reply(figures, as_csv(figures).strip())
-    bars = [f"{day['bucket']}  {'▇' * min(day['recalls'], 50)} {day['recalls']}" for day in figures["trend"]]
-    return Reply(figures, "\n".join([as_outline(without(figures, "trend")), *bars]))
+    parts = [
+        [coloured(BOLD, call.say(PERIOD_NAMES[figures["period"]])), *summary_lines(call, figures["summary"])],
+        trend_lines(call, figures["trend"]),
+        group_lines(call, figures.get("groups", [])),
+        inventory_lines(call, figures["summary"]["memory_inventory"]),
+        dormant_lines(call, figures["stale"]) if "stale" in figures else [],
+    ]
+    return Reply(figures, paragraphs(parts))
+
+
+def as_percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.0%}"
+
+
+def summary_lines(call: Call, summary: Json) -> list[str]:
+    recalls = f"{summary['recalls']:,}"
+    if summary["avg_recall_latency_ms"]:
+        recalls += call.say(", in {:.0f} ms on average ¦ ，平均耗时 {:.0f} 毫秒", summary["avg_recall_latency_ms"])
+    feedback = call.say("none yet ¦ 暂无")
+    if summary["feedback"]:
+        message = "on {:recall|recalls}, of which {:.0%} were adopted ¦ {} 次召回收到反馈，采纳率 {:.0%}"
+        feedback = call.say(message, summary["feedback"], summary["adoption_rate"])
+    rows = [
+        (call.say("Recalls ¦ 召回"), recalls),
+        (call.say("Feedback ¦ 反馈"), feedback),
+        (
+            call.say("Prohibitions ¦ 禁止项"),
+            call.say("sent {:time|times} ¦ 发送 {} 次", summary["prohibition_surfaced"]),
+        ),
+        (call.say("Guards ¦ 守卫"), call.say("stopped {:action|actions} ¦ 拦截 {} 次操作", summary["refusals"])),
+    ]
+    if repeats := summary["implicit_signals"].get("repeat"):
+        rows.append(
+            (
+                call.say("Repeats ¦ 重申"),
+                call.say("you said a known rule again {:time|times} ¦ 你重申已有规则 {} 次", repeats),
+            )
+        )
+    return indented(labelled(rows, call.width - len(COLUMN_GAP)))
+
+
+def trend_lines(call: Call, days: list[Json]) -> list[str]:
+    most = max(day["recalls"] for day in days)
+    if not most or len(days) == 1:
+        return []
+    rows = [
+        [day["bucket"], day["recalls"], coloured(CYAN, "▇" * math.ceil(LONGEST_BAR * day["recalls"] / most))]
+        for day in days
+    ]
+    return call.table("Day (UTC) | Recalls |  ¦ 日期（UTC） | 召回 | ", rows)
+
+
+def group_lines(call: Call, groups: list[Json]) -> list[str]:
+    rows = [[group[call.text("group_by")], group["recalls"], as_percent(group["adoption_rate"])] for group in groups]
+    return call.table("Group | Recalls | Adopted ¦ 分组 | 召回 | 采纳率", rows)
+
+
+def inventory_lines(call: Call, counts: dict[str, int]) -> list[str]:
+    rows: list[list[str | int]] = []
+    for kind in TYPES:
+        by_status = [counts.get(f"{kind}/{status}", 0) for status in (ACTIVE, PENDING, ARCHIVED)]
+        if any(by_status):
+            rows.append([call.name_of(kind), *by_status])
+    return call.table("In .rsi/ | Active | Pending | Archived ¦ .rsi/ 中的记忆 | 已生效 | 待审核 | 已归档", rows)
+
+
+def dormant_lines(call: Call, dormant: Json) -> list[str]:
+    message = "{0:memory was|memories were} not sent in {1:day|days}. ¦ 有 {0} 条记忆在 {1} 天内从未发送。"
+    memories = call.store.find_each(row["id"] for row in dormant["candidates"])
+    return [call.say(message, dormant["total"], dormant["unused_days"]), *memory_table(call, memories)]
 
 
 def stats_figures(call: Call) -> Json:
@@ -19192,34 +20732,70 @@ def prepare_impact(given: Json) -> Json:
 
 
 @operation(
-    "What memory costs and what it did.",
+    "What memory costs and what it did. ¦ 查看记忆的开销和作用。",
     PERIOD,
     EXPORT,
-    JsonObject("ab", "your own measurements, as JSON", hint="{baseline:{tokens,tasks},treatment:{tokens,tasks}}"),
+    JsonObject(
+        "ab",
+        "your own measurements, as JSON ¦ 你自己的实测数据，写成 JSON",
+        hint="{baseline:{tokens,tasks},treatment:{tokens,tasks}}",
+    ),
     INERT_SNAPSHOT,
     tool="rsi_impact",
     effect=READS,
     command=Command(
         "impact",
         flags=[
-            Text("before_tokens", "tokens that you measured without memory"),
-            Text("before_tasks", "for this many tasks"),
-            Text("after_tokens", "tokens that you measured with it"),
-            Text("after_tasks", "for this many tasks"),
-            Flag("md", "print text instead of JSON; it is not Markdown"),
+            Text("before_tokens", "tokens that you measured without memory ¦ 不用记忆时实测的 token 数"),
+            Text("before_tasks", "the number of tasks in that measurement ¦ 这次实测包含的任务数"),
+            Text("after_tokens", "tokens that you measured with memory ¦ 使用记忆时实测的 token 数"),
+            Text("after_tasks", "the number of tasks in that measurement ¦ 这次实测包含的任务数"),
+            Flag("md", "print text even when piped ¦ 输出到管道时也使用文本格式"),
         ],
         prepare=prepare_impact,
-        prints_json="always",
+        pipes_json=True,
         text_flag="md",
         json_part=["data"],
+        examples=["--period month", "--before-tokens 900000 --before-tasks 10 --after-tokens 840000 --after-tasks 10"],
     ),
 )
 def run_impact(call: Call) -> Reply:
     period = call.text("period", "week")
     data = {"period": period, **Usage(call.store, PERIODS[period]).impact(call.json_object("ab"))}
     if call.flag("export"):
-        return Reply({"exported": write_export(call, "impact", data, "json"), "headline": data["headline"]})
-    return Reply({"data": data})
+        path = write_export(call, "impact", data, "json")
+        return Reply({"exported": path, "headline": data["headline"]}, call.say(EXPORTED, path))
+    rows = [[call.say(OCCASIONS[row["occasion"]]), row["times"], row["est_tokens"]] for row in data["sent"]]
+    parts = [
+        [coloured(BOLD, call.say(PERIOD_NAMES[period])), *wrapped(data["headline"], call.width)],
+        call.table("What was sent | Times | Tokens ¦ 发送的内容 | 次数 | token", rows),
+        wrapped(standing_cost(call, data["cost"]), call.width),
+        wrapped(saving_in_words(call, data["token_savings_ab"]), call.width),
+    ]
+    return Reply({"data": data}, paragraphs(parts))
+
+
+def standing_cost(call: Call, cost: Json) -> str:
+    message = (
+        "Not counted above, as an agent loads them itself for every request: the files that rsi.py generates, such as its "
+        "block in AGENTS.md ({:token|tokens}), and the MCP tools' definitions ({:token|tokens}). Tokens are estimates. ¦ "
+        "以上不含智能体每次请求时自行加载的内容：rsi.py 生成的文件，如 AGENTS.md 中的区块（{:,} 个 token），"
+        "以及 MCP 工具的定义（{:,} 个 token）。token 数均为估算值。"
+    )
+    return call.say(message, cost["per_turn_est_tokens"], cost["tool_definitions_est_tokens"])
+
+
+def saving_in_words(call: Call, saving: Json) -> str:
+    if not saving["measured"]:
+        return call.say(
+            "No saving has been measured. To compare your own measurements, see: rsi help impact ¦ "
+            "尚未实测节省量。如要对比你自己的实测数据，请看 rsi help impact"
+        )
+    message = (
+        "By your measurements, a task takes {:,.0f} tokens without memory and {:,.0f} with it ({:+.0%}). ¦ "
+        "按你的实测数据，每个任务不用记忆需 {:,.0f} 个 token，使用记忆需 {:,.0f} 个（{:+.0%}）。"
+    )
+    return call.say(message, saving["per_task_before"], saving["per_task_after"], -saving["saved_pct"])
 
 
 # ---- The HTML report -------------------------------------------------------------------------------------------------
@@ -19229,9 +20805,9 @@ REPORTED_CHARS = 1500  # of each memory
 
 
 @operation(
-    "Write one self-contained HTML page.",
-    Text("out", "where; by default .rsi/cache/report.html"),
-    command=Command("report", optional=["out"]),
+    "Write a report as one self-contained HTML page. ¦ 生成单文件的 HTML 报告。",
+    Text("out", "the file to write (default: .rsi/cache/report.html) ¦ 输出的文件（默认 .rsi/cache/report.html）"),
+    command=Command("report", optional=["out"], examples=["memory.html"]),
 )
 def run_report(call: Call) -> Reply:
     workspace = call.store.workspace
@@ -19252,109 +20828,874 @@ def report_page(store: Store) -> str:
         memory for memory in usage.memories if not memory.personal and not memory.path.startswith("memory/local/")
     ]
     newest_first = list(reversed(load_proposals(store.workspace).values()))
+    still_waiting = [proposal for proposal in newest_first[REPORTED_PROPOSALS:] if proposal.status == AWAITS_PERSON]
     data = {
         "name": os.path.basename(store.workspace.root),
         "lang": store.workspace.lang,
         "impact": usage.impact({}),
-        "memories": [
-            [
-                m.id,
-                m.type,
-                m.status,
-                m.title,
-                m.content[:REPORTED_CHARS],
-                m.text("domain"),
-                m.text("source"),
-                bool(m.guards),
-            ]
-            for m in shared
-        ],
+        "memories": list(map(report_row, shared)),
         "edges": [[edge.start, edge.relation, edge.end] for edge in find_edges(store, shared)],
-        "proposals": to_saved(newest_first[:REPORTED_PROPOSALS]),
+        "proposals": to_saved(newest_first[:REPORTED_PROPOSALS] + still_waiting),
     }
     return REPORT.replace("@DATA@", to_json(store.scrub(data)).replace("<", "\\u003c"))
 
 
-REPORT = """<!doctype html><html><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
-<title>rsi.py</title><style>
-:root{color-scheme:light dark;--page:light-dark(#f6f5f1,#14161a);--card:light-dark(#fff,#1d2026);--ink:light-dark(#20242b,#e7e9ee);
---soft:light-dark(#666d79,#99a1b0);--line:light-dark(#e3e1da,#2e333c);--main:light-dark(#1f6f68,#5cc8bc);--bad:light-dark(#b4432f,#f08c78)}
-*{box-sizing:border-box}body{margin:0 auto;max-width:1120px;padding:32px 20px;background:var(--page);color:var(--ink);font:15px/1.55 system-ui,sans-serif}
-header{display:flex;gap:8px;align-items:center}h1{margin:0;flex:1;font-size:28px;overflow-wrap:anywhere}h2{margin:0 0 12px;font-size:16px}
-p,small,.empty{color:var(--soft)}section{background:var(--card);border:1px solid var(--line);border-radius:12px;padding:18px;margin-top:14px;min-width:0}
-button,input{font:inherit;color:inherit;background:var(--card);border:1px solid var(--line);border-radius:8px;padding:6px 12px}input{width:100%;margin-bottom:8px}
-.row{display:grid;gap:0 14px;grid-template-columns:repeat(auto-fit,minmax(min(var(--least,400px),100%),1fr))}#figures{--least:150px}
-#figures b{display:block;font-size:26px;color:var(--main)}#figures b.empty{font-size:16px;line-height:40px;color:var(--soft);font-weight:400}
-summary{cursor:pointer;padding:3px 0;overflow-wrap:anywhere}details details{margin-left:18px}.list{max-height:520px;overflow:auto}
-pre{white-space:pre-wrap;overflow-wrap:anywhere;margin:4px 0 8px 18px;padding:10px;border-radius:8px;background:var(--page);font:13px/1.5 ui-monospace,monospace}
-em{font-style:normal;font-size:12px;border:1px solid;border-radius:10px;padding:0 7px;margin-right:7px;color:var(--soft);white-space:nowrap}
-.prohibition,.rolled_back,.rejected,.minus{color:var(--bad)}.convention,.active,.plus{color:var(--main)}
-svg{width:100%;display:block}svg text{fill:var(--soft);font-size:11px}line{stroke:var(--line);stroke-width:1.5}rect,circle{fill:var(--main)}
-polyline{fill:none;stroke:var(--main);stroke-width:2}#graph line{stroke:var(--soft)}#graph circle{fill:currentColor}
-</style><header><h1></h1><button id="lang"></button><button id="theme">◐</button></header><p id="lead"></p><div class="row" id="figures"></div>
-<div class="row"><section><h2 data-say="Recalls a day|每日召回"></h2><svg id="recalls" viewBox="0 0 500 170"></svg></section>
-<section><h2 data-say="Adoption|采纳率"></h2><svg id="adoption" viewBox="0 0 500 170"></svg></section></div>
-<section><h2 data-say="Memories|记忆"></h2><input type="search"><div class="list" id="tree"></div></section>
-<div class="row"><section><h2 data-say="Awaiting review|待审核"></h2><div class="list" id="review"></div></section>
-<section><h2 data-say="Harness history|调优历史"></h2><div class="list" id="history"></div></section></div>
-<section><h2 data-say="Relations|关系图"></h2><div class="list"><svg id="graph"></svg></div></section><p id="caveat"></p>
-<script type="application/json" id="data">@DATA@</script><script>
-const $ = name => document.querySelector(name), data = JSON.parse($("#data").textContent), impact = data.impact;
-const memories = data.memories.map(([id, type, status, title, content, domain, source, guard]) => ({id, type, status, title, content, domain, source, guard}));
-const CHINESE = {prohibition: "禁止项", convention: "约定", documentation: "文档", pattern: "模式", teaching_case: "教训", gene_case: "修复", episode: "事件", skill: "技能",
-  guard: "守卫", active: "生效", approved: "待批准", rejected: "已拒绝", rolled_back: "已回滚", supersedes: "取代", cites: "引用", conflicts: "冲突", distilled_from: "提炼自"};
-const say = pair => pair.split("|")[+(data.lang == "zh")], word = key => say(key.replace("_", " ") + "|" + (CHINESE[key] || key));
-const make = (tag, className, ...parts) => { const node = document.createElement(tag); node.className = className; node.append(...parts); return node };
-const draw = (svg, tag, values, text = "") => { const node = svg.appendChild(document.createElementNS(svg.namespaceURI, tag));
-  for (const key in values) node.setAttribute(key, values[key]); node.textContent = text; return node };
-const badge = key => make("em", key, word(key)), percent = value => value == null ? null : +(value * 100).toFixed(value < 0.1 ? 1 : 0) + "%";
-const fill = (name, nodes) => $(name).replaceChildren(...nodes.length ? nodes : [make("div", "empty", say("Nothing here.|暂无内容。"))]);
-function fold(head, body, open) { // the body is made when first opened, which keeps 10,000 memories quick
-  const node = make("details", "", make("summary", "", ...head)), show = () => node.children.length > 1 || node.append(...body());
-  node.ontoggle = show; if (node.open = open) show(); return node }
-const leaf = m => fold([badge(m.type), m.guard ? badge("guard") : "", m.title], () => [make("pre", "", m.content, make("small", "", "\\n\\n" + m.id.slice(0, 8) + "  " + m.source))]);
-const leaves = list => [...list.slice(0, 200).map(leaf), ...list.length > 200 ? [fold([say("More|更多") + ` (${list.length - 200})`], () => leaves(list.slice(200)))] : []];
-function tree(list, depth, open) { const groups = new Map, here = [];
-  for (const m of list) { const name = (m.domain || word(m.type)).split("/")[depth]; (name ? groups.get(name) || groups.set(name, []).get(name) : here).push(m) }
-  return [...[...groups].map(([name, held]) => fold([make("b", "", name), make("small", "", " " + held.length)], () => tree(held, depth + 1, open), open)), ...leaves(here)] }
-function search() { const words = $("input").value.toLowerCase().split(/\\s+/).filter(Boolean);
-  const found = memories.filter(m => m.status == "active" && words.every(w => (m.title + m.content + m.domain).toLowerCase().includes(w)));
-  fill("#tree", tree(found, 0, words.length > 0 || found.length < 40)) }
-function curve(name, key, label) { const svg = $(name), points = impact.curve.points, bars = key == "recalls"; svg.replaceChildren();
-  if (!points.some(p => bars ? p[key] : p[key] != null)) return draw(svg, "text", {x: 250, y: 85, "text-anchor": "middle"}, say("No data yet|暂无数据"));
-  const top = bars ? 2 * Math.ceil(Math.max(...points.map(p => p[key])) / 2) : 1, x = n => 48 + n * 440 / points.length, y = value => 145 - 135 * value / top;
-  for (const value of [0, top / 2, top]) { draw(svg, "line", {x1: 40, x2: 495, y1: y(value), y2: y(value)}); draw(svg, "text", {x: 34, y: y(value) + 4, "text-anchor": "end"}, label(value)) }
-  if (!bars) draw(svg, "polyline", {points: points.map((p, n) => p[key] == null ? "" : x(n) + "," + y(p[key])).join(" ")});
-  points.forEach((p, n) => { if (n % 7 == 1) draw(svg, "text", {x: x(n), y: 163, "text-anchor": "middle"}, p.bucket.slice(5));
-    if (p[key] != null) draw(bars ? draw(svg, "rect", {x: x(n) - 5, y: y(p[key]), width: 10, height: 145 - y(p[key]), rx: 2}) : draw(svg, "circle", {cx: x(n), cy: y(p[key]), r: 3}), "title", {}, p.bucket + ": " + label(p[key])) }) }
-function graph() { const svg = $("#graph"), known = new Map(memories.map(m => [m.id, m])), links = data.edges.filter(e => known.has(e[0]) && known.has(e[2])).slice(0, 150);
-  const [left, right] = [0, 2].map(side => [...new Set(links.map(link => link[side]))]), y = (side, id) => 20 + 28 * side.indexOf(id);
-  svg.replaceChildren(); svg.setAttribute("viewBox", `0 0 1000 ${28 * Math.max(left.length, right.length, 1) + 12}`);
-  if (!links.length) draw(svg, "text", {x: 0, y: 20}, say("No relations yet|暂无关系"));
-  for (const [from, relation, to] of links) { const y1 = y(left, from), y2 = y(right, to);
-    draw(svg, "line", {x1: 390, y1, x2: 610, y2}); draw(svg, "text", {x: 500, y: (y1 + y2) / 2 - 5, "text-anchor": "middle"}, word(relation) + " →") }
-  for (const side of [left, right]) for (const id of side) { const m = known.get(id), first = side == left;
-    draw(svg, "circle", {cx: first ? 390 : 610, cy: y(side, id), r: 5, class: m.type});
-    draw(svg, "text", {x: first ? 378 : 622, y: y(side, id) + 4, "text-anchor": first ? "end" : "start"}, m.title.slice(0, /[^\\0-\\xff]/.test(m.title) ? 32 : 62)) } }
-const proposal = p => fold([badge(p.status), `${p.slot} · ${p.target_ref.slice(0, 24)} `, make("small", "", p.created_at.slice(0, 10))], () => [make("pre", "",
-  [p.evidence.rationale, p.note].filter(Boolean).join("\\n") + "\\n", ...p.diff.split("\\n").slice(3).map(line => make("div", {"+": "plus", "-": "minus"}[line[0]] || "", line)))], p == data.proposals[0]);
-function render() { const seen = impact.behavior, value = impact.recall_value; document.documentElement.lang = data.lang;
-  document.title = $("h1").textContent = data.name + say(": shared memory|：共享记忆"); $("#lang").textContent = say("中文|English"); $("input").placeholder = say("Search|搜索");
-  $("#lead").textContent = say("The 30 days to |最近 30 天，截至 ") + impact.generated_at.slice(0, 10);
-  $("#caveat").textContent = say("Tokens are estimates. The share of the store is no measured saving. Personal memories are left out.|token 数为估算值；占比不等于实测节省；不含个人记忆。");
-  for (const node of document.querySelectorAll("[data-say]")) node.textContent = say(node.dataset.say);
-  fill("#figures", [["Active memories|生效的记忆", memories.filter(m => m.status == "active").length], ["Recalls|召回次数", seen.recalls], ["Adoption|采纳率", percent(seen.adoption_rate)],
-    ["Actions refused|拦下的操作", seen.refusals], ["Tokens injected|注入的 token", value.injected_est_tokens], ["Store sent per recall|单次召回占全库", percent(value.exposure_ratio)]]
-    .map(([name, figure]) => make("section", "", make("b", figure == null ? "empty" : "", figure?.toLocaleString() ?? say("no data|暂无数据")), make("small", "", say(name)))));
-  curve("#recalls", "recalls", String); curve("#adoption", "adoption_rate", percent); search(); graph(); fill("#history", data.proposals.map(proposal));
-  fill("#review", [...leaves(memories.filter(m => m.status == "pending_review")), ...data.proposals.filter(p => p.status == "approved").map(proposal)]) }
-$("input").oninput = search; $("#lang").onclick = () => { data.lang = say("zh|en"); render() };
-$("#theme").onclick = () => { const style = document.documentElement.style;
-  style.colorScheme = (style.colorScheme ? style.colorScheme == "dark" : matchMedia("(prefers-color-scheme: dark)").matches) ? "light" : "dark" };
-render();
-</script></html>
-"""  # noqa: E501
+def report_row(memory: Memory) -> list[object]:
+    """A list, since keys would double the page of a large store."""
+    head = [memory.id, memory.type, memory.status, memory.title]
+    return [*head, memory.content[:REPORTED_CHARS], memory.text("domain"), memory.text("source"), bool(memory.guards)]
+
+
+REPORT = """<!doctype html>
+<html>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width,initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>rsi.py</title>
+<style>
+/* ---- The page ---- */
+:root {
+  color-scheme: light dark;
+  --page: light-dark(#f6f5f1, #14161a);
+  --card: light-dark(#fff, #1d2026);
+  --ink: light-dark(#20242b, #e7e9ee);
+  --soft: light-dark(#666d79, #99a1b0);
+  --line: light-dark(#e3e1da, #2e333c);
+  --main: light-dark(#1f6f68, #5cc8bc);
+  --bad: light-dark(#b4432f, #f08c78);
+}
+* {
+  box-sizing: border-box;
+}
+body {
+  max-width: 1120px;
+  margin: 0 auto;
+  padding: 32px min(20px, 3vw);
+  background: var(--page);
+  color: var(--ink);
+  font: 15px/1.55 system-ui, sans-serif;
+  overflow-wrap: anywhere;
+}
+header {
+  display: flex;
+  gap: 8px;
+  align-items: center;
+}
+h1 {
+  margin: 0 auto 0 0;
+  font-size: 28px;
+}
+h2 {
+  margin: 0 0 12px;
+  font-size: 16px;
+}
+p, small, .empty {
+  color: var(--soft);
+}
+section {
+  min-width: 0;
+  margin-top: 14px;
+  padding: min(18px, 3vw);
+  border: 1px solid var(--line);
+  border-radius: 12px;
+  background: var(--card);
+}
+button, input {
+  flex: none;
+  padding: 6px 12px;
+  border: 1px solid var(--line);
+  border-radius: 8px;
+  background: var(--card);
+  color: inherit;
+  font: inherit;
+}
+input {
+  width: 100%;
+  margin-bottom: 8px;
+}
+.columns {
+  display: grid;
+  grid-template-columns: repeat(auto-fit, minmax(min(400px, 100%), 1fr));
+  gap: 0 14px;
+}
+
+/* ---- Figures and charts ---- */
+#figures {
+  grid-template-columns: repeat(auto-fit, minmax(150px, 1fr));
+}
+#figures b {
+  display: block;
+  color: var(--main);
+  font-size: 26px;
+}
+#figures .empty {
+  font-size: 16px;
+  line-height: 40px;
+}
+svg {
+  display: block;
+  width: 100%;
+  overflow: visible;
+}
+svg text {
+  fill: var(--soft);
+  font-size: 11px;
+}
+@media (max-width: 500px) {
+  svg text {
+    font-size: 15px; /* the text shrinks with the chart */
+  }
+}
+line {
+  stroke: var(--line);
+  stroke-width: 1.5;
+}
+rect, circle {
+  fill: var(--main);
+}
+polyline {
+  fill: none;
+  stroke: var(--main);
+  stroke-width: 2;
+}
+
+/* ---- Lists ---- */
+.list {
+  max-height: 520px;
+  overflow: auto;
+}
+.list button {
+  margin: 4px 0 8px;
+  color: var(--main);
+  font-size: 13px;
+}
+summary {
+  padding: 3px 0 3px 16px;
+  text-indent: -16px; /* the triangle hangs to the left of a title that wraps */
+  cursor: pointer;
+}
+summary * {
+  text-indent: 0;
+}
+.inside {
+  margin-left: 16px;
+}
+.detail {
+  display: block;
+}
+pre {
+  margin: 4px 0 8px;
+  padding: 10px;
+  border-radius: 8px;
+  background: var(--page);
+  font: 13px/1.5 ui-monospace, monospace;
+  white-space: pre-wrap;
+}
+code {
+  display: inline-block;
+  color: var(--soft);
+  font: 12px ui-monospace, monospace;
+}
+.badge {
+  display: inline-block;
+  margin-right: 7px;
+  padding: 0 7px;
+  border: 1px solid;
+  border-radius: 10px;
+  color: var(--soft);
+  font-size: 12px;
+}
+.bad {
+  color: var(--bad);
+}
+.good {
+  color: var(--main);
+}
+
+/* ---- Relations ---- */
+#relations {
+  max-height: 80vh;
+}
+#relations > details {
+  padding: 4px 0;
+  border-top: 1px solid var(--line);
+}
+#relation-count {
+  margin: 0 0 8px;
+  font-size: 13px;
+}
+.role > summary, .roles {
+  color: var(--main);
+  font-size: 13px;
+  font-weight: 600;
+}
+.role > .inside {
+  margin-left: 4px;
+  padding-left: 10px;
+  border-left: 2px solid var(--line);
+}
+</style>
+
+<header>
+  <h1></h1>
+  <button id="lang"></button>
+  <button id="theme">◐</button>
+</header>
+<p id="lead"></p>
+<div class="columns" id="figures"></div>
+<div class="columns">
+  <section>
+    <h2 data-en="Recalls a day" data-zh="每日召回次数"></h2>
+    <svg id="recalls" viewBox="0 0 500 170"></svg>
+  </section>
+  <section>
+    <h2 data-en="Adoption" data-zh="采纳率"></h2>
+    <svg id="adoption" viewBox="0 0 500 170"></svg>
+  </section>
+</div>
+<section>
+  <h2 data-en="Memories" data-zh="记忆"></h2>
+  <input type="search" id="memory-search">
+  <div class="list" id="tree"></div>
+</section>
+<div class="columns">
+  <section>
+    <h2 data-en="Awaiting review" data-zh="待审核"></h2>
+    <div class="list" id="review"></div>
+  </section>
+  <section>
+    <h2 data-en="Harness history" data-zh="调优提案历史"></h2>
+    <div class="list" id="history"></div>
+  </section>
+</div>
+<section>
+  <h2 data-en="Relations" data-zh="记忆之间的关系"></h2>
+  <input type="search" id="relation-search">
+  <p id="relation-count" aria-live="polite"></p>
+  <div class="list" id="relations"></div>
+</section>
+<p data-en="Tokens are estimates. The share of the store is not a measured saving."
+   data-zh="token 数为估算值；占全库的比例不代表实测的节省量。"></p>
+<p data-en="Personal memories are left out, long memories are cut short, and only the latest proposals are listed."
+   data-zh="本报告不含个人记忆；较长的记忆只显示开头，提案只列出最近的部分。"></p>
+
+<script type="application/json" id="data">@DATA@</script>
+<script>
+"use strict";
+
+const PAGE_ROWS = 100; // rows are made a page at a time, which keeps 10,000 memories quick
+const FEW_MEMORIES = 40; // a tree of up to this many starts unfolded
+const FEW_MATCHES = 500; // and so does a search that finds up to this many: more would slow down typing
+const FEW_RELATIONS = 20; // up to this many start unfolded
+const SHORT_ID_CHARS = 8; // as the command line prints them
+const EXCERPT_CHARS = 90; // about a line
+const EXCERPT_LEAD_CHARS = 20; // shown before the place where memories with one title begin to differ
+const DIFF_HEADER_LINES = 3; // ---, +++ and @@
+const PLOT = {left: 40, right: 495, top: 10, bottom: 145}; // within a chart's viewBox
+
+const data = JSON.parse(byId("data").textContent);
+const memories = data.memories.map(readMemory);
+const memoriesById = new Map(memories.map(memory => [memory.id, memory]));
+const relations = withoutMirroredConflicts(data.edges).map(readRelation);
+const relationsByMemory = groupByMemory(relations);
+const memoriesByShortId = groupBy(new Set([...memories, ...relationsByMemory.keys()]), shortId);
+const sharedOpenings = findSharedOpenings();
+let language = data.lang;
+
+// ---- Words ----
+
+const WORDS = new Map([
+  // Types of memory
+  ["prohibition", ["prohibition", "禁止项"]],
+  ["convention", ["convention", "约定"]],
+  ["documentation", ["documentation", "文档"]],
+  ["pattern", ["pattern", "模式"]],
+  ["teaching_case", ["lesson", "教训"]],
+  ["gene_case", ["gene case", "修复案例"]],
+  ["episode", ["episode", "事件"]],
+  ["skill", ["skill", "技能"]],
+  ["guard", ["guard", "守卫"]],
+  // Statuses of memories and proposals
+  ["active", ["active", "已生效"]],
+  ["pending_review", ["awaiting review", "待审核"]],
+  ["archived", ["archived", "已归档"]],
+  ["proposed", ["proposed", "已提出"]],
+  ["approved", ["waiting for approval", "待批准"]], // only the gates have approved it, and no person yet
+  ["rejected", ["rejected", "已拒绝"]],
+  ["rolled_back", ["rolled back", "已回滚"]],
+  // What a proposal changes
+  ["prompt_template", ["prompt template", "提示词模板"]],
+  ["strategy", ["strategy", "策略"]],
+  ["intent_rule", ["intent rule", "意图规则"]],
+  ["knowledge", ["memory", "记忆"]],
+]);
+
+// Each relation as its start sees it, and as its end does.
+const RELATION_WORDS = new Map([
+  ["cites", {forward: ["cites", "引用"], backward: ["cited by", "被引用"]}],
+  ["supersedes", {forward: ["supersedes", "取代"], backward: ["superseded by", "被取代"]}],
+  ["conflicts", {forward: ["conflicts with", "存在冲突"], backward: ["conflicts with", "存在冲突"]}],
+  ["distilled_from", {forward: ["distilled from", "提炼自"], backward: ["distilled into", "被提炼为"]}],
+  ["implements", {forward: ["implements", "落实"], backward: ["implemented by", "落实于"]}],
+]);
+
+const TONES = new Map([
+  ["prohibition", "bad"],
+  ["rejected", "bad"],
+  ["rolled_back", "bad"],
+  ["convention", "good"],
+  ["active", "good"],
+]);
+
+const DIFF_TONES = new Map([["+", "good"], ["-", "bad"]]);
+
+function say(english, chinese) {
+  return language === "zh" ? chinese : english;
+}
+
+function word(key) {
+  return WORDS.has(key) ? say(...WORDS.get(key)) : key;
+}
+
+// rsi-boot's catalog may name any relation. An unknown one keeps its name, and an arrow gives its direction.
+function relationWords(kind) {
+  const known = RELATION_WORDS.get(kind);
+  if (!known) {
+    return {forward: `${kind} →`, backward: `← ${kind}`};
+  }
+  return {forward: say(...known.forward), backward: say(...known.backward)};
+}
+
+function number(value) {
+  return value.toLocaleString(language);
+}
+
+function percent(share) {
+  const decimals = share < 0.1 ? 1 : 0;
+  return `${Number((share * 100).toFixed(decimals))}%`;
+}
+
+// ---- Reading the data ----
+
+function readMemory([id, type, status, title, content, domain, source, hasGuard]) {
+  const searchText = [id, title, content, domain, source].join(" ").toLowerCase();
+  return {id, type, status, title, content, domain, source, hasGuard, searchText};
+}
+
+function readRelation([startId, kind, endId]) {
+  return {start: memoryOrStandIn(startId), kind, end: memoryOrStandIn(endId)};
+}
+
+// A relation may name a memory that is personal, deleted or otherwise not in the data. It is listed all the same.
+function memoryOrStandIn(id) {
+  if (!memoriesById.has(id)) {
+    memoriesById.set(id, {id, isMissing: true, searchText: id.toLowerCase()});
+  }
+  return memoriesById.get(id);
+}
+
+// A conflict that both memories record is one relation.
+function withoutMirroredConflicts(edges) {
+  const distinct = new Map();
+  for (const edge of edges) {
+    const [startId, kind, endId] = edge;
+    const ends = kind === "conflicts" ? [startId, endId].sort() : [startId, endId];
+    distinct.set(JSON.stringify([kind, ends]), edge);
+  }
+  return [...distinct.values()];
+}
+
+// For each title that several memories have, the number of characters with which all their contents begin alike.
+function findSharedOpenings() {
+  const openings = new Map();
+  for (const [title, namesakes] of groupBy(memories, memory => memory.title)) {
+    if (namesakes.length > 1) {
+      const opening = namesakes.map(memory => memory.content).reduce(commonStart);
+      openings.set(title, Array.from(opening).length);
+    }
+  }
+  return openings;
+}
+
+function commonStart(first, second) {
+  let length = 0;
+  while (length < first.length && first[length] === second[length]) {
+    length += 1;
+  }
+  return first.slice(0, length);
+}
+
+function shortId(memory) {
+  return memory.id.slice(0, SHORT_ID_CHARS);
+}
+
+function groupByMemory(someRelations) {
+  const groups = new Map();
+  for (const relation of someRelations) {
+    addToGroup(groups, relation.start, relation);
+    if (relation.end !== relation.start) {
+      addToGroup(groups, relation.end, relation);
+    }
+  }
+  return groups;
+}
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    addToGroup(groups, keyOf(item), item);
+  }
+  return groups;
+}
+
+function addToGroup(groups, key, item) {
+  if (!groups.has(key)) {
+    groups.set(key, []);
+  }
+  groups.get(key).push(item);
+}
+
+// ---- Building blocks ----
+
+function byId(id) {
+  return document.getElementById(id);
+}
+
+// All text enters the page through textContent, so that none of it is ever markup.
+function text(tag, content, className = "") {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.textContent = content;
+  return node;
+}
+
+function box(tag, children, className = "") {
+  const node = text(tag, "", className);
+  node.append(...children);
+  return node;
+}
+
+function badge(key) {
+  return text("span", word(key), `badge ${TONES.get(key) ?? ""}`);
+}
+
+function button(label, onClick) {
+  const node = text("button", label);
+  node.addEventListener("click", onClick);
+  return node;
+}
+
+// The body is made when it is first unfolded.
+function fold(heading, makeBody, isOpen = false) {
+  const node = box("details", [box("summary", heading)]);
+  const addBody = () => node.append(box("div", makeBody(), "inside"));
+  if (isOpen) {
+    node.open = true;
+    addBody();
+  } else {
+    node.addEventListener("toggle", addBody, {once: true});
+  }
+  return node;
+}
+
+// The first page of rows, and a button for the next that says how many are left.
+function paged(items, makeRow) {
+  const rows = items.slice(0, PAGE_ROWS).map(item => makeRow(item));
+  const rest = items.slice(PAGE_ROWS);
+  if (rest.length === 0) {
+    return rows;
+  }
+  const label = say(`Show more (${number(rest.length)} left)`, `显示更多（还有 ${number(rest.length)} 项）`);
+  const more = button(label, () => more.replaceWith(...paged(rest, makeRow)));
+  return [...rows, more];
+}
+
+function fillList(id, rows) {
+  const list = byId(id);
+  list.replaceChildren(...rows);
+  list.scrollTop = 0;
+  if (rows.length === 0) {
+    list.append(text("div", say("Nothing here.", "暂无内容。"), "empty"));
+  }
+}
+
+function searchTerms(id) {
+  return byId(id).value.toLowerCase().split(/\\s+/).filter(Boolean);
+}
+
+// ---- Figures and charts ----
+
+function showFigures() {
+  const behavior = data.impact.behavior;
+  const value = data.impact.recall_value;
+  byId("figures").replaceChildren(
+    figure(say("Active memories", "已生效的记忆"), memoriesWithStatus("active").length, number),
+    figure(say("Recalls", "召回次数"), behavior.recalls, number),
+    figure(say("Adoption", "采纳率"), behavior.adoption_rate, percent),
+    figure(say("Actions refused", "已拦截的操作"), behavior.refusals, number),
+    figure(say("Tokens injected", "注入的 token 数"), value.injected_est_tokens, number),
+    figure(say("Store sent per recall", "单次召回占全库比例"), value.exposure_ratio, percent),
+  );
+}
+
+function figure(name, value, format) {
+  const shown = value === null ? text("div", say("no data", "暂无数据"), "empty") : text("b", format(value));
+  return box("section", [shown, text("small", name)]);
+}
+
+function showRecallChart() {
+  const chart = byId("recalls");
+  const days = chartDays("recalls");
+  const most = Math.max(0, ...days.map(day => day.value));
+  chart.replaceChildren();
+  if (most === 0) {
+    drawNoData(chart);
+    return;
+  }
+  const top = 2 * Math.ceil(most / 2); // even, so that the middle line is at a whole number
+  drawAxes(chart, days, top, String);
+  for (const day of days) {
+    const y = chartY(day.value / top);
+    const bar = draw(chart, "rect", {x: day.x - 5, y, width: 10, height: PLOT.bottom - y, rx: 2});
+    drawTooltip(bar, day, number);
+  }
+}
+
+function showAdoptionChart() {
+  const chart = byId("adoption");
+  const days = chartDays("adoption_rate");
+  const ratedDays = days.filter(day => day.value !== null);
+  chart.replaceChildren();
+  if (ratedDays.length === 0) {
+    drawNoData(chart);
+    return;
+  }
+  drawAxes(chart, days, 1, percent);
+  draw(chart, "polyline", {points: ratedDays.map(day => `${day.x},${chartY(day.value)}`).join(" ")});
+  for (const day of ratedDays) {
+    const dot = draw(chart, "circle", {cx: day.x, cy: chartY(day.value), r: 3});
+    drawTooltip(dot, day, percent);
+  }
+}
+
+function chartDays(key) {
+  const points = data.impact.curve.points;
+  const step = (PLOT.right - PLOT.left) / points.length;
+  return points.map((point, index) => ({date: point.bucket, value: point[key], x: PLOT.left + step * (index + 0.5)}));
+}
+
+function chartY(share) {
+  return PLOT.bottom - share * (PLOT.bottom - PLOT.top);
+}
+
+function drawAxes(chart, days, top, format) {
+  for (const share of [0, 0.5, 1]) {
+    const y = chartY(share);
+    draw(chart, "line", {x1: PLOT.left, x2: PLOT.right, y1: y, y2: y});
+    draw(chart, "text", {x: PLOT.left - 6, y: y + 4, "text-anchor": "end"}, format(share * top));
+  }
+  for (let index = days.length - 1; index >= 0; index -= 7) { // a date a week, back from today
+    const monthAndDay = days[index].date.slice("YYYY-".length);
+    draw(chart, "text", {x: days[index].x, y: PLOT.bottom + 18, "text-anchor": "middle"}, monthAndDay);
+  }
+}
+
+function drawNoData(chart) {
+  const middle = {x: (PLOT.left + PLOT.right) / 2, y: chartY(0.5), "text-anchor": "middle"};
+  draw(chart, "text", middle, say("No data yet", "暂无数据"));
+}
+
+function drawTooltip(shape, day, format) {
+  draw(shape, "title", {}, `${day.date}: ${format(day.value)}`);
+}
+
+function draw(parent, tag, attributes, content = "") {
+  const node = document.createElementNS(parent.namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    node.setAttribute(name, value);
+  }
+  node.textContent = content;
+  parent.append(node);
+  return node;
+}
+
+// ---- Memories ----
+
+function showTree() {
+  const terms = searchTerms("memory-search");
+  const found = memoriesWithStatus("active").filter(memory => terms.every(term => memory.searchText.includes(term)));
+  const few = terms.length > 0 ? FEW_MATCHES : FEW_MEMORIES;
+  fillList("tree", treeRows(found, 0, found.length <= few));
+}
+
+function memoriesWithStatus(status) {
+  return memories.filter(memory => memory.status === status);
+}
+
+// The topics at this depth, and then the memories that go no deeper.
+function treeRows(held, depth, isOpen) {
+  const topics = groupBy(held, memory => topicAt(memory, depth));
+  const leaves = topics.get("") ?? [];
+  topics.delete("");
+  const branches = paged([...topics], ([name, members]) => {
+    return fold(countedHeading(name, members), () => treeRows(members, depth + 1, isOpen), isOpen);
+  });
+  return [...branches, ...paged(leaves, memoryRow)];
+}
+
+function topicAt(memory, depth) {
+  const path = memory.domain || word(memory.type);
+  return path.split("/")[depth] ?? "";
+}
+
+function countedHeading(name, items) {
+  return [text("b", name), text("small", ` ${number(items.length)}`)];
+}
+
+function memoryRow(memory) {
+  return fold(memoryHeading(memory), () => [memoryBody(memory)]);
+}
+
+function memoryHeading(memory) {
+  const id = text("code", distinctId(memory));
+  if (memory.isMissing) {
+    return [text("span", say("Not in this report ", "未收录在本报告中 "), "empty"), id];
+  }
+  const parts = [badge(memory.type)];
+  if (memory.hasGuard) {
+    parts.push(badge("guard"));
+  }
+  if (memory.status !== "active") {
+    parts.push(badge(memory.status));
+  }
+  parts.push(text("span", `${memory.title} `), id);
+  if (sharedOpenings.has(memory.title)) {
+    const clues = [distinctExcerpt(memory), memory.source].filter(Boolean);
+    parts.push(text("small", clues.join(" · "), "detail"));
+  }
+  return parts;
+}
+
+function distinctId(memory) {
+  const isAmbiguous = memoriesByShortId.get(shortId(memory)).length > 1;
+  return isAmbiguous ? memory.id : shortId(memory);
+}
+
+// A line of content that reaches past what all memories with this title have in common.
+function distinctExcerpt(memory) {
+  const characters = Array.from(memory.content); // so that no cut splits an emoji
+  const shared = sharedOpenings.get(memory.title);
+  const start = shared > EXCERPT_CHARS - EXCERPT_LEAD_CHARS ? shared - EXCERPT_LEAD_CHARS : 0;
+  const end = start + EXCERPT_CHARS;
+  const before = start > 0 ? "…" : "";
+  const after = end < characters.length ? "…" : "";
+  return before + characters.slice(start, end).join("") + after;
+}
+
+function memoryBody(memory) {
+  if (memory.isMissing) {
+    const english = "It may be personal, rejected, deleted or a passage of a rule file.";
+    const chinese = "它可能是个人记忆、已拒绝或已删除的记忆，或规则文件中的段落。";
+    return box("pre", [text("span", say(english, chinese)), text("small", memory.id, "detail")]);
+  }
+  const origin = [memory.id, memory.source].filter(Boolean).join(" · ");
+  return box("pre", [text("span", `${memory.content}\\n\\n`), text("small", origin)]);
+}
+
+// ---- Review and history ----
+
+function showReview() {
+  const waiting = data.proposals.filter(proposal => proposal.status === "approved");
+  fillList("review", [...paged(memoriesWithStatus("pending_review"), memoryRow), ...paged(waiting, proposalRow)]);
+}
+
+function showHistory() {
+  fillList("history", paged(data.proposals, proposalRow));
+}
+
+function proposalRow(proposal) {
+  const target = memoriesById.get(proposal.target_ref)?.title ?? proposal.target_ref;
+  const heading = [
+    badge(proposal.status),
+    text("span", `${word(proposal.slot)} · ${target} `),
+    text("code", dateOf(proposal.created_at)),
+  ];
+  const isNewest = proposal === data.proposals[0];
+  return fold(heading, () => [proposalBody(proposal)], isNewest);
+}
+
+function proposalBody(proposal) {
+  const reasons = [proposal.evidence.rationale, proposal.note].filter(Boolean);
+  const changes = proposal.diff.split("\\n").slice(DIFF_HEADER_LINES);
+  return box("pre", [
+    text("div", reasons.join("\\n")),
+    ...changes.map(line => text("div", line, DIFF_TONES.get(line[0]))),
+  ]);
+}
+
+function dateOf(time) {
+  return time.slice(0, "YYYY-MM-DD".length);
+}
+
+// ---- Relations ----
+
+function showRelations() {
+  const {found, groups} = searchRelations();
+  const isOpen = found.length <= FEW_RELATIONS || groups.length === 1;
+  byId("relation-search").hidden = relations.length === 0;
+  byId("relation-count").textContent = relationCount(found);
+  byId("relations").replaceChildren(...paged(groups, group => relationGroup(group, isOpen)));
+  byId("relations").scrollTop = 0;
+}
+
+// A whole id finds that memory's own group. Other words find relations by their name or by either end.
+function searchRelations() {
+  const named = memoriesById.get(byId("relation-search").value.trim());
+  if (relationsByMemory.has(named)) {
+    const own = relationsByMemory.get(named);
+    return {found: own, groups: [{memory: named, relations: own}]};
+  }
+  const terms = searchTerms("relation-search");
+  const found = relations.filter(relation => terms.every(term => relationMatches(relation, term)));
+  return {found, groups: coveringGroups(found)};
+}
+
+function relationMatches(relation, term) {
+  const words = relationWords(relation.kind);
+  const texts = [relation.kind, words.forward, words.backward, relation.start.searchText, relation.end.searchText];
+  return texts.some(each => each.includes(term));
+}
+
+function relationCount(found) {
+  if (relations.length === 0) {
+    return say("No relations yet.", "暂无关系。");
+  }
+  const total = number(relations.length);
+  if (found.length < relations.length) {
+    const matching = number(found.length);
+    return say(`Matching relations: ${matching} of ${total}.`, `共 ${total} 条关系，其中 ${matching} 条符合搜索条件。`);
+  }
+  return say(
+    `Relations: ${total}. Grouped by memory, the most connected first.`,
+    `共 ${total} 条关系，按记忆分组，关系多的排在前面。`,
+  );
+}
+
+// Memories with their relations, the most connected first. One whose relations are all in earlier groups gets no group,
+// so a hub with 60 relations is one group and not 61.
+function coveringGroups(found) {
+  const candidates = Array.from(groupByMemory(found), ([memory, own]) => ({memory, relations: own}));
+  candidates.sort((first, second) => second.relations.length - first.relations.length);
+  const listed = new Set();
+  const groups = [];
+  for (const group of candidates) {
+    if (group.relations.some(relation => !listed.has(relation))) {
+      groups.push(group);
+      group.relations.forEach(relation => listed.add(relation));
+    }
+  }
+  return groups;
+}
+
+function relationGroup(group, isOpen) {
+  const roles = othersByRole(group);
+  const counts = roles.map(([role, others]) => `${role} ${number(others.length)}`);
+  const heading = [...memoryHeading(group.memory), text("span", counts.join(" · "), "detail roles")];
+  return fold(heading, () => groupBody(group.memory, roles), isOpen);
+}
+
+// Pairs of what the memory is to others, such as "cited by", and those others. Short lists go before long ones.
+function othersByRole(group) {
+  const roles = new Map();
+  for (const relation of group.relations) {
+    const words = relationWords(relation.kind);
+    if (relation.start === group.memory) {
+      addToGroup(roles, words.forward, relation.end);
+    } else {
+      addToGroup(roles, words.backward, relation.start);
+    }
+  }
+  return [...roles].sort(([, first], [, second]) => first.length - second.length);
+}
+
+function groupBody(memory, roles) {
+  const content = fold([text("small", say("Content", "正文"))], () => relatedBody(memory));
+  return [content, ...roles.map(roleRow)];
+}
+
+function roleRow([role, others]) {
+  const node = fold(countedHeading(role, others), () => paged(others, relatedRow), true);
+  node.className = "role";
+  return node;
+}
+
+function relatedRow(memory) {
+  return fold(memoryHeading(memory), () => relatedBody(memory));
+}
+
+// The button follows a chain one step at a time, without nesting ever deeper.
+function relatedBody(memory) {
+  const count = number(relationsByMemory.get(memory).length);
+  const label = say(`Show all its relations (${count})`, `查看它的全部关系（${count} 条）`);
+  return [memoryBody(memory), button(label, () => showRelationsOf(memory))];
+}
+
+function showRelationsOf(memory) {
+  byId("relation-search").value = memory.id;
+  showRelations();
+  byId("relation-search").scrollIntoView({block: "nearest"});
+}
+
+// ---- The page ----
+
+function showPage() {
+  showLabels();
+  showFigures();
+  showRecallChart();
+  showAdoptionChart();
+  showTree();
+  showReview();
+  showHistory();
+  showRelations();
+}
+
+function showLabels() {
+  const title = say(`${data.name}: shared memory`, `${data.name}：共享记忆`);
+  const today = dateOf(data.impact.generated_at);
+  document.documentElement.lang = language;
+  document.title = title;
+  document.querySelector("h1").textContent = title;
+  byId("lead").textContent = say(`The 30 days to ${today}`, `截至 ${today} 的最近 30 天`);
+  byId("lang").textContent = say("中文", "English");
+  byId("theme").title = say("Switch between light and dark", "切换浅色或深色主题");
+  byId("memory-search").placeholder = say("Search memories", "搜索记忆");
+  byId("relation-search").placeholder = say("Search by title, content, id or relation", "按标题、正文、id 或关系搜索");
+  for (const node of document.querySelectorAll("[data-en]")) {
+    node.textContent = say(node.dataset.en, node.dataset.zh);
+  }
+}
+
+function switchLanguage() {
+  language = language === "zh" ? "en" : "zh";
+  showPage();
+}
+
+function switchTheme() {
+  const style = document.documentElement.style;
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const current = style.colorScheme || preferred;
+  style.colorScheme = current === "dark" ? "light" : "dark";
+}
+
+byId("memory-search").addEventListener("input", showTree);
+byId("relation-search").addEventListener("input", showRelations);
+byId("lang").addEventListener("click", switchLanguage);
+byId("theme").addEventListener("click", switchTheme);
+showPage();
+</script>
+</html>
+"""
 
 
 # ======================================================================================================================
@@ -19385,6 +21726,7 @@ class Import:
 
     @contextmanager
     def trying(self, store: Store, name: str) -> Iterator[None]:
+        store.working_on("Importing {} ¦ 正在导入 {}", name)
         try:
             yield
         except (Error, OSError) as error:
@@ -19402,15 +21744,20 @@ class Import:
 
 
 @operation(
-    "Bring in another tool's memory, as pending.",
-    Text("path", "a MemFlywheel store, a folder of Markdown, or the MCP memory server's file", required=True),
-    command=Command("import", positional=["path"]),
+    "Import another tool's memory, for review. ¦ 导入其他工具的记忆，审核后生效。",
+    Text(
+        "path",
+        "a MemFlywheel store, a folder of Markdown, or the MCP memory server's file ¦ MemFlywheel 记忆库、Markdown 目录，或 MCP memory 服务的文件",
+        required=True,
+    ),
+    command=Command("import", positional=["path"], examples=["~/notes"]),
 )
 def run_import(call: Call) -> Reply:
     result = import_memory(call.store, os.path.realpath(os.path.expanduser(call.text("path"))))
-    lines = [f"+ {row['id'][:8]}  {row['type']}  {row['title']}" for row in result.imported]
+    rows = [[f"+ {row['id'][:8]}", call.name_of(row["type"]), one_line(row["title"])] for row in result.imported]
+    lines = table(rows, call.width)
     lines += [f"- {row['path']}: {row['reason']}" for row in result.skipped]
-    message = "{}: {} taken, {} skipped. Next: rsi review ¦ {}：导入 {} 条，跳过 {} 条。下一步：rsi review"
+    message = "{}: imported {}, skipped {}. Next: rsi review ¦ {}：导入 {} 条，跳过 {} 条。下一步：rsi review"
     lines.append(call.say(message, result.format, len(result.imported), len(result.skipped)))
     return Reply(vars(result), "\n".join(lines), failed=bool(result.failed))
 
@@ -19486,7 +21833,7 @@ def read_foreign(folder: str, name: str) -> str:
         text = read_text(confined(folder, name))
         if name != "MEMORY.md" or not all(map(is_index_line, text.split("\n"))):
             return text
-    raise Error("retired, an index, or not Markdown ¦ 已归档、索引文件或不是 Markdown", code=NOT_NEEDED)
+    raise Error("retired, an index, or not Markdown ¦ 已归档、属于索引文件，或不是 Markdown", code=NOT_NEEDED)
 
 
 def is_index_line(line: str) -> bool:
@@ -19583,17 +21930,17 @@ LOG_COLUMNS = {  # for each field of an event
 
 
 @operation(
-    "Convert rsi-boot's YAML files and rsi.db to Markdown.",
+    "Convert rsi-boot's YAML files and rsi.db to Markdown. ¦ 把 rsi-boot 的 YAML 文件和 rsi.db 转换为 Markdown。",
     DRY_RUN,
-    command=Command("memory migrate", prints_json="always"),
+    command=Command("memory migrate", pipes_json=True, examples=["--dry-run"]),
 )
 def run_migrate(call: Call) -> Reply:
     store = call.store
     memories = store.all()
     tables = read_database(store.workspace.path("rsi.db"))
-    problems = store.index.problems()
+    problems = store.index.problems(call.lang)
     in_yaml = [memory for memory in memories if memory.path.endswith(YAML_SUFFIXES)]
-    report = {
+    report: Json = {
         "knowledge": len(tables.get(MEMORY_TABLE, ())) + len(in_yaml),
         "logs": len(tables.get(LOG_TABLE, ())),
         **PRETENDED_MIGRATION,
@@ -19604,9 +21951,20 @@ def run_migrate(call: Call) -> Reply:
         "bak": f".rsi/{BOOT_BACKUP}",
     }
     if call.flag("dry_run") or not store.workspace.exists:
-        return Reply(report)
+        message = "Would convert {:memory|memories} and {:log entry|log entries}. ¦ 将转换 {} 条记忆和 {} 条日志。"
+        return Reply(report, migration_text(call, message, report))
     migrate(store, memories, tables, problems)
-    return Reply(report, failed=bool(problems))
+    message = "Converted {:memory|memories} and {:log entry|log entries}. ¦ 已转换 {} 条记忆和 {} 条日志。"
+    return Reply(report, migration_text(call, message, report), failed=bool(problems))
+
+
+def migration_text(call: Call, summary: str, report: Json) -> str:
+    lines = [call.say(summary, report["knowledge"], report["logs"])]
+    if report["knowledge"] or report["logs"]:
+        lines.append(call.say("The originals go to {}/. ¦ 原始文件保存在 {}/。", report["bak"]))
+    if report["unmapped"]:
+        lines.append(call.say("Not carried over: {} ¦ 以下内容不会迁移：{}", ", ".join(report["unmapped"])))
+    return "\n".join([*lines, *report["unreadable"]])
 
 
 def unmapped_parts(workspace: Workspace, tables: dict[str, list[Json]]) -> list[str]:
@@ -19645,7 +22003,7 @@ def migrate(store: Store, memories: list[Memory], tables: dict[str, list[Json]],
             try:
                 adopt_memory(store, row)
             except Error as error:
-                problems.append(f"rsi.db, {row.get('id')}: {error}")
+                problems.append(store.say("rsi.db, {}: {} ¦ rsi.db，{}：{}", row.get("id"), error))
         adopt_log(store, tables.get(LOG_TABLE, []))
         if "root" in workspace.load("identity.json"):  # an absolute path, which is wrong in any other clone
             write_file(workspace.path("identity.json"), IDENTITY)
@@ -19707,9 +22065,9 @@ def adopt_log(store: Store, rows: list[Json]) -> None:
 # An audit is a record of what the agent says that it checked. Nothing in it is run, and nothing reads it.
 AUDIT_ARGUMENTS = (
     LEARN_SCOPE,
-    Text("scope_id", "names an audit whose scope is full", longest=200),
-    Texts("changed_files", "kept in an audit's record", listed=False),
-    Texts("globs", "kept in an audit's record", listed=False),
+    Text("scope_id", "the name of a full audit ¦ 全量审计的名称", longest=200),
+    Texts("changed_files", "kept in an audit's record ¦ 写入审计记录", listed=False),
+    Texts("globs", "kept in an audit's record ¦ 写入审计记录", listed=False),
 )
 
 
@@ -19721,18 +22079,21 @@ def audit_reply(call: Call, step: str, findings: Json) -> Reply:
     folder = slug(store.scrub(call.text("scope_id"))) if scope == "full" else scope
     path = f"audit/{folder}/{step}-{slug(store.now())}-{new_id()[:4]}.json"
     store.workspace.save(path, store.scrub({**call.arguments, "scope": scope, **findings}))
-    return Reply({"data": {"path": path, "scope": scope, **findings}})
+    text = call.say("Recorded in .rsi/{} ¦ 已记录到 .rsi/{}", path)
+    return Reply({"data": {"path": path, "scope": scope, **findings}}, text)
 
 
-@operation("Record that an audit began.", *AUDIT_ARGUMENTS, action=(LEARN_TOOL, "audit_start"))
+@operation("Record that an audit began. ¦ 记录审计开始。", *AUDIT_ARGUMENTS, action=(LEARN_TOOL, "audit_start"))
 def run_audit_start(call: Call) -> Reply:
     return audit_reply(call, "start", {})
 
 
 @operation(
-    "Record an audit's probes.",
+    "Record an audit's probes. ¦ 记录审计的探测结果。",
     *AUDIT_ARGUMENTS,
-    JsonObjects("probe_results", "what an audit's probes gave, as a JSON list", required=True),
+    JsonObjects(
+        "probe_results", "the results of an audit's probes, as a JSON list ¦ 探测结果，写成 JSON 列表", required=True
+    ),
     action=(LEARN_TOOL, "audit_probes"),
 )
 def run_audit_probes(call: Call) -> Reply:
@@ -19740,12 +22101,12 @@ def run_audit_probes(call: Call) -> Reply:
 
 
 @operation(
-    "Record an audit's result.",
+    "Record an audit's result. ¦ 记录审计结论。",
     *AUDIT_ARGUMENTS,
-    Choice("overall", "an audit's result", required=True, choices=("pass", "fail")),
-    JsonObjects("findings", "what an audit found, as a JSON list"),
-    JsonObject("probe_summary", "kept in an audit's record", listed=False),
-    Flag("disclaimer_partial", "the audit did not cover everything", listed=False),
+    Choice("overall", "an audit's result ¦ 审计结论", required=True, choices=("pass", "fail")),
+    JsonObjects("findings", "what an audit found, as a JSON list ¦ 审计发现的问题，写成 JSON 列表"),
+    JsonObject("probe_summary", "kept in an audit's record ¦ 写入审计记录", listed=False),
+    Flag("disclaimer_partial", "the audit did not cover everything ¦ 审计未覆盖全部内容", listed=False),
     action=(LEARN_TOOL, "audit_report"),
 )
 def run_audit_report(call: Call) -> Reply:
@@ -19759,7 +22120,7 @@ def run_audit_report(call: Call) -> Reply:
     return audit_reply(call, "report", report)
 
 
-@operation("Record that an audit ended.", *AUDIT_ARGUMENTS, action=(LEARN_TOOL, "audit_finish"))
+@operation("Record that an audit ended. ¦ 记录审计结束。", *AUDIT_ARGUMENTS, action=(LEARN_TOOL, "audit_finish"))
 def run_audit_finish(call: Call) -> Reply:
     return audit_reply(call, "finish", {"closed_at": call.store.now()})
 
@@ -19871,7 +22232,7 @@ def plan_personal_settings(plan: Plan, host: Host, take_statusline: bool) -> lis
             set_statusline(values, host, host_command(workspace, host, local_python(), "statusline"))
             return []
         remove_statusline(plan, path, values, host)
-    message = "{}: your own status line is shown; for ours, give --statusline ¦ {}：显示的是你自己的状态栏；要用本工具的，请加 --statusline"
+    message = "{}: your own status line is shown; for ours, give --statusline ¦ {}：当前显示的是你自己的状态栏；要改用 rsi.py 的状态栏，请加 --statusline"
     return [workspace.say(message, host.name)]
 
 
@@ -19987,7 +22348,7 @@ def shim_files(plan: Plan, host: Host, shim: Shim) -> dict[str, str]:
     """The text of each, by path. A file of someone else's in the shim's place is an error."""
     path = host.path(plan.workspace, host.hooks_file)
     if plan.read(path) and not mentions_us(plan.read(path)):
-        raise Error("{} is not ours; move it away first ¦ {} 不是本工具写的，请先移走", path)
+        raise Error("{} is not ours; move it away first ¦ {} 不是 rsi.py 生成的，请先移走", path)
     launcher = LAUNCHER if host.per_user else "../" * host.hooks_file.count("/") + f".rsi/{LAUNCHER}"
     files = {path: shim.source.replace("@LAUNCHER@", launcher).replace("@HOST@", host.name)}
     if host.per_user:
@@ -20094,14 +22455,14 @@ def plan_server(plan: Plan, host: Host, server: ServerEntry) -> None:
 def plan_toml_server(plan: Plan, path: str, key: str, entry: Json, extras: Json) -> None:
     """Our table is found by its name, since a host may put others between our marker lines, or drop those."""
     text = plan.read(path)
-    if table := our_toml_table(text, key):
-        updated = text[table.start() : table.end()]
+    if ours := our_toml_table(text, key):
+        updated = text[ours.start() : ours.end()]
         for name, value in entry.items():
             updated = with_toml_value(updated, name, value)
         for name, value in extras.items():
             if not re.search(TOML_ENTRY.format(name=name), updated):  # one that is there may be the user's
                 updated = with_toml_value(updated, name, value)
-        plan.write(path, text[: table.start()] + updated + text[table.end() :])
+        plan.write(path, text[: ours.start()] + updated + text[ours.end() :])
     elif not re.search(OWN_TOML_SERVER.format(key=re.escape(key)), without_long_strings(text)):
         begin, end = TEXT_BLOCK
         lines = "".join(f"{name} = {toml_value(value)}\n" for name, value in {**entry, **extras}.items())
@@ -20110,8 +22471,8 @@ def plan_toml_server(plan: Plan, path: str, key: str, entry: Json, extras: Json)
 
 
 def our_toml_table(text: str, key: str) -> re.Match[str] | None:
-    table = re.search(OUR_TOML_TABLE.format(key=re.escape(key)), without_long_strings(text))
-    return table if table and mentions_us(table[0]) else None
+    found = re.search(OUR_TOML_TABLE.format(key=re.escape(key)), without_long_strings(text))
+    return found if found and mentions_us(found[0]) else None
 
 
 def without_long_strings(toml: str) -> str:
@@ -20124,15 +22485,15 @@ def toml_value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def with_toml_value(table: str, name: str, value: object) -> str:
+def with_toml_value(lines: str, name: str, value: object) -> str:
     """A value that is right already stays as it is written."""
-    found = re.search(TOML_ENTRY.format(name=name), table)
+    found = re.search(TOML_ENTRY.format(name=name), lines)
     if not found:
-        header, _, rest = table.partition("\n")
+        header, _, rest = lines.partition("\n")
         return f"{header}\n{name} = {toml_value(value)}\n{rest}"
     if parse_json(standard_json(found[1])) == value:
-        return table
-    return table[: found.start(1)] + toml_value(value) + table[found.end(1) :]
+        return lines
+    return lines[: found.start(1)] + toml_value(value) + lines[found.end(1) :]
 
 
 def without_markers(text: str) -> str:
@@ -20141,9 +22502,9 @@ def without_markers(text: str) -> str:
 
 def plan_toml_server_removal(plan: Plan, path: str, key: str) -> None:
     text = plan.read(path)
-    if table := our_toml_table(text, key):
-        before = without_markers(text[: table.start()])
-        after = text[table.end() :]
+    if ours := our_toml_table(text, key):
+        before = without_markers(text[: ours.start()])
+        after = text[ours.end() :]
         while part := re.search(OUR_TOML_SUBTABLE.format(key=re.escape(key)), without_long_strings(after)):
             after = after[: part.start()] + after[part.end() :]
         plan.write_rest(path, without_appended(before, without_markers(after)))
@@ -20166,7 +22527,7 @@ def foreign_server_notes(plan: Plan, host: Host) -> list[str]:
         return []
     message = (
         "{} has an rsi server of your own, which is kept; remove it to get ours ¦ "
-        "{} 中已有你自己的 rsi 服务，予以保留；删除后才会写入本工具的"
+        "{} 中已有你自己的 rsi 服务，已保留；如需改用 rsi.py 的配置，请先删除它"
     )
     return [plan.workspace.say(message, host.server.file)]
 
@@ -20238,8 +22599,8 @@ def other_copy_notes(workspace: Workspace) -> list[str]:
     if read_text(workspace.file("rsi.py")) in ("", read_text(__file__)):
         return []
     message = (
-        "this repository's rsi.py, which the hosts run, differs from the running one; to update it, copy {} over it ¦ "
-        "宿主运行的是本仓库的 rsi.py，它与正在运行的不同；如需更新，请用 {} 覆盖它"
+        "this repository's rsi.py, which the hooks run, differs from the running one; to update it, copy {} over it ¦ "
+        "智能体使用的是本仓库的 rsi.py，与你当前运行的这份不同；如需更新，请用 {} 覆盖它"
     )
     return [workspace.say(message, os.path.abspath(__file__))]
 
@@ -20253,7 +22614,7 @@ def ignored_file_notes(workspace: Workspace, hosts: list[Host]) -> Iterator[str]
     for name in (workspace.git("check-ignore", "--", *unique(names)) or "").splitlines():
         message = (
             "git ignores {0}, so teammates will not get it; run `git add -f {0}`, or have each run `rsi install` ¦ "
-            "git 忽略了 {0}，队友拿不到它；请运行 `git add -f {0}`，或让每个人自行运行 `rsi install`"
+            "git 忽略了 {0}，团队成员拉取不到它；请运行 `git add -f {0}`，或让每个人自行运行 `rsi install`"
         )
         yield workspace.say(message, name)
 
@@ -20277,22 +22638,30 @@ def renewed_trust_notes(plan: Plan, host: Host) -> list[str]:
         return []
     message = (
         "{}: the hook commands have changed, so it will ask you and every teammate to trust them again, and skip them "
-        "until then ¦ {}：钩子命令已改变，你和每位队友都需要重新信任，在此之前钩子不会运行"
+        "until then ¦ {}：钩子命令已改变，你和每位团队成员都需要重新信任，在此之前钩子不会运行"
     )
     return [plan.workspace.say(message, host.name)]
 
 
 # ---- Operations ------------------------------------------------------------------------------------------------------
 
-HOST_NAMES = Texts("hosts", f"any of: {' '.join(HOSTS)}")
+HOST_NAMES = Texts("hosts", f"any of: {' '.join(HOSTS)} ¦ 可多选：{' '.join(HOSTS)}")
 
 
 @operation(
-    "Set up the given agents, or every one detected.",
+    "Set up the given agents, or every one detected. ¦ 接入指定的智能体；不指定则接入检测到的全部。",
     HOST_NAMES,
-    replace(DRY_RUN, help="only show the diff"),
-    Flag("statusline", "replace another tool's status line"),
-    command=Command("install", optional=["hosts"]),
+    replace(DRY_RUN, help="only show the diff ¦ 只显示 diff，不实际修改"),
+    Flag("statusline", "replace another tool's status line ¦ 替换其他工具的状态栏"),
+    command=Command(
+        "install",
+        optional=["hosts"],
+        examples=["", "claude codex --dry-run"],
+        epilogue="Copilot also runs Claude Code's hooks; with both installed, each event is handled once. For Cursor and "
+        "Qwen Code the status line goes into your own cli-config.json or settings.json, if it exists and you name the agent. ¦ "
+        "Copilot 也会运行 Claude Code 的钩子；两者都接入时，每个事件只处理一次。Cursor 和 Qwen Code 的状态栏写入你个人的 "
+        "cli-config.json 或 settings.json，前提是该文件已存在，且命令中写明了该智能体。",
+    ),
 )
 def run_install(call: Call) -> Reply:
     workspace = call.store.workspace
@@ -20310,16 +22679,16 @@ def run_install(call: Call) -> Reply:
     if done:
         if not os.path.exists(script):
             plan.write(script, read_text(__file__))
-        plan_sync(plan, call.store, others + done)
+        plan_sync(plan, call.store, others + done, workspace.chosen_lang)
         notes = [*other_copy_notes(workspace), *ignored_file_notes(workspace, done), *linter_notes(workspace), *notes]
     return plan_reply(call, plan, notes, failed=done != chosen)
 
 
 @operation(
-    "Take out what install put in.",
+    "Remove what install added; memories stay. ¦ 移除 install 写入的内容；记忆会保留。",
     HOST_NAMES,
-    replace(DRY_RUN, help="only show the diff"),
-    command=Command("uninstall", optional=["hosts"]),
+    replace(DRY_RUN, help="only show the diff ¦ 只显示 diff，不实际修改"),
+    command=Command("uninstall", optional=["hosts"], examples=["", "codex --dry-run"]),
     needs_config=False,
 )
 def run_uninstall(call: Call) -> Reply:
@@ -20382,8 +22751,7 @@ def plan_uninstall(call: Call, plan: Plan, staying: list[Host], host: Host) -> l
 def named_hosts(call: Call) -> list[Host]:
     names = unique(name.lower() for name in call.texts("hosts"))
     if unknown := sorted(set(names) - HOSTS.keys()):
-        message = "unknown host {}; there are: {} ¦ 未知宿主 {}，可选：{}"
-        raise Error(message, ", ".join(unknown), " ".join(HOSTS), code="usage")
+        raise unknown_name("host ¦ 智能体", unknown[0], HOSTS, code="usage")
     return [HOSTS[name] for name in names]
 
 
@@ -20395,7 +22763,8 @@ def detected_hosts(workspace: Workspace) -> list[Host]:
     used = [host for host in local if leaves_traces(workspace, host)]
     found = used + [host for host in local if host not in used and which(host.name)]
     if not found:
-        raise Error("no host was found; name one of: {} ¦ 未发现宿主，请指定：{}", " ".join(HOSTS))
+        message = "no agent was found; name yours after `install`: {} ¦ 未检测到智能体，请在 `install` 后写明名称：{}"
+        raise Error(message, " ".join(HOSTS))
     return found
 
 
@@ -20413,7 +22782,7 @@ LONG_COMMAND = 100_000  # characters
 REFUSAL_CHARS = 1500  # of the rule
 MAX_REMINDERS = 3  # turns at whose end one debt is named; by then the user has chosen to live with it
 TOO_MUCH = (
-    "Refused: this is too large to check against the guards; split it. ¦ 已拒绝：内容过大，无法按守卫检查，请拆分。"
+    "Refused: this is too large to check against the guards; split it. ¦ 已拦截：内容过大，无法按守卫检查，请拆分。"
 )
 
 
@@ -20498,7 +22867,7 @@ def bans_on(store: Store, guards: dict[int, Guard], event: Event, action: Action
     if what := change_to_guards(store, guards, action):
         message = (
             "`{}` would add, change or lift a guard, which only a person may decide. ¦ "
-            "`{}` 会新增、修改或撤下守卫，这只能由用户决定。"
+            "`{}` 会新增、修改或停用守卫，这只能由用户决定。"
         )
         yield Denial(store.say(message, one_line(redact(what), 200)), user_may_allow=True)
     if guards and writes_waiver(action):
@@ -20521,7 +22890,7 @@ def refusal_text(store: Store, memory: Memory, guard: Guard, breach: Breach) -> 
         message = "`{}` needs the user's yes, by a rule of this repository. {} ¦ 按本仓库的规则，`{}` 需要用户同意。{}"
         doubts = doubts_about(store, memory) if memory.text("passage_id") else []
         return "; ".join([store.say(message, breach.what, cited_rule(memory)), *doubts])
-    message = "Refused: `{}` breaks a rule of this repository. {} Do as the rule says. {} ¦ 已拒绝：`{}` 违反了本仓库的规则。{} 请按规则操作。{}"
+    message = "Refused: `{}` breaks a rule of this repository. {} Do as the rule says. {} ¦ 已拦截：`{}` 违反了本仓库的规则。{} 请按规则操作。{}"
     return store.say(message, breach.what, cited_rule(memory), how_to_lift(store, memory))
 
 
@@ -20534,7 +22903,7 @@ def how_to_lift(store: Store, memory: Memory) -> str:
     message = (
         "A yes in the conversation does not lift this guard; the user can, by editing that file or with "
         "`python rsi.py knowledge update {} --ask`. ¦ "
-        "在对话中同意并不能解除此守卫；用户可以编辑该文件，或运行 `python rsi.py knowledge update {} --ask`。"
+        "在对话中同意并不能停用此守卫；用户可以编辑该文件，或运行 `python rsi.py knowledge update {} --ask`。"
     )
     return store.say(message, memory.id[:8])
 
@@ -20554,10 +22923,10 @@ def debts_at(store: Store, guards: dict[int, Guard], accounts: dict[str, Account
             for memory in store.readable([number]):
                 owed = debt_text(store, memory, guard, debts)
                 if guard.ask:
-                    yield Denial(store.say("Go on without this? {} ¦ 不做这一步就继续吗？{}", owed), identity, True)
+                    yield Denial(store.say("Go on without this? {} ¦ 跳过这一步并继续？{}", owed), identity, True)
                 else:
                     yield Denial(
-                        store.say("Refused for now. {} {} ¦ 暂时拒绝。{}{}", owed, how_to_lift(store, memory)), identity
+                        store.say("Refused for now. {} {} ¦ 暂时拦截。{}{}", owed, how_to_lift(store, memory)), identity
                     )
 
 
@@ -20644,11 +23013,16 @@ LIFTING_COMMANDS = frozenset(  # ours, which can do that to any guard whatever t
         "harness rollback",
         "harness switch",
         "dream --undo",
+        "review undo",
     ]
 )
 GUARD_FLAG = r"--(?:deny|require)-|--guard"
 
-OUR_VALUE_FLAGS = ("--lang", "--project-root", "--title", "--content", "--file", "--description", "--terms", "--tags")
+OUR_VALUE_FLAGS = word_set(
+    "--lang --project-root --title --content --file --description --terms --tags --type --source"
+)
+EDITING_COMMANDS = frozenset(["knowledge add", "knowledge update", "knowledge delete", "knowledge merge"])
+APPROVING_COMMANDS = frozenset(["harness approve", "review walk"])  # that may approve what only a person can
 ID_FLAGS = ("--id", "--ids", "--keep-id", "--supersedes")
 TYPED_APPROVAL = r"(?i)(?:approve|批准) *[:：] *([a-z0-9][\w.-]{2,63}?(?:[ ,，、]+[a-z0-9][\w.-]{2,63}?){0,4})[.。!！]?"
 HOOKS_OFF = r"disableAllHooks\W+true"
@@ -20680,14 +23054,23 @@ def decides_on_guards(store: Store, words: list[str], ids: list[str]) -> bool:
     """Whether it runs our command line for that, which takes its caller for a person."""
     if program_of(words) not in OUR_PROGRAMS or {"--help", "-h", "--dry-run"} & set(words):
         return False
-    plain = [word for before, word in pairwise(words) if not (is_option(word) or before in OUR_VALUE_FLAGS)]
-    names = {*plain[:1], " ".join(plain[:2]), *(f"{word} --undo" for word in plain[:1] if "--undo" in words)}
-    named = [part for word in [*plain, *option_values(words, *ID_FLAGS)] for part in word.split(",")]
-    if "review approve" in names or "knowledge accept" in names:
-        return approves_a_guard(store, named if "review approve" in names and "--all" not in words else [UNKNOWN])
-    if names & {"knowledge add", "knowledge update", "knowledge delete", "knowledge merge"}:
+    names, named = command_and_ids(words)
+    if "knowledge accept" in names:
+        return approves_a_guard(store, [UNKNOWN])
+    if "review approve" in names:
+        return approves_a_guard(store, [UNKNOWN] if "--all" in words else named)
+    if names & EDITING_COMMANDS:
         return has_option(words, GUARD_FLAG) or any(may_name(word, identity) for word in named for identity in ids)
-    return "harness approve" in names or bool(ids and names & LIFTING_COMMANDS)
+    return bool(names & APPROVING_COMMANDS or (ids and names & LIFTING_COMMANDS))
+
+
+def command_and_ids(words: list[str]) -> tuple[set[str], list[str]]:
+    """Of a use of our command line: the names that its command may have, and the words that may be ids."""
+    plain = [word for before, word in pairwise(words) if not (is_option(word) or before in OUR_VALUE_FLAGS)]
+    names = {*plain[:1], " ".join(plain[:2])}
+    if "--undo" in words:
+        names.add(f"{''.join(plain[:1])} --undo")
+    return names, [part for word in [*plain, *option_values(words, *ID_FLAGS)] for part in word.split(",")]
 
 
 def may_name(word: str, identity: str) -> bool:
@@ -20826,10 +23209,11 @@ DECLINING = (
 @bare_command(
     Command(
         "hook",
-        "Handle one event of a host, given as JSON on stdin.",
+        "Handle one hook event, given as JSON on stdin. ¦ 处理一个钩子事件，从标准输入读取 JSON。",
         optional=["host"],
-        flags=[Text("host", f"one of: {' '.join(HOSTS)}")],
+        flags=[Text("host", f"one of: {' '.join(HOSTS)} ¦ 可选：{' '.join(HOSTS)}")],
         tolerant=True,
+        examples=["--host claude"],
     )
 )
 def run_hook(given: Json) -> int:
@@ -20846,14 +23230,14 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
     host = sender_of(payload, host_name)
     event = Event(folders=[current_folder()])
     answer = Answer()
+    store = None
     try:
         event = read_event(host, payload)
         event.is_whole = is_whole
         if not (store := hook_store(event, root, lang)):
             return host.no_reply
         if host_name not in HOSTS:
-            message = "unknown host {}; there are: {} ¦ 未知宿主 {}，可用：{}"
-            log_hook_error(store, host, event, Error(message, host_name[:40], " ".join(HOSTS)))
+            log_hook_error(store, host, event, unknown_name("host ¦ 智能体", host_name, HOSTS))
         if not payload:
             raise Error("stdin held no JSON object ¦ 标准输入中没有 JSON 对象")
         if event.is_probe:
@@ -20863,7 +23247,10 @@ def answer_hook(host_name: str, data: bytes, root: str = "", lang: str = "") -> 
             converse(store, host, event, answer, broken)
     except Exception as error:
         with suppress(Exception), time_limit(RECOVERY_LIMIT):
-            recover(hook_store(event, root, lang), host, event, error, answer)
+            store = hook_store(event, root, lang)
+            recover(store, host, event, error, answer)
+    if store:
+        store.log.note_reply("refusal" if answer.refusal else "other", answer.all_for_model(event))
     return printed_reply(host, event, answer)
 
 
@@ -20889,6 +23276,7 @@ def hook_store(event: Event, root: str, lang: str) -> Store | None:
     store = open_store(workspace)
     store.deadline = time.monotonic() + (HOOK_UPKEEP_SECONDS if event.kind == END else HOOK_SECONDS)
     store.log.lock_wait = HOOK_LOCK_WAIT
+    store.log.stamp = {"conversation": f"{crc32(encode(event.conversation)):08x}"}
     return store
 
 
@@ -20935,14 +23323,15 @@ def reason_of(store: Store, error: Exception) -> str:
 
 
 def failure_notice(store: Store, error: Exception) -> str:
-    return store.say("memory is not working in full: {} ¦ 记忆功能未能完全正常工作：{}", reason_of(store, error))
+    return store.say("memory is not working in full: {} ¦ 记忆功能部分异常：{}", reason_of(store, error))
 
 
 def standing_troubles(store: Store) -> list[str]:
     message = (
         "this rule is off, wholly or in part, until its file is fixed: {} ¦ 文件修复之前，这条规则全部或部分不生效：{}"
     )
-    troubles = [store.say(message, one_line(redact(problem), REASON_CHARS)) for problem in store.index.rules_off()]
+    problems = store.index.rules_off(store.workspace.lang)
+    troubles = [store.say(message, one_line(redact(problem), REASON_CHARS)) for problem in problems]
     troubles += guards_without_source(store)
     if lost := store.spare.lost():
         troubles.append(store.say(CLEANED_AWAY, len(lost)))
@@ -20989,12 +23378,13 @@ def converse(store: Store, host: Host, event: Event, answer: Answer, broken_guar
     """Run an event against the state of its context, and add what there is to say to the answer."""
     if not event.kind:
         return
+    store.log.stamp["host"] = host.name
     context = f"{event.conversation}/{event.agent}" if event.agent else event.conversation
     with open_conversation(store, context) as state:
         if is_second_delivery(event, state, store.clock()):
             return
         if broken_guards and (answer.refusal or answer.question):
-            note_signal(store, "guard", broken_guards, host=host.name)
+            note_signal(store, "guard", broken_guards)
         if not answer.refusal:
             Hook(store, host, event, state).run(answer)
         state.host = host.name
@@ -21211,7 +23601,7 @@ class Hook:
     def asking(self, text: str) -> str:
         """Note that this goes to the model, for it to write something."""
         if text:
-            self.store.log.note("ask", at=self.event.kind, chars=len(text), est_tokens=estimate_tokens(text))
+            self.store.log.note_text("ask", text, at=self.event.kind)
         return text
 
     def count_repeats(self) -> None:
@@ -21301,11 +23691,12 @@ class Hook:
                 state.introduced.append(path)
                 state.due.append(path)
         self.release_held(paths)
-        numbers = rules_due_at(index, action, {*state.seen, *state.due})
-        lacking = (
-            memory for memory in self.store.readable(numbers[:OPENING_READS]) if not self.already_in_context(memory)
-        )
-        state.due += [memory.id for memory in islice(lacking, MAX_REMINDED)]
+        due = rules_due_at(index, action, {*state.seen, *state.due})
+        causes = {index.ids[number]: cause for number, cause in due.items()}
+        rules = self.store.readable(islice(due, OPENING_READS))
+        for memory in islice((rule for rule in rules if not self.already_in_context(rule)), MAX_REMINDED):
+            state.due.append(memory.id)
+            state.causes[memory.id] = causes.get(memory.id)
 
     def after_tool(self) -> None:
         event = self.event
@@ -21433,13 +23824,11 @@ class Hook:
             return without(loaded_rule_files(self.store.workspace, self.host, started_in, touched), *changed)
         return {}
 
-    def inject(self, text: str, ids: list[str]) -> str:
+    def inject(self, cause: str, text: str, ids: list[str], **details: object) -> str:
         """Note that this goes to the model."""
         self.state.seen += ids
         if text:
-            self.store.log.note(
-                "inject", at=self.event.kind, retrieved=ids, chars=len(text), est_tokens=estimate_tokens(text)
-            )
+            self.store.log.note_text("inject", text, at=self.event.kind, cause=cause, retrieved=ids, **details)
         return text
 
     def opening(self, room: int) -> str:
@@ -21457,9 +23846,13 @@ class Hook:
             lines.append(store.say("({} more: rsi_recall) ¦ （另有 {} 条：rsi_recall）", left_out))
         if not self.event.agent and (waiting := count_waiting(store.workspace)):
             lines.append(
-                store.say("{} items await the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting)
+                store.say(
+                    "{:item awaits|items await} the user's `rsi review`. ¦ 有 {} 项等待用户运行 `rsi review`。", waiting
+                )
             )
-        return self.inject("\n".join(lines), [memory.id for memory, _ in shown if opens_in_full(memory)])
+        in_full = [memory.id for memory, _ in shown if opens_in_full(memory)]
+        cues = [memory.id for memory, _ in shown if not opens_in_full(memory)]
+        return self.inject("opening", "\n".join(lines), in_full, cues=cues)
 
     def opening_memories(self, room: int) -> tuple[list[tuple[Memory, str]], int]:
         """Those that fit, each with its line, and how many do not."""
@@ -21529,7 +23922,7 @@ class Hook:
             return ""
         tuning = read_tuning(self.store.workspace).changed({"token_budget": room // BYTES_PER_TOKEN})
         shown = fit_budget(self.store, tuning, hits)
-        return self.inject(shown.text, [hit.memory.id for hit in shown.hits])
+        return self.inject("lesson", shown.text, [hit.memory.id for hit in shown.hits])
 
     def due_rules(self, room: int) -> str:
         """The rule files and rules that actions have called for. What does not fit comes at a later one."""
@@ -21543,6 +23936,7 @@ class Hook:
             room -= len(encode(text))
             parts.append(text)
         parts.append(self.reminders([each for each in due if each not in sources], room))
+        state.causes = {}
         return "\n".join(filter(None, parts))
 
     def introduction(self, path: str, room: int) -> str:
@@ -21568,11 +23962,10 @@ class Hook:
                 path,
                 scope,
             )
-            return self.inject(
-                without_closing_tag(f"{head}\n{store.workspace.mask(text)}"), [each.id for each in lacking]
-            )
+            whole = without_closing_tag(f"{head}\n{store.workspace.mask(text)}")
+            return self.inject("rule_file", whole, [each.id for each in lacking], task=path)
         message = "{0} has rules for {1} that you have not been given; read it if you need them. ¦ {0} 中有适用于 {1} 的规则，你尚未读到；需要时请阅读。"
-        return self.inject(without_closing_tag(store.say(message, path, scope)), [])
+        return self.inject("rule_file", without_closing_tag(store.say(message, path, scope)), [], task=path)
 
     def reminders(self, ids: list[str], room: int) -> str:
         state = self.state
@@ -21592,7 +23985,7 @@ class Hook:
         head = self.store.say("Check this action against these rules: ¦ 请对照以下规则检查这次操作：")
         text = "\n".join([head, *lines.values()])
         state.reminded += estimate_tokens(text)
-        return self.inject(text, list(lines))
+        return self.inject("action", text, list(lines), why={each: state.causes.get(each) for each in lines})
 
     def recalled_for(self, words: str, room: int) -> str:
         state = self.state
@@ -21633,7 +24026,7 @@ class Hook:
 
     def save_as_asked(self, candidate: Candidate, words: str) -> str:
         if is_too_long_to_remember(own_words(self.event.prompt)):
-            return self.store.say(NOT_SAVED, Error("it is over {:,} characters ¦ 超过 {:,} 个字符", MAX_CONTENT))
+            return self.store.say(NOT_SAVED, Phrase("it is over {:,} characters ¦ 超过 {:,} 个字符", MAX_CONTENT))
         try:
             with file_errors():
                 return remember(self.store, candidate, f"{self.state.heard[-1].before}\nUser: {words}".strip())
@@ -21664,37 +24057,361 @@ class Hook:
 
 
 # ======================================================================================================================
-# Doctor: is everything working
+# Why: what a conversation was sent, and why a memory comes or does not
 #
-# Each group of checks yields a `Diagnosis` for each thing that it tried, with the remedy if it failed.
+# `conversation_story` reads the event log. `reason_for_task` follows one memory through the steps of a recall.
+# ======================================================================================================================
+
+LOOK_BACK = (1, 7, 90)  # days in which the last conversation is looked for, one after the other
+SENT_KINDS = ("recall", "inject", "signal", "ask", "silent", "sent")
+TRIGGER_REASONS = {
+    "on_text": "an edit added `{}` ¦ 编辑中新增了 `{}`",
+    "on_command": "the agent ran `{}` ¦ 智能体运行了 `{}`",
+    "paths": "a changed file matches `{}` ¦ 改动的文件匹配 `{}`",
+}
+SENDING_TITLES = {  # by an event's cause, signal or kind
+    "opening": "At the start ¦ 对话开始时",
+    "recall": "For the task “{}” ¦ 任务“{}”",
+    "rule_file": "At the first edit in the scope of {} ¦ 首次编辑 {} 适用的文件时",
+    "action": "At an edit or a command ¦ 编辑文件或运行命令时",
+    "lesson": "After a failed command ¦ 命令失败后",
+    "guard": "Stopped by a guard ¦ 被守卫拦截",
+}
+
+
+@operation(
+    "Explain what the last conversation was sent, or why a memory comes for a task or not. ¦ "
+    "查看上一次对话收到了什么，或某条记忆为什么会（不会）被召回。",
+    Text("id", "a memory to ask about ¦ 要查询的记忆", longest=MAX_QUERY),
+    Text("task", "a task to ask about (default: the last one) ¦ 要查询的任务（默认是最近一个）", longest=MAX_QUERY),
+    command=Command("why", optional=["id", "task"], examples=["", '"add a dependency"', '3f2a9c1e "add a dependency"']),
+)
+def run_why(call: Call) -> Reply:
+    named = call.text("id")
+    task = call.text("task")
+    if named and not task and not (re.fullmatch(r"[\da-f]{6,32}", named) or call.store.find(named)):
+        return task_story(call, named)
+    if named:
+        return memory_story(call, call.store.get(named), task)
+    return task_story(call, task) if task else conversation_story(call)
+
+
+@record
+class Sending:
+    """Memories that went to an agent together. The names are those of the result."""
+
+    occasion: str
+    subject: str  # a task or a rule file, if there is one
+    memories: list[Json]  # each with its id, its text and the reason
+
+
+# ---- The last conversation -------------------------------------------------------------------------------------------
+
+
+def last_conversation(store: Store) -> list[LogEntry]:
+    """Its events. Where no hook runs, the last recall stands for it."""
+    for days in LOOK_BACK:
+        entries = store.log.entries(store.clock() - days * DAY, SENT_KINDS)
+        if last := next((entry.conversation for entry in reversed(entries) if entry.conversation), ""):
+            return [
+                entry
+                for entry in store.log.entries(parse_time(entries[0].ts) - DAY, SENT_KINDS)
+                if entry.conversation == last
+            ]
+    return [entry for entry in entries if entry.kind == "recall"][-1:]
+
+
+def conversation_story(call: Call) -> Reply:
+    events = last_conversation(call.store)
+    if not events:
+        message = (
+            'No conversation has been sent anything yet. To try a task: rsi why "your task" ¦ '
+            '还没有向任何对话发送过内容。想试试某个任务：rsi why "任务描述"'
+        )
+        return Reply({"sent": []}, call.say(message))
+    sendings = list(filter(None, (sending_of(call, entry) for entry in events)))
+    tokens = int(total_of(entry.est_tokens for entry in events))
+    host = next((entry.host for entry in events if entry.host), "rsi_recall")
+    head = (
+        "The last conversation ({}, {}) was sent about {:token|tokens}. ¦ 上一次对话（{}，{}）共收到约 {:,} 个 token。"
+    )
+    parts = [[call.say(head, host, call.ago(events[-1].ts), tokens)], *(sending_lines(call, each) for each in sendings)]
+    ending = []
+    if silent := len([entry for entry in events if entry.kind == "silent"]):
+        ending.append(call.say("{:prompt|prompts} matched nothing. ¦ 有 {} 条消息没有匹配到记忆。", silent))
+    if asked := int(total_of(entry.est_tokens for entry in events if entry.kind == "ask")):
+        ending.append(
+            call.say(
+                "Asking the agent to save what it learns took {:token|tokens}. ¦ 提醒智能体保存所学内容用了 {} 个 token。",
+                asked,
+            )
+        )
+    ending.append(
+        call.say('Why another did not come: rsi why ID "the task" ¦ 查看某条记忆为何没有发送：rsi why ID "任务描述"')
+    )
+    data = {"host": host, "at": events[-1].ts, "est_tokens": tokens, "sent": to_saved(sendings)}
+    return Reply(data, paragraphs([*parts, ending]))
+
+
+def sending_of(call: Call, entry: LogEntry) -> Sending | None:
+    occasion = entry.cause or entry.signal or entry.kind
+    ids = unique([*entry.about, *entry.cues])
+    if occasion not in SENDING_TITLES or not (ids or entry.task):
+        return None
+    rows = []
+    for identity in ids:
+        memory = call.store.find(identity)
+        text = memory.statement if memory else call.say("(since changed or removed) ¦ （此后已改动或删除）")
+        rows.append({"id": identity, "text": one_line(text, MAX_TITLE), "reason": reason_sent(call, entry, identity)})
+    return Sending(occasion, entry.task, rows)
+
+
+def reason_sent(call: Call, entry: LogEntry, identity: str) -> str:
+    why = as_dict(entry.why.get(identity))
+    if entry.kind == "recall":
+        return match_in_words(call, entry.task, as_texts(why.get("terms")))
+    for name in why.keys() & TRIGGER_REASONS.keys():
+        return call.say(TRIGGER_REASONS[name], why[name])
+    if identity in entry.cues:
+        return call.say("only its title, for the agent to open if needed ¦ 只发送了标题，供智能体按需展开")
+    reasons = {
+        "opening": "prohibitions and `always` rules open every conversation ¦ 禁止项和设为 always 的规则每次对话都会发送",
+        "action": "it matched an earlier prompt, and the agent has entered its scope ¦ 它匹配此前的消息，而智能体已进入其适用范围",
+        "lesson": "the output holds its error ¦ 命令输出中出现了它记录的错误",
+        "rule_file": "the agent does not load this file by itself ¦ 智能体不会自行加载此文件",
+    }
+    return call.say(reasons.get(entry.cause, "the agent's call would have broken it ¦ 智能体的操作会违反这条规则"))
+
+
+def match_in_words(call: Call, task: str, terms: list[str]) -> str:
+    """With the task's own words for the stems that were matched."""
+    spellings = {term: word for word in words_of(task) if word.isascii() for term in word_terms(word)}
+    if words := unique(spellings.get(term, term) for term in terms):
+        return call.say(
+            "it matches these words or their synonyms: {} ¦ 匹配到这些词或其近义词：{}", listing(call.lang, words)
+        )
+    return call.say("it is close to the task as a whole ¦ 与任务整体相近")
+
+
+def sending_lines(call: Call, sending: Sending) -> list[str]:
+    title = coloured(BOLD, call.say(SENDING_TITLES[sending.occasion], one_line(sending.subject, 60)))
+    lines = []
+    for reason, rows in groupby(sending.memories, lambda row: row["reason"]):
+        lines += table([[coloured(YELLOW, row["id"][:8]), row["text"]] for row in rows], call.width - len(COLUMN_GAP))
+        lines += labelled([(" " * 8, coloured(GREY, f"↳ {reason}"))], call.width - len(COLUMN_GAP))
+    nothing = (
+        "only the file's name was sent ¦ 只发送了文件名"
+        if sending.occasion == "rule_file"
+        else "nothing ¦ 没有发送任何记忆"
+    )
+    return [title, *indented(lines or [call.say(nothing)])]
+
+
+# ---- A task, tried now -----------------------------------------------------------------------------------------------
+
+
+def hits_for(store: Store, task: str) -> list[Hit]:
+    """What a recall would give. Nothing is logged."""
+    store.refresh(thorough=True)
+    tuning = read_tuning(store.workspace)
+    matches, _ = select_matches(store, tuning, task, wait=EMBEDDING_WAIT)
+    hits = [hit for hit in load_hits(store, matches) or [] if not was_ignored_for(store, hit, task)]
+    return fit_budget(store, tuning, hits).hits
+
+
+def task_story(call: Call, task: str) -> Reply:
+    hits = hits_for(call.store, task)
+    sent = [hit.memory for hit in hits]
+    nearest = [hit.memory for hit in search_memories(call.store, task, len(sent) + MAX_SAMPLES, states=SEARCHED)]
+    left = [memory for memory in nearest if memory.id not in {each.id for each in sent}][:MAX_SAMPLES]
+    rows = [
+        {"id": each.id, "text": one_line(each.statement, MAX_TITLE), "reason": reason_for_task(call, each, task, hits)}
+        for each in sent + left
+    ]
+    parts = [sending_lines(call, Sending("recall", task, rows[: len(sent)]))]
+    if left:
+        _, *lines = sending_lines(call, Sending("recall", task, rows[len(sent) :]))
+        parts.append([coloured(BOLD, call.say("The closest that do not come ¦ 最接近但未被召回的记忆")), *lines])
+    return Reply({"task": task, "sent": rows[: len(sent)], "not_sent": rows[len(sent) :]}, paragraphs(parts))
+
+
+def memory_story(call: Call, memory: Memory, task: str) -> Reply:
+    """With no task, what became of it in the last conversation."""
+    events = [] if task else last_conversation(call.store)
+    lines = []
+    if entry := next((entry for entry in events if memory.id in entry.about and sending_of(call, entry)), None):
+        lines.append(
+            call.say(
+                "It came in the last conversation: {}. ¦ 上一次对话中已发送：{}。", reason_sent(call, entry, memory.id)
+            )
+        )
+    elif events:
+        lines.append(call.say("It did not come in the last conversation. ¦ 上一次对话中没有发送。"))
+        task = next((entry.task for entry in reversed(events) if entry.kind == "recall"), "")
+    hits = hits_for(call.store, task) if task else []
+    comes = memory.id in {hit.memory.id for hit in hits}
+    if task:
+        verdict = (
+            "It comes for “{}”: {}. ¦ 任务“{}”会召回它：{}。"
+            if comes
+            else "It does not come for “{}”: {}. ¦ 任务“{}”不会召回它：{}。"
+        )
+        lines.append(call.say(verdict, one_line(task, 60), reason_for_task(call, memory, task, hits)))
+    if hindrance := why_never_sent(call, memory):
+        lines += [] if task else [call.say("It is not sent to agents: {}. ¦ 它不会发送给智能体：{}。", hindrance)]
+    else:
+        lines += other_ways(call, memory)
+        lines += [advice_on_terms(call, memory, task)] if task and not comes else []
+    text = "\n".join([cut_to_width(memory_label(memory), call.width), *wrapped("\n".join(lines), call.width)])
+    return Reply({"id": memory.id, "task": task, "comes": comes if task else None, "reasons": lines}, text)
+
+
+def why_never_sent(call: Call, memory: Memory) -> str:
+    """What keeps it from every task; "" if nothing does."""
+    index = call.store.index
+    number = index.having(index.ids, memory.id)[0]
+    if memory.status == PENDING:
+        return call.say(
+            "it waits for review (rsi review approve {}) ¦ 它还在等待审核（rsi review approve {}）", memory.id[:8]
+        )
+    if memory.status == ARCHIVED:
+        return call.say(
+            "it is archived (to bring it back: rsi review approve {}) ¦ 它已归档（恢复方法：rsi review approve {}）",
+            memory.id[:8],
+        )
+    if memory.hazard:
+        return call.say("it holds blocked text ({}) ¦ 其中含有被屏蔽的内容（{}）", name_of(memory.hazard))
+    if index.states[number] == WITHHELD:
+        return call.say("it is from one of rsi-boot's bulk scans ¦ 它来自 rsi-boot 的批量扫描")
+    for other, note in index.notes.items():
+        if memory.id in note.supersedes and index.ids[other] != memory.id:
+            return call.say("{} has replaced it ¦ 它已被 {} 取代", index.ids[other][:8])
+    if number in index.shadowed:
+        return call.say(
+            "another memory or passage stands in for it, or its passage has gone ¦ 已有相同的记忆或段落代替它，或它对应的段落已不存在"
+        )
+    return ""
+
+
+def reason_for_task(call: Call, memory: Memory, task: str, hits: list[Hit]) -> str:
+    """Why it is among these hits for the task, or the first step of the recall at which it drops out."""
+    store = call.store
+    for hit in hits:
+        if hit.memory.id == memory.id:
+            return match_in_words(call, task, best_terms(hit))
+    if hindrance := why_never_sent(call, memory):
+        return hindrance
+    index = store.index
+    tuning = read_tuning(store.workspace)
+    ranker = ranker_for(index, tuning, task)
+    number = index.having(index.ids, memory.id)[0]
+    if index.states[number] not in ranker.states:
+        return call.say("it is background text, which comes only for a question ¦ 它属于背景资料，只在提问时才会召回")
+    ranking = rank_query(store, ranker, task, EMBEDDING_WAIT)
+    matches = order_matches(store, tuning, ranking, task)
+    match = next((each for each in matches if each.document == number), None)
+    if not match:
+        return call.say(
+            "it shares no telling word with the task, or far fewer than others do ¦ 它与任务没有共同的关键词，或共同的词远少于其他记忆"
+        )
+    return reason_left_out(store, ranker, above_floor(ranker, ranking, matches, task), match, task).text(call.lang)
+
+
+def reason_left_out(store: Store, ranker: Ranker, relevant: list[Match], match: Match, task: str) -> Phrase:
+    """For a match that is not sent. `relevant` are those that clear the floor."""
+    if match not in relevant:
+        message = "it matches too weakly to rule out chance (score {:.2f}) ¦ 匹配太弱，可能只是巧合（得分 {:.2f}）"
+        return Phrase(message, match.score)
+    if not is_near_best(store.index, match, relevant[0].score):
+        message = "it scores only {:.0%} of the best match ¦ 它的得分只有最佳匹配的 {:.0%}"
+        return Phrase(message, match.score / relevant[0].score)
+    if was_ignored_for(store, Hit(store.document(match.document), match.score, match.why), task):
+        return Phrase(
+            "feedback marked it as ignored for {} or more such tasks ¦ 它已在至少 {} 个类似任务中被反馈为无用",
+            IGNORED_TWICE,
+        )
+    count = int(ranker.tuning.number("top_n"))
+    if relevant.index(match) >= count:
+        return Phrase(
+            "others match better, and top_n lets only {} through ¦ 其他记忆更匹配，而 top_n 只允许发送 {} 条", count
+        )
+    budget = int(ranker.tuning.number("token_budget"))
+    return Phrase("it does not fit the budget of {:token|tokens} ¦ 它超出了 {} 个 token 的预算", budget)
+
+
+def other_ways(call: Call, memory: Memory) -> Iterator[str]:
+    """How else an agent gets it, or why a hook holds it back."""
+    store = call.store
+    hooks = [
+        Hook(store, host, Event(folders=[store.workspace.root]), Conversation())
+        for host in installed_hosts(store.workspace)
+    ]
+    if loading := [hook.host.name for hook in hooks if hook.has_loaded(memory)]:
+        message = "Hooks never send it to {}, which loads {} by itself. ¦ 钩子不会把它发给 {}，因为后者会自行加载 {}。"
+        yield call.say(message, listing(call.lang, loading), source_file(memory) or memory.path)
+    elif opens_in_full(memory) and not (memory.is_passage or memory.text("passage_id")):
+        yield call.say(
+            "Hooks send it at the start of every conversation, and then not again. ¦ 钩子会在每次对话开始时发送它，之后不再重复。"
+        )
+    elif scope := home_of(memory):
+        message = "It is about {}, so a hook may hold it back until the agent works there. ¦ 它适用于 {}，钩子可能会等智能体处理这些文件时再发送。"
+        yield call.say(message, quoted_list(scope))
+    if trigger := trigger_of(memory):
+        message = "It is also sent when an edit or a command matches: {}. ¦ 编辑或命令匹配以下内容时也会发送：{}。"
+        yield call.say(message, quoted_list(unique([*trigger.on_text, *trigger.on_command, *trigger.paths])))
+    yield from guard_in_words(store.workspace, binding_guard(memory))
+
+
+def advice_on_terms(call: Call, memory: Memory, task: str) -> str:
+    from shlex import quote
+
+    terms = " ".join(f"--terms {quote(term)}" for term in [*memory.texts("terms"), one_line(task, MAX_TRIGGER)])
+    return call.say(
+        "To have it come: rsi knowledge update {} {} ¦ 想让它被召回：rsi knowledge update {} {}", memory.id[:8], terms
+    )
+
+
+# ======================================================================================================================
+# Doctor: where things stand, and whether everything works
+#
+# Each group of checks yields a `Diagnosis` for each thing that it tried, with the remedy if it failed. `rsi` alone runs
+# those that start no process.
 # ======================================================================================================================
 
 HOOK_ERROR_WINDOW = 14 * DAY
 HOOK_ERRORS_READ = 200
 PROBE_WAIT = 60  # seconds
-LAST_CALLED = "{}: last called {} ¦ {}：上次调用于 {}"
+LAST_CALLED = "{}: last ran our hooks {} ¦ {}：钩子上次运行时间：{}"
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
 OK = "ok"
 NOTE = "note"
 FAULT = "fault"
+DIAGNOSIS_COLOURS = {OK: GREEN, NOTE: YELLOW, FAULT: RED}
 
 
-class Diagnosis:
+class Diagnosis(Phrase):
     def __init__(self, level: str, message: str, *values: object) -> None:
+        super().__init__(message, *values)
         self.level = level
-        self.message = message
-        self.values = values
 
 
-@operation("Try the store, the server and each installed hook.", command=Command("doctor"), needs_config=False)
+@operation(
+    "Test the store, the server and each installed hook. ¦ 检查记忆库、MCP 服务和已安装的钩子是否正常。",
+    command=Command("doctor"),
+    needs_config=False,
+)
 def run_doctor(call: Call) -> Reply:
     if not call.store.workspace.exists and not call.store.spare.lost():
         raise Error("there is no store here; run: rsi init ¦ 这里还没有记忆库；请运行 rsi init", code="not_found")
     groups = (file_checks, memory_checks, guard_checks, setting_checks, server_checks, host_checks, history_checks)
-    found = [diagnosis for group in groups for diagnosis in group(call.store)]
-    checks = [{"level": d.level, "text": redact(call.say(d.message, *d.values))} for d in found]
-    text = "\n".join(f"{check['level']:<5}  {check['text']}" for check in checks)
-    return Reply({"checks": checks}, text, failed=any(diagnosis.level == FAULT for diagnosis in found))
+    checks = [
+        {"level": each.level, "text": redact(each.text(call.lang))} for group in groups for each in group(call.store)
+    ]
+    rows = [
+        (coloured(DIAGNOSIS_COLOURS[check["level"]], call.name_of(check["level"])), check["text"]) for check in checks
+    ]
+    failed = any(check["level"] == FAULT for check in checks)
+    return Reply({"checks": checks}, "\n".join(labelled(rows, call.width)), failed=failed)
 
 
 def file_checks(store: Store) -> Iterator[Diagnosis]:
@@ -21722,13 +24439,15 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
     workspace = store.workspace
     memories = store.all()
     waiting = count_waiting(workspace)
-    yield Diagnosis(OK, "store: {} memories, {} await review ¦ 记忆库：{} 条，{} 项待审核", len(memories), waiting)
+    yield Diagnosis(
+        OK, "store: {:memory|memories}, {:item|items} to review ¦ 记忆库：{} 条，{} 项待审核", len(memories), waiting
+    )
     for number, note in store.index.notes.items():
         if note.shared_id:
             message = ".rsi/{} has the id of .rsi/{}; both work, but take its id line out ¦ .rsi/{} 与 .rsi/{} 的 id 相同；两条都有效，但请删去它的 id 行"
             yield Diagnosis(NOTE, message, store.index.paths[number], store.get(note.shared_id).path)
     if sources := [source for source in store.index.sources.values() if source.count]:
-        message = "rule files and their guides: {0} passages in {1} files ¦ 规则文件及其指南：{1} 个文件，共 {0} 段"
+        message = "rule files and their guides: {0:passage|passages} in {1:file|files} ¦ 规则文件及其指南：{1} 个文件，共 {0} 段"
         yield Diagnosis(OK, message, len(store.passages()), len(sources))
     if ignored := store.index.discovery.ignored:
         message = "git ignores these rule files, so they count as personal and are not read: {} ¦ git 忽略了这些规则文件，因此视为个人文件，不予读取：{}"
@@ -21737,7 +24456,7 @@ def memory_checks(store: Store) -> Iterator[Diagnosis]:
         yield Diagnosis(NOTE, "{}", notice)
     if lost := store.spare.lost():
         yield Diagnosis(FAULT, CLEANED_AWAY, len(lost))
-    for problem in store.index.problems():
+    for problem in store.index.problems(workspace.lang):
         yield Diagnosis(FAULT, "{}", problem)
     for memory in memories:
         if store.holds_secret(memory):
@@ -21759,9 +24478,9 @@ def guard_checks(store: Store) -> Iterator[Diagnosis]:
     rules = list(store.readable(binding_guards(store.index)))
     for memory in rules:
         for fault in idle_parts(binding_guard(memory)):
-            yield Diagnosis(NOTE, ".rsi/{}: {}", memory.path, fault)
+            yield Diagnosis(NOTE, IN_FILE, memory.path, fault)
         for fault in failed_examples(store.workspace, memory):
-            yield Diagnosis(FAULT, ".rsi/{}: {}", memory.path, fault)
+            yield Diagnosis(FAULT, IN_FILE, memory.path, fault)
     is_needed = any(
         memory.guard_parts.keys() - {*BAN_FIELDS, *GUARD_EXAMPLES}
         or any(map(is_exception, memory.texts("paths") + memory.texts("deny_path")))
@@ -21798,10 +24517,10 @@ def setting_checks(store: Store) -> Iterator[Diagnosis]:
         yield Diagnosis(
             NOTE,
             "enhance.* and the profile have no effect: the host's model does that work ¦ "
-            "enhance.* 和 profile 不再生效：这些工作由宿主的模型完成",
+            "enhance.* 和 profile 不再生效：这些工作由智能体的模型完成",
         )
-    if unknown := without(config, *SETTINGS, *enhancing):
-        yield Diagnosis(NOTE, "these settings have no effect: {} ¦ 这些设置不起作用：{}", ", ".join(unknown))
+    for key in without(config, *SETTINGS, *enhancing):
+        yield Diagnosis(NOTE, "the setting {} has no effect{} ¦ 配置项 {} 不起作用{}", key, did_you_mean(key, SETTINGS))
     if config.get("embedding.endpoint"):
         yield from embedding_checks(store)
 
@@ -21813,7 +24532,9 @@ def embedding_checks(store: Store) -> Iterator[Diagnosis]:
     except BAD_REPLY as error:
         yield Diagnosis(FAULT, "embeddings: {}; keywords serve until it is fixed ¦ 向量：{}；恢复前仅用关键词", error)
     if last := store.workspace.load(EMBEDDING_FAILURE_FILE).get("error"):
-        message = "embeddings last failed with: {}; try: rsi memory reindex ¦ 向量端点上次的错误：{}；请运行 rsi memory reindex"
+        message = (
+            "embeddings last failed with: {}; try: rsi memory reindex ¦ 上次获取向量失败：{}；可尝试 rsi memory reindex"
+        )
         yield Diagnosis(FAULT, message, last)
 
 
@@ -21822,9 +24543,9 @@ def server_checks(store: Store) -> Iterator[Diagnosis]:
     command = [sys.executable, "-I", os.path.abspath(__file__), "serve"]
     try:
         probe_command(workspace, command, LIST_TOOLS, "rsi_recall")
-        yield Diagnosis(OK, "server: answers ¦ 服务：正常")
+        yield Diagnosis(OK, "server: answers ¦ MCP 服务：正常")
     except Error as error:
-        yield Diagnosis(FAULT, "server: {} ¦ 服务：{}", error)
+        yield Diagnosis(FAULT, "server: {} ¦ MCP 服务：{}", error)
     for note in other_copy_notes(workspace):
         yield Diagnosis(NOTE, "{}", note)
 
@@ -21832,19 +24553,20 @@ def server_checks(store: Store) -> Iterator[Diagnosis]:
 def host_checks(store: Store) -> Iterator[Diagnosis]:
     installed = [host for host in HOSTS.values() if is_installed(store.workspace, host)]
     if not installed:
-        yield Diagnosis(NOTE, "no host is set up; run: rsi install ¦ 尚未接入任何宿主；请运行 rsi install")
+        yield Diagnosis(NOTE, "no agent is set up; run: rsi install ¦ 尚未接入任何智能体；请运行 rsi install")
     if installed and not can_make(user_folder()):
         message = "{} cannot be written, so each hook compiles rsi.py anew; set RSI_HOME ¦ {} 不可写，每个钩子都要重新编译 rsi.py；请设置 RSI_HOME"
         yield Diagnosis(NOTE, message, user_folder())
     last_calls = last_hook_calls(store.workspace)
     for host in installed:
+        store.working_on("Testing the hooks of {} ¦ 正在测试 {} 的钩子", host.name)
         try:
             yield from setup_checks(store.workspace, host)
         except Error as error:
             yield Diagnosis(FAULT, "{}: {} ¦ {}：{}", host.name, error)
         yield last_call_diagnosis(store, host, last_calls.pop(host.name, 0))
     for name in sorted(last_calls.keys() & HOSTS.keys()):  # through another host's hooks, or some written by hand
-        yield Diagnosis(OK, LAST_CALLED, name, iso_time(last_calls[name]))
+        yield Diagnosis(OK, LAST_CALLED, name, time_ago(store.clock() - last_calls[name]))
 
 
 def can_make(folder: str) -> bool:
@@ -21856,29 +24578,21 @@ def can_make(folder: str) -> bool:
 def setup_checks(workspace: Workspace, host: Host) -> Iterator[Diagnosis]:
     """The installed commands are run only once they are known to be those that `install` writes."""
     plan = Plan(workspace)
-    if not os.path.exists(host.script_path(workspace)):
-        raise Error("rsi.py is missing; run: rsi install {0} ¦ 缺少 rsi.py；请运行 rsi install {0}", host.name)
-    if RELEASED_LAUNCH in read_text(host.path(workspace, host.hooks_file)):
+    check_setup(plan, host)
+    if is_set_up_by_release(workspace, host):
         message = (
             "{0}: set up by release 1.0.0; that works, but misses subagents. Run: rsi install {0} ¦ "
-            "{0}：由 1.0.0 版接入；仍可用，但顾及不到子智能体。请运行 rsi install {0}"
+            "{0}：由 1.0.0 版接入；仍可用，但不支持子智能体。请运行 rsi install {0}"
         )
         yield Diagnosis(NOTE, message, host.name)
         return
-    check_up_to_date(plan, host)
-    if LAUNCHER not in read_text(host.script_path(workspace)):
-        raise Error(
-            "the rsi.py that it runs is older than its settings; update it ¦ 它运行的 rsi.py 比其设置旧，请更新"
-        )
-    if unread := next(unread_settings_notes(plan, host), ""):
-        raise Error("{}", unread)
     probe_hook(workspace, host)
     yield Diagnosis(OK, "{}: the hook answers ¦ {}：钩子正常", host.name)
     plan_personal_hooks(plan, host)
     if plan.changes():
         message = (
             "{0}: to work from a subfolder, this clone needs: rsi install {0} ¦ "
-            "{0}：要在子目录中使用，本克隆还需运行 rsi install {0}"
+            "{0}：要在子目录中使用，还需在这份本地仓库中运行 rsi install {0}"
         )
         yield Diagnosis(NOTE, message, host.name)
     if notes := foreign_server_notes(plan, host):
@@ -21886,6 +24600,26 @@ def setup_checks(workspace: Workspace, host: Host) -> Iterator[Diagnosis]:
     elif server := host.server:
         words = server_command(workspace, host, replace(server, project_folder=server.project_folder and "."))
         probe_command(workspace, words, LIST_TOOLS, "rsi_recall")
+
+
+def is_set_up_by_release(workspace: Workspace, host: Host) -> bool:
+    return RELEASED_LAUNCH in read_text(host.path(workspace, host.hooks_file))
+
+
+def check_setup(plan: Plan, host: Host) -> None:
+    """It is an Error if the host's files show that its hooks cannot work."""
+    workspace = plan.workspace
+    if not os.path.exists(host.script_path(workspace)):
+        raise Error("rsi.py is missing; run: rsi install {0} ¦ 缺少 rsi.py；请运行 rsi install {0}", host.name)
+    if is_set_up_by_release(workspace, host):
+        return
+    check_up_to_date(plan, host)
+    if LAUNCHER not in read_text(host.script_path(workspace)):
+        raise Error(
+            "the rsi.py that it runs is older than its settings; update it ¦ 它运行的 rsi.py 版本比配置旧，请更新"
+        )
+    if unread := next(unread_settings_notes(plan, host), ""):
+        raise Error("{}", unread)
 
 
 def check_up_to_date(plan: Plan, host: Host) -> None:
@@ -21896,7 +24630,7 @@ def check_up_to_date(plan: Plan, host: Host) -> None:
         if not server.names_project:  # else its one entry may serve another repository
             plan_server(plan, host, server)
     if behind := [workspace.relative(path) or path for path in plan.changes()]:
-        message = "missing or outdated: {}; run: rsi install {} ¦ 缺失或已过期：{}；请运行 rsi install {}"
+        message = "missing or outdated: {}; run: rsi install {} ¦ 缺失或需要更新：{}；请运行 rsi install {}"
         raise Error(message, ", ".join(behind), host.name)
 
 
@@ -21930,11 +24664,11 @@ def last_hook_calls(workspace: Workspace) -> dict[str, float]:
 def last_call_diagnosis(store: Store, host: Host, last_call: float) -> Diagnosis:
     step = store.say(host.trust_step)
     if not last_call:
-        return Diagnosis(NOTE, "{}: has not called yet; {} ¦ {}：尚未调用过；请{}", host.name, step)
+        return Diagnosis(NOTE, "{}: has not run our hooks yet; {} ¦ {}：还没有运行过钩子；请{}", host.name, step)
     if last_call < os.path.getmtime(host.path(store.workspace, host.hooks_file)):
-        message = "{}: last called {}, before its hooks changed; {} ¦ {}：上次调用于 {}，此后钩子有改动；请{}"
-        return Diagnosis(NOTE, message, host.name, iso_time(last_call), step)
-    return Diagnosis(OK, LAST_CALLED, host.name, iso_time(last_call))
+        message = "{}: last ran our hooks {}, before they changed; {} ¦ {}：钩子上次运行时间：{}，此后钩子有改动；请{}"
+        return Diagnosis(NOTE, message, host.name, time_ago(store.clock() - last_call), step)
+    return Diagnosis(OK, LAST_CALLED, host.name, time_ago(store.clock() - last_call))
 
 
 def probe_command(workspace: Workspace, command: str | list[str], message: Json, answer: str) -> None:
@@ -21955,7 +24689,7 @@ def probe_command(workspace: Workspace, command: str | list[str], message: Json,
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Error("{}", one_line(str(error), 200)) from None
     if answer not in decode(done.stdout):
-        raise Error("{}", one_line(decode(done.stderr)[-200:]) or "no answer")
+        raise Error("{}", one_line(decode(done.stderr)[-200:]) or Phrase("no answer ¦ 没有响应"))
 
 
 def history_checks(store: Store) -> Iterator[Diagnosis]:
@@ -21964,12 +24698,158 @@ def history_checks(store: Store) -> Iterator[Diagnosis]:
     errors = as_dicts(list(map(parse_json, lines)))
     if recent := [error for error in errors if error.get("kind") == "hook" and as_text(error.get("ts")) > since]:
         message = (
-            "{} recent hook errors, the last: {}; fix that, then delete .rsi/logs/errors.jsonl ¦ "
+            "{:recent hook error|recent hook errors}, the last: {}; fix that, then delete .rsi/logs/errors.jsonl ¦ "
             "近期有 {} 个钩子错误，最近一次：{}；修复后请删除 .rsi/logs/errors.jsonl"
         )
-        yield Diagnosis(FAULT, message, len(recent), as_text(recent[-1]))
-    if captured := store.log.latest("learn", '"capture"').ts:
-        yield Diagnosis(OK, "last capture: {} ¦ 上次学到内容：{}", captured)
+        yield Diagnosis(FAULT, message, len(recent), as_text(recent[-1].get("message")))
+    if saved := parse_time(store.log.latest("write", '"action":"add"', RECENT_FEEDBACK).ts):
+        yield Diagnosis(OK, "the last new memory was saved {} ¦ 最近一次新增记忆：{}", time_ago(store.clock() - saved))
+
+
+# ---- Where things stand ----------------------------------------------------------------------------------------------
+
+NAMED_FILES = 3  # rule files
+
+
+@record
+class Standing:
+    """The names are those of the result."""
+
+    root: str
+    rule_files: dict[str, int]  # the passages of each
+    shared: int  # active memories
+    personal: int
+    guards: int
+    hosts: dict[str, str]  # that are set up, each with the time at which it last ran a hook
+    waiting: dict[str, int]  # by the groups of the review
+    problems: list[str]
+    findings: list[str]
+
+
+STATUS_COMMAND = Command("status")
+
+
+@operation(
+    "Show where things stand; the same as `rsi` alone. ¦ 查看当前状态；等同于直接运行 `rsi`。",
+    command=STATUS_COMMAND,
+    needs_config=False,
+)
+def run_status(call: Call) -> Reply:
+    if not can_be_project(call.store.workspace.root):
+        message = "This folder is no project. Run rsi in a repository, or see: rsi --help ¦ 当前目录不是项目。请在仓库中运行 rsi，或查看 rsi --help"
+        return Reply({"message": call.say(message)})
+    standing = standing_of(call)
+    step = step_to_take(call, standing).text(call.lang)
+    rows = {
+        "Rules ¦ 规则": rules_in_words(call, standing),
+        "Guards ¦ 守卫": call.say("{} on ¦ {} 条已启用", standing.guards) if standing.guards else call.say("none ¦ 无"),
+        "Agents ¦ 智能体": hosts_in_words(call, standing),
+        "Review ¦ 待审核": "\n".join([waiting_in_words(call, standing), *standing.findings]),
+        "Problems ¦ 问题": problems_in_words(call, standing),
+        "Next ¦ 下一步": coloured(CYAN, step),
+    }
+    lines = labelled([(coloured(BOLD, call.say(label)), text) for label, text in rows.items() if text], call.width)
+    return Reply({**vars(standing), "next": step}, "\n".join(lines))
+
+
+def standing_of(call: Call) -> Standing:
+    store = call.store
+    workspace = store.workspace
+    index = store.refresh(thorough=True)
+    hidden = index.superseded()
+    live = [path for path, n in index.by_path.items() if index.states[n] == LIVE and index.ids[n] not in hidden]
+    personal = len([path for path in live if path.startswith(PRIVATE_MEMORY)])
+    hosts = [host for host in HOSTS.values() if is_installed(workspace, host)]
+    last_calls = {name: iso_time(when) for name, when in last_hook_calls(workspace).items()}
+    return Standing(
+        root=workspace.root,
+        rule_files={path: source.count for path, source in index.sources.items() if source.count},
+        shared=len(live) - personal,
+        personal=personal,
+        guards=len(binding_guards(index)),
+        hosts={host.name: last_calls.get(host.name, "") for host in hosts},
+        waiting=Counter(item.group for item in review_queue(call)),
+        problems=[redact(problem.text(call.lang)) for problem in quick_faults(store, hosts)],
+        findings=open_finding_notices(call),
+    )
+
+
+def quick_faults(store: Store, hosts: list[Host]) -> Iterator[Phrase]:
+    """Those that show without running anything."""
+    if store.workspace.exists or store.spare.lost():
+        groups = (file_checks, memory_checks, guard_checks, history_checks)
+        yield from (each for group in groups for each in group(store) if each.level == FAULT)
+    for host in hosts:
+        try:
+            check_setup(Plan(store.workspace), host)
+        except Error as error:
+            yield Phrase("{}: {} ¦ {}：{}", host.name, error)
+
+
+def rules_in_words(call: Call, standing: Standing) -> str:
+    lines = []
+    if files := list(standing.rule_files):
+        names = listing(call.lang, files[:NAMED_FILES]) + (" …" if len(files) > NAMED_FILES else "")
+        message = "{0:passage|passages} in {1:file|files}: {2} ¦ {1} 个文件中的 {0} 段：{2}"
+        lines.append(call.say(message, sum(standing.rule_files.values()), len(files), names))
+    if standing.shared or standing.personal:
+        message = "{:memory|memories} in .rsi/: {} shared, {} personal ¦ .rsi/ 中有 {} 条记忆：共享 {} 条，个人 {} 条"
+        lines.append(call.say(message, standing.shared + standing.personal, standing.shared, standing.personal))
+    return "\n".join(lines) or call.say("none yet ¦ 暂无")
+
+
+def hosts_in_words(call: Call, standing: Standing) -> str:
+    parts = [
+        call.say("{} (last ran {}) ¦ {}（上次运行：{}）", name, call.ago(when))
+        if when
+        else call.say("{} (has not run yet) ¦ {}（尚未运行）", name)
+        for name, when in standing.hosts.items()
+    ]
+    return listing(call.lang, parts) or call.say("none set up ¦ 尚未接入")
+
+
+def waiting_in_words(call: Call, standing: Standing) -> str:
+    count = sum(standing.waiting.values())
+    if not count:
+        return call.say("nothing waits ¦ 无")
+    text = call.say("{:item waits|items wait} ¦ {} 项", count)
+    if guards := standing.waiting.get("guard"):
+        text += call.say(", with {:guard|guards} ¦ ，其中 {} 条是守卫", guards)
+    return text
+
+
+def problems_in_words(call: Call, standing: Standing) -> str:
+    lines = [coloured(RED, problem) for problem in standing.problems[:MAX_TROUBLES]]
+    if len(standing.problems) > MAX_TROUBLES:
+        lines.append(call.say("and {} more ¦ 另有 {} 项", len(standing.problems) - MAX_TROUBLES))
+    return "\n".join(lines)
+
+
+def step_to_take(call: Call, standing: Standing) -> Phrase:
+    """A command is spelled as this one was started."""
+    program = f"{local_python()} {sys.argv[0]}" if sys.argv[0].endswith("rsi.py") else "rsi"
+    if standing.problems:
+        return Phrase("fix that; `{} doctor` checks everything ¦ 先修复上述问题；`{} doctor` 可做全面检查", program)
+    if not standing.hosts:
+        return Phrase("set up your agents: {} install ¦ 接入智能体：{} install", program)
+    if standing.waiting:
+        return Phrase("review what waits: {} review walk ¦ 处理待审核的内容：{} review walk", program)
+    if not any(standing.hosts.values()):
+        return Phrase(HOSTS[next(iter(standing.hosts))].trust_step)
+    if not (standing.rule_files or standing.shared or standing.personal):
+        return Phrase('tell your agent a rule: "remember: …" ¦ 告诉智能体一条规则：“记住：……”')
+    if standing.rule_files and not has_learned_project(call.store):
+        return Phrase('tell your agent "learn this project" ¦ 对智能体说“学习这个项目”')
+    return Phrase(
+        "nothing is needed; `{} why` shows what the last conversation was sent ¦ 无需操作；`{} why` 可查看上一次对话收到了什么",
+        program,
+    )
+
+
+def has_learned_project(store: Store) -> bool:
+    """A teammate's job counts too, since its triggers are shared."""
+    has_job = store.workspace.load(BOOTSTRAP_FILE).get("job")
+    return not unread_packs(store.workspace) and bool(has_job or files_at(store.workspace.shared, "triggers"))
 
 
 # ======================================================================================================================
@@ -21984,7 +24864,7 @@ class Project:
 
     def __init__(self, path: str | os.PathLike[str] = ".", clock: Callable[[], float] = time.time) -> None:
         if not os.path.isdir(path):
-            raise Error("{} is not a folder ¦ {} 不是文件夹", path)
+            raise Error("{} is not a folder ¦ {} 不是目录", path)
         workspace = Workspace(project_around(os.fspath(path)))
         self.root = workspace.root
         self._store = open_store(workspace, clock)
@@ -22143,19 +25023,6 @@ def tool_list() -> list[Json]:
     rank = {id(tool): position for position, tool in enumerate(TOOL_ORDER)}
     names = sorted(TOOLS, key=lambda name: rank.get(id(TOOLS[name]), len(rank)))
     return [tool_schema(name, TOOLS[name]) for name in names]
-
-
-def tool_schema(name: str, tool: Operation) -> Json:
-    arguments = [argument for argument in tool.all_arguments() if argument.listed]
-    schema = {
-        "type": "object",
-        "properties": {a.name: non_empty(a.schema() | non_empty({"description": a.hint})) for a in arguments},
-        "required": [argument.name for argument in arguments if argument.required],
-    }
-    hints = {"readOnlyHint": tool.effect == READS}
-    if tool.effect != READS:
-        hints.update(destructiveHint=tool.effect == CHANGES, openWorldHint=False)
-    return {"name": name, "description": tool.about, "inputSchema": non_empty(schema), "annotations": hints}
 
 
 @record
@@ -22346,13 +25213,14 @@ class Server:
         try:
             if not (self.store and self.store.workspace.exists):
                 self.store = open_store(Workspace(find_project(self.root, self.roots), self.lang))
-            return tool_result(perform(tool, Call(self.store, arguments, answers=request.answers)).data)
+            data = perform(tool, Call(self.store, arguments, answers=request.answers)).data
         except Question as asked:
             return self.open_dialog(request, str(asked))
         except Error as error:
-            return tool_result(
-                error_result(error, self.store.workspace.lang if self.store else choose_language(self.lang))
-            )
+            data = error_result(error, self.store.workspace.lang if self.store else choose_language(self.lang))
+        if self.store:
+            self.store.log.note_reply("tool", to_json(data))
+        return tool_result(data)
 
     def open_dialog(self, request: Request, question: str) -> Json | None:
         token = new_id()
@@ -22422,7 +25290,14 @@ def nesting_error(message: object) -> Json | None:
     return None
 
 
-@bare_command(Command("serve", "Run the MCP server, on stdin and stdout.", flags=[INERT_WATCH]))
+@bare_command(
+    Command(
+        "serve",
+        "Run the MCP server, on stdin and stdout. ¦ 通过标准输入输出运行 MCP 服务。",
+        flags=[INERT_WATCH],
+        examples=["--project-root ."],
+    )
+)
 def run_serve(given: Json) -> int:
     return serve(given.get("project_root", ""), given.get("lang", ""))
 
@@ -22728,7 +25603,7 @@ def count_use(since: str, tally: Tally, line: bytes) -> None:
 STYLES = {
     "mixed": "core motto kudos fortune geek dry healing food cat game hype slack offwork weather",
     "serious": "core motto",
-    "buddy": "core healing",
+    "buddy": "core healing kudos slack",
     "healing": "core healing cat food weather offwork",
     "geek": "core geek dry game motto slack",
     "lucky": "core fortune hype kudos",
@@ -22744,202 +25619,214 @@ PRAISED_RECALLS = 3  # today, of which nine in ten were adopted
 QUIP_LENGTHS = {"zh": 40, "en": 80}
 LEAST_POOL = 10
 QUIP_GUIDE = (
-    'Fill each pool with 10 or more entries such as {"zh": "…", "en": "…", "theme": "cat"}. A pool that is not empty '
+    'Fill each pool with 10 or more entries such as {{"zh": "…", "en": "…", "theme": "cat"}}. A pool that is not empty '
     "replaces the built-in one. Keep them short (zh 40 characters, en 80), kind and funny; write each language in its own "
     "idiom, not as a translation; never mock the reader. Only `regular` has themes, and an entry without one suits every "
     "style. The other pools are scenes: context_low (15% or less), rest (a long session), late_night (23-06), morning "
-    "(06-11), praise (high adoption). Check with: python rsi.py statusline --validate-quips. Themes: "
+    "(06-11), praise (high adoption). Check with: python rsi.py statusline --validate-quips. Themes: {0} ¦ "
+    '请为每个语录池（pool）写 10 条以上的语录，格式如 {{"zh": "…", "en": "…", "theme": "cat"}}。只要某个池不为空，就会取代内置的同名池。'
+    "语录要简短（中文 40 字、英文 80 个字符以内）、友善、有趣；中英文各按自己的习惯来写，不要互译；不要取笑读者。"
+    "只有 `regular` 分主题，不写主题的语录适用于所有风格。其余的池对应场景：context_low（上下文只剩 15% 或更少）、rest（对话持续很久）、"
+    "late_night（23 点到 6 点）、morning（6 点到 11 点）、praise（采纳率高）。校验方法：python rsi.py statusline --validate-quips。可用主题：{0}"
 )
 
 # Each theme of the regular pool and each scene, with a quip a line. {a|b} is a template: each choice on the English side
 # goes with the same choice on the Chinese side.
 QUIPS = {
     "core": """
-I took notes, so you get to say it just once. ¦ 你只管说一遍，剩下的我来记。
+I take notes, so you only have to say it once. ¦ 你只管说一遍，剩下的我来记。
 New chat, same house rules. ¦ 对话是新的，规矩是老的。
 The goldfish era is over. ¦ 七秒记忆的日子到头了。
 That pothole has a signpost now. ¦ 那个坑，已经插上牌子了。
-Small steps. They reverse well. ¦ 小步走，回头路也好走。
-Read the error. It wrote to you personally. ¦ 报错都写脸上了，看它一眼吧。
+We figured it out once. Once was plenty. ¦ 好不容易弄明白的事，我可舍不得忘。
+No need to start from the top. I have the notes. ¦ 不用从头讲，前情提要我这儿有。
 The repo remembers, so you can go to lunch. ¦ 仓库记着呢，你安心去吃饭。
-Future you is reading this diff. Wave. ¦ 半年后的你正在看这段代码，打个招呼。
-Only brand-new mistakes from here on. ¦ 从今往后，只犯新鲜的错。
+Future you says thanks for the notes. ¦ 半年后的你托我带句话：多亏记下来了。
+Only brand-new mistakes from here on. ¦ 从今往后，咱们只踩新坑。
 Agents come and go. The Markdown stays. ¦ 铁打的仓库，流水的智能体。
-{Before you merge|When in doubt|While it builds|Between two ideas|One for the road}: {read the diff once|run the tests|write down the why|make it smaller|try the empty input}. ¦ {合并之前|拿不准时|趁着在构建|思路间隙|临走之前}，{把改动读一遍|跑一下测试|把原因记下来|试着再改小点|试试空输入}。
+{Hard-won lessons|Unwritten rules|The stories behind the code} are safe with me, {long after this chat ends|whichever agent shows up|even over a long weekend}. ¦ {踩坑换来的经验|不成文的规矩|代码背后的故事}有我记着，{关了对话也还在|换个智能体也接得上|放完长假也忘不了}。
 """,  # noqa: E501
     "motto": """
-Measure twice, migrate once. ¦ 三思而后迁移。
+A good migration comes with a return ticket. ¦ 好的迁移，买的都是往返票。
 Deleted code has a perfect safety record. ¦ 删掉的代码从不出事。
-Name it well and skip the comment. ¦ 名字起得好，注释写得少。
+A good name saves a paragraph. ¦ 名字起得好，注释写得少。
 Boring code sleeps through the night. ¦ 代码越朴素，夜里越踏实。
-First reproduce. Then have opinions. ¦ 没有复现，就没有发言权。
+A bug that repeats itself is about to confess. ¦ 能复现的 bug，离招供就不远了。
 A backup is a rumour until you restore it. ¦ 没恢复过的备份，只能算传说。
-One commit, one idea. ¦ 一次提交，只办一件事。
-Clever is a loan. Clear is cash. ¦ 炫技一时爽，维护泪两行。
+Small steps make for a short walk back. ¦ 步子小，回头路也好走。
+Clever is a loan. Clear is cash. ¦ 代码写得明白，就是给后人留了盏灯。
+A test is a worry you get to put down. ¦ 多一条测试，少一桩心事。
+Every ruled-out guess makes the haystack smaller. ¦ 猜错一次，包围圈就小一圈。
 """,
     "kudos": """
-That name was so good the comment resigned. ¦ 这名字起得，注释都下岗了。
+That name was so good the comment retired. ¦ 这名字起得，注释都能提前退休了。
 Your rubber duck speaks highly of you. ¦ 小黄鸭在外面逢人就夸你。
-The linter looked twice and found nothing to say. ¦ 检查器看了三遍，愣是没挑出刺。
-This diff could hang in a hallway. ¦ 这个 diff 建议裱起来。
-You read the docs. Word is getting around. ¦ 你居然看了文档，事迹已经传开了。
-For once, git blame is giving credit. ¦ git blame 头一回用来表扬人。
+The linter looked twice and found nothing to say. ¦ linter 看了三遍，愣是没挑出刺。
+I'd put this diff on the fridge. ¦ 这个 diff 我想裱起来。
+If anyone asks, I sit next to the good one. ¦ 出去我都说，我工位挨着大佬。
+For once, git blame is giving credit. ¦ git blame 翻到你这儿，成了光荣榜。
 Edge cases cross the street when they see you. ¦ 边界条件见了你都绕道走。
 Somebody will inherit this and feel lucky. ¦ 接你班的人，上辈子积了德。
 """,
     "fortune": """
-A tall, dark stack trace will explain everything. ¦ 今日有贵人相助，贵人姓日志。
-You will find it in the file you ruled out. ¦ 众里寻它千百度，bug 就在你排除处。
-Lucky number: 0. As an exit code. ¦ 今日幸运数字：退出码 0。
-An old TODO is about to come true. ¦ 掐指一算，有条 TODO 今日圆满。
-Your branches are compatible. Merge soon. ¦ 两个分支八字相合，宜早日合并。
-Mercury is in rebase. ¦ 水逆而已，rebase 一下就顺了。
-The cookie says: clear the other cookies. ¦ 上上签：清一下缓存，万事大吉。
+A tall, dark stack trace will explain everything. ¦ 今日有贵人相助，贵人姓日名志。
+What you seek is only one file away. ¦ 卦象显示：要找的那一行，就在隔壁文件。
+Your lucky number is 0. So is your exit code. ¦ 今日幸运数字是 0，退出码也是。
+An old TODO is about to come true. ¦ 掐指一算，有条 TODO 今日功德圆满。
+Two branches are destined for a happy merge. ¦ 两个分支八字相合，喜事将近。
+Mercury is in rebase. No conflicts foreseen. ¦ 水逆而已，rebase 完就顺了。
+A stranger has already answered your question. In 2014. ¦ 上上签：你这个问题，十年前就有人答过。
 A long journey awaits, mostly through node_modules. ¦ 命中有远行，方向 node_modules。
-Good day to {write a test|delete dead code|read the logs|ask early|rename things|take a walk|finish one thing|update the docs}; bad day to {force-push|guess|rewrite it all|edit prod by hand|say "quick fix"|skip lunch|upgrade everything|argue about tabs}. ¦ 今日宜{补测试|删旧代码|看日志|早点问|起好名字|散步|收尾|更新文档}，忌{强推|靠猜|推倒重来|手改线上|说“很快就好”|不吃午饭|全量升级|争论缩进}。
+The stars favour {deleting dead code|wild ideas|lucky guesses|a long lunch|a stroll|leaving on time} today, and frown on {long meetings|merge conflicts|surprise requirements|cold coffee|rush jobs|tab-width debates}. ¦ 今日宜{删旧代码|开脑洞|凭直觉|吃顿好的|遛弯|准点下班}，忌{开长会|合并冲突|临时加需求|咖啡放凉|赶工|争论缩进}。
 """,  # noqa: E501
     "geek": """
-My top ten bugs: all eleven are off by one. ¦ 我的十大 bug，一共十一个，全是差一。
+You're my number 0. Around here, that's first. ¦ 你在我心里排第 0，下标从 0 开始的那种。
 The regex works. Nobody make eye contact. ¦ 正则跑通了，大家别出声。
-It is not DNS. (Check DNS.) ¦ 肯定不是缓存的问题。（去清缓存。）
+The cache is loyal. Mostly to yesterday. ¦ 缓存没什么坏心思，就是念旧。
 I am 0.30000000000000004 sure about floats. ¦ 对浮点数，我有 0.30000000000000004 的把握。
-condition. I think we have a race ¦ 了问题出发并像好。
-The heisenbug is fine as long as you watch. ¦ 一加日志就正常，这 bug 还挺害羞。
-My base case is running late. So is its base case. ¦ 从前有座山，山里有个栈溢出。
+Two threads at one door, both saying "after you". ¦ 两个线程互相客气：“您先请。”至今还在门口。
+The bug gets stage fright whenever we add logging. ¦ 一加日志就正常，这 bug 还挺害羞。
+My base case is running late. So is its base case. ¦ 从前有座山，山里有座庙，讲着讲着栈溢出了。
 It will be done by noon, in some time zone. ¦ 今天一定做完，时区另议。
-""",
+{The compiler|The type checker|The linter} and I {are on speaking terms again|have agreed to disagree|settled out of court|are down to our last semicolon}. ¦ 我跟{编译器|类型检查器|语法检查器}{又和好了|决定求同存异|已经庭外和解|谈到现在，只差一个分号}。
+""",  # noqa: E501
     "dry": """
 The temporary fix has applied for a pension. ¦ 那个临时方案，快到退休年龄了。
-The estimate was a lovely piece of fiction. ¦ 排期写得很好，建议投稿科幻杂志。
+The roadmap has been shortlisted for a fiction prize. ¦ 项目排期刚刚入围了科幻小说奖。
 The comment and the code have grown apart. ¦ 注释和代码，已分居多年。
 utils.py is accepting all applicants. ¦ utils 海纳百川，有容乃大。
 The flaky test is exploring its options. ¦ 这条测试过不过，主要看心情。
-Just one small change, said the forty files. ¦ 就改一行。另外四十个文件笑了。
+Just one small change, said the forty files. ¦ “就改一行。”另外四十个文件笑了。
 The requirements are stable between meetings. ¦ 需求很稳定，两次会议之间从不变。
 final_v2 has announced a sequel. ¦ “最终版”宣布推出续集。
-""",
+{The legacy module|The oldest TODO|The deploy script|The deprecated API} {has outlasted three reorgs|is now a listed monument|declined to comment|is writing a memoir}. ¦ {那个祖传模块|最老的那条待办|部署脚本|那个早该下线的接口}{已是三朝元老|正在申报文物保护|表示无可奉告|开始写回忆录了}。
+""",  # noqa: E501
     "healing": """
-Your shoulders are not earrings. Let them down. ¦ 肩膀快挂到耳朵上了，放下来吧。
-Stuck is what thinking feels like from inside. ¦ 卡住的时候，脑子其实在后台编译。
-The test failed. You did not. ¦ 红的是测试，又不是你。
+Nothing on this line needs anything from you. ¦ 这一行没什么事，就是陪陪你。
+Stuck is what thinking feels like from the inside. ¦ 卡住的时候，脑子其实在后台编译。
+A red test is only a way of saying "not yet". ¦ 测试红了也没事，它只是还没熟。
 Everyone looks that flag up. Every time. ¦ 这个参数谁都得现查，真的。
 Half done is a real amount of done. ¦ 做了一半，也是实打实的一半。
-Breathe in. The cursor is happy to blink alone. ¦ 喘口气，光标自己闪一会儿没事的。
-git has your back. Try the silly idea. ¦ 有 git 兜底，放心折腾。
+No hurry. The cursor is happy just blinking. ¦ 不着急，光标自己闪一会儿没事的。
+There's room for a silly idea. git has your back. ¦ 有 git 兜底，折腾坏了也回得去。
 Today's mess is next month's anecdote. ¦ 今天的一团乱麻，是下个月的下饭段子。
-""",
+{Slow days|Quiet days|Days with little to show} are allowed. {You're doing fine|Trees have them all the time|The code can wait|I like the company either way}. ¦ {今天慢一点|偶尔不在状态|暂时看不到成果}也没关系，{你已经做得很好了|树也不是天天开花|代码等得起|我在这儿陪你}。
+""",  # noqa: E501
     "food": """
-Spaghetti is better in a bowl. ¦ 面条还是放碗里好，别放代码里。
-Let the design rise. Do not poke it. ¦ 方案跟面团一样，得醒一醒。
-Your coffee has reached room temperature. Again. ¦ 你的茶又凉了，这是第三回。
-Some bugs are just hunger in a costume. ¦ 没有一顿火锅解决不了的 bug。
-This function has more layers than lunch. ¦ 这函数的层数，千层饼看了都服。
-Syntactic sugar does not count as dessert. ¦ 语法糖不顶饿。
-Low heat, frequent commits. ¦ 小火慢炖，勤翻勤提交。
-Lunch: the hardest open problem in computing. ¦ 计算机界头号难题：中午吃什么。
-""",
+All this spaghetti code is making me hungry. ¦ 祖传的面条代码，硬是给我看饿了。
+Designs are like dough. They rise while we chat. ¦ 方案跟面团一样得醒一醒，咱俩正好聊会儿。
+My coffee's gone cold too. Let's call it cold brew. ¦ 我的茶也放凉了，咱就当是冷泡的。
+You crack this one, I'm buying the pizza. ¦ 这个 bug 拿下，火锅算我的。
+That call stack has more layers than my lasagne. ¦ 这调用栈的层数，千层饼看了都服。
+I tried the syntactic sugar. Still hungry. ¦ 语法糖我替你尝了，不顶饿。
+My snack drawer is open source. For you, anyway. ¦ 我的零食抽屉，只对你开源。
+Architecture we can do. But where do we eat? ¦ 架构都好说，问题是咱们吃什么。
+I saved you {the last cookie|a slice of cake|the good doughnut}. {No ticket required|Not a word to the others|It passed my code review|Call it a hotfix}. ¦ 给你留了{最后一块饼干|一块蛋糕|一个蛋挞}，{不用走审批|别人可没有|我验收过了，好吃|就当打个热补丁}。
+""",  # noqa: E501
     "cat": """
-The cat tests gravity daily. Be that thorough. ¦ 猫每天都给重力做回归测试。
-If it fits in a container, the cat ships. ¦ 猫是最早用上容器的。
-Nine lives, and still she keeps backups. ¦ 猫有九条命，照样做备份。
+The cat runs a daily regression test on gravity. ¦ 猫每天都给重力做回归测试。
+The cat was into containers before it was cool. ¦ 论容器化，猫钻纸箱可早多了。
+Nine lives: the cat takes redundancy seriously. ¦ 猫有九条命，天生高可用。
 The cat proposes: jjjjjjjjjk;;;; ¦ 猫提交了一行：jjjjjjjk;;;
-A warm laptop is a deployment target. ¦ 电脑一发热，猫就上线了。
-The cat caught a bug and left it on your pillow. ¦ 猫抓到一只 bug，放你枕头上了。
-Sixteen hours of sleep, zero incidents. ¦ 猫一天睡十六小时，零事故。
-She wants the door open. And closed. A true client. ¦ 又要开门又不出去，猫很懂甲方。
-The cat {sat on|sniffed|stared at|licked|walked across|pawed at} your {diff|test plan|stack trace|roadmap|changelog|design doc}. Approved. ¦ 猫{坐了坐|闻了闻|审视了|舔了舔|踩了一遍|扒拉了两下}你的{改动|测试计划|报错|路线图|更新日志|设计稿}，批了。
+A warm laptop is where the cat deploys. ¦ 电脑一发热，猫就上线了。
+The cat caught a bug. It's a present. For you. ¦ 猫抓到一只 bug，叼来送你了。
+The cat's day: sixteen hours of sleep, zero incidents. ¦ 猫一天睡十六小时，零事故。
+The cat asked for an open door. Requirements have since changed. ¦ 门开了，猫又不出去了，颇有甲方风范。
+The cat {napped on|sniffed|blinked slowly at|strolled across|pawed at} your {diff|test plan|changelog|design doc}. Approved. ¦ 猫{眯着眼看了看|凑近闻了闻|用脑袋蹭了蹭|来回踩了踩|伸爪拍了拍}你的{代码|测试计划|更新日志|设计稿}，评审通过。
 """,  # noqa: E501
     "game": """
-Commit before the boss room. ¦ 前方 Boss，先存档。
+A commit is a save point. Very cosy in here. ¦ 每次提交，都是一个亮着灯的存档点。
 The bug has a second phase. Naturally. ¦ 这 bug 居然还有二阶段。
-Side quest accepted: fix the build first. ¦ 触发支线任务：先把环境装好。
-Inventory full. Close some tabs. ¦ 背包已满，请丢弃一些标签页。
-You respawn at the last green commit. ¦ 你已在上一个绿色提交处复活。
+Side quest discovered: The Missing Dependency. ¦ 触发支线任务：失踪的依赖。
+Inventory: 47 browser tabs, all quest items. ¦ 背包里 47 个标签页，全是任务道具。
+You respawn at the last green commit. ¦ 你已在上次测试全绿的地方满血复活。
 Legacy code: no map, great loot. ¦ 祖传代码副本：没地图，爆率高。
 Achievement: it passed, and you know why. ¦ 达成成就：跑通了，而且知道为什么。
 Co-op mode: you steer, the agent types. ¦ 双排中：你指挥，智能体输出。
-Loot: a {rare|legendary|slightly cursed|well-worn|glowing|hand-me-down|suspiciously cheap} {unit test|one-liner|shell alias|regex|breakpoint|Makefile|code comment}. ¦ 掉落：{稀有的|传说级的|略带诅咒的|盘出包浆的|闪闪发光的|祖传的|便宜得可疑的}{单元测试|单行脚本|命令别名|正则|断点|构建脚本|注释}。
+Loot: a {rare|legendary|slightly cursed|well-worn|glowing|hand-me-down} {unit test|one-liner|debugger|regex|Makefile}. ¦ 恭喜获得：{稀有的|传说级的|刚解开封印的|盘出包浆的|冒着金光的|祖传的}{单元测试|脚本|调试器|正则|断点} ×1。
 """,  # noqa: E501
     "hype": """
-The backlog just heard your footsteps. ¦ 待办列表听见你的脚步声了。
+The backlog just heard your footsteps. ¦ 待办列表听见你的脚步声，已经开始慌了。
 The keyboard is warmed up and so are you. ¦ 键盘已热身，就等你开大。
-Today the bug has a you problem. ¦ 今天该发愁的是 bug。
+Today it's the bug's turn to worry. ¦ 今天该发愁的是 bug。
 Green ticks, as far as the eye can see. ¦ 冲，前方一路绿灯。
-Somebody cue the montage music. ¦ 属于你的 BGM 已经响起来了。
-One more test and they name a branch after you. ¦ 再过一条测试，就能载入 git 史册。
-The fans are spinning. They are your fans. ¦ 听，风扇都在为你欢呼。
-Main is ready for its close-up. ¦ 主干已铺好红毯，请合入。
-""",
+This is the part where the montage music starts. ¦ 属于你的 BGM 已经响起来了。
+At this rate they'll name a branch after you. ¦ 照这个势头，你要载入 git 史册了。
+Hear that whirring? You have fans. ¦ 听，风扇都在为你欢呼。
+Main has rolled out the red carpet. ¦ 主干已铺好红毯，就等你的代码登场。
+{You're on the case|You've got that look|Your hands are on the keys}. {The bugs are packing their bags|The compiler is on its best behaviour|The TODOs are surrendering|CI is chilling the champagne}. ¦ {你一出手|你一认真|你刚摸到键盘}，{bug 就开始收拾行李了|编译器都客气了三分|TODO 就排队来自首了|CI 连庆功酒都备好了}。
+""",  # noqa: E501
     "slack": """
-Staring out of the window is a design review. ¦ 看窗外不叫发呆，叫架构评审。
-The agent is working. You are supervising. Hard. ¦ 智能体在干活，你在战略性摸鱼。
-Lazy evaluation is a respected technique. ¦ 这不是拖延，是惰性求值。
-A fourth glass of water? What an athlete. ¦ 第四次去接水，步数遥遥领先。
-Changing the theme counts as infrastructure. ¦ 换个配色，也算基础建设。
-Idle is a state. It has its own diagram box. ¦ CPU 都有空闲进程，你也可以有。
-Waiting for CI is a skilled trade. ¦ 等 CI 也是一门手艺。
-Three hours automating a two-minute job. Bliss. ¦ 花三小时自动化两分钟的活，值。
-""",
+We're not staring out of the window. It's a design review. ¦ 咱俩这不叫发呆，叫架构评审。
+The agent types, we supervise. Exhausting. ¦ 智能体在干活，咱俩负责战略性摸鱼。
+If anyone asks, we're doing lazy evaluation. ¦ 有人问起来，就说咱们在惰性求值。
+I'm off for a refill. The scenic route, if you're in. ¦ 我去接水，绕远路的那种，一起吗？
+Ooh, new colour scheme? That counts as infrastructure. ¦ 哟，换配色了？这得算基础建设。
+If you need to rant, my chair's already turned round. ¦ 想吐槽随时说，我椅子都转过来了。
+Waiting for CI is a two-person job. I'm in. ¦ 等 CI 这么重的活，算我一个。
+Three hours to automate two minutes? I'd have done the same. ¦ 花三小时自动化两分钟的活？换我也这么干。
+{Daydreaming|Taking five|Watching the progress bar|Off for a wander}? {Count me in|I'll cover for you|I'll log it as research|Funny, I was about to do the same}. ¦ {想发会儿呆|想摸会儿鱼|想盯着进度条放空|想出去溜达一圈}？{带我一个|我给你打掩护|周报里我就写“调研”|巧了，我也是}。
+""",  # noqa: E501
     "offwork": """
-The bug will keep. It has nowhere to be. ¦ bug 跑不了，末班车会跑。
-Push, close the lid, become a person. ¦ 推送，合盖，变回人类。
-The fix is waiting for you in the shower. ¦ 答案在回家的路上等你。
-Leave one failing test as a bookmark. ¦ 留条红测试，当明天的书签。
+The bug will keep. It has nowhere to be. ¦ bug 跑不了，末班车可不一定。
+Whenever you're heading out, I'll hold the lift. ¦ 啥时候撤？我先去按电梯。
+Bet you a coffee the answer turns up on the way home. ¦ 赌一杯奶茶，答案就在回家路上等你。
+That's not a failing test, that's our bookmark. ¦ 那条没过的测试，就当咱们明天的书签。
 Your sofa has requested your review. ¦ 沙发向你发起了合并请求。
 Friday deploy? Monday is free, I checked. ¦ 周五上线？我看周一也是好日子。
-Graceful shutdown works on people too. ¦ 人也需要优雅退出。
-Outside has shipped a sunset. ¦ 窗外刚上线了晚霞，限时体验。
+My evening plan is a graceful shutdown. Yours? ¦ 今晚我打算优雅退出，你呢？
+I hear they're shipping a sunset tonight. Want to catch the demo? ¦ 听说今天的晚霞限时上线，一起去看？
 """,
     "weather": """
-The cloud is down. The sky is unaffected. ¦ 云挂了，天还好好的。
-Good weather for staying in and typing. All of it. ¦ 不管啥天气，都适合写代码。
+Even when the cloud goes down, the sky stays up. ¦ 就算云挂了，天也还好好的。
+Rain on a window, fingers on keys: much the same song. ¦ 键盘声听久了，有点像下小雨。
 A warm front is moving in from the laptop. ¦ 受笔记本影响，桌面局部升温。
-Brain fog should lift after coffee. ¦ 脑内有雾，预计咖啡后消散。
-Code freeze tonight. Bring the branches in. ¦ 今夜封版降温，记得收分支。
-It is raining logs. Take a grep. ¦ 日志下大了，出门带上 grep。
-Scope is expected to creep inland. ¦ 需求正在海面加强，请关好门窗。
+Any brain fog should lift by the second cup. ¦ 脑内偶有轻雾，预计一杯热茶后消散。
+Code freeze tonight. The branches are all tucked in. ¦ 今夜封版降温，分支都盖好被子了。
+It's raining logs. There's room under my grep. ¦ 日志下大了，我这把 grep 分你一半。
+The scope storm has turned back out to sea. ¦ 台风“新需求”已转向，不在本项目登陆。
 After the storm, a very small diff. ¦ 风雨过后，diff 只有一行。
-Forecast: {scattered warnings|patchy tests|light refactoring|heavy meetings|gusts of inspiration|drifting deadlines}, {clearing by lunch|then a green build|with sunny commits later|calm by merge time|and a rainbow at review}. ¦ 今日{局部有警告|测试时红时绿|有小到中重构|会议偏多|有阵性灵感|排期飘忽}，{午后转晴|随后构建转绿|傍晚有零星提交|合并前风力减弱|评审时可见彩虹}。
+Forecast: {scattered warnings|a drizzle of logs|light refactoring|patchy meetings|gusts of inspiration}, {then clear skies|followed by a green build|with a chance of naps|with a rainbow by merge time}. ¦ 预计今日{局部有零星警告|有绵绵日志雨|有小到中重构|有分散性会议|有阵性灵感}，{随后转晴|稍后构建转绿|总体适宜打盹|合并时可见彩虹}。
 """,  # noqa: E501
     "context_low": """
-Context is down to crumbs. Time to compact. ¦ 上下文见底了，压缩一下吧。
-Any last words? I can put them in .rsi. ¦ 还有什么要交代的，我记进仓库。
-The suitcase will not close. Compact it. ¦ 行李箱快合不上了，该压一压了。
-Fuel light is on. Next exit: a new chat. ¦ 油灯亮了，前方服务区：新对话。
-We are writing in the margins now. ¦ 纸写满了，现在写的是页边。
-Wrap it up while we recall how it began. ¦ 趁还记得开头，收个尾吧。
+Context is down to crumbs. A compact would hit the spot. ¦ 上下文快见底了，压缩一下又是一条好汉。
+Anything worth keeping? There's room in .rsi. ¦ 这轮快聊满了，有想留下的，我帮你记进仓库。
+This chat is a suitcase we're both sitting on. ¦ 这轮对话像个行李箱，得咱俩坐上去才合得上。
+Fuel light is on. Next exit: a new chat. ¦ 油表灯亮了，前方服务区：新对话。
+We're writing in the margins now. ¦ 上下文快写满了，咱们已经写到纸边上了。
+Nearly out of context. The notes will be back for the sequel. ¦ 上下文快到大结局了，好在笔记能带进续集。
 """,
     "rest": """
-Your spine has opened a ticket. ¦ 你的腰提了个工单，优先级最高。
-Stand up. The chair needs some alone time. ¦ 起来走走，椅子也想静静。
-Blink. Lovely. Now the other eye. ¦ 眨眨眼，眼睛不是常亮屏。
-You are a water-cooled system. Top up. ¦ 你是水冷机型，该加水了。
-Look at something with no pixels in it. ¦ 看点没有像素的东西吧。
-Five minutes off. I will watch the cursor. ¦ 歇五分钟，光标我替你看着。
+Your spine has filed a feature request: a stretch. ¦ 你的腰提了个小需求：想伸个懒腰。
+The chair says it wouldn't mind a little break. ¦ 椅子说，它想请五分钟假。
+Your eyes have earned a screensaver. ¦ 眼睛忙了这么久，也配拥有一段屏保。
+Fine machines are water-cooled. You, for one. ¦ 高配机型都靠水冷，比如你。来一杯？
+The window is showing something with no pixels in it. ¦ 窗外的风景正在热播，原画，还没广告。
+If you fancy five minutes off, I'll mind the cursor. ¦ 想歇就歇会儿，光标我替你看着。
 """,
     "late_night": """
-Midnight genius needs a morning reviewer. ¦ 深夜的神来之笔，天亮记得复查。
+Just you, me and one very awake cursor. ¦ 夜深了，就剩你、我，和一个不困的光标。
 Even the cron jobs are whispering. ¦ 这个点，连定时任务都轻手轻脚。
-Your pillow has a very good debugger. ¦ 枕头是最好的调试器。
-The moon is on call. You can go. ¦ 月亮在值班，你可以睡了。
-"One last run" was six runs ago. ¦ “最后再跑一次”，这是第六次。
-Sleep: the original turn it off and on again. ¦ 睡一觉，就是人类的重启试试。
+Your pillow has a very good debugger. ¦ 听说枕头自带调试器，睡着了才启动。
+The moon is on call whenever you want to hand over. ¦ 今晚月亮值班，你随时可以交班。
+"One last run." I know, I say it too. ¦ “最后再跑一次”，我懂，我也老这么说。
+Sleep: the original turn it off and on again. ¦ 睡觉，人类自带的重启大法。
 """,
     "morning": """
 Morning. Yesterday's bug looks smaller already. ¦ 早，昨天的 bug 今天看着小多了。
-Cold start. Be gentle with the human. ¦ 人类冷启动中，请稍候。
-Pull first. Then pour. ¦ 先拉代码，再泡茶。
-Zero bugs written today. Strong start. ¦ 今日 bug 产量为零，开局完美。
-Breakfast is a required dependency. ¦ 早饭是必选依赖，不能跳过。
+Cold start for both of us. No rush. ¦ 早，我也在冷启动，咱们慢慢来。
+A fresh pull and a fresh pot. ¦ 代码刚拉好，茶也刚泡上。
+A brand-new day, no known issues. ¦ 新的一天已发布，暂无已知问题。
+Breakfast: my favourite dependency. ¦ 所有依赖里，我最喜欢早饭。
 The early bird gets the empty CI queue. ¦ 早起的鸟儿，CI 不排队。
 """,
     "praise": """
-You keep taking my notes. I am blushing in ANSI. ¦ 条条都被采纳，怪不好意思的。
-We are finishing each other's functions. ¦ 这默契，都快共用一个栈了。
-Cache hit after cache hit. What a day. ¦ 次次命中，缓存看了都羡慕。
-Told once, done right. Frame it. ¦ 说一遍就做对，值得发朋友圈。
+You keep using my notes. I'm blushing in ANSI. ¦ 笔记老被采纳，怪不好意思的。
+We're finishing each other's functions. ¦ 这默契，你写左括号，我接右括号。
+Cache hit after cache hit. What a day. ¦ 这命中率，缓存看了都羡慕。
+Told once, done right. Look at us. ¦ 说一遍就做对，值得发朋友圈。
 The memory is earning its disk space. ¦ 这点硬盘空间，花得真值。
-Well taught. I take a little of the credit. ¦ 主要是你教得好。
+I had a very good teacher. ¦ 哪里哪里，主要是你教得好。
 """,
 }
 
@@ -23050,7 +25937,7 @@ def quip_faults(path: str) -> Iterator[QuipFault]:
             yield QuipFault("error", name, "not a list ¦ 不是列表")
             continue
         if name not in POOL_WEIGHTS or 0 < len(entries) < LEAST_POOL:
-            yield QuipFault("warning", name, "an unknown pool, or under 10 entries ¦ 未知的池，或少于 10 条")
+            yield QuipFault("warning", name, "an unknown pool, or under 10 entries ¦ 未知的语录池，或少于 10 条")
         for number, entry in enumerate(entries, 1):
             for level, problem in entry_faults(entry, name, seen):
                 yield QuipFault(level, f"{name} #{number}", problem)
@@ -23073,12 +25960,6 @@ def entry_faults(entry: object, pool: str, seen: dict[str, str]) -> Iterator[tup
 
 # ---- The line --------------------------------------------------------------------------------------------------------
 
-RED = 31
-GREEN = 32
-YELLOW = 33
-MAGENTA = 35
-CYAN = 36
-GREY = 90
 AMPLE_CONTEXT = 40  # percent
 SEPARATOR = " │ "
 LEAST_USEFUL_FIRST = ("quip", "tokens", "cost", "review", "rsi", "model")
@@ -23176,16 +26057,7 @@ def fit_width(texts: dict[str, str], width: float) -> dict[str, str]:
     for name in LEAST_USEFUL_FIRST:
         if len(texts) > 1 and display_width(SEPARATOR.join(texts.values())) > width:
             texts.pop(name, "")
-    for name in texts:
-        while display_width(texts[name]) > max(width, 1):
-            texts[name] = texts[name][:-2] + "…"
-    return texts
-
-
-def display_width(text: str) -> int:
-    from unicodedata import combining, east_asian_width
-
-    return sum(2 if east_asian_width(char) in "WF" else 1 for char in text if not combining(char))
+    return {name: cut_to_width(text, width) for name, text in texts.items()}
 
 
 # ---- The command -----------------------------------------------------------------------------------------------------
@@ -23194,21 +26066,27 @@ def display_width(text: str) -> int:
 @bare_command(
     Command(
         "statusline",
-        "Print the status line for the host's JSON on stdin.",
+        "Print the status line, given the agent's JSON on stdin. ¦ 根据标准输入中智能体给出的 JSON 输出状态栏。",
         flags=[
-            Choice("style", "the kind of quips", choices=tuple(STYLES)),
-            Flag("no_rsi", "leave out today's recalls and what waits for review"),
-            Flag("no_quip", "leave out the quip"),
-            Flag("plain", "no icons and no colours"),
-            Flag("preview", "show each style"),
-            Flag("init_quips", "write ~/.rsi/quips.json, for an agent to fill"),
-            Text("validate_quips", "check that file, or another if a VALUE is given; exit 1 on an error"),
+            Choice("style", "the kind of quips ¦ 语录的风格", choices=tuple(STYLES)),
+            Flag("no_rsi", "leave out today's recalls and what waits for review ¦ 不显示今日召回数和待审核数"),
+            Flag("no_quip", "leave out the quip ¦ 不显示语录"),
+            Flag("plain", "no icons and no colours ¦ 不使用图标和颜色"),
+            Flag("preview", "show each style ¦ 预览各种风格"),
+            Flag("init_quips", "write ~/.rsi/quips.json, for an agent to fill ¦ 创建 ~/.rsi/quips.json，供智能体填写"),
+            Text(
+                "validate_quips",
+                "check that file, or another if a VALUE is given; exit 1 on an error ¦ 校验该文件，也可另行指定文件；有错误时退出码为 1",
+            ),
         ],
         epilogue=(
-            "Variables: RSI_LANG, RSI_STATUSLINE_STYLE, RSI_STATUSLINE_CTX_WINDOW, RSI_STATUSLINE_QUIP_SECONDS (45),\n"
-            "RSI_STATUSLINE_REST_MINUTES (45; 0 is off), NO_COLOR, COLUMNS."
+            "Variables: RSI_LANG, RSI_STATUSLINE_STYLE, RSI_STATUSLINE_CTX_WINDOW, RSI_STATUSLINE_QUIP_SECONDS (45), "
+            "RSI_STATUSLINE_REST_MINUTES (45; 0 is off), NO_COLOR, COLUMNS. ¦ "
+            "环境变量：RSI_LANG、RSI_STATUSLINE_STYLE、RSI_STATUSLINE_CTX_WINDOW、RSI_STATUSLINE_QUIP_SECONDS（默认 45）、"
+            "RSI_STATUSLINE_REST_MINUTES（默认 45，0 表示关闭）、NO_COLOR、COLUMNS。"
         ),
         tolerant=True,
+        examples=["--preview", "--style geek --no-rsi"],
     )
 )
 def run_statusline(given: Json) -> int:
@@ -23226,14 +26104,14 @@ def run_statusline(given: Json) -> int:
         if "validate_quips" in given:
             text, failed = validation_report(given["validate_quips"] or quips_file(), lang)
         elif "init_quips" in given:
-            text = init_quips()
+            text = init_quips(lang)
         elif "preview" in given:
             text = style_preview(options)
         else:
             text = status_line(read_stdin(), options, time.time())
     except Exception as error:  # a host shows whatever is printed, so a fault gets a harmless line
         failed = "validate_quips" in given
-        text = one_line(translate(lang, "error: {}", error)) if failed or "init_quips" in given else "rsi.py"
+        text = one_line(translate(lang, "error: {} ¦ 错误：{}", error)) if failed or "init_quips" in given else "rsi.py"
     sys.stdout.buffer.write(encode(text + "\n"))
     return 1 if failed else 0
 
@@ -23241,18 +26119,18 @@ def run_statusline(given: Json) -> int:
 def validation_report(path: str, lang: str) -> tuple[str, bool]:
     """The text, and whether there is an error."""
     faults = list(quip_faults(path))
+    message = "{}: {}: {} ¦ {}：{}：{}"
     lines = [
-        f"{fault.level}: {one_line(translate(lang, '{}: {} ¦ {}：{}', fault.place, translate(lang, fault.problem)))}"
-        for fault in faults
+        one_line(translate(lang, message, name_of(each.level), each.place, Phrase(each.problem))) for each in faults
     ]
     failed = any(fault.level == "error" for fault in faults)
-    return "\n".join(lines if failed else [*lines, "ok"]), failed
+    return "\n".join(lines if failed else [*lines, translate(lang, "ok ¦ 校验通过")]), failed
 
 
-def init_quips() -> str:
+def init_quips(lang: str) -> str:
     path = quips_file()
     if not os.path.exists(path):
-        empty = {"_guide": QUIP_GUIDE + STYLES["mixed"], "pools": {name: [] for name in POOL_WEIGHTS}}
+        empty = {"_guide": translate(lang, QUIP_GUIDE, STYLES["mixed"]), "pools": {name: [] for name in POOL_WEIGHTS}}
         write_file(path, to_json(empty, 2) + "\n")
     return path
 
@@ -23273,20 +26151,23 @@ def style_preview(options: LineOptions) -> str:
 # ======================================================================================================================
 
 COMMON_FLAGS = [
-    Flag("json", "print the result as JSON"),
+    Flag("json", "print the result as JSON ¦ 以 JSON 输出结果"),
     LANG,
-    Text("project_root", "the project's folder, if it is not the current one"),
-    Flag("help", "show this help"),
+    Text("project_root", "the project's folder (default: the current one) ¦ 项目所在目录（默认当前目录）"),
+    Flag("help", "show this help ¦ 显示此帮助"),
     *INERT_COMMON_FLAGS,
 ]
-# The order of --help, by each command's first word. A command that is not named here comes after these.
-COMMAND_ORDER = (
-    "init install uninstall doctor sync check recall review knowledge memory bootstrap learn conflicts health dream "
-    "harness import stats impact report restore wipe call serve hook statusline"
-)
+# The parts of --help, with the first word of each command in them. A command that is not named here goes into the last.
+COMMAND_GROUPS = {
+    "Set up ¦ 接入": "status install uninstall doctor init sync",
+    "Every day ¦ 日常使用": "review recall why check",
+    "Edit and browse memories ¦ 编辑和浏览记忆": "knowledge memory",
+    "Learn and tidy up ¦ 学习和整理": "bootstrap learn import conflicts health dream restore wipe",
+    "Measure and tune ¦ 统计和调优": "stats impact report harness",
+    "For agents and scripts ¦ 供智能体和脚本使用": "serve hook statusline call",
+}
 NEGATIVE_NUMBER = r"-\d*\.?\d+"
-TERMINAL_CONTROL = "[\0-\x08\x0b-\x1f\x7f-\x9f]"  # every control character but tab and line feed
-HELP_COLUMN = 28
+HELP_WORDS = ("--help", "-h", "help")
 
 # ---- Reading the words -----------------------------------------------------------------------------------------------
 
@@ -23367,11 +26248,11 @@ def read_flag(result: Words, flags: dict[str, Argument], word: str, rest: list[s
     name, equals, value = word.partition("=")
     argument = flags.get(name)
     if not argument:
-        result.complain("unknown flag {} ¦ 未知参数 {}", name)
+        result.complain("unknown flag {}{} ¦ 未知的选项 {}{}", name, did_you_mean(name, flags))
     elif isinstance(argument, Flag):
         result.given[argument.name] = True
         if equals:
-            result.complain("{} takes no value ¦ {} 不接受取值", name)
+            result.complain("{} takes no value ¦ {} 后面不能带值", name)
     elif equals:
         result.set(argument, value)
     elif rest and not looks_like_flag(rest[0], flags):
@@ -23379,7 +26260,7 @@ def read_flag(result: Words, flags: dict[str, Argument], word: str, rest: list[s
     else:
         result.set(argument, "")
         result.complain(
-            "{0} needs a value; write one that begins with a dash as {0}=VALUE ¦ {0} 需要取值；以 - 开头的值请写成 {0}=值",
+            "{0} needs a value; write one that begins with a dash as {0}=VALUE ¦ {0} 后面需要一个值；以 - 开头的值请写成 {0}=值",
             name,
         )
 
@@ -23395,69 +26276,102 @@ def read_positional(result: Words, command: Command, arguments: list[Argument], 
     if missing := [name for name in command.positional if name not in result.given]:
         result.complain("{} is required ¦ 缺少 {}", missing[0].upper())
     if words:
-        result.complain("unexpected {!r} ¦ 多余的参数 {!r}", words[0])
+        result.complain("unexpected {!r}{} ¦ 多余的参数 {!r}{}", words[0], advice_on_extra_word(command, words[0]))
     if result.given.get("lang", "en") not in LANG.choices:
         result.complain("--lang must be zh or en ¦ --lang 只能是 zh 或 en")
+
+
+def advice_on_extra_word(command: Command, word: str) -> Phrase:
+    """It may be a mistyped subcommand, or the second word of a text."""
+    if subcommands := [name for name in COMMANDS if name.startswith(f"{command.name} ")]:
+        return did_you_mean(f"{command.name} {word}", subcommands)
+    if command.positional or command.optional:
+        return Phrase("; put quotes around text with spaces ¦ ；含空格的文字请加引号")
+    return Phrase("")
 
 
 # ---- Help ------------------------------------------------------------------------------------------------------------
 
 
-def overview(prefix: str = "") -> str:
-    """The commands that begin so, or all if none does."""
-    rank = {word: position for position, word in enumerate(COMMAND_ORDER.split())}
-    names = [name for name in COMMANDS if name.startswith(prefix)] or list(COMMANDS)
-    names.sort(key=lambda name: rank.get(name.split()[0], len(rank)))
-    return "\n".join(
-        [
-            "usage: rsi [--version] COMMAND ...",
-            "",
-            "A memory for a repository that every coding agent shares.",
-            "",
-            *(f"  {name:<19}{COMMANDS[name].about}" for name in names),
-            "",
-            "Any command takes --help, --lang zh|en and --project-root DIR, and any that gives a result takes --json.",
-            "Exit codes: 0 done; 1 an error, or check or doctor found a problem; 2 wrong usage.",
-        ]
+def overview(lang: str, first_word: str = "") -> str:
+    """The commands that begin with this word, or all."""
+    *_, last_group = COMMAND_GROUPS
+    places = {word: (group, at) for group, words in COMMAND_GROUPS.items() for at, word in enumerate(words.split())}
+    groups: dict[str, list[tuple[int, str]]] = {group: [] for group in COMMAND_GROUPS}
+    for name in COMMANDS:
+        group, rank = places.get(name.split()[0], (last_group, len(places)))
+        if first_word in ("", name.split()[0]):
+            groups[group].append((rank, name))
+    parts = [
+        translate(lang, "usage: rsi [--version] [COMMAND] [FLAGS] ¦ 用法：rsi [--version] [命令] [选项]"),
+        translate(
+            lang, "A memory for a repository that every coding agent shares. ¦ 让所有编程智能体共用同一份仓库记忆。"
+        ),
+    ]
+    margin = max(map(len, COMMANDS))
+    for group, entries in groups.items():
+        parts.append(
+            help_part(lang, group, [(name.ljust(margin), COMMANDS[name].about) for _, name in sorted(entries)])
+        )
+    ending = (
+        "`rsi` alone shows where things stand, and `rsi help COMMAND` a command's flags and examples.\n"
+        "Exit codes: 0 done; 1 an error, or check or doctor found a problem; 2 wrong usage. ¦ "
+        "直接运行 `rsi` 可查看当前状态；`rsi help 命令` 可查看该命令的选项和示例。\n"
+        "退出码：0 表示成功；1 表示出错，或 check、doctor 发现了问题；2 表示用法有误。"
     )
+    return "\n\n".join(filter(None, [*parts, translate(lang, ending)]))
 
 
-def usage_line(command: Command) -> str:
+def help_part(lang: str, title: str, rows: list[tuple[str, str]]) -> str:
+    """Each row is a name and a message. With none there is no title either."""
+    cells = [(coloured(CYAN, name), translate(lang, message)) for name, message in rows]
+    lines = indented(labelled(cells, screen_width() - len(COLUMN_GAP)))
+    return "\n".join([coloured(BOLD, translate(lang, title)), *lines]) if rows else ""
+
+
+def usage_line(lang: str, command: Command) -> str:
     lists = [argument.name for argument in own_arguments(command) if isinstance(argument, Texts)]
     shown = {name: name.upper() + ("..." if name in lists else "") for name in (*command.positional, *command.optional)}
     words = [shown[name] for name in command.positional] + [f"[{shown[name]}]" for name in command.optional]
-    return " ".join(["usage: rsi", command.name, *words, "[FLAGS]"])
+    return translate(lang, "usage: rsi {} [FLAGS] ¦ 用法：rsi {} [选项]", " ".join([command.name, *words]))
 
 
-def command_help(command: Command) -> str:
+def command_help(lang: str, command: Command, action_name: str) -> str:
+    """If one of its actions is named, only what concerns that."""
     actions = command.operation.actions if command.operation else {}
     arguments = [argument for argument in own_arguments(command) if not (actions and argument.name == "action")]
+    examples = list(command.examples)
+    if command.operation and action_name in actions:
+        actions = {action_name: actions[action_name]}
+        arguments = [*command.operation.arguments, *actions[action_name].arguments, *command.flags]
+        examples = [words for words in examples if words.startswith(action_name)] or examples
+    subcommands = sorted(name for name in COMMANDS if name.startswith(f"{command.name} "))
     parts = [
-        usage_line(command),
-        command.about,
-        "\n".join(help_line(name, action.about) for name, action in actions.items()),
-        "\n".join(argument_help(command, argument) for argument in arguments),
-        "\n".join(argument_help(command, argument) for argument in COMMON_FLAGS),
-        command.epilogue,
+        usage_line(lang, command),
+        translate(lang, command.about),
+        help_part(lang, "Subcommands ¦ 子命令", [(name, COMMANDS[name].about) for name in subcommands]),
+        help_part(lang, "Actions ¦ 操作", [(name, action.about) for name, action in actions.items()]),
+        help_part(
+            lang, "Arguments ¦ 参数", [argument_help(lang, command, each) for each in arguments if each is not LANG]
+        ),
+        help_part(lang, "Common flags ¦ 通用选项", [argument_help(lang, command, each) for each in COMMON_FLAGS]),
+        help_part(lang, "Examples ¦ 示例", [(f"rsi {command.name} {words}".strip(), "") for words in examples]),
+        "\n".join(wrapped(translate(lang, command.epilogue), screen_width())),
     ]
     return "\n\n".join(filter(None, parts))
 
 
-def argument_help(command: Command, argument: Argument) -> str:
-    text = argument.help
+def argument_help(lang: str, command: Command, argument: Argument) -> tuple[str, str]:
+    text = translate(lang, argument.help)
     if isinstance(argument, Choice):
-        text += f" ({', '.join(argument.choices)})"
+        text += f" [{', '.join(argument.choices)}]"
     if argument.name in command.positional:
-        return help_line(argument.name.upper(), text)
+        return argument.name.upper(), text
     if isinstance(argument, Flag):
-        return help_line(flag_name(argument), text)
+        return flag_name(argument), text
     if argument.name in command.optional:
-        return help_line(f"{argument.name.upper()}, {flag_name(argument)}", text)
-    return help_line(f"{flag_name(argument)} {'N' if isinstance(argument, Number) else 'VALUE'}", text)
-
-
-def help_line(name: str, text: str) -> str:
-    return f"  {name:<{HELP_COLUMN - 1}} {text}"
+        return f"{argument.name.upper()}, {flag_name(argument)}", text
+    return f"{flag_name(argument)} {'N' if isinstance(argument, Number) else 'VALUE'}", text
 
 
 # ---- Running a command -----------------------------------------------------------------------------------------------
@@ -23491,15 +26405,21 @@ def decoded_word(word: str) -> str:
 
 def dispatch(words: list[str]) -> int:
     command, rest = find_command(words)
+    if not command and rest[:1] == ["help"]:
+        command, rest = find_command([*rest[1:], "--help"])
     if not command:
         return answer_without_command(rest)
     read = read_words(command, rest)
     if "help" in read.given:
-        print(command_help(command))
+        show(command_help(language_for(read.given), command, read.given.get("action", "")))
         return 0
     if read.problems and not command.tolerant:
-        problem = read.problems[0].text(language_outside(read.given.get("lang", "")))
-        print(f"{usage_line(command)}\nrsi: {problem}", file=sys.stderr)
+        lang = language_for(read.given)
+        show(f"{usage_line(lang, command)}\n{error_line(read.problems[0].text(lang))}", sys.stderr)
+        show(
+            translate(lang, "For its flags and examples: rsi help {} ¦ 查看选项和示例：rsi help {}", command.name),
+            sys.stderr,
+        )
         return 2
     try:
         if read.wrong_values:
@@ -23511,17 +26431,45 @@ def dispatch(words: list[str]) -> int:
 
 
 def answer_without_command(words: list[str]) -> int:
+    """The words may be only flags, a command's first word, or a mistake."""
     first = "".join(words[:1])
     if first in ("--version", "-V"):
         print(f"rsi.py {__version__}")
         return 0
-    if {"-h", "--help", "help"} & set(words):
-        print(overview(first))
+    lang = language_for(read_words(Command(""), words).given)
+    group = first if any(name.startswith(f"{first} ") for name in COMMANDS) else ""
+    if set(words).intersection(HELP_WORDS) and (group or is_option(first) or first == "help"):
+        show(overview(lang, group))
         return 0
-    print(overview(first), file=sys.stderr)
-    if words:
-        print(f"\nrsi: {' '.join(words[:2])!r} is not a command", file=sys.stderr)
+    typed = list(takewhile(lambda word: not is_option(word), words[:2]))
+    if not typed:
+        return dispatch([STATUS_COMMAND.name, *words])
+    if group:
+        show(overview(lang, group) + "\n", sys.stderr)
+    problem = Phrase("{} needs one of these subcommands ¦ {} 后面需要跟上述子命令之一", group)
+    if typed != [group]:
+        problem = mistyped_command(typed if group else [first], " ".join(typed))
+    show(error_line(problem.text(lang)), sys.stderr)
     return 2
+
+
+def mistyped_command(wrong: list[str], typed: str) -> Phrase:
+    """`typed` may have one word more, which is a subcommand or an argument."""
+    first_words = unique(name.split()[0] for name in COMMANDS)
+    guesses = [did_you_mean(typed, COMMANDS), did_you_mean(" ".join(wrong), [*COMMANDS, *first_words])]
+    advice = next((guess for guess in guesses if guess.message), Phrase("; see `rsi --help` ¦ ；详见 `rsi --help`"))
+    return Phrase("{!r} is not a command{} ¦ 没有 {!r} 这个命令{}", " ".join(wrong), advice)
+
+
+def language_for(given: Json) -> str:
+    try:
+        return workspace_for(given).lang
+    except (Error, OSError):
+        return language_outside(given.get("lang", ""))
+
+
+def error_line(text: str) -> str:
+    return f"{coloured(RED, 'rsi:')} {text}"
 
 
 def workspace_for(given: Json) -> Workspace:
@@ -23531,55 +26479,53 @@ def workspace_for(given: Json) -> Workspace:
 def run_operation(command: Command, given: Json) -> int:
     """Whoever types a command is a person."""
     assert command.operation
-    workspace = workspace_for(given)
-    arguments = command.prepare(given) if command.prepare else given
-    progress = show_progress if sys.stderr and sys.stderr.isatty() else None
-    reply = perform(command.operation, Call(open_store(workspace), arguments, PERSON, progress=progress))
-    if wants_json(command, given):
+    store = open_store(workspace_for(given))
+    as_json = wants_json(command, given)
+    call = Call(store, command.prepare(given) if command.prepare else given, PERSON)
+    if not as_json:
+        call.width = screen_width()
+        call.has_keyboard = is_terminal(sys.stdin) and is_terminal(sys.stdout)
+    store.progress = Progress(store.workspace.lang)
+    try:
+        reply = perform(command.operation, call)
+    finally:
+        store.progress.clear()
+    if as_json:
         part = dig(reply.data, *command.json_part)
         print(to_json(reply.data if part is None else part, 2))
     elif text := reply.for_people():
-        print(re.sub(TERMINAL_CONTROL, "", text), flush=True)
-    if reply.advice and not wants_json(command, given):
-        print(reply.advice, file=sys.stderr)
+        show(text)
+    if reply.advice and not as_json:
+        show(reply.advice, sys.stderr)
     if THEN_START.name in given:
-        return serve(workspace.root, workspace.lang)
+        return serve(store.workspace.root, store.workspace.lang)
     return 1 if reply.failed else 0
 
 
 def wants_json(command: Command, given: Json) -> bool:
-    if "json" in given:
-        return True
-    if command.prints_json == "piped":
-        return not sys.stdout.isatty()
-    return command.prints_json == "always" and command.text_flag not in given
-
-
-def show_progress(path: str) -> None:
-    print(f"{one_line(path, 70):<70}", end="\n" if os.environ.get("RSI_PROGRESS_PLAIN") else "\r", file=sys.stderr)
+    is_piped = not is_terminal(sys.stdout) and command.text_flag not in given
+    return "json" in given or (command.pipes_json and is_piped)
 
 
 def report_error(error: Error, given: Json, as_json: bool) -> int:
-    try:
-        lang = workspace_for(given).lang
-    except (Error, OSError):
-        lang = language_outside(given.get("lang", ""))
+    lang = language_for(given)
     if as_json:
         print(to_json(error_result(error, lang), 2))
-    print(f"rsi: {error.text(lang)}", file=sys.stderr)
+    show(error_line(error.text(lang)), sys.stderr)
     return 2 if error.code == "usage" else 1
 
 
 @bare_command(
     Command(
         "call",
-        "Run any MCP tool as an agent would.",
+        "Run any MCP tool as an agent would. ¦ 以智能体的身份调用任意 MCP 工具。",
         positional=["tool"],
         optional=["arguments"],
         flags=[
-            Text("tool", "its name, such as rsi_recall"),
-            Text("arguments", "a JSON object, or - to read one from stdin"),
+            Text("tool", "the tool's name, such as rsi_recall ¦ 工具名，如 rsi_recall"),
+            Text("arguments", "a JSON object, or - to read one from stdin ¦ JSON 对象；写 - 表示从标准输入读取"),
         ],
+        examples=['rsi_recall \'{"task": "add a dependency"}\''],
     )
 )
 def run_call(given: Json) -> int:

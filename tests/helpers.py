@@ -2,7 +2,9 @@
 
 import json
 import os
+import pty
 import queue
+import select
 import subprocess
 import sys
 import threading
@@ -285,3 +287,45 @@ class Talk:
 def passage_with(project, words):
     (found,) = [memory for memory in project.memories() if memory.is_passage and words in memory.content]
     return found
+
+
+class Screen:
+    """A command on a terminal of its own, and a person who reads before they type."""
+
+    def __init__(self, repo, *words, env=None):
+        self.ours, theirs = pty.openpty()
+        environment = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1", **(env or {})}
+        self.process = subprocess.Popen(
+            [*RSI, *words], cwd=repo.path, stdin=theirs, stdout=theirs, stderr=theirs, env=environment
+        )
+        os.close(theirs)
+
+    def read(self, until=None):
+        """What it prints up to this ending; with none, until it exits."""
+        data = b""
+        while not (until and data.rstrip().endswith(until.encode())):
+            assert select.select([self.ours], [], [], 60)[0], data.decode()
+            try:
+                piece = os.read(self.ours, 65536)
+            except OSError:  # how Linux says that the other end has closed
+                piece = b""
+            if not piece:
+                assert until is None, data.decode()
+                os.close(self.ours)
+                self.process.wait()
+                break
+            data += piece
+        return data.decode().replace("\r\n", "\n")
+
+    def press(self, key, until=None):
+        os.write(self.ours, key.encode())
+        return self.read(until)
+
+
+def on_terminal(repo, *words, env=None):
+    return Screen(repo, *words, env=env).read()
+
+
+def nominate(project, content, kind="convention", **more):
+    """Give the id of a candidate that an agent proposed."""
+    return project.call("rsi_knowledge_add", title="", content=content, content_type=kind, **more)["id"]

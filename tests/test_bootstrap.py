@@ -33,7 +33,7 @@ def source(repo):
 
 
 def test_the_local_judge_nominates_only_what_no_rule_file_says(source):
-    assert "passages read in place: 4" in source.run("bootstrap", "--local-judge").stdout
+    assert "4 passages are read in place" in source.run("bootstrap", "--local-judge").stdout
     found = {memory.content: memory for memory in pending(source.project())}
     assert {text: (m.type, m.fields["source"].partition(":")[0]) for text, m in found.items()} == {
         "You must run `make lint` before a commit.": ("convention", "CONTRIBUTING.md"),

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 
@@ -11,21 +12,72 @@ from helpers import SCRIPT, Client
 import rsi
 
 
+@pytest.mark.parametrize("lang", ["en", "zh"])
 @pytest.mark.parametrize("name", rsi.COMMANDS)
-def test_every_command_and_each_of_its_flags_has_help(name, capsys, home):
+def test_every_command_action_and_flag_has_help_in_both_languages(name, lang, capsys, home):
     command = rsi.COMMANDS[name]
-    assert rsi.main([*name.split(), "--help"]) == 0
+    assert rsi.main([*name.split(), "--help", "--lang", lang]) == 0
     text = capsys.readouterr().out
-    assert command.about in text
+    actions = command.operation.actions if command.operation else {}
+    rows = [(rf"{action}", each.about) for action, each in actions.items()]
     for argument in [*rsi.own_arguments(command), *rsi.COMMON_FLAGS]:
-        if argument.name != "action" or not command.operation.actions:
-            shown = f"(?:{argument.name.upper()}|{rsi.flag_name(argument)})"
-            assert re.search(rf"(?m)^  {shown}.*? {{1,}}{re.escape(argument.help)}", text)
-            assert argument.help
+        if argument.name != "action" or not actions:
+            rows.append((f"(?:{argument.name.upper()}|{rsi.flag_name(argument)})", argument.help))
+    assert rsi.translate(lang, command.about) in text
+    assert [message for _, message in [("", command.about), *rows] if not re.search(r"\w.* ¦ .*[一-龥]", message)] == []
+    for shown, message in rows:
+        assert re.search(rf"(?m)^  {shown}.*? +{re.escape(rsi.translate(lang, message))}", text)
+    assert f"\n  rsi {name}" in text
+
+
+@pytest.mark.parametrize("name", rsi.COMMANDS)
+def test_every_example_in_the_help_is_right_usage(name):
+    assert rsi.COMMANDS[name].examples
+    for example in rsi.COMMANDS[name].examples:
+        command, rest = rsi.find_command(shlex.split(f"{name} {example}"))
+        words = rsi.read_words(command, rest)
+        assert (command.name, words.problems, words.wrong_values) == (name, [], []), example
 
 
 @pytest.mark.parametrize(
-    "words", [[], ["nope"], ["memory"], ["recall"], ["recall", "x", "--nope"], ["knowledge", "add", "--title", "T"]]
+    "words", ["--lang zh help memory open", "help memory open --lang zh", "memory open -h --lang zh"]
+)
+def test_help_is_found_wherever_the_flags_stand(repo, words):
+    assert repo.run(*words.split()).stdout.startswith("用法：rsi memory open ID")
+
+
+def test_the_overview_names_every_command(repo):
+    assert sorted(re.findall(r"(?m)^  (\w+(?: \w+)?)  ", repo.run("--help").stdout)) == sorted(rsi.COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("words", "nearest", "code"),
+    [
+        ("revew", "review", 2),
+        ("knowlege add", "knowledge add", 2),
+        ("knowledge ad", "knowledge add", 2),
+        ("review aprove", "review approve", 2),
+        ("recall x --explian", "--explain", 2),
+        ("review --type gaurd", "guard", 1),
+        ("stats --period weak", "week", 1),
+        ("install cluade", "claude", 2),
+        ("conflicts lst", "list", 1),
+    ],
+)
+def test_a_mistyped_word_names_the_nearest(repo, words, nearest, code):
+    assert f"did you mean `{nearest}`?" in repo.run(*words.split(), code=code).stderr
+
+
+def test_usage_errors_come_in_chinese(repo):
+    assert repo.run("recall", "--lang", "zh", code=2).stderr.splitlines() == [
+        "用法：rsi recall TASK [选项]",
+        "rsi: 缺少 TASK",
+        "查看选项和示例：rsi help recall",
+    ]
+
+
+@pytest.mark.parametrize(
+    "words", [["nope"], ["memory"], ["recall"], ["recall", "x", "--nope"], ["knowledge", "add", "--title", "T"]]
 )
 def test_wrong_usage_exits_2(repo, words):
     assert repo.run(*words, code=2).stderr
@@ -98,12 +150,6 @@ def test_a_repeated_flag_and_commas_add_up(repo, project):
 )
 def test_wrong_usage_names_its_cause(repo, words, cause):
     assert cause in repo.run(*words.split(), code=2).stderr
-
-
-def test_a_tools_help_explains_each_of_its_actions(repo):
-    text = repo.run("learn", "--help").stdout
-    for name, action in rsi.LEARN_TOOL.actions.items():
-        assert re.search(rf"(?m)^  {name} +{re.escape(action.about)}", text)
 
 
 def test_a_malformed_list_is_an_error_that_names_its_flag(repo):

@@ -68,7 +68,7 @@ def test_where_the_host_shows_no_notice_the_agent_is_asked_to(repo, project):
 def test_review_offers_it_and_share_moves_it_to_the_team_without_the_quote(repo, project):
     hear(repo)
     key = save(project)["id"]
-    assert f"rsi review share ID...\n{key[:8]}" in repo.run("review").stdout
+    assert repo.run("review").stdout.startswith(f"Saved for you only (1)\n  {key[:8]}")
     repo.run("review", "share", key[:8])
     (text,) = repo.files(".rsi/memory/prohibitions").values()
     assert SAID not in text.decode()

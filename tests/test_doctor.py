@@ -19,7 +19,7 @@ def test_a_sound_store_is_counted_and_a_mistyped_setting_is_only_a_note(repo, pr
     project.call("rsi_knowledge_add", title="Tabs", content="Use tabs", content_type="convention")
     repo.write(".rsi/config.yaml", "reveiw: all\n")
     checks = repo.json("doctor")["checks"]
-    assert {"level": "ok", "text": "store: 2 memories, 1 await review"} in checks
+    assert {"level": "ok", "text": "store: 2 memories, 1 item to review"} in checks
     assert [check["level"] for check in checks if "reveiw" in check["text"]] == ["note"]
 
 
@@ -46,12 +46,12 @@ def about(repo, host, code=0):
 
 def test_it_says_when_a_host_last_called_or_which_step_is_left(repo):
     repo.run("install", "codex")
-    assert "has not called yet; start codex; trust the project" in about(repo, "codex")["text"]
+    assert "has not run our hooks yet; start codex; trust the project" in about(repo, "codex")["text"]
     repo.hook("codex", "SessionStart")
     assert about(repo, "codex")["level"] == "ok"
-    assert "last called 20" in about(repo, "codex")["text"]
+    assert "last ran our hooks just now" in about(repo, "codex")["text"]
     repo.write(".codex/hooks.json", repo.read(".codex/hooks.json"))
-    assert "before its hooks changed; start codex" in about(repo, "codex")["text"]
+    assert "before they changed; start codex" in about(repo, "codex")["text"]
 
 
 def test_hooks_that_cannot_run_are_a_fault_although_they_end_well(repo, tmp_path):
@@ -78,3 +78,37 @@ def test_an_older_copy_is_named_and_is_a_fault_once_a_guard_needs_the_newer_fiel
     assert f"{older} is an older rsi.py" in repo.run("doctor").stdout
     project.add("Pushing", "If asked.", "prohibition", deny_command=["git push"], ask=True)
     assert [str(older) in fault for fault in faults(repo)] == [True]
+
+
+# ---- `rsi` alone ------------------------------------------------------------------------------------------------------
+
+
+def test_rsi_alone_says_where_things_stand(stocked, project):
+    stocked.write("AGENTS.md", "# Rules\n\n- Run make lint before a commit.\n- Keep migrations reversible.\n")
+    stocked.run("install", "codex")
+    project.call("rsi_knowledge_add", title="Tabs", content="Use tabs", content_type="convention")
+    assert stocked.run().stdout.splitlines() == [
+        "Rules   2 passages in 1 file: AGENTS.md",
+        "        3 memories in .rsi/: 3 shared, 0 personal",
+        "Guards  1 on",
+        "Agents  codex (has not run yet)",
+        "Review  1 item waits",
+        "Next    review what waits: rsi review walk",
+    ]
+
+
+def test_the_next_step_follows_a_new_user(repo):
+    repo.write("AGENTS.md", "# Rules\n\n- Run make lint before a commit.\n")
+    assert repo.json()["next"].endswith("rsi install")
+    assert not (repo / ".rsi/memory").exists()
+    repo.run("install", "codex")
+    assert repo.json()["next"].startswith("start codex")
+    repo.hook("codex", "SessionStart")
+    assert "learn this project" in repo.json()["next"]
+
+
+def test_what_is_broken_comes_before_any_other_step(stocked):
+    stocked.write(".rsi/memory/prohibitions/broken.md", "---\ndeny_command: [yarn\n---\nNo yarn\n")
+    standing = stocked.json("status")
+    assert "broken.md" in standing["problems"][0]
+    assert "rsi doctor" in standing["next"]

@@ -363,7 +363,7 @@ def test_review_lists_a_request_and_can_reject_it(repo, project):
     with pytest.raises(rsi.Error) as refusal:
         project.call("rsi_knowledge_delete", id=rule.id)
     code = code_in(refusal.value)
-    assert f"{code}  an agent asks" in run(repo, "review")
+    assert f"Requests from an agent (1)\n  {code}  request  Retire this?" in run(repo, "review")
     run(repo, "review", "reject", code)
     assert attempt(repo, "review", "approve", code)[0] == 1
     assert binds(repo)

@@ -34,7 +34,7 @@ def test_the_start_keeps_under_the_cap_with_prohibitions_first(repo, project):
     assert len(lines) <= 200
     assert "Never force-push" in lines[2]
     assert f"({501 - sum(line.startswith('- ') for line in lines)} more" in text
-    assert "1 items await" in text
+    assert "1 item awaits" in text
 
 
 def test_a_memory_about_a_path_comes_when_that_file_is_edited(repo, project):
@@ -143,14 +143,14 @@ def test_a_guard_binds_whatever_flags_the_hook_is_given(repo, project, words):
     }
     reply = json.loads(repo.run(*words.split(), stdin=json.dumps(payload)).stdout)
     assert reply["decision"] == "deny"
-    assert reply["reason"].startswith("已拒绝" if "zh" in words else "Refused")
+    assert reply["reason"].startswith("已拦截" if "zh" in words else "Refused")
 
 
 def test_an_unknown_host_is_logged_and_its_guards_still_bind(repo, project):
     project.add("pnpm", "Use pnpm", "prohibition", deny_command=["npm install"])
     reply = repo.hook("claud", "PreToolUse", tool_name="Bash", tool_input={"command": "npm install"})
     assert reply["hookSpecificOutput"]["permissionDecision"] == "deny"
-    assert "unknown host claud" in repo.run("doctor", code=1).stdout
+    assert "did you mean `claude`?" in repo.run("doctor", code=1).stdout
 
 
 def test_project_root_leads_a_hook_and_the_status_line_to_the_store(repo, project, tmp_path):

@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from helpers import lines_of
+from helpers import Talk, lines_of
 
 import rsi
 
@@ -13,7 +13,7 @@ import rsi
 def test_a_figure_without_data_says_so(repo, project):
     summary = project.call("rsi_stats", period="day")["summary"]
     assert (summary["recalls"], summary["adoption_rate"], summary["prohibition_compliance"]) == (0, None, None)
-    assert "adoption_rate: no data" in repo.run("stats").stdout
+    assert "Feedback      none yet" in repo.run("stats").stdout
     assert "No data" in project.call("rsi_impact")["data"]["headline"]
 
 
@@ -79,3 +79,21 @@ def test_the_report_leaves_out_rejected_candidates_and_retired_personal_memories
     assert "Indent with tabs" in page
     assert "espresso" not in page
     assert "oolong" not in page
+
+
+def test_impact_counts_all_that_a_conversation_was_sent(stocked, project):
+    project.add("Dates", "Store dates in UTC", "convention", on_text=["datetime.now"])
+    talk = Talk(stocked)
+    texts = [
+        rsi.translate("en", rsi.WHAT_TO_SAVE),  # which `Talk` leaves out
+        talk.start(),
+        talk.prompt("deploy the chart to staging"),
+        talk.edit("app.py", "datetime.now()"),
+        talk.fail("make serve", "error: port is taken"),
+    ]
+    assert all(texts)
+    impact = stocked.json("impact")
+    counted = sum(row["est_tokens"] for row in impact["sent"])
+    assert counted == pytest.approx(sum(map(rsi.estimate_tokens, texts)), rel=0.03)
+    assert f"about {counted:,} tokens" in impact["headline"]
+    assert "No saving has been measured" in stocked.run("impact", "--md").stdout

@@ -40,7 +40,7 @@ def test_install_repeats_harmlessly_passes_doctor_and_uninstall_leaves_nothing(r
     assert repo.json("install", host)["files"] == []
     assert bool(list(home.iterdir())) == (host not in LOCAL)
     assert str(repo.path).encode() not in b"".join(without_ours(repo).values())
-    assert f"ok     {host}: the hook answers" in repo.run("doctor").stdout
+    assert f"{host}: the hook answers" in repo.run("doctor").stdout
     repo.run("uninstall", host)
     assert without_ours(repo) == {}
     assert [path.name for path in home.iterdir()] == [".rsi"]
@@ -163,7 +163,7 @@ def test_the_story_from_a_correction_in_one_host_to_a_rule_and_a_skill_in_anothe
     assert "stale" not in reply
     for folder in (".claude/skills", ".agents/skills"):
         assert "twine upload <path>" in clone.read(f"{folder}/publish-release/SKILL.md")
-    assert "last capture: 20" in repo.run("doctor").stdout
+    assert "the last new memory was saved" in repo.run("doctor").stdout
     repo.run("uninstall")
     assert list(without_ours(repo)) == [".agents/skills/mine/SKILL.md"]
 

@@ -22,7 +22,7 @@ def test_what_is_unambiguous_is_converted(project, tags):
     [
         ("rsi_recall", {}, "task"),
         ("rsi_recall", {"task": ["x"]}, "task"),
-        ("rsi_recall", {"task": "x" * 8193}, "8192"),
+        ("rsi_recall", {"task": "x" * 8193}, "8,192"),
         ("rsi_recall", {"task": "x", "top_k": 2.5}, "top_k"),
         ("rsi_stats", {"period": "year"}, "period"),
         ("rsi_knowledge_add", {"title": "T", "content": "C", "tags": [{}]}, "tags"),

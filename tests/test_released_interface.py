@@ -370,6 +370,8 @@ def test_each_step_ends_as_it_did_and_gives_at_least_the_same_keys(repo, chapter
     def compare(name, outcome, result):
         released = dict(awaited.pop(name, {}))  # a step that is newer than the recording has none
         keys = released.pop("keys", {})
+        if name == "rsi":  # with no command it was a usage error, and it now says where things stand
+            released = {"exit": 0, "prints": True}
         assert {key: outcome.get(key) for key in released} == released, f"{name}: {result}"
         assert lost_keys(keys, result) == [], name
 

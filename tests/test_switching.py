@@ -203,7 +203,7 @@ def test_rsi_boots_reading_tools_keep_working(client):
 
     opened = client.call("rsi_memory", action="open", id=NEW)["data"]
     assert (opened["title"], opened["status"], opened["tags"]) == ("部署", "active", ["ops"])
-    assert client.call("rsi_memory", action="index", lang="zh")["message"] == "6 条记忆"
+    assert client.call("rsi_memory", action="index", lang="zh")["message"] == "共 6 条记忆。"
     assert client.call("rsi_memory", action="reindex")["data"]["n"] == 6
     assert f"m{NEW} -->|supersedes| m{OLD}" in client.call("rsi_memory", action="graph")["data"]["mermaid"]
 
@@ -287,7 +287,9 @@ def test_rsi_boots_figures_keep_working(client):
 
     impact = client.call("rsi_impact", snapshot=True)["data"]
     assert (impact["period"], impact["behavior"]["recalls"]) == ("week", 2)
-    assert read_json(client.call("rsi_impact", export=True)["exported"])["headline"] == impact["headline"]
+    exported = client.call("rsi_impact", export=True)
+    assert read_json(exported["exported"])["headline"] == exported["headline"]
+    assert "with 2 recalls" in exported["headline"]
 
 
 def test_rsi_boots_teaching_keeps_working(boot, client):
@@ -364,7 +366,7 @@ def test_rsi_boots_memory_commands_and_flags_keep_working(boot):
 
 
 def test_rsi_boots_other_commands_and_flags_keep_working(boot, home):
-    assert "period: day" in run(boot, "impact -- --period day --md")
+    assert run(boot, "impact -- --period day --md").startswith("Today\n")
     payload = json.dumps({"model": "Kimi K3", "context_window": {"remaining_percentage": 71}})
     line = run(boot, "statusline --lang zh --style geek --no-rsi --no-quip --plain", stdin=payload)
     assert line == "Kimi K3 │ 上下文余 71%\n"

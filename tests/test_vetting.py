@@ -80,7 +80,7 @@ def test_each_field_means_the_same_by_every_way_in(repo, way):
             "must_stop: a guard cannot hold a secret",
         ),
         ({"ask": True}, "nothing to act on"),
-        ({"deny_commands": ["npm"]}, "there are: deny_command"),
+        ({"deny_commands": ["npm"]}, "choose from: deny_command"),
         ({"deny_regex": [r"\bany\b"], "paths": ["web/"], "must_stop": EDIT}, "must_stop is not stopped"),
         ({"deny_command": ["npm"], "must_pass": "npm view a"}, "must_pass is stopped by `npm`"),
         ({"require_command": ["make"], "must_stop": "git commit"}, "lists an edit"),

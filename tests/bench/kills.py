@@ -494,6 +494,12 @@ def approve_named():
 
 
 @case
+def review_undo():
+    run_or_raise(approve_all())
+    return command("review", "undo")
+
+
+@case
 def reject():
     nominate_three()
     return command("review", "reject", "--all")
