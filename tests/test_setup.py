@@ -1,7 +1,6 @@
-"""install.sh, the wrapper, and the README's commands."""
+"""install.sh and the wrapper."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -69,20 +68,3 @@ def test_an_older_python_gets_one_line(repo, tmp_path):
         (tmp_path / "bin" / tool).symlink_to(shutil.which(tool))
     printed = install(env={"PATH": str(tmp_path / "bin"), "HOME": str(tmp_path)}, code=1)
     assert printed == "rsi.py needs Python 3.10 or newer, and none is on the PATH\n"
-
-
-def test_the_readmes_commands_run_as_written(repo):
-    """Every `sh` block in order in one fresh clone, then the Python block. The test command is what is running now."""
-    readme = (CHECKOUT / "README.md").read_text("utf-8")
-    for name in ("rsi.py", "install.sh"):
-        shutil.copy(CHECKOUT / name, repo.path)
-    repo.commit()
-    blocks = [block for block in re.findall(r"(?s)```sh\n(.*?)```", readme) if block != "tests/run\n"]
-    printed = [run("/bin/sh", "-ec", block, cwd=repo.path, stdin=subprocess.DEVNULL) for block in blocks]
-    assert len(blocks) >= 5
-    assert "pnpm" in printed[0].partition("feedback_token")[0].partition("prohibitions")[2]
-    assert "pnpm" in run(sys.executable, "-c", re.search(r"(?s)```python\n(.*?)```", readme)[1], cwd=repo.path)
-    repo.write(".rsi/memory/prohibitions/example.md", re.search(r"(?s)```markdown\n(.*?)```", readme)[1])
-    repo.write(".rsi/config.yaml", re.search(r"(?s)```yaml\n(.*?)```", readme)[1])
-    assert repo.json("memory", "index")
-    assert repo.json("health", "scan")["unreadable"] == []

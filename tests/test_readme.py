@@ -1,0 +1,112 @@
+"""The README: its commands run as written, and print what it shows."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import CHECKOUT, SCRIPT, context, on_terminal, pending
+
+import rsi
+
+README = (CHECKOUT / "README.md").read_text("utf-8")
+
+
+def blocks(kind):
+    return re.findall(rf"(?s)```{kind}\n(.*?)```", README)
+
+
+def without_ids(text):
+    return re.sub(r"\b[\da-f]{8}(?:[\da-f]{24})?\b", "ID", text)
+
+
+def run(repo, *words):
+    done = subprocess.run(words, cwd=repo.path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def copied(repo, monkeypatch):
+    """A repository with rsi.py in it, of someone who uses Claude Code."""
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"])
+    repo.write(".claude/settings.json", "{}\n")
+    shutil.copy(SCRIPT, repo.path)
+    repo.commit()
+    return repo
+
+
+def test_the_transcript_is_what_the_hooks_say(repo):
+    lines = re.findall(r"(?m)^  (you|rsi|agent) +(.*)", blocks("text")[0])
+    said = lines[0][1]
+    repo.run("install", "claude", "codex")
+    repo.hook("claude", "UserPromptSubmit", prompt=said)
+    rule = {"title": "", "content": "Never use npm; install with pnpm add.", "content_type": "prohibition"}
+    repo.run(
+        "call", "rsi_knowledge_add", json.dumps({**rule, "said": said, "guard": {"deny_command": ["npm install"]}})
+    )
+    saved = repo.hook("claude", "PostToolUse", tool_name="mcp__rsi__rsi_knowledge_add", tool_input=rule)
+    approved = repo.hook("claude", "UserPromptSubmit", prompt=f"approve: {pending(repo.project())[0].id[:8]}")
+    started = repo.hook("codex", "SessionStart", session="later")
+    refused = repo.hook(
+        "codex", "PreToolUse", session="later", tool_name="Bash", tool_input={"command": "npm i lodash"}
+    )
+    printed = [
+        saved["systemMessage"],
+        approved["systemMessage"],
+        context(started),
+        refused["hookSpecificOutput"]["permissionDecisionReason"],
+    ]
+    for shown, text in zip([text for who, text in lines if who == "rsi"], printed, strict=True):
+        assert without_ids(shown.removesuffix(" …")) in without_ids(text)
+
+
+def test_the_terminal_session_prints_what_it_shows(repo):
+    steps = re.findall(r"(?m)^\$ python3 rsi.py (.*)\n((?:[^$].*\n)*)", blocks("console")[0])
+    assert len(steps) == 3
+    for words, shown in steps:
+        assert without_ids(on_terminal(repo, *shlex.split(words), env={"COLUMNS": "120"})) == without_ids(shown)
+
+
+def test_the_commands_run_in_order_and_the_guards_stop_what_they_say(copied):
+    """The test command is what is running now."""
+    for block in blocks("sh"):
+        if block != "tests/run\n":
+            run(copied, "/bin/sh", "-ec", block)
+    assert copied.json("status")["guards"] == 5
+    copied.commit()
+    copied.write("src/app.js", "console.log(1)\n")
+    copied.write("schema.sql", "create table a (b int);\n")
+    found = copied.run("check", code=1).stdout
+    assert "src/app.js:1: Log with the logger" in found
+    assert "A schema change needs a migration" in found
+
+
+def test_the_library_example_recalls_its_rule(copied):
+    assert "Use pnpm." in run(copied, sys.executable, "-B", "-c", blocks("python")[0])
+
+
+def test_the_memory_file_is_a_working_guard_and_the_settings_are_all_known(repo):
+    repo.write(".rsi/memory/prohibitions/example.md", blocks("markdown")[0])
+    repo.write(".rsi/config.yaml", blocks("yaml")[-1])
+    assert "Never use yarn" in repo.run("check", "--command", "yarn add a", code=1).stdout
+    assert [check["text"] for check in repo.json("doctor")["checks"] if "setting" in check["text"]] == []
+
+
+def test_every_command_that_it_names_exists_with_its_flags():
+    named = re.findall(r"`rsi ((?!help)[a-z][^`]*)`", README)
+    assert len(named) > 20
+    for words in named:
+        command, rest = rsi.find_command(words.split())
+        assert command, words
+        assert rsi.read_words(command, rest).problems == [], words
+
+
+def test_every_host_has_a_row_and_every_link_a_heading():
+    assert [name for name in rsi.HOSTS if f"| `{name}` " not in README] == []
+    headings = {heading.lower().replace(" ", "-") for heading in re.findall(r"(?m)^## (.*)", README)}
+    assert set(re.findall(r"\]\(#(.*?)\)", README)) <= headings
