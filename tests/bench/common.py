@@ -8,7 +8,9 @@ import tempfile
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(CHECKOUT))
+sys.path[:0] = [str(CHECKOUT), str(CHECKOUT / "tests")]
+from helpers import Talk, name_of  # noqa: E402
+
 import rsi  # noqa: E402
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="rsi-bench-")
@@ -74,38 +76,17 @@ def recall_at(count, found, gold):
     return len(set(found[:count]) & set(gold)) / len(gold)
 
 
-class Conversation:
-    """A new one, as a host reports it to the hook. Each step gives the text that is added for the model."""
+class Conversation(Talk):
+    """In a folder, and with all that the hooks add: the tests' `Talk` leaves out the advice on saving."""
 
     def __init__(self, root, host="claude"):
+        super().__init__(None, host)
         self.root = root
-        self.host = rsi.HOSTS[host]
-        self.session = os.urandom(8).hex()
 
     def send(self, kind, **fields):
-        name = next(name for name, held in self.host.events.items() if held == kind)
-        payload = {"hook_event_name": name, "session_id": self.session, "cwd": self.root, **fields}
-        reply = json.loads(rsi.answer_hook(self.host.name, json.dumps(payload).encode()) or "{}")
+        payload = {"hook_event_name": name_of(self.host, kind), "session_id": self.session, "cwd": self.root, **fields}
+        reply = json.loads(rsi.answer_hook(self.host, json.dumps(payload).encode()) or "{}")
         return reply.get("hookSpecificOutput", {}).get("additionalContext", "")
-
-    def start(self):
-        return self.send(rsi.START, source="startup")
-
-    def prompt(self, text):
-        return self.send(rsi.PROMPT, prompt=text)
-
-    def use(self, tool, **given):
-        call = {"tool_name": tool, "tool_input": given}
-        return self.send(rsi.BEFORE_TOOL, **call) + self.send(rsi.AFTER_TOOL, **call, tool_response="")
-
-    def read(self, path):
-        return self.use("Read", file_path=path)
-
-    def edit(self, path, text):
-        return self.use("Edit", file_path=path, old_string="", new_string=text)
-
-    def run(self, command):
-        return self.use("Bash", command=command)
 
 
 class Server:
