@@ -1496,14 +1496,18 @@ DIRECTING = (  # "prefer small commits"
 
 
 def rule_type(text: str) -> str:
+    return stated_rule_type(text) or "convention"
+
+
+def stated_rule_type(text: str) -> str:
     """By its first clause that says what to do: "From now on, never ..." prohibits, and "Use A, not B" does not."""
     opening = "\n".join(split_sentences(re.sub(NO_BAN, "_", text[:MAX_JUDGED]))[:RULE_SENTENCES])
     for clause in split_clauses(re.sub(CONTRAST, r"\1", opening)):
         if re.search(BAN, clause.text):
             return "prohibition"
         if re.search(OBLIGATION, clause.text) or re.search(f"{ABSOLUTE}|{DIRECTING}", clause.text.lower(), re.ASCII):
-            break
-    return "convention"
+            return "convention"
+    return ""
 
 
 # ---- Globs -----------------------------------------------------------------------------------------------------------
@@ -1831,7 +1835,7 @@ VALUE_NAMES = {
     "pattern": "pattern ¦ 模式",
     "teaching_case": "lesson ¦ 教训",
     "gene_case": "fix ¦ 修复案例",
-    "episode": "episode ¦ 事件",
+    "episode": "episode ¦ 历史记录",
     "skill": "skill ¦ 技能",
     "active": "active ¦ 已生效",
     "pending_review": "pending ¦ 待审核",
@@ -9465,7 +9469,7 @@ def guard_in_words(workspace: Workspace, guard: Guard) -> list[str]:
     say = workspace.say
     sentences = [*bans_in_words(workspace, guard), *requirements_in_words(workspace, guard)]
     if guard.branches:
-        sentences.append(say("It holds only on the branches {}. ¦ 只在 {} 分支上生效。", quoted_list(guard.branches)))
+        sentences.append(say("It applies only on {}. ¦ 只在 {} 分支上生效。", quoted_list(guard.branches)))
     if guard.folder and guard.deny_command:
         sentences.append(
             say(
@@ -9503,7 +9507,9 @@ def requirements_in_words(workspace: Workspace, guard: Guard) -> Iterator[str]:
     if guard.before:
         due = say("before {} ¦ 在 {} 之前", quoted_list(guard.before))
     if guard.require_command:
-        message = "After a change to {0}, the agent must run {1} with success {2}. ¦ 改动 {0} 之后，智能体必须{2}成功运行 {1}。"
+        message = (
+            "After a change to {0}, the agent must get {1} to pass {2}. ¦ 改动 {0} 之后，智能体必须{2}成功运行 {1}。"
+        )
         yield say(message, scope, quoted_list(guard.require_command, both), due)
     if guard.require_change:
         message = (
@@ -9560,14 +9566,15 @@ class GuardEvidence:
 
     @cached_property
     def documented(self) -> list[tuple[str, Action]]:
-        """The commands that the repository's own documents show, each with its file."""
+        """The commands that the repository's own documents show, each with the first file that does."""
         names = [name for name in self.files if re.fullmatch(DOCUMENTS, name) or is_rule_file(name)]
-        found = []
+        found: dict[str, tuple[str, Action]] = {}
         for name in sorted(names, key=lambda name: name.count("/"))[:MAX_LOOKUPS]:
             with suppress(Error, OSError):
-                lines = commands_shown_in(read_text(self.workspace.file(name)))[:MAX_DOCUMENTED]
-                found += [(name, imagined_action(self.workspace, line)) for line in lines]
-        return found
+                for line in commands_shown_in(read_text(self.workspace.file(name)))[:MAX_DOCUMENTED]:
+                    if line not in found:
+                        found[line] = (name, imagined_action(self.workspace, line))
+        return list(found.values())
 
     def about(self, memory: Memory) -> list[str]:
         """A line that could take an agent over is withheld. One may name a harmful command, as what the guard stops."""
@@ -9581,7 +9588,7 @@ class GuardEvidence:
             if guard.agents_only:
                 lines.append(
                     workspace.say(
-                        "That counts people's and generators' changes, which it does not bind. ¦ 其中包含人工和代码生成器的改动，这些改动不受它约束。"
+                        "That count includes changes by people and generators, which it allows. ¦ 其中包含人工和代码生成器的改动，这些改动不受它约束。"
                     )
                 )
         for glob in self.idle_globs(guard):
@@ -11369,7 +11376,7 @@ HOST_ROWS = (
         name="codex",
         hooks_file=".codex/hooks.json",
         trust_step=(
-            "start codex; trust the project, then each hook (/hooks), or they are skipped silently ¦ "
+            "start codex; trust the project, and approve each hook in /hooks, or it skips them silently ¦ "
             "启动 codex，先信任项目，再逐个信任钩子（/hooks），否则钩子会被静默跳过"
         ),
         takes_text_at=("SessionStart", "SubagentStart", "UserPromptSubmit", "PostToolUse"),
@@ -12440,7 +12447,8 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host], asked_lang: str = "")
     agents_file = workspace.file("AGENTS.md")
     unreadable = unreadable_shared_files(store.index)  # then nothing is taken out, so that their last good text stays
     listed = listed_rules(plan.read(agents_file)) if unreadable else []
-    plan.set_block(agents_file, BLOCK_BEGIN, BLOCK_END, agents_block(prohibitions, lang, listed, hosts))
+    named = hosts + [host for host in hosts_of_teammates(workspace) if host not in hosts]
+    plan.set_block(agents_file, BLOCK_BEGIN, BLOCK_END, agents_block(prohibitions, lang, listed, named))
     for path in files_needing_import(plan):
         plan.set_block(path, BLOCK_BEGIN, BLOCK_END, AGENTS_IMPORT)
     if not unreadable:
@@ -12486,6 +12494,15 @@ def is_in_rule_file(store: Store, memory: Memory) -> bool:
 def hosts_in_use(workspace: Workspace) -> list[Host]:
     """Those whose folder the repository has, whether or not we are set up in it."""
     return [host for host in HOSTS.values() if not host.per_user and os.path.isdir(f"{workspace.root}/{host.folder}")]
+
+
+def hosts_of_teammates(workspace: Workspace) -> list[Host]:
+    """Those that the block names, and that this clone lacks because git ignores their settings."""
+    text = Plan(workspace).read(workspace.file("AGENTS.md"))
+    guide = text.partition(BLOCK_BEGIN)[2].partition(BLOCK_END)[0].partition("\n- ")[0]
+    named = [HOSTS[word] for word in unique(re.findall(r"[a-z]+", guide)) if word in HOSTS]
+    lacking = [host for host in named if not host.per_user and not is_installed(workspace, host)]
+    return [host for host in lacking if workspace.git("check-ignore", "--", host.hooks_file)]
 
 
 def unreadable_shared_files(index: Index) -> list[str]:
@@ -12908,7 +12925,7 @@ RECOMMENDING_WORD = r"(?i)\b(?:use|always|must|prefer)\b|必须|使用|一律"
 
 def memory_clauses(memory: Memory) -> list[Clause]:
     """As `split_clauses`. A prohibition that only names a thing, as a title may, speaks against it."""
-    text = memory.content
+    _, text = split_topic(memory.content)
     if memory.titled:
         text = re.sub(r"^(禁止|Never|Don't)[:：] ?", r"\1 ", memory.title) + ". " + text
     clauses = split_clauses(text)
@@ -13012,9 +13029,17 @@ def gives_order(text: str) -> bool:
     return bool(re.search(DIRECTIVE, text) or re.search(NEGATION, text))
 
 
+def split_topic(content: str) -> tuple[str, str]:
+    """A first line that is a heading and gives no order, as "## Error handling", or ""; and the rest."""
+    first, _, rest = content.partition("\n")
+    heading = re.fullmatch(HEADING, first)
+    return (heading[1], rest) if heading and not stated_rule_type(heading[1]) else ("", content)
+
+
 def claims_in(memory: Memory) -> Iterator[Claim]:
     """A title counts only if it gives an order. What follows a sentence that claims nothing may depend on it."""
-    sentences = split_sentences(re.sub(r"(?s)```.*|[:：]\n(?:- )?", ": ", memory.content[:MAX_JUDGED]))
+    _, content = split_topic(memory.content[:MAX_JUDGED])
+    sentences = split_sentences(re.sub(r"(?s)```.*|[:：]\n(?:- )?", ": ", content))
     is_heading = memory.is_passage or memory.title == source_heading(memory)
     if memory.titled and not is_heading and gives_order(memory.title):
         yield from sentence_claims(memory.title, is_ban=False)
@@ -13109,9 +13134,10 @@ def in_one_file(one: Memory, other: Memory) -> bool:
 
 def where_it_holds(memory: Memory) -> tuple[object, ...]:
     is_heading = memory.titled and not gives_order(memory.title)
-    narrowing = re.findall(NARROWING_WORD, memory.title.lower()) if is_heading else []
+    topic, content = map(str.lower, split_topic(memory.content))
+    narrowing = re.findall(NARROWING_WORD, f"{memory.title.lower()} {topic}" if is_heading else topic)
     limits = map(memory.text, ("roles", "trigger_condition", "branches"))
-    return scope_in_words(memory), {word for word in narrowing if word not in memory.content.lower()}, *limits
+    return scope_in_words(memory), {word for word in narrowing if word not in content}, *limits
 
 
 def conflict_between(item: Memory, peer: Memory) -> Conflict:
@@ -13235,7 +13261,9 @@ def run_conflict_list(call: Call) -> Reply:
     text = conflict_table(call, page, len(conflicts))
     if not conflicts:
         nearest = Phrase("") if status in CONFLICT_STATUSES else did_you_mean(status, CONFLICT_STATUSES)
-        text = call.say("No conflicts found (status: {}){} ¦ 没有找到冲突（状态：{}）{}", name_of(status), nearest)
+        text = call.say("No conflicts match --status {}{} ¦ 没有符合 --status {} 的冲突{}", status, nearest)
+        if status == OPEN:
+            text = call.say("There are no open conflicts. ¦ 没有未解决的冲突。")
     return Reply({"data": {"count": len(conflicts), "conflicts": rows}}, text)
 
 
@@ -13245,8 +13273,9 @@ def conflict_table(call: Call, conflicts: list[Conflict], total: int) -> str:
         item = call.store.find(conflict.item_id)
         sides = (item.statement if item else conflict.item_title, conflict.user_rule_excerpt)
         status = call.name_of(conflict.status if conflict.status in (OPEN, "closed") else RESOLVED)
-        rows.append([coloured(YELLOW, conflict.id[:8]), status, *(one_line(side, MAX_TITLE) for side in sides)])
-    lines = call.table("ID | Status | This | Contradicts ¦ ID | 状态 | 一方 | 另一方", rows)
+        both = call.say("{}\ncontradicts: {} ¦ {}\n冲突方：{}", *(one_line(side, MAX_TITLE) for side in sides))
+        rows.append((f"{coloured(YELLOW, conflict.id[:8])}  {status}", both))
+    lines = labelled(rows, call.width)
     ending = "{:conflict|conflicts} in all. For both sides: rsi conflicts explain ID ¦ 共 {} 个冲突。查看详情：rsi conflicts explain ID"
     return "\n".join([*lines, call.say(ending, total)])
 
@@ -15472,12 +15501,12 @@ def rule_lists(rules: list[Memory], chars: int) -> list[Excerpt]:
 
 
 def gist_of(rule: Memory, chars: int) -> str:
-    """Of a long one, its opening and the sentences that give orders."""
+    """Of a long one, its opening, that of each item under it, and the sentences outside code that give orders."""
     if len(rule.statement) <= chars:
         return one_line(rule.statement)
-    first, *rest = split_sentences(rule.statement[:MAX_JUDGED])
-    orders = [sentence for sentence in rest if re.search(FIRM_ORDER, sentence) or re.search(ORDERING, sentence)]
-    return one_line(" … ".join([one_line(first, chars // 2), *orders]) if orders else rule.statement, chars)
+    first, *rest = split_sentences(re.sub(f"(?s){FENCED_CODE}", "…", rule.statement[:MAX_JUDGED]))
+    kept = [each for each in rest if each.startswith("- ") or re.search(FIRM_ORDER, each) or re.search(ORDERING, each)]
+    return one_line(" … ".join([one_line(first, chars // 2), *kept]) if kept else rule.statement, chars)
 
 
 def stated_text(store: Store) -> str:
@@ -18030,7 +18059,7 @@ def prepare_add(given: Json) -> Json:
     replace(CONTENT, required=True),
     Text(
         "type",
-        f"{TYPE_HINT} (default: convention) ¦ prohibition（禁止项）、convention（约定，默认）、documentation、lesson 或 skill",
+        f"{TYPE_HINT} (default: convention) ¦ prohibition（禁止项）、convention（约定，默认）、documentation（文档）、lesson（教训）或 skill（技能）",
         listed=False,
     ),
     Text("content_type", "the same as --type ¦ 同 --type", hint=TYPE_HINT),
@@ -18189,11 +18218,13 @@ def written_reply(call: Call, memory: Memory) -> Reply:
 
 
 def type_with_guard(call: Call, kind: str) -> str:
-    """The first release's fields bind only on a prohibition, and an agent need not know that."""
-    bans = any(map(call.json_object("guard").get, BAN_FIELDS)) or (
-        call.text("said") and any(map(call.texts, BAN_FIELDS))
-    )
-    return "prohibition" if bans and kind == "convention" else kind
+    """A guard binds only on a rule, and the first release's fields only on a prohibition. An agent need not know that."""
+    guard = call.json_object("guard")
+    if kind not in ("convention", "documentation"):
+        return kind
+    if any(map(guard.get, BAN_FIELDS)) or (call.text("said") and any(map(call.texts, BAN_FIELDS))):
+        return "prohibition"
+    return "convention" if any(map(guard.get, GUARD_FIELDS)) else kind
 
 
 def check_length(call: Call, kind: str) -> None:
@@ -18423,11 +18454,15 @@ def run_wipe(call: Call) -> Reply:
     from shlex import quote
 
     if not call.flag("yes"):
-        message = "this clears the project's memory; repeat it with --yes ¦ 这会清空本项目的记忆；确认请加 --yes"
+        message = (
+            "this moves all memories, the team's too, to .rsi/backup/; repeat it with --yes ¦ "
+            "这会把全部记忆（包括团队共享的）移入 .rsi/backup/；确认请加 --yes"
+        )
         raise Error(message, code="usage")
     backup = call.store.wipe()
     restore = f"cp -R {quote(backup)}/. {quote(call.store.workspace.shared)}/"
-    return Reply({"backup": backup, "message": call.say("Wiped. To restore: {} ¦ 已清空。恢复方法：{}", restore)})
+    message = "Wiped. To undo that, run this and then `rsi sync`: {} ¦ 已清空。如需恢复，请运行下面的命令，再运行 `rsi sync`：{}"
+    return Reply({"backup": backup, "message": call.say(message, restore)})
 
 
 @operation(
@@ -18438,15 +18473,21 @@ def run_wipe(call: Call) -> Reply:
 def run_restore(call: Call) -> Reply:
     spare = call.store.spare
     if not spare.lost():
-        return Reply({"restored": []}, call.say("There is nothing to restore. ¦ 没有可恢复的内容。"))
+        message = (
+            "There is nothing to restore after a `git clean`. What `rsi wipe` removes is in .rsi/backup/. ¦ "
+            "没有被 `git clean` 删掉的记忆。`rsi wipe` 清空的内容在 .rsi/backup/ 中。"
+        )
+        return Reply({"restored": []}, call.say(message))
     if call.flag("discard"):
         spare.set_aside_if_cleaned()
         spare.discard("lost")
         return Reply({"restored": []}, call.say("The copies are deleted. ¦ 副本已删除。"))
     restored = call.store.restore()
-    lines = [f"+ .rsi/{path}" for path in restored]
-    lines.append(call.say("Restored {:file|files}. ¦ 已恢复 {} 个文件。", len(restored)))
-    return Reply({"restored": restored}, "\n".join(lines))
+    message = (
+        "Restored {:file|files}. Logs, waiting proposals and agents' personal settings have no copy; see `rsi doctor`. ¦ "
+        "已恢复 {} 个文件。日志、待批准的提案和智能体的个人配置没有副本；可用 `rsi doctor` 检查。"
+    )
+    return Reply({"restored": restored}, call.say(message, len(restored)))
 
 
 # ---- Adding to a rule file's passages ---------------------------------------------------------------------------------
@@ -18655,7 +18696,7 @@ FILTERS = (
 )
 GUARD_TYPE = "guard"  # two more words for --type
 PROPOSAL_TYPE = "proposal"
-TO_UNDO = "To undo: rsi review undo ¦ 撤销：rsi review undo"
+TO_UNDO = "To undo the last decision: rsi review undo ¦ 撤销上一次决定：rsi review undo"
 NO_LONGER_WAITS = "Nothing waits for approval under the id {}. ¦ 没有 id 为 {} 的待审核项。"
 NOTHING_WAITS = "Nothing awaits review. ¦ 没有待审核的内容。"
 
@@ -18700,7 +18741,9 @@ def channel_of(memory: Memory) -> str:
 def cited_source(memory: Memory) -> str:
     """For people, to whom the name of a trace says nothing."""
     source = memory.text("source")
-    return memory.text("imported") or ("" if source.startswith(TRACES) else source)
+    if memory.text("imported"):
+        return memory.text("imported_from") or memory.text("imported")
+    return "" if source.startswith(TRACES) else source
 
 
 def count_waiting(workspace: Workspace) -> int:
@@ -19121,7 +19164,7 @@ def run_recall(call: Call) -> Reply:
     tuning = read_tuning(store.workspace).changed(non_empty(asked))
     result = recall_for(store, call.text("task"), tuning, call.text("role"))
     data = recall_data(call, result)
-    lines = [result.text or data["hint"]]
+    lines = wrapped(result.text or data["hint"], call.width)
     if call.flag("explain"):
         rows = [[hit.memory.id[:8], f"{hit.score:.2f}", score_in_parts(hit)] for hit in result.hits]
         lines += ["", *call.table("ID | Score | From ¦ ID | 得分 | 构成", rows)]
@@ -19472,15 +19515,16 @@ GROUP_TITLES = {  # the most valuable first
     "guard": "Guards ¦ 守卫",
     "conversation": "From your conversations ¦ 来自你的对话",
     "personal": "Saved for you only ¦ 仅对你生效",
-    "agent": "Proposed by an agent ¦ 智能体提出的",
-    "proposal": "Proposals to tune recall ¦ 召回调优提案",
-    "bootstrap": "Found in the repository ¦ 从仓库中发现的",
-    "import": "Imported ¦ 导入的",
+    "agent": "Proposed by an agent ¦ 来自智能体",
+    "proposal": "Proposals to tune recall ¦ 召回调优",
+    "import": "Imported ¦ 来自导入",
+    "bootstrap": "Found in the repository ¦ 来自仓库",
 }
 TYPES_BY_VALUE = ("prohibition", "convention", "skill", *LESSONS, "pattern", "documentation", "episode")
 GROUP_ROWS = 10  # that a list which is not narrowed shows of each group on a terminal
 LISTED_TEXT = 300  # characters of an item in the list
 EVIDENCE_LINES = 8  # of a source, in the walk
+CHANGED_FILE = r"(.+) \| \d+ [+-]+"  # in the summary of a commit: src/a.py | 3 ++-
 
 
 @record
@@ -19647,9 +19691,8 @@ def listed_text(call: Call, evidence: GuardEvidence, item: Item) -> str:
     """A request's question and a guard's evidence come whole, since an id alone approves them."""
     if item.request:
         return item.request.question
-    text = (
-        f"{one_line(item_text(call, item), LISTED_TEXT)} {coloured(GREY, one_line(item_origin(call, item), MAX_TITLE))}"
-    )
+    origin = item_origin(call, item) and f"({one_line(item_origin(call, item), MAX_TITLE)})"
+    text = f"{one_line(item_text(call, item), LISTED_TEXT)} {coloured(GREY, origin)}".rstrip()
     if item.proposal:
         return "\n".join([text, *coloured_diff(item.proposal.diff), *evidence.about(proposed_memory(item.proposal))])
     if not item.memory:
@@ -19837,7 +19880,7 @@ class Walk:
         return [(self.call.say(label), "\n".join(lines)) for label, lines in parts.items() if any(lines)]
 
     def quoted_source(self, memory: Memory) -> list[str]:
-        """The end of a trace, or the opening of anything else. A passage that only says the same is left out."""
+        """The end of a trace, a commit's date and files, or the opening of a passage that says more than the memory."""
         text = source_text(self.store, memory) or memory.text("said")
         lines = [
             one_line(line.removeprefix("> "), LISTED_TEXT) for line in text.split("\n") if not line.startswith("## ")
@@ -19845,15 +19888,18 @@ class Walk:
         lines = unique(filter(None, lines))
         if memory.text("source").startswith(TRACES):
             return lines[-EVIDENCE_LINES:]
+        if re.fullmatch(CITED_COMMIT, memory.text("source")):
+            files = [found[1] for line in lines if (found := re.fullmatch(CHANGED_FILE, line))]
+            return [*lines[:1], one_line(", ".join(files), LISTED_TEXT)]
         return [] if bare_letters(text) in bare_letters(memory.statement) else lines[:EVIDENCE_LINES]
 
     def choice_for(self, item: Item) -> str:
-        """One of the keys that fit this item. Any other asks again."""
+        """One of the keys that are shown. Any other asks again. What is not personal is shared by approving it."""
         names = KEY_NAMES | PERSONAL_KEY_NAMES if item.group == "personal" else KEY_NAMES
-        keys = [key for key in names if (item.memory or key not in (SHARE, EDIT)) and (self.done or key != UNDO)]
-        offered = [key for key in keys if key != SHARE or (item.memory and item.memory.personal)]  # else `a` shares it
-        labels = {key: self.call.say("space ¦ 空格") if key == SKIP else key for key in offered}
-        prompt = "  ".join(f"{coloured(CYAN, f'[{labels[key]}]')} {self.call.say(names[key])}" for key in offered)
+        offered = {SHARE: item.memory and item.memory.personal, EDIT: item.memory, UNDO: self.done}
+        keys = [key for key in names if offered.get(key, True)]
+        labels = {key: self.call.say("space ¦ 空格") if key == SKIP else key for key in keys}
+        prompt = "  ".join(f"{coloured(CYAN, f'[{labels[key]}]')} {self.call.say(names[key])}" for key in keys)
         while True:
             typed = read_key(f"{prompt} >")
             if OTHER_KEYS.get(typed, typed) in keys:
@@ -19862,6 +19908,7 @@ class Walk:
     def take(self, key: str, item: Item, at: int) -> int:
         """Do what the key says, and give the position to go on at."""
         if key == SKIP:
+            self.call.show([coloured(GREY, self.call.say("Skipped. ¦ 已跳过。"))])
             return at + 1
         if key == UNDO:
             self.call.show([self.perform(run_review_undo).for_people()])
@@ -19869,6 +19916,9 @@ class Walk:
         if key == EDIT and item.memory:
             if self.edit(item.memory):
                 self.done.append((at, key))
+                self.call.show(
+                    [coloured(GREEN, self.call.say("Saved; here it is again. ¦ 已保存，修改后的内容如下。"))]
+                )
             return at
         with self.store.writing():
             if self.as_it_is_now(item) != item:
@@ -19887,6 +19937,8 @@ class Walk:
                 self.perform(run_share, ids=[identity])
         elif key == APPROVE:
             self.approve(item)
+            if item.memory and not item.memory.personal:
+                outcome = "Approved for the team; commit .rsi/ to share it. ¦ 已批准；提交 .rsi/ 后团队成员即可使用。"
         else:
             self.perform(run_reject, ids=[item.memory.id if item.memory else item.key])
         self.call.show([coloured(RED if key == REJECT else GREEN, self.call.say(outcome))])
@@ -19931,6 +19983,8 @@ class Walk:
         store = self.store
         if text == old_text:
             return
+        if split_front_matter(old_text)[0] and split_front_matter(text)[0] is None:
+            raise Error("its front matter must stand between two lines of --- ¦ front matter 的前后必须各有一行 ---")
         edited = parse_memory(memory.path, text)
         if edited.id != parse_memory(memory.path, old_text).id:
             raise Error("its id must stay as it was ¦ id 不能改动")
@@ -19971,7 +20025,7 @@ TO_WAIVE = (
     "To waive a rule for this change, a person ends its commit message with: Rsi-Waive: {} the reason ¦ "
     "如要为这次改动豁免某条规则，须由用户本人在提交信息末尾加上：Rsi-Waive: {} 理由"
 )
-LIFTS_A_GUARD = ".rsi/{}: this change alters or retires a guard, and is still held to it: {} ¦ .rsi/{}：这次改动修改或停用了守卫，但仍须通过该守卫的检查：{}"
+LIFTS_A_GUARD = ".rsi/{}: this change alters or retires a guard, which still applies to it: {} ¦ .rsi/{}：这次改动修改或停用了守卫，但仍须通过该守卫的检查：{}"
 
 
 @record
@@ -20066,8 +20120,8 @@ def command_report(call: Call, rules: list[Memory]) -> Reply:
 
 def command_verdict(call: Call, found: list[Violation]) -> Reply:
     messages = {
-        FAILING: "Refused: `{}` breaks: {} [{}] ¦ 会被拦截：`{}` 违反规则：{} [{}]",
-        ASKING: "The user is asked first: `{}` comes under: {} [{}] ¦ 会先询问用户：`{}` 触发规则：{} [{}]",
+        FAILING: "Refused: `{}` breaks this rule: {} [{}] ¦ 会被拦截：`{}` 违反规则：{} [{}]",
+        ASKING: "You would be asked before `{}`, by this rule: {} [{}] ¦ 会先询问用户：`{}` 触发规则：{} [{}]",
         WAIVED: "After a change, an agent must first {}: {} [{}] ¦ 若有改动，智能体须先{}：{} [{}]",
     }
     lines = [call.say(messages[each.level], each.remark, each.memory.title, each.memory.id[:8]) for each in found]
@@ -20264,12 +20318,7 @@ class Waiver:
 
 
 def waivers_in(commit: str, message: str) -> list[Waiver]:
-    """One without a reason is none."""
-    return [
-        Waiver(commit, rule.lower(), one_line(reason, 300))
-        for rule, reason in re.findall(WAIVER, message)
-        if reason.strip()
-    ]
+    return [Waiver(commit, rule.lower(), one_line(reason, 300)) for rule, reason in re.findall(WAIVER, message)]
 
 
 def violations_in(call: Call, diff: Diff, memory: Memory) -> Iterator[Violation]:
@@ -20283,8 +20332,7 @@ def violations_in(call: Call, diff: Diff, memory: Memory) -> Iterator[Violation]
         return
     if not breaches:
         return
-    coming = waivers_in("", read_named_file(call.text("message"))) if call.text("message") else []
-    waiver = next((each for each in coming + diff.waivers if is_named_by(each.rule, memory.id)), None)
+    waiver = waiver_for(call, diff, memory)
     unwaived = paths_broken_since(diff, guard, waiver.commit) if waiver else set()
     for breach in breaches:
         found = Violation(breach.path, breach.line, memory)
@@ -20293,10 +20341,19 @@ def violations_in(call: Call, diff: Diff, memory: Memory) -> Iterator[Violation]
         if guard.ask:
             remark = call.say("needs a person's yes; no failure ¦ 需人工确认；不算失败")
             yield replace(found, level=ASKING, remark=remark)
+        elif waiver and not waiver.reason:
+            yield replace(found, remark=call.say("its waiver gives no reason ¦ 豁免声明缺少理由"))
         elif waiver and not (breach.path in unwaived or (unwaived and found.remark)):
             yield replace(found, level=WAIVED, remark=call.say("waived: {} ¦ 已豁免：{}", redact(waiver.reason)))
         else:
             yield found
+
+
+def waiver_for(call: Call, diff: Diff, memory: Memory) -> Waiver | None:
+    """The newest that gives a reason, or else one that lacks it."""
+    coming = waivers_in("", read_named_file(call.text("message"))) if call.text("message") else []
+    waivers = [each for each in coming + diff.waivers if is_named_by(each.rule, memory.id)]
+    return min(waivers, key=lambda each: not each.reason, default=None)
 
 
 def paths_broken_since(diff: Diff, guard: Guard, commit: str) -> set[str]:
@@ -20656,7 +20713,7 @@ def summary_lines(call: Call, summary: Json) -> list[str]:
         message = "on {:recall|recalls}, of which {:.0%} were adopted ¦ {} 次召回收到反馈，采纳率 {:.0%}"
         feedback = call.say(message, summary["feedback"], summary["adoption_rate"])
     rows = [
-        (call.say("Recalls ¦ 召回"), recalls),
+        (call.say("Recalls ¦ 召回次数"), recalls),
         (call.say("Feedback ¦ 反馈"), feedback),
         (
             call.say("Prohibitions ¦ 禁止项"),
@@ -20745,6 +20802,7 @@ def prepare_impact(given: Json) -> Json:
     effect=READS,
     command=Command(
         "impact",
+        "What memory costs and what it did; JSON when piped. ¦ 查看记忆的开销和作用；输出到管道时为 JSON。",
         flags=[
             Text("before_tokens", "tokens that you measured without memory ¦ 不用记忆时实测的 token 数"),
             Text("before_tasks", "the number of tasks in that measurement ¦ 这次实测包含的任务数"),
@@ -21113,7 +21171,7 @@ const WORDS = new Map([
   ["pattern", ["pattern", "模式"]],
   ["teaching_case", ["lesson", "教训"]],
   ["gene_case", ["gene case", "修复案例"]],
-  ["episode", ["episode", "事件"]],
+  ["episode", ["episode", "历史记录"]],
   ["skill", ["skill", "技能"]],
   ["guard", ["guard", "守卫"]],
   // Statuses of memories and proposals
@@ -21712,6 +21770,7 @@ MEMFLYWHEEL_FILE = r"\.memflywheel|\.last-extraction|learned-skills/"  # only it
 MEMFLYWHEEL_CITATION = r"(session-\w+\.jsonl)#L(\d{1,9})-L(\d{1,9})"  # session-1a.jsonl#L3-L7
 HIDDEN_FILE = r"(?:^|/)\.(?!archive/)"  # what is in .archive/ is listed as skipped
 NOT_NEEDED = "not_needed"  # the code of a reason for skipping that is no fault
+LONGEST_UNTYPED_RULE = 500  # characters; a longer note with no type is documentation, even if it opens with a rule
 HEADER_LINE = r"(?m)^ {0,4}([\w-]+):(.*)"
 
 
@@ -21736,9 +21795,11 @@ class Import:
 
     def take(self, store: Store, draft: Draft) -> Memory:
         draft.fields = {"imported": self.format, **draft.fields}
-        memory = nominate(store, draft) if draft.content else None
+        if not draft.content:
+            raise Error("empty ¦ 内容为空", code=NOT_NEEDED)
+        memory = nominate(store, draft)
         if not memory:
-            raise Error("empty, or known already ¦ 内容为空或已存在", code=NOT_NEEDED)
+            raise Error("known already ¦ 已存在", code=NOT_NEEDED)
         self.imported.append(memory_row(memory, "type"))
         return memory
 
@@ -21757,8 +21818,10 @@ def run_import(call: Call) -> Reply:
     rows = [[f"+ {row['id'][:8]}", call.name_of(row["type"]), one_line(row["title"])] for row in result.imported]
     lines = table(rows, call.width)
     lines += [f"- {row['path']}: {row['reason']}" for row in result.skipped]
-    message = "{}: imported {}, skipped {}. Next: rsi review ¦ {}：导入 {} 条，跳过 {} 条。下一步：rsi review"
+    message = "{}: imported {}, skipped {}. ¦ {}：导入 {} 条，跳过 {} 条。"
     lines.append(call.say(message, result.format, len(result.imported), len(result.skipped)))
+    if result.imported:
+        lines.append(call.say("Next: rsi review ¦ 下一步：rsi review"))
     return Reply(vars(result), "\n".join(lines), failed=bool(result.failed))
 
 
@@ -21820,6 +21883,7 @@ def foreign_draft(folder: str, name: str) -> Draft:
     fields = {
         "terms": re.findall(r"(?m)^\s*- (.+)", (front or "").partition("retrieval_terms:")[2]),
         "personal": label in PERSONAL_TYPES or None,
+        "imported_from": name,
         **{key: header.get(key) for key in ("description", "created_at", "occurred_on", "domain")},
         **kept,
     }
@@ -21866,6 +21930,8 @@ def foreign_type(name: str, label: str, body: str) -> str:
     kind = "convention" if label in FOREIGN_RULE_TYPES else memory_type(label)
     if kind == "convention" and label != kind:  # that tool does not tell conventions from prohibitions
         return rule_type(body.strip())
+    if not label and len(body) <= LONGEST_UNTYPED_RULE:
+        return stated_rule_type(body.strip()) or "documentation"
     return kind or "documentation"
 
 
@@ -24125,7 +24191,7 @@ def conversation_story(call: Call) -> Reply:
     events = last_conversation(call.store)
     if not events:
         message = (
-            'No conversation has been sent anything yet. To try a task: rsi why "your task" ¦ '
+            'No agent has received a memory yet. To try a task: rsi why "your task" ¦ '
             '还没有向任何对话发送过内容。想试试某个任务：rsi why "任务描述"'
         )
         return Reply({"sent": []}, call.say(message))
@@ -24320,8 +24386,9 @@ def reason_for_task(call: Call, memory: Memory, task: str, hits: list[Hit]) -> s
 def reason_left_out(store: Store, ranker: Ranker, relevant: list[Match], match: Match, task: str) -> Phrase:
     """For a match that is not sent. `relevant` are those that clear the floor."""
     if match not in relevant:
-        message = "it matches too weakly to rule out chance (score {:.2f}) ¦ 匹配太弱，可能只是巧合（得分 {:.2f}）"
-        return Phrase(message, match.score)
+        return Phrase(
+            "the words that it shares with the task are too few or too common here ¦ 它与任务共有的词太少，或在本仓库的记忆中太常见"
+        )
     if not is_near_best(store.index, match, relevant[0].score):
         message = "it scores only {:.0%} of the best match ¦ 它的得分只有最佳匹配的 {:.0%}"
         return Phrase(message, match.score / relevant[0].score)
@@ -24356,7 +24423,8 @@ def other_ways(call: Call, memory: Memory) -> Iterator[str]:
     elif scope := home_of(memory):
         message = "It is about {}, so a hook may hold it back until the agent works there. ¦ 它适用于 {}，钩子可能会等智能体处理这些文件时再发送。"
         yield call.say(message, quoted_list(scope))
-    if trigger := trigger_of(memory):
+    is_loaded_by_all = loading and len(loading) == len(hooks)
+    if (trigger := trigger_of(memory)) and not is_loaded_by_all:
         message = "It is also sent when an edit or a command matches: {}. ¦ 编辑或命令匹配以下内容时也会发送：{}。"
         yield call.say(message, quoted_list(unique([*trigger.on_text, *trigger.on_command, *trigger.paths])))
     yield from guard_in_words(store.workspace, binding_guard(memory))
@@ -24554,6 +24622,13 @@ def host_checks(store: Store) -> Iterator[Diagnosis]:
     installed = [host for host in HOSTS.values() if is_installed(store.workspace, host)]
     if not installed:
         yield Diagnosis(NOTE, "no agent is set up; run: rsi install ¦ 尚未接入任何智能体；请运行 rsi install")
+    with suppress(Error, OSError):  # an AGENTS.md that cannot be read has its own check
+        for host in hosts_of_teammates(store.workspace):
+            message = (
+                "{0}: not set up in this clone, as git ignores its settings; run: rsi install {0} ¦ "
+                "{0}：其配置被 git 忽略，当前克隆尚未接入；请运行 rsi install {0}"
+            )
+            yield Diagnosis(NOTE, message, host.name)
     if installed and not can_make(user_folder()):
         message = "{} cannot be written, so each hook compiles rsi.py anew; set RSI_HOME ¦ {} 不可写，每个钩子都要重新编译 rsi.py；请设置 RSI_HOME"
         yield Diagnosis(NOTE, message, user_folder())
@@ -24790,7 +24865,7 @@ def rules_in_words(call: Call, standing: Standing) -> str:
     lines = []
     if files := list(standing.rule_files):
         names = listing(call.lang, files[:NAMED_FILES]) + (" …" if len(files) > NAMED_FILES else "")
-        message = "{0:passage|passages} in {1:file|files}: {2} ¦ {1} 个文件中的 {0} 段：{2}"
+        message = "{0:passage|passages} in {1:file|files}: {2} ¦ {0} 段规则，来自 {1} 个文件：{2}"
         lines.append(call.say(message, sum(standing.rule_files.values()), len(files), names))
     if standing.shared or standing.personal:
         message = "{:memory|memories} in .rsi/: {} shared, {} personal ¦ .rsi/ 中有 {} 条记忆：共享 {} 条，个人 {} 条"
@@ -24811,10 +24886,10 @@ def hosts_in_words(call: Call, standing: Standing) -> str:
 def waiting_in_words(call: Call, standing: Standing) -> str:
     count = sum(standing.waiting.values())
     if not count:
-        return call.say("nothing waits ¦ 无")
+        return call.say("nothing to review ¦ 无")
     text = call.say("{:item waits|items wait} ¦ {} 项", count)
     if guards := standing.waiting.get("guard"):
-        text += call.say(", with {:guard|guards} ¦ ，其中 {} 条是守卫", guards)
+        text += call.say(", including {:guard|guards} ¦ ，其中 {} 条是守卫", guards)
     return text
 
 
@@ -26285,6 +26360,8 @@ def advice_on_extra_word(command: Command, word: str) -> Phrase:
     """It may be a mistyped subcommand, or the second word of a text."""
     if subcommands := [name for name in COMMANDS if name.startswith(f"{command.name} ")]:
         return did_you_mean(f"{command.name} {word}", subcommands)
+    if CONTENT.name in [argument.name for argument in own_arguments(command)] and not command.optional:
+        return Phrase("; give text with --content ¦ ；正文请用 --content 提供")
     if command.positional or command.optional:
         return Phrase("; put quotes around text with spaces ¦ ；含空格的文字请加引号")
     return Phrase("")

@@ -156,7 +156,7 @@ def test_a_trailer_waives_one_rule_up_to_its_commit_and_its_reason_is_shown(bran
 def test_a_waiver_needs_a_reason(branch):
     branch.write("a.js", "console.log(1)\n")
     branch.commit(f"Add a banner\n\n{trailer(branch).removesuffix(' the reason')}")
-    assert found(branch, "--base", "main") == ["a.js:1: No console"]
+    assert found(branch, "--base", "main") == ["a.js:1: No console (its waiver gives no reason)"]
 
 
 def test_the_coming_commits_message_can_hold_the_waiver(branch, tmp_path):
@@ -215,9 +215,11 @@ def test_a_sparse_checkout_without_the_store_does_not_pass(diverged, tmp_path):
 def test_a_command_is_judged_and_not_run(guarded, project):
     project.add("Pushing", "If asked.", "prohibition", deny_command=["git push"], ask=True)
     project.add("Checks", "First.", require_command=["make check"], before=["git commit"])
-    assert found(guarded, "--command", "touch mark; npm i")[0].startswith("Refused: `npm install` breaks: No npm")
+    assert found(guarded, "--command", "touch mark; npm i")[0].startswith(
+        "Refused: `npm install` breaks this rule: No npm"
+    )
     assert not (guarded / "mark").exists()
-    assert found(guarded, "--command", "git push", code=0)[0].startswith("The user is asked first")
+    assert found(guarded, "--command", "git push", code=0)[0].startswith("You would be asked before")
     assert "must first run `make check`" in found(guarded, "--command", "git commit", code=0)[0]
     assert found(guarded, "--command", "ls", code=0) == ["No guard stops this command."]
 

@@ -95,6 +95,25 @@ def test_two_passages_conflict_only_in_one_scope(repo, project, first, other_fil
     assert len(open_conflicts(project)) == conflict
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "conflict"),
+    [
+        ("## Pull requests\nOpen them as drafts", "## Pull requests\nNever merge your own", False),
+        ("## Error handling\nUse wrapped errors", "## Error handling\nLog each one", False),
+        ("## 开发规范\n组件放在 ui 目录", "## 开发规范\n使用组合式写法", False),
+        ("## 前端要求\n组件放在 ui 目录", "## 前端要求\n兼容深色主题", False),
+        ("## Working with dates\nStore them in UTC", "## Working with dates\nFormat them late", False),
+        ("## Always squash commits\nIt is tidy", "## Never squash commits\nIt loses history", True),
+        ("## Go\nIndent with tabs", "## Python\nAlways indent with spaces", False),
+        ("## Code style\nIndent with tabs", "## Code style\nNever indent with tabs", True),
+    ],
+)
+def test_a_heading_that_opens_a_memory_claims_nothing(project, first, second, conflict):
+    project.add(first.partition("\n")[2], first)
+    project.add(second.partition("\n")[2], second, "prohibition")
+    assert len(open_conflicts(project)) == conflict
+
+
 def test_the_mark_goes_as_soon_as_the_rule_file_is_mended(repo, project):
     repo.write("CLAUDE.md", "- Indent with tabs\n")
     repo.run("knowledge", "add", "--content", "Never indent with tabs")

@@ -271,3 +271,16 @@ def test_settings_that_a_program_has_written_anew_come_back_as_their_author_wrot
     repo.write(".codex/hooks.json", json.dumps(json.loads(repo.read(".codex/hooks.json")), indent=2))
     repo.run("uninstall")
     assert repo.read(".codex/hooks.json") == '{"a":1}'
+
+
+def test_a_clone_that_lacks_an_ignored_setup_keeps_the_block_and_is_told(repo, tmp_path):
+    repo.write(".gitignore", ".claude/\n")
+    repo.run("install", "claude", "codex")
+    repo.commit()
+    clone = repo.clone(tmp_path / "clone")
+    clone.run("sync")
+    assert clone.read("AGENTS.md") == repo.read("AGENTS.md")
+    assert "run: rsi install claude" in clone.run("doctor").stdout
+    repo.run("uninstall", "claude")
+    repo.run("sync")
+    assert "claude" not in repo.read("AGENTS.md")

@@ -42,6 +42,19 @@ def test_the_packs_hold_rules_to_fill_in_and_to_guard_and_what_no_rule_file_says
     assert "outline_me" not in json.dumps(packs)
 
 
+def test_a_long_rule_is_listed_with_its_own_item_and_without_its_example(repo, project):
+    lead_in = "The site and the handbook tell one story, " + "and readers compare the two, " * 12 + "so these hold:"
+    example = "```python\n" + "value = 1\n" * 50 + "# you must sort it\n```"
+    repo.write(
+        "AGENTS.md",
+        f"{lead_in}\n\n- No emoji in headings; use words instead.\n\nUse one table for all cases:\n{example}\n",
+    )
+    listed = text_of(opened_packs(project)["rules-0000"])
+    assert "No emoji in headings" in listed
+    assert "Use one table" in listed
+    assert "must sort" not in listed
+
+
 def test_a_pack_is_done_once_it_has_yielded_and_the_job_goes_on_where_it_stopped(source, project):
     learn(project, "bootstrap")
     with pytest.raises(rsi.Error, match="pack_id"):

@@ -144,6 +144,24 @@ def test_each_item_takes_one_key(mixed):
     assert (active(mixed), waiting(mixed)) == (["A port is 8443", "Zero npm"], ["Use tabs"])
 
 
+def test_a_key_that_is_not_shown_does_nothing(mixed):
+    screen, card = walk(mixed)
+    assert "[s]" not in card
+    screen.press("s", PROMPT)
+    screen.press("q")
+    assert active(mixed) == []
+
+
+def test_a_commit_is_shown_once_with_its_files(repo):
+    repo.write("src/retry.py", "x = 1\n")
+    repo.commit("fix: retry a dropped upload\n\nThe proxy closes idle sockets, because it has a pool of its own.")
+    repo.run("bootstrap", "--local-judge")
+    screen, card = walk(repo)
+    screen.press("q")
+    assert card.count("proxy") == 1
+    assert "src/retry.py" in card
+
+
 def test_undo_in_the_walk_goes_back_to_the_item(mixed):
     before = mixed.files(".rsi/memory/pending")
     screen, _ = walk(mixed)

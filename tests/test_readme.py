@@ -32,9 +32,8 @@ def run(repo, *words):
 
 @pytest.fixture
 def copied(repo, monkeypatch):
-    """A repository with rsi.py in it, of someone who uses Claude Code."""
+    """A repository with rsi.py in it."""
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"])
-    repo.write(".claude/settings.json", "{}\n")
     shutil.copy(SCRIPT, repo.path)
     repo.commit()
     return repo

@@ -417,6 +417,8 @@ def test_a_memflywheel_store_comes_with_traces_and_skills(repo, project, tmp_pat
             [("prohibition", "Mocks")],
         ),
         ({"MEMORY.md": "# Notes\nThe build needs Java 21"}, "", "claude-code", [("documentation", "Notes")]),
+        ({"a.md": "# Deploys\nNever deploy on a Friday."}, "", "markdown", [("prohibition", "Deploys")]),
+        ({"a.md": "# 日志\n日志必须带上请求 id。"}, "", "markdown", [("convention", "日志")]),
         ({"a/b.md": "# Ports\nStaging uses 8443", "c.txt": "x"}, "", "markdown", [("documentation", "Ports")]),
         (
             {"m.json": json.dumps({"type": "entity", "name": "Billing", "observations": ["runs nightly"]})},

@@ -1,6 +1,7 @@
 """Saving a guard: what is refused, what an agent is told, and what a person reads before approving."""
 
 import json
+import re
 import warnings
 
 import pytest
@@ -207,8 +208,25 @@ def test_review_shows_what_a_guard_stops_and_what_it_would_have_stopped(repo, pr
     assert "`src/` matches no file" not in printed
 
 
+@pytest.mark.parametrize(
+    ("guard", "kind"), [({"deny_command": ["npm"]}, "prohibition"), ({"require_command": ["make"]}, "convention")]
+)
+def test_a_guard_makes_a_rule_of_an_untyped_note_only_with_a_persons_yes(repo, project, guard, kind):
+    new = project.call("rsi_knowledge_add", title="Tools", content="Mind the tools.", guard=guard)
+    assert new["new_status"] == "pending_review"
+    note = project.call("rsi_knowledge_add", title="Build", content="The build is particular.")["id"]
+    with pytest.raises(rsi.Error, match="a person's yes") as refusal:
+        project.call("rsi_knowledge_update", id=note, guard=guard)
+    assert not any(memory.guards for memory in project.memories() if memory.status == "active")
+    repo.run("review", "approve", new["id"], re.search(r"approve:? (\w{8})", str(refusal.value))[1])
+    assert [(memory.type, memory.status, bool(memory.guards)) for memory in project.memories()] == [
+        (kind, "active", True)
+    ] * 2
+
+
 def test_it_names_a_documented_command_that_would_be_refused(repo, project):
     repo.write("README.md", "Set up:\n\n```sh\n$ npm install -g pnpm\n```\n\nNever run `npm install a`.\n")
+    repo.write("web/README.md", repo.read("README.md"))
     evidence = propose(project, deny_command=["npm install"])["guard_evidence"]
     assert evidence[1:] == ["It would stop `npm install -g pnpm`, which README.md shows."]
 
