@@ -3356,6 +3356,9 @@ LIST_OF_RULES = (
 APPLIES_TO = (
     r"(?i)(?:these|this|the following)(?: \w+){0,2} appl(?:y|ies) (?:only )?to|(?:本|以下)\w{1,4}适用于"  # what follows
 )
+NEXT_STEP = (
+    r"(?:Now|Then|Next,|Finally|Afterwards|After that)(?![\w-])|然后|接着|最后[，,再]"  # in a list with no numbers
+)
 FRAGMENT = 6  # tokens of an item that is a name or two, on average
 LEAST_FRAGMENTS = 4
 GOES_ON = (
@@ -3531,7 +3534,8 @@ def passages_of_list(items: list[list[Block]], opening: Passage, depth: int) -> 
     lead = "\n".join(filter(None, (opening.lead, lead_of(opening.blocks))))
     labels = [*opening.headings[-1:], lead]
     are_rules = any(re.search(LIST_OF_RULES, label) or label_bans(label) for label in labels)
-    are_steps = is_step(blocks[0]) and not are_rules and length_of(blocks) <= LONG_STEPS
+    is_in_order = is_step(blocks[0]) or any(re.match(NEXT_STEP, item[0].text) for item in items[1:])
+    are_steps = is_in_order and not are_rules and length_of(blocks) <= LONG_STEPS
     is_brief = length_of(blocks) <= SHORT_LIST and (blocks[0].kind == ROW or (opening.blocks and not are_rules))
     if are_steps or is_brief or (not are_rules and are_fragments(blocks)):
         return [replace(opening, blocks=opening.blocks + blocks)]
@@ -4208,6 +4212,11 @@ def own_paths(memory: Memory) -> list[str]:
     return [] if memory.is_passage and memory.texts("paths") == memory.texts("scope") else memory.texts("paths")
 
 
+def only_describes(memory: Memory) -> bool:
+    """A passage such as a table of layers, which shares a word with most tasks and helps few."""
+    return memory.is_passage and memory.type == "documentation"
+
+
 def home_of(memory: Memory) -> list[str]:
     """The files that a task must be about for this to matter; none if it may matter anywhere."""
     return scope_of_memory(memory) or own_paths(memory)
@@ -4342,7 +4351,7 @@ def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 # REFERENCE is a passage of an overview or a linked document that gives no order: it answers a question, and never comes with a task.
 GONE, LIVE, WAITING, RETIRED, WITHHELD, REFERENCE = range(6)
-INDEX_VERSION = 11  # raise it when terms, columns or the shapes of secrets change
+INDEX_VERSION = 12  # raise it when terms, columns or the shapes of secrets change
 
 # Where a document is from: the store, a rule file or its import, a guide that one links, or any other linked document.
 STORED, RULED, GUIDED, CITED = range(4)
@@ -7083,8 +7092,11 @@ def select_matches(store: Store, tuning: Tuning, task: str, role: str = "", wait
 
 def ranker_for(index: Index, tuning: Tuning, task: str) -> Ranker:
     """Only a question searches overviews and manuals too."""
-    is_question = asks_or_chats(task) or re.search(QUESTION, task[:MAX_QUERY])
-    return Ranker(index, tuning, SEARCHED if is_question else (LIVE,))
+    return Ranker(index, tuning, SEARCHED if is_question(task) else (LIVE,))
+
+
+def is_question(task: str) -> bool:
+    return asks_or_chats(task) or bool(re.search(QUESTION, task[:MAX_QUERY]))
 
 
 def above_floor(ranker: Ranker, ranking: Ranking, matches: list[Match], task: str) -> list[Match]:
@@ -24061,17 +24073,19 @@ class Hook:
             self.store,
             words,
             tuning.changed({"token_budget": budget}),
-            keeps_back=partial(self.keeps_back, key_terms(words)),
+            keeps_back=partial(self.keeps_back, words),
         )
         state.recalled = [hit.memory.id for hit in result.hits]
         state.seen += state.recalled
         return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
 
-    def keeps_back(self, asked: frozenset[str], hit: Hit, is_best: bool) -> bool:
+    def keeps_back(self, words: str, hit: Hit, is_best: bool) -> bool:
+        is_aside = only_describes(hit.memory) and not (is_best or is_question(words))
+        return is_aside or self.already_in_context(hit.memory) or self.holds_for_folder(key_terms(words), hit, is_best)
+
+    def holds_for_folder(self, asked: frozenset[str], hit: Hit, is_best: bool) -> bool:
         """Among many memories, one for a folder often matches by chance. It waits until the agent goes there."""
         memory = hit.memory
-        if self.already_in_context(memory):
-            return True
         scope = home_of(memory)
         is_trusted = is_best and not (memory.is_passage or memory.texts("paths"))  # its source is only a hint
         if not scope or is_trusted or self.store.index.states.count(LIVE) < MANY_RULES:
@@ -24419,6 +24433,11 @@ def other_ways(call: Call, memory: Memory) -> Iterator[str]:
     elif opens_in_full(memory) and not (memory.is_passage or memory.text("passage_id")):
         yield call.say(
             "Hooks send it at the start of every conversation, and then not again. ¦ 钩子会在每次对话开始时发送它，之后不再重复。"
+        )
+    elif only_describes(memory):
+        yield call.say(
+            "It only describes, so a prompt brings it only as the best match, or for a question. ¦ "
+            "它只是描述性内容，仅在最匹配或用户提问时才随消息发送。"
         )
     elif scope := home_of(memory):
         message = "It is about {}, so a hook may hold it back until the agent works there. ¦ 它适用于 {}，钩子可能会等智能体处理这些文件时再发送。"

@@ -138,6 +138,21 @@ def test_an_overview_answers_a_question_and_comes_with_no_task(repo, project):
     assert len(project.recall("where are the invoices?").hits) == 1
 
 
+@pytest.mark.parametrize(
+    ("prompt", "comes"),
+    [
+        ("round the invoice totals to cents", False),
+        ("how do we round the invoice totals to cents?", True),
+        ("speed up the nightly ledger worker", True),
+    ],
+)
+def test_a_passage_that_only_describes_comes_as_the_best_match_or_for_a_question(repo, prompt, comes):
+    described = "The nightly ledger worker computes the invoice totals in cents."
+    repo.write("GEMINI.md", f"- Always round invoice totals to cents.\n\n{described}\n")
+    assert (described in Talk(repo).prompt(prompt)) == comes
+    assert described in repo.project().recall(prompt).text
+
+
 def test_a_task_whose_every_word_many_rules_share_still_finds_them(project):
     for number in range(10):
         project.add("", f"Deploy service{number} with helm.")

@@ -143,6 +143,8 @@ def test_each_passage_has_its_heading():
         "```sh\nmake all\n  make test\n```",
         "Build it so:\n    make all\n      --jobs 2",
         "1. Bump the version\n2. Write the notes\n3. Push the tag",
+        "- Bump the version\n- Write the notes\n- Then push the tag",
+        "- 修改版本号\n- 然后推送标签",
         "Build with:\n```\nmake all\n```",
     ],
 )
