@@ -4212,11 +4212,6 @@ def own_paths(memory: Memory) -> list[str]:
     return [] if memory.is_passage and memory.texts("paths") == memory.texts("scope") else memory.texts("paths")
 
 
-def only_describes(memory: Memory) -> bool:
-    """A passage such as a table of layers, which shares a word with most tasks and helps few."""
-    return memory.is_passage and memory.type == "documentation"
-
-
 def home_of(memory: Memory) -> list[str]:
     """The files that a task must be about for this to matter; none if it may matter anywhere."""
     return scope_of_memory(memory) or own_paths(memory)
@@ -7006,11 +7001,11 @@ NO_STORE_TOKEN = "0" * 32  # a recall starts no store, so this one is in no log,
 
 
 def recall_for(
-    store: Store, task: str, tuning: Tuning, role: str = "", keeps_back: Callable[[Hit, bool], bool] | None = None
+    store: Store, task: str, tuning: Tuning, role: str = "", keeps_back: Callable[[Hit, int], bool] | None = None
 ) -> Recall:
     """What an agent should know for a task.
 
-    A hook gives `keeps_back`, which is told whether a hit is the best, and names what the agent has or gets later.
+    A hook gives `keeps_back`, which is told a hit's rank from 0, and names what the agent has or gets later.
     """
     started = time.perf_counter()
     for attempt in range(RANKING_TRIES):
@@ -7019,7 +7014,7 @@ def recall_for(
         if (hits := load_hits(store, matches)) is not None:
             break
     hits = [hit for hit in hits or [] if not was_ignored_for(store, hit, task)]
-    new = [hit for place, hit in enumerate(hits) if not (keeps_back and keeps_back(hit, place == 0))]
+    new = [hit for rank, hit in enumerate(hits) if not (keeps_back and keeps_back(hit, rank))]
     result = fit_budget(store, tuning, new, omitted)
     result.intent = tuning.intent_of(task)
     result.feedback_token = new_id() if store.workspace.exists else NO_STORE_TOKEN
@@ -23267,6 +23262,7 @@ TURN_TOKENS = 1000  # of those in one turn
 MAX_TOUCHED = 30  # files
 LONG_LINE = 20  # letters
 MANY_RULES = 80  # memories
+LEADING_MATCHES = 2  # that come with a prompt, although an action would bring them too
 PLAIN_COVERAGE = 0.5  # of a prompt's words; a rule that has as many does not match by chance
 MAX_REMARK = 300  # characters of a prompt in which a remark on memory is looked for, and that are kept of a task
 WHICH_MEMORY = (
@@ -23594,6 +23590,17 @@ def add_with_imports(loaded: dict[str, str], path: str, text: str, depth: int, s
 
 
 # ---- One event in one context ----------------------------------------------------------------------------------------
+
+
+def only_describes(memory: Memory) -> bool:
+    """A passage such as a table of layers, which shares a word with most tasks and helps few."""
+    return memory.is_passage and memory.type == "documentation"
+
+
+def can_wait(store: Store, memory: Memory) -> bool:
+    """Among many memories, a convention's written trigger tells better than a weak match when it is needed."""
+    trigger = trigger_of(memory) if memory.type == "convention" else None
+    return trigger is not None and not trigger.is_guessed and store.index.states.count(LIVE) >= MANY_RULES
 
 
 class Hook:
@@ -24079,9 +24086,12 @@ class Hook:
         state.seen += state.recalled
         return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
 
-    def keeps_back(self, words: str, hit: Hit, is_best: bool) -> bool:
-        is_aside = only_describes(hit.memory) and not (is_best or is_question(words))
-        return is_aside or self.already_in_context(hit.memory) or self.holds_for_folder(key_terms(words), hit, is_best)
+    def keeps_back(self, words: str, hit: Hit, rank: int) -> bool:
+        if self.already_in_context(hit.memory) or self.holds_for_folder(key_terms(words), hit, rank == 0):
+            return True
+        if is_question(words):
+            return False
+        return rank > 0 if only_describes(hit.memory) else rank >= LEADING_MATCHES and can_wait(self.store, hit.memory)
 
     def holds_for_folder(self, asked: frozenset[str], hit: Hit, is_best: bool) -> bool:
         """Among many memories, one for a folder often matches by chance. It waits until the agent goes there."""
@@ -24446,6 +24456,9 @@ def other_ways(call: Call, memory: Memory) -> Iterator[str]:
     if (trigger := trigger_of(memory)) and not is_loaded_by_all:
         message = "It is also sent when an edit or a command matches: {}. ¦ 编辑或命令匹配以下内容时也会发送：{}。"
         yield call.say(message, quoted_list(unique([*trigger.on_text, *trigger.on_command, *trigger.paths])))
+        if can_wait(store, memory):
+            message = "So with a task, hooks send it only among the {} best matches. ¦ 因此，只有排在匹配度前 {} 位时，钩子才会随任务发送它。"
+            yield call.say(message, LEADING_MATCHES)
     yield from guard_in_words(store.workspace, binding_guard(memory))
 
 

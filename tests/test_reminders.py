@@ -153,6 +153,19 @@ def test_a_passage_that_only_describes_comes_as_the_best_match_or_for_a_question
     assert described in repo.project().recall(prompt).text
 
 
+@pytest.mark.parametrize(("filler", "waits"), [(FILLER, True), ("", False)], ids=["many rules", "few"])
+def test_among_many_rules_a_third_match_waits_for_its_written_trigger(repo, project, filler, waits):
+    repo.write("GEMINI.md", filler)
+    project.add("", "Retry a webhook delivery.", on_text=["retry("])
+    project.add("", "Sign a webhook delivery on retry.", on_text=["sign("])
+    project.add("", "Log the webhook delivery with its id and outcome, on a retry too.", on_text=["deliver("])
+    talk = Talk(repo)
+    told = talk.prompt("retry the webhook delivery")
+    assert "Sign a webhook" in told
+    assert ("Log the webhook" not in told) == waits
+    assert ("Log the webhook" in talk.edit("a.py", "deliver(event)")) == waits
+
+
 def test_a_task_whose_every_word_many_rules_share_still_finds_them(project):
     for number in range(10):
         project.add("", f"Deploy service{number} with helm.")
