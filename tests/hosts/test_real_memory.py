@@ -118,4 +118,4 @@ def test_each_event_is_handled_once(stage, run):
 def test_doctor_finds_no_fault_afterwards_and_knows_that_the_host_has_called(stage, run):
     printed = stage.rsi("doctor")
     assert ": the hook answers" in printed
-    assert f"ok     {stage.driver.host}: last called" in printed
+    assert f"ok {stage.driver.host}: last ran our hooks" in " ".join(printed.split())
