@@ -9067,13 +9067,9 @@ MATCHED_FIELDS = {TEXT_MATCH: "on_text", COMMAND_MATCH: "on_command", PATH_MATCH
 
 def rules_due_at(index: Index, action: Action, known: Container[str]) -> dict[int, Json]:
     """The most telling first, without those whose ids are `known`. Each has the part of its trigger that matched."""
-    changes = [change for change in action.changes[:MAX_CHANGES_TRIED] if not re.match(MAY_QUOTE_RULES, change.path)]
     hidden = index.superseded()
-    matcher = TriggerMatcher(action, changes)
-    due = []
-    for number, trigger in index.triggers.items():
-        if number not in index.shadowed and (match := matcher.match(trigger)):
-            due.append((trigger.is_guessed, *match, number))
+    matches = trigger_matches(index, action)
+    due = [(index.triggers[number].is_guessed, *match, number) for number, match in matches.items()]
     shared = Counter(reason for is_guessed, _, reason, _ in due if is_guessed)
     ranked = sorted(
         (is_guessed, kind, not index.is_prohibition(number), shared[reason], -len(reason), number)
@@ -9082,6 +9078,17 @@ def rules_due_at(index: Index, action: Action, known: Container[str]) -> dict[in
     )
     causes = {number: {MATCHED_FIELDS[kind]: reason} for _, kind, reason, number in due}
     return {n: causes[n] for *_, n in ranked if index.ids[n] not in known and index.ids[n] not in hidden}
+
+
+def trigger_matches(index: Index, action: Action) -> dict[int, tuple[int, str]]:
+    """Every rule whose trigger matches, also by a guessed word that too many others share."""
+    changes = [change for change in action.changes[:MAX_CHANGES_TRIED] if not re.match(MAY_QUOTE_RULES, change.path)]
+    matcher = TriggerMatcher(action, changes)
+    return {
+        number: match
+        for number, trigger in index.triggers.items()
+        if number not in index.shadowed and (match := matcher.match(trigger))
+    }
 
 
 class TriggerMatcher:
@@ -9448,14 +9455,17 @@ def firings_in(workspace: Workspace, guard: Guard, commits: list[PastCommit]) ->
 
 
 def frequent_triggers(store: Store) -> dict[str, int]:
-    """The rules that would have come with many of the last commits, each with that share in percent."""
+    """The rules whose triggers match many of the last commits, each with that share in percent.
+
+    A guessed word that is too widely shared counts too: it starts to bring its rules once a few of them have their own triggers.
+    """
     workspace = store.workspace
     index = store.refresh()
     commits = past_commits(workspace, TRIGGER_COMMITS, TRIGGER_COMMITS * EVIDENCE_BYTES) if index.triggers else []
     if len(commits) < LEAST_COMMITS:
         return {}
     actions = (action_of_diff(workspace, commit.changes, "") for commit in commits)
-    counts = Counter(index.ids[number] for action in actions for number in rules_due_at(index, action, ()))
+    counts = Counter(index.ids[number] for action in actions for number in trigger_matches(index, action))
     shares = {identity: 100 * count // len(commits) for identity, count in counts.most_common()}
     return {identity: share for identity, share in shares.items() if share >= FREQUENT}
 
@@ -15865,7 +15875,10 @@ def start_job(call: Call, force: bool) -> int:
 def job_reply(call: Call, added: int) -> Reply:
     data = {"added": added, "bootstrap_run_id": job_run(call.store), **pack_overview(call.store)}
     data["passages"] = len(call.store.passages())
-    known = "Passages of rule files, which are memory already: {}. {} ¦ 规则文件中的 {} 段内容已是记忆，无需另存。{}"
+    known = (
+        "Passages of rule files, which are memory already: {}. The packs list only the rules that need your help most. {} ¦ "
+        "规则文件中的 {} 段内容已是记忆，无需另存。阅读包只列出其中最需要你补充的规则。{}"
+    )
     return Reply({"message": call.say(known, data["passages"], what_is_next(call)), "data": data})
 
 
@@ -23262,7 +23275,7 @@ TURN_TOKENS = 1000  # of those in one turn
 MAX_TOUCHED = 30  # files
 LONG_LINE = 20  # letters
 MANY_RULES = 80  # memories
-LEADING_MATCHES = 2  # that come with a prompt, although an action would bring them too
+LEADING_MATCHES = 2  # that come with a prompt, although an action or a rule file's link leads to them too
 PLAIN_COVERAGE = 0.5  # of a prompt's words; a rule that has as many does not match by chance
 MAX_REMARK = 300  # characters of a prompt in which a remark on memory is looked for, and that are kept of a task
 WHICH_MEMORY = (
@@ -23598,9 +23611,13 @@ def only_describes(memory: Memory) -> bool:
 
 
 def can_wait(store: Store, memory: Memory) -> bool:
-    """Among many memories, a convention's written trigger tells better than a weak match when it is needed."""
-    trigger = trigger_of(memory) if memory.type == "convention" else None
-    return trigger is not None and not trigger.is_guessed and store.index.states.count(LIVE) >= MANY_RULES
+    """Among many memories a weak match is mostly chance, and these conventions have another way to the agent."""
+    index = store.index
+    if memory.type != "convention" or index.states.count(LIVE) < MANY_RULES:
+        return False
+    is_linked = memory.is_passage and index.sources[memory.path].origin != RULED
+    trigger = trigger_of(memory)
+    return is_linked or (trigger is not None and not trigger.is_guessed)
 
 
 class Hook:
@@ -24087,25 +24104,35 @@ class Hook:
         return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
 
     def keeps_back(self, words: str, hit: Hit, rank: int) -> bool:
-        if self.already_in_context(hit.memory) or self.holds_for_folder(key_terms(words), hit, rank == 0):
+        if self.already_in_context(hit.memory) or self.holds_for_folder(words, hit, rank == 0):
             return True
         if is_question(words):
             return False
         return rank > 0 if only_describes(hit.memory) else rank >= LEADING_MATCHES and can_wait(self.store, hit.memory)
 
-    def holds_for_folder(self, asked: frozenset[str], hit: Hit, is_best: bool) -> bool:
+    def holds_for_folder(self, words: str, hit: Hit, is_best: bool) -> bool:
         """Among many memories, one for a folder often matches by chance. It waits until the agent goes there."""
         memory = hit.memory
         scope = home_of(memory)
         is_trusted = is_best and not (memory.is_passage or memory.texts("paths"))  # its source is only a hint
         if not scope or is_trusted or self.store.index.states.count(LIVE) < MANY_RULES:
             return False
+        if any(in_scope(scope, path) for path in self.state.read + self.state.edited):
+            return False
+        asked = key_terms(words)
         names_scope = any(asked & key_terms(os.path.basename(fixed_folder(glob).rstrip("/"))) for glob in scope)
         is_covered = len(asked & hit.why.keys()) >= PLAIN_COVERAGE * len(asked)
-        if names_scope or is_covered or any(in_scope(scope, path) for path in self.state.read + self.state.edited):
+        if (names_scope or is_covered) and not self.leaves_to_host(words, memory):
             return False
         self.state.held = unique([memory.id, *self.state.held])[:MAX_TOUCHED]
         return True
+
+    def leaves_to_host(self, words: str, memory: Memory) -> bool:
+        """Whether the host loads it at the first read in its folder. An answer or a banned command may need no read."""
+        if not memory.is_passage or memory.type == "prohibition" or is_question(words):
+            return False
+        after_reading = Hook(self.store, self.host, self.event, replace(self.state, read=[memory.path]))
+        return after_reading.has_whole(memory.path)
 
     def release_held(self, paths: list[str]) -> None:
         """Those that matched a prompt, and whose scope the agent has now entered."""
@@ -24456,9 +24483,12 @@ def other_ways(call: Call, memory: Memory) -> Iterator[str]:
     if (trigger := trigger_of(memory)) and not is_loaded_by_all:
         message = "It is also sent when an edit or a command matches: {}. ¦ 编辑或命令匹配以下内容时也会发送：{}。"
         yield call.say(message, quoted_list(unique([*trigger.on_text, *trigger.on_command, *trigger.paths])))
-        if can_wait(store, memory):
-            message = "So with a task, hooks send it only among the {} best matches. ¦ 因此，只有排在匹配度前 {} 位时，钩子才会随任务发送它。"
-            yield call.say(message, LEADING_MATCHES)
+    if can_wait(store, memory) and not is_loaded_by_all:
+        message = (
+            "Among so many rules, hooks send it with a task only if it is one of the {} best matches. ¦ "
+            "规则较多，只有排在匹配度前 {} 位时，钩子才会随任务发送它。"
+        )
+        yield call.say(message, LEADING_MATCHES)
     yield from guard_in_words(store.workspace, binding_guard(memory))
 
 

@@ -114,3 +114,14 @@ def test_a_rule_that_comes_too_often_is_listed_first_and_a_broad_trigger_is_name
     assert f"{rule.id[:8]} (100%)" in broad["too_broad"]
     narrow = project.call("rsi_knowledge_update", action="triggers", rules=[{"id": rule.id, "on_text": ["flag"]}])
     assert "too_broad" not in narrow
+
+
+def test_rules_that_share_a_frequent_word_are_all_listed_first(repo, project):
+    """Else the job would leave a few of them, which are then no longer too many to come at each edit."""
+    shared = [f"Check `isReady` before step {name}." for name in ("one", "two", "three", "four")]
+    repo.write("AGENTS.md", "".join(f"- {rule}\n" for rule in ["Never skip a review.", *shared]))
+    for number in range(21):
+        repo.write(f"src/{number}.ts", "isReady()\n")
+        repo.commit()
+    listed = text_of(opened_packs(project)["rules-0000"])
+    assert max(map(listed.index, shared)) < listed.index("Never skip")

@@ -125,6 +125,42 @@ def test_among_many_rules_a_chance_match_waits_until_the_agent_enters_its_folder
     assert "keychain" in Talk(repo, "codex").prompt("the mobile session token expires too early for paying customers")
 
 
+@pytest.mark.parametrize(
+    ("host", "rule", "prompt", "comes"),
+    [
+        ("claude", "Store a session token in the keychain.", "persist the mobile session token", False),
+        ("codex", "Store a session token in the keychain.", "persist the mobile session token", True),
+        ("claude", "Store a session token in the keychain.", "how do I persist the mobile session token?", True),
+        ("claude", "Never store a session token outside the keychain.", "persist the mobile session token", True),
+    ],
+)
+def test_among_many_rules_a_convention_is_left_to_the_host_that_will_load_it(repo, host, rule, prompt, comes):
+    repo.write("mobile/CLAUDE.md", f"{FILLER}- {rule}\n")
+    talk = Talk(repo, host)
+    assert ("keychain" in talk.prompt(prompt)) == comes
+    assert "keychain" not in talk.read("mobile/auth.ts")
+
+
+def test_a_convention_that_was_left_to_the_host_comes_at_an_edit_with_no_read_before(repo):
+    repo.write("mobile/CLAUDE.md", FILLER + "- Store a session token in the keychain.\n")
+    talk = Talk(repo)
+    assert talk.prompt("persist the mobile session token") == ""
+    assert "keychain" in talk.run("echo 'save(token)' > mobile/auth.ts")
+
+
+@pytest.mark.parametrize(("name", "comes"), [("GEMINI.md", True), ("docs/guidelines.md", False)])
+def test_among_many_rules_a_linked_guide_gives_a_task_only_the_best_two_matches(repo, name, comes):
+    repo.write("CLAUDE.md", FILLER + "\nFollow the [guidelines](docs/guidelines.md).\n")
+    rules = ["Always retry a webhook delivery.", "Always sign a webhook delivery on retry."]
+    rules.append("Always log the webhook delivery with its id and outcome, on a retry too.")
+    repo.write(name, "".join(f"## Part {number}\n- {rule}\n" for number, rule in enumerate(rules)))
+    task = "retry the webhook delivery"
+    assert [rule in Talk(repo).prompt(task) for rule in rules] == [True, True, comes]
+    assert rules[2] in Talk(repo).prompt(f"how do I {task}?")
+    last = passage_with(repo.project(), "Always log")
+    assert ("2 best matches" in repo.run("why", last.id, task).stdout) != comes
+
+
 def test_a_question_finds_facts_and_chat_finds_no_rule(repo, project):
     repo.write("CLAUDE.md", FILLER + "- Write a changelog entry for a feature.\n")
     project.add("", "The staging database is in Frankfurt.", "documentation")
