@@ -3720,6 +3720,7 @@ SKILL_FILES = ("SKILL.md", "skill.yaml")
 RUN_TAG = "bootstrap_run_id:"
 PACK_TAG = "pack_id:"
 MAX_TITLE = 120  # characters that are shown in a list
+MAX_HEADLINE = 200  # of a quoted rule with its headings
 MAX_CONTENT = 20_000  # characters
 USUAL_WEIGHT = 2  # of a lesson, on rsi-boot's scale
 BINDING_WEIGHT = 8  # from here on a lesson counts as a constraint
@@ -3822,6 +3823,11 @@ class Memory:
     @property
     def statement(self) -> str:
         return f"{self.title}: {self.content}".removesuffix(": ") if self.titled else self.content
+
+    @property
+    def headline(self) -> str:
+        """What names it in one line. A guard on a passage has only that passage's heading as its title."""
+        return one_line(self.statement, MAX_HEADLINE) if self.text("passage_id") else self.title
 
     @property
     def hazard(self) -> str:
@@ -10071,7 +10077,7 @@ class Call:
         for memory in [memory for memory in memories if memory.guards][:SHOWN_IN_DIALOG]:
             described = guard_in_words(self.store.workspace, binding_guard(memory))
             if findings := [f"  {line}" for line in evidence.about(memory) if line not in described]:
-                lines += [f"{one_line(memory.title, MAX_TITLE)}:", *findings]
+                lines += [f"{one_line(memory.headline, MAX_TITLE)}:", *findings]
         self.require_person(f"{self.question_about(question, memories)}\n{more}".rstrip(), command, lines)
 
     def question_about(self, question: str, memories: list[Memory]) -> str:
@@ -20058,12 +20064,12 @@ class Violation:
 
     @property
     def row(self) -> Json:
-        place = {"file": self.file, "line": self.line, "id": self.memory.id, "rule": self.memory.title}
+        place = {"file": self.file, "line": self.line, "id": self.memory.id, "rule": self.memory.headline}
         return {**place, **non_empty({"remark": self.remark})}
 
     @property
     def words(self) -> str:
-        return f"{self.memory.title} ({self.remark})" if self.remark else self.memory.title
+        return f"{self.memory.headline} ({self.remark})" if self.remark else self.memory.headline
 
 
 @operation(
@@ -20144,7 +20150,7 @@ def command_verdict(call: Call, found: list[Violation]) -> Reply:
         ASKING: "You would be asked before `{}`, by this rule: {} [{}] ¦ 会先询问用户：`{}` 触发规则：{} [{}]",
         WAIVED: "After a change, an agent must first {}: {} [{}] ¦ 若有改动，智能体须先{}：{} [{}]",
     }
-    lines = [call.say(messages[each.level], each.remark, each.memory.title, each.memory.id[:8]) for each in found]
+    lines = [call.say(messages[each.level], each.remark, each.memory.headline, each.memory.id[:8]) for each in found]
     lines = lines or [call.say("No guard stops this command. ¦ 没有守卫会拦截这条命令。")]
     off = call.store.index.rules_off(call.lang)
     data = rows_by_level(found, {FAILING: "breaches", ASKING: "asks", WAIVED: "requirements"})
@@ -20168,10 +20174,10 @@ def history_report(call: Call, rules: list[Memory]) -> Reply:
         call.store.working_on("Trying the guard: {} ¦ 正在试运行守卫：{}", memory.title)
         guard = binding_guard(memory)
         waits = call.say(" (waits for review) ¦ （待审核）") if memory.status == PENDING else ""
-        lines.append(f"{coloured(YELLOW, memory.id[:8])}  {memory.title}{waits}")
+        lines.append(f"{coloured(YELLOW, memory.id[:8])}  {memory.headline}{waits}")
         if shows_in_history(guard):
             firings = firings_in(workspace, guard, commits)
-            rows.append({"id": memory.id, "rule": memory.title, "status": memory.status, **vars(firings)})
+            rows.append({"id": memory.id, "rule": memory.headline, "status": memory.status, **vars(firings)})
             lines += indented(firings_in_words(workspace, firings))
         else:
             lines += indented([call.say("Commits do not show which commands ran. ¦ 从提交中看不出运行过哪些命令。")])
@@ -20198,7 +20204,7 @@ def diff_report(call: Call, rules: list[Memory]) -> Reply:
     off = store.index.rules_off(call.lang)
     failing = [call.say(IN_FILE, m.path, fault) for m in rules for fault in failed_examples(workspace, m)]
     warnings = [call.say(IN_FILE, m.path, fault) for m in rules for fault in idle_parts(binding_guard(m))]
-    warnings += [call.say(LIFTS_A_GUARD, memory.path, memory.title) for memory in lifted]
+    warnings += [call.say(LIFTS_A_GUARD, memory.path, memory.headline) for memory in lifted]
     warnings += [problem for problem in store.index.problems(call.lang) if problem not in off]
     data = rows_by_level(found, {FAILING: "breaches", ASKING: "asks", WAIVED: "waived"})
     data.update(non_empty({"rules_off": off, "failed_examples": failing, "warnings": warnings}))

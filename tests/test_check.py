@@ -1,7 +1,7 @@
 """`rsi check`: guards applied to a diff, a command or the history."""
 
 import pytest
-from helpers import Repo
+from helpers import Repo, passage_with
 
 
 def test_check_names_file_line_and_rule(guarded):
@@ -20,6 +20,19 @@ def test_check_names_file_line_and_rule(guarded):
     guarded.commit()
     assert guarded.run("check", "--base", "main", code=1).stdout == expected
     assert "cannot compare" in guarded.run("check", "--base", "nowhere", code=1).stderr
+
+
+def test_a_guard_on_a_passage_is_named_by_its_words_and_not_by_its_heading_alone(repo, project):
+    repo.write("AGENTS.md", "## Dependencies\n- Never use yarn.\n- Pin each version.\n")
+    repo.commit()
+    passage = passage_with(project, "yarn")
+    repo.run("knowledge", "update", passage.id, "--deny-path", "yarn.lock", "--deny-command", "yarn")
+    repo.write("yarn.lock", "x")
+    rule = "Dependencies: Never use yarn."
+    assert repo.run("check", code=1).stdout == f"yarn.lock:1: {rule}\n"
+    assert rule in repo.run("check", "--command", "yarn add x", code=1).stdout
+    assert rule in repo.run("check", "--history", "5").stdout
+    assert repo.json("check", "--history", "5")["guards"][0]["rule"] == rule
 
 
 def test_a_branch_answers_only_for_its_own_changes_when_the_base_has_moved_on(guarded):
