@@ -20196,15 +20196,10 @@ def diff_report(call: Call, rules: list[Memory]) -> Reply:
     workspace = store.workspace
     diff = Diff(workspace, starting_commit(workspace, call.text("base")), call.flag("staged"), bool(call.text("base")))
     lifted = guards_lifted_by(diff, rules)
-    found = [each for memory in rules + lifted for each in violations_in(call, diff, memory)]
-    found = sorted(
-        {(each.file, each.line, each.memory.id, each.level): each for each in found}.values(),
-        key=lambda each: (each.file, each.line, each.memory.id),
-    )
+    found = once_each_by_place(each for memory in rules + lifted for each in violations_in(call, diff, memory))
     off = store.index.rules_off(call.lang)
     failing = [call.say(IN_FILE, m.path, fault) for m in rules for fault in failed_examples(workspace, m)]
-    warnings = [call.say(IN_FILE, m.path, fault) for m in rules for fault in idle_parts(binding_guard(m))]
-    warnings += [call.say(LIFTS_A_GUARD, memory.path, memory.headline) for memory in lifted]
+    warnings = guard_warnings(call, rules, lifted)
     warnings += [problem for problem in store.index.problems(call.lang) if problem not in off]
     data = rows_by_level(found, {FAILING: "breaches", ASKING: "asks", WAIVED: "waived"})
     data.update(non_empty({"rules_off": off, "failed_examples": failing, "warnings": warnings}))
@@ -20219,6 +20214,17 @@ def diff_report(call: Call, rules: list[Memory]) -> Reply:
             "Checked against {:guard|guards}: nothing is broken. ¦ 已按 {} 条守卫检查，没有发现违规。", len(rules)
         )
     return Reply(data, "\n".join(lines), failed=bool(broken or off or failing), advice=advice)
+
+
+def once_each_by_place(violations: Iterable[Violation]) -> list[Violation]:
+    distinct = {(each.file, each.line, each.memory.id, each.level): each for each in violations}
+    return sorted(distinct.values(), key=lambda each: (each.file, each.line, each.memory.id))
+
+
+def guard_warnings(call: Call, rules: list[Memory], lifted: list[Memory]) -> list[str]:
+    """The parts of guards that do nothing, and the guards that the diff lifts."""
+    idle = [call.say(IN_FILE, rule.path, fault) for rule in rules for fault in idle_parts(binding_guard(rule))]
+    return idle + [call.say(LIFTS_A_GUARD, rule.path, rule.headline) for rule in lifted]
 
 
 def starting_commit(workspace: Workspace, base: str) -> str:
@@ -23616,12 +23622,16 @@ def only_describes(memory: Memory) -> bool:
     return memory.is_passage and memory.type == "documentation"
 
 
+def has_many_rules(store: Store) -> bool:
+    """So many that a weak match is mostly chance."""
+    return store.index.states.count(LIVE) >= MANY_RULES
+
+
 def can_wait(store: Store, memory: Memory) -> bool:
-    """Among many memories a weak match is mostly chance, and these conventions have another way to the agent."""
-    index = store.index
-    if memory.type != "convention" or index.states.count(LIVE) < MANY_RULES:
+    """Whether a weak match of it can be left out, since a rule file's link or a written trigger leads to it too."""
+    if memory.type != "convention" or not has_many_rules(store):
         return False
-    is_linked = memory.is_passage and index.sources[memory.path].origin != RULED
+    is_linked = memory.is_passage and store.index.sources[memory.path].origin != RULED
     trigger = trigger_of(memory)
     return is_linked or (trigger is not None and not trigger.is_guessed)
 
@@ -24121,11 +24131,11 @@ class Hook:
         memory = hit.memory
         scope = home_of(memory)
         is_trusted = is_best and not (memory.is_passage or memory.texts("paths"))  # its source is only a hint
-        if not scope or is_trusted or self.store.index.states.count(LIVE) < MANY_RULES:
+        if not scope or is_trusted or not has_many_rules(self.store):
             return False
         if any(in_scope(scope, path) for path in self.state.read + self.state.edited):
             return False
-        asked = key_terms(words)
+        asked = cached_key_terms(words)
         names_scope = any(asked & key_terms(os.path.basename(fixed_folder(glob).rstrip("/"))) for glob in scope)
         is_covered = len(asked & hit.why.keys()) >= PLAIN_COVERAGE * len(asked)
         if (names_scope or is_covered) and not self.leaves_to_host(words, memory):
