@@ -6297,7 +6297,7 @@ K1 = 1.0  # BM25: how fast repeats saturate
 B = 0.6  # BM25: how much length counts
 LEAST_STORE = 20  # documents; a smaller store's statistics are taken as those of one this large
 CHARACTER_WEIGHT = 0.4  # of a lone character beside the pairs
-CHINESE_WEIGHT = 0.7  # of a Chinese term; one word makes several
+PART_WEIGHT = 0.7  # of a Chinese term or a part of a name, since one word makes several of those
 COMMON_WEIGHT = 0.6  # of a word that most tasks hold, which a small store's own statistics cannot show
 STOP_WEIGHT = 0.1  # of a stop word, in a query that has nothing else
 SPELLING_WEIGHT = 0.5  # of a word that is spelled much like the query's
@@ -6469,9 +6469,10 @@ class Ranker:
 
     def facets(self, query: str, weights: dict[str, float]) -> dict[str, Facet]:
         facets = {}
+        parts = parts_of_names(query)
         for term, weight in weights.items():
-            script_weight = CHINESE_WEIGHT if is_unspaced(term[0]) else 1
-            facets[term] = Facet(weight * script_weight, self.scores_with_stand_ins(term, query))
+            share = PART_WEIGHT if term in parts or is_unspaced(term[0]) else 1
+            facets[term] = Facet(weight * share, self.scores_with_stand_ins(term, query))
         words = [word.lower() for word in words_of(query)[:MAX_FACETS] if word.isascii() and word not in STOP_WORDS]
         for joined in map("".join, pairwise(words)):  # "data frame" finds DataFrame
             facets.setdefault(joined, Facet(SPELLING_WEIGHT, self.scores(stem(joined))))
@@ -6610,6 +6611,12 @@ def support_for(documents: list[int], totals: dict[int, float], telling: list[di
         return Support()
     matched = max(sum(document in scores for scores in telling) for document in documents[:LEADERS])
     return Support(totals[documents[0]] * (1 if matched else 0.5), matched / max(len(telling), 1))
+
+
+def parts_of_names(query: str) -> set[str]:
+    """The terms that a query has only within a longer name, as "frame" is in DataFrame."""
+    names = [word_terms(word) for word in words_of(query) if word.isascii()]
+    return {part for terms in names for part in terms[1:]} - {terms[0] for terms in names if terms}
 
 
 def asks_or_chats(query: str) -> bool:

@@ -106,6 +106,13 @@ def test_a_rare_word_counts_for_more_than_a_common_one(project):
     assert titles(project.search("walrus zebra", 2)) == ["Rare", "Repeated"]
 
 
+def test_a_part_of_a_name_counts_for_less_than_that_word_by_itself(project):
+    project.add("Part", "Align the frame")
+    project.add("Word", "Align the header")
+    assert titles(project.search("DataFrame header")) == ["Word", "Part"]
+    assert len({hit.score for hit in project.search("DataFrame frame header")}) == 1
+
+
 def test_a_word_counts_for_more_in_a_short_memory_than_in_a_long_one(project):
     project.add("Long", "The walrus naps while gulls, terns, puffins and seals quarrel over herring near the pier")
     project.add("Short", "The walrus naps")
