@@ -23293,8 +23293,9 @@ ACTION_TOKENS = 400  # of rules at one action
 TURN_TOKENS = 1000  # of those in one turn
 MAX_TOUCHED = 30  # files
 LONG_LINE = 20  # letters
-MANY_RULES = 80  # memories
+MANY_RULES = 50  # memories
 LEADING_MATCHES = 2  # that come with a prompt, although an action or a rule file's link leads to them too
+WORDY_TASK = 4  # telling words; of so many, one is often shared with a rule by chance
 PLAIN_COVERAGE = 0.5  # of a prompt's words; a rule that has as many does not match by chance
 MAX_REMARK = 300  # characters of a prompt in which a remark on memory is looked for, and that are kept of a task
 WHICH_MEMORY = (
@@ -23641,6 +23642,21 @@ def can_wait(store: Store, memory: Memory) -> bool:
     is_linked = memory.is_passage and store.index.sources[memory.path].origin != RULED
     trigger = trigger_of(memory)
     return is_linked or (trigger is not None and not trigger.is_guessed)
+
+
+def needs_two_words(store: Store, memory: Memory) -> bool:
+    """Of a task, unless it is the best match. A lesson has its cue at the start, and comes with its error."""
+    return can_wait(store, memory) or (memory.type == "teaching_case" and has_many_rules(store))
+
+
+def hangs_on_one_word(task: str, hit: Hit) -> bool:
+    """A name is one word, whatever its parts, and so is a pair of Chinese characters."""
+    if len(task_terms(task)) < WORDY_TASK or hit.why.keys() & {"(phrase)", "(meaning)"}:
+        return False
+    names = {word_terms(word) for word in words_of(task[:MAX_QUERY]) if word.isascii()}
+    shared = [terms for terms in names if hit.why.keys() & terms]
+    pairs = [term for term in hit.why if len(term) > 1 and not term.isascii()]
+    return len(shared) + len(pairs) <= 1
 
 
 class Hook:
@@ -24129,9 +24145,11 @@ class Hook:
     def keeps_back(self, words: str, hit: Hit, rank: int) -> bool:
         if self.already_in_context(hit.memory) or self.holds_for_folder(words, hit, rank == 0):
             return True
-        if is_question(words):
+        if rank == 0 or is_question(words):
             return False
-        return rank > 0 if only_describes(hit.memory) else rank >= LEADING_MATCHES and can_wait(self.store, hit.memory)
+        if only_describes(hit.memory) or (rank >= LEADING_MATCHES and can_wait(self.store, hit.memory)):
+            return True
+        return needs_two_words(self.store, hit.memory) and hangs_on_one_word(words, hit)
 
     def holds_for_folder(self, words: str, hit: Hit, is_best: bool) -> bool:
         """Among many memories, one for a folder often matches by chance. It waits until the agent goes there."""
@@ -24512,6 +24530,11 @@ def other_ways(call: Call, memory: Memory) -> Iterator[str]:
             "规则较多，只有排在匹配度前 {} 位时，钩子才会随任务发送它。"
         )
         yield call.say(message, LEADING_MATCHES)
+    if needs_two_words(store, memory) and not is_loaded_by_all:
+        yield call.say(
+            "If it shares only one word with a long task, hooks send it only as the best match. ¦ "
+            "若它与较长的任务只有一个词相同，则只有最匹配时钩子才会发送它。"
+        )
     yield from guard_in_words(store.workspace, binding_guard(memory))
 
 

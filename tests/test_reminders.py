@@ -202,6 +202,26 @@ def test_among_many_rules_a_third_match_waits_for_its_written_trigger(repo, proj
     assert ("Log the webhook" in talk.edit("a.py", "deliver(event)")) == waits
 
 
+@pytest.mark.parametrize(
+    ("task", "comes"),
+    [
+        ("support refunds for PayPal orders in checkout", False),
+        ("support signed refunds for PayPal orders in checkout", True),
+        ("PayPal checkout", True),
+    ],
+)
+@pytest.mark.parametrize("fields", [{"on_text": ["verify("]}, {"type": "teaching_case"}], ids=["trigger", "lesson"])
+def test_among_many_rules_one_word_of_a_long_task_brings_only_the_best_match(repo, project, fields, task, comes):
+    repo.write("GEMINI.md", FILLER)
+    project.add("", "PayPal refunds need the capture id.")
+    second = project.add("", "PayPal callbacks are signed.", **fields)
+    told = Talk(repo).prompt(task)
+    assert "capture id" in told
+    assert ("callbacks" in told) == comes
+    assert "callbacks" in project.recall(task).text
+    assert "only one word" in repo.run("why", second.id, task).stdout
+
+
 def test_a_task_whose_every_word_many_rules_share_still_finds_them(project):
     for number in range(10):
         project.add("", f"Deploy service{number} with helm.")
