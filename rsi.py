@@ -3072,12 +3072,14 @@ def just_changed(path: str) -> bool:
 
 
 HOST_FOLDER = r"\.(?:cursor|claude|qwen|qoder|trae|windsurf|roo|continue|augment)/rules|\.kiro/steering|\.clinerules"
+REVIEW_FILE = r"(?:^|/)\.(?:cursor/BUGBOT|gemini/styleguide)\.md$"  # what a review bot will hold a change to
+SKILL_PART = r"(?:^|/)\.[\w-]+/skills/"  # an AGENTS.md in there came with a skill, and is not the team's
 RULE_FILE = (  # AGENTS.md, web/CLAUDE.md, .cursor/rules/api.mdc; not docs/gemini.md, nor the rsi-* files, which we write
     r"^(?i:agents|claude|gemini|qwen)\.md$|(?:^|/)(?:(?:AGENTS|CLAUDE|GEMINI|QWEN)(?:\.override)?\.md"
     rf"|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md|(?:{HOST_FOLDER}|\.github/instructions)/(?!rsi-).*\.mdc?)$"
 )
 HOST_PART = (  # of a rule file's path; what comes before it is the folder that the file is about
-    rf"(?:^|(?<=/))(?:(?:{HOST_FOLDER}|\.github/instructions)/.*|(?:\.(?:claude|github|gemini|qwen)/)?[^/]*)$"
+    rf"(?:^|(?<=/))(?:(?:{HOST_FOLDER}|\.github/instructions)/.*|(?:\.(?:claude|cursor|github|gemini|qwen)/)?[^/]*)$"
 )
 VENDORED_FOLDERS = word_set(".git .rsi node_modules vendor third_party .venv venv .worktrees fixtures testdata")
 FOREIGN_FOLDERS = VENDORED_FOLDERS | word_set(
@@ -3128,7 +3130,7 @@ def links_in(text: str) -> dict[str, bool]:
 
 
 def is_rule_file(path: str) -> bool:
-    return bool(re.search(RULE_FILE, path))
+    return bool(re.search(RULE_FILE, path) or re.search(REVIEW_FILE, path)) and not re.search(SKILL_PART, path)
 
 
 def folder_of_rules(path: str) -> str:
@@ -4352,7 +4354,7 @@ def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
 # What an indexed file is now. WITHHELD is an active one that agents do not get: unreadable, blocked, or a bulk scan.
 # REFERENCE is a passage of an overview or a linked document that gives no order: it answers a question, and never comes with a task.
 GONE, LIVE, WAITING, RETIRED, WITHHELD, REFERENCE = range(6)
-INDEX_VERSION = 12  # raise it when terms, columns or the shapes of secrets change
+INDEX_VERSION = 13  # raise it when terms, columns or the shapes of secrets change
 
 # Where a document is from: the store, a rule file or its import, a guide that one links, or any other linked document.
 STORED, RULED, GUIDED, CITED = range(4)
@@ -4882,8 +4884,8 @@ class RuleReader:
         elif all(source.signature == self.signature(path, source) for path, source in index.sources.items()):
             return
         paths = index.discovery.paths[:MAX_SOURCES]
-        for path in paths:
-            self.take(path, [], RULED)
+        for path in paths:  # a reviewer's file also tells it how to review, so only what matches is sent
+            self.take(path, [], GUIDED if re.search(REVIEW_FILE, path) else RULED)
         for path in paths:
             self.follow_imports(path, IMPORT_DEPTH)
         ruling = list(self.read)

@@ -89,6 +89,15 @@ def test_a_short_rule_file_that_the_host_lacks_comes_whole_at_the_first_edit_in_
     assert talk.prompt("keep the components small") == ""
 
 
+@pytest.mark.parametrize("host", ["claude", "gemini"])
+@pytest.mark.parametrize("name", [".cursor/BUGBOT.md", ".gemini/styleguide.md"])
+def test_a_review_bots_rule_comes_when_it_matches_and_its_other_orders_do_not(repo, name, host):
+    repo.write(name, "- Never comment on spelling.\n- Flag `setInterval` with no cleanup.\n")
+    talk = Talk(repo, host)
+    assert talk.start() + talk.edit("a.ts") == ""
+    assert f"with no cleanup. [{name}:2]" in talk.edit("a.ts", "setInterval(f)")
+
+
 def test_a_long_one_is_named_with_the_passages_that_match(repo):
     repo.write("web/AGENTS.md", FILLER + "- Wrap `setTimeout` in a helper.\n")
     talk = Talk(repo, "codex")

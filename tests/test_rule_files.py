@@ -222,6 +222,8 @@ def test_no_word_is_lost_and_none_is_invented(seed):
         (".cursor/rules/ts.mdc", "globs: *.ts\nalwaysApply: true", []),
         (".claude/rules/a.md", 'paths: [\n  "src/*.[jt]s",\n  "my app/**"\n]\nother: x', ["src/*.[jt]s", "my app/**"]),
         (".claude/rules/a.md", "paths:\n  # the server\n  - api/*.[jt]s", ["api/*.[jt]s"]),
+        (".cursor/BUGBOT.md", "", []),
+        ("web/.cursor/BUGBOT.md", "", ["/web/"]),
         ("web/.cursor/rules/x.mdc", "", ["/web/"]),
         ("web/.cursor/rules/x.mdc", "globs: src/**, *.vue", ["web/src/**", "web/**/*.vue"]),
         (".github/instructions/a.instructions.md", 'applyTo: "**"', []),
