@@ -3090,8 +3090,9 @@ NO_PROSE = r"(?s)```.*?(?:```|\Z)|<!--.*?(?:-->|\Z)|`[^`\n]*`"  # code and comme
 LINKED_FILE = (  # [style](docs/style.md#names), [style]: docs/style.md
     r"(?<!!)\[[^\]\n]{0,200}\](?:\(|: )(?:mdc:)?(?:<(?=[^>]{1,300}>))?((?:[^\s():#<>]| (?=[^()]{1,200}>)){1,300}\.mdc?)(?:[#>) ]|$)"
 )
-NAMED_GUIDE = (  # "read `docs/style.md`"
-    r"(?ai)(?:\b(?:read|see|follow|consult)|参[考见阅]|阅读|详见|遵[循守])[^`\n.。\[(]{0,40}?(?:`|(?<![\w./@-]))([\w./-]{1,200}\.md)\b"
+NAMED_GUIDE = (  # "read `docs/style.md`", "规范见 `CONTRIBUTING.md`"
+    r"(?ai)(?:\b(?:read|see|follow|consult)|参[考见阅]|阅读|详见|见(?= ?`)|遵[循守])"
+    r"[^`\n.。\[(]{0,40}?(?:`|(?<![\w./@-]))([\w./-]{1,200}\.md)\b"
 )
 NO_GUIDE = r"(?i)(?:^|/)(?:(?:readme|changelog|changes|history|news|licen[sc]e|code.of.conduct|skill)\b[^/]*$|\.rsi/)|_template"
 
@@ -3613,11 +3614,11 @@ EMPHASIS_LABEL = (
 BANNING_ITEM = r"\W{0,3}(?:❌|🚫|⛔|(?i:forbidden|prohibited|banned|don['’]?t|never)\W{0,3}[:：])"
 ORDERING = (  # "you must", "Use the logger"; not "it uses", or "the one that we use"
     r"(?i:\b(?:must|always|should|ensure|prefer|make sure|be sure|needs? to|ha(?:ve|s) to|instead|please)\b)"
-    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:so )?(?:use|run|keep|follow|add|update)\b"
-    r"|必须|应[当该]|务必|一律|请(?!求)|优先(?!级)|建议|确保"
+    r"|\b(?:Use|Run|Keep|Follow|Add|Update|Put|Write)\b|[,;:—–-] (?:so )?(?:use|run|keep|follow|add|update|check|flag)\b"
+    r"|(?<![无毋])须|应[当该]|务必|一律|统一使?用|只能|请(?!求)|优先(?!级)|建议|确保|[，；]不(?:使用|引入)"
 )
-RULES_HEADING = (
-    r"(?i).{0,30}(?:rules|conventions|principles|[规原]则|规范|约[定束])"  # all that stands right below it is one
+RULES_HEADING = (  # all that stands right below it is one
+    r"(?i).{0,30}(?:rules|conventions|principles|(?:style|coding) (?:guidelines|standards)|code style|[规原]则|规范|约[定束])"
 )
 DESCRIBING_HEADING = (  # "Project structure", 技术栈
     r"(?i)overview|structure|layout|tech(?:nology)? stack|key (?:files|directories)|about|introduction|features"
@@ -4283,6 +4284,9 @@ def with_entry(text: str, passage: Memory) -> str:
 # ---- Triggers --------------------------------------------------------------------------------------------------------
 
 CODE_SPAN = r"`([^`\n]{3,100})`"
+CURE_AND_FAULT = (  # "`apiFetch` instead of `window.fetch`"; who writes the first needs no reminder
+    rf"{CODE_SPAN}[,，]? ?(?:over|instead of|rather than|not|而不是|而非|代替|替代) ?{CODE_SPAN}"
+)
 FILE_SPAN = (  # src/api/, tsconfig.json, *.pb.go, Dockerfile, .env
     r"(?:\./)?((?:[\w.@*-]+/)+[\w.*-]*|[A-Z][a-z]+file|\.(?:env|\w+ignore|\w+rc)[\w.]*|[\w.*-]+\.(?:json|ya?ml|toml|md|lock|cfg|ini|mod|xml"
     r"|gradle|[cm]?[jt]sx?|py|go|rs|vue|prisma|sql|proto|sh|s?css|html|txt|java|kt|rb|tf))"
@@ -4298,8 +4302,8 @@ TOOL_SPAN = (  # git commit, pnpm run lint
 COMMAND_SPAN = (
     r"[a-z][a-z0-9-]+ -{0,2}[a-z][\w:-]*(?= |$)|\./[\w./-]+\.sh\b|(?:npm|yarn|pip|sudo)$"  # terraform apply, rm -rf
 )
-LOOKING_COMMAND = (
-    r"git (?:status|diff|log|show|branch|grep|blame|fetch)$|gh \w+ (?:view|list)$"  # which no rule is due at
+BLAND_COMMAND = (  # it only looks, or runs anything at all, so no rule is due at it
+    r"git (?:status|diff|log|show|branch|grep|blame|fetch)$|gh \w+ (?:view|list)$|.* (?:python3?|node|bash)$"
 )
 GUESSED_FROM = 400  # characters; what a long rule names later is its explanation
 MAX_GUESSED = 8  # spans; a text with more is a list of things, and about none of them
@@ -4324,7 +4328,9 @@ def trigger_of(memory: Memory) -> Trigger | None:
         return written
     if memory.type not in RULES or memory.guards or memory.fields.get(NO_GUESS) or "`" not in memory.content:
         return None
-    spans = re.findall(CODE_SPAN, re.sub(r"(?s)```.*?```", "", memory.content[:MAX_JUDGED])[:GUESSED_FROM])
+    prose = re.sub(r"(?s)```.*?```", "", memory.content[:MAX_JUDGED])[:GUESSED_FROM]
+    cures = [cure for cure, fault in re.findall(CURE_AND_FAULT, prose) if any(guessed_from([fault]))]
+    spans = [span.removesuffix(" ...") for span in re.findall(CODE_SPAN, prose) if span not in cures]
     guessed = [each if len(each) <= MAX_GUESSED else [] for each in guessed_from(spans)]
     paths, texts, commands = guessed
     return Trigger(scope, paths, texts, commands, is_guessed=True) if any(guessed) else None
@@ -4342,7 +4348,7 @@ def guessed_from(spans: list[str]) -> tuple[list[str], list[str], list[str]]:
             texts.append(text[0])
         if command := re.match(TOOL_SPAN, span) or re.match(COMMAND_SPAN, span):
             commands.append(command[0])
-    return unique(paths), unique(texts), unique(each for each in commands if not re.match(LOOKING_COMMAND, each))
+    return unique(paths), unique(texts), unique(each for each in commands if not re.match(BLAND_COMMAND, each))
 
 
 # ======================================================================================================================

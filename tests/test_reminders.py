@@ -51,6 +51,11 @@ def test_an_edit_through_the_shell_counts(repo, project):
         ("Call `resolve()` last.", "a.ts", "resolve(task)", True),
         ("Call `resolve()` last.", "a.ts", "// resolve it later", False),
         ("Use `const` always.", "a.ts", "const a = 1", False),
+        ("Explain each `as unknown as ...` cast.", "a.ts", "a as unknown as B", True),
+        ("Prefer `startClock` over `setInterval`.", "a.ts", "setInterval(f)", True),
+        ("Prefer `startClock` over `setInterval`.", "a.ts", "startClock(f)", False),
+        ("用 `startClock` 代替 `setInterval`。", "a.ts", "startClock(f)", False),
+        ("Prefer `startClock` over `while`, and stop it.", "a.ts", "startClock(f)", True),
         ("Regenerate each `*.pb.go` file.", "api/a.pb.go", "x", True),
         ("Pin images in the `Dockerfile`.", "api/Dockerfile", "x", True),
         ("Keep `routes/` thin.", "src/routes/a.ts", "x", True),
@@ -60,6 +65,12 @@ def test_an_edit_through_the_shell_counts(repo, project):
 def test_backticks_give_modest_triggers(repo, project, rule, path, new, comes):
     project.add("", rule)
     assert (rule in Talk(repo).edit(path, new)) == comes
+
+
+@pytest.mark.parametrize(("command", "comes"), [("uv run python tools/other.py", False), ("make docs", True)])
+def test_an_interpreter_in_backticks_is_no_trigger(repo, project, command, comes):
+    project.add("", "Refresh the site with `uv run python tools/site.py` or `make docs`.")
+    assert ("Refresh the site" in Talk(repo).run(command)) == comes
 
 
 def test_written_triggers_replace_the_guessed_ones(repo, project):

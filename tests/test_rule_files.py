@@ -116,6 +116,13 @@ def test_a_label_that_does_not_forbid_makes_no_prohibition(label):
         ("## Mistakes to avoid\n- Always pass a timeout", "convention"),
         ("Avoid this by naming the branch.", "convention"),
         ("## Rules\n- Features without tests are incomplete", "convention"),
+        ("## Code Style Guidelines\n- **Naming**: camelCase", "convention"),
+        ("When a job is queued, check its deadline.", "convention"),
+        ("- **时钟**：统一使用 UTC", "convention"),
+        ("- **迁移**：字段改名须分两步", "convention"),
+        ("- **依赖**：构造时注入；不引入全局变量", "convention"),
+        ("- **缓存**：无须配置", "documentation"),
+        ("# Plugin Guidelines\nPlugins are small packages.", "documentation"),
         ("- **Size:** about seventy files", "documentation"),
         ("## Layout\n- `src/`: the sources of the server", "documentation"),
     ],
@@ -247,6 +254,7 @@ def test_a_far_heading_that_tells_rules_apart_is_kept():
         ("See [it](<docs/My Rules.md>).", "docs/My Rules.md"),
         ("[style]: docs/style.md", "docs/style.md"),
         ("参考 @docs/zh.md。", "docs/zh.md"),
+        ("测试规范见 `CONTRIBUTING.md`。", "CONTRIBUTING.md"),
     ],
 )
 def test_the_ways_to_name_another_file(line, path):
