@@ -9491,9 +9491,16 @@ def frequent_triggers(store: Store) -> dict[str, int]:
     return {identity: share for identity, share in shares.items() if share >= FREQUENT}
 
 
-def firings_in_words(workspace: Workspace, firings: Firings) -> list[str]:
+def firings_in_words(workspace: Workspace, guard: Guard, firings: Firings) -> list[str]:
     message = "It would have fired in {0} of the last {1:commit|commits}. ¦ 在最近 {1} 次提交中，有 {0} 次会触发它。"
-    return [workspace.say(message, firings.fired, firings.commits), *(f"  {sample}" for sample in firings.samples)]
+    lines = [workspace.say(message, firings.fired, firings.commits), *(f"  {sample}" for sample in firings.samples)]
+    if guard.agents_only and firings.fired:
+        lines.append(
+            workspace.say(
+                "That count includes changes by people and generators, which it allows. ¦ 其中包含人工和代码生成器的改动，这些改动不受它约束。"
+            )
+        )
+    return lines
 
 
 # ---- What a person reads ---------------------------------------------------------------------------------------------
@@ -9622,13 +9629,7 @@ class GuardEvidence:
             return []
         lines = [*guard_in_words(workspace, guard), *self.about_examples(memory)]
         if shows_in_history(guard) and self.commits:
-            lines += firings_in_words(workspace, firings_in(workspace, guard, self.commits))
-            if guard.agents_only:
-                lines.append(
-                    workspace.say(
-                        "That count includes changes by people and generators, which it allows. ¦ 其中包含人工和代码生成器的改动，这些改动不受它约束。"
-                    )
-                )
+            lines += firings_in_words(workspace, guard, firings_in(workspace, guard, self.commits))
         for glob in self.idle_globs(guard):
             lines.append(
                 workspace.say("`{}` matches no file in this repository. ¦ `{}` 不匹配本仓库中的任何文件。", glob)
@@ -15139,7 +15140,10 @@ def run_pack_list(call: Call) -> Reply:
 )
 def run_pack_open(call: Call) -> Reply:
     pack = find_by_prefix(load_packs(call.store.workspace), call.either_text("id", "pack_id"))
+    gone = {key for key in pack.rule_ids if not any(call.store.find_each([key]))}  # edited since the pack was made
     for source in pack.sources:
+        lines = source.excerpt.split("\n")
+        source.excerpt = "\n".join(line for line in lines if gone.isdisjoint(re.findall(LISTED_RULE, line)))
         if blocked_reason(source.excerpt):
             source.excerpt = "[withheld]"
     excerpts = [f"{coloured(BOLD, each.path or each.hash or each.kind)}\n{each.excerpt}" for each in pack.sources]
@@ -18626,7 +18630,8 @@ def run_triggers(call: Call) -> Reply:
     lines = [triggers_saved(call, saved), *(f"{row['id']}: {row['reason']}" for row in failed)]
     data: Json = {"saved": len(saved), "failed": failed}
     shares = frequent_triggers(store)
-    if broad := [f"{each.id[:8]} ({shares[each.id]}%)" for each in saved if shares.get(each.id, 0) >= TOO_FREQUENT]:
+    written = [each for each in saved if (trigger := trigger_of(each)) and not trigger.is_guessed]
+    if broad := [f"{each.id[:8]} ({shares[each.id]}%)" for each in written if shares.get(each.id, 0) >= TOO_FREQUENT]:
         message = (
             "These would have come with that share of recent commits: {}. Narrow each, or set its triggers to [], unless so many "
             "changes could break it. ¦ 以下规则在近期提交中的触发比例偏高：{}。请收窄其触发条件或设为 []，除非确有这么多改动可能违反它。"
@@ -20193,7 +20198,7 @@ def history_report(call: Call, rules: list[Memory]) -> Reply:
         if shows_in_history(guard):
             firings = firings_in(workspace, guard, commits)
             rows.append({"id": memory.id, "rule": memory.headline, "status": memory.status, **vars(firings)})
-            lines += indented(firings_in_words(workspace, firings))
+            lines += indented(firings_in_words(workspace, guard, firings))
         else:
             lines += indented([call.say("Commits do not show which commands ran. ¦ 从提交中看不出运行过哪些命令。")])
     if len(commits) < call.number("history") and shallow_commits(workspace):

@@ -237,6 +237,15 @@ def test_a_command_is_judged_and_not_run(guarded, project):
     assert found(guarded, "--command", "ls", code=0) == ["No guard stops this command."]
 
 
+def test_the_history_of_a_guard_for_agents_says_that_it_counts_people_too(repo, project):
+    project.add("Locks", "Regenerate.", "prohibition", deny_path=["*.lock"], agents_only=True)
+    repo.commit()
+    assert "by people" not in repo.run("check", "--history", "5").stdout
+    repo.write("uv.lock", "a")
+    repo.commit()
+    assert "by people" in repo.run("check", "--history", "5").stdout
+
+
 def test_the_history_says_how_often_each_guard_would_have_fired(guarded):
     for name, text in [("old.js", "console.log(0)"), ("a.js", "ok"), ("b.js", "console.log(1)"), ("c.js", "ok")]:
         guarded.write(name, text)

@@ -114,6 +114,16 @@ def test_a_rule_that_comes_too_often_is_listed_first_and_a_broad_trigger_is_name
     assert f"{rule.id[:8]} (100%)" in broad["too_broad"]
     narrow = project.call("rsi_knowledge_update", action="triggers", rules=[{"id": rule.id, "on_text": ["flag"]}])
     assert "too_broad" not in narrow
+    stored = project.add("", "Await `isReady` first.")
+    guessed = project.call("rsi_knowledge_update", action="triggers", rules=[{"id": stored.id, "terms": ["boot"]}])
+    assert "too_broad" not in guessed
+
+
+def test_a_pack_does_not_list_a_rule_that_has_been_edited_since(source, project):
+    learn(project, "bootstrap")
+    source.write("AGENTS.md", "- Never run `npm install`.\n- Check with `pnpm verify`.\n")
+    ban = passage_with(project, "npm install")
+    assert text_of(learn(project, "pack_open", id="rules-0000")) == f"[{ban.id[:8]}] Never run `npm install`."
 
 
 def test_rules_that_share_a_frequent_word_are_all_listed_first(repo, project):
