@@ -2101,7 +2101,8 @@ PLACEHOLDER = (
     r"|[*x.…]{3}|.*(?:\.\.\.|…|\*{4}|(?i:x{6}))|(?i:your|env:|example|(?:fake|dummy)[\w-]*$)"  # ****, sk-..., your-key-here
     r"|[~.]{0,2}/[\w.-]{1,15}(?:/|$)|\w+://|[\d.]+(?::\d+)+(?:/\w+)?$"  # ~/.ssh/key, https://, 8080:80
     r"|[a-z]+[_.-](?:key|token|password)$"  # access_token
-    r"|.*(?:\[(?:\^|[aA]-[zZfF]|0-9)[^\]]*\]|\\[wSd])[+*{]"  # a regular expression: [A-Z]{16}, \w+
+    r"|.*(?:\[(?:\^|[aA]-[zZfF]|0-9)[^\]]*\]|\\[wSsd])[+*{]"  # a regular expression: [A-Z]{16}, \w+
+    r"|.*\(\?[:!=]|[\w|]+\)[()?]{0,3}\\[bs.(){}]"  # and its groups: (?:, the token)\b of (secret|token)\b
     r"|.*\]\((?:#|[\w.:#-]*[/.])|\**[A-Za-z-]+[.:?]?\*\*|\*[A-Za-z-]+\*$"  # Markdown: a link](#top), bold**, *italic*
 )
 STANDARD_NAME = (  # sha256, RS256, 32-byte
@@ -5879,12 +5880,12 @@ class Store(Catalog):
         known = self.read(memory.path) if memory.path else replace(memory, fields={})
         for name in memory.guard_parts:
             added = [rule for rule in memory.texts(name) if rule not in known.texts(name)]
-            if self.scrub(added) != added:
+            if masked := [rule for rule in self.scrub(added) if rule not in added]:
                 message = (
-                    "{}: a guard cannot hold a secret; name only its prefix, and in an example fill it with XXXXXX ¦ "
-                    "{}：守卫中不能含有密钥；请只写其前缀，示例中请用 XXXXXX 填充"
+                    "{}: a guard cannot hold a secret, as here: {}. Name only its prefix, and in an example fill it with XXXXXX ¦ "
+                    "{}：守卫中不能含有密钥，例如：{}。请只写其前缀，示例中请用 XXXXXX 填充"
                 )
-                raise Error(message, name)
+                raise Error(message, name, one_line(masked[0], 200))
         return memory
 
     def cleaned(self, memory: Memory) -> Memory:

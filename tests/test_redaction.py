@@ -162,6 +162,10 @@ def test_a_secret_goes_and_the_rest_of_its_line_stays(line, secret):
         'errors.password = "Too short."',
         'password: "Too short."',
         "secret: tls-cert-2024",
+        r"log\(.*(accessToken|idToken)\s*[,)]",
+        r"(?:apiToken|_token))\s*\}",
+        r"(token|sessionToken)(\}|\.slice\(0, 9)",
+        r"api_key=(?!os\.environ)",
     ],
 )
 def test_a_look_alike_stays(line):

@@ -80,6 +80,7 @@ def test_each_field_means_the_same_by_every_way_in(repo, way):
             {"deny_text": ["ghp_"], "must_stop": {"path": "a", "text": SECRET}},
             "must_stop: a guard cannot hold a secret",
         ),
+        ({"deny_text": [f"login {SECRET}"]}, "as here: login [REDACTED]."),
         ({"ask": True}, "nothing to act on"),
         ({"deny_commands": ["npm"]}, "choose from: deny_command"),
         ({"deny_regex": [r"\bany\b"], "paths": ["web/"], "must_stop": EDIT}, "must_stop is not stopped"),
