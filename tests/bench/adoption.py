@@ -1,4 +1,4 @@
-"""What the hooks add to a conversation in a real repository: adoption.py REPOSITORY [--commits N] [--host NAME] [--show]
+"""What the hooks add to a conversation in a real repository: adoption.py REPOSITORY [--commits N] [--range A..B]
 
 Each of its last commits of usual size is played as one conversation: the start, its subject as the prompt, a read and an
 edit of each file, and `git commit`. The repository is left as it is, but for untracked state in .rsi/.
@@ -15,12 +15,12 @@ MOST_FILES = 8
 MOST_LINES = 300
 
 
-def real_commits(root, count):
+def real_commits(root, count, revisions):
     """Not a bot's, nor one that changes a rule file."""
     workspace = rsi.Workspace(root)
     found = 0
-    log = subprocess.run(["git", "log", "--no-merges", "--format=%H %an"], cwd=root, capture_output=True, text=True)
-    for name, _, author in (line.partition(" ") for line in log.stdout.splitlines()):
+    log = subprocess.check_output(["git", "log", "--no-merges", "--format=%H %an", revisions], cwd=root, text=True)
+    for name, _, author in (line.partition(" ") for line in log.splitlines()):
         changes = [] if "bot" in author.lower() else rsi.git_changes(workspace, f"{name}^", name) or []
         added = {}
         for change in changes:
@@ -37,6 +37,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("repository", type=Path)
     parser.add_argument("--commits", type=int, default=25)
+    parser.add_argument("--range", default="HEAD", help="such as HEAD..main, for commits that learning has not seen")
     parser.add_argument("--host", default="claude")
     parser.add_argument("--show", action="store_true", help="print all that is added")
     given = parser.parse_args()
@@ -44,7 +45,7 @@ def main():
     project = rsi.Project(root)
     project.call("rsi_conflicts", action="scan")
     costs = []
-    for subject, added in real_commits(root, given.commits):
+    for subject, added in real_commits(root, given.commits, given.range):
         conversation = Conversation(root, given.host)
         parts = {"start": conversation.start(), "prompt": conversation.prompt(subject)}
         for path, text in added.items():
