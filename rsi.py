@@ -15381,10 +15381,15 @@ MAX_FIXES = 5
 REVERT_SUBJECT = r"(?i)revert|回滚|回退"
 FIRM_ORDER = rf"{FORBIDDING}|(?i:\b(?:must|always|only|before|after|required)\b)|必须|务必|一律|只能|之[前后]|提交前"
 CHECKABLE_THING = r"`|(?i:\b(?:commit|push|rebase|branch|lock ?file|generated)\w*)|提交|推送|分支|生成"
+NAMED_FAULT = r"(?i:\b(?:instead of|rather than|bad:|flag\b[^.`]{0,60}`)|` over `)|而不是|而非|反例|❌"  # "`a` over `b`", "Flag any `eval`"
 DECISION_FILE = r"(?i)(?:^|/)(?:adrs?|decisions?)/[^/]+\.md$"
 TOOL_LINE = (  # "- run: pnpm lint --fix"; not "echo done"
     r"(?m)^[ \t-]{0,40}(?:run: *)?((?:npm|pnpm|yarn|bunx?|npx|uvx?|poetry|tox|nox|pytest|ruff|mypy|cargo|go|make|just|mvn|dotnet"
     r"|bundle|git diff|\./[\w/.-]+|(?:ba)?sh|python3?|node)(?: [^\n#]{0,140}|$))"
+)
+PACKAGE_SCRIPT = (  # "lint": "eslint ."; not the dependency "lint-staged": "^15.0.0", nor "type": "module"
+    r'"(?:packageManager|pre-?(?:install|commit|push)|(?:gen|check|lint|test|verify|type(?!s?"))[\w:-]{0,40})"'
+    r': *"(?![\^~<>=]{0,2}\d|[*"]|(?:workspace|catalog|npm):).{1,120}'
 )
 SETUP_COMMAND = r"\b(?:install|ci|sync|download|config|cache|publish)\b|\$\{\{"  # of no concern to a change
 
@@ -15408,9 +15413,7 @@ CONFIG_KINDS = (
     ConfigKind(r"^\.gitattributes$", r"(?m)^.{1,300}linguist-generated(?!=false)"),
     ConfigKind(r"^\.changeset/config\.json$", r'"baseBranch".*'),
     ConfigKind(r"^\.(?:github/workflows/[^/]+|gitlab-ci|circleci/config)\.ya?ml$", TOOL_LINE),
-    ConfigKind(
-        r"^package\.json$", r'"(?:packageManager|preinstall|(?:gen|check|lint|test|type)[\w:-]{0,40})": *".{1,120}'
-    ),
+    ConfigKind(r"^package\.json$", PACKAGE_SCRIPT),
     ConfigKind(r"^(?:Makefile|[Jj]ustfile)$", r"(?m)^(?:gen|check|lint|test|fmt)[\w-]*:.*(?:\n[ \t]+.{1,120}){0,2}"),
 )
 
@@ -15515,12 +15518,17 @@ def checkable(store: Store, rules: list[Memory]) -> list[Memory]:
     """Those that a guard might suit, for the model to judge. Short bans from the root's files are the likeliest."""
     proposed = {memory.text("passage_id") for memory in store.all(WAITING, RETIRED)}
 
-    def promise(rule: Memory) -> tuple[bool, bool, int]:
+    def promise(rule: Memory) -> tuple[bool, bool, bool, int]:
         is_local = not is_rule_file(rule.path) or bool(rule.texts("scope"))
-        return is_local, rule.type != "prohibition", len(rule.content) // LISTED_CHARS
+        return not names_what_it_orders(rule), is_local, rule.type != "prohibition", len(rule.content) // LISTED_CHARS
 
-    found = [rule for rule in rules if not (rule.guards or rule.id in proposed) and names_what_it_orders(rule)]
+    unguarded = [rule for rule in rules if not (rule.guards or rule.id in proposed)]
+    found = [rule for rule in unguarded if names_what_it_orders(rule) or names_a_fault(rule)]
     return sorted(found, key=promise)[:MAX_TO_GUARD]
+
+
+def names_a_fault(rule: Memory) -> bool:
+    return rule.type == "prohibition" or bool(re.search(NAMED_FAULT, rule.content[:MAX_JUDGED]))
 
 
 def names_what_it_orders(rule: Memory) -> bool:
@@ -18203,7 +18211,8 @@ def said_reply(call: Call, rule: Memory, guarded: Memory | None = None) -> Reply
     reply = written_reply(call, rule)
     reply.data["notice"] = said_notice(call.store, rule)
     if guarded:
-        told = without(written_reply(call, guarded).data, "possible_duplicates", "conflicts", "may_conflict")
+        told_already = ("possible_duplicates", "conflicts", "may_conflict", "conflict_help")
+        told = without(written_reply(call, guarded).data, *told_already)
         reply.data = {**without(reply.data, "guard_help", "suggested_guard", "possible_duplicates"), "guard": told}
     return reply
 
@@ -18279,6 +18288,12 @@ def check_length(call: Call, kind: str) -> None:
         raise Error(message, RULE_CHARS)
 
 
+CONFLICT_HELP = (
+    "may_conflict is a guess from shared words. Tell the user only if both cannot hold at once. ¦ "
+    "may_conflict 只是根据相同用词做的猜测。只有两者不可能同时成立时，才需要告诉用户。"
+)
+
+
 def saved_reply(call: Call, memory: Memory) -> Reply:
     """What every write answers: where it landed, what is like it or against it, and what was taken out."""
     store = call.store
@@ -18296,10 +18311,12 @@ def saved_reply(call: Call, memory: Memory) -> Reply:
     lines.append(
         call.say("Saved ({}, {}): {} ¦ 已保存（{}，{}）：{}", name_of(memory.type), name_of(memory.status), memory.id)
     )
+    doubtful = [memory_row(other, "brief") for other in may_conflict_with(store, memory)[:MAX_SAMPLES]]
     notes = {
         "possible_duplicates": alike,
         "conflicts": [memory_row(other) for other in opponents],
-        "may_conflict": [memory_row(other, "brief") for other in may_conflict_with(store, memory)[:MAX_SAMPLES]],
+        "may_conflict": doubtful,
+        "conflict_help": call.say(CONFLICT_HELP) if doubtful else None,
         "redacted": redacted or None,
         "withheld": memory.hazard,
         "suggested_guard": suggested_guard(memory),
@@ -18317,6 +18334,10 @@ def near_duplicate_rows(store: Store, memory: Memory) -> list[Json]:
 
 UPDATE_TOOL = tool_with_actions(
     "rsi_knowledge_update", "Edit a memory, merge ids into keep_id, or add triggers.", default_action="update"
+)
+GUARDED_COPY = (
+    "This is a guarded copy of {0}, with its terms and triggers. {0} holds until the user approves the copy. ¦ "
+    "这是 {0} 带守卫的副本，已沿用其 terms 和触发条件。用户批准副本之前，{0} 照常生效。"
 )
 EDITABLE = (
     TITLE,
@@ -18357,6 +18378,8 @@ def run_update(call: Call) -> Reply:
     reply = Reply({"id": new.id, "new_status": new.status, "path": new.path}, triggers_saved(call, [new]))
     if not new.is_passage:
         reply = written_reply(call, new)
+    if old.is_passage and not new.is_passage and new.status == PENDING:
+        reply.data["message"] = call.say(GUARDED_COPY, old.id[:8])
     reply.data.update(
         updated=list(changes), data={**memory_row(new, "type", "domain", "path"), "updated_at": store.edited_at(new)}
     )

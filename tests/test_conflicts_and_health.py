@@ -126,6 +126,7 @@ def test_a_doubtful_pair_is_a_question_for_the_model_and_marks_no_line(repo, pro
     old = project.add("", "Always commit the generated files of the schema")
     saved = repo.json("knowledge", "add", "--content", "Never commit generated files")
     assert [row["id"] for row in saved["may_conflict"]] == [old.id]
+    assert "only if both cannot hold" in saved["conflict_help"]
     project.dream()
     (source,) = project.call("rsi_learn", action="pack_open", id="dream")["data"]["sources"]
     assert source["kind"] == "doubtful_conflict"

@@ -42,6 +42,38 @@ def test_the_packs_hold_rules_to_fill_in_and_to_guard_and_what_no_rule_file_says
     assert "outline_me" not in json.dumps(packs)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "Use pnpm instead of Bower.",
+        "Prefer `structuredClone` over `cloneDeep`.",
+        "Never raise the compiler's version unasked.",
+        "Make sure to flag each new `@ts-ignore`.",
+        "请用 dayjs 而不是 moment。",
+    ],
+)
+def test_a_rule_that_names_a_fault_may_get_a_guard_after_the_likelier_ones(repo, project, rule):
+    repo.write("AGENTS.md", f"- {rule}\n- Keep functions small.\n- Run `make check` before you push.\n")
+    listed = text_of(opened_packs(project)["guards-0000"])
+    assert [line[11:] for line in listed.splitlines()] == ["Run `make check` before you push.", rule]
+
+
+def test_of_a_package_file_only_the_scripts_that_check_a_change_are_listed(repo, project):
+    scripts = {"start": "node .", "precommit": "tsc", "typecheck": "tsc -b"}
+    dependencies = {"typescript": "~5.4.0", "lint-staged": "15.2.0", "test-kit": "workspace:*"}
+    package = {"type": "module", "types": "index.d.ts", "scripts": scripts, "devDependencies": dependencies}
+    repo.write("package.json", json.dumps(package, indent=2))
+    assert text_of(opened_packs(project)["config-0000"]) == '"precommit": "tsc",\n"typecheck": "tsc -b"'
+
+
+def test_the_agent_is_told_that_a_rule_holds_while_its_guarded_copy_waits(source, project):
+    learn(project, "bootstrap")
+    ban = passage_with(project, "npm install")
+    saved = project.call("rsi_knowledge_update", id=ban.id, deny_command=["npm install"])
+    assert f"{ban.id[:8]} holds until the user approves" in saved["message"]
+    assert [hit.memory.id for hit in project.recall("run npm install").hits] == [ban.id]
+
+
 def test_a_long_rule_is_listed_with_its_own_item_and_without_its_example(repo, project):
     lead_in = "The site and the handbook tell one story, " + "and readers compare the two, " * 12 + "so these hold:"
     example = "```python\n" + "value = 1\n" * 50 + "# you must sort it\n```"
