@@ -15380,6 +15380,7 @@ MAX_BARE_REVERTS = 2  # that give no reason, and so seldom teach anything
 MAX_FIXES = 5
 REVERT_SUBJECT = r"(?i)revert|回滚|回退"
 FIRM_ORDER = rf"{FORBIDDING}|(?i:\b(?:must|always|only|before|after|required)\b)|必须|务必|一律|只能|之[前后]|提交前"
+ANY_ORDER = rf"{FIRM_ORDER}|{ORDERING}|(?:(?i:\bno)|不\w{{1,2}}) ?`"  # also "no `any`", 不加 `!`
 CHECKABLE_THING = r"`|(?i:\b(?:commit|push|rebase|branch|lock ?file|generated)\w*)|提交|推送|分支|生成"
 NAMED_FAULT = r"(?i:\b(?:instead of|rather than|bad:|flag\b[^.`]{0,60}`)|` over `)|而不是|而非|反例|❌"  # "`a` over `b`", "Flag any `eval`"
 DECISION_FILE = r"(?i)(?:^|/)(?:adrs?|decisions?)/[^/]+\.md$"
@@ -15436,24 +15437,27 @@ def reading_packs(store: Store, options: BootstrapOptions, texts: dict[str, str]
     noisy = frequent_triggers(store) if lacking else {}
     lacking.sort(key=lambda rule: rule.id not in noisy)  # what a model writes replaces what was guessed
     unguarded = checkable(store, not_among(rules, listed.get("guards")))
-    documents = {text: path for path, text in reversed(texts.items())}  # a copy counts once
+    documents = [each for path in in_reading_order(texts) for each in document_excerpts(store, path, texts[path])]
     topics = [
         Topic("rules", RULES_LANE, 0.55, rule_lists(lacking, LISTED_CHARS)),
         Topic("guards", RULES_LANE, 0.2, rule_lists(unguarded, CHECKABLE_CHARS)),
         Topic("config", "code", 0.09, list(config_excerpts(texts, stated_text(store)))),
         Topic("git", "git", 0.06, history_excerpts(commits)),
-        Topic(
-            "docs",
-            "docs",
-            0.1,
-            [each for text in unique(texts.values()) for each in document_excerpts(store, documents[text], text)],
-        ),
+        Topic("docs", "docs", 0.1, documents),
     ]
     return [
         new_pack(store.workspace, topic.domain, topic.lane, group, number)
         for topic in within_budget(store, topics)
         for number, group in enumerate(pack_sized_groups(topic.sources))
     ]
+
+
+def in_reading_order(texts: dict[str, str]) -> list[str]:
+    """The paths, a copy only once. Decision records go last and newest first, since later ones overturn earlier ones."""
+    first_with = {text: path for path, text in reversed(texts.items())}
+    paths = [first_with[text] for text in unique(texts.values())]
+    decisions = sorted((path for path in paths if re.search(DECISION_FILE, path)), reverse=True)
+    return [path for path in paths if not re.search(DECISION_FILE, path)] + decisions
 
 
 def within_budget(store: Store, topics: list[Topic]) -> list[Topic]:
@@ -15556,7 +15560,7 @@ def gist_of(rule: Memory, chars: int) -> str:
     if len(rule.statement) <= chars:
         return one_line(rule.statement)
     first, *rest = split_sentences(re.sub(f"(?s){FENCED_CODE}", "…", rule.statement[:MAX_JUDGED]))
-    kept = [each for each in rest if each.startswith("- ") or re.search(FIRM_ORDER, each) or re.search(ORDERING, each)]
+    kept = [each for each in rest if each.startswith("- ") or re.search(ANY_ORDER, each)]
     return one_line(" … ".join([one_line(first, chars // 2), *kept]) if kept else rule.statement, chars)
 
 

@@ -87,6 +87,19 @@ def test_a_long_rule_is_listed_with_its_own_item_and_without_its_example(repo, p
     assert "must sort" not in listed
 
 
+@pytest.mark.parametrize("ban", ["So there is no `v2` prefix.", "所以路径不加 `v2` 前缀。"])
+def test_a_long_rule_is_listed_with_the_code_that_it_rules_out(repo, project, ban):
+    repo.write("AGENTS.md", f"- Keep one API. {'Both ends ship together. ' * 15}{ban} Always tell the client team.\n")
+    assert ban in text_of(opened_packs(project)["rules-0000"])
+
+
+def test_the_newest_decisions_are_read_first_and_a_copy_once(repo, project):
+    for name, choice in [("0001-queue", "Redis"), ("0002-queue", "Postgres"), ("0003-copy", "Postgres")]:
+        repo.write(f"docs/adr/{name}.md", f"# Queue\n\nJobs wait in {choice}, which we run anyway.\n")
+    read = [source["path"] for source in opened_packs(project)["docs-0000"]["data"]["sources"]]
+    assert read == ["docs/adr/0002-queue.md", "docs/adr/0001-queue.md"]
+
+
 def test_a_pack_is_done_once_it_has_yielded_and_the_job_goes_on_where_it_stopped(source, project):
     learn(project, "bootstrap")
     with pytest.raises(rsi.Error, match="pack_id"):
