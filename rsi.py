@@ -15380,7 +15380,7 @@ MAX_BARE_REVERTS = 2  # that give no reason, and so seldom teach anything
 MAX_FIXES = 5
 REVERT_SUBJECT = r"(?i)revert|回滚|回退"
 FIRM_ORDER = rf"{FORBIDDING}|(?i:\b(?:must|always|only|before|after|required)\b)|必须|务必|一律|只能|之[前后]|提交前"
-ANY_ORDER = rf"{FIRM_ORDER}|{ORDERING}|(?:(?i:\bno)|不\w{{1,2}}) ?`"  # also "no `any`", 不加 `!`
+ORDER_OR_BAN = rf"{FIRM_ORDER}|{ORDERING}|(?:(?i:\bno)|不\w{{1,2}}) ?`"  # also "no `any`", 不加 `!`
 CHECKABLE_THING = r"`|(?i:\b(?:commit|push|rebase|branch|lock ?file|generated)\w*)|提交|推送|分支|生成"
 NAMED_FAULT = r"(?i:\b(?:instead of|rather than|bad:|flag\b[^.`]{0,60}`)|` over `)|而不是|而非|反例|❌"  # "`a` over `b`", "Flag any `eval`"
 DECISION_FILE = r"(?i)(?:^|/)(?:adrs?|decisions?)/[^/]+\.md$"
@@ -15560,7 +15560,7 @@ def gist_of(rule: Memory, chars: int) -> str:
     if len(rule.statement) <= chars:
         return one_line(rule.statement)
     first, *rest = split_sentences(re.sub(f"(?s){FENCED_CODE}", "…", rule.statement[:MAX_JUDGED]))
-    kept = [each for each in rest if each.startswith("- ") or re.search(ANY_ORDER, each)]
+    kept = [each for each in rest if each.startswith("- ") or re.search(ORDER_OR_BAN, each)]
     return one_line(" … ".join([one_line(first, chars // 2), *kept]) if kept else rule.statement, chars)
 
 
