@@ -6550,7 +6550,8 @@ class Ranker:
         if len(term) > 4 and not self.scores(term):
             found.update(term[size:] for size in range(3, len(term) - 3))
             found.update(slips_of(term).intersection(re.findall(rf"\n({term[0]}\w+)", vocabulary)))
-        shortest = sorted(found - {term}, key=lambda word: (len(word), word))[:SPELLINGS_TRIED]
+        found -= {term, *common_terms()}  # a changelog is not about every "change"
+        shortest = sorted(found, key=lambda word: (len(word), word))[:SPELLINGS_TRIED]
         return list(filter(self.scores, shortest))[:SPELLINGS_KEPT]
 
     def synonyms(self, term: str, query: str) -> Iterator[tuple[str, float]]:
@@ -7012,6 +7013,7 @@ STRONG_PROHIBITION = 0.8  # share of it at which a prohibition comes even beyond
 MINOR_MATCH = 0.7  # share of it below which a long memory is only named
 LONG_MEMORY = 240  # characters
 CUE_CHARS = 110
+CUE_HEADING_CHARS = 40
 
 MAX_SCOPE_SHOWN = 300  # characters
 ROW_TOKENS = 45  # the ids and keys that come with each hit
@@ -7167,13 +7169,24 @@ def hit_text(hit: Hit) -> str:
     """The line that an agent reads."""
     memory = hit.memory
     if hit.cue:
-        summary = f"{memory.title}: {memory.text('description')}" if memory.text("description") else memory.statement
-        text = one_line(summary, CUE_CHARS) + ("" if memory.is_passage else f" ({memory.place})")
+        text = cue_of(memory)
     else:
         text = memory.statement.replace("\n", "\n  ")
     conditions = [f"{label} {memory.text(name)}" for name, label in CONDITIONS.items() if memory.text(name)]
     notes = "".join(f" [{one_line(note)}]" for note in [*filter(None, [origin_of(memory)]), *conditions, *hit.doubts])
     return without_closing_tag(f"- [{memory.type} {memory.id[:8]}] {text}{notes}")
+
+
+def cue_of(memory: Memory) -> str:
+    """Enough to tell whether to open it. A passage's headings are shared with others, so its own words get the room."""
+    if memory.is_passage or memory.text("passage_id"):
+        heading = memory.title
+        if len(heading) > CUE_HEADING_CHARS and memory.type != "prohibition":  # a heading may be what makes it a ban
+            heading = one_line(heading.rpartition(" › ")[2], CUE_HEADING_CHARS)
+        opening = one_line(memory.content.removeprefix("- "), CUE_CHARS)
+        return f"{one_line(heading)}: {opening}" if memory.titled else opening
+    summary = f"{memory.title}: {memory.text('description')}" if memory.text("description") else memory.statement
+    return f"{one_line(summary, CUE_CHARS)} ({memory.place})"
 
 
 def origin_of(memory: Memory) -> str:
@@ -23336,7 +23349,7 @@ MAX_TOUCHED = 30  # files
 LONG_LINE = 20  # letters
 MANY_RULES = 50  # memories
 LEADING_MATCHES = 2  # that come with a prompt, although an action or a rule file's link leads to them too
-WORDY_TASK = 4  # telling words; of so many, one is often shared with a rule by chance
+OWN_EVIDENCE = 1.75  # where 1 is a word that no other memory has; a long task often shares less by chance
 PLAIN_COVERAGE = 0.5  # of a prompt's words; a rule that has as many does not match by chance
 MAX_REMARK = 300  # characters of a prompt in which a remark on memory is looked for, and that are kept of a task
 WHICH_MEMORY = (
@@ -23685,19 +23698,29 @@ def can_wait(store: Store, memory: Memory) -> bool:
     return is_linked or (trigger is not None and not trigger.is_guessed)
 
 
-def needs_two_words(store: Store, memory: Memory) -> bool:
-    """Of a task, unless it is the best match. A lesson has its cue at the start, and comes with its error."""
-    return can_wait(store, memory) or (memory.type == "teaching_case" and has_many_rules(store))
+def needs_own_evidence(store: Store, memory: Memory) -> bool:
+    """Whether a task can do without it. A lesson or a note has its cue at the start, and a question finds it."""
+    return can_wait(store, memory) or (memory.type in ("teaching_case", "documentation") and has_many_rules(store))
 
 
-def hangs_on_one_word(task: str, hit: Hit) -> bool:
-    """A name is one word, whatever its parts, and so is a pair of Chinese characters."""
-    if len(task_terms(task)) < WORDY_TASK or hit.why.keys() & {"(phrase)", "(meaning)"}:
+def covers_task(task: str, hit: Hit) -> bool:
+    """Whether it holds so many of the task's words that this is no chance."""
+    asked = cached_key_terms(task)
+    return len(asked & hit.why.keys()) >= PLAIN_COVERAGE * len(asked)
+
+
+def may_be_chance(task: str, hit: Hit) -> bool:
+    """The floor asks only of the best match that it is more than chance, and the agent may have that one already."""
+    if covers_task(task, hit) or hit.why.keys() & {"(phrase)", "(meaning)"}:
         return False
-    names = {word_terms(word) for word in words_of(task[:MAX_QUERY]) if word.isascii()}
-    shared = [terms for terms in names if hit.why.keys() & terms]
-    pairs = [term for term in hit.why if len(term) > 1 and not term.isascii()]
-    return len(shared) + len(pairs) <= 1
+    return own_evidence(task, hit) < OWN_EVIDENCE
+
+
+def own_evidence(task: str, hit: Hit) -> float:
+    """Its score without the lifts. A name that it has whole, such as PayPal, does not count again by its parts."""
+    names = [word_terms(word) for word in words_of(task[:MAX_QUERY]) if word.isascii()]
+    repeated = {part for terms in names if terms and terms[0] in hit.why for part in terms[1:]}
+    return sum(score for term, score in hit.why.items() if not (term.startswith("(") or term in repeated))
 
 
 class Hook:
@@ -24184,13 +24207,20 @@ class Hook:
         return f"{result.text}\n(feedback_token: {result.feedback_token})" if result.hits else ""
 
     def keeps_back(self, words: str, hit: Hit, rank: int) -> bool:
-        if self.already_in_context(hit.memory) or self.holds_for_folder(words, hit, rank == 0):
+        memory = hit.memory
+        if self.already_in_context(memory) or self.is_too_weak(words, hit, rank == 0):
+            return True
+        if self.holds_for_folder(words, hit, rank == 0):
             return True
         if rank == 0 or is_question(words):
             return False
-        if only_describes(hit.memory) or (rank >= LEADING_MATCHES and can_wait(self.store, hit.memory)):
-            return True
-        return needs_two_words(self.store, hit.memory) and hangs_on_one_word(words, hit)
+        return only_describes(memory) or (rank >= LEADING_MATCHES and can_wait(self.store, memory))
+
+    def is_too_weak(self, words: str, hit: Hit, is_best: bool) -> bool:
+        """Never a stored memory that is the best match, since no file tells the agent of it."""
+        if is_question(words) or (is_best and not hit.memory.is_passage):
+            return False
+        return needs_own_evidence(self.store, hit.memory) and may_be_chance(words, hit)
 
     def holds_for_folder(self, words: str, hit: Hit, is_best: bool) -> bool:
         """Among many memories, one for a folder often matches by chance. It waits until the agent goes there."""
@@ -24203,8 +24233,7 @@ class Hook:
             return False
         asked = cached_key_terms(words)
         names_scope = any(asked & key_terms(os.path.basename(fixed_folder(glob).rstrip("/"))) for glob in scope)
-        is_covered = len(asked & hit.why.keys()) >= PLAIN_COVERAGE * len(asked)
-        if (names_scope or is_covered) and not self.leaves_to_host(words, memory):
+        if (names_scope or covers_task(words, hit)) and not self.leaves_to_host(words, memory):
             return False
         self.state.held = unique([memory.id, *self.state.held])[:MAX_TOUCHED]
         return True
@@ -24571,10 +24600,10 @@ def other_ways(call: Call, memory: Memory) -> Iterator[str]:
             "规则较多，只有排在匹配度前 {} 位时，钩子才会随任务发送它。"
         )
         yield call.say(message, LEADING_MATCHES)
-    if needs_two_words(store, memory) and not is_loaded_by_all:
+    if needs_own_evidence(store, memory) and not is_loaded_by_all:
         yield call.say(
-            "If it shares only one word with a long task, hooks send it only as the best match. ¦ "
-            "若它与较长的任务只有一个词相同，则只有最匹配时钩子才会发送它。"
+            "Hooks may leave it out if it shares only a word or two with a long task. ¦ "
+            "若它与较长的任务只有一两个词相同，钩子可能不会发送它。"
         )
     yield from guard_in_words(store.workspace, binding_guard(memory))
 

@@ -29,6 +29,12 @@ def test_a_question_a_slip_a_translation_or_a_synonym_finds_the_rule(bilingual, 
     assert titles(bilingual.search(query, 1)) == titles(bilingual.recall(query))[:1] == ["Migrations"]
 
 
+def test_a_word_does_not_match_the_everyday_word_that_it_begins_with(project):
+    project.add("Schema", "A change of the schema needs a migration.")
+    project.add("Notes", "Each changelog entry names its package.")
+    assert titles(project.search("changelog")) == ["Notes"]
+
+
 def test_an_english_task_finds_a_chinese_rule(bilingual):
     assert titles(bilingual.recall("store the price as an integer")) == ["Money"]
 

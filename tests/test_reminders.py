@@ -230,7 +230,11 @@ def test_among_many_rules_a_third_match_waits_for_its_written_trigger(repo, proj
         ("PayPal checkout", True),
     ],
 )
-@pytest.mark.parametrize("fields", [{"on_text": ["verify("]}, {"type": "teaching_case"}], ids=["trigger", "lesson"])
+@pytest.mark.parametrize(
+    "fields",
+    [{"on_text": ["verify("]}, {"type": "teaching_case"}, {"type": "documentation"}],
+    ids=["rule", "lesson", "note"],
+)
 def test_among_many_rules_one_word_of_a_long_task_brings_only_the_best_match(repo, project, fields, task, comes):
     repo.write("GEMINI.md", FILLER)
     project.add("", "PayPal refunds need the capture id.")
@@ -239,7 +243,32 @@ def test_among_many_rules_one_word_of_a_long_task_brings_only_the_best_match(rep
     assert "capture id" in told
     assert ("callbacks" in told) == comes
     assert "callbacks" in project.recall(task).text
-    assert "only one word" in repo.run("why", second.id, task).stdout
+    assert "only a word or two" in repo.run("why", second.id, task).stdout
+
+
+@pytest.mark.parametrize(
+    ("task", "comes"), [("show PayPal totals on the monthly statement screen", False), ("PayPal callbacks", True)]
+)
+def test_among_many_rules_a_chance_match_does_not_come_with_its_folder_either(repo, project, task, comes):
+    repo.write("GEMINI.md", FILLER)
+    project.add("", "The monthly statement rounds its PayPal totals.")
+    project.add("", "PayPal callbacks are signed.", paths=["src/**"], on_text=["verify("])
+    talk = Talk(repo)
+    assert ("callbacks" in talk.prompt(task) + talk.edit("src/a.py", "total = 1")) == comes
+
+
+@pytest.mark.parametrize("guard", [[], ["--deny-regex", "unnamed"]], ids=["passage", "guarded"])
+def test_the_cue_of_a_long_passage_shows_its_own_words_under_long_headings(repo, project, guard):
+    headings = "# Guide\n\n## What reviewers look for in our libraries\n\n### Timers, intervals and other scheduled background work"
+    steps = " ".join(f"Name step {number} after what it waits for, and say why it waits." for number in range(16))
+    repo.write(
+        "GEMINI.md", f"{headings}\n\n- When you start a timer, always give it a label. {steps}\n\n## Others\n\n{FILLER}"
+    )
+    rule = passage_with(project, "give it a label")
+    repo.run("knowledge", "update", rule.id, "--on-text", "setTimeout(", *guard)
+    told = Talk(repo).edit("a.js", "setTimeout(tick)")
+    assert "other scheduled…: When you start a timer, always give it a label" in told
+    assert ".rsi/" not in told
 
 
 def test_a_task_whose_every_word_many_rules_share_still_finds_them(project):
