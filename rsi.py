@@ -7005,7 +7005,9 @@ TAIL = 0.35  # share of the best score below which a match is not worth its toke
 RULE_TAIL = 0.45  # the same for a rule
 TERMS_LIFT = 0.4  # of the floor, if every memory has terms
 CHAT_SHARE = 0.6  # of the evidence for a rule that counts, if the prompt asks or chats
-QUESTION = r"(?i)[?？]|^\W*how\b|怎[么样]|如何|吗"
+QUESTION = (  # not the mark as a thing or in code: "strip the leading ? from it", `a?.b`, "/search?q=1"
+    r"(?i)？|(?<![\s?])\?+(?![a-z\d_.=:`?])|\?[\s\"')]*$|^\W*how\b|怎[么样]|如何|吗"
+)
 IGNORED_TWICE = 2
 LIKE_TASK = 0.2  # overlap of two tasks' telling words
 NEAR_MISS = 0.6  # share of it at which a match beyond top_n is counted as left out
@@ -7013,6 +7015,7 @@ STRONG_PROHIBITION = 0.8  # share of it at which a prohibition comes even beyond
 MINOR_MATCH = 0.7  # share of it below which a long memory is only named
 LONG_MEMORY = 240  # characters
 CUE_CHARS = 110
+PASSAGE_CUE_CHARS = 200  # it has no summary, and often opens with a long condition
 CUE_HEADING_CHARS = 40
 
 MAX_SCOPE_SHOWN = 300  # characters
@@ -7183,7 +7186,7 @@ def cue_of(memory: Memory) -> str:
         heading = memory.title
         if len(heading) > CUE_HEADING_CHARS and memory.type != "prohibition":  # a heading may be what makes it a ban
             heading = one_line(heading.rpartition(" › ")[2], CUE_HEADING_CHARS)
-        opening = one_line(memory.content.removeprefix("- "), CUE_CHARS)
+        opening = one_line(memory.content.removeprefix("- "), PASSAGE_CUE_CHARS)
         return f"{one_line(heading)}: {opening}" if memory.titled else opening
     summary = f"{memory.title}: {memory.text('description')}" if memory.text("description") else memory.statement
     return f"{one_line(summary, CUE_CHARS)} ({memory.place})"
@@ -23690,12 +23693,17 @@ def has_many_rules(store: Store) -> bool:
 
 
 def can_wait(store: Store, memory: Memory) -> bool:
-    """Whether a weak match of it can be left out, since a rule file's link or a written trigger leads to it too."""
+    """Whether a weak match of it can be left out.
+
+    A rule file's link or a written trigger leads to it too. Or it is a file's rule that was given terms, with which a
+    task that needs it matches well.
+    """
     if memory.type != "convention" or not has_many_rules(store):
         return False
     is_linked = memory.is_passage and store.index.sources[memory.path].origin != RULED
+    is_learned = bool(source_file(memory) and memory.texts("terms"))
     trigger = trigger_of(memory)
-    return is_linked or (trigger is not None and not trigger.is_guessed)
+    return is_linked or is_learned or (trigger is not None and not trigger.is_guessed)
 
 
 def needs_own_evidence(store: Store, memory: Memory) -> bool:
@@ -23707,6 +23715,13 @@ def covers_task(task: str, hit: Hit) -> bool:
     """Whether it holds so many of the task's words that this is no chance."""
     asked = cached_key_terms(task)
     return len(asked & hit.why.keys()) >= PLAIN_COVERAGE * len(asked)
+
+
+def names_folder(task: str, folder: str) -> bool:
+    """By half of the words of its name or more, since a repository's packages often share one."""
+    name = key_terms(os.path.basename(folder.rstrip("/")))
+    shared = name & cached_key_terms(task)
+    return bool(shared) and 2 * len(shared) >= len(name)
 
 
 def may_be_chance(task: str, hit: Hit) -> bool:
@@ -24231,8 +24246,7 @@ class Hook:
             return False
         if any(in_scope(scope, path) for path in self.state.read + self.state.edited):
             return False
-        asked = cached_key_terms(words)
-        names_scope = any(asked & key_terms(os.path.basename(fixed_folder(glob).rstrip("/"))) for glob in scope)
+        names_scope = any(names_folder(words, fixed_folder(glob)) for glob in scope)
         if (names_scope or covers_task(words, hit)) and not self.leaves_to_host(words, memory):
             return False
         self.state.held = unique([memory.id, *self.state.held])[:MAX_TOUCHED]

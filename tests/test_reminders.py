@@ -181,6 +181,43 @@ def test_among_many_rules_a_linked_guide_gives_a_task_only_the_best_two_matches(
     assert ("2 best matches" in repo.run("why", last.id, task).stdout) != comes
 
 
+@pytest.mark.parametrize(("terms", "comes"), [([], True), (["--terms", "audit trail"], False)], ids=["bare", "learned"])
+def test_among_many_rules_a_passage_with_terms_needs_more_than_one_word_of_a_long_task(repo, project, terms, comes):
+    repo.write("GEMINI.md", f"{FILLER}\n## Payments\n- Always record who started a refund.\n")
+    rule = passage_with(project, "started a refund")
+    if terms:
+        repo.run("knowledge", "update", rule.id, *terms)
+    assert (
+        "who started" in Talk(repo).prompt("align the refund button with its neighbours on narrow screens")
+    ) == comes
+    assert "who started" in Talk(repo).prompt("keep an audit trail of each refund")
+
+
+@pytest.mark.parametrize(("named", "comes"), [("acme", False), ("acme mobile", True), ("acme-mobile-client", True)])
+def test_a_word_that_packages_share_does_not_name_a_folder(repo, named, comes):
+    repo.write("acme-mobile-client/AGENTS.md", FILLER + "- Store a session token in the keychain.\n")
+    task = f"the {named} session token expires too early for paying customers, extend its lifetime"
+    assert ("keychain" in Talk(repo, "codex").prompt(task)) == comes
+
+
+@pytest.mark.parametrize(
+    ("prompt", "asks"),
+    [
+        ("do we round totals?", True),
+        ("do we round totals?? I forget", True),
+        ("we round totals, no ?", True),
+        ("can `round_total`? I forget", True),
+        ("金额要取整?我忘了", True),
+        ("strip the leading ? from the query", False),
+        ("use user?.name in the header", False),
+        ("redirect /search?q=1 to the new page", False),
+        ("replace `a ?? b` with a default", False),
+    ],
+)
+def test_a_question_mark_in_code_or_as_a_thing_asks_nothing(prompt, asks):
+    assert rsi.is_question(prompt) == asks
+
+
 def test_a_question_finds_facts_and_chat_finds_no_rule(repo, project):
     repo.write("CLAUDE.md", FILLER + "- Write a changelog entry for a feature.\n")
     project.add("", "The staging database is in Frankfurt.", "documentation")
