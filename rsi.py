@@ -23693,22 +23693,22 @@ def has_many_rules(store: Store) -> bool:
 
 
 def can_wait(store: Store, memory: Memory) -> bool:
-    """Whether a weak match of it can be left out.
-
-    A rule file's link or a written trigger leads to it too. Or it is a file's rule that was given terms, with which a
-    task that needs it matches well.
-    """
+    """Whether a weak match of it can be left out, since a rule file's link or a written trigger leads to it too."""
     if memory.type != "convention" or not has_many_rules(store):
         return False
     is_linked = memory.is_passage and store.index.sources[memory.path].origin != RULED
-    is_learned = bool(source_file(memory) and memory.texts("terms"))
     trigger = trigger_of(memory)
-    return is_linked or is_learned or (trigger is not None and not trigger.is_guessed)
+    return is_linked or (trigger is not None and not trigger.is_guessed)
 
 
-def needs_own_evidence(store: Store, memory: Memory) -> bool:
-    """Whether a task can do without it. A lesson or a note has its cue at the start, and a question finds it."""
-    return can_wait(store, memory) or (memory.type in ("teaching_case", "documentation") and has_many_rules(store))
+def needs_own_evidence(store: Store, memory: Memory, is_best: bool = False) -> bool:
+    """Whether a task that may match it only by chance goes without it."""
+    if not has_many_rules(store) or (is_best and not memory.is_passage):  # no file tells the agent of a stored one
+        return False
+    if memory.type in ("teaching_case", "documentation"):  # it has its cue at the start, and a question finds it
+        return True
+    is_learned = memory.type == "convention" and bool(source_file(memory) and memory.texts("terms"))
+    return can_wait(store, memory) or (is_learned and not is_best)  # with terms, a task that needs it matches well
 
 
 def covers_task(task: str, hit: Hit) -> bool:
@@ -24232,10 +24232,8 @@ class Hook:
         return only_describes(memory) or (rank >= LEADING_MATCHES and can_wait(self.store, memory))
 
     def is_too_weak(self, words: str, hit: Hit, is_best: bool) -> bool:
-        """Never a stored memory that is the best match, since no file tells the agent of it."""
-        if is_question(words) or (is_best and not hit.memory.is_passage):
-            return False
-        return needs_own_evidence(self.store, hit.memory) and may_be_chance(words, hit)
+        needs_evidence = not is_question(words) and needs_own_evidence(self.store, hit.memory, is_best)
+        return needs_evidence and may_be_chance(words, hit)
 
     def holds_for_folder(self, words: str, hit: Hit, is_best: bool) -> bool:
         """Among many memories, one for a folder often matches by chance. It waits until the agent goes there."""

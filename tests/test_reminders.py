@@ -183,13 +183,14 @@ def test_among_many_rules_a_linked_guide_gives_a_task_only_the_best_two_matches(
 
 @pytest.mark.parametrize(("terms", "comes"), [([], True), (["--terms", "audit trail"], False)], ids=["bare", "learned"])
 def test_among_many_rules_a_passage_with_terms_needs_more_than_one_word_of_a_long_task(repo, project, terms, comes):
-    repo.write("GEMINI.md", f"{FILLER}\n## Payments\n- Always record who started a refund.\n")
-    rule = passage_with(project, "started a refund")
+    rules = "## Layout\n- Always align a button.\n\n## Refunds\n- Always record who started a refund.\n"
+    repo.write("GEMINI.md", f"{FILLER}\n{rules}")
     if terms:
-        repo.run("knowledge", "update", rule.id, *terms)
-    assert (
-        "who started" in Talk(repo).prompt("align the refund button with its neighbours on narrow screens")
-    ) == comes
+        repo.run("knowledge", "update", passage_with(project, "started a refund").id, *terms)
+    told = Talk(repo).prompt("align the refund button with its neighbours on narrow screens")
+    assert "align a button" in told
+    assert ("who started" in told) == comes
+    assert "who started" in Talk(repo).prompt("refunds take several days to show on the monthly statement")
     assert "who started" in Talk(repo).prompt("keep an audit trail of each refund")
 
 
