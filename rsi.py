@@ -9103,10 +9103,10 @@ TEXT_MATCH, COMMAND_MATCH, PATH_MATCH = range(3)  # the more telling first
 MATCHED_FIELDS = {TEXT_MATCH: "on_text", COMMAND_MATCH: "on_command", PATH_MATCH: "paths"}
 
 
-def rules_due_at(index: Index, action: Action, known: Container[str]) -> dict[int, Json]:
+def rules_due_at(index: Index, action: Action, known: Container[str], edited: Sequence[str]) -> dict[int, Json]:
     """The most telling first, without those whose ids are `known`. Each has the part of its trigger that matched."""
     hidden = index.superseded()
-    matches = trigger_matches(index, action)
+    matches = trigger_matches(index, action, edited)
     due = [(index.triggers[number].is_guessed, *match, number) for number, match in matches.items()]
     shared = Counter(reason for is_guessed, _, reason, _ in due if is_guessed)
     ranked = sorted(
@@ -9118,10 +9118,10 @@ def rules_due_at(index: Index, action: Action, known: Container[str]) -> dict[in
     return {n: causes[n] for *_, n in ranked if index.ids[n] not in known and index.ids[n] not in hidden}
 
 
-def trigger_matches(index: Index, action: Action) -> dict[int, tuple[int, str]]:
+def trigger_matches(index: Index, action: Action, edited: Sequence[str] = ()) -> dict[int, tuple[int, str]]:
     """Every rule whose trigger matches, also by a guessed word that too many others share."""
     changes = [change for change in action.changes[:MAX_CHANGES_TRIED] if not re.match(MAY_QUOTE_RULES, change.path)]
-    matcher = TriggerMatcher(action, changes)
+    matcher = TriggerMatcher(action, changes, edited)
     return {
         number: match
         for number, trigger in index.triggers.items()
@@ -9132,8 +9132,9 @@ def trigger_matches(index: Index, action: Action) -> dict[int, tuple[int, str]]:
 class TriggerMatcher:
     """Many triggers share a scope, so the changes within each are found once."""
 
-    def __init__(self, action: Action, changes: list[Change]) -> None:
+    def __init__(self, action: Action, changes: list[Change], edited: Sequence[str]) -> None:
         self.action = action
+        self.edited = edited  # the files that the conversation has changed so far
         self.changes = [replace(change, new=change.new[:TEXT_TRIED]) for change in changes]
         self.in_scopes: dict[tuple[str, ...], list[Change]] = {(): self.changes}
 
@@ -9158,9 +9159,15 @@ class TriggerMatcher:
 
     def runs(self, trigger: Trigger, command: str) -> bool:
         action = self.action
-        scope = trigger.scope if trigger.is_guessed else ()
         numbers = islice(commands_named(command, action.commands, action.programs), MAX_DEPTH)
-        return any(not scope or runs_within(scope, action, number) for number in numbers)
+        return any(self.holds_anywhere(trigger) or runs_within(trigger.scope, action, number) for number in numbers)
+
+    def holds_anywhere(self, trigger: Trigger) -> bool:
+        """Whether a command need not run in the rule's scope. A folder's checklist is not for work in other folders."""
+        if not trigger.scope:
+            return True
+        is_elsewhere = bool(self.edited) and not any(in_scope(trigger.scope, path) for path in self.edited)
+        return not (trigger.is_guessed or is_elsewhere)
 
 
 def adds_text(trigger: Trigger, text: str, change: Change) -> bool:
@@ -23911,7 +23918,7 @@ class Hook:
                 state.introduced.append(path)
                 state.due.append(path)
         self.release_held(paths)
-        due = rules_due_at(index, action, {*state.seen, *state.due})
+        due = rules_due_at(index, action, {*state.seen, *state.due}, state.edited)
         causes = {index.ids[number]: cause for number, cause in due.items()}
         rules = self.store.readable(islice(due, OPENING_READS))
         for memory in islice((rule for rule in rules if not self.already_in_context(rule)), MAX_REMINDED):

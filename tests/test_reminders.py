@@ -36,6 +36,25 @@ def test_a_command_brings_its_rule_once_a_context_as_something_to_check(repo):
     assert "ticket" in talk.run("git commit -m c")
 
 
+@pytest.mark.parametrize(
+    ("edited", "command", "comes"),
+    [
+        (["web/a.ts"], "git commit -m a", True),
+        (["web/a.ts", "api/a.py"], "git commit -m a", True),
+        (["api/a.py"], "git commit -m a", False),
+        (["api/a.py"], "cd web && git commit -m a", True),
+        ([], "git commit -m a", True),
+    ],
+)
+def test_a_command_does_not_bring_a_folders_rule_to_work_in_other_folders(repo, project, edited, command, comes):
+    repo.write("web/GEMINI.md", f"{FILLER}- Always build the bundle before you commit.\n")
+    repo.run("knowledge", "update", passage_with(project, "the bundle").id, "--on-command", "git commit")
+    talk = Talk(repo)
+    for path in edited:
+        talk.edit(path)
+    assert ("build the bundle" in talk.run(command)) == comes
+
+
 def test_an_edit_through_the_shell_counts(repo, project):
     project.add("", "Release every timer.", on_text=["setTimeout("])
     assert "timer" in Talk(repo).run("cat > a.ts <<'EOF'\nsetTimeout(f)\nEOF")
