@@ -4151,10 +4151,17 @@ def set_front_value(values: Json, name: str, value: object, is_skill: bool) -> N
 def memory_path(memory: Memory) -> str:
     name = slug(memory.id[:8])
     if memory.type != "skill":
-        return f"{memory_folder(memory)}/{slug(memory.title)}--{name}.md"
+        return f"{memory_folder(memory)}/{slug(words_for_file(memory))}--{name}.md"
     if memory.status == ACTIVE:
         return f"{memory_folder(memory)}/{memory.skill_name}/SKILL.md"
     return f"{memory_folder(memory)}/{memory.skill_name}--{name}/SKILL.md"
+
+
+def words_for_file(memory: Memory) -> str:
+    """A guarded passage shares its heading, and the lead-in of its list, with its neighbours."""
+    if not memory.text("passage_id"):
+        return memory.title
+    return memory.content.split("\n- ", 1)[-1]
 
 
 def memory_folder(memory: Memory) -> str:

@@ -222,6 +222,14 @@ def test_a_guard_may_bring_a_title_and_is_no_duplicate_of_its_passage(ruled, pro
     assert "possible_duplicates" not in saved
 
 
+@pytest.mark.parametrize("lead_in", ["", "These are forbidden:\n"])
+def test_the_file_of_a_guarded_passage_is_named_by_the_rule_and_not_its_heading(repo, project, lead_in):
+    repo.write("AGENTS.md", f"## Anti-patterns\n{lead_in}- Never amend a commit.\n- Never skip a hook.\n")
+    repo.run("knowledge", "update", passage_with(project, "amend").id, "--deny-command", "git commit --amend")
+    (guarded,) = [memory for memory in project.memories() if not memory.is_passage]
+    assert guarded.path == f"memory/prohibitions/never-amend-a-commit--{guarded.id[:8]}.md"
+
+
 def test_a_guarded_passage_comes_at_the_start_only_if_the_passage_would(repo, project):
     repo.write("CLAUDE.md", RULES)
     repo.write("web/CLAUDE.md", "- Never leave a debugger statement.\n")
