@@ -23366,6 +23366,7 @@ MAX_TOUCHED = 30  # files
 LONG_LINE = 20  # letters
 MANY_RULES = 50  # memories
 LEADING_MATCHES = 2  # that come with a prompt, although an action or a rule file's link leads to them too
+TRUSTED_MATCHES = 3  # of a file's rules, that come with a prompt even if they share only a word with it
 OWN_EVIDENCE = 1.75  # where 1 is a word that no other memory has; a long task often shares less by chance
 PLAIN_COVERAGE = 0.5  # of a prompt's words; a rule that has as many does not match by chance
 MAX_REMARK = 300  # characters of a prompt in which a remark on memory is looked for, and that are kept of a task
@@ -23715,13 +23716,18 @@ def can_wait(store: Store, memory: Memory) -> bool:
     return is_linked or (trigger is not None and not trigger.is_guessed)
 
 
+def is_one_of_many(store: Store, memory: Memory) -> bool:
+    """A convention that a file states too, so that an agent has another way to it."""
+    return memory.type == "convention" and bool(source_file(memory)) and has_many_rules(store)
+
+
 def needs_own_evidence(store: Store, memory: Memory, is_best: bool = False) -> bool:
     """Whether a task that may match it only by chance goes without it."""
     if not has_many_rules(store) or (is_best and not memory.is_passage):  # no file tells the agent of a stored one
         return False
     if memory.type in ("teaching_case", "documentation"):  # it has its cue at the start, and a question finds it
         return True
-    is_learned = memory.type == "convention" and bool(source_file(memory) and memory.texts("terms"))
+    is_learned = is_one_of_many(store, memory) and bool(memory.texts("terms"))
     return can_wait(store, memory) or (is_learned and not is_best)  # with terms, a task that needs it matches well
 
 
@@ -24243,6 +24249,8 @@ class Hook:
             return True
         if rank == 0 or is_question(words):
             return False
+        if rank >= TRUSTED_MATCHES and is_one_of_many(self.store, memory) and may_be_chance(words, hit):
+            return True
         return only_describes(memory) or (rank >= LEADING_MATCHES and can_wait(self.store, memory))
 
     def is_too_weak(self, words: str, hit: Hit, is_best: bool) -> bool:
@@ -24626,7 +24634,7 @@ def other_ways(call: Call, memory: Memory) -> Iterator[str]:
             "规则较多，只有排在匹配度前 {} 位时，钩子才会随任务发送它。"
         )
         yield call.say(message, LEADING_MATCHES)
-    if needs_own_evidence(store, memory) and not is_loaded_by_all:
+    if (needs_own_evidence(store, memory) or is_one_of_many(store, memory)) and not is_loaded_by_all:
         yield call.say(
             "Hooks may leave it out if it shares only a word or two with a long task. ¦ "
             "若它与较长的任务只有一两个词相同，钩子可能不会发送它。"

@@ -213,6 +213,17 @@ def test_among_many_rules_a_passage_with_terms_needs_more_than_one_word_of_a_lon
     assert "who started" in Talk(repo).prompt("keep an audit trail of each refund")
 
 
+@pytest.mark.parametrize(("filler", "count"), [(FILLER, 3), ("- Never guess.\n", 5)], ids=["many rules", "few"])
+def test_among_many_rules_only_three_come_for_sharing_a_word_each(repo, filler, count):
+    things = ["invoice", "refund", "coupon", "receipt", "voucher"]
+    rules = "".join(
+        f"## Part {n}\n- Always log each {thing}, and the {thing}'s owner.\n" for n, thing in enumerate(things)
+    )
+    repo.write("GEMINI.md", f"{rules}## Others\n{filler}")
+    told = Talk(repo).prompt(f"align the {', '.join(things)} buttons")
+    assert told.count("Always log each") == count
+
+
 @pytest.mark.parametrize(("named", "comes"), [("acme", False), ("acme mobile", True), ("acme-mobile-client", True)])
 def test_a_word_that_packages_share_does_not_name_a_folder(repo, named, comes):
     repo.write("acme-mobile-client/AGENTS.md", FILLER + "- Store a session token in the keychain.\n")
