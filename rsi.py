@@ -14964,7 +14964,12 @@ rsi_memory 展开。只调用一次 rsi_learn 作答：action 为 "upkeep"，ite
 - near_duplicates、related：合成一条更好用时，verdict 填 "merge"，并给出 title 和保留全部事实的 content。
 - doubtful_conflict、near_duplicates：只有两者不可能同时成立时，verdict 才填 "conflict"。
 - stale：请先查看仓库。verdict 填 "rewrite" 并给出符合现状的 content，或填 "retire"。"""
-PACK_TASKS = {"rules": TRIGGERS_TASK, "guards": GUARD_HELP, "dream": UPKEEP_TASK}  # by domain; else RUBRIC
+GUARDS_TASK = (
+    "Skip a rule that the project's linter or type checker already enforces. A guard waits for the user as a copy of its "
+    f"rule, with a new id. {translate('en', GUARD_HELP)} ¦ "
+    f"项目的 lint 或类型检查已经强制执行的规则请跳过。守卫会作为规则的副本等待用户批准，副本有新的 id。{translate('zh', GUARD_HELP)}"
+)
+PACK_TASKS = {"rules": TRIGGERS_TASK, "guards": GUARDS_TASK, "dream": UPKEEP_TASK}  # by domain; else RUBRIC
 
 
 @record
