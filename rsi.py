@@ -15020,8 +15020,13 @@ def new_pack(workspace: Workspace, domain: str, lane: str, sources: list[Excerpt
         status=UNREAD,
         source_count=len(sources),
         fingerprint=derived_id(to_saved(sources)),
-        sources=[replace(source, excerpt=workspace.scrub(source.excerpt)) for source in sources],
+        sources=[redacted_excerpt(workspace, source) for source in sources],
     )
+
+
+def redacted_excerpt(workspace: Workspace, source: Excerpt) -> Excerpt:
+    """Passages are redacted as they are read. Behind a heading such as "API token: ", a first word would look secret."""
+    return source if source.kind in ("rule", "docs") else replace(source, excerpt=workspace.scrub(source.excerpt))
 
 
 def load_packs(workspace: Workspace) -> dict[str, Pack]:

@@ -148,6 +148,15 @@ def test_a_large_repository_costs_at_most_25000_tokens_and_what_hosts_lack_comes
     assert {"guards-0000", "config-0000", "git-0000", "docs-0000"} <= set(packs)
 
 
+@pytest.mark.parametrize(("name", "pack"), [("AGENTS.md", "rules-0000"), ("CONTRIBUTING.md", "docs-0000")])
+def test_a_pack_masks_a_secret_and_not_the_word_after_a_heading_about_secrets(repo, project, name, pack):
+    token = "ghp_" + "a1B2c3D4e5" * 4
+    repo.write(name, f"## API token\n\nOAuth-2.0-with-PKCE must be used, never {token} or its like.\n")
+    listed = text_of(opened_packs(project)[pack])
+    assert "API token: OAuth-2.0-with-PKCE must be used, never [REDACTED]" in listed
+    assert token not in repo.read(".rsi/state/packs.json")
+
+
 def test_a_rule_that_comes_too_often_is_listed_first_and_a_broad_trigger_is_named(repo, project):
     repo.write("AGENTS.md", "- Never skip a review.\n- Prefer `isReady` to a flag.\n")
     for number in range(21):
