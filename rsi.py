@@ -9691,7 +9691,7 @@ class GuardEvidence:
         return [glob for glob in globs if self.files and not any(glob_matches(glob, name) for name in self.files)]
 
     def documented_breaches(self, guard: Guard) -> Iterator[tuple[str, str]]:
-        if guard.deny_command:
+        if guard.deny_command and not guard.branches:  # a document does not say on which branch its command runs
             for name, action in self.documented:
                 with suppress(Error):
                     if any(breaches_of(replace(guard, deny_path=(), deny_text=(), deny_regex=()), action)):

@@ -232,6 +232,12 @@ def test_it_names_a_documented_command_that_would_be_refused(repo, project):
     assert evidence[1:] == ["It would stop `npm install -g pnpm`, which README.md shows."]
 
 
+def test_a_guard_for_one_branch_is_not_said_to_stop_a_documented_command(repo, project):
+    repo.write("README.md", "On your own branch:\n\n```sh\ngit commit\n```\n")
+    evidence = propose(project, deny_command=["git commit"], branches=["main"])["guard_evidence"]
+    assert evidence == ["Refuses running `git commit`.", "It applies only on `main`."]
+
+
 def test_a_commit_format_is_tried_on_past_messages(repo, project):
     for message in ("fix: a", "stuff"):
         repo.commit(message)
