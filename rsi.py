@@ -3080,7 +3080,7 @@ RULE_FILE = (  # AGENTS.md, web/CLAUDE.md, .cursor/rules/api.mdc; not docs/gemin
     rf"|\.(?:cursor|windsurf|cline)rules|copilot-instructions\.md|(?:{HOST_FOLDER}|\.github/instructions)/(?!rsi-).*\.mdc?)$"
 )
 HOST_PART = (  # of a rule file's path; what comes before it is the folder that the file is about
-    rf"(?:^|(?<=/))(?:(?:{HOST_FOLDER}|\.github/instructions)/.*|(?:\.(?:claude|cursor|github|gemini|qwen)/)?[^/]*)$"
+    rf"(?:^|(?<=/))(?:(?:{HOST_FOLDER}|\.github/instructions)/.*|(?:\.(?:agents|claude|codex|cursor|github|gemini|qwen)/)?[^/]*)$"
 )
 VENDORED_FOLDERS = word_set(".git .rsi node_modules vendor third_party .venv venv .worktrees fixtures testdata")
 FOREIGN_FOLDERS = VENDORED_FOLDERS | word_set(

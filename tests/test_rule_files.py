@@ -224,6 +224,8 @@ def test_no_word_is_lost_and_none_is_invented(seed):
         ("AGENTS.md", "", []),
         ("api/AGENTS.md", "", ["/api/"]),
         (".claude/CLAUDE.md", "", []),
+        (".agents/AGENTS.md", "", []),
+        (".codex/AGENTS.md", "", []),
         (".claude/rules/db.md", "paths:\n  - db/**\n  - '*.{sql,ddl}'", ["db/**", "*.{sql,ddl}"]),
         (".cursor/rules/ts.mdc", "globs: *.ts,*.tsx", ["*.ts", "*.tsx"]),
         (".cursor/rules/ts.mdc", "globs: *.ts\nalwaysApply: true", []),
