@@ -14930,9 +14930,9 @@ RUBRIC = (
     "Save only what an agent on a different task next week would be better off knowing and would not find at once: a "
     "standing rule, a decision with its reason, a trap with its fix. Leave out what the rule files say. One fact each, "
     "in a sentence or two, by rsi_knowledge_add with this pack_id, content_type, terms, source_url, and paths, on_text or "
-    "on_command if an action gives it away. No overviews, task notes or secrets. In doubt, save nothing. ¦ "
+    "on_command if a rare action gives it away (not every commit or test run). No overviews, task notes or secrets. In doubt, save nothing. ¦ "
     "只保存下周做别的任务时仍有用、且不能一眼看出的内容：长期规则、带理由的决定、带解法的坑。规则文件已有的不要保存。"
-    "每次 rsi_knowledge_add 只存一件事，一两句话，附上此 pack_id、content_type、terms、source_url；若能从操作看出它适用，"
+    "每次 rsi_knowledge_add 只存一件事，一两句话，附上此 pack_id、content_type、terms、source_url；若能从不常见的操作（不是每次提交或测试）看出它适用，"
     "再加 paths、on_text 或 on_command。不要概述、任务笔记或密钥。拿不准就不存。"
 )
 TRIGGERS_TASK = """Help each rule to arrive when it is needed, and only then. Make one call: rsi_knowledge_update with \
@@ -14944,7 +14944,8 @@ to four words for its subject that it does not use. In the language that the use
 - paths: globs from the root. With on_text, both must match. Alone they bring the rule at every edit of such a file, so give \
 them alone only for a few particular files, never for a whole tree such as docs/ or tests/. \
 Nothing outside a rule's "for" matches.
-- on_command: the first words of commands that it concerns, such as "git commit".
+- on_command: the first words of rare commands that it concerns, such as "npm publish". The rule comes with the command's \
+result, so "git commit" or a test run would bring it to nearly every task, and too late; such a rule needs a guard or nothing.
 Give no trigger if nothing in an action gives the rule away. ¦ 请让每条规则在需要时发送，也只在需要时发送。只调用一次 \
 rsi_knowledge_update：action 为 "triggers"，rules 为 [{id, terms, paths, on_text, on_command}]。每一行至少要给 terms：\
 没有条目的规则，只要编辑碰到它反引号里的内容就会发送。
@@ -14953,7 +14954,8 @@ rsi_knowledge_update：action 为 "triggers"，rules 为 [{id, terms, paths, on_
 - paths：从仓库根目录算起的 glob。与 on_text 同用时两者都要匹配；单独使用时，每次编辑这类文件都会发送，所以只适合少数特定文件，\
 不要写 docs/、tests/ 这样的整个目录。\
 规则标注的 for 范围之外的文件不会匹配。
-- on_command：相关命令开头的几个词，例如 "git commit"。
+- on_command：相关且不常用的命令开头的几个词，例如 "npm publish"。规则随命令的结果一起送达，所以写 "git commit" 或测试命令\
+会让它几乎每个任务都出现，而且为时已晚；这类规则要么加守卫，要么不写。
 如果从操作中看不出规则是否适用，就不要写触发条件。"""
 UPKEEP_TASK = """Judge each item; open a memory with rsi_memory if it is cut short. Answer in one call: rsi_learn with action \
 "upkeep" and items: [{ids, verdict, title, content}]. Leave out what is fine as it is.
