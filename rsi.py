@@ -6336,7 +6336,7 @@ MAX_MEMO = 600  # results kept between queries; it bounds the memory of a long-l
 COMMON_WORDS = """use add make get set new need want like work run code file thing way change fix try see look check show
 tell help let go know think give take put keep start continue next now still first last also one two time project repo
 write read create update good right wrong sure done again python java javascript typescript always never instead something anything everything
-使用 添加 增加 新增 修改 代码 文件 项目 问题 需要 现在 继续 进行 这里 时候 没有 不要 一些 看看 已经 应该 必须 所有 然后 还是"""
+使用 添加 增加 新增 修改 修复 更新 创建 代码 文件 项目 问题 需要 现在 继续 进行 这里 时候 没有 不要 一些 看看 已经 应该 必须 所有 然后 还是"""
 MONTHS = "january february march april may june july august september october november december"
 MONTH_WORD = r"(?<=[^A-Za-z])[A-Z][a-z]+(?![A-Za-z]| (?:I|we|be)\b)"  # "in May", but not "Maybe" or "May I"
 MONTH_NUMBER = r"(?<=(?<!\d)(?:19|20)\d\d-)\d\d(?!\d)|(?<!\d)\d\d?(?= ?月)"  # "2024-05", "5 月"
@@ -6488,7 +6488,7 @@ class Ranker:
         parts = parts_of_names(query)
         for term, weight in weights.items():
             share = PART_WEIGHT if term in parts or is_unspaced(term[0]) else 1
-            facets[term] = Facet(weight * share, self.scores_with_stand_ins(term, query))
+            facets[term] = Facet(weight * share, self.scores_with_stand_ins(term, query, weights))
         words = [word.lower() for word in words_of(query)[:MAX_FACETS] if word.isascii() and word not in STOP_WORDS]
         for joined in map("".join, pairwise(words)):  # "data frame" finds DataFrame
             facets.setdefault(joined, Facet(SPELLING_WEIGHT, self.scores(stem(joined))))
@@ -6522,12 +6522,14 @@ class Ranker:
         slope = K1 * B / mean_length
         return {entry >> 8: top / (1 + (base + slope * lengths[entry >> 8]) / (entry & 255)) for entry in entries}
 
-    def scores_with_stand_ins(self, term: str, query: str) -> dict[int, float]:
+    def scores_with_stand_ins(self, term: str, query: str, asked: Container[str]) -> dict[int, float]:
+        """A query may have a word in both languages, as in "fix: 修复". A memory's one word must not count for both."""
         shares: dict[str, float] = {}
         if re.fullmatch("[a-z]{4,}", term):
             shares = dict.fromkeys(self.remembered((term,), lambda: self.spellings(term)), SPELLING_WEIGHT)
         shares.update(self.synonyms(term, query))
-        shares.pop(term, None)
+        for other in [term, *(other for other in shares if other in asked and other.isascii() != term.isascii())]:
+            shares.pop(other, None)
         if not shares:
             return self.scores(term)
         return self.remembered((term, self.states, *shares.items()), lambda: self.blend(term, shares))

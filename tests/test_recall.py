@@ -35,6 +35,12 @@ def test_a_word_does_not_match_the_everyday_word_that_it_begins_with(project):
     assert titles(project.search("changelog")) == ["Notes"]
 
 
+def test_a_word_that_a_query_has_in_both_languages_matches_a_memorys_word_once(project):
+    project.add("", "Clear the cache after a deploy.")
+    assert "缓存" in project.search("缓存")[0].why
+    assert "缓存" not in project.search("cache 缓存")[0].why
+
+
 def test_an_english_task_finds_a_chinese_rule(bilingual):
     assert titles(bilingual.recall("store the price as an integer")) == ["Money"]
 
