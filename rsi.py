@@ -24281,7 +24281,8 @@ class Hook:
         if any(in_scope(scope, path) for path in self.state.read + self.state.edited):
             return False
         names_scope = any(names_folder(words, fixed_folder(glob)) for glob in scope)
-        if (names_scope or covers_task(words, hit)) and not self.leaves_to_host(words, memory):
+        is_telling = is_best or is_question(words) or not may_be_chance(words, hit)
+        if ((names_scope and is_telling) or covers_task(words, hit)) and not self.leaves_to_host(words, memory):
             return False
         self.state.held = unique([memory.id, *self.state.held])[:MAX_TOUCHED]
         return True

@@ -180,6 +180,17 @@ def test_among_many_rules_a_convention_is_left_to_the_host_that_will_load_it(rep
     assert "keychain" not in talk.read("mobile/auth.ts")
 
 
+@pytest.mark.parametrize(("host", "comes_later"), [("claude", False), ("codex", True)])
+def test_a_folders_ban_that_shares_only_its_name_with_a_task_waits_for_the_folder(repo, project, host, comes_later):
+    repo.write("billing/CLAUDE.md", f"{FILLER}\n## Billing\n- Never round before billing.\n")
+    project.add("", "The nightly export is a CSV file.")
+    talk = Talk(repo, host)
+    told = talk.prompt("speed up the nightly billing export for customers with several large accounts")
+    assert "CSV" in told
+    assert "Never round" not in told
+    assert ("Never round" in talk.read("billing/export.py")) == comes_later
+
+
 def test_a_convention_that_was_left_to_the_host_comes_at_an_edit_with_no_read_before(repo):
     repo.write("mobile/CLAUDE.md", FILLER + "- Store a session token in the keychain.\n")
     talk = Talk(repo)
