@@ -12520,15 +12520,20 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host], asked_lang: str = "")
     unreadable = unreadable_shared_files(store.index)  # then nothing is taken out, so that their last good text stays
     listed = listed_rules(plan.read(agents_file)) if unreadable else []
     named = hosts + [host for host in hosts_of_teammates(workspace) if host not in hosts]
-    plan.set_block(agents_file, BLOCK_BEGIN, BLOCK_END, agents_block(prohibitions, lang, listed, named))
+    set_markdown_block(plan, agents_file, agents_block(prohibitions, lang, listed, named))
     for path in files_needing_import(plan):
-        plan.set_block(path, BLOCK_BEGIN, BLOCK_END, AGENTS_IMPORT)
+        set_markdown_block(plan, path, AGENTS_IMPORT)
     if not unreadable:
         remove_copies(plan)
     for host in hosts or hosts_in_use(workspace):
         plan_rule_files(plan, host, prohibitions)
     for folder in unique(host.skills_folder for host in hosts):
         plan_skills(plan, folder, skills)
+
+
+def set_markdown_block(plan: Plan, path: str, text: str) -> None:
+    """With the blank lines that a formatter would add, so that it and `sync` do not undo each other."""
+    plan.set_block(path, BLOCK_BEGIN, BLOCK_END, f"\n{text}\n")
 
 
 def block_language(plan: Plan, asked: str) -> str:
@@ -22760,6 +22765,7 @@ LINTER_FILES = (
     "pyproject.toml ruff.toml .ruff.toml setup.cfg tox.ini .flake8 .pylintrc .pre-commit-config.yaml Makefile"
 )
 NAMES_LINTER = r"(?m)^[^#\n]*(?<![a-z-]){}(?:rc)?(?![a-z-])"  # "[tool.ruff]", but no comment or "flake8-bugbear"
+USES_FORMATTER = r'"(prettier|oxfmt)"\s*:'  # in package.json
 EXCLUDES_US = r"(?s)(?:exclude|ignore).{0,400}\brsi\\?\.py"
 
 
@@ -22774,6 +22780,17 @@ def linter_notes(workspace: Workspace) -> Iterator[str]:
         if re.search(NAMES_LINTER.format(tool), settings):
             message = "{} will check rsi.py too; to leave it out, add to its settings: {} ¦ {} 也会检查 rsi.py；如需排除，请在其配置中加入：{}"
             yield workspace.say(message, tool, line)
+
+
+def formatter_notes(workspace: Workspace) -> Iterator[str]:
+    """Both would lay out the memories anew, and both read .prettierignore."""
+    formatter = re.search(USES_FORMATTER, file_with_name(workspace, "package.json"))
+    if formatter and not re.search(r"(?m)^\W*rsi\b", file_with_name(workspace, ".prettierignore")):
+        message = (
+            "{} will check these files too; add .rsi/ to .prettierignore, and run it once on the others ¦ "
+            "{} 也会检查这些文件；请把 .rsi/ 加入 .prettierignore，并对其余文件运行一次"
+        )
+        yield workspace.say(message, formatter[1])
 
 
 def file_with_name(workspace: Workspace, name: str) -> str:
@@ -22870,7 +22887,8 @@ def run_install(call: Call) -> Reply:
         if not os.path.exists(script):
             plan.write(script, read_text(__file__))
         plan_sync(plan, call.store, others + done, workspace.chosen_lang)
-        notes = [*other_copy_notes(workspace), *ignored_file_notes(workspace, done), *linter_notes(workspace), *notes]
+        checker_notes = [*linter_notes(workspace), *formatter_notes(workspace)]
+        notes = [*other_copy_notes(workspace), *ignored_file_notes(workspace, done), *checker_notes, *notes]
     return plan_reply(call, plan, notes, failed=done != chosen)
 
 

@@ -234,6 +234,17 @@ def test_a_linter_that_would_check_the_copy_is_named_with_the_line_that_stops_it
     assert [note.split()[0] for note in notes] == named
 
 
+@pytest.mark.parametrize(
+    ("package", "ignored", "named"),
+    [("prettier", "dist/", ["prettier"]), ("oxfmt", "", ["oxfmt"]), ("prettier", "/.rsi/", []), ("eslint", "", [])],
+)
+def test_a_formatter_that_would_check_the_memories_is_named(repo, package, ignored, named):
+    repo.write("package.json", json.dumps({"devDependencies": {package: "1.0.0"}}))
+    repo.write(".prettierignore", ignored)
+    notes = [note for note in repo.json("install", "codex")["notes"] if ".prettierignore" in note]
+    assert [note.split()[0] for note in notes] == named
+
+
 def test_our_variables_are_passed_on_and_an_unfilled_one_counts_as_unset(repo, home):
     repo.run("install", "codex", "gemini", "hermes", env={"RSI_REVIEW": "all"})
     assert '"RSI_REVIEW"' in repo.read(".codex/config.toml")

@@ -8,6 +8,14 @@ from helpers import without_ours
 import rsi
 
 
+def test_a_block_stands_apart_from_its_markers_as_a_formatter_wants(repo):
+    repo.write("CLAUDE.md", "Mine\n")
+    repo.run("install", "claude")
+    assert repo.read("CLAUDE.md") == f"Mine\n\n{rsi.BLOCK_BEGIN}\n\n@AGENTS.md\n\n{rsi.BLOCK_END}\n"
+    assert repo.read("AGENTS.md").startswith(f"{rsi.BLOCK_BEGIN}\n\n## ")
+    assert repo.read("AGENTS.md").endswith(f".\n\n{rsi.BLOCK_END}\n")
+
+
 def test_sync_takes_over_the_old_block_and_follows_reviews(repo, project):
     old = f"Top\r\n{rsi.BLOCK_BEGIN}\r\n<<<<<<< HEAD\r\nold\r\n=======\r\n>>>>>>> b\r\n{rsi.BLOCK_END}\r\n- Never squash a shared branch.\r\n"
     path = repo.write("AGENTS.md", old)
