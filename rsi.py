@@ -8192,12 +8192,32 @@ class Action:
         return tracer
 
     @cached_property
-    def changes(self) -> list[Change]:
-        """Those within the repository, by the paths that it gives them."""
+    def changes_anywhere(self) -> list[Change]:
+        """By their full paths, in which no link is followed yet."""
         tracer = self.tracer
         edited = [each for edit in self.edits for each in tracer.with_contents(edit, os.path.join(self.cwd, edit.path))]
+        return edited + tracer.changes
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        """Those within the repository, by the paths that it gives them."""
         relative = cache(self.workspace.relative)
-        return [replace(change, path=path) for change in edited + tracer.changes if (path := relative(change.path))]
+        return [replace(change, path=path) for change in self.changes_anywhere if (path := relative(change.path))]
+
+    @cached_property
+    def changes_by_link(self) -> list[Change]:
+        """Those that go through a link in the repository, by the link's name, which may be the one that is guarded."""
+        changes = self.changes_anywhere[:MAX_IGNORED] if self.is_real else []
+        return [replace(change, path=path) for change in changes if (path := self.name_by_link(change.path))]
+
+    def name_by_link(self, path: str) -> str:
+        """As the repository names it, with its links left as they are; "" if it goes through none of those."""
+        path = os.path.normpath(path)
+        links = [place for place in ancestors(path) if os.path.islink(place)]
+        for link in reversed(links):
+            if beside := self.workspace.relative(os.path.join(os.path.dirname(link), "_")):
+                return beside.removesuffix("_") + os.path.relpath(path, os.path.dirname(link)).replace(os.sep, "/")
+        return ""
 
     @cached_property
     def untracked(self) -> set[str]:
@@ -8799,7 +8819,7 @@ def breaches_of(guard: Guard, action: Action) -> Iterator[Breach]:
         if any(is_denied_command(guard, action, n) for n in commands_named(rule, action.spelled_out, action.programs)):
             yield Breach(rule)
     if guard.deny_path:
-        changes = (change for change in action.changes if is_protected(guard.deny_path, change))
+        changes = (each for each in action.changes + action.changes_by_link if is_protected(guard.deny_path, each))
         for path in unique(change.path for change in changes if holds_at(guard, action, change.command)):
             yield Breach(path, path)
     if guard.denies_text:

@@ -24,6 +24,29 @@ def test_paths_and_added_text(guarded, change, expected):
     assert refused(guarded, "", change) == expected
 
 
+@pytest.mark.parametrize(
+    ("glob", "path", "expected"),
+    [
+        ("CLAUDE.md", "web/CLAUDE.md", True),
+        ("CLAUDE.md", "web/AGENTS.md", False),
+        ("AGENTS.md", "web/CLAUDE.md", True),
+        ("/.env", ".env", True),
+        ("/site/**", "site/new/a.ts", True),
+        ("/site/**", "web/new/a.ts", False),
+    ],
+)
+def test_a_path_guard_knows_a_link_by_its_own_name_and_by_its_targets(repo, project, tmp_path, glob, path, expected):
+    repo.write("web/AGENTS.md", "Rules")
+    (repo / "web/CLAUDE.md").symlink_to("AGENTS.md")
+    (repo / ".env").symlink_to(tmp_path / "outside.env")
+    (repo / "site").symlink_to("web")
+    (tmp_path / "way-in").symlink_to(repo.path)
+    project.add("", "Never edit this.", "prohibition", deny_path=[glob])
+    assert refused(repo, "", rsi.Change(path, "x")) == expected
+    assert refused(repo, "", rsi.Change(str(tmp_path / "way-in" / path), "x")) == expected
+    assert refused(repo, f"echo x > {path}") == expected
+
+
 def test_a_path_guard_holds_in_a_linked_worktree(guarded, tmp_path):
     guarded.commit()
     guarded.git("worktree", "add", "-q", str(tmp_path / "tree"))
