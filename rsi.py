@@ -6528,8 +6528,9 @@ class Ranker:
         if re.fullmatch("[a-z]{4,}", term):
             shares = dict.fromkeys(self.remembered((term,), lambda: self.spellings(term)), SPELLING_WEIGHT)
         shares.update(self.synonyms(term, query))
-        for other in [term, *(other for other in shares if other in asked and other.isascii() != term.isascii())]:
-            shares.pop(other, None)
+        translations = [other for other in shares if other in asked and other.isascii() != term.isascii()]
+        for counted in (term, *translations):
+            shares.pop(counted, None)
         if not shares:
             return self.scores(term)
         return self.remembered((term, self.states, *shares.items()), lambda: self.blend(term, shares))
@@ -24678,21 +24679,28 @@ def other_ways(call: Call, memory: Memory) -> Iterator[str]:
         message = "It is about {}, so a hook may hold it back until the agent works there. ¦ 它适用于 {}，钩子可能会等智能体处理这些文件时再发送。"
         yield call.say(message, quoted_list(scope))
     is_loaded_by_all = loading and len(loading) == len(hooks)
-    if (trigger := trigger_of(memory)) and not is_loaded_by_all:
+    if not is_loaded_by_all:
+        yield from when_hooks_send(call, memory)
+    yield from guard_in_words(store.workspace, binding_guard(memory))
+
+
+def when_hooks_send(call: Call, memory: Memory) -> Iterator[str]:
+    """Its triggers, and what it takes to come with a task among many rules."""
+    store = call.store
+    if trigger := trigger_of(memory):
         message = "It is also sent when an edit or a command matches: {}. ¦ 编辑或命令匹配以下内容时也会发送：{}。"
         yield call.say(message, quoted_list(unique([*trigger.on_text, *trigger.on_command, *trigger.paths])))
-    if can_wait(store, memory) and not is_loaded_by_all:
+    if can_wait(store, memory):
         message = (
             "Among so many rules, hooks send it with a task only if it is one of the {} best matches. ¦ "
             "规则较多，只有排在匹配度前 {} 位时，钩子才会随任务发送它。"
         )
         yield call.say(message, LEADING_MATCHES)
-    if (needs_own_evidence(store, memory) or is_one_of_many(store, memory)) and not is_loaded_by_all:
+    if needs_own_evidence(store, memory) or is_one_of_many(store, memory):
         yield call.say(
             "Hooks may leave it out if it shares only a word or two with a long task. ¦ "
             "若它与较长的任务只有一两个词相同，钩子可能不会发送它。"
         )
-    yield from guard_in_words(store.workspace, binding_guard(memory))
 
 
 def advice_on_terms(call: Call, memory: Memory, task: str) -> str:
