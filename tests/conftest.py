@@ -1,9 +1,7 @@
 import os
 
 import pytest
-from helpers import Clock, Repo
-
-import rsi
+from doors import Clock, Repo
 
 OUTSIDE = (
     "RSI_",
@@ -21,25 +19,32 @@ OUTSIDE = (
     "OPENCLAW_",
     "GIT_",
     "LC_",
+    "XDG_",
+    "PI_",
+    "OPENCODE_",
 )
 
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     """An empty home, and none of the variables that would lead rsi.py elsewhere."""
-    of_hosts = [name for host in rsi.HOSTS.values() for name in (host.folder_variable, host.home_variable)]
     for name in list(os.environ):
-        if name.startswith(OUTSIDE) or name in ("NO_COLOR", "COLUMNS", "XDG_CONFIG_HOME", *of_hosts):
+        if name.startswith(OUTSIDE) or name in ("NO_COLOR", "COLUMNS", "CI", "CLAUDECODE", "EDITOR", "VISUAL"):
             monkeypatch.delenv(name)
     folder = tmp_path / "home"
     folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("LANG", "C.UTF-8")
+    monkeypatch.setattr(os, "fsync", lambda handle: None)  # no test cuts the power
     return folder
 
 
 @pytest.fixture
-def repo(tmp_path, home):
+def repo(request, tmp_path, home):
+    if request.path.parent.name == "tests":  # not ported yet
+        import helpers
+
+        return helpers.Repo(tmp_path / "My Projects" / "app (1)")
     return Repo(tmp_path / "My Projects" / "app (1)")
 
 
