@@ -14716,8 +14716,8 @@ class Conversation:
     accounts: list[Account] = []  # with the requirements; the main context keeps them for its subagents too
     reminder: str = ""  # of what the agent still had to do when its turn ended
     was_sent_back: bool = False  # in this turn
-    asked: list[int] = []  # actions that were refused until the user speaks,
-    allowed: list[int] = []  # those that may now run once,
+    stopped: list[str] = []  # the ids of the calls that wait for the user's `approve: ID`,
+    approved: list[str] = []  # those that may now run once,
     let_through: int = 0  # and the delivery at which the last one did
     heard: list[Heard] = []  # the last messages
     quoted: list[str] = []  # the imprints of the words for which the agent has saved a memory
@@ -23167,17 +23167,18 @@ def debt_text(store: Store, memory: Memory, guard: Guard, debts: list[Breach]) -
 def put_to_user(
     store: Store, host: Host, event: Event, state: Conversation, answer: Answer, denials: list[Denial]
 ) -> None:
-    """Make a question of the refusal. Where the host cannot ask, the action passes once after the user's next message."""
-    action = checksum(to_json([event.command, to_saved(event.changes)]))
+    """Make a question of the refusal. Where the host cannot ask, the call passes once after `approve: ID`."""
+    action = derived_id(event.conversation, event.command, to_json(to_saved(event.changes)))[:8]
     may_ask = host.can_ask and not any(denial.needs_talk for denial in denials)
-    if action in state.allowed:
-        state.allowed.remove(action)
+    if action in state.approved:
+        state.approved.remove(action)
         state.let_through = event.delivery
     elif not (may_ask or (event.delivery and event.delivery == state.let_through)):
-        state.asked = unique([*state.asked[-MAX_STEPS:], action])
+        state.stopped = unique([*state.stopped[-MAX_STEPS:], action])
         answer.refusal += store.say(
-            " Ask the user, and wait for the answer; after a yes, the same call will pass once. ¦ "
-            "请询问用户并等待答复；得到同意后，同样的调用会放行一次。"
+            " Ask the user, and wait. The same call passes once after a message of theirs that says only: approve: {} ¦ "
+            "请询问用户并等待答复。同样的调用要放行一次，须由用户单独发送一条消息：批准：{}",
+            action,
         )
         return
     if host.can_ask:
@@ -23276,7 +23277,8 @@ def hands_on_approval(store: Store, command: ShellCommand) -> bool:
     if program_of(command.core) in MENTIONING:
         return False
     typed = (re.fullmatch(TYPED_APPROVAL, text.strip()) for text in [*command.core[1:], text_read_by(command)])
-    return any(found[1][:8].lower() in load_shown(store.workspace) for found in typed if found)
+    keys = [found[1][:8].lower() for found in typed if found]
+    return any(re.fullmatch(r"[\da-f]{8}", key) or key in load_shown(store.workspace) for key in keys)
 
 
 def decides_on_guards(store: Store, words: list[str], ids: list[str]) -> bool:
@@ -23356,7 +23358,7 @@ APPROVAL_WAIT = 5.0  # seconds
 OUTCOME_CHARS = 1500
 
 
-def typed_approvals(store: Store, event: Event) -> list[str]:
+def typed_approvals(store: Store, event: Event, state: Conversation) -> list[str]:
     """Carry out a prompt that is nothing but `approve: ID`, and give the outcome for each id."""
     is_worded_so = event.kind == PROMPT and event.human and re.search("(?i)approve|批准", event.prompt)
     typed = re.fullmatch(TYPED_APPROVAL, own_words(event.prompt)) if is_worded_so else None
@@ -23366,10 +23368,18 @@ def typed_approvals(store: Store, event: Event) -> list[str]:
     keys = [key.lower() for key in re.split("[ ,，、]+", typed[1])]
     if not all(key in known or re.fullmatch(r"[\da-f]{6,32}", key) or store.find(key) for key in keys):
         return []  # it is about something else, as in "approve: the plan"
-    return [f"rsi.py: {approval_outcome(store, key)[:OUTCOME_CHARS]}" for key in unique(keys)]
+    return [f"rsi.py: {approval_outcome(store, state, key)[:OUTCOME_CHARS]}" for key in unique(keys)]
 
 
-def approval_outcome(store: Store, key: str) -> str:
+def approval_outcome(store: Store, state: Conversation, key: str) -> str:
+    if key not in state.stopped + state.approved:
+        return approve_waiting(store, key)
+    state.stopped = [call for call in state.stopped if call != key]
+    state.approved = unique([*state.approved, key])
+    return store.say("Approved: the call {} may now run once. ¦ 已批准：调用 {} 可以运行一次。", key)
+
+
+def approve_waiting(store: Store, key: str) -> str:
     """In a process of its own, since a hook loads only a part of this file."""
     import subprocess
 
@@ -23430,12 +23440,6 @@ WHICH_MEMORY = (
 )
 NOT_SAVED = "Tell the user that this was NOT saved: {} ¦ 请告诉用户这条没有保存：{}"
 CORRECTION = r"(?i)(?:no|nope|wrong)[,.!]|that'?s (?:not|wrong)|不对|不是|错了"  # at the start of a prompt
-AGREEING = (
-    r"(?i)\W*(?:yes|yep|yeah|ok|okay|sure|go ahead|no problem|why not)\b|好|可以|行|是|对|同意|没问题"  # likewise
-)
-DECLINING = (
-    rf"{NEGATION}|(?i:\b(?:nope|nah|wait|later|hold|cancel)\b)|不|等|算了|取消|暂"  # anywhere in its first sentence
-)
 
 
 @bare_command(
@@ -23631,12 +23635,6 @@ def is_second_delivery(event: Event, state: Conversation, now: float) -> bool:
     if not event.delivery or event.kind in (TURN_END, END):
         return False
     return state.deliveries[-1:] == [event.delivery] and abs(now - state.last_at) < SECOND_DELIVERY
-
-
-def declines(words: str) -> bool:
-    """In doubt it does, which only makes the agent ask again."""
-    first = "".join(split_sentences(words[:MAX_SAID])[:1])
-    return not re.match(AGREEING, words) and bool(re.search(DECLINING, first))
 
 
 def opens_in_full(memory: Memory) -> bool:
@@ -23836,7 +23834,9 @@ class Hook:
             self.add_to_task(answer)
         if event.name not in self.host.takes_text_at:
             return
-        outcomes = typed_approvals(store, event)
+        outcomes = typed_approvals(store, event, self.state)
+        if event.kind == PROMPT and event.human and not outcomes:  # this message may take an unused yes back
+            self.state.approved = []
         if event.kind == START or event.prompt:
             sources = store.refresh(thorough=True).sources
             self.state.versions = self.state.versions or {path: source.checksum for path, source in sources.items()}
@@ -24016,7 +24016,7 @@ class Hook:
             parts.append(self.recalled_for(words, room - PROMPT_RESERVE - len(encode("".join(parts)))))
             self.state.prompted = unique([*self.state.prompted, *self.state.recalled])
             if event.human:
-                parts += [self.begin_turn(words), remark, self.learn_from_prompt(words)]
+                parts += [self.begin_turn(), remark, self.learn_from_prompt(words)]
         return in_our_tags("\n".join(filter(None, parts)))
 
     def advice_on_saving(self) -> str:
@@ -24048,15 +24048,13 @@ class Hook:
             )
         return ""
 
-    def begin_turn(self, words: str) -> str:
+    def begin_turn(self) -> str:
         """The user has spoken. Give the reminder that the last turn left."""
         state = self.state
         reminder = state.reminder
         state.reminder = ""
         state.reminded = 0
         state.was_sent_back = False
-        state.allowed = [] if state.asked and declines(words) else state.asked
-        state.asked = []
         return reminder
 
     def is_time_to_open(self) -> bool:
