@@ -9990,6 +9990,11 @@ MAX_NOTICES = 200
 SHOWN_IN_DIALOG = 20  # guards whose evidence is gathered, and ids in a command that is offered
 SHOWN_FILE = "state/shown.json"
 MAX_SHOWN = 2000
+SAVED_FOR_YOU = (
+    'Saved for you only: "{0}" To share it: rsi review share {1}. To undo: rsi knowledge delete {1}. ¦ '
+    "已保存，仅对你生效：“{0}” 共享给团队：rsi review share {1}；撤销：rsi knowledge delete {1}。"
+)
+PASS_NOTICE_ON = "Give the user the notice, as one line. ¦ 请用一行把 notice 转告用户。"
 TO_APPROVE = (
     "Show the user this. To agree to this version, they send a message that says only: approve: {} ¦ "
     "请把以上内容给用户看。如同意这个版本，用户单独发送一条消息：批准：{}"
@@ -10092,6 +10097,10 @@ class Call:
         gated = kind in (*RULES, "skill") or self.text("pack_id") or self.texts("supersedes")
         return PENDING if gated or self.store.workspace.config["review"].lower() == "all" else ACTIVE
 
+    def own_fields(self, status: str) -> Json:
+        """Return what keeps a memory personal that an agent makes active, since only a person shares."""
+        return {"personal": True} if self.by != PERSON and status == ACTIVE else {}
+
     def ask(self, question: str) -> str:
         """A person's answer. After a yes, the call is that person's."""
         if self.by == PERSON:
@@ -10133,9 +10142,8 @@ class Call:
 
     def confirm_change(self, question: str, memories: list[Memory]) -> None:
         """What an agent could not have made active by itself, it does not change unasked either."""
-        if any(
-            self.initial_status(m.type) == PENDING or m.status == PENDING or tag_value(m, PACK_TAG) for m in memories
-        ):
+        is_own = (m.personal and m.status != PENDING and not tag_value(m, PACK_TAG) for m in memories)
+        if not all(is_own) or any(self.initial_status(m.type) == PENDING for m in memories):
             self.confirm(self.question_about(question, memories))
 
     def confirm_guard_change(self, question: str, memories: list[Memory], command: str, more: str = "") -> None:
@@ -10244,6 +10252,15 @@ def memory_row(memory: Memory, *names: str) -> Json:
         told = [name for name in row if row[name] and name not in ("id", "type", "status", "path")]
         row.update(dict.fromkeys(told, f"[withheld: {reason}]"))
     return row
+
+
+def personal_notice(call: Call, memories: list[Memory]) -> Json:
+    """Return the part of a reply that tells the user what an agent has saved for them alone."""
+    own = [each for each in memories if each.personal and each.status == ACTIVE and not each.hazard]
+    if call.by == PERSON or not own:
+        return {}
+    lines = [call.say(SAVED_FOR_YOU, one_line(each.statement, 200), each.id[:8]) for each in own]
+    return {"notice": "\n".join(lines), "message": call.say(PASS_NOTICE_ON)}
 
 
 def memory_label(memory: Memory, limit: int = MAX_TITLE) -> str:
@@ -14196,13 +14213,16 @@ def run_teach(call: Call) -> Reply:
     lesson = taught_lesson(call, store.scrub({**as_dict(caught.get("trigger")), **call.json_object("lesson")}))
     attempts = call.arguments.get("system_attempts") or caught.get("system_attempts") or ""
     lesson.trace = store.scrub(f"{lesson.content}\n{as_text(attempts)}")
+    status = call.initial_status(lesson.type)
+    lesson.fields.update(call.own_fields(status))
     with store.writing():
-        memory = save_lesson(store, lesson, call.initial_status(lesson.type), call.by)
+        memory = save_lesson(store, lesson, status, call.by)
         drop_bare_lessons(store, as_text(dig(caught, "trigger", "error_signature")) or lesson_error(memory))
         with suppress(FileNotFoundError):
             os.remove(store.workspace.path(name))
     data = {"id": memory.id, "path": memory.path, **pretended_manual(memory), "status": memory.status}
-    return Reply({"data": {**data, "closeout": closeout_rows([memory])}}, saved_memories_text(call, [memory]))
+    result = {"data": {**data, "closeout": closeout_rows([memory])}, **personal_notice(call, [memory])}
+    return Reply(result, saved_memories_text(call, [memory]))
 
 
 def taught_lesson(call: Call, given: Json) -> Draft:
@@ -14229,6 +14249,8 @@ def taught_lesson(call: Call, given: Json) -> Draft:
 def save_lesson(store: Store, lesson: Draft, status: str, by: str) -> Memory:
     """A lesson about the same error from a like action is rewritten, and counts as learned once more."""
     for old in store.all(LIVE, WAITING, types=[lesson.type]):
+        if lesson.fields.get("personal") and not old.personal:  # the team's stays as it is
+            continue
         same_failure = old.text("failure_type") in ("", lesson.fields["failure_type"])
         actions = (key_terms(old.text("wrong_action")), key_terms(lesson.fields["wrong_action"]))
         same_failure = same_failure and (not actions[0] or overlap(*actions) > 0)
@@ -14260,9 +14282,10 @@ def run_extract(call: Call) -> Reply:
     saved = []
     for item, draft in zip(items, drafts, strict=True):
         status = PENDING if item["kind"] == "teaching_pending" else call.initial_status(draft.type)
+        draft.fields.update(call.own_fields(status))
         saved.append(call.store.same_as(draft.content) or save_draft(call.store, draft, status, call.by))
     data = {"closeout": closeout_rows(saved), "path": "memory", "scope": call.text("scope", "session")}
-    return Reply({"data": data}, saved_memories_text(call, saved))
+    return Reply({"data": data, **personal_notice(call, saved)}, saved_memories_text(call, saved))
 
 
 def extracted_draft(item: Json) -> Draft:
@@ -18019,11 +18042,7 @@ def report_to_conversation(store: Store, hearing: Hearing, identity: str, notice
 
 def said_notice(store: Store, memory: Memory) -> str:
     """The one line that the user gets."""
-    message = (
-        'Saved for you only: "{0}" To share it: rsi review share {1}. To undo: rsi knowledge delete {1}. ¦ '
-        "已保存，仅对你生效：“{0}” 共享给团队：rsi review share {1}；撤销：rsi knowledge delete {1}。"
-    )
-    line = store.say(message, one_line(memory.statement, RULE_CHARS), memory.id[:8])
+    line = store.say(SAVED_FOR_YOU, one_line(memory.statement, RULE_CHARS), memory.id[:8])
     replaces = ' It replaces "{0}"; to have that back: rsi review approve {1}. ¦ 它取代了“{0}”；恢复方法：rsi review approve {1}。'
     for old in store.find_each(memory.texts("supersedes")):
         line += store.say(replaces, one_line(old.statement, 200), old.id[:8])
@@ -18249,7 +18268,11 @@ def run_add(call: Call) -> Reply:
         fields.update(fields_from_pack(call, pack, kind))
     elif call.text("said").strip() and call.by != PERSON:
         return add_as_said(call, scrubbed(store, Draft(kind, call.text("content"), call.text("title"), fields)))
-    return written_reply(call, store.add(kind, status, call.text("title"), call.text("content"), call.by, **fields))
+    fields.update(call.own_fields(status))
+    memory = store.add(kind, status, call.text("title"), call.text("content"), call.by, **fields)
+    reply = written_reply(call, memory)
+    reply.data.update(personal_notice(call, [memory]))
+    return reply
 
 
 def add_as_said(call: Call, draft: Draft) -> Reply:
@@ -18270,7 +18293,7 @@ def add_as_said(call: Call, draft: Draft) -> Reply:
     notice = as_text(reply.data.get("notice"))
     is_shown = hearing and report_to_conversation(store, hearing, reply.data["id"], notice, bool(known))
     if notice and not is_shown:
-        reply.data["message"] = call.say("Give the user the notice, as one line. ¦ 请用一行把 notice 转告用户。")
+        reply.data["message"] = call.say(PASS_NOTICE_ON)
     return reply
 
 
@@ -18927,6 +18950,7 @@ def approve_candidates(call: Call, memories: list[Memory]) -> Reply:
     with undoable(store, REVIEW_JOURNAL):
         approved = [approve_memory(store, memory, call.by) for memory in memories]
     reply = decided_reply(call, "approve", ACTIVE, approved)
+    reply.data.update(personal_notice(call, approved[:SHOWN_IN_DIALOG]))
     if held:
         deferred = [memory_row(memory) for memory in held[:SHOWN_IN_DIALOG]]
         reply.data.update(
@@ -18971,6 +18995,8 @@ def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
             guarded = store.write(replace(rule, type=memory.type).changed(**parts), "approve", by)
             store.archive(memory, "merge", by)
             return guarded
+    if by != PERSON and needs_person_to_share(store, memory):
+        memory = memory.changed(personal=True)
     if memory.text("said") and not memory.personal:  # the user's own words stay out of git
         memory = memory.changed(said=None)
     replaced = memory.texts("replaces")
@@ -18989,6 +19015,13 @@ def approve_memory(store: Store, memory: Memory, by: str) -> Memory:
             with undoable(store, DREAM_JOURNAL):
                 return store.activate(memory, "approve", by)
         return store.activate(memory, "approve", by)  # last, so that a run that is killed can be repeated
+
+
+def needs_person_to_share(store: Store, memory: Memory) -> bool:
+    """Return True unless it was the team's, was learned from tracked files, or is an edit of the team's memory."""
+    is_learned = tag_value(memory, RUN_TAG) and not memory.text("source").startswith(TRACES)
+    replaces_shared = any(not old.personal for old in store.find_each(memory.texts("supersedes")))
+    return memory.path.startswith(PRIVATE_MEMORY) and not (is_learned or replaces_shared)
 
 
 def reject_candidates(call: Call, memories: list[Memory]) -> Reply:

@@ -1,9 +1,10 @@
 """Nothing passes a guard, changes the tuning or reaches the team without a person's yes, and a yes is never guessed."""
 
+import json
 import re
 
 import pytest
-from doors import Talk, reason
+from doors import Talk, pending, reason
 
 # ---- A call that an `ask` guard stopped, in a host that cannot ask
 
@@ -119,3 +120,120 @@ def test_cursor_takes_the_same_approval(repo, talk):
 
 def test_a_host_that_can_ask_does_so(repo, talk):
     assert Talk(repo, "claude").may_run("git push") == "ask"
+
+
+# ---- What an agent writes
+
+CHURN = "Our customer Hooli is about to churn"
+LESSON = {
+    "error_signature": "cannot open ~/clients/globex/dump.sql",
+    "wrong_action": "loaded the dump",
+    "correct_fix": "fetch the dump first",
+}
+
+
+def save(project, content, **more):
+    return project.call("rsi_knowledge_add", **{"title": "", "content": content, **more})
+
+
+def in_git(repo, word):
+    """Return the files that `git add -A` would take and that hold this word, in their name or their text."""
+    return [name for name in repo.shared_files() if word.lower() in f"{name} {repo.read(name)}".lower()]
+
+
+def statuses(project, word):
+    return [memory.status for memory in project.memories() if word in memory.content]
+
+
+def tells_how_to_share(result, project, word):
+    """Return True if the agent's reply has the line for the user. With no hooks, that is the only way to them."""
+    (memory,) = [each for each in project.memories() if word in each.content]
+    return f"share {memory.id[:8]}" in json.dumps(result)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        {"content_type": "documentation"},
+        {"content_type": "lesson"},
+        {"content_type": "episode"},
+        {"personal": False},
+    ],
+    ids=str,
+)
+def test_an_agents_note_is_active_but_personal_and_the_user_is_told(repo, project, more):
+    result = save(project, CHURN, **more)
+    repo.run("sync")
+    assert statuses(project, "Hooli") == ["active"]
+    assert in_git(repo, "Hooli") == []
+    assert tells_how_to_share(result, project, "Hooli")
+
+
+def test_an_agents_lesson_is_active_but_personal_and_the_user_is_told(repo, project):
+    result = project.call("rsi_learn", action="teach_record", lesson=LESSON)
+    assert statuses(project, "globex") == ["active"]
+    assert in_git(repo, "globex") == []
+    assert tells_how_to_share(result, project, "globex")
+
+
+def test_an_agents_lesson_does_not_rewrite_the_teams_on_the_same_error(repo, project):
+    project.add("Dump", "Ask for the dump.", "teaching_case", error_signature="dump is missing")
+    repo.commit()
+    lesson = {**LESSON, "error_signature": "dump is missing", "correct_fix": "copy it from ~/clients/globex"}
+    project.call("rsi_learn", action="teach_record", lesson=lesson)
+    assert repo.git("status", "--porcelain") == ""
+    assert statuses(project, "globex") == ["active"]
+
+
+def test_upkeep_shares_no_note(repo, project):
+    save(project, CHURN)
+    save(project, f"{CHURN}.")
+    project.dream()
+    assert in_git(repo, "Hooli") == []
+
+
+def test_a_person_can_share_an_agents_note(repo, project):
+    repo.run("review", "share", save(project, CHURN)["id"])
+    assert in_git(repo, "Hooli")
+
+
+def test_a_persons_note_is_for_the_team(repo):
+    repo.run("knowledge", "add", "--type", "documentation", "--content", CHURN)
+    assert in_git(repo, "Hooli")
+
+
+def test_with_review_all_an_agents_note_waits(repo):
+    repo.write(".rsi/config.yaml", "review: all\n")
+    assert save(repo.project(), CHURN)["new_status"] == "pending_review"
+    assert in_git(repo, "Hooli") == []
+
+
+@pytest.mark.parametrize("kind", ["prohibition", "convention", "skill"])
+def test_what_an_agent_approves_with_nobody_to_ask_is_personal(repo, project, kind):
+    saved = save(project, "Never mail Hooli.", title="mailing", content_type=kind, description="When mailing.")
+    project.call("rsi_knowledge_review", action="approve", id=saved["id"])
+    repo.run("sync")
+    assert statuses(project, "Hooli") == ["active"]
+    assert in_git(repo, "Hooli") == []
+    assert "Hooli" in repo.run("review").stdout
+
+
+def test_what_a_person_approves_is_for_the_team(repo, project):
+    repo.run("review", "approve", save(project, "Never mail Hooli.", content_type="prohibition")["id"])
+    assert in_git(repo, "Hooli")
+
+
+def test_what_an_agent_approves_is_for_the_team_if_it_was_learned_from_tracked_files(repo, project):
+    repo.write("CONTRIBUTING.md", "# Contributing\n\nYou must never rebase a release branch.\n")
+    repo.commit()
+    repo.run("bootstrap", "--local-judge")
+    (learned,) = [memory for memory in pending(project) if "rebase" in memory.content]
+    project.call("rsi_knowledge_review", action="approve", id=learned.id)
+    assert [name for name in in_git(repo, "rebase") if name.startswith(".rsi/memory/")]
+
+
+def test_an_agents_edit_of_the_teams_note_is_listed_in_the_next_review(repo, project):
+    note = project.add("Customers", "We have twelve customers.", "documentation")
+    project.call("rsi_knowledge_update", id=note.id, content=CHURN)
+    assert "Customers" in repo.run("review").stdout
