@@ -10018,6 +10018,12 @@ class Shown:
         return derived_id(self.version, self.tool, to_json(self.arguments))[:8]
 
 
+def order_type(text: str) -> str:
+    """Return the type of rule that a note amounts to if any of its sentences gives an order, and else ""."""
+    stated = next(filter(None, map(stated_rule_type, split_sentences(text[:MAX_CONTENT]))), "")
+    return stated or ("convention" if re.search(ORDERING, text) else "")
+
+
 class Question(Exception):
     """Raised by an operation that needs a person. The server asks, and runs the operation again with the answer."""
 
@@ -10090,11 +10096,12 @@ class Call:
         """A person may name any path; an agent, only one in the repository."""
         return os.path.realpath(os.path.expanduser(path)) if self.by == PERSON else self.store.workspace.file(path)
 
-    def initial_status(self, kind: str) -> str:
-        """Where a new memory of this type lands. An agent's rule waits for review, and so does what it draws from a pack."""
+    def initial_status(self, kind: str, text: str = "") -> str:
+        """Where a new memory lands. An agent's rule or order waits for review, and so does what it draws from a pack."""
         if self.by == PERSON:
             return ACTIVE
-        gated = kind in (*RULES, "skill") or self.text("pack_id") or self.texts("supersedes")
+        is_order = kind not in LESSONS and order_type(text)
+        gated = kind in (*RULES, "skill") or is_order or self.text("pack_id") or self.texts("supersedes")
         return PENDING if gated or self.store.workspace.config["review"].lower() == "all" else ACTIVE
 
     def own_fields(self, status: str) -> Json:
@@ -10143,7 +10150,7 @@ class Call:
     def confirm_change(self, question: str, memories: list[Memory]) -> None:
         """What an agent could not have made active by itself, it does not change unasked either."""
         is_own = (m.personal and m.status != PENDING and not tag_value(m, PACK_TAG) for m in memories)
-        if not all(is_own) or any(self.initial_status(m.type) == PENDING for m in memories):
+        if not all(is_own) or any(self.initial_status(m.type, m.statement) == PENDING for m in memories):
             self.confirm(self.question_about(question, memories))
 
     def confirm_guard_change(self, question: str, memories: list[Memory], command: str, more: str = "") -> None:
@@ -14281,7 +14288,8 @@ def run_extract(call: Call) -> Reply:
     drafts = list(map(extracted_draft, items))  # all are checked before any is saved
     saved = []
     for item, draft in zip(items, drafts, strict=True):
-        status = PENDING if item["kind"] == "teaching_pending" else call.initial_status(draft.type)
+        text = f"{draft.content}\n{draft.title}"
+        status = PENDING if item["kind"] == "teaching_pending" else call.initial_status(draft.type, text)
         draft.fields.update(call.own_fields(status))
         saved.append(call.store.same_as(draft.content) or save_draft(call.store, draft, status, call.by))
     data = {"closeout": closeout_rows(saved), "path": "memory", "scope": call.text("scope", "session")}
@@ -18245,10 +18253,11 @@ def prepare_add(given: Json) -> Json:
 def run_add(call: Call) -> Reply:
     store = call.store
     named = (call.text("content_type") or call.text("type")).strip()
-    usual = rule_type(call.text("content")) if call.text("said") else "documentation"
+    text = f"{call.text('content')}\n{call.text('title')}"
+    usual = rule_type(call.text("content")) if call.text("said") else order_type(text) or "documentation"
     kind = type_with_guard(call, memory_type(named) or usual)
     misnamed = named and not memory_type(named)  # it may have been meant as a rule
-    status = PENDING if misnamed else call.initial_status(kind)
+    status = PENDING if misnamed else call.initial_status(kind, text)
     check_length(call, kind)
     pack = find_by_prefix(load_packs(store.workspace), call.text("pack_id")) if call.text("pack_id") else None
     fields = without(
