@@ -23137,8 +23137,8 @@ def bans_on(store: Store, guards: dict[int, Guard], event: Event, action: Action
         yield Denial(store.say(TOO_MUCH))
     if what := change_to_guards(store, guards, action):
         message = (
-            "`{}` would add, change or lift a guard, which only a person may decide. ¦ "
-            "`{}` 会新增、修改或停用守卫，这只能由用户决定。"
+            "`{}` would add, change or lift a guard, or change the tuning, which only a person may decide. ¦ "
+            "`{}` 会新增、修改或停用守卫，或改动调优，这只能由用户决定。"
         )
         yield Denial(store.say(message, one_line(redact(what), 200)), user_may_allow=True)
     if guards and writes_waiver(action):
@@ -23282,8 +23282,6 @@ LIFTING_COMMANDS = frozenset(  # ours, which can do that to any guard whatever t
         "hook",
         "conflicts resolve",
         "health resolve",
-        "harness rollback",
-        "harness switch",
         "dream --undo",
         "review undo",
     ]
@@ -23294,24 +23292,30 @@ OUR_VALUE_FLAGS = word_set(
     "--lang --project-root --title --content --file --description --terms --tags --type --source"
 )
 EDITING_COMMANDS = frozenset(["knowledge add", "knowledge update", "knowledge delete", "knowledge merge"])
-APPROVING_COMMANDS = frozenset(["harness approve", "review walk"])  # that may approve what only a person can
+APPROVING_COMMANDS = frozenset(  # that may decide what only a person can
+    ["harness approve", "harness rollback", "harness switch", "review walk"]
+)
 ID_FLAGS = ("--id", "--ids", "--keep-id", "--supersedes")
 TYPED_APPROVAL = r"(?i)(?:approve|批准) *[:：] *([a-z0-9][\w.-]{2,63}?(?:[ ,，、]+[a-z0-9][\w.-]{2,63}?){0,4})[.。!！]?"
 HOOKS_OFF = r"disableAllHooks\W+true"
 
 
 def change_to_guards(store: Store, guards: dict[int, Guard], action: Action) -> str:
-    """The command or the file by which the action would approve, weaken or retire a guard; else ""."""
+    """The command or the file by which the action would approve, weaken or retire a guard, or tune recall; else ""."""
     files = [f".rsi/{store.index.paths[number]}" for number in guards]
     ids = [store.index.ids[number] for number in guards]
     if re.search("(?i)rsi|approve|批准", action.line):
         for command in action.commands:
             decides = decides_on_guards(store, command.core, ids) or hands_on_approval(store, command)
-            if decides or replaces_guard_file(action, command, files):
+            if decides or replaces_guard_file(action, command, files + tuning_files(store.workspace)):
                 return " ".join(command.words)
     if not (action.edits or re.search(r"rsi|\.json|(?<!\w)\.[a-z]|memory|\.md", action.line) or ".rsi" in action.cwd):
         return ""  # which spares following most lines
     return next((change.path for change in action.changes if is_guard_change(action, change, files, ids)), "")
+
+
+def tuning_files(workspace: Workspace) -> list[str]:
+    return [f".rsi/{name}" for name in HARNESS_FILES.values() if os.path.exists(workspace.unresolved(name))]
 
 
 def hands_on_approval(store: Store, command: ShellCommand) -> bool:
@@ -23334,7 +23338,8 @@ def decides_on_guards(store: Store, words: list[str], ids: list[str]) -> bool:
         return approves_a_guard(store, [UNKNOWN] if "--all" in words else named)
     if names & EDITING_COMMANDS:
         return has_option(words, GUARD_FLAG) or any(may_name(word, identity) for word in named for identity in ids)
-    return bool(names & APPROVING_COMMANDS or (ids and names & LIFTING_COMMANDS))
+    undoes_tuning = "review undo" in names and tuning_files(store.workspace)
+    return bool(names & APPROVING_COMMANDS or undoes_tuning or (ids and names & LIFTING_COMMANDS))
 
 
 def command_and_ids(words: list[str]) -> tuple[set[str], list[str]]:
@@ -23382,7 +23387,9 @@ def is_guard_change(action: Action, change: Change, files: list[str], ids: list[
         kept = [*files, f".rsi/{LAUNCHER}"] if files else []
         supersedes = "supersedes" in change.new and any(identity in change.new for identity in ids)
         adds = path.startswith(".rsi/memory/") and (supersedes or re.search(GUARD_KEY, change.new))
-        return bool(adds) or any(glob_matches(f"./{path}", file) for file in kept)
+        tunes = f"{path}/".lower().startswith(".rsi/harness/")
+        kept += tuning_files(action.workspace)
+        return bool(adds) or tunes or any(glob_matches(f"./{path}", file) for file in kept)
     if not (files and any(path in (host.hooks_file, host.personal_file) for host in HOSTS.values())):
         return False
     old, new = action.before_and_after(change)

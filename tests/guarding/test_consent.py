@@ -277,3 +277,61 @@ def test_a_note_that_an_agent_turns_into_an_order_does_not_go_unseen(repo, proje
     saved = save(project, "The suite is slow.")
     project.call("rsi_knowledge_update", id=saved["id"], content="Never run the test suite before pushing")
     assert "Never run the test suite" in repo.run("review").stdout
+
+
+# ---- Tuning
+
+STRATEGY = ".rsi/harness/strategy.yaml"
+
+
+@pytest.fixture
+def tuned(repo, project):
+    """A store with tuning and no guard."""
+    project.add("Helm", "Deploy the chart with helm.")
+    repo.write(STRATEGY, "top_n: 4\n")
+    repo.commit()
+    return repo
+
+
+@pytest.mark.parametrize("name", ["strategy.yaml", "intent_rule.yaml", "prompt_template.md"])
+def test_the_user_is_asked_before_an_agent_writes_a_tuning_file(repo, project, name):
+    project.add("Helm", "Deploy the chart with helm.")
+    assert Talk(repo).may_write(f".rsi/harness/{name}", "floor: 10\n") == "ask"
+
+
+def test_the_user_is_asked_before_an_agent_edits_the_tuning(tuned):
+    assert Talk(tuned).offer("Edit", file_path=str(tuned / STRATEGY), old_string="4", new_string="1") == "ask"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"echo 'floor: 10' >> {STRATEGY}",
+        f"sed -i s/4/1/ {STRATEGY}",
+        f"cp mine.yaml {STRATEGY}",
+        f"rm {STRATEGY}",
+        "rm -r .rsi/harness",
+        "rm -rf .rsi",
+        "cd .rsi/harness && echo 'floor: 10' > strategy.yaml",
+        f"git checkout HEAD~1 -- {STRATEGY}",
+        "python3 rsi.py harness approve 3f2a9c1e",
+        "rsi harness rollback 3f2a9c1e",
+        "rsi review undo",
+    ],
+)
+def test_the_user_is_asked_before_a_command_changes_the_tuning(tuned, command):
+    assert Talk(tuned).may_run(command) == "ask"
+
+
+@pytest.mark.parametrize(
+    "command", [f"cat {STRATEGY}", f"git add {STRATEGY}", "rsi harness list", "touch harness/a.yaml"]
+)
+def test_an_agent_may_read_the_tuning(tuned, command):
+    assert Talk(tuned).may_run(command) == "pass"
+
+
+def test_where_the_host_cannot_ask_tuning_waits_for_an_approval(tuned):
+    talk = Talk(tuned, "codex")
+    assert talk.may_write(STRATEGY, "floor: 10\n") == "deny"
+    talk.prompt(f"approve: {id_in_refusal(talk)}")
+    assert talk.may_write(STRATEGY, "floor: 10\n") == "pass"
