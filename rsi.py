@@ -10708,6 +10708,7 @@ class Host:
     required_settings: Json = {}  # that its hooks file must also hold
     windows_key: str = ""  # of a hook's entry, for the command to run on Windows
     uses_cmd: bool = False  # as its shell on Windows, and not PowerShell or Git Bash
+    appends_payload: bool = False  # to our command, as a here-document, which goes to a line's last command
     hooks_follow_cd: bool = False  # it runs a hook wherever the agent has gone, which may be another repository
     trusts_each_command: bool = False  # so that a changed one must be trusted again
     needs_plain_json: bool = False  # it passes over a settings file that has comments or trailing commas
@@ -11576,6 +11577,7 @@ HOST_ROWS = (
         },
         hook_entry=lambda command, matcher: command,
         required_settings={"version": 1},
+        appends_payload=True,  # in its command line
         payload_mark="cursor_version",
         folder_variable="CURSOR_PROJECT_DIR",
         reply=cursor_reply,
@@ -11888,8 +11890,12 @@ def launcher_from_top(workspace: Workspace) -> str:
 def host_command(workspace: Workspace, host: Host, python: str, words: str) -> str:
     """The line that runs rsi.py with these words. It means the same to sh and to PowerShell.
 
-    It ends well whatever is missing, since hosts take a hook's failure for a refusal.
+    It ends well whatever is missing, since hosts take a hook's failure for a refusal. Where nothing may follow it, a
+    missing launcher gives 1, and not the 2 with which Python would refuse the call.
     """
+    if host.appends_payload:
+        in_root = [SHARED_PYTHON, "-IS", "-c", f"import runpy; runpy.run_path('.rsi/{LAUNCHER}')"]
+        return f"{shell_line(finding_launcher(workspace) if launcher_from_top(workspace) else in_root)} {words}"
     if host.uses_cmd:  # which knows neither $(…) nor ;
         return f"{shell_line(finding_launcher(workspace))} {words} || exit 0"
     path = launcher_from_top(workspace)
@@ -25032,6 +25038,7 @@ def check_up_to_date(plan: Plan, host: Host) -> None:
 def probe_hook(workspace: Workspace, host: Host) -> None:
     has_local_command = host.shim or host.windows_key or host.personal_hooks
     python = local_python() if has_local_command else SHARED_PYTHON
+    payload = {"rsi_doctor": True, "cwd": workspace.root}
     command: str | list[str]
     if host.shim:
         command = [python, "-IS", launcher_path(workspace, host), "hook", "--host", host.name]
@@ -25039,8 +25046,11 @@ def probe_hook(workspace: Workspace, host: Host) -> None:
         command = hook_command(workspace, host, python)
         if os.name == "nt" and not host.uses_cmd:
             command = ["powershell", "-NoProfile", "-Command", command]
+        elif host.appends_payload:
+            command = f"{command} <<'PAYLOAD'\n{to_json(payload)}\nPAYLOAD"
+            payload = {}
     try:
-        probe_command(workspace, command, {"rsi_doctor": True, "cwd": workspace.root}, "rsi_doctor")
+        probe_command(workspace, command, payload, "rsi_doctor")
     except Error as error:
         message = (
             "its hooks do nothing, so no guard binds: {}; they need a sound rsi.py, and `{}` on the PATH ¦ "

@@ -1,10 +1,14 @@
 """Nothing passes a guard, changes the tuning or reaches the team without a person's yes, and a yes is never guessed."""
 
 import json
+import os
 import re
+import shutil
+import subprocess
+import sys
 
 import pytest
-from doors import Talk, pending, reason
+from doors import SCRIPT, Repo, Talk, pending, reason
 
 # ---- A call that an `ask` guard stopped, in a host that cannot ask
 
@@ -335,3 +339,60 @@ def test_where_the_host_cannot_ask_tuning_waits_for_an_approval(tuned):
     assert talk.may_write(STRATEGY, "floor: 10\n") == "deny"
     talk.prompt(f"approve: {id_in_refusal(talk)}")
     assert talk.may_write(STRATEGY, "floor: 10\n") == "pass"
+
+
+# ---- Each way in which a host runs a hook or a command
+
+
+@pytest.fixture
+def our_python(tmp_path, monkeypatch):
+    """Make the `python3` of installed commands the Python that runs now."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python3").symlink_to(os.path.realpath(sys.executable))
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+
+
+def install_cursor(repo):
+    """Return the command that Cursor runs before a tool."""
+    shutil.copy(SCRIPT, repo / "rsi.py")
+    repo.run("install", "cursor")
+    (hook,) = json.loads(repo.read(".cursor/hooks.json"))["hooks"]["preToolUse"]
+    return hook["command"]
+
+
+def as_cursor(repo, hook, command, shell="sh", here_document=True):
+    """Run a hook as Cursor's command line does, or else with the payload on stdin."""
+    call = {"tool_name": "Shell", "tool_input": {"command": command}, "workspace_roots": [str(repo.path)]}
+    payload = json.dumps({"hook_event_name": "preToolUse", "conversation_id": "c1", "cursor_version": "1", **call})
+    line = f"{hook} <<'CURSOR_HOOK_EOF'\n{payload}\nCURSOR_HOOK_EOF" if here_document else hook
+    options = {"cwd": repo.path, "env": {**os.environ, "CURSOR_PROJECT_DIR": str(repo.path)}, "timeout": 120}
+    return subprocess.run(
+        [shell, "-c", line], input="" if here_document else payload, capture_output=True, text=True, **options
+    )
+
+
+def permission(done):
+    return json.loads(done.stdout).get("permission")
+
+
+def test_a_guard_binds_however_cursor_hands_over_the_payload(guarded, our_python):
+    hook = install_cursor(guarded)
+    assert permission(as_cursor(guarded, hook, "npm i lodash")) == "deny"
+    assert permission(as_cursor(guarded, hook, "npm i lodash", shell="bash")) == "deny"
+    assert permission(as_cursor(guarded, hook, "npm i lodash", here_document=False)) == "deny"
+    assert permission(as_cursor(guarded, hook, "pnpm add lodash")) != "deny"
+    guarded.run("doctor")
+
+
+def test_doctor_fails_a_cursor_hook_that_would_lose_its_payload(guarded, our_python):
+    hook = install_cursor(guarded)
+    settings = guarded.read(".cursor/hooks.json")
+    guarded.write(".cursor/hooks.json", settings.replace(json.dumps(hook), json.dumps(f"{hook}; exit 0")))
+    assert "install cursor" in guarded.run("doctor", code=1).stdout
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_cursor_is_not_blocked_where_our_files_are_gone(tmp_path, home, our_python, in_git):
+    """Cursor takes the exit code 2 for a refusal."""
+    hook = install_cursor(Repo(tmp_path / "installed", init=in_git))
+    assert as_cursor(Repo(tmp_path / "empty", init=in_git), hook, "ls").returncode != 2
