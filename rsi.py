@@ -10517,6 +10517,7 @@ class Event:
     prompt: str = ""
     command: str = ""
     is_powershell: bool = False  # the tool's name says that of its command
+    is_monitored: bool = False  # the command is only started, and no event will tell how it ended
     changes: list[Change] = []
     opened: str = ""  # a file that the tool reads
     opens_part: bool = False  # only some of its lines
@@ -11462,7 +11463,7 @@ HOST_ROWS = (
         takes_text_at=(*NESTED_TEXT_EVENTS, "PreToolUse"),
         events={**ALL_NESTED_EVENTS, "PreCompact": START},
         matchers={
-            "PreToolUse": "Bash|PowerShell|Edit|MultiEdit|Write|NotebookEdit|Read|mcp__.*",
+            "PreToolUse": "Bash|PowerShell|Monitor|Edit|MultiEdit|Write|NotebookEdit|Read|mcp__.*",
             "PostToolUse": "Bash|PowerShell",
         },
         hooks_follow_cd=True,
@@ -12051,7 +12052,8 @@ PART_KEYS = ("limit", "offset", "view_range", "head", "tail", "start_line", "sta
 def read_tool_input(event: Event, host: Host, tool: str, given: Json) -> None:
     patch = text_in(first_of(given, "patchText", "patch", "input", "command", "cmd"))
     is_shell = not tool or re.search(host.shell_tool, tool)  # an event for commands alone names no tool
-    if is_shell:
+    event.is_monitored = tool == "monitor" and event.kind == BEFORE_TOOL
+    if is_shell or event.is_monitored:
         command = first_of(given, "command", "cmd")
         folder = text_in(first_of(given, "workdir", "cwd", "dir_path", "directory", "working_directory"))
         event.command = shell_line(as_texts(command)) if isinstance(command, list) else text_in(command)
@@ -23103,7 +23105,7 @@ def enforce_before_tool(store: Store, host: Host, event: Event, answer: Answer) 
             answer.refusal = reason_for(denials)
             if denials and all(denial.user_may_allow for denial in denials):
                 put_to_user(store, host, event, state, answer, denials)
-            if not answer.refusal:
+            if not (answer.refusal or event.is_monitored):
                 state.accounts = list(accounts.values())
     return unique(denial.guard for denial in denials if denial.guard)
 

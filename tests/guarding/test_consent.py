@@ -396,3 +396,32 @@ def test_cursor_is_not_blocked_where_our_files_are_gone(tmp_path, home, our_pyth
     """Cursor takes the exit code 2 for a refusal."""
     hook = install_cursor(Repo(tmp_path / "installed", init=in_git))
     assert as_cursor(Repo(tmp_path / "empty", init=in_git), hook, "ls").returncode != 2
+
+
+@pytest.mark.parametrize(("host", "tool"), [("claude", "Monitor"), ("qwen", "monitor"), ("qoder", "Monitor")])
+def test_a_guard_binds_a_monitored_command(guarded, host, tool):
+    talk = Talk(guarded, host)
+    assert talk.offer(tool, command="npm i lodash", description="watch") == "deny"
+    assert talk.offer(tool, command="echo x > src/gen/a.ts", description="watch") == "deny"
+    assert talk.offer(tool, command="tail -f app.log", description="watch") == "pass"
+
+
+@pytest.mark.parametrize(("host", "tool"), [("claude", "Monitor"), ("qwen", "monitor"), ("qoder", "Monitor")])
+def test_the_installed_hook_is_called_for_a_monitored_command(repo, host, tool):
+    repo.run("install", host)
+    (entry,) = json.loads(repo.read(f".{host}/settings.json"))["hooks"]["PreToolUse"]
+    assert re.fullmatch(entry.get("matcher") or ".*", tool)
+
+
+def test_starting_a_monitor_meets_no_requirement(repo, project):
+    project.add("Check", "Run make check before you commit.", require_command=["make check"], before=["git commit"])
+    repo.commit()
+    talk = Talk(repo)
+    talk.start()
+    talk.write("app.py")
+    repo.git("add", "-A")
+    call = {"tool_name": "Monitor", "tool_input": {"command": "make check"}}
+    talk.send("PreToolUse", **call)
+    talk.send("PostToolUse", **call, tool_response={})
+    assert talk.may_run("git commit -m x") == "deny"
+    assert talk.offer("Monitor", command="git commit -m x") == "deny"
