@@ -2482,6 +2482,8 @@ FORMAT = 1  # of the store; raise it only with a migration
 IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
 LAUNCHER = "launch_rsi.py"  # that hosts run; in .rsi/, or beside a pinned copy of this file
 PRIVATE_MEMORY = ("memory/pending/", "memory/local/")
+MAX_LINKS = 8  # that are followed in a row
+MAX_LINK_BYTES = 1024  # of a link's target
 SPARE_MARK = ".spare"  # an empty file in each of those, which goes when the folder is cleaned away
 UNTRACKED = (
     *PRIVATE_MEMORY,
@@ -2802,8 +2804,24 @@ class Workspace:
         return f"{self.base(relative)}/{relative}"
 
     def file(self, relative: str) -> str:
-        """A path in the repository, confined to it."""
-        return confined(self.root, relative)
+        """A path in the repository, confined to it. A link is followed, also where git checked it out as a file."""
+        path = confined(self.root, relative)
+        for _ in range(MAX_LINKS):
+            link = next((each for each in ancestors(path) if os.path.exists(each)), "")
+            if not (target := self.tracked_target(link)):
+                return path
+            path = confined(self.root, os.path.join(os.path.dirname(link), target) + path[len(link) :])
+        raise Error("{} is a loop of links ¦ {} 是循环链接", relative)
+
+    def tracked_target(self, path: str) -> str:
+        """Return the text of a plain file that git tracks as a link, as with core.symlinks=false; else ""."""
+        if not (0 < file_size(path) <= MAX_LINK_BYTES and self.git_folder):
+            return ""
+        text = os.fsdecode(read_bytes(path))
+        if "\n" in text:  # which spares asking git about most short files
+            return ""
+        entry = self.cached(path, [path], lambda: self.git("ls-files", "--stage", "--", f":(literal){path}"))
+        return text if (entry or "").startswith("120000") else ""
 
     def relative(self, path: str, start: str = "") -> str:
         """A path as the repository names it, in any of its worktrees; "" if it lies outside."""

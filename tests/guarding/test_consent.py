@@ -425,3 +425,56 @@ def test_starting_a_monitor_meets_no_requirement(repo, project):
     talk.send("PostToolUse", **call, tool_response={})
     assert talk.may_run("git commit -m x") == "deny"
     assert talk.offer("Monitor", command="git commit -m x") == "deny"
+
+
+# ---- A link that git checks out as a plain file
+
+
+def clone_without_links(repo, target):
+    """Clone as git does by default on Windows."""
+    repo.commit()
+    repo.git("clone", "-q", "-c", "core.symlinks=false", ".", str(target))
+    return Repo(target, init=False)
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "real"),
+    [
+        ("CLAUDE.md", "AGENTS.md", "AGENTS.md"),
+        ("AGENTS.md", "CLAUDE.md", "CLAUDE.md"),
+        ("AGENTS.md", "docs/rules.md", "docs/rules.md"),
+        (".claude/settings.json", "../shared.json", "shared.json"),
+        (".claude/skills", "../.agents/skills", ".agents/skills/README.md"),
+    ],
+)
+def test_a_path_that_git_tracks_as_a_link_keeps_its_bytes(repo, project, tmp_path, link, target, real):
+    project.add("release", "1. Bump it\n2. Tag it", "skill", description="When releasing.")
+    repo.write(real, "{}\n" if real.endswith(".json") else "# Rules\n\n- Use pnpm.\n")
+    (repo / link).parent.mkdir(exist_ok=True)
+    (repo / link).symlink_to(target)
+    clone = clone_without_links(repo, tmp_path / "windows")
+    for line in ("install claude", "knowledge add --type prohibition --content Never.", "sync", "uninstall claude"):
+        clone.run(*line.split())
+        assert clone.read(link) == target, line
+    assert clone.read(real) == repo.read(real)
+
+
+@pytest.mark.parametrize(("link", "real"), [("CLAUDE.md", "AGENTS.md"), ("AGENTS.md", "CLAUDE.md")])
+def test_a_teammate_with_links_gets_the_prohibitions_through_both_names(repo, project, tmp_path, link, real):
+    project.add("Zebras", "Never feed the zebras.", "prohibition")
+    repo.write(real, "# Rules\n\n- Use pnpm.\n")
+    (repo / link).symlink_to(real)
+    clone = clone_without_links(repo, tmp_path / "windows")
+    clone.run("install", "claude")
+    clone.commit()
+    teammate = clone.clone(tmp_path / "teammate")
+    assert (teammate / link).is_symlink()
+    assert teammate.read(link).count("Never feed the zebras.") == 1
+    assert "@AGENTS.md" not in teammate.read(real)
+
+
+def test_a_short_file_that_is_no_link_still_gets_the_import(repo):
+    repo.write("CLAUDE.md", "notes.md")
+    repo.commit()
+    repo.run("install", "claude")
+    assert "@AGENTS.md" in repo.read("CLAUDE.md")
