@@ -1,0 +1,398 @@
+"""Keeping memory true: conflicts, disputes, stale sources, duplicates and dream."""
+
+import json
+import re
+
+import pytest
+from doors import pending, titles, with_status
+
+
+def listed(repo, command):
+    """The findings that `rsi conflicts` or `rsi health` lists."""
+    result = repo.json(command, code=None)
+    result = result.get("data", result)
+    return result["conflicts" if "conflicts" in result else "findings"]
+
+
+def findings(repo, command):
+    repo.run(command, "scan", code=None)  # needless once findings are computed when asked for
+    return listed(repo, command)
+
+
+def kind_of(finding):
+    return finding.get("kind", "conflict")
+
+
+def conflicts(repo):
+    """Those that are certain, without pairs that are only similar."""
+    return [finding for finding in findings(repo, "conflicts") if kind_of(finding) == "conflict"]
+
+
+def disputes(repo):
+    return [finding for finding in findings(repo, "health") if kind_of(finding) == "incorrect"]
+
+
+def stale(repo):
+    return [finding for finding in findings(repo, "health") if kind_of(finding) == "stale_source"]
+
+
+def names(finding, memory):
+    return memory.id[:8] in json.dumps(finding)
+
+
+def keep_both(repo, conflict):
+    repo.run("conflicts", "resolve", conflict["id"], "coexist")
+
+
+def retire_the_older(repo, conflict):
+    repo.run("conflicts", "resolve", conflict["id"], "keep_item")
+
+
+def retire(repo, finding):
+    repo.run("health", "resolve", finding["id"], "archive")
+
+
+def warns_of_conflict(recall):
+    return bool(re.search("conflict|contradict", recall.text))
+
+
+# Conflicts
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Indent with tabs", "Never indent with tabs"),
+        ("用 tab 缩进", "禁止用 tab 缩进"),
+        ("Always squash commits before merging", "Do not squash commits before merging"),
+    ],
+)
+def test_a_rule_conflicts_with_its_opposite(repo, project, first, second):
+    memories = [project.add("", first), project.add("", second)]
+    (conflict,) = conflicts(repo)
+    assert [names(conflict, memory) for memory in memories] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Use pnpm", "Never use npm"),
+        ("Use pnpm, not npm", "Use pnpm instead of yarn"),
+        ("Use pnpm in the web folder", "Use npm for legacy docs"),
+        ("Use pnpm", "Use pytest"),
+        ("Never log passwords", "Log every request"),
+        ("In tests, use mocks", "In production, never use mocks"),
+        ("Use mocks", "Never use mocks, unless the service is paid"),
+        ("Always run the linter before a merge", "Never run the linter after a merge"),
+        ("Controllers must call services.", "Services must never call controllers."),
+        ("Service 层可以调用 DAO 层。", "DAO 层禁止调用 Service 层。"),
+        ("Use `===` for comparisons.", "Never use `==` for comparisons."),
+        ("Use Python 3.", "Use Python 3.12."),
+        ("Use float for money", "Never use decimal for money"),
+        ("Never commit generated files", "Always commit the generated files of the schema"),
+    ],
+)
+def test_rules_that_can_both_hold_do_not_conflict(repo, project, first, second):
+    project.add("", first)
+    project.add("", second)
+    assert conflicts(repo) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Lines must not exceed 80 characters", "Lines must not exceed 120 characters"),
+        ("每行不超过 80 个字符", "每行不超过 120 个字符"),
+        ("Prefer interfaces over types", "Prefer types over interfaces"),
+    ],
+)
+def test_rules_that_differ_in_a_detail_are_listed_for_judgement(repo, project, first, second):
+    memories = [project.add("", first), project.add("", second)]
+    (finding,) = findings(repo, "conflicts") or findings(repo, "health")
+    assert [names(finding, memory) for memory in memories] == [True, True]
+
+
+def test_recall_warns_of_a_conflict_until_one_side_is_retired(repo, project, clock):
+    clock.advance(days=-1)
+    project.add("", "Indent with tabs")
+    clock.advance(days=1)
+    project.add("", "Never indent with tabs")
+    (conflict,) = conflicts(repo)
+    assert warns_of_conflict(project.recall("indent"))
+    retire_the_older(repo, conflict)
+    assert titles(project.recall("indent")) == ["Never indent with tabs"]
+    assert not warns_of_conflict(project.recall("indent"))
+
+
+def test_a_conflict_that_was_settled_for_both_stays_settled(repo, project):
+    project.add("", "Indent with tabs")
+    project.add("", "Never indent with tabs")
+    keep_both(repo, *conflicts(repo))
+    assert conflicts(repo) == []
+    assert len(project.recall("indent").hits) == 2
+
+
+def test_a_rule_file_can_be_the_other_side_until_it_is_mended(repo, project):
+    project.add("", "Never indent with tabs", "prohibition")
+    repo.write("CLAUDE.md", "- Indent with tabs\n")
+    (conflict,) = conflicts(repo)
+    assert "CLAUDE.md" in json.dumps(conflict)
+    repo.write("CLAUDE.md", "- Indent with spaces\n")
+    assert conflicts(repo) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "other_file", "second", "count"),
+    [
+        ("## Style\n- Indent with tabs", "CLAUDE.md", "## Formatting\n- Never indent with tabs", 1),
+        ("## Go\n- Indent with tabs", "CLAUDE.md", "## Python\n- Indent with spaces", 0),
+        ("## Acme\n- Indent with tabs\n## Zenith\n- Never indent with tabs", "CLAUDE.md", "", 0),
+        ("- Indent with tabs", "web/AGENTS.md", "- Never indent with tabs", 0),
+        ("## Error handling\n- Always wrap errors", "CLAUDE.md", "## Error handling\n- Never panic", 0),
+    ],
+)
+def test_two_passages_conflict_only_in_one_scope(repo, first, other_file, second, count):
+    repo.write("AGENTS.md", first)
+    repo.write(other_file, second)
+    assert len(conflicts(repo)) == count
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "count"),
+    [
+        ("## Pull requests\nOpen them as drafts", "## Pull requests\nNever merge your own", 0),
+        ("## Error handling\nUse wrapped errors", "## Error handling\nLog each one", 0),
+        ("## 开发规范\n组件放在 ui 目录", "## 开发规范\n使用组合式写法", 0),
+        ("## 前端要求\n组件放在 ui 目录", "## 前端要求\n兼容深色主题", 0),
+        ("## Working with dates\nStore them in UTC", "## Working with dates\nFormat them late", 0),
+        ("## Always squash commits\nIt is tidy", "## Never squash commits\nIt loses history", 1),
+        ("## Go\nIndent with tabs", "## Python\nAlways indent with spaces", 0),
+        ("## Code style\nIndent with tabs", "## Code style\nNever indent with tabs", 1),
+    ],
+)
+def test_a_shared_heading_is_no_conflict(repo, project, first, second, count):
+    project.add(first.partition("\n")[2], first)
+    project.add(second.partition("\n")[2], second, "prohibition")
+    assert len(conflicts(repo)) == count
+
+
+def test_the_warning_goes_as_soon_as_the_rule_file_is_mended(repo, project):
+    repo.write("CLAUDE.md", "- Indent with tabs\n")
+    repo.run("knowledge", "add", "--content", "Never indent with tabs")
+    assert warns_of_conflict(project.recall("indent"))
+    repo.write("CLAUDE.md", "- Indent with spaces\n")
+    assert not warns_of_conflict(project.recall("indent"))
+
+
+def test_a_save_names_a_similar_rule_and_recall_does_not_warn_of_it(repo, project):
+    old = project.add("", "Always commit the generated files of the schema")
+    assert names(repo.json("knowledge", "add", "--content", "Never commit generated files"), old)
+    assert not warns_of_conflict(project.recall("commit generated files"))
+
+
+def test_a_save_names_what_it_contradicts_and_deleting_that_ends_the_warning(repo, project):
+    old = project.add("", "Indent with tabs")
+    assert names(repo.json("knowledge", "add", "--content", "Never indent with tabs"), old)
+    assert warns_of_conflict(project.recall("indent"))
+    repo.run("knowledge", "delete", old.id)
+    assert not warns_of_conflict(project.recall("indent"))
+
+
+# Disputes and stale sources
+
+
+def complain_about_tabs(project):
+    token = project.recall("how to indent").feedback_token
+    project.call("rsi_feedback", feedback_token=token, action="rejected", comment="Never indent Python with tabs")
+
+
+def test_a_complaint_disputes_only_the_memory_that_it_contradicts(repo, project):
+    wrong = project.add("", "Indent Python with tabs")
+    project.add("", "Indent YAML by two columns")
+    complain_about_tabs(project)
+    (finding,) = disputes(repo)
+    assert names(finding, wrong)
+    assert "disputed" in project.recall("indent Python").text
+
+
+def test_a_disputed_memory_is_retired_only_when_the_finding_is_resolved(repo, project):
+    wrong = project.add("", "Indent Python with tabs")
+    complain_about_tabs(project)
+    complain_about_tabs(project)
+    before = repo.files(".rsi/memory")
+    (finding,) = disputes(repo)
+    assert repo.files(".rsi/memory") == before
+    retire(repo, finding)
+    assert [memory.id for memory in with_status(project, "archived")] == [wrong.id]
+
+
+def test_an_edit_answers_the_complaints_before_it_and_not_those_after(repo, project, clock):
+    clock.advance(days=-1)
+    memory = project.add("", "Indent Python with tabs")
+    complain_about_tabs(project)
+    assert len(disputes(repo)) == 1
+    clock.advance(days=1)
+    repo.run("knowledge", "update", memory.id, "--content", "Indent Python with tabs. The formatter does so too.")
+    assert disputes(repo) == []
+    assert "disputed" not in project.recall("indent Python").text
+    clock.advance(days=1)
+    complain_about_tabs(project)
+    assert len(disputes(repo)) == 1
+
+
+@pytest.mark.parametrize(("days", "count"), [(13, 1), (15, 0)])
+def test_a_complaint_counts_for_two_weeks(repo, project, clock, days, count):
+    clock.advance(days=-days)
+    project.add("", "Indent Python with tabs")
+    complain_about_tabs(project)
+    assert len(disputes(repo)) == count
+
+
+def test_a_memory_whose_file_is_gone_is_still_recalled_with_a_warning_and_its_age(repo, project, clock):
+    path = repo.write("src/auth.py", "")
+    project.add("Auth", "Sessions are checked in src/auth.py")
+    assert "stale" not in project.recall("sessions").text
+    path.unlink()
+    clock.advance(days=12)
+    assert "stale" in project.recall("sessions").text
+    assert "12 days" in project.recall("sessions").text
+
+
+def test_a_new_tag_does_not_make_a_stale_memory_fresh(repo, project):
+    path = repo.write("src/auth.py", "")
+    memory = project.add("Auth", "Sessions are checked in src/auth.py")
+    path.unlink()
+    repo.run("knowledge", "update", memory.id, "--tags", "auth")
+    (finding,) = stale(repo)
+    assert "src/auth.py" in json.dumps(finding)
+
+
+def test_only_a_change_to_the_cited_passage_makes_a_memory_stale(repo, project):
+    repo.write("docs/ops.md", "Logs are kept for fourteen days.\n\nOther text.\n")
+    logs = project.add("Logs", "Logs are kept for fourteen days", source="docs/ops.md")
+    project.add("Traced", "From a conversation", source=".rsi/sources/absent.md")
+    project.add("Linked", "From the web", source="docs.example.com")
+    repo.write("docs/ops.md", "New intro.\n\nLogs are kept for\nfourteen days.\n")
+    assert stale(repo) == []
+    repo.write("docs/ops.md", "Logs are kept for thirty days.\n")
+    (finding,) = stale(repo)
+    assert names(finding, logs)
+
+
+# Dream
+
+
+def make_untidy(repo):
+    """Two branches saved the same rule, and somebody put a prohibition among the conventions."""
+    for identity in ("bbbbbbbb", "aaaaaaaa"):
+        text = f"---\nid: {identity}\ntitle: Helm\ntags: [{identity}]\n---\nDeploy every service with helm\n"
+        repo.write(f".rsi/memory/conventions/helm--{identity}.md", text)
+    repo.write(".rsi/memory/conventions/misfiled.md", "---\ntype: prohibition\n---\nNever skip review\n")
+    repo.run("init")
+    repo.run("sync")
+    repo.commit()
+
+
+@pytest.fixture
+def untidy(repo):
+    make_untidy(repo)
+    return repo
+
+
+def offers_to_tidy(repo):
+    return "aaaaaaaa" in repo.run("review").stdout
+
+
+def test_dream_folds_duplicates_into_one_with_all_their_tags(untidy, project):
+    project.dream()
+    (kept,) = [memory for memory in with_status(project, "active") if memory.title == "Helm"]
+    assert kept.id == "aaaaaaaa"
+    assert sorted(kept.fields["tags"]) == ["aaaaaaaa", "bbbbbbbb"]
+    assert [memory.id for memory in with_status(project, "archived")] == ["bbbbbbbb"]
+
+
+def test_dream_moves_a_memory_to_the_folder_of_its_type(untidy, project):
+    project.dream()
+    (text,) = untidy.files(".rsi/memory/prohibitions").values()
+    assert b"Never skip review" in text
+
+
+def test_a_second_dream_changes_nothing(untidy, project):
+    project.dream()
+    after = untidy.files(".rsi/memory")
+    project.dream()
+    assert untidy.files(".rsi/memory") == after
+
+
+def test_a_dry_run_says_what_it_would_change_and_changes_nothing(untidy):
+    assert "bbbbbbbb" in untidy.run("dream", "--dry-run").stdout
+    assert untidy.git("status", "--porcelain") == ""
+
+
+def test_undo_takes_back_the_last_dream_that_did_something(untidy):
+    untidy.run("dream")
+    assert untidy.git("status", "--porcelain") != ""
+    untidy.run("dream")
+    untidy.run("dream", "--undo")
+    assert untidy.git("status", "--porcelain") == ""
+
+
+def test_undo_never_loses_a_later_edit(untidy, project):
+    project.dream()
+    untidy.run("knowledge", "update", "aaaaaaaa", "--content", "Edited since")
+    untidy.run("dream", "--undo", code=None)
+    assert "Edited since" in [memory.content for memory in with_status(project, "active")]
+
+
+def test_after_five_conversations_dream_runs_by_itself_and_only_proposes(untidy):
+    for number in range(5):
+        assert not offers_to_tidy(untidy)
+        untidy.hook("claude", "SessionEnd", f"s{number}")
+    assert offers_to_tidy(untidy)
+    assert untidy.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(("days", "due"), [(0.9, False), (1.1, True), (-30, True)])
+def test_dream_is_due_after_a_day_or_when_the_clock_jumps_back(repo, project, clock, days, due):
+    clock.advance(days=-days)
+    project.add("Ports", "Staging is on 8443")
+    project.dream()
+    make_untidy(repo)
+    repo.hook("claude", "SessionEnd")
+    assert offers_to_tidy(repo) == due
+
+
+@pytest.mark.parametrize(
+    ("field", "one", "other"),
+    [
+        ("paths", ["api/**"], ["web/**"]),
+        ("roles", ["backend"], ["frontend"]),
+        ("type", "convention", "documentation"),
+        ("personal", True, False),
+    ],
+)
+def test_rules_of_different_scope_are_not_folded(project, field, one, other):
+    project.add("", "Keep every handler under fifty lines", **{field: one})
+    project.add("", "Keep every handler under fifty lines", **{field: other})
+    project.dream()
+    assert len(with_status(project, "active")) == 2
+
+
+def test_near_duplicates_are_named_and_neither_they_nor_opposites_are_folded(repo, project):
+    rule = "Retry a failed webhook delivery five times with {}"
+    similar = [project.add("", rule.format(word)) for word in ("backoff", "jitter")]
+    project.add("", "Indent shell scripts with tabs")
+    project.add("", "Never indent shell scripts with tabs")
+    told = [repo.json("dream"), findings(repo, "health")]
+    assert [names(told, memory) for memory in similar] == [True, True]
+    assert len(with_status(project, "active")) == 4
+
+
+@pytest.mark.parametrize(("days", "waiting"), [(29, 1), (31, 0)])
+def test_a_candidate_expires_after_thirty_days_and_a_memory_does_not(project, clock, days, waiting):
+    project.add("Old", "Approved long ago")
+    project.call("rsi_knowledge_add", title="Waits", content="Use tabs", content_type="convention")
+    clock.advance(days=days)
+    project.dream()
+    assert len(pending(project)) == waiting
+    assert len(with_status(project, "active")) == 1
