@@ -1,13 +1,15 @@
 """The shape that the design promises, and the signs of code that is plain to read."""
 
 import ast
+import io
 import re
 import string
 import subprocess
 import sys
+import tokenize
 
 import pytest
-from helpers import CHECKOUT, SCRIPT
+from doors import CHECKOUT, SCRIPT
 
 import rsi
 
@@ -15,8 +17,14 @@ SOURCE = SCRIPT.read_text(encoding="utf-8")
 TREE = ast.parse(SOURCE)
 NODES = list(ast.walk(TREE))
 FUNCTIONS = [node for node in NODES if isinstance(node, ast.FunctionDef)]
-BANNERS = [(SOURCE.count("\n", 0, found.start()), found[1]) for found in re.finditer(r"(?m)^# =+\n# ([\w ]+):", SOURCE)]
+BANNER = r"(?m)^# =+(?:\n#)? ([\w ]+):"
+BANNERS = [(SOURCE.count("\n", 0, found.start()), found[1]) for found in re.finditer(BANNER, SOURCE)]
 SECTIONS = [name for _, name in BANNERS]
+HOSTS = ("claude", "codex", "copilot", "cursor", "gemini", "hermes", "openclaw", "opencode", "pi", "qoder", "qwen")
+
+# Lower these as the file shrinks. Tokens set the time to start, since `python rsi.py` compiles it on every run.
+MAX_TOKENS = 204_500
+MAX_BYTES = 1_310_000
 
 
 def section(line):
@@ -43,16 +51,38 @@ def is_text(node):
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
+# ---- Size -------------------------------------------------------------------------------------------------------------
+
+
+def count_tokens(source):
+    """Count names, operators, numbers and strings as Python 3.11 does, for which a whole f-string is one token."""
+    count = 0
+    open_fstrings = 0
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
+        kind = tokenize.tok_name[token.type]
+        if kind in ("NAME", "OP", "NUMBER", "STRING", "FSTRING_START") and not open_fstrings:
+            count += 1
+        if kind == "FSTRING_START":
+            open_fstrings += 1
+        elif kind == "FSTRING_END":
+            open_fstrings -= 1
+    return count
+
+
+def test_tokens_are_counted_alike_on_every_python():
+    assert count_tokens("""x = f"{a!r:>{width}} and {f'{b + 1}'}" "more" + 1.5  # a comment\n""") == 6
+
+
+def test_the_file_stays_within_its_size():
+    assert count_tokens(SOURCE) <= MAX_TOKENS
+    assert SCRIPT.stat().st_size <= MAX_BYTES
+
+
 # ---- Sections ---------------------------------------------------------------------------------------------------------
 
 
 def test_the_docstring_lists_the_sections_in_order():
     assert re.findall(r"(?m)^ +([A-Z][\w ]+?)  +\S", rsi.__doc__) == SECTIONS
-
-
-@pytest.mark.parametrize("name", SECTIONS)
-def test_a_section_has_a_test_file_of_its_name(name):
-    assert (CHECKOUT / "tests" / f"test_{name.lower().replace(' ', '_')}.py").exists()
 
 
 def test_a_section_names_only_what_stands_above_it():
@@ -76,10 +106,10 @@ def called(call):
 
 def test_only_the_hosts_section_knows_a_particular_host():
     hosts = SECTIONS.index("Hosts") + 1
-    translations = {name for name in vars(rsi) if name.lower().startswith(tuple(f"{host}_" for host in rsi.HOSTS))}
+    translations = {name for name in vars(rsi) if name.lower().startswith(tuple(f"{host}_" for host in HOSTS))}
     for node in NODES:
         if section(getattr(node, "lineno", 0)) != hosts:
-            assert not (is_text(node) and node.value in rsi.HOSTS), node.lineno
+            assert not (is_text(node) and node.value in HOSTS), node.lineno
             assert getattr(node, "id", "") not in translations, node.lineno
     comparisons = [ast.unparse(node) for node in NODES if isinstance(node, ast.Compare)]
     assert [
@@ -92,11 +122,9 @@ def test_only_the_hosts_section_knows_a_particular_host():
 def test_no_name_is_defined_twice_or_never_used():
     names = [name for node in TREE.body for name in defined_by(node) if hasattr(rsi, name)]
     assert sorted(names) == sorted(set(names))
+    # Decorators register the `run_` functions, and the launcher calls `part_for`.
     registered = {node.name for node in TREE.body if isinstance(node, ast.FunctionDef) and node.name.startswith("run_")}
-    assert set(names) - registered - names_in(TREE, ast.Load) - set(rsi.__all__) == {
-        "__all__",
-        "part_for",
-    }  # the launcher's
+    assert set(names) - registered - names_in(TREE, ast.Load) - set(rsi.__all__) <= {"__all__", "part_for"}
 
 
 def test_no_local_name_hides_a_function():

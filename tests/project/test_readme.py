@@ -9,9 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import CHECKOUT, SCRIPT, context, on_terminal, pending
-
-import rsi
+from doors import CHECKOUT, SCRIPT, Screen, context, pending
 
 README = (CHECKOUT / "README.md").read_text("utf-8")
 
@@ -68,7 +66,7 @@ def test_the_terminal_session_prints_what_it_shows(repo):
     steps = re.findall(r"(?m)^\$ python3 rsi.py (.*)\n((?:[^$].*\n)*)", blocks("console")[0])
     assert len(steps) == 3
     for words, shown in steps:
-        assert without_ids(on_terminal(repo, *shlex.split(words), env={"COLUMNS": "120"})) == without_ids(shown)
+        assert without_ids(Screen(repo, *shlex.split(words), env={"COLUMNS": "120"}).read()) == without_ids(shown)
 
 
 def test_the_commands_run_in_order_and_the_guards_stop_what_they_say(copied):
@@ -76,7 +74,8 @@ def test_the_commands_run_in_order_and_the_guards_stop_what_they_say(copied):
     for block in blocks("sh"):
         if block != "tests/run\n":
             run(copied, "/bin/sh", "-ec", block)
-    assert copied.json("status")["guards"] == 5
+    added = [memory for memory in copied.project().memories() if memory.status == "active"]
+    assert len([memory for memory in added if re.search("deny_|require_", " ".join(memory.fields))]) == 5
     copied.commit()
     copied.write("src/app.js", "console.log(1)\n")
     copied.write("schema.sql", "create table a (b int);\n")
@@ -93,19 +92,27 @@ def test_the_memory_file_is_a_working_guard_and_the_settings_are_all_known(repo)
     repo.write(".rsi/memory/prohibitions/example.md", blocks("markdown")[0])
     repo.write(".rsi/config.yaml", blocks("yaml")[-1])
     assert "Never use yarn" in repo.run("check", "--command", "yarn add a", code=1).stdout
-    assert [check["text"] for check in repo.json("doctor")["checks"] if "setting" in check["text"]] == []
+    keys = re.findall(r"(?m)^ *(\w+):", blocks("yaml")[-1])
+    assert set(keys) & set(re.findall(r"\w+", repo.run("doctor").stdout)) <= {"review"}  # as in "items to review"
+    repo.write(".rsi/config.yaml", blocks("yaml")[-1] + "no_such_setting: 1\n")
+    assert "no_such_setting" in repo.run("doctor", code=None).stdout
 
 
-def test_every_command_that_it_names_exists_with_its_flags():
-    named = re.findall(r"`rsi ((?!help)[a-z][^`]*)`", README)
-    assert len(named) > 20
-    for words in named:
-        command, rest = rsi.find_command(words.split())
-        assert command, words
-        assert rsi.read_words(command, rest).problems == [], words
+def test_every_command_that_it_names_exists_with_its_flags(repo):
+    named = set(re.findall(r"`rsi ((?!help)[a-z][^`]*)`", README))
+    assert len(named) > 15
+    for line in named:
+        words = re.match(r"[a-z]+(?: [a-z]+)?", line)[0].split()
+        explained = repo.run(*words, "--help").stdout
+        assert {*words, *re.findall(r"--[a-z-]+", line)} <= set(re.findall(r"[a-z-]+", explained)), line
 
 
-def test_every_host_has_a_row_and_every_link_a_heading():
-    assert [name for name in rsi.HOSTS if f"| `{name}` " not in README] == []
+def test_every_host_has_a_row(repo):
+    hosts = re.findall(r"(?m)^\| `([a-z]+)` [A-Z]", README)
+    assert len(hosts) == 11
+    repo.run("install", *hosts, "--dry-run")
+
+
+def test_every_link_has_a_heading():
     headings = {heading.lower().replace(" ", "-") for heading in re.findall(r"(?m)^## (.*)", README)}
     assert set(re.findall(r"\]\(#(.*?)\)", README)) <= headings
