@@ -1,0 +1,303 @@
+"""Rules that require a command or another change. Edits are made on disk; commands are only reported to the hooks."""
+
+import pytest
+from doors import Talk, pending, reason
+
+COMMIT = "git commit -m done"
+
+
+def begin(repo, **guard):
+    """Commit a small project with one requirement, and start a conversation in it."""
+    repo.project().add("House rule", "It is quick.", **guard)
+    for name in ("README.md", "src/a.py"):
+        repo.write(name, "first\n")
+    repo.commit()
+    return conversation(repo)
+
+
+def conversation(repo):
+    talk = Talk(repo)
+    talk.start()
+    talk.prompt("Tidy up")
+    return talk
+
+
+@pytest.fixture
+def talk(repo):
+    return begin(repo, require_command=["make check"], before=["git commit"], paths=["src/"])
+
+
+def stage(talk, path="src/a.py", content="second\n"):
+    talk.write(path, content)
+    talk.repo.git("add", path)
+
+
+def run_with_effect(talk, line, files):
+    """Report a command, and make its changes on disk between the two hooks. A text of None removes the file."""
+    talk.may_run(line)
+    for name, text in files.items():
+        if text is None:
+            (talk.repo / name).unlink()
+        else:
+            talk.repo.write(name, text)
+    talk.send("PostToolUse", tool_name="Bash", tool_input={"command": line}, tool_response={"stdout": ""})
+
+
+# === Before a commit
+
+
+def test_a_change_outside_the_scope_calls_for_nothing(talk):
+    stage(talk, "README.md")
+    assert talk.may_run(COMMIT) == "pass"
+
+
+def test_a_commit_waits_until_the_required_command_has_run(talk):
+    stage(talk)
+    assert talk.may_run(COMMIT) == "deny"
+    assert "src/a.py" in reason(talk.reply)
+    assert "make check" in reason(talk.reply)
+    talk.run("make check")
+    assert talk.may_run(COMMIT) == "pass"
+
+
+def test_what_falls_due_at_a_command_is_not_due_when_the_turn_ends(talk):
+    stage(talk)
+    assert talk.stop() == ""
+
+
+def test_an_earlier_part_of_the_line_counts_and_a_later_one_does_not(talk):
+    stage(talk)
+    assert talk.may_run(f"{COMMIT} && make check") == "deny"
+    assert talk.may_run(f"make lint check && {COMMIT}") == "pass"
+
+
+def test_a_command_counts_only_after_the_last_change(talk):
+    stage(talk)
+    talk.run("make check")
+    run_with_effect(talk, "echo third >> src/a.py", {"src/a.py": "second\nthird\n"})
+    assert talk.may_run("git commit -am done") == "deny"
+
+
+def test_a_command_that_failed_does_not_count(talk):
+    stage(talk)
+    talk.fail("make check", "red")
+    assert talk.may_run(COMMIT) == "deny"
+
+
+def test_a_failing_line_does_not_take_back_an_earlier_success(talk):
+    stage(talk)
+    talk.run("make check")
+    talk.fail("make check && git push", "rejected")
+    assert talk.may_run(COMMIT) == "pass"
+
+
+def test_an_edit_that_failed_calls_for_nothing(talk):
+    call = {"tool_name": "Edit", "tool_input": {"file_path": "src/a.py", "old_string": "absent", "new_string": "b"}}
+    talk.send("PreToolUse", **call)
+    talk.send("PostToolUseFailure", **call, error="not found")
+    assert talk.may_run("git commit -am done") == "pass"
+
+
+def test_a_rehearsal_neither_meets_a_requirement_nor_makes_it_due(talk):
+    stage(talk)
+    assert talk.may_run("git commit --dry-run") == "pass"
+    assert talk.may_run(f"make -n check && {COMMIT}") == "deny"
+
+
+def test_a_line_that_was_refused_ran_nothing(guarded, talk):
+    stage(talk)
+    assert talk.may_run("make check && npm install") == "deny"
+    assert talk.may_run(COMMIT) == "deny"
+
+
+def test_a_staged_change_counts_although_no_hook_saw_it(repo, talk):
+    repo.write("src/a.py", "by a script")
+    repo.git("add", "src")
+    assert talk.may_run(COMMIT) == "deny"
+
+
+@pytest.mark.parametrize(
+    ("required", "line", "counts"),
+    [
+        ("pnpm lint", "pnpm run lint --fix", True),
+        ("make lint", "make build lint", True),
+        ("npx tsc", "tsc --noEmit", True),
+        ("uv run pytest", "python -m pytest tests", True),
+        ("bash script/lint", "./script/lint", True),
+        ("./gradlew check", "gradle check", True),
+        ("ruff check .", "ruff check src", True),
+        ("cd web && pnpm build", "pnpm -C web build", True),
+        ("cargo fmt", "cargo +nightly fmt --all", True),
+        ("pre-commit run --all-files", "python -m pre_commit run -a", True),
+        ("pytest", "coverage run -m pytest", True),
+        ("pytest", "docker compose exec web pytest", True),
+        ("./scripts/lint.sh", "cd scripts && bash lint.sh", True),
+        ("script/test", "test -f a", False),
+        ("make lint", "make build", False),
+        ("make lint", "echo make lint", False),
+        ("pytest", "pytest --version", False),
+        ("cargo test --all", "cargo test", False),
+    ],
+)
+def test_a_required_command_counts_however_it_is_spelled(repo, required, line, counts):
+    talk = begin(repo, require_command=[required], before=["git commit"])
+    stage(talk)
+    talk.run(line)
+    assert talk.may_run(COMMIT) == ("pass" if counts else "deny")
+
+
+# === When a turn ends
+
+
+def test_a_required_command_is_named_and_never_run(repo):
+    talk = begin(repo, require_command=["touch mark"])
+    talk.write("a.py")
+    assert "touch mark" in talk.stop()
+    assert not (repo / "mark").exists()
+
+
+def test_one_sending_back_names_all_that_is_owed(repo, project):
+    project.add("Notes", "One for each change.", require_change=["notes/*.md"], paths=["*.py"])
+    talk = begin(repo, require_command=["make lint", "pytest or tox", "mypy"])
+    talk.write("a.py")
+    talk.run("tox")
+    owed = talk.stop()
+    assert [name for name in ("make lint", "mypy", "notes/*.md") if name not in owed] == []
+    assert "pytest" not in owed
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "is_work"),
+    [
+        ("rm -f scratch.py", {}, False),
+        ("cp README.md a.bak; rm a.bak", {}, False),
+        ("echo done > .git/MSG", {".git/MSG": "done\n"}, False),
+        ('echo done > "$OUT"', {}, False),
+        ("rm src/a.py", {"src/a.py": None}, True),
+        ("python generate.py > src/a.py", {"src/a.py": "generated\n"}, True),
+        ("echo 'b = 1' > b.py", {"b.py": "b = 1\n"}, True),
+    ],
+)
+def test_a_shell_line_calls_for_the_check_only_if_it_leaves_a_change(repo, line, files, is_work):
+    talk = begin(repo, require_command=["make check"])
+    run_with_effect(talk, line, files)
+    assert ("make check" in talk.stop()) == is_work
+
+
+def test_a_file_that_git_ignores_or_that_lies_outside_calls_for_nothing(repo, tmp_path):
+    repo.write(".gitignore", "scratch/\n")
+    talk = begin(repo, require_command=["make lint"])
+    talk.write("scratch/a.py")
+    talk.write(tmp_path / "plan.md")
+    assert talk.stop() == ""
+
+
+def test_when_narrows_a_requirement_to_the_lines_that_call_for_it(repo):
+    talk = begin(repo, require_command=["go generate"], when="^//go:generate")
+    talk.write("a.go", "package a\n")
+    assert talk.stop() == ""
+    talk.write("a.go", "package a\n//go:generate stringer\n")
+    assert "go generate" in talk.stop()
+
+
+def test_a_subagents_change_is_owed_by_its_conversation_and_not_by_another(repo):
+    talk = begin(repo, require_command=["make lint"])
+    other = conversation(repo)
+    subagent = Talk(repo, agent_id="a1")
+    subagent.session = talk.session
+    subagent.write("src/a.py")
+    assert other.stop() == ""
+    assert "make lint" in talk.stop()
+
+
+def test_a_debt_that_the_user_lives_with_is_dropped_until_the_next_change(repo):
+    def is_sent_back(number):
+        talk.prompt(f"Question {number}")
+        return "make lint" in talk.stop()
+
+    talk = begin(repo, require_command=["make lint"])
+    talk.write("a.py")
+    assert [is_sent_back(number) for number in range(5)] == [True, True, True, False, False]
+    talk.write("b.py")
+    assert is_sent_back(5)
+
+
+def test_a_generator_can_meet_a_required_change(repo):
+    repo.write(".changeset/earlier.md", "released")
+    talk = begin(repo, require_change=[".changeset/*.md"], paths=["src/"])
+    talk.write("src/a.ts")
+    assert ".changeset/*.md" in talk.stop()
+    talk.prompt("go on")
+    repo.write(".changeset/brave-owls.md", "by the generator")
+    repo.commit()
+    assert talk.stop() == ""
+
+
+@pytest.mark.parametrize("entry", ["tests/ or *.snap", "{tests/,*.snap}"])
+def test_a_required_change_may_have_alternatives(repo, entry):
+    talk = begin(repo, require_change=[entry], paths=["src/"])
+    talk.write("src/a.rs")
+    assert "*.snap" in talk.stop()
+    talk.prompt("go on")
+    talk.write("a.snap")
+    assert talk.stop() == ""
+
+
+# === On each host
+
+CLAUDE_EVENTS = ("UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop")
+PLUGIN_EVENTS = ("prompt", "before", "after", "turn")
+EVENTS = {
+    **dict.fromkeys(("claude", "codex", "copilot", "qwen", "qoder"), CLAUDE_EVENTS),
+    **dict.fromkeys(("opencode", "pi", "hermes", "openclaw"), PLUGIN_EVENTS),
+    "cursor": ("beforeSubmitPrompt", "preToolUse", "postToolUse", "stop"),
+    "gemini": ("BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent"),
+}
+CANNOT_SEND_BACK = ("qoder", "openclaw")
+
+
+class Debtor:
+    """A conversation on any host that has edited a file and owes `make lint`. A step gives the whole reply as text."""
+
+    def __init__(self, repo, host):
+        self.repo = repo
+        self.host = host
+        repo.project().add("Lint", "Never skip it in this repo.", require_command=["make lint"])
+        repo.commit()
+        self.prompt_event, before, after, self.stop_event = EVENTS[host]
+        self.prompt("Tidy up")
+        call = {"tool_name": "Write", "tool_input": {"file_path": "a.py", "content": "a = 1\n"}}
+        repo.hook(host, before, **call)
+        repo.write("a.py", "a = 1\n")
+        repo.hook(host, after, **call)
+
+    def prompt(self, text):
+        return str(self.repo.hook(self.host, self.prompt_event, prompt=text))
+
+    def stop(self, **more):
+        return str(self.repo.hook(self.host, self.stop_event, **more))
+
+
+@pytest.mark.parametrize("host", [host for host in EVENTS if host not in CANNOT_SEND_BACK])
+def test_the_agent_is_sent_back_once_a_turn(repo, host):
+    debtor = Debtor(repo, host)
+    assert "make lint" in debtor.stop()
+    assert "make lint" not in debtor.stop()
+
+
+@pytest.mark.parametrize("host", CANNOT_SEND_BACK)
+def test_an_agent_that_cannot_be_sent_back_is_reminded_at_the_next_prompt(repo, host):
+    debtor = Debtor(repo, host)
+    assert "make lint" not in debtor.stop()
+    assert "make lint" in debtor.prompt("go on")
+
+
+def test_our_own_words_coming_back_as_a_prompt_begin_no_turn_and_teach_nothing(repo, project):
+    debtor = Debtor(repo, "cursor")
+    debtor.prompt(repo.hook("cursor", "stop")["followup_message"])
+    assert "make lint" not in debtor.stop()
+    assert pending(project) == []
+
+
+def test_an_agent_that_the_user_has_stopped_is_not_sent_back(repo):
+    assert "make lint" not in Debtor(repo, "cursor").stop(status="aborted")
