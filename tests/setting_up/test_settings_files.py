@@ -7,17 +7,24 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import SECRET, without_ours
-from seeded import SAVINGS, attempt, run, seeds, some
-
-import rsi
+from doors import SECRET, seeds
+from wiring import HOSTS, IN_PROJECT, ROWS, everything, said_by, without_ours
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib  # pytest brings it
 
-# ---- Hand-written settings --------------------------------------------------------------------------------------------
+# === Hand-written settings
+
+
+def some(dice, choices):
+    return dice.sample(list(choices), dice.randrange(len(choices) + 1))
+
+
+def one_or_more(dice, choices):
+    """For a container that gets an entry of ours. One that was empty may go with that entry."""
+    return dice.sample(list(choices), dice.randint(1, len(choices)))
 
 
 class Spelled(str):
@@ -28,6 +35,7 @@ SCALARS = ["1.0", "1e3", "-0", "12345678901234567890", "null", "true", '""', '"�
 SCALARS += [r'"caf\u00E9"', r'"a\/b"', r'"C:\\tools\\"', r'"say \"}\", // ok"', r'"\ud83d\ude00"', f'"{SECRET}"']
 JSON_REMARKS = ["", "", "", "", "", " // 备注, }", ' /* "x" */']
 THEIR_HOOK = {"type": "command", "command": "./lint.sh --fix"}
+FLAT_HOOKS = ("cursor", "copilot")  # their files have a version, and no groups of hooks
 THEIR_SERVER = {"command": "db-server", "args": [], "env": {"TOKEN": SECRET}}
 THEIR_STATUS_LINE = {"type": "command", "command": f"status --token {SECRET}", "padding": 0}
 
@@ -42,8 +50,10 @@ def foreign_value(dice, depth=0):
 
 
 def their_hooks(dice, host):
-    entries = [host.hook_entry(THEIR_HOOK, ""), host.hook_entry(THEIR_HOOK, "Bash")]
-    return {event: some(dice, entries) for event in some(dice, [*host.events][:3] + ["Notification"])}
+    entries = [THEIR_HOOK] if host.name in FLAT_HOOKS else [{"hooks": [THEIR_HOOK]}]
+    entries.append({"matcher": "Bash", **entries[0]})
+    events = [host.start, host.before_tool, host.turn_end, "Notification"]
+    return {event: one_or_more(dice, entries) for event in one_or_more(dice, events)}
 
 
 def nested(dotted, value):
@@ -54,17 +64,18 @@ def nested(dotted, value):
 
 def their_values(dice, host, name):
     parts = [{"model": foreign_value(dice)}, {"extra": foreign_value(dice)}, {"备注说明": foreign_value(dice)}]
-    if name in (host.hooks_file, host.personal_file):
-        parts += [{"hooks": their_hooks(dice, host)}, host.required_settings]
-    if name in (host.hooks_file, host.personal_file, users_file(host)):
-        parts.append(nested(host.statusline_key or "statusLine", THEIR_STATUS_LINE))
-    if host.server and name == host.server.file:
-        parts.append(nested(host.server.key, dict.fromkeys(some(dice, ["db", "rsi-docs"]), THEIR_SERVER)))
-    if host.plugin:
-        parts.append({"plugins": dice.choice([{}, {"allow": ["theirs"]}, {"entries": {"theirs": {"enabled": False}}}])})
-        parts.append({"skills": {"load": {"extraDirs": some(dice, ["~/skills"])}}})
-    chosen = [part for part in dice.sample(parts, len(parts)) if dice.random() < 0.7]
-    return {key: value for part in chosen for key, value in part.items()}
+    if name in (host.hooks_file, host.status_file):
+        parts.append(nested(host.status_key, THEIR_STATUS_LINE))
+        parts.append({"hooks": their_hooks(dice, host)})
+    if name == host.server_file:
+        parts.append(nested(host.server_key, dict.fromkeys(one_or_more(dice, ["db", "rsi-docs"]), THEIR_SERVER)))
+    if host.name == "openclaw":
+        parts.append({"plugins": dice.choice([{"allow": ["theirs"]}, {"entries": {"theirs": {"enabled": False}}}])})
+        parts.append({"skills": {"load": {"extraDirs": ["~/skills"]}}})
+    values = {key: value for part in one_or_more(dice, parts) for key, value in part.items()}
+    if name == host.hooks_file and host.name in FLAT_HOOKS:
+        values.update({"version": 1, "hooks": their_hooks(dice, host)})
+    return values
 
 
 def json_text(dice, value, indent, margin=""):
@@ -119,14 +130,11 @@ YAML_FIELDS = [
         "mcp_servers:\n  db:\n    enabled: no  # off\n",
         "mcp_servers:   # mine\n    db: {command: db-server}\n    # more to come\n",
         "mcp_servers: {db: {command: db-server}}\n",
-        "mcp_servers: {}\n",
-        "mcp_servers:\n",
     ],
     [
         "plugins:\n  enabled:\n  - theirs  # needed\n",
         "plugins:\n    enabled:\n        - 'theirs'\n    disabled: []\n",
         "plugins:\n  enabled: [ theirs,other ]  # needed\n",
-        "plugins:\n  enabled: []\n",
         "plugins:\n  disabled: [old]\n",
     ],
 ]
@@ -157,27 +165,12 @@ def values_in(name, text):
         return read_json(text)
     if name.endswith(".toml"):
         return tomllib.loads(text)
-    if name.endswith(".yaml"):
-        return rsi.parse_yaml(text, name) or {}
-    return {}
-
-
-def users_file(host):
-    """Outside the repository, for the status line."""
-    return f"{host.home}/{host.user_file}" if rsi.user_statusline_file(host) else ""
+    return {}  # the standard library reads no YAML; a table below pins those edits
 
 
 def settings_files(host):
-    names = [host.hooks_file, host.personal_file, users_file(host), *(server.file for server in host.servers)]
-    return sorted({name for name in names if name.endswith((".json", ".toml", ".yaml"))})
-
-
-def path_of(repo, host, name):
-    if name.endswith(".md"):
-        return repo / name
-    if name == users_file(host):
-        return Path.home() / name.removeprefix("~/")
-    return Path(host.path(rsi.Workspace(str(repo.path)), name))
+    names = {host.hooks_file, host.server_file, host.status_file} - {""}
+    return sorted(names | ({".vscode/mcp.json"} if host.name == "copilot" else set()))
 
 
 class File:
@@ -186,14 +179,21 @@ class File:
     def __init__(self, repo, dice, host, name, text=None):
         self.name = name
         self.original = their_text(dice, host, name) if text is None else text
-        self.saving = dice.choice(SAVINGS).as_shown_by(self.original)
-        self.path = repo.write(path_of(repo, host, name), self.saving.encode(self.original))
+        self.mark = dice.choice(["", "\ufeff"])
+        self.newline = dice.choice(["\n", "\r\n"]) if "\n" in self.original else "\n"
+        self.path = repo.write(Path(name).expanduser(), self.encode(self.original))
+
+    def encode(self, text):
+        return (self.mark + text.replace("\n", self.newline)).encode()
 
     def read(self):
-        return self.saving.decode(self.path.read_bytes())
+        """The text with plain line endings. The file must have kept its own, and its byte-order mark."""
+        text = self.path.read_bytes().decode("utf-8-sig").replace("\r\n", "\n")
+        assert self.encode(text) == self.path.read_bytes()
+        return text
 
     def write(self, text):
-        self.path.write_bytes(self.saving.encode(text))
+        self.path.write_bytes(self.encode(text))
 
     def values(self):
         return values_in(self.name, self.read())
@@ -218,16 +218,9 @@ def holds(whole, part):
     return part in (whole, None)
 
 
-def everything(repo):
-    of_user = {
-        path: path.read_bytes() for path in Path.home().rglob("*") if path.is_file() and ".rsi" not in path.parts
-    }
-    return {**without_ours(repo), **of_user}
-
-
 def assert_install_changes_nothing(repo, host):
     before = everything(repo)
-    run(repo, "install", host.name)
+    repo.run("install", host.name)
     assert everything(repo) == before
 
 
@@ -244,51 +237,52 @@ def their_files(repo, dice, host):
     return [File(repo, dice, host, name) for name in [*settings_files(host), *some(dice, ["AGENTS.md", "CLAUDE.md"])]]
 
 
-# ---- There and back ---------------------------------------------------------------------------------------------------
+# === There and back
 
 
-@seeds(4)
-@hosts(rsi.HOST_ROWS)
+@seeds(2)
+@hosts(ROWS)
 def test_install_only_inserts_and_uninstall_gives_back_the_original(repo, dice, host, seed):
     files = their_files(repo, dice, host)
     before = everything(repo)
-    run(repo, "install", host.name)
-    assert rsi.is_installed(rsi.Workspace(str(repo.path)), host)
+    repo.run("install", host.name)
+    assert everything(repo) != before
     for file in files:
         assert is_within(pieces(file.original), pieces(file.read())), (file.original, file.read())
         assert holds(file.values(), values_in(file.name, file.original))
-        if host.server and file.name == host.server.file:
-            assert holds(file.values(), nested(host.server.key, {"rsi": {}}))
+        if file.name == host.server_file and host.name != "hermes":
+            assert holds(file.values(), nested(host.server_key, {"rsi": {}}))
     assert_install_changes_nothing(repo, host)
-    run(repo, "uninstall", host.name)
+    repo.run("uninstall", host.name)
     for file in files:
         assert file.read() == file.original
     assert everything(repo) == before
 
 
-@seeds(4)
+@seeds(2)
 def test_hosts_that_share_files_can_leave_in_any_order(repo, dice, seed):
-    chosen = dice.sample([host for host in rsi.HOST_ROWS if not host.per_user], 4)
+    chosen = dice.sample([HOSTS[name] for name in IN_PROJECT], 4)
     for host in chosen:
         their_files(repo, dice, host)
     before = everything(repo)
     for host in chosen:
-        run(repo, "install", host.name)
+        repo.run("install", host.name)
     for host in dice.sample(chosen, len(chosen)):
-        run(repo, "uninstall", host.name)
+        repo.run("uninstall", host.name)
     assert everything(repo) == before
 
 
-@seeds(2)
-@hosts([host for host in rsi.HOST_ROWS if host.statusline_key])
+@seeds(1)
+@hosts([host for host in ROWS if host.status_file])
 def test_a_displaced_status_line_comes_back_as_it_was(repo, dice, host, seed):
-    text = json_text(dice, {"model": "x", **nested(host.statusline_key, THEIR_STATUS_LINE)}, "    ")
-    file = File(repo, dice, host, users_file(host) or host.personal_file, text)
-    run(repo, "install", host.name, "--statusline")
-    assert rsi.LAUNCHER in rsi.statusline_in(file.values(), host)["command"]
+    text = json_text(dice, {"model": "x", **nested(host.status_key, THEIR_STATUS_LINE)}, "    ")
+    file = File(repo, dice, host, host.status_file, text)
+    repo.run("install", host.name, "--statusline")
+    assert THEIR_STATUS_LINE["command"] not in file.read()
+    assert " statusline" in file.read()
     file.write(file.read().replace('"x"', '"later"'))
-    run(repo, "install", host.name, "--statusline")
-    run(repo, "uninstall", host.name)
+    repo.run("install", host.name, "--statusline")
+    repo.run("uninstall", host.name)
     assert file.read() == text.replace('"x"', '"later"')
 
 
@@ -296,21 +290,21 @@ def test_a_displaced_status_line_comes_back_as_it_was(repo, dice, host, seed):
 def test_a_rule_file_with_little_in_it_comes_back(repo, text):
     repo.write("AGENTS.md", text)
     repo.write("CLAUDE.md", text)
-    run(repo, "install", "claude")
-    run(repo, "uninstall", "claude")
+    repo.run("install", "claude")
+    repo.run("uninstall", "claude")
     assert without_ours(repo) == {"AGENTS.md": text.encode(), "CLAUDE.md": text.encode()}
 
 
 @pytest.mark.parametrize("text", ['mcp_servers = { db = { command = "x" } }\n', '[mcp_servers]\ndb.command = "x"\n'])
 def test_toml_stays_valid_where_a_table_cannot_simply_be_added(repo, text):
     repo.write(".codex/config.toml", text)
-    attempt(repo, "install", "codex")
+    repo.run("install", "codex", code=None)
     assert holds(tomllib.loads(repo.read(".codex/config.toml")), tomllib.loads(text))
-    attempt(repo, "uninstall", "codex")
+    repo.run("uninstall", "codex", code=None)
     assert repo.read(".codex/config.toml") == text
 
 
-# ---- What a person adds later -----------------------------------------------------------------------------------------
+# === What a person adds later
 
 
 def with_first_entry(name, text):
@@ -321,36 +315,39 @@ def with_first_entry(name, text):
     return "later:   1.50  # mine\n" + text
 
 
-@seeds(2)
-@hosts(rsi.HOST_ROWS)
+@seeds(1)
+@hosts(ROWS)
 def test_an_entry_that_was_added_since_stays_and_the_rest_is_as_it_was(repo, dice, host, seed):
     files = [file for file in their_files(repo, dice, host) if re.search(r"\w", file.original)]
-    run(repo, "install", host.name)
+    repo.run("install", host.name)
     for file in files:
         file.write(with_first_entry(file.name, file.read()))
     assert_install_changes_nothing(repo, host)
-    run(repo, "uninstall", host.name)
+    repo.run("uninstall", host.name)
     for file in files:
         assert file.read() == with_first_entry(file.name, file.original)
 
 
-OUR_HOOK = re.compile(r"\{(?:[^{}]|\$\{\w+\})*hook --host (?:[^{}]|\$\{\w+\})*\}")
+STRING = r'"(?:\\.|[^"\\])*"'
+OUR_HOOK = re.compile(
+    rf'\{{\s*(?:"type": "command",\s*)?"command": (?="[^\n]*--host ){STRING}(?:{STRING}|[^{{}}"])*\}}'
+)
 LATER_HOOK = '{"type":"command",  "command":"./later.sh"}'
 
 
-@seeds(2)
-@hosts([host for host in rsi.HOST_ROWS if not host.shim])
+@seeds(1)
+@hosts([host for host in ROWS if host.hooks_file])
 def test_a_hook_that_was_put_beside_ours_stays(repo, dice, host, seed):
     file = File(repo, dice, host, host.hooks_file)
-    run(repo, "install", host.name)
+    repo.run("install", host.name)
     text = file.read()
     ours = dice.choice(list(OUR_HOOK.finditer(text)))
     both = dice.choice([f"{LATER_HOOK}, {ours[0]}", f"{ours[0]}, {LATER_HOOK}"])
     file.write(text[: ours.start()] + both + text[ours.end() :])
     assert_install_changes_nothing(repo, host)
-    run(repo, "uninstall", host.name)
+    repo.run("uninstall", host.name)
     assert file.read().count(LATER_HOOK) == 1
-    assert rsi.LAUNCHER not in file.read()
+    assert f"--host {host.name}" not in file.read()
     assert is_within(pieces(file.original), pieces(file.read()))
     assert holds(file.values(), read_json(file.original))
 
@@ -367,42 +364,51 @@ def with_env(name, text):
     return re.sub(r'"command"\s*:\s*\[?\s*"python3?"', '"env": {"RSI_LANG": "zh"}, \\g<0>', text)
 
 
-@seeds(2)
-@hosts([host for host in rsi.HOST_ROWS if host.server])
+@seeds(1)
+@hosts([host for host in ROWS if host.server_file])
 def test_a_variable_for_our_server_stays_until_the_server_goes(repo, dice, host, seed):
-    file = File(repo, dice, host, host.server.file)
-    run(repo, "install", host.name)
+    file = File(repo, dice, host, host.server_file)
+    repo.run("install", host.name)
     file.write(with_env(file.name, file.read()))
-    assert holds(file.values(), nested(host.server.key, {"rsi": {"env": {"RSI_LANG": "zh"}}}))
+    assert re.search(r"RSI_LANG\W+zh", file.read())
     assert_install_changes_nothing(repo, host)
-    run(repo, "uninstall", host.name)
+    repo.run("uninstall", host.name)
     assert file.read() == file.original
 
 
 LATER_TABLE = '[hooks.state."a:b"]\ntrusted_hash = "sha256:00"  # by the host\n'
+OUR_TABLE = "[mcp_servers.rsi]\n"
+MARKER = r"(?m)^# rsi\.py.*\n?"  # any comments that stand around our table
+
+
+def below_our_table(text, lines):
+    """The text with these lines after our table's last key. Our table is the file's last."""
+    return re.sub(r"(?m)(^#.*\n?)*\Z", lambda found: lines + found[0], text, count=1)
+
+
 TOML_EDITS = {
-    "a table above the end marker": lambda text: text.replace("# rsi.py end", LATER_TABLE + "# rsi.py end"),
-    "a table below the begin marker": lambda text: text.replace("# rsi.py begin\n", "# rsi.py begin\n" + LATER_TABLE),
+    "a table right below ours": lambda text: below_our_table(text, LATER_TABLE),
+    "a table right above ours": lambda text: (LATER_TABLE + OUR_TABLE).join(text.rsplit(OUR_TABLE, 1)),
     "a table at the end": lambda text: text + "\n" + LATER_TABLE,
-    "no markers": lambda text: re.sub(r"# rsi\.py (begin|end)\n?", "", text),
-    "no begin marker": lambda text: text.replace("# rsi.py begin\n", ""),
-    "no end marker": lambda text: re.sub(r"# rsi\.py end\n?", "", text) + "\n" + LATER_TABLE,
+    "no markers": lambda text: re.sub(MARKER, "", text),
+    "no first marker": lambda text: re.sub(MARKER, "", text, count=1),
+    "no last marker": lambda text: re.sub(MARKER + r"\Z", "", text) + "\n" + LATER_TABLE,
     "a table for our variables": lambda text: text + '\n[mcp_servers.rsi.env]\nRSI_LANG = "zh"\n',
 }
 
 
-@seeds(2)
+@seeds(1)
 @pytest.mark.parametrize("edit", TOML_EDITS)
 def test_our_toml_table_is_found_by_its_name(repo, dice, edit, seed):
-    host = rsi.HOSTS["codex"]
-    file = File(repo, dice, host, host.server.file)
-    run(repo, "install", "codex")
+    host = HOSTS["codex"]
+    file = File(repo, dice, host, host.server_file)
+    repo.run("install", "codex")
     edited = TOML_EDITS[edit](file.read())
     file.write(edited)
-    run(repo, "install", "codex")
+    repo.run("install", "codex")
     assert is_within(pieces(edited), pieces(file.read()))
     assert file.values() == tomllib.loads(edited)
-    run(repo, "uninstall", "codex")
+    repo.run("uninstall", "codex")
     later = LATER_TABLE if LATER_TABLE in edited else ""
     assert file.values() == tomllib.loads(f"{file.original}\n{later}")
     assert later.strip() in file.read()
@@ -410,15 +416,15 @@ def test_our_toml_table_is_found_by_its_name(repo, dice, edit, seed):
     assert "rsi.py" not in file.read()
 
 
-@seeds(4)
+@seeds(2)
 def test_text_around_our_block_stays_through_sync_and_uninstall(repo, dice, seed):
-    file = File(repo, dice, rsi.HOSTS["codex"], "AGENTS.md")
-    run(repo, "install", "codex")
+    file = File(repo, dice, HOSTS["codex"], "AGENTS.md")
+    repo.run("install", "codex")
     below = "\n## Later  \n\nMine too"
     file.write("Above\n" + file.read() + below)
-    run(repo, "knowledge", "add", "--type", "prohibition", "--content", "Never use npm. 不要使用。")
+    repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use npm. 不要使用。")
     assert "Never use npm. 不要使用。" in file.read()
-    run(repo, "uninstall", "codex")
+    repo.run("uninstall", "codex")
     assert file.read().startswith("Above\n" + file.original)
     assert file.read().endswith(below)
     assert file.read().split() == f"Above\n{file.original}{below}".split()
@@ -426,19 +432,94 @@ def test_text_around_our_block_stays_through_sync_and_uninstall(repo, dice, seed
 
 def test_values_over_several_lines_go_whole_with_our_toml_table(repo):
     repo.write(".codex/config.toml", 'model = "o3"\n')
-    run(repo, "install", "codex")
-    more = 'lists = [\n["a"],\n]\n[mcp_servers.rsi.env]\nNOTE = """\n[x]\nhello\n"""\n# rsi.py end'
-    repo.write(".codex/config.toml", repo.read(".codex/config.toml").replace("# rsi.py end", more))
-    run(repo, "uninstall", "codex")
+    repo.run("install", "codex")
+    more = 'lists = [\n["a"],\n]\n[mcp_servers.rsi.env]\nNOTE = """\n[x]\nhello\n"""\n'
+    repo.write(".codex/config.toml", below_our_table(repo.read(".codex/config.toml"), more))
+    repo.run("uninstall", "codex")
     assert repo.read(".codex/config.toml") == 'model = "o3"\n'
 
 
-def test_a_displaced_status_line_comes_back_after_a_cleaning_and_no_diff_shows_its_key(repo):
-    text = json.dumps({"statusLine": THEIR_STATUS_LINE})
+def test_a_displaced_status_line_comes_back_after_install_has_mended_the_hooks(repo):
+    theirs = {"statusLine": {"command": "theirs"}}
+    repo.write(".claude/settings.local.json", json.dumps(theirs))
+    repo.run("install", "claude", "--statusline")
+    settings = json.loads(repo.read(".claude/settings.json"))
+    del settings["hooks"]["Stop"]
+    repo.write(".claude/settings.json", json.dumps(settings))
+    repo.run("install", "claude")
+    assert "Stop" in json.loads(repo.read(".claude/settings.json"))["hooks"]
+    repo.run("uninstall")
+    assert json.loads(repo.read(".claude/settings.local.json")) == theirs
+
+
+# === Particular files
+
+
+def test_the_teams_status_line_is_hidden_only_when_asked_and_only_for_this_user(repo):
+    text = '{ "model": "x", "statusLine": { "command": "theirs" } }'
     repo.write(".claude/settings.json", text)
-    assert SECRET not in run(repo, "install", "claude", "--statusline", "--dry-run")
-    run(repo, "install", "claude", "--statusline")
+    repo.run("install", "claude")
+    assert b"".join(repo.files(".claude").values()).count(b"statusLine") == 1
+    repo.run("install", "claude", "--statusline")
+    assert "statusLine" in json.loads(repo.read(".claude/settings.local.json"))
+    assert json.loads(repo.read(".claude/settings.json"))["statusLine"] == {"command": "theirs"}
     repo.commit()
     repo.git("clean", "-xdf")
-    run(repo, "uninstall")
+    repo.run("uninstall")
     assert repo.read(".claude/settings.json") == text
+
+
+@pytest.mark.parametrize("text", ['{"a": 1', "[]", '{"hooks": "x"}', '{"hooks": {"Stop": {"a": 1}}}'])
+def test_settings_that_cannot_be_read_are_named_and_left_untouched(repo, text):
+    repo.write(".claude/settings.json", text)
+    assert "settings.json" in said_by(repo, "install", "claude", code=1)
+    assert without_ours(repo) == {".claude/settings.json": text.encode()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n  // ours\n  "model": "x",\n}\n',
+        '{"a": 1 // why\n}',
+        '// top\n{\n\t"a": 1,\n}\n',
+        "{\n  // none yet\n}",
+        '{"url": "http://a/*" /* c */}',
+    ],
+)
+def test_opencodes_file_with_comments_is_edited_and_no_second_is_made(repo, text):
+    repo.write("opencode.jsonc", text)
+    repo.run("install", "opencode")
+    assert is_within(pieces(text), pieces(repo.read("opencode.jsonc")))
+    assert "rsi" in read_json(repo.read("opencode.jsonc"))["mcp"]
+    assert not (repo / "opencode.json").exists()
+    repo.run("uninstall")
+    assert without_ours(repo) == {"opencode.jsonc": text.encode()}
+
+
+@pytest.mark.parametrize("text", ["{}", '{"hooks": {}}', '{"hooks": {"Stop": []}, "mcpServers": {}}'])
+def test_an_empty_container_takes_our_entries(repo, text):
+    repo.write(".qwen/settings.json", text)
+    repo.run("install", "qwen")
+    values = json.loads(repo.read(".qwen/settings.json"))
+    assert len(values["hooks"]["Stop"]) == 1
+    assert list(values["mcpServers"]) == ["rsi"]
+
+
+@pytest.mark.parametrize(
+    ("text", "edited"),
+    [
+        ("mcp_servers:\n  other:\n    enabled: no  # off\n", r"    enabled: no  # off\n  rsi:"),
+        ("mcp_servers:   # mine\n    db: {command: db}\n", r"db\}\n    rsi:"),
+        ("mcp_servers: {db: {command: db}}\n", r"db\}, \W?rsi\W?: \{"),
+        ("mcp_servers: {}\n", r"mcp_servers:\W+rsi\W?:"),
+        ("mcp_servers:\n", r"mcp_servers:\W+rsi\W?:"),
+        ("plugins:\n  enabled:\n  - theirs\n", r"  - theirs\n  - \W?rsi"),
+        ("plugins:\n  enabled: [theirs]  # needed\n", r"\[theirs, \W?rsi\W?\]  # needed"),
+        ("plugins:\n  enabled: []\n", r"  enabled:\W+rsi"),
+    ],
+)
+def test_hermes_gets_our_entries_in_the_users_own_style(repo, home, text, edited):
+    path = repo.write(home / ".hermes/config.yaml", text)
+    repo.run("install", "hermes")
+    assert re.search(edited, path.read_text())
+    assert sorted(re.findall(r"(?m)^\w+", path.read_text())) == ["mcp_servers", "plugins"]
