@@ -40,11 +40,7 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def repo(request, tmp_path, home):
-    if request.path.parent.name == "tests":  # not ported yet
-        import helpers
-
-        return helpers.Repo(tmp_path / "My Projects" / "app (1)")
+def repo(tmp_path, home):
     return Repo(tmp_path / "My Projects" / "app (1)")
 
 
