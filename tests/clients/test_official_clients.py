@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import SCRIPT
+from doors import SCRIPT
 
 
 @pytest.fixture(scope="module")
