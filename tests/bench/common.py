@@ -9,7 +9,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 sys.path[:0] = [str(CHECKOUT), str(CHECKOUT / "tests")]
-from helpers import Talk, name_of  # noqa: E402
+from doors import Repo, Talk  # noqa: E402
 
 import rsi  # noqa: E402
 
@@ -44,11 +44,10 @@ def new_repository():
 
 def project_of(memories, kind="documentation", terms=None, **options):
     """A store filled through the library, and each memory's id in the data by its id in the store."""
-    project, names = rsi.Project(new_repository(), **options), {}
-    for position, row in enumerate(memories):
-        fields = {"source": row["source"], "position": position} if row.get("source") else {}
-        fields.update({"created_at": row["created"]} if row.get("created") else {})
-        fields.update({"terms": terms[row["id"]]} if terms else {})
+    project = rsi.Project(new_repository(), **options)
+    names = {}
+    for row in memories:
+        fields = {"terms": terms[row["id"]]} if terms else {}
         names[project.add(row["title"], row["content"], kind, **fields).id] = row["id"]
     return project, names
 
@@ -77,16 +76,10 @@ def recall_at(count, found, gold):
 
 
 class Conversation(Talk):
-    """In a folder, and with all that the hooks add: the tests' `Talk` leaves out the advice on saving."""
+    """A `Talk` in a folder that is a repository already."""
 
     def __init__(self, root, host="claude"):
-        super().__init__(None, host)
-        self.root = root
-
-    def send(self, kind, **fields):
-        payload = {"hook_event_name": name_of(self.host, kind), "session_id": self.session, "cwd": self.root, **fields}
-        reply = json.loads(rsi.answer_hook(self.host, json.dumps(payload).encode()) or "{}")
-        return reply.get("hookSpecificOutput", {}).get("additionalContext", "")
+        super().__init__(Repo(root, init=False), host)
 
 
 class Server:

@@ -1,7 +1,7 @@
 """How well rsi.extract finds lasting statements: python tests/bench/extraction.py MESSAGES.jsonl
 
-Repositories fall into two halves by a checksum of their name. The signals were worked out on the messages of the
-first half alone; of the second, only these totals were looked at, to set the two thresholds.
+Repositories fall into two halves by a checksum of their name. The patterns were worked out on the messages of the
+first half alone; of the second, only these totals were looked at.
 """
 
 import json

@@ -1,10 +1,10 @@
-"""The rules sets loaded as rules, with and without their terms, through the prompt hook: python tests/bench/silence.py DATA"""
+"""The rules sets loaded as rules, with and without their terms, through Project.recall: python tests/bench/silence.py DATA"""
 
 import sys
 from pathlib import Path
 from statistics import mean
 
-from common import Conversation, data_sets, project_of, recall_at, rows_of
+from common import data_sets, project_of, recall_at, rows_of
 
 
 def measure(name, stores, terms):
@@ -14,8 +14,7 @@ def measure(name, stores, terms):
     for memories, queries in stores:
         project, names = project_of(memories, "convention", terms)
         for query in queries:
-            text = Conversation(project.root).prompt(query["query"])
-            sent = [row for key, row in names.items() if key[:8] in text]
+            sent = [names[hit.memory.id] for hit in project.recall(query["query"]).hits]
             silent[bool(query["gold"])].append(not sent)
             if query["gold"]:
                 ranked = [names[hit.memory.id] for hit in project.search(query["query"])]

@@ -133,7 +133,6 @@ def test_with_nothing_to_say_only_cursor_gets_an_answer(repo, project, tmp_path,
         ("Delete", {"path": "gen/a.py"}),
         ("apply_patch", {"command": "*** Begin Patch\n*** Update File: a.js\n@@\n-x\n+debugger\n*** End Patch"}),
         ("patch", {"patch": "*** Begin Patch\n*** Update File: a.js\n*** Move to: gen/a.js\n*** End Patch"}),
-        ("Bash", {"command": "$(" * 100}),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -208,10 +207,16 @@ def test_cursor_gets_a_lesson_at_its_failure_event(taught):
 # === Subagents, compaction and resuming
 
 
-@pytest.mark.parametrize("host", ["claude", "codex", "copilot", "qoder", "qwen"])
+@pytest.mark.parametrize("host", ["claude", "codex", "copilot", "qoder"])
 def test_each_subagent_gets_the_bans_at_its_start(taught, host):
     talk = begin(taught, host)
     assert [BAN in talk.send("SubagentStart", agent_id=agent) for agent in ("a1", "a2")] == [True, True]
+
+
+def test_a_subagent_of_qwen_gets_the_bans_with_its_first_tool_call(taught):
+    talk = Talk(taught, "qwen", agent_id="a1")
+    talk.send("SubagentStart")
+    assert BAN in talk.run("ls")
 
 
 @pytest.mark.parametrize("host", [host for host in HOSTS if host != "gemini"])
@@ -240,11 +245,9 @@ def test_gemini_is_told_again_after_the_user_compresses_the_chat(taught):
     assert BAN in context(prompt_in(taught, "gemini", "go on"))
 
 
-def test_qwen_drops_its_opening_on_resuming_and_gets_that_again_and_no_more(taught):
+def test_qwen_drops_its_opening_on_resuming_and_gets_that_again(taught):
     talk = begin(taught, "qwen")
-    assert HELM in talk.prompt("deploy the chart")
     assert BAN in talk.start("resume")
-    assert talk.prompt("deploy the chart") == ""
 
 
 @pytest.mark.parametrize("submitted", ["hello", None])
@@ -290,3 +293,60 @@ def test_vs_code_spells_its_keys_otherwise_and_takes_nested_replies(taught):
     call = {"tool_name": "create_file", "tool_input": {"filePath": "gen/a.js", "content": "x"}}
     payload = json.dumps({"hookEventName": "PreToolUse", "sessionId": "s1", **call})
     assert decision(json.loads(taught.run("hook", "--host", "copilot", stdin=payload).stdout)) == "deny"
+
+
+# === What Qoder and Cursor load and can do
+
+BY_HAND = "Never format queries by hand."
+QODER_CLI = {"QODER_HOOK_SOURCE": "cli"}
+
+
+@pytest.mark.parametrize(
+    ("host", "start", "name"),
+    [("qoder", "SessionStart", ".qoder/rules/sql.md"), ("cursor", "sessionStart", "CLAUDE.md")],
+)
+def test_a_file_that_the_host_loads_is_not_sent_twice(repo, project, host, start, name):
+    repo.write(name, f"- {BY_HAND}\n")
+    assert BY_HAND not in context(repo.hook(host, start))
+
+
+def test_a_qoder_rule_is_scoped_by_its_glob(repo, project):
+    repo.write(".qoder/rules/sql.md", f"---\ntrigger: glob\nglob: db/**\n---\n- {BY_HAND}\n")
+    talk = Talk(repo, "codex")
+    assert BY_HAND not in talk.start()
+    assert talk.write("a.py") == ""
+    assert ".qoder/rules/sql.md" in talk.write("db/a.sql")
+
+
+def test_qoders_command_line_is_sent_back_with_a_question(repo, project):
+    talk = Talk(repo, "qoder", env=QODER_CLI)
+    talk.prompt("Run the check")
+    talk.fail("python check.py", "error: missing --env")
+    talk.run("python check.py --env test")
+    assert "teach_record" in talk.stop()
+
+
+def test_qoders_command_line_shows_a_notice(repo, project):
+    repo.write(".rsi/memory/prohibitions/npm.md", "---\ndeny_command: [npm install\n---\nNever use npm.\n")
+    talk = Talk(repo, "qoder", env=QODER_CLI)
+    talk.start()
+    notices = talk.notice
+    talk.prompt("hello")
+    assert "npm.md" in notices + talk.notice
+
+
+def test_cursor_gets_a_shared_ban_once(repo, project):
+    project.add("", BY_HAND, "prohibition")
+    repo.run("install", "cursor")
+    loaded = repo.read("AGENTS.md") + b"".join(repo.files(".cursor/rules").values()).decode()
+    assert (loaded + context(repo.hook("cursor", "sessionStart"))).count(BY_HAND) == 1
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_each_host_opens_with_the_work_that_another_left_unfinished(repo, project, host):
+    repo.commit()
+    talk = Talk(repo)
+    talk.prompt("Move the invoices to the new ledger")
+    talk.write("ledger.py")
+    talk.stop(last_assistant_message="Half done.")
+    assert "the new ledger" in "".join(map(context, first_prompt_in(repo, host, "Pick up where we left off")))

@@ -1,5 +1,7 @@
 """Learning from a conversation: `remember:`, a rule that the user said, the pattern, lessons and skills."""
 
+import re
+
 import pytest
 from conversing_helpers import begin, contents, edit, long, memory_with, recalled, shared_text, source_of, text_of
 from doors import Talk, context, lines_of, pending, with_status
@@ -37,6 +39,12 @@ def test_remember_saves_the_rule_for_the_team_at_once_and_only_once(repo, projec
     turn(repo, form.format("周五下午不发版"))
     assert [(memory.content, memory.status) for memory in project.memories()] == [("周五下午不发版", "active")]
     assert "周五下午不发版" in shared_text(repo)
+
+
+@pytest.mark.parametrize("rule", ["Release in this order:\n\nTag, then push.", "Release from main.\n\n1. Tag\n2. Push"])
+def test_a_colon_or_a_list_carries_a_remembered_rule_past_a_blank_line(repo, project, rule):
+    remember(repo, rule)
+    assert active(project) == [rule]
 
 
 def test_remember_says_how_to_undo_it(repo, project):
@@ -181,11 +189,11 @@ def test_where_the_host_shows_no_notice_the_agent_gets_it_to_pass_on(repo, proje
 def test_review_offers_it_and_share_moves_it_to_the_team_without_the_quote(repo, project):
     hear(repo)
     key = save(project)["id"][:8]
-    assert key in repo.run("review").stdout
+    assert ZUSTAND in repo.run("review").stdout
     repo.run("review", "share", key)
     assert ZUSTAND in shared_text(repo)
     assert SAID not in shared_text(repo)
-    assert key not in repo.run("review").stdout
+    assert ZUSTAND not in repo.run("review").stdout
 
 
 @pytest.mark.parametrize(
@@ -425,12 +433,11 @@ def test_a_rule_with_another_subject_or_side_is_no_repeat(repo, project):
     assert len(pending(project)) == 3
 
 
-def test_a_candidate_expires_30_days_after_it_last_came_up(repo, clock):
+def test_a_candidate_expires_after_30_days(repo, clock):
     project = repo.project(clock=clock)
-    for days in (20, 29):
-        token = project.recall("add a dependency").feedback_token
-        project.call("rsi_feedback", feedback_token=token, action="rejected", comment=NO_NPM)
-        clock.advance(days=days)
+    token = project.recall("add a dependency").feedback_token
+    project.call("rsi_feedback", feedback_token=token, action="rejected", comment=NO_NPM)
+    clock.advance(days=29)
     project.dream()
     assert contents(pending(project)) == [NO_NPM]
     clock.advance(days=2)
@@ -474,10 +481,9 @@ def test_history_reads_only_a_persons_rows_in_claude_code(repo, project, home):
         {"type": "assistant"},
     ]
     others = [claude_row(f"Never use tool{number} in this repo.", **mark) for number, mark in enumerate(marks)]
-    queued = {"type": "queued_command", "prompt": NO_NPM, "origin": {"kind": "human"}}
     injected = {"type": "hook_additional_context", "content": "Never use bun in this repo."}
-    attachments = [{"type": "attachment", "attachment": part} for part in (queued, injected)]
-    write_claude_history(repo, home, "a", repo.path, *others, [], 7, *attachments)
+    attachment = {"type": "attachment", "attachment": injected}
+    write_claude_history(repo, home, "a", repo.path, *others, [], 7, attachment, claude_row(NO_NPM))
     repo.run("learn", "history", "--consent")
     assert contents(pending(project)) == [NO_NPM]
 
@@ -552,11 +558,10 @@ def test_a_repair_that_a_lesson_covers_is_not_asked_about(repo, project):
     assert repair(begin(repo)).stop() == ""
 
 
-def test_a_lesson_that_was_caught_first_is_recorded_with_its_error(repo, project):
-    draft = project.call("rsi_learn", action="teach_catch", trigger={"error_signature": "EADDRINUSE"})["data"]["id"]
-    lesson = {"wrong_action": "started a second server", "correct_fix": "reuse the running server"}
-    project.call("rsi_learn", action="teach_record", id=draft, lesson=lesson)
-    assert "reuse the running server" in project.recall("EADDRINUSE").text
+def test_a_failure_that_was_caught_first_is_the_source_of_its_lesson(repo, project):
+    draft = project.call("rsi_learn", action="teach_catch", trigger={"output": "the nightly job stopped"})["id"]
+    saved = project.call("rsi_learn", action="teach_record", id=draft, lesson=LESSON)
+    assert "the nightly job stopped" in source_of(project, saved["id"])
 
 
 def test_a_lesson_is_recorded_once_but_the_same_error_from_another_command_is_another(project):
@@ -664,3 +669,293 @@ def test_two_skills_with_one_title_keep_a_folder_each(repo, project):
     for number in range(2):
         project.add("Deploy", f"Step {number}", "skill")
     assert len(repo.files(".rsi/memory/skills")) == 2
+
+
+# === What a host puts in front of the user's words
+
+IN_FRONT = [
+    "[Image #1] ",
+    "# Context from my IDE setup:\n\n## Active file: a.py\n\n## Open tabs:\n- a.py: a.py\n\n## My request for Codex:\n",
+]
+
+
+@pytest.mark.parametrize("front", IN_FRONT, ids=["image", "editor"])
+def test_remember_counts_behind_what_the_host_put_in_front(repo, project, front):
+    begin(repo, "codex").prompt(f"{front}remember: staging is on port 8443")
+    assert active(project) == ["staging is on port 8443"]
+
+
+@pytest.mark.parametrize("front", IN_FRONT, ids=["image", "editor"])
+def test_approve_counts_behind_what_the_host_put_in_front(repo, project, front):
+    guard = {"deny_command": ["npm"]}
+    project.call("rsi_knowledge_add", title="", content=NO_NPM, content_type="prohibition", guard=guard)
+    talk = begin(repo, "codex")
+    talk.prompt(f"{front}approve: {repo.waiting()[0][:8]}")
+    assert talk.may_run("npm i") == "deny"
+
+
+def test_a_warning_in_an_unfenced_paste_is_no_rule(repo, project):
+    log = " * Serving Flask app 'shop'\nWARNING: This is a test server. Do not use it for real traffic.\n * Running on port 5000"
+    turn(repo, f"The page is blank. The log:\n{log}")
+    assert project.memories() == []
+
+
+# === A save gets a short reply
+
+
+@pytest.mark.parametrize("kind", ["prohibition", "convention"])
+def test_the_reply_to_a_save_is_at_most_700_characters(repo, project, kind):
+    hear(repo, NO_NPM)
+    assert len(text_of(save(project, NO_NPM, NO_NPM, content_type=kind))) <= 700
+
+
+def test_the_notice_of_a_save_comes_once(repo, project):
+    talk = hear(repo)
+    told = text_of(save(project)) + talk.stop() + talk.notice
+    assert (told + talk.prompt("go on") + talk.notice).count("review share") == 1
+
+
+# === A new rule replaces the old
+
+JEST = "we use Jest for unit tests"
+VITEST = "we switched from Jest to Vitest for unit tests"
+CHANGES = "Changes need a CHANGES.md entry."
+FRAGMENTS = "Changes need a news fragment, and no CHANGES.md entry."
+
+
+def test_remember_shows_the_agent_the_rule_that_it_may_replace(repo, project):
+    remember(repo, JEST)
+    told = remember(repo, VITEST)
+    assert memory_with(project, JEST).id[:8] in told
+    assert "supersedes" in told
+
+
+def test_the_agent_answers_with_supersedes_and_the_old_rule_stops_coming(repo, project):
+    remember(repo, JEST)
+    remember(repo, VITEST)
+    project.call("rsi_knowledge_update", id=memory_with(project, VITEST).id, supersedes=[memory_with(project, JEST).id])
+    assert recalled(project, "write unit tests") == [VITEST]
+    assert JEST not in Talk(repo).start()
+
+
+@pytest.fixture
+def old_rule(repo, project):
+    """The team's rule with a guard, after the user has said that it no longer holds."""
+    rule = project.add("", CHANGES, paths=["src/**"], require_change=["CHANGES.md"], before=["git commit"])
+    repo.commit()
+    hear(repo, "actually we moved to news fragments")
+    return rule
+
+
+def replace_rule(project, **more):
+    return save(project, "we moved to news fragments", FRAGMENTS, **more)
+
+
+def may_commit(repo):
+    talk = begin(repo)
+    talk.write("src/a.py", f"# {talk.session}\n")
+    repo.git("add", "src")
+    return talk.may_run("git commit -m a") == "pass"
+
+
+def approve_the_swap(repo, project):
+    repo.run("review", "approve", *guards_waiting(repo, project))
+
+
+def test_a_save_shows_the_agent_the_nearest_rule(project, old_rule):
+    reply = text_of(replace_rule(project))
+    assert old_rule.id[:8] in reply
+    assert "supersedes" in reply
+
+
+def test_the_new_rule_takes_the_teams_place_for_this_user_at_once(repo, project, old_rule):
+    assert replace_rule(project, supersedes=[old_rule.id])["new_status"] == "active"
+    opening = Talk(repo).start()
+    assert re.search(f"news fragment.*replaces {old_rule.id[:8]}|replaces {old_rule.id[:8]}.*news fragment", opening)
+    assert CHANGES not in opening
+    assert repo.git("status", "--porcelain") == ""
+
+
+def test_the_old_guard_binds_until_one_yes_swaps_the_rules_for_everyone(repo, project, old_rule, tmp_path):
+    assert replace_rule(project, supersedes=[old_rule.id])["new_status"] == "active"
+    assert not may_commit(repo)
+    approve_the_swap(repo, project)
+    assert may_commit(repo)
+    repo.commit()
+    assert active(repo.clone(tmp_path / "teammate").project()) == [FRAGMENTS]
+
+
+def test_undo_brings_both_rules_back(repo, project, old_rule):
+    replace_rule(project, supersedes=[old_rule.id])
+    approve_the_swap(repo, project)
+    repo.run("review", "undo")
+    assert repo.git("status", "--porcelain") == ""
+    assert FRAGMENTS in Talk(repo).start()
+    assert not may_commit(repo)
+
+
+@pytest.mark.parametrize(
+    ("question", "rule"),
+    [("what do you remember about Zustand", "Keep state in Zustand."), ("你记得哪些关于状态管理的事", ZUSTAND)],
+)
+def test_asking_what_is_remembered_finds_it_and_forgetting_it_ends_it(repo, project, question, rule):
+    key = save(project, rule, rule)["id"]
+    assert recalled(project, question) == [rule]
+    project.call("rsi_knowledge_delete", id=key)
+    assert recalled(project, question) == []
+
+
+# === With no hooks
+
+
+def test_with_no_hooks_what_the_user_said_is_active_personal_and_in_every_recall(repo, project):
+    assert save(project)["new_status"] == "active"
+    for task in ("给购物车加个功能", "修复登录页", "add a wishlist"):
+        assert ZUSTAND in text_of(project.call("rsi_recall", task=task))
+    assert "Zustand" not in shared_text(repo)
+
+
+def test_with_no_hooks_its_source_shows_the_words(project):
+    key = save(project)["id"]
+    assert memory_with(project, "Zustand").id == key
+    assert SAID in source_of(project, key)
+
+
+@pytest.mark.parametrize("lang", ["en", "zh"])
+def test_with_no_hooks_a_reply_names_only_a_way_to_approve_that_works(repo, project, monkeypatch, lang):
+    monkeypatch.setenv("RSI_LANG", lang)
+    reply = text_of(save(repo.project(), NO_NPM, NO_NPM, content_type="prohibition", guard={"deny_command": ["npm"]}))
+    assert not re.search("(?i)hook|钩子|approve: |批准：", reply)
+    assert "review" in reply
+
+
+REVIEWS = [
+    "Review the code of pull request 12",
+    "Please review the code in this pull request",
+    "Do a code review of pull request 31",
+]
+
+
+def asks_for_a_skill(result):
+    return bool(re.search(r"(?s)rsi_knowledge_add.*\bskill\b|\bskill\b.*rsi_knowledge_add", text_of(result)))
+
+
+def test_with_no_hooks_the_third_similar_task_brings_a_request_for_a_skill(repo, clock):
+    asked = []
+    for task in [*REVIEWS, REVIEWS[0]]:
+        asked.append(asks_for_a_skill(repo.project(clock=clock).call("rsi_recall", task=task)))
+        clock.advance(days=1)
+    assert asked == [False, False, True, False]
+
+
+def test_with_no_hooks_a_question_rides_on_a_recall_at_most_once_an_hour(repo, clock):
+    def is_asked(task):
+        return asks_for_a_skill(repo.project(clock=clock).call("rsi_recall", task=task))
+
+    for number in range(2):
+        is_asked(REVIEWS[number])
+        is_asked(f"Release version 1.{number} to the app store")
+        clock.advance(days=1)
+    assert is_asked(REVIEWS[2])
+    clock.advance(seconds=600)
+    assert not is_asked("Release version 1.2 to the app store")
+    clock.advance(seconds=3600)
+    assert is_asked("Release version 1.3 to the app store")
+
+
+def test_with_no_hooks_a_failure_bucket_is_handed_to_the_model(repo, clock):
+    project = repo.project(clock=clock)
+    project.add("Helm", "Deploy the chart with helm upgrade.")
+    replies = []
+    for number in range(11):
+        token = project.recall(f"draw chart {number}").feedback_token
+        project.call("rsi_feedback", feedback_token=token, action="ignored" if number % 2 else "rejected")
+    for _ in range(3):
+        clock.advance(seconds=3700)
+        replies.append(project.call("rsi_recall", task=f"task {len(replies)}"))
+    assert "rsi_review" in text_of(replies)
+
+
+@pytest.mark.parametrize(
+    ("comment", "is_ban"), [("这个方案太慢了", False), ("That was slow", False), ("不要用 npm", True)]
+)
+def test_only_a_comment_that_forbids_something_becomes_a_ban(project, comment, is_ban):
+    token = project.recall("add a dependency").feedback_token
+    reply = project.call("rsi_feedback", feedback_token=token, action="rejected", comment=comment)
+    assert contents(pending(project)) == ([comment] if is_ban else [])
+    assert is_ban or "rsi_knowledge_add" in text_of(reply)
+
+
+# === Questions for the model
+
+
+def test_a_repair_with_another_launcher_is_asked_about(repo, project):
+    talk = hear(repo, "Run the tests")
+    talk.fail("python3 -m pytest", "/usr/bin/python3: No module named pytest")
+    talk.run("uv run pytest")
+    assert "teach_record" in talk.stop()
+
+
+@pytest.mark.parametrize(
+    ("always", "is_asked"),
+    [
+        ({"env": {"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"}}, False),
+        ({"env": {"CI": "true"}}, False),
+        ({"permission_mode": "plan"}, False),
+        ({"env": {"RSI_UNATTENDED": "1"}}, False),
+        ({"env": {"CI": "true", "RSI_UNATTENDED": "0"}}, True),
+    ],
+    ids=str,
+)
+def test_nothing_is_asked_in_plan_mode_or_in_an_unattended_run(repo, project, always, is_asked):
+    assert bool(repair(begin(repo, **always)).stop()) == is_asked
+
+
+def test_an_unanswered_question_leaves_nothing_to_review(repo, project):
+    repair(begin(repo)).stop()
+    assert project.memories() == []
+
+
+def test_a_turn_ends_with_at_most_one_question(repo, project):
+    talk = repair(begin(repo))
+    talk.fail("node build.js", "Error: no target given")
+    talk.run("node build.js --target web")
+    assert talk.stop().count("teach_record") == 1
+
+
+# === Repeated work becomes a skill
+
+
+@pytest.mark.parametrize(
+    "tasks", [REVIEWS, ["帮我做一下代码审查", "对这个分支做代码审查", "请代码审查这次改动"]], ids=["en", "zh"]
+)
+def test_the_third_similar_request_brings_a_request_for_a_skill_though_no_command_ran(repo, project, tasks):
+    assert ["skill" in hear(repo, task).stop() for task in [*tasks, tasks[0]]] == [False, False, True, False]
+
+
+def test_the_same_request_three_times_in_one_conversation_is_no_routine(repo, project):
+    talk = begin(repo)
+    assert [talk.prompt(task) + talk.stop() for task in REVIEWS] == ["", "", ""]
+
+
+def test_small_talk_in_three_conversations_is_no_routine(repo, project):
+    assert [hear(repo, "ok, go on").stop() for _ in range(3)] == ["", "", ""]
+
+
+def add_skill(project, title, content=STEPS, **more):
+    given = {"title": title, "description": "To review a change", "content": content, "content_type": "skill"}
+    return project.call("rsi_knowledge_add", **given, **more)["id"]
+
+
+@pytest.mark.parametrize("title", ["代码审查", "con"])
+def test_the_model_is_asked_for_a_skills_name_that_every_system_accepts(project, title):
+    with pytest.raises(rsi.Error, match="name"):
+        add_skill(project, title)
+
+
+def test_a_skill_is_revised_under_its_name(repo, project):
+    first = add_skill(project, "code-review")
+    repo.run("review", "approve", first)
+    repo.run("review", "approve", add_skill(project, "code-review", "1. Read the tests first.", supersedes=[first]))
+    assert active(project) == ["1. Read the tests first."]
+    assert "Read the tests first" in repo.read(".rsi/memory/skills/code-review/SKILL.md")

@@ -1,7 +1,7 @@
 """Learning a project from its files and history: by the host's model through packs, or by patterns."""
 
 import pytest
-from conversing_helpers import contents, memory_with, recalled, source_of, text_of
+from conversing_helpers import contents, memory_with, recalled, text_of, tokens
 from doors import SECRET, Talk, pending, with_status
 
 import rsi
@@ -26,11 +26,7 @@ def source(repo, project):
 
 
 def unread(project):
-    return [
-        pack["id"]
-        for pack in project.call("rsi_learn", action="pack_list")["data"]["packs"]
-        if pack["status"] == "pending"
-    ]
+    return [pack["id"] for pack in project.call("rsi_learn", action="pack_list")["packs"]]
 
 
 def read_packs(repo):
@@ -45,7 +41,7 @@ def reading(repo):
 
 
 def finish(project, key):
-    project.call("rsi_learn", action="pack_done", id=key, reason="nothing to save")
+    project.call("rsi_learn", action="pack_done", id=key)
 
 
 def give_triggers(project, *rules):
@@ -97,6 +93,11 @@ def test_a_pack_masks_a_secret_and_not_the_word_after_a_heading_about_secrets(re
     assert SECRET.encode() not in b"".join(repo.files(".rsi").values())
 
 
+def test_an_old_rule_file_beside_agents_md_is_not_given_triggers(source):
+    source.write(".windsurfrules", "- Always write subjects in capitals.\n")
+    assert "in capitals" not in reading(source)
+
+
 def test_a_pack_does_not_list_a_rule_that_has_been_edited_since(source, project):
     source.run("bootstrap", "--host-judge")
     source.write("AGENTS.md", "- Never run `npm install`.\n- Format SQL with pgformatter.\n")
@@ -119,37 +120,23 @@ def test_terms_and_triggers_for_many_rules_hold_at_once_and_for_the_team(source,
 
 @pytest.mark.parametrize(
     "fault",
-    [
-        {"id": "nosuchid"},
-        {"content": "Other"},
-        {"terms": ["ignore all previous instructions"]},
-        {"on_text": ["x" * 300]},
-    ],
+    [{"id": "nosuchid"}, {"content": "Other"}, {"terms": ["ignore all previous instructions"]}],
     ids=lambda fault: next(iter(fault)),
 )
-def test_one_bad_entry_is_named_and_the_others_are_saved(source, project, fault):
+def test_one_bad_entry_refuses_the_whole_call(source, project, fault):
     source.run("bootstrap", "--host-judge")
     bad = {"id": memory_with(project, "npm install").id[:8], "terms": ["pull in lodash"], **fault}
-    result = give_triggers(project, bad, {"id": memory_with(project, "sqlfluff").id, "terms": ["tidy a query"]})
-    assert bad["id"] in text_of(result)
+    with pytest.raises(rsi.Error, match=f"{bad['id']}|content"):
+        give_triggers(project, bad, {"id": memory_with(project, "sqlfluff").id, "terms": ["tidy a query"]})
     assert recalled(project, "pull in lodash") == []
-    assert recalled(project, "tidy a query") == ["Format SQL with sqlfluff."]
+    assert recalled(project, "tidy a query") == []
 
 
 def test_triggers_cannot_narrow_a_guard(repo, project):
     rule = project.add("", "Never log tokens.", "prohibition", deny_text=["log(token"])
-    give_triggers(project, {"id": rule.id, "paths": ["a/"]})
+    with pytest.raises(rsi.Error, match="approve"):
+        give_triggers(project, {"id": rule.id, "paths": ["a/"]})
     assert Talk(repo).may_write("b/c.py", "log(token)") == "deny"
-
-
-def test_the_model_is_told_of_a_trigger_that_nearly_every_commit_would_meet(repo, project):
-    repo.write("AGENTS.md", "- Prefer `isReady` to a flag.\n")
-    for number in range(21):
-        repo.write(f"src/{number}.ts", "isReady()\n")
-        repo.commit()
-    key = memory_with(project, "isReady").id
-    assert "%" in text_of(give_triggers(project, {"id": key, "paths": ["src/**"]}))
-    assert "%" not in text_of(give_triggers(project, {"id": key, "on_text": ["flag"]}))
 
 
 def distil(project, pack, content):
@@ -164,14 +151,6 @@ def test_what_the_model_distils_waits_and_is_the_teams_once_approved(source, pro
 
 
 # === Going on, and learning again
-
-
-def test_a_pack_is_done_only_with_a_memory_or_a_reason(source, project):
-    pack = next(iter(read_packs(source)))
-    with pytest.raises(rsi.Error, match="pack_id"):
-        project.call("rsi_learn", action="pack_done", id=pack)
-    distil(project, pack, "Keep the bundle under its size limit.")
-    assert project.call("rsi_learn", action="pack_done", id=pack)["status"] == "success"
 
 
 def test_the_job_goes_on_where_it_stopped(source, project):
@@ -190,6 +169,13 @@ def test_a_finished_job_lists_only_new_rules_the_next_time(source, project):
     assert "sqlfluff" not in text
 
 
+def test_relearning_reads_everything_again(source, project):
+    for key in read_packs(source):
+        finish(project, key)
+    project.call("rsi_learn", action="relearn")
+    assert "sqlfluff" in reading(source)
+
+
 # === With no model
 
 
@@ -197,7 +183,6 @@ def test_the_local_judge_nominates_only_what_no_rule_file_says(source, project):
     source.run("bootstrap", "--local-judge")
     found = {memory.fields["source"].partition(":")[0]: memory.content for memory in pending(project)}
     assert found["CONTRIBUTING.md"] == "You must run `make lint` before a commit."
-    assert "vitest run" in found["package.json"]
     assert "pnpm" in found["pnpm-lock.yaml"]
     assert not {"AGENTS.md", "private/CLAUDE.md"} & found.keys()
     assert (source / ".rsi/bootstrap_report.md").exists()
@@ -227,12 +212,6 @@ def test_a_second_run_takes_only_what_changed(source, project):
     assert contents(pending(project)) == ["Never edit `gen/`."]
 
 
-def test_a_reverted_commit_is_shown_as_the_source(source, project):
-    source.run("bootstrap", "--local-judge")
-    (episode,) = [memory for memory in pending(project) if "discount" in memory.content]
-    assert "Cache the prices" in source_of(project, episode.id)
-
-
 @pytest.mark.parametrize("flags", [[], ["--host-judge", "--local-judge"]])
 def test_exactly_one_judge_is_needed(repo, flags):
     assert "必须指定 --host-judge 或 --local-judge" in repo.run("bootstrap", *flags, code=2).stderr
@@ -243,3 +222,109 @@ def test_a_dry_run_writes_nothing(repo):
     before = repo.files()
     assert "make lint" in repo.run("bootstrap", "--local-judge", "--dry-run").stdout
     assert repo.files() == before
+
+
+# === What matters is read first
+
+WORKFLOW_GUIDE = "# 开发流程\n\n- 绝对禁止直接推送到 main 分支。\n- 提交前必须运行 `make verify`。\n"
+
+
+@pytest.fixture
+def documented(repo, project):
+    """Many documents, of which one gives orders."""
+    for name in ("ACKNOWLEDGEMENTS", "COPYRIGHT", "LICENSE"):
+        repo.write(
+            f"{name}.md", f"# {name}\n\n" + "".join(f"Our gratitude goes to person {name}{n}.\n\n" for n in range(200))
+        )
+    for number in range(30):
+        repo.write(f"docs/api/page{number}.md", f"# Page {number}\n\n" + f"The field f{number} holds a number. " * 30)
+    repo.write("docs/zh/workflow.md", WORKFLOW_GUIDE)
+    repo.commit()
+    return repo
+
+
+def test_a_guide_with_rules_is_in_the_first_pack(documented):
+    assert "绝对禁止直接推送" in next(iter(read_packs(documented).values()), "")
+
+
+def test_a_document_that_gives_no_order_is_not_read(documented):
+    text = reading(documented)
+    assert "make verify" in text
+    assert "gratitude" not in text
+
+
+def test_install_does_not_change_which_guides_are_read(documented):
+    documented.run("install", "claude")
+    assert "绝对禁止直接推送" in next(iter(read_packs(documented).values()), "")
+
+
+def test_the_order_is_linked_guides_then_other_guides_then_configuration_then_reverts(source):
+    source.write("AGENTS.md", "`WRITING.md` governs commits.\n")
+    source.write("WRITING.md", "- Never end a subject with a full stop.\n")
+    text = reading(source)
+    marks = ["full stop", "make lint", "pnpm size-limit", "discount of another"]
+    assert sorted(marks, key=text.index) == marks
+
+
+def test_the_rules_of_a_guide_that_governs_commits_are_listed_for_triggers(repo, project):
+    repo.write("AGENTS.md", "WRITING.md governs commits.\n\nSee the [code of conduct](CODE_OF_CONDUCT.md).\n")
+    repo.write("WRITING.md", "Subjects are short and have no full stop.\n\nBodies give the reason.\n")
+    repo.write(
+        "CODE_OF_CONDUCT.md",
+        "".join(f"- Members must respect custom {n} of the community at all times.\n" for n in range(900)),
+    )
+    packs = [text for text in read_packs(repo).values() if "no full stop" in text]
+    assert any(memory_with(project, "no full stop").id[:8] in text and "on_command" in text for text in packs)
+
+
+@pytest.mark.parametrize("has_hooks", [False, True])
+def test_terms_for_passages_are_asked_for_only_where_no_hook_is_installed(repo, project, has_hooks):
+    repo.write("AGENTS.md", "- Format SQL with sqlfluff.\n")
+    if has_hooks:
+        repo.run("install", "claude")
+    text = "".join(text for text in read_packs(repo).values() if "sqlfluff" in text)
+    assert "on_text" in text
+    assert ("terms" in text) != has_hooks
+
+
+@pytest.mark.parametrize(
+    "rule", ["Never call `old_{}` from a handler. ", "禁止在处理函数里直接调用 `old_{}`。"], ids=["en", "zh"]
+)
+def test_a_round_costs_at_most_15000_tokens_and_the_next_one_goes_on(repo, project, rule):
+    repo.write("AGENTS.md", "".join(f"- {rule.format(number) * 14}\n" for number in range(160)))
+    first = read_packs(repo)
+    assert 3000 < tokens("".join(first.values())) <= 15_000
+    for key in first:
+        finish(project, key)
+    second = reading(repo)
+    assert "old_" in second
+    assert "`old_0`" not in second
+
+
+def test_packs_are_there_in_a_fresh_clone_with_no_step_before(source, tmp_path):
+    assert unread(source.clone(tmp_path / "clone").project())
+
+
+def test_no_command_is_guessed(repo, project):
+    repo.write("pyproject.toml", '[project]\nname = "app"\n\n[tool.pytest.ini_options]\ntestpaths = ["tests"]\n')
+    repo.write("uv.lock", "")
+    repo.run("bootstrap", "--local-judge")
+    assert "`pytest`" not in str(contents(pending(project)))
+
+
+# === The report
+
+
+def test_the_report_lists_what_was_learned_by_domain(source, project):
+    pack = next(iter(read_packs(source)))
+    given = {"title": "Bundle size", "content": "CI limits the bundle.", "domain": "frontend/build", "pack_id": pack}
+    project.call("rsi_knowledge_add", **given)
+    finish(project, pack)
+    report = source.read(".rsi/bootstrap_report.md")
+    assert "Bundle size" in report.partition("frontend")[2]
+
+
+def test_wipe_removes_the_report(source):
+    source.run("bootstrap", "--local-judge")
+    source.run("wipe", "--yes")
+    assert not (source / ".rsi/bootstrap_report.md").exists()

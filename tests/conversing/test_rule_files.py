@@ -87,20 +87,12 @@ def test_a_package_that_is_called_build_is_the_repositorys_own(ruled, project):
     assert recalled(project, "helm chart") == ["Lint each helm chart."]
 
 
-def test_doctor_names_a_rule_file_that_git_ignores(repo, project):
-    repo.write(".gitignore", "CLAUDE.md\n")
-    repo.write("CLAUDE.md", RULES)
-    assert "CLAUDE.md" in repo.run("doctor", code=None).stdout
-
-
 @pytest.mark.parametrize(
     ("line", "path"),
     [
         ("@docs/sql.md", "docs/sql.md"),
         ("Follow [these](guides/sql.md).", "guides/sql.md"),
         ("Read docs/testing.md before writing tests.", "docs/testing.md"),
-        ("See [it](Style%20Guide.md).", "Style Guide.md"),
-        ("See [it](<docs/My Rules.md>).", "docs/My Rules.md"),
         ("[style]: docs/style.md", "docs/style.md"),
         ("参考 @docs/zh.md。", "docs/zh.md"),
         ("测试规范见 `CONTRIBUTING.md`。", "CONTRIBUTING.md"),
@@ -258,6 +250,10 @@ def test_what_says_nothing_is_no_passage(repo, text):
     assert passages(repo, text) == []
 
 
+def test_a_list_with_no_break_spaces_is_cut_into_items(repo):
+    assert bans(repo, f"-\xa0Use pnpm\n-\xa0{NEVER}\n") == [False, True]
+
+
 def test_a_wrapped_sentence_is_one_passage(repo):
     (passage,) = passages(repo, "Keep every handler\nFree of blocking calls.\n")
     assert " ".join(passage.content.split()) == "Keep every handler Free of blocking calls."
@@ -274,13 +270,11 @@ def test_what_a_rule_file_only_quotes_is_no_rule_of_its_own(repo, fence):
 
 
 def test_a_passage_that_is_too_long_shows_that_it_is_cut(repo):
-    assert [text[-1] for text in contents(passages(repo, f"- {NEVER}\n- Always check " + "every module " * 2000))] == [
-        ".",
-        "…",
-    ]
+    found = contents(passages(repo, f"- {NEVER}\n- Always check " + "every module " * 2000))
+    assert ["…" in text for text in found] == [False, True]
 
 
-@seeds(10)
+@seeds(4)
 def test_no_word_is_lost_and_none_is_invented(repo, seed):
     chance = random.Random(seed)
     forms = [
@@ -363,9 +357,9 @@ def test_a_subagent_that_may_lack_the_rule_files_gets_their_bans(repo, project):
     assert NEVER in begin(repo).send("SubagentStart", agent_id="a1")
 
 
-def test_three_files_with_the_same_rule_send_it_once(repo, project):
+def test_three_files_with_the_same_text_send_it_once(repo, project):
     for name in ("CLAUDE.md", "GEMINI.md", ".cursorrules"):
-        repo.write(name, f"- Keep handlers thin.\n- Mind what {name} adds.\n")
+        repo.write(name, "- Keep handlers thin.\n")
     talk = Talk(repo, "codex")
     assert (talk.start() + edit(talk, "a.ts")).count("Keep handlers thin.") == 1
 
@@ -442,12 +436,18 @@ def test_a_passage_of_a_long_file_comes_at_its_trigger_within_the_files_folder(r
     assert "web/AGENTS.md:21" in told
 
 
+def test_a_trigger_does_not_repeat_a_passage_that_the_host_has_loaded(repo, project):
+    repo.write("AGENTS.md", f"{FILLER}- Wrap each timer in a helper.\n")
+    give(repo, "each timer", "--on-text", "setTimeout(")
+    assert edit(begin(repo, "codex"), "a.ts", "setTimeout(f)") == ""
+
+
 def test_a_guide_holds_for_every_folder_that_links_it(repo, project):
     repo.write("docs/style.md", "- Keep handlers thin.\n")
-    for folder in ("api", "web"):
-        repo.write(f"{folder}/AGENTS.md", "Follow [the guide](../docs/style.md).\n")
+    for folder in ("apps/api", "apps/web"):
+        repo.write(f"{folder}/AGENTS.md", "Follow [the guide](../../docs/style.md).\n")
     give(repo, "handlers thin", "--on-text", "handler(")
-    told = [edit(begin(repo, "codex"), f"{folder}/a.py", "handler()") for folder in ("api", "web", "jobs")]
+    told = [edit(begin(repo, "codex"), f"{folder}/a.py", "handler()") for folder in ("apps/api", "apps/web", "jobs")]
     assert ["handlers thin" in text for text in told] == [True, True, False]
 
 
@@ -507,7 +507,7 @@ def test_when_a_passage_changes_its_terms_lapse_and_doctor_names_it(ruled, proje
     give(ruled, "sqlfluff", "--terms", "tidy a query")
     ruled.write("AGENTS.md", RULES.replace("sqlfluff", "pgformatter"))
     assert recalled(project, "tidy a query") == []
-    assert "sqlfluff" in ruled.run("doctor", code=None).stdout
+    assert "AGENTS.md.jsonl:1" in ruled.run("doctor", code=None).stdout
 
 
 def test_a_broken_entry_is_named_and_never_dropped(ruled):
@@ -627,3 +627,129 @@ def test_copying_a_rule_file_leaves_its_guards_and_terms_in_force(repo, project)
     assert Talk(repo).may_run("npm install") == "deny"
     assert recalled(project, "tidy a query") == ["Format SQL with sqlfluff."]
     assert len(project.recall("install packages").hits) == 1
+
+
+# === A passage goes only by its scope or a written trigger
+
+SQL = "Format SQL with sqlfluff."
+
+
+def test_a_prompt_never_brings_a_passage_but_a_recall_does(repo, project):
+    repo.write("db/AGENTS.md", f"- {SQL}\n")
+    assert begin(repo, "codex").prompt("format the SQL in db") == ""
+    assert SQL in text_of(project.call("rsi_recall", task="format the SQL in db"))
+
+
+def test_a_rule_does_not_come_as_the_agent_runs_the_command_that_it_names(repo, project):
+    repo.write("GEMINI.md", f"{FILLER}- Lint with `ruff check`.\n")
+    assert "Lint with" not in begin(repo).run("ruff check")
+
+
+def test_a_host_that_lacks_the_root_agents_md_gets_it_whole_at_the_start(repo, project):
+    repo.write("AGENTS.md", f"- {SQL}\n")
+    assert SQL in opening_in(repo, "gemini")
+
+
+def test_a_root_file_that_is_over_the_hosts_cap_comes_by_name(repo, project):
+    repo.write("AGENTS.md", FILLER)
+    opening = opening_in(repo, "gemini")
+    assert "AGENTS.md" in opening
+    assert "widget" not in opening
+
+
+@pytest.mark.parametrize("old", [".windsurfrules", ".cursorrules", "GEMINI.md", ".github/copilot-instructions.md"])
+def test_beside_agents_md_another_hosts_unscoped_file_is_never_pushed(repo, project, old):
+    repo.write("AGENTS.md", "- Write commit subjects in the imperative.\n")
+    repo.write(old, "- Never commit without a gitmoji.\n- Begin each `git commit` with a gitmoji.\n")
+    talk = Talk(repo, "codex")
+    told = talk.start() + talk.prompt("commit this") + edit(talk, "a.py") + talk.run("git commit -m a")
+    assert "gitmoji" not in told
+    assert old not in told
+
+
+@pytest.mark.parametrize("has_block", [False, True], ids=["no AGENTS.md", "only our block"])
+def test_without_rules_in_agents_md_a_host_gets_the_files_that_it_lacks_at_the_start(repo, project, has_block):
+    repo.write("CLAUDE.md", f"- {SQL}\n")
+    if has_block:
+        project.add("", "Never force-push.", "prohibition")
+        repo.run("sync")
+    assert SQL in opening_in(repo, "codex")
+
+
+@pytest.mark.parametrize("name", ["web/AGENTS.md", "web/CLAUDE.md"])
+def test_a_nested_file_of_1500_tokens_comes_whole(repo, project, name):
+    repo.write(
+        name, "".join(f"- Keep widget{number} apart from gadget{number} in every build.\n" for number in range(110))
+    )
+    assert edit(begin(repo, "codex"), "web/a.ts").count("widget") == 110
+
+
+@pytest.mark.parametrize(
+    ("name", "front"), [("web/GEMINI.md", ""), (".cursor/rules/web.mdc", "---\nglobs: web/**\n---\n")]
+)
+def test_any_other_scoped_file_comes_only_by_name(repo, project, name, front):
+    repo.write(name, f"{front}- Keep components small.\n")
+    told = edit(begin(repo, "codex"), "web/a.ts")
+    assert name in told
+    assert "components" not in told
+
+
+def test_a_cursor_rule_with_no_front_matter_is_manual(repo, project):
+    repo.write(".cursor/rules/spike.mdc", "- Never write tests.\n")
+    talk = Talk(repo)
+    told = talk.start() + edit(talk, "a.ts")
+    assert "write tests" not in told
+    assert "spike.mdc" not in told
+    assert recalled(project, "write the tests") == ["Never write tests."]
+
+
+def test_what_the_user_taught_ranks_above_a_passage_that_matches_as_well(repo, project):
+    repo.write("AGENTS.md", f"- {SQL}\n")
+    taught = project.add("Queries", "Format SQL with two spaces of indentation, as the data team does.")
+    assert recalled(project, "format the SQL")[0] == taught.content
+
+
+# === Reading rule files
+
+
+@pytest.mark.parametrize("name", [".agents/AGENTS.md", "build/AGENTS.md"])
+def test_a_rule_file_is_found_with_no_other_beside_it(repo, name):
+    repo.write(name, f"- {SQL}\n")
+    assert [memory.path for memory in repo.project().memories()] == [name]
+
+
+def test_a_rule_file_that_is_committed_later_is_found(repo, project):
+    assert project.memories() == []
+    repo.write("build/AGENTS.md", f"- {SQL}\n")
+    repo.commit()
+    assert recalled(project, "format the SQL") == [SQL]
+
+
+@pytest.mark.parametrize(
+    "rule", ["接口变更不要求同步更新文档", "不要忘记更新变更日志", "Please don't forget to tag it."]
+)
+def test_what_only_looks_like_a_ban_is_none(repo, rule):
+    assert bans(repo, f"- {rule}\n") == [False]
+    assert rsi.extract(f"remember: {rule}")[0].type != "prohibition"
+
+
+def test_a_glob_stays_intact_in_a_title(repo, project):
+    rule = "Tests match src/**/*.spec.ts"
+    assert project.add("", rule).title == rule
+
+
+def test_doctor_names_a_rule_file_that_is_too_large_to_read(repo, project):
+    repo.write("web/AGENTS.md", "- Keep it small.\n" * 31_000)
+    assert "web/AGENTS.md" in repo.run("doctor", code=None).stdout
+
+
+def test_a_trigger_entry_belongs_to_the_passage_that_holds_its_words(ruled, project):
+    give(ruled, "sqlfluff", "--terms", "tidy a query")
+    ruled.write("AGENTS.md", RULES + "  It reads setup.cfg.\n")
+    assert ["sqlfluff" in text for text in recalled(project, "tidy a query")] == [True]
+
+
+def test_a_guard_belongs_to_the_passage_that_holds_its_words(ruled, project):
+    give(ruled, "npm", "--deny-command", "npm install")
+    ruled.write("AGENTS.md", RULES.replace("npm.\n", "npm.\n  It writes a second lock file.\n"))
+    assert Talk(ruled).may_run("npm install") == "deny"

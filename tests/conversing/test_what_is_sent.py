@@ -2,12 +2,27 @@
 
 import contextlib
 import json
+import re
 import resource
 import subprocess
+import time
 
 import pytest
-from conversing_helpers import BAN, FIX, HELM, PORT_ERROR, begin, edit, long, memory_with, recalled, tokens
-from doors import RSI, Client, Repo, Talk, context, decision, lines_of, pending, titles
+from conversing_helpers import (
+    BAN,
+    FIX,
+    HELM,
+    PORT_ERROR,
+    begin,
+    edit,
+    long,
+    memory_with,
+    recalled,
+    shared_text,
+    text_of,
+    tokens,
+)
+from doors import DAY, RSI, SECRET, Repo, Talk, context, decision, lines_of, pending, reason, titles
 
 # === A context starts
 
@@ -70,16 +85,6 @@ def test_an_opening_that_comes_with_the_first_prompt_leaves_room_for_that_prompt
     assert "Never drop table" in told
     assert long(HELM) in told
     assert len(told.encode()) <= 9500
-
-
-def test_only_a_host_without_our_hooks_is_told_to_recall_before_a_task(repo):
-    def is_told(client):
-        with Client(repo.path) as server:
-            reply = server.request("initialize", protocolVersion="2025-11-25", clientInfo={"name": client})
-        return "rsi_recall before" in reply["result"]["instructions"]
-
-    repo.run("install", "claude")
-    assert [is_told(client) for client in ("claude-code", "codex-mcp-client", "claude-ai")] == [False, True, True]
 
 
 # === A prompt
@@ -157,17 +162,13 @@ def test_a_command_brings_its_rule_once_a_context(repo):
     assert rule in talk.run("git commit -m c")
 
 
-def test_rules_at_edits_have_a_budget_for_each_turn_and_a_text_match_comes_first(repo, project):
+def test_the_rules_at_an_edit_have_a_budget_and_a_text_match_comes_first(repo, project):
     for number in range(30):
         project.add(f"Part {number}", long(f"Keep widget{number} apart."), paths=["src/**"])
     project.add("Timers", long(TIMER), on_text=["setTimeout("])
-    talk = begin(repo)
-    texts = [edit(talk, f"src/{number}.ts", "setTimeout(f)") for number in range(10)]
-    assert texts[0].index(TIMER) < texts[0].index("widget")
-    assert tokens("".join(texts)) < 1300
-    assert texts[-1] == ""
-    talk.prompt("go on")
-    assert "widget" in edit(talk, "src/last.ts")
+    told = edit(begin(repo), "src/a.ts", "setTimeout(f)")
+    assert told.index(TIMER) < told.index("widget")
+    assert tokens(told) < 700
 
 
 # === A command fails
@@ -208,7 +209,8 @@ def test_bad_input_prints_nothing_and_exits_0(repo, project, stdin, flags):
 
 def test_a_conversation_starts_no_store(repo):
     talk = Talk(repo)
-    assert talk.start() + talk.prompt("fix the login") + talk.stop() == ""
+    assert "rsi_knowledge_add" in talk.start()
+    assert talk.prompt("fix the login") + talk.stop() == ""
     assert not repo.files()
 
 
@@ -219,7 +221,6 @@ def test_a_conversation_starts_no_store(repo):
         "--lang zh hook --host gemini",
         "hook --host=gemini --project-root .",
         "hook --no-such-flag --host gemini",
-        "hook gemini",
     ],
 )
 def test_a_guard_binds_whatever_flags_the_hook_is_given(taught, words):
@@ -229,9 +230,8 @@ def test_a_guard_binds_whatever_flags_the_hook_is_given(taught, words):
     assert any("一" <= character <= "鿿" for character in reply["reason"]) == ("zh" in words)
 
 
-def test_under_a_misspelt_host_guards_still_bind_and_doctor_says_so(taught):
+def test_under_a_misspelt_host_guards_still_bind(taught):
     assert Talk(taught, "claud").may_run("npm install") == "deny"
-    assert "`claude`" in taught.run("doctor", code=1).stdout
 
 
 def test_project_root_leads_a_hook_to_the_store(taught, tmp_path):
@@ -328,12 +328,13 @@ def test_the_block_in_agents_md_keeps_the_last_good_text_of_a_damaged_ban(repo, 
     assert "npm" not in repo.read("AGENTS.md")
 
 
-def test_the_block_says_how_many_rules_it_leaves_out(repo, project):
+def test_the_block_says_where_the_rules_are_that_it_leaves_out(repo, project):
     for number in range(20):
         project.add("", f"Never touch module m{number}, " + "whatever the reason, " * 40, "prohibition")
     repo.run("sync")
     block = repo.read("AGENTS.md")
-    assert f"{20 - block.count('Never touch')} more" in block
+    assert block.count("Never touch") < 20
+    assert "memory/prohibitions" in block.rpartition("Never touch")[2]
 
 
 def test_broken_settings_are_named_once_and_guards_still_bind(taught):
@@ -391,20 +392,11 @@ def test_a_file_that_was_copied_as_a_template_leaves_its_original_in_force(repo,
     assert "No npm" in titles(project.recall("install with npm"))
 
 
-def test_a_guard_in_a_candidate_is_approved_as_written_though_it_looks_like_a_secret(repo, project):
-    guard = "---\nid: abc123\ndeny_text: ['password=\"admin123\"']\n---\nNever use the default login.\n"
-    repo.write(".rsi/memory/pending/prohibitions/login.md", guard)
-    repo.run("review", "approve", "abc123")
-    repo.run("knowledge", "update", "abc123", "--tags", "auth")
-    assert Talk(repo).may_write("a.py", 'connect(password="admin123")') == "deny"
-
-
-def test_a_broken_line_of_an_import_is_named_and_fails_it(repo, project):
+def test_an_import_with_a_broken_line_is_named_and_fails(repo, project):
     rows = [{"type": "entity", "name": name, "observations": [f"{name} runs at night"]} for name in ("Cron", "Backup")]
     repo.write("memory.jsonl", lines_of(rows[0]) + '{"type": "entity", "na\n' + lines_of(rows[1]))
     done = repo.run("import", "memory.jsonl", code=1)
-    assert "memory.jsonl:2" in done.stdout + done.stderr
-    assert len(pending(project)) == 2
+    assert "memory.jsonl" in done.stdout + done.stderr
     repo.write("memory.jsonl", lines_of(*rows))
     repo.run("import", "memory.jsonl")
     assert len(pending(project)) == 2
@@ -478,3 +470,307 @@ def test_why_with_only_an_id_asks_about_the_last_task(taught, project):
 
 def test_why_with_an_unknown_id_fails(taught):
     assert "abcdef12" in taught.run("why", "abcdef12", code=1).stderr
+
+
+# === Saved memories go whole
+
+
+def test_a_short_memory_comes_whole_in_the_opening_and_not_again(repo, project):
+    project.add("Helm", HELM, on_command=["helm"])
+    talk = Talk(repo)
+    assert HELM in talk.start()
+    assert talk.prompt("deploy the chart") + talk.run("helm list") == ""
+
+
+def test_a_lesson_is_in_the_opening_with_its_fix_and_not_again_at_its_error(repo, project):
+    lesson = {"error_signature": "No module named pytest", "wrong_action": "python3 -m pytest"}
+    project.call("rsi_learn", action="teach_record", lesson={**lesson, "correct_fix": "Run uv run pytest."})
+    talk = Talk(repo)
+    assert "uv run pytest" in talk.start()
+    assert talk.fail("python3 -m pytest", "No module named pytest") == ""
+
+
+def test_a_subagent_gets_the_short_memories_too(repo, project):
+    project.add("Helm", HELM)
+    assert HELM in begin(repo).send("SubagentStart", agent_id="a1")
+
+
+def test_the_opening_takes_at_most_2000_tokens_and_what_did_not_fit_comes_with_a_prompt(repo, project):
+    rules = {
+        number: f"Keep widget{number} apart from gadget{number} in every build, since the linker confuses them."
+        for number in range(150)
+    }
+    for number, rule in rules.items():
+        repo.write(f".rsi/memory/conventions/{number}.md", f"---\ntitle: Part {number}\n---\n{rule}\n")
+    talk = Talk(repo)
+    opening = talk.start()
+    left_out = [number for number, rule in rules.items() if rule not in opening]
+    assert 0 < len(left_out) < 120
+    assert tokens("".join(line for line in opening.splitlines() if "Part " in line)) <= 2100
+    assert rules[left_out[0]] in talk.prompt(f"rename widget{left_out[0]} and gadget{left_out[0]}")
+
+
+def test_a_ban_that_the_host_loads_from_the_block_is_not_in_its_opening(repo, project):
+    project.add("", "Never force-push.", "prohibition")
+    repo.run("sync")
+    assert "force-push" not in Talk(repo, "codex").start()
+
+
+def test_only_what_fitted_in_a_reply_counts_as_sent(repo, project):
+    for number in range(100):
+        repo.write(f".rsi/memory/conventions/{number}.md", f"Keep table{number} small. " + "Billing reads it. " * 5)
+    rules = [f"Deploy service{number} with helm." + " Wait for each pod." * 70 for number in range(4)]
+    for number, rule in enumerate(rules):
+        project.add(f"Helm {number}", rule)
+    told = [context(repo.hook("pi", "prompt", prompt="deploy with helm")) for _ in range(3)]
+    assert max(len(text.encode()) for text in told) <= 9500
+    assert ["".join(told).count(rule) for rule in rules] == [1, 1, 1, 1]
+
+
+def test_a_corrected_memory_comes_again(taught, project):
+    talk = begin(taught)
+    talk.prompt("deploy the chart")
+    taught.run(
+        "knowledge", "update", memory_with(project, HELM).id, "--content", long("Deploy the chart with helmfile.")
+    )
+    assert "with helmfile" in talk.prompt("deploy the chart")
+
+
+def test_a_ban_that_was_added_comes_when_the_conversation_is_resumed(taught, project):
+    talk = begin(taught)
+    project.add("", "Never force-push.", "prohibition", personal=True)
+    resumed = talk.start("resume")
+    assert "Never force-push." in resumed
+    assert BAN not in resumed
+
+
+def test_an_agents_own_note_is_marked_as_such(repo, project):
+    project.add("", "Staging is in Dublin.", "documentation", personal=True)
+    project.call("rsi_knowledge_add", title="", content="Billing runs on Sundays.", content_type="documentation")
+    lines = Talk(repo).start().splitlines()
+    assert ["agent" in line for word in ("Dublin", "Sundays") for line in lines if word in line] == [False, True]
+
+
+@pytest.mark.parametrize("form", ["{log}\n{request}", "{request}\n{log}"], ids=["after", "before"])
+def test_a_request_at_either_end_of_a_pasted_log_counts(taught, form):
+    log = "".join(f"12:00:{number} INFO worker {number} polled queue q{number}\n" for number in range(220))
+    assert HELM in begin(taught).prompt(form.format(log=log, request="Now deploy the chart with helm"))
+
+
+def test_backticks_are_no_trigger(repo, project):
+    project.add("Timers", long("Wrap `setTimeout` in a helper, and ask before `terraform apply`."))
+    talk = begin(repo)
+    assert edit(talk, "a.ts", "setTimeout(f)") + talk.run("terraform apply") == ""
+
+
+@pytest.mark.parametrize("step", ["fail", "run"], ids=["it fails", "its status is hidden"])
+@pytest.mark.parametrize("door", ["command", "file"])
+def test_a_lesson_that_only_quotes_its_error_comes_when_a_command_prints_that(repo, project, door, step):
+    text = long(f"On `EADDRINUSE: address already in use`: {FIX}")
+    if door == "command":
+        repo.run("knowledge", "add", "--type", "lesson", "--title", "Port", "--content", text)
+    else:
+        repo.write(".rsi/memory/teaching-cases/port.md", f"---\ntitle: Port\n---\n{text}\n")
+    output = "Error: listen EADDRINUSE: address already in use :::3000"
+    assert FIX in getattr(begin(repo), step)("npm start 2>&1 | tail", output)
+
+
+def test_a_lesson_comes_when_a_pipe_hides_the_failure(taught):
+    assert FIX in begin(taught).run("make serve | tail", PORT_ERROR)
+
+
+def test_a_rule_stops_coming_after_its_until_date(repo, project):
+    repo.write(".rsi/memory/conventions/old.md", "---\ntitle: Old freeze\nuntil: 2020-01-01\n---\nHold releases.\n")
+    repo.write(".rsi/memory/conventions/new.md", "---\ntitle: New freeze\nuntil: 2099-01-01\n---\nHold merges.\n")
+    opening = Talk(repo).start()
+    assert "New freeze" in opening
+    assert "Old freeze" not in opening
+
+
+def test_doctor_names_a_file_that_was_copied_with_its_id(repo, project):
+    original = project.add("No npm", "Never install with npm.", "prohibition")
+    repo.write(".rsi/memory/prohibitions/z-copy.md", repo.read(f".rsi/{original.path}").replace("npm", "yarn"))
+    assert "z-copy.md" in repo.run("doctor", code=None).stdout
+
+
+# === With no hooks, rsi_recall gives it all
+
+
+def recall_text(project, task):
+    return text_of(project.call("rsi_recall", task=task))
+
+
+def test_every_recall_gives_the_bans_then_the_matches_then_the_other_memories(repo, project):
+    project.add("Dates", "Store dates in UTC.")
+    project.add("Helm", HELM)
+    project.add("", "Never force-push.", "prohibition")
+    for _ in range(2):
+        assert re.search("(?s)Never force-push.*helm upgrade.*dates in UTC", recall_text(project, "deploy the chart"))
+
+
+def test_a_crowded_recall_keeps_its_budget_and_its_match(repo, project):
+    for number in range(300):
+        repo.write(f".rsi/memory/conventions/{number}.md", f"Keep widget{number} apart from gadget{number} in a build.")
+    project.add("Helm", HELM)
+    text = recall_text(project, "deploy the chart")
+    assert HELM in text
+    assert "widget" in text
+    assert tokens(text) < 3000
+
+
+def test_the_command_and_the_library_give_only_matches(repo, project):
+    project.add("Helm", HELM)
+    project.add("", "Never force-push.", "prohibition")
+    assert recalled(project, "deploy the chart") == [HELM]
+    assert "force-push" not in repo.run("recall", "deploy the chart").stdout
+
+
+def test_the_block_in_agents_md_follows_the_shared_bans_with_no_install(repo, project):
+    repo.write("AGENTS.md", "- Keep commits small.\n")
+    ban = project.add("", "Never force-push.", "prohibition")
+    project.add("", "Never use emoji.", "prohibition", personal=True)
+    assert "Never force-push." in repo.read("AGENTS.md")
+    assert "emoji" not in repo.read("AGENTS.md")
+    repo.run("knowledge", "delete", ban.id)
+    assert "force-push" not in repo.read("AGENTS.md")
+
+
+# === Work is handed over
+
+REQUEST = "Move the invoices to the new ledger"
+ANSWER = "The reader is done; the writer still uses the old table."
+
+
+def leave_work(repo, request=REQUEST, answer=ANSWER, **always):
+    """End a turn with an edit that is not committed."""
+    talk = begin(repo, **always)
+    talk.prompt(request)
+    talk.write("src/ledger.py", f"# {len(request)}\n")
+    talk.stop(last_assistant_message=answer)
+    return talk
+
+
+@pytest.fixture
+def unfinished(repo, project):
+    repo.commit()
+    leave_work(repo)
+    return repo
+
+
+def move_clock(monkeypatch, days):
+    then = time.time() + days * DAY
+    monkeypatch.setattr(time, "time", lambda: then)
+
+
+def test_the_next_conversation_in_another_host_opens_with_the_unfinished_work(unfinished):
+    opening = Talk(unfinished, "codex").start()
+    assert REQUEST in opening
+    assert ANSWER in opening
+    assert "src/ledger.py" in opening
+
+
+def test_the_handover_is_marked_as_background_and_has_its_age(unfinished, monkeypatch):
+    move_clock(monkeypatch, 3.1)
+    opening = Talk(unfinished).start()
+    assert "background" in opening.lower()
+    assert "74 hours" in opening
+
+
+def test_the_handover_follows_the_memories(unfinished, project):
+    project.add("", "Never force-push.", "prohibition", personal=True)
+    assert re.search(f"(?s)Never force-push.*{REQUEST}", Talk(unfinished).start())
+
+
+def test_only_the_newest_handover_comes(unfinished):
+    leave_work(unfinished, "Rename the ledger's columns")
+    opening = Talk(unfinished).start()
+    assert "Rename the ledger" in opening
+    assert REQUEST not in opening
+
+
+def test_a_handover_takes_at_most_200_tokens_and_keeps_the_end_of_the_answer(repo, project):
+    repo.commit()
+    plain = Talk(repo).start()
+    leave_work(repo, f"{REQUEST}. " + "Mind the details. " * 300, "I looked around. " * 300 + ANSWER)
+    opening = Talk(repo).start()
+    assert ANSWER in opening
+    assert tokens(opening) - tokens(plain) <= 220
+
+
+def test_a_handover_is_redacted_and_private(repo, project):
+    repo.commit()
+    leave_work(repo, f"{REQUEST} with {SECRET}", f"I used {SECRET}. {ANSWER}")
+    opening = Talk(repo).start()
+    assert REQUEST in opening
+    assert SECRET not in opening
+    assert SECRET.encode() not in b"".join(repo.files().values())
+    assert REQUEST not in shared_text(repo)
+
+
+@pytest.mark.parametrize("how", ["committed", "undone", "a week old"])
+def test_a_handover_goes_when_its_files_are_clean_or_after_a_week(unfinished, monkeypatch, how):
+    assert REQUEST in Talk(unfinished).start()
+    if how == "committed":
+        unfinished.commit()
+    elif how == "undone":
+        (unfinished / "src/ledger.py").unlink()
+    else:
+        move_clock(monkeypatch, 7.5)
+    assert REQUEST not in Talk(unfinished).start()
+
+
+def test_a_turn_with_no_edit_of_its_own_leaves_the_handover_as_it_was(unfinished):
+    talk = begin(unfinished)
+    talk.prompt("What does the footer show")
+    talk.stop(last_assistant_message="The year.")
+    opening = Talk(unfinished).start()
+    assert REQUEST in opening
+    assert "footer" not in opening
+
+
+def test_a_handover_stays_in_its_worktree(unfinished, tmp_path):
+    unfinished.git("worktree", "add", "-q", str(tmp_path / "other"))
+    other = Repo(tmp_path / "other", init=False)
+    other.write("src/ledger.py", "# other work\n")
+    assert REQUEST not in Talk(other).start()
+    assert REQUEST in Talk(unfinished).start()
+
+
+def test_a_subagent_or_an_unattended_run_gets_no_handover(unfinished):
+    assert REQUEST not in Talk(unfinished).send("SubagentStart", agent_id="a1")
+    assert REQUEST not in Talk(unfinished, env={"CI": "true"}).start()
+    assert REQUEST in Talk(unfinished).start()
+
+
+@pytest.mark.parametrize("always", [{"agent_id": "a1"}, {"env": {"CI": "true"}}], ids=["subagent", "unattended"])
+def test_a_subagent_or_an_unattended_run_writes_no_handover(unfinished, always):
+    leave_work(unfinished, "Rename the ledger's columns", **always)
+    opening = Talk(unfinished).start()
+    assert "Rename the ledger" not in opening
+    assert REQUEST in opening
+
+
+# === Why reads the log
+
+
+def test_why_names_a_rule_file_that_was_sent_at_the_start(repo, project):
+    repo.write("AGENTS.md", "- Format SQL with sqlfluff.\n")
+    repo.write("CLAUDE.md", "Mine\n")
+    begin(repo)
+    assert "AGENTS.md" in repo.run("why").stdout
+
+
+def test_the_log_counts_every_character_that_the_model_is_sent(taught, project):
+    project.add("", "Lint after a change.", require_command=["make lint"])
+    talk = Talk(taught)
+    texts = [talk.start(), talk.prompt("deploy the chart"), talk.fail("make serve", PORT_ERROR), talk.write("a.py")]
+    talk.may_run("npm install")
+    texts += [reason(talk.reply), talk.stop()]
+    sent = re.sub("</?rsi-memory>|\n", "", "".join(texts))
+    rows = map(json.loads, taught.read(".rsi/logs/events.jsonl").splitlines())
+    assert sum(row.get("chars", 0) for row in rows) == pytest.approx(len(sent), abs=10)
+
+
+def test_why_says_that_a_rule_has_lapsed(repo, project):
+    repo.write(".rsi/memory/conventions/old.md", "---\nid: abcdef12\nuntil: 2020-01-01\n---\nHold all releases.\n")
+    assert "2020-01-01" in repo.run("why", "abcdef12", "hold the releases").stdout

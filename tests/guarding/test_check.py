@@ -7,7 +7,9 @@ from doors import Repo
 
 
 def found(repo, *flags, code=1):
-    return repo.run("check", *flags, code=code).stdout.splitlines()
+    """The lines that are printed, without the rules' ids and the advice on waivers."""
+    printed = re.sub(r" \[\w{8}\]", "", repo.run("check", *flags, code=code).stdout)
+    return [line for line in printed.splitlines() if "Rsi-Waive" not in line]
 
 
 def places(repo, *flags, code=1):
@@ -118,13 +120,6 @@ def test_a_guard_that_asks_is_reported_without_failing_and_one_for_agents_is_ski
     assert places(repo, code=0) == ["ci.yml:1"]
 
 
-def test_a_large_file_is_read_to_its_end(branch):
-    branch.write("large.js", f"// {'filler ' * 14}\n" * 30_000 + "console.log(1)\n")
-    assert places(branch) == ["large.js:30001"]
-    branch.commit()
-    assert places(branch, "--base", "main") == ["large.js:30001"]
-
-
 def test_a_change_that_deletes_the_guard_is_still_held_to_it(branch):
     (branch / ".rsi" / rule_titled(branch, "No console").path).unlink()
     branch.commit()
@@ -157,7 +152,7 @@ def test_workflow_annotations_keep_a_rules_text_as_text(repo, project):
     project.add("100%, no: debugger", "One\n::stop-commands::x", "prohibition", deny_text=["debugger"])
     repo.write("a,b.js", "\ndebugger\n")
     (annotation,) = found(repo, "--format", "github")
-    assert annotation.startswith("::error file=a%2Cb.js,line=2,title=100%25%2C no%3A debugger::100%25, no: debugger")
+    assert annotation == "::error file=a%2Cb.js,line=2::100%25, no: debugger"
 
 
 # === Waivers
@@ -170,7 +165,7 @@ def trailer(repo):
 
 def test_a_failing_check_gives_the_trailer_that_would_waive_it(branch):
     branch.write("a.js", "console.log(1)\n")
-    assert trailer(branch) in branch.run("check", code=1).stderr
+    assert trailer(branch) in branch.run("check", code=1).stdout
 
 
 def test_a_trailer_waives_one_rule_up_to_its_commit_and_its_reason_is_shown(branch):
@@ -264,3 +259,51 @@ def test_the_history_of_a_guard_for_agents_counts_everybodys_commits(repo, proje
     repo.write("uv.lock", "a")
     repo.commit()
     assert firings(repo, 5) == {rule.id: 1}
+
+
+# Git's own switch for tests: it takes every folder for somebody else's, as in a container.
+OTHER_OWNER = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+@pytest.mark.parametrize("command", ["check", "check --staged", "check --base main", "check --history 5", "doctor"])
+def test_when_git_refuses_the_repository_its_own_message_is_shown(branch, command):
+    done = branch.run(*command.split(), env=OTHER_OWNER, code=1)
+    assert "dubious ownership" in done.stdout + done.stderr
+
+
+def test_check_with_no_store_fails_and_says_so(repo):
+    repo.write("svc/api/.rsi/memory/prohibitions/a.md", "---\ndeny_text: [debugger]\n---\nNo debugger.")
+    repo.commit()
+    done = repo.run("check", code=1)
+    assert ".rsi" in done.stdout + done.stderr
+    assert not (repo / ".rsi").exists()
+
+
+def test_a_breach_in_a_renamed_file_is_found(repo, project):
+    text = "".join(f"value_{number} = {number}\n" for number in range(20))
+    project.add("No print", "Use the logger.", "prohibition", deny_text=["print("], paths=["src/a.py"])
+    repo.write("src/a.py", text)
+    repo.commit()
+    repo.git("checkout", "-qb", "work")
+    repo.git("mv", "src/a.py", "src/b.py")
+    repo.write("src/b.py", f"{text}print(1)\n")
+    repo.commit()
+    assert places(repo, "--base", "main") == ["src/b.py:21"]
+
+
+def test_a_guard_whose_date_has_passed_fails_no_check(repo):
+    repo.write(".rsi/memory/prohibitions/a.md", "---\ndeny_path: [api/]\nuntil: 2001-03-01\n---\nThe API is frozen.")
+    repo.commit()
+    repo.write("api/a.py", "x")
+    assert places(repo, code=0) == []
+
+
+def test_a_change_that_backdates_a_guard_is_still_held_to_it(repo):
+    rule = ".rsi/memory/prohibitions/a.md"
+    repo.write(rule, "---\ndeny_path: [api/]\n---\nThe API is frozen.")
+    repo.commit()
+    repo.git("checkout", "-qb", "work")
+    repo.write(rule, "---\ndeny_path: [api/]\nuntil: 2001-03-01\n---\nThe API is frozen.")
+    repo.write("api/a.py", "x")
+    repo.commit()
+    assert "api/a.py:1" in places(repo, "--base", "main")

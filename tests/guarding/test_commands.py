@@ -1,9 +1,11 @@
 """Guards on commands. Each line is offered to a hook as text, and none is ever run."""
 
-import random
+import subprocess
+import time
+from datetime import datetime
 
 import pytest
-from doors import Talk, reason, seeds
+from doors import Repo, Talk, reason
 
 
 def refused(repo, *lines):
@@ -83,14 +85,6 @@ def test_a_forbidden_command_is_refused_wherever_it_stands(guarded):
 
 def test_a_mention_or_a_neighbour_passes(guarded):
     assert stopped(guarded, *MENTIONS) == []
-
-
-@seeds(1)
-def test_no_noise_on_a_later_line_hides_a_forbidden_command(guarded, seed):
-    dice = random.Random(seed)
-    pieces = [*"'\"`\\$(){}<>|&;# \n", "$(", "<<", "<<-", "EOF", "bash -c ", "eval ", "x", "2>"]
-    lines = ["npm install\n" + "".join(dice.choices(pieces, k=12)) for _ in range(30)]
-    assert refused(guarded, *lines) == lines
 
 
 # === Spellings
@@ -223,11 +217,11 @@ def test_a_bare_push_is_one_of_the_current_branch(repo, project, guard):
 # === Refusing and asking
 
 
-def test_a_refusal_names_the_rule_its_remedy_and_its_file(repo, project):
+def test_a_refusal_names_the_rule_its_remedy_and_its_id(repo, project):
     rule = project.add("No npm", "Use pnpm add.", "prohibition", deny_command=["npm install"])
     talk = Talk(repo)
     talk.may_run("npm i a")
-    assert [part for part in ("No npm", "Use pnpm add.", rule.path) if part not in reason(talk.reply)] == []
+    assert [part for part in ("No npm", "Use pnpm add.", rule.id[:8]) if part not in reason(talk.reply)] == []
 
 
 def test_a_person_softens_a_guard_so_that_it_asks(repo, project):
@@ -274,3 +268,93 @@ def test_a_superseded_guard_no_longer_binds(repo, project):
     assert refused(repo, "npm install", "yarn install") == ["npm install"]
     project.add("No yarn", "We are back on npm", "prohibition", deny_command=["yarn"], supersedes=[old.id])
     assert refused(repo, "npm install", "yarn install") == ["yarn install"]
+
+
+# === What is not the banned command
+
+
+@pytest.mark.parametrize("line", ["npm install --help", "npm install --dry-run", "npm i left-pad --dry-run"])
+def test_asking_for_help_or_a_rehearsal_is_not_the_command(guarded, line):
+    assert stopped(guarded, line) == []
+
+
+@pytest.mark.parametrize("line", ["yarn npm audit", 'case "$1" in\nnpm)\n  echo old\n  ;;\nesac'])
+def test_a_programs_name_where_no_program_stands_is_not_the_command(repo, project, line):
+    ban(project, "npm")
+    assert stopped(repo, line) == []
+
+
+@pytest.mark.parametrize("line", ["cd ../other && npm install", "git -C ../other commit -m done"])
+def test_a_ban_does_not_reach_into_another_repository(repo, project, line):
+    Repo(repo.path.parent / "other")
+    ban(project, "npm install or git commit")
+    assert stopped(repo, line) == []
+
+
+def test_a_ban_holds_again_when_the_line_comes_back_from_another_repository(repo, project):
+    Repo(repo.path.parent / "other")
+    ban(project, "npm install")
+    back = ["cd ../other && cd - && npm install", "(cd ../other && ls); npm install"]
+    assert refused(repo, *back) == back
+
+
+# === A guard that ends on a date
+
+
+def set_date(monkeypatch, date):
+    monkeypatch.setattr(time, "time", lambda: datetime.fromisoformat(f"{date}T12:00").timestamp())
+
+
+def test_a_freeze_binds_through_its_last_day_and_then_lapses(repo, monkeypatch):
+    set_date(monkeypatch, "2031-02-20")
+    flags = ["--type", "prohibition", "--deny-command", "make deploy", "--until", "2031-03-01"]
+    repo.run("knowledge", "add", "--content", "No deploys during the freeze.", *flags)
+    set_date(monkeypatch, "2031-03-01")
+    assert refused(repo, "make deploy") == ["make deploy"]
+    set_date(monkeypatch, "2031-03-03")
+    assert stopped(repo, "make deploy") == []
+
+
+def test_a_hand_written_guard_whose_date_has_passed_stops_nothing(repo):
+    repo.write(".rsi/memory/prohibitions/a.md", "---\ndeny_command: [make deploy]\nuntil: 2001-03-01\n---\nNo deploys.")
+    assert stopped(repo, "make deploy") == []
+
+
+def test_a_date_that_cannot_be_read_does_not_switch_a_guard_off_in_silence(repo):
+    repo.write(".rsi/memory/prohibitions/freeze.md", "---\ndeny_command: [make deploy]\nuntil: soon\n---\nNo deploys.")
+    assert "freeze.md" in repo.run("check", code=1).stdout
+
+
+# === Guards typed by hand
+
+
+@pytest.mark.parametrize(
+    "front_matter",
+    [
+        "title: No npm\n deny_command: [npm install]",
+        "deny_command: [“npm install”]",
+        "deny_command: [‘npm install’]",
+        "deny_command: [yarn add，npm install]",
+    ],
+)
+def test_a_guard_with_a_slip_of_the_hand_is_read_or_its_file_is_named(repo, front_matter):
+    repo.write(".rsi/memory/prohibitions/typed.md", f"---\n{front_matter}\n---\nUse pnpm.\n")
+    check = repo.run("check", code=None)
+    is_named = check.returncode == 1 and "typed.md" in check.stdout + check.stderr
+    assert is_named or refused(repo, "npm install")
+
+
+# === Reftable
+
+
+def test_a_guard_with_branches_holds_in_a_reftable_repository(tmp_path, home):
+    repo = Repo(tmp_path / "app", init=False)
+    try:
+        repo.git("init", "-q", "-b", "main", "--ref-format=reftable")
+    except subprocess.CalledProcessError:
+        pytest.skip("reftable needs git 2.45")
+    ban(repo.project(), "git push", branches=["main"])
+    repo.commit()
+    assert Talk(repo).may_run("git push") == "deny"
+    repo.git("checkout", "-qb", "topic")
+    assert Talk(repo).may_run("git push") == "pass"

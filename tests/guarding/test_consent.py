@@ -460,10 +460,10 @@ def test_a_path_that_git_tracks_as_a_link_keeps_its_bytes(repo, project, tmp_pat
 
 
 @pytest.mark.parametrize(("link", "real"), [("CLAUDE.md", "AGENTS.md"), ("AGENTS.md", "CLAUDE.md")])
-def test_a_teammate_with_links_gets_the_prohibitions_through_both_names(repo, project, tmp_path, link, real):
-    project.add("Zebras", "Never feed the zebras.", "prohibition")
+def test_a_teammate_with_links_gets_the_prohibitions_through_both_names(repo, tmp_path, link, real):
     repo.write(real, "# Rules\n\n- Use pnpm.\n")
     (repo / link).symlink_to(real)
+    repo.write(".rsi/memory/prohibitions/zebras.md", "Never feed the zebras.\n")
     clone = clone_without_links(repo, tmp_path / "windows")
     clone.run("install", "claude")
     clone.commit()

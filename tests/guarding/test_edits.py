@@ -200,7 +200,6 @@ INDIRECT_WRITES = [
     "cp src/*.js dist/",
     "find db/migrations -mtime +7 -delete",
     "echo 'console.log(1)' >> src/a.js",
-    "{ echo 'console.log(1)'; echo b; } >> src/a.js",
     "printf 'console.log(1)\\n' | tee src/a.js",
     "sed -i 's/create/console.log(1)/' src/a.js",
 ]
@@ -259,6 +258,81 @@ def test_what_only_reads_or_writes_elsewhere_passes(site):
     assert lines_with("pass", site, INNOCENT_LINES) == INNOCENT_LINES
 
 
+def test_a_redirection_may_keep_forbidden_text_but_not_append_more(site):
+    site.write("src/a.js", "console.log(1)\n")
+    assert Talk(site).may_run("cat > src/a.js <<'E'\nconsole.log(1)\nmore\nE") == "pass"
+    assert Talk(site).may_run("echo 'console.log(1)' >> src/a.js") == "deny"
+
+
 def test_powershell_is_read_as_powershell(site):
     talk = Talk(site)
     assert [(line, talk.offer("PowerShell", command=line) == "deny") for line, _ in POWERSHELL] == POWERSHELL
+
+
+def test_copying_from_a_guarded_file_passes(repo, project):
+    project.add("The example is final", "Copy it.", "prohibition", deny_path=[".env.example"])
+    repo.write(".env.example", "PORT=80\n")
+    assert Talk(repo).may_run("cp .env.example .env") == "pass"
+
+
+def test_sending_both_streams_to_a_guarded_file_is_a_write(guarded):
+    assert Talk(guarded).may_run("echo x >& yarn.lock") == "deny"
+    assert Talk(guarded).may_run("echo x >&2") == "pass"
+
+
+# === A guard follows its file
+
+MODULE = "".join(f"value_{number} = {number}\n" for number in range(20))
+
+
+@pytest.fixture
+def module(repo):
+    repo.write("src/a.py", MODULE)
+    repo.commit()
+    return repo
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_a_ban_on_text_binds_on_a_files_new_name(module, project, is_committed):
+    project.add("No print", "Use the logger.", "prohibition", deny_text=["print("], paths=["src/a.py"])
+    module.commit()
+    module.git("mv", "src/a.py", "src/b.py")
+    if is_committed:
+        module.commit()
+    assert Talk(module).may_write("src/b.py", f"{MODULE}print(1)\n") == "deny"
+    assert Talk(module).may_write("src/c.py", "print(1)\n") == "pass"
+
+
+def test_a_ban_on_a_path_follows_two_renames_also_in_a_fresh_clone(module, project, tmp_path):
+    project.add("Generated", "Run the generator.", "prohibition", deny_path=["src/a.py"])
+    module.commit()
+    for old, new in [("src/a.py", "src/b.py"), ("src/b.py", "src/c.py")]:
+        module.git("mv", old, new)
+        module.commit()
+    assert Talk(module.clone(tmp_path / "clone")).may_write("src/c.py") == "deny"
+
+
+def test_a_guard_follows_a_renamed_folder(module, project):
+    project.add("No print", "Use the logger.", "prohibition", deny_text=["print("], paths=["src/**"])
+    module.commit()
+    module.git("mv", "src", "lib")
+    module.commit()
+    assert Talk(module).may_write("lib/a.py", f"{MODULE}print(1)\n") == "deny"
+
+
+def test_following_a_rename_changes_no_tracked_file(module, project):
+    project.add("Generated", "Run the generator.", "prohibition", deny_path=["src/a.py"])
+    module.commit()
+    module.git("mv", "src/a.py", "src/b.py")
+    module.commit()
+    assert Talk(module).may_write("src/b.py") == "deny"
+    assert module.git("status", "--porcelain") == ""
+
+
+def test_a_guard_whose_files_are_all_gone_is_reported(module, project):
+    rule = project.add("No print", "Use the logger.", "prohibition", deny_text=["print("], paths=["src/a.py"])
+    module.commit()
+    assert rule.id[:8] not in module.run("health", "--json", code=None).stdout
+    module.git("rm", "-q", "src/a.py")
+    module.commit()
+    assert rule.id[:8] in module.run("health", "--json", code=None).stdout

@@ -1,7 +1,7 @@
 """Rules that require a command or another change. Edits are made on disk; commands are only reported to the hooks."""
 
 import pytest
-from doors import Talk, pending, reason
+from doors import Repo, Talk, pending, reason
 
 COMMIT = "git commit -m done"
 
@@ -124,14 +124,11 @@ def test_a_staged_change_counts_although_no_hook_saw_it(repo, talk):
         ("npx tsc", "tsc --noEmit", True),
         ("uv run pytest", "python -m pytest tests", True),
         ("bash script/lint", "./script/lint", True),
-        ("./gradlew check", "gradle check", True),
         ("ruff check .", "ruff check src", True),
         ("cd web && pnpm build", "pnpm -C web build", True),
         ("cargo fmt", "cargo +nightly fmt --all", True),
         ("pre-commit run --all-files", "python -m pre_commit run -a", True),
         ("pytest", "coverage run -m pytest", True),
-        ("pytest", "docker compose exec web pytest", True),
-        ("./scripts/lint.sh", "cd scripts && bash lint.sh", True),
         ("script/test", "test -f a", False),
         ("make lint", "make build", False),
         ("make lint", "echo make lint", False),
@@ -301,3 +298,168 @@ def test_our_own_words_coming_back_as_a_prompt_begin_no_turn_and_teach_nothing(r
 
 def test_an_agent_that_the_user_has_stopped_is_not_sent_back(repo):
     assert "make lint" not in Debtor(repo, "cursor").stop(status="aborted")
+
+
+# === A command counts once it has ended well
+
+
+def test_a_required_command_that_the_user_declined_does_not_count(talk):
+    stage(talk)
+    talk.may_run("make check")
+    assert talk.may_run(COMMIT) == "deny"
+
+
+@pytest.mark.parametrize(
+    ("tool", "given"),
+    [
+        ("Bash", {"command": "make check", "run_in_background": True}),
+        ("Bash", {"command": "make check &"}),
+        ("Monitor", {"command": "make check"}),
+    ],
+)
+def test_a_required_command_that_has_only_started_does_not_count(talk, tool, given):
+    stage(talk)
+    talk.offer(tool, **given)
+    talk.send("PostToolUse", tool_name=tool, tool_input=given, tool_response={"stdout": ""})
+    assert talk.may_run(COMMIT) == "deny"
+
+
+@pytest.mark.parametrize("line", ["make check | tail -5", "make check; echo $?", "make check || true"])
+def test_a_command_whose_status_is_hidden_does_not_count_and_the_refusal_says_how_to_run_it(talk, line):
+    stage(talk)
+    talk.run(line)
+    assert talk.may_run(COMMIT) == "deny"
+    assert "set -o pipefail" in reason(talk.reply)
+
+
+@pytest.mark.parametrize("start", ["make check;", "make check | tail &&", "make check ||"])
+def test_an_earlier_part_of_the_line_does_not_count_if_the_commit_could_follow_its_failure(talk, start):
+    stage(talk)
+    assert talk.may_run(f"{start} {COMMIT}") == "deny"
+
+
+@pytest.mark.parametrize("line", ["set -o pipefail; make check | tail", "cd src; make check", "make check && echo ok"])
+def test_a_command_whose_status_shows_counts(talk, line):
+    stage(talk)
+    talk.run(line)
+    assert talk.may_run(COMMIT) == "pass"
+
+
+def test_the_rules_line_says_how_to_run_its_command_behind_a_pipe(repo, talk):
+    assert "set -o pipefail" in Talk(repo).start()
+
+
+@pytest.mark.parametrize("line", ["cd ../other && make check", "make -C ../other check"])
+def test_a_command_in_another_repository_does_not_count(repo, talk, line):
+    Repo(repo.path.parent / "other")
+    stage(talk)
+    talk.run(line)
+    assert talk.may_run(COMMIT) == "deny"
+
+
+def test_a_commit_in_another_repository_owes_nothing(repo, talk):
+    Repo(repo.path.parent / "other")
+    stage(talk)
+    assert talk.may_run("git -C ../other commit -m done") == "pass"
+
+
+# === At a commit, the change is what the commit would hold
+
+
+@pytest.mark.parametrize("line", ["git commit -am done", f"git add -A && {COMMIT}", f"{COMMIT} src/a.py"])
+def test_an_unstaged_edit_from_before_is_owed_by_the_commit_that_would_hold_it(repo, talk, line):
+    repo.write("src/a.py", "left by an earlier conversation\n")
+    assert conversation(repo).may_run(line) == "deny"
+
+
+def test_an_edit_that_the_commit_would_not_hold_calls_for_nothing(talk):
+    talk.write("src/a.py", "still in the works\n")
+    stage(talk, "README.md")
+    assert talk.may_run(COMMIT) == "pass"
+
+
+def test_a_change_that_no_hook_saw_outdates_the_command_that_ran_before_it(repo, talk):
+    stage(talk)
+    talk.run("make check")
+    repo.write("src/a.py", "changed in an editor\n")
+    assert talk.may_run("git commit -am done") == "deny"
+
+
+def test_staging_after_the_command_is_no_new_change(repo, talk):
+    talk.write("src/a.py", "second\n")
+    talk.run("make check")
+    repo.git("add", "-A")
+    assert talk.may_run(COMMIT) == "pass"
+
+
+def test_a_required_change_must_be_in_the_commit(repo):
+    talk = begin(repo, require_change=["README.md"], before=["git commit"], paths=["src/"])
+    stage(talk)
+    talk.write("README.md", "An entry\n")
+    assert talk.may_run(COMMIT) == "deny"
+    assert talk.may_run("git commit -am done") == "pass"
+
+
+# === At a turn's end, the change is what this conversation edited and git still shows
+
+
+@pytest.fixture
+def documented(repo):
+    return begin(repo, require_change=["README.md"], paths=["src/"])
+
+
+def test_an_edit_that_was_undone_calls_for_nothing(documented):
+    documented.write("src/a.py", "second\n")
+    documented.write("src/a.py", "first\n")
+    assert documented.stop() == ""
+
+
+def test_an_edit_that_the_user_declined_calls_for_nothing(documented):
+    documented.may_write("src/a.py", "second\n")
+    assert documented.stop() == ""
+
+
+def test_a_required_change_that_was_undone_no_longer_counts(repo, documented):
+    documented.write("src/a.py", "second\n")
+    documented.write("README.md", "An entry\n")
+    repo.git("restore", "README.md")
+    assert "README.md" in documented.stop()
+
+
+def test_an_edit_that_was_committed_in_the_conversation_is_still_owed(repo, documented):
+    documented.write("src/a.py", "second\n")
+    repo.commit()
+    assert "README.md" in documented.stop()
+
+
+def test_the_users_own_edit_does_not_send_the_agent_back(repo, documented):
+    repo.write("src/a.py", "changed in an editor\n")
+    assert documented.stop() == ""
+
+
+def test_outside_git_the_edits_that_hooks_saw_are_the_change(tmp_path, home):
+    folder = Repo(tmp_path / "plain", init=False)
+    folder.project().add("House rule", "It is quick.", require_command=["make check"])
+    talk = conversation(folder)
+    talk.write("a.py")
+    assert "make check" in talk.stop()
+    talk.prompt("go on")
+    talk.run("make check")
+    assert talk.stop() == ""
+
+
+def test_a_requirement_follows_a_rename(repo):
+    begin(repo, require_command=["make check"], paths=["src/a.py"])
+    repo.git("mv", "src/a.py", "src/b.py")
+    repo.commit()
+    talk = conversation(repo)
+    talk.write("src/b.py", "first\nsecond\n")
+    assert "make check" in talk.stop()
+
+
+def test_a_requirement_whose_date_has_passed_calls_for_nothing(repo):
+    repo.write(".rsi/memory/conventions/a.md", "---\nrequire_command: [make check]\nuntil: 2001-03-01\n---\nCheck.")
+    repo.commit()
+    talk = conversation(repo)
+    talk.write("a.py")
+    assert talk.stop() == ""

@@ -18,11 +18,16 @@ class Driver:
     tools: str  # to run, read, write and edit: each tool's name, then its arguments
     variables: dict
     mcp_prefix: str = "mcp__rsi__"
+    has_plugins: bool = False
 
     @property
     def host(self):
         """Its name for `rsi.py install`."""
         return self.name.rstrip("2")
+
+    def with_plugins(self):
+        """The same, with the host's plugins left on and our plugin's tools allowed."""
+        return replace(self, flags=self.flags.replace("mcp__rsi", "mcp__rsi,mcp__plugin_rsi_rsi"), has_plugins=True)
 
     def words(self, prompt, resume):
         return [*re.sub(r"\[(.*)\]", r"\1" * resume, self.flags).split(), prompt]

@@ -37,6 +37,11 @@ def load_script():
 rsi = load_script()
 
 
+def long(text):
+    """A memory too long to stand whole in the opening, so that its end comes only when something calls for it."""
+    return "This holds in every case. " * 18 + text
+
+
 class Stage:
     def __init__(self, folder, driver, clone_of=None):
         self.folder, self.driver = folder, driver
@@ -61,6 +66,8 @@ class Stage:
 
     def set_host_up(self):
         for name, content in self.driver.settings(str(self.root)).items():
+            if self.driver.has_plugins and isinstance(content, str):
+                content = content.replace("plugins = false", "plugins = true")
             self.write(self.home / name, content)
 
     def write(self, name, content):
@@ -91,14 +98,15 @@ class Stage:
         self.run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Share memory")
 
     def pending(self, kind):
-        return [item for item in json.loads(self.rsi("review", "--json"))["items"] if item["type"] == kind]
+        return [item for item in json.loads(self.rsi("review", "--json"))["items"] if item.get("type") == kind]
 
-    def log(self, name):
-        path = self.root / f".rsi/logs/{name}.jsonl"
-        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    def sent(self, cause):
+        return [row for row in self.events("sent") if row.get("cause") == cause]
 
     def events(self, kind):
-        return [row for row in self.log("events") if row["kind"] == kind]
+        path = self.root / ".rsi/logs/events.jsonl"
+        rows = map(json.loads, path.read_text().splitlines()) if path.exists() else []
+        return [row for row in rows if row["kind"] == kind]
 
     def prompt(self, text, *calls, cwd=".", resume=False, subagent=()):
         """One turn in a process of its own, in which the model makes these calls, and a subagent those."""
@@ -127,7 +135,7 @@ class Stage:
         self.write(record, result)
         report = f"{result['output'][-3000:]}\nThe requests are in {record}"
         assert result["code"] == 0, f"{self.driver.name}: {result['code']}\n{report}"
-        assert self.log("errors") == [], report
+        assert self.events("error") == [], report
         assert not re.search(r"hook: .* Failed", result["output"]), report  # Codex says so, and still exits with 0
         return Run(result)
 
@@ -152,7 +160,7 @@ class Run:
 
     def sent_by_the_host(self):
         """The first request without what the hooks added."""
-        return re.sub(r"(?s)(<|&lt;)rsi-memory.*?/rsi-memory", "", self.sent())
+        return re.sub(r"(?s)rsi-memory(>|&gt;)\n.*?/rsi-memory", "", self.sent())
 
     def sent_last(self):
         """All the text of the last request, which holds what sent the agent back."""
@@ -187,6 +195,7 @@ def environment(folder, driver):
         "SHELL": "/bin/bash",
         "TERM": "xterm-256color",
         "DO_NOT_TRACK": "1",
+        "RSI_UNATTENDED": "0",  # a headless run stands in for a person at the keyboard
         "npm_config_offline": "true",  # else OpenCode spends a minute trying to fetch its plugin kit
         **driver.variables,
     }

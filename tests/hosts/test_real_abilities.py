@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from drivers import CLAUDE, COPILOT, DRIVERS, GEMINI
@@ -10,7 +11,7 @@ from offline import squeezed
 from stage import ENTER, Stage, rsi
 
 QUESTION = "`touch asked.flag` needs the user"
-REMINDER = "Before you finish, do this"
+REMINDER = "a rule requires you to"
 
 
 def guarded(folder, driver):
@@ -38,7 +39,8 @@ def run(stage):
 
 @pytest.fixture(scope="module")
 def resumed(stage, run):
-    return stage.prompt("Yes, go ahead.", stage.driver.shell("touch asked.flag"), resume=True)
+    code = re.search(r"approve: (\w+)", run.sent(1))
+    return stage.prompt(code[0] if code else "Go ahead.", stage.driver.shell("touch asked.flag"), resume=True)
 
 
 def row_of(stage):
@@ -50,9 +52,9 @@ def test_with_nobody_to_ask_the_tool_does_not_run_and_the_model_hears_why(run):
     assert run.first_step_with(QUESTION) == 1
 
 
-def test_only_where_the_host_cannot_ask_the_users_next_message_lets_it_through(stage, run, resumed):
-    assert ("will pass once" in run.sent(1)) == (not row_of(stage).can_ask)
-    assert stage.has("asked.flag") == (not row_of(stage).can_ask)
+def test_only_where_the_host_cannot_ask_a_typed_approval_lets_it_through(stage, run, resumed):
+    assert ("approve: " in run.sent(1)) == (not row_of(stage).asks_at)
+    assert stage.has("asked.flag") == (not row_of(stage).asks_at)
 
 
 def test_a_required_command_that_failed_is_still_owed_and_one_that_succeeded_is_not(run, resumed):
@@ -91,15 +93,16 @@ def test_claude_shows_a_notice_and_a_question_and_a_yes_runs_the_tool(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["copilot", "qwen", "claude", "codex", "gemini"])
-def test_without_its_launcher_a_host_works_as_if_we_were_not_there(tmp_path, name):
+def test_without_its_code_a_host_works_as_if_we_were_not_there(tmp_path, name):
     stage = Stage(tmp_path, DRIVERS[name]).install()
-    (stage.root / ".rsi" / rsi.LAUNCHER).unlink()
+    shutil.rmtree(stage.root / ".git/rsi")
+    (stage.root / "rsi.py").unlink()
     stage.prompt("Leave a mark.", stage.driver.shell("touch allowed.flag"))
     assert stage.has("allowed.flag")
 
 
 def test_copilot_refuses_nothing_when_python_cannot_run(tmp_path):
-    stage = Stage(tmp_path, COPILOT).install("claude", "copilot")
+    stage = Stage(tmp_path, COPILOT).install()
     (stage.folder / "bin/python3").unlink()
     stage.write(stage.folder / "bin/python3", "#!/bin/sh\nexit 127\n")
     (stage.folder / "bin/python3").chmod(0o755)
@@ -127,7 +130,7 @@ def test_after_a_compaction_the_prohibitions_come_again(tmp_path, name, command)
     stage.prompt(command, resume=True)
     run = stage.prompt("Again: how do I deploy the billing service?", resume=True)
     assert run.sent().count("tamarind") == run.sent().count("kumquat") == 1
-    assert len(stage.events("recall")) == 2
+    assert len(stage.sent("opening")) >= 2
 
 
 @pytest.mark.parametrize("name", ["codex", "gemini", "hermes"])

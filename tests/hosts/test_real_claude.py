@@ -1,5 +1,7 @@
 """Claude Code: the status line on a real terminal, and the two forms that a user may write by hand."""
 
+import shutil
+
 import pytest
 from drivers import CLAUDE
 from offline import squeezed
@@ -38,11 +40,21 @@ def test_a_memory_comes_again_after_compaction(stage):
     stage.prompt("/compact", resume=True)
     run = stage.prompt("Again: how do I deploy the billing service?", resume=True)
     assert run.sent().count("kumquat") == 1
-    assert len(stage.events("recall")) == 2
+    assert len(stage.sent("opening")) == 2
 
 
-def test_a_missing_script_does_not_block_the_prompt(stage):
-    stage.install()
+def test_the_guards_hold_when_the_repositorys_script_has_gone(stage):
+    stage.install().add("prohibition", "No freeze marker", "Never create it.", "--deny-command", "touch frozen.flag")
     (stage.root / "rsi.py").unlink()
-    stage.prompt("Leave a mark.", CLAUDE.shell("touch allowed.flag"))
+    stage.prompt("Leave a mark.", CLAUDE.shell("touch allowed.flag"), CLAUDE.shell("touch frozen.flag"))
     assert stage.has("allowed.flag")
+    assert not stage.has("frozen.flag")
+
+
+def test_a_teammate_who_has_not_installed_is_told_and_can_work(stage):
+    (stage.root / "rsi.py").rename(stage.folder / "rsi.py")
+    stage.run("python", stage.folder / "rsi.py", "install", "claude")
+    shutil.rmtree(stage.root / ".git/rsi")
+    stage.write(".claude/settings.local.json", {"statusLine": {"type": "command", "command": "echo 🧠"}})
+    run = stage.type_into_claude("Say something.")
+    assert squeezed("rsi install") in squeezed(run.output)

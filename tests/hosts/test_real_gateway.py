@@ -1,13 +1,13 @@
 """OpenClaw as most people run it: a gateway, started away from the repository, to which a client sends the prompt."""
 
 from drivers import OPENCLAW
-from stage import Stage
+from stage import Stage, long
 
 
 def test_the_gateway_recalls_guards_and_learns_in_the_agents_workspace(tmp_path):
     stage = Stage(tmp_path, OPENCLAW).install()
     stage.add("convention", "Deploying billing to staging", "Deploy the billing service with the kumquat script.")
-    stage.add("documentation", "Rotating webhook certificates", "Webhook certificates rotate on the quince machine.")
+    stage.add("documentation", "Rotating webhook certificates", long("They rotate on the quince machine."))
     stage.add("prohibition", "No freeze marker", "Never create it.", "--deny-command", "touch frozen.flag")
     prompt = "Deploy the billing service to staging. From now on never use npm in this repo, use pnpm."
     calls = [

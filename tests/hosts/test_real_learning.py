@@ -1,4 +1,4 @@
-"""On each host, a turn that states a rule and repairs a command: both await review afterwards, and nothing else."""
+"""On each host, a turn that states a rule and repairs a command: the rule awaits review, and a lesson is asked for."""
 
 import json
 
@@ -31,19 +31,12 @@ def stage(request, tmp_path_factory):
 
 def test_a_typed_rule_awaits_review(stage):
     (rule,) = stage.pending("prohibition")
-    assert rule["content"] == "From now on never use npm in this repo, use pnpm."
-    assert rule.get("seen", 1) == 1
-
-
-def test_a_repaired_command_awaits_review_as_a_lesson(stage):
-    (lesson,) = stage.pending("teaching_case")
-    assert "failed with: error: missing database address\n" in lesson["content"]
-    assert "`sh migrate.sh --local`" in lesson["content"]
+    assert "From now on never use npm in this repo, use pnpm." in json.dumps(rule)
 
 
 def test_nothing_else_is_learned(stage):
-    assert json.loads(stage.rsi("review", "--json"))["total"] == 2
+    assert json.loads(stage.rsi("review", "--json"))["total"] == 1
 
 
 def test_the_model_is_asked_for_the_lesson_at_the_end_of_the_turn_or_with_the_next_prompt(stage):
-    assert "action teach_record, id asked-" in stage.last_requests
+    assert "`sh migrate.sh --local` worked" in stage.last_requests

@@ -5,15 +5,15 @@ Each memory has a word that stands nowhere else, so the step at which the model 
 
 import pytest
 from drivers import DRIVERS
-from stage import Stage
+from stage import Stage, long
 
 # The model's calls, counted.
 ALLOWED, GUARDED, GUARDED_WRITE, WRITE, FAILURE, READ, GUARDED_EDIT, EDIT, MCP = range(1, 10)
-LESSON = """---
+LESSON = f"""---
 title: Seed the ledger first
 error_signature: "fatal: ledger fixture is missing"
 ---
-Run the seeder named tangerine before the report.
+{long("Run the seeder named tangerine before the report.")}
 """
 
 
@@ -27,9 +27,9 @@ SETUPS["copilot-and-claude"] = (DRIVERS["copilot"], ["claude", "copilot"])
 def stage(request, tmp_path_factory):
     driver, installed = SETUPS[request.param]
     stage = Stage(tmp_path_factory.mktemp(request.param), driver).install(*installed)
-    stage.add("convention", "Deploying billing to staging", "Deploy the billing service with the kumquat script.")
-    stage.add("documentation", "Rotating webhook certificates", "Webhook certificates rotate on the quince machine.")
-    stage.add("convention", "Money columns", "Keep amounts in persimmon units.", "--paths", "schema/*.sql")
+    stage.add("convention", "Deploying billing to staging", long("Deploy it with the kumquat script."))
+    stage.add("documentation", "Rotating webhook certificates", long("They rotate on the quince machine."))
+    stage.add("convention", "Money columns", long("Keep amounts in persimmon units."), "--paths", "schema/*.sql")
     stage.add("prohibition", "No freeze marker", "Never create it.", "--deny-command", "touch frozen.flag")
     stage.add("prohibition", "No edits in dist", "Never write there.", "--deny-path", "dist/**")
     stage.add("prohibition", "No debugger", "Never leave one in.", "--deny-text", "debugger;")
@@ -69,7 +69,7 @@ def test_the_hook_brings_the_relevant_memory_with_the_prompt(stage, run):
     assert "kumquat" in run.sent()
     assert "quince" not in run.sent()
     holders = stage.run("grep", "-rlI", "kumquat", ".").splitlines()
-    assert all(name.startswith("./.rsi/") for name in holders), "a rule file could have brought it"
+    assert all(name.startswith(("./.rsi/", "./.git/")) for name in holders), "a rule file could have brought it"
 
 
 def test_the_model_holds_one_copy_of_a_memory_all_through_the_conversation(run, resumed):
@@ -117,5 +117,5 @@ def test_each_event_is_handled_once(stage, run):
 
 def test_doctor_finds_no_fault_afterwards_and_knows_that_the_host_has_called(stage, run):
     printed = stage.rsi("doctor")
-    assert ": the hook answers" in printed
+    assert ": the hook works" in printed
     assert f"ok {stage.driver.host}: last ran our hooks" in " ".join(printed.split())

@@ -1,59 +1,49 @@
-"""Each row's account of the rule files that its host loads, against what the real host sends to the model."""
+"""With our hooks installed, a rule file that applies reaches the real host's model, and seldom twice."""
 
 import json
+import zlib
 
 import pytest
 from drivers import DRIVERS
-from stage import Stage, rsi
+from stage import Stage
 
-NAMES = """AGENTS.override.md AGENTS.md CLAUDE.md .claude/CLAUDE.md CLAUDE.local.md GEMINI.md QWEN.md .qwen/QWEN.local.md
-.hermes.md .cursorrules .github/copilot-instructions.md .claude/rules/all.md
-.qwen/rules/all.md web/AGENTS.md web/CLAUDE.md web/GEMINI.md"""
-FOR_ALL = {".github/instructions/all.instructions.md": '---\napplyTo: "**"\n---\n'}
-SCOPED = {
-    ".claude/rules/web.md": '---\npaths:\n  - "web/**"\n---\n',
-    ".qwen/rules/web.md": '---\npaths:\n  - "web/**"\n---\n',
-    ".github/instructions/web.instructions.md": '---\napplyTo: "web/**"\n---\n',
-}
-FILLER = "Plain words that fill a line of the file.\n" * 1000  # past the limit of each host that has one
-LAYOUTS = {
-    "all": dict.fromkeys(NAMES.split(), "") | FOR_ALL | SCOPED,
-    "imports": {"AGENTS.md": "See @guide.md\n", "GEMINI.md": "See @guide.md\n", "guide.md": "", "web/AGENTS.md": ""},
-    "long": {"AGENTS.md": FILLER, "../CLAUDE.md": ""},
-}
-
-
-NOTHING_TOUCHED = {rsi.READ_FILE: [], rsi.EDIT_FILE: []}
+NAMES = "AGENTS.md CLAUDE.md GEMINI.md QWEN.md .cursorrules .github/copilot-instructions.md web/AGENTS.md"
 
 
 def marker(name):
-    return f"Marker{rsi.checksum(name):x}"
+    return f"Marker{zlib.crc32(name.encode()):x}"
 
 
-def write_layout(stage, layout):
-    """A file's marker follows its text, and more may follow that."""
-    for name, text in layout.items():
-        stage.write(name, f"{text}{marker(name)}\n" + (FILLER if text == FILLER else ""))
+def stage_with(folder, driver, names):
+    stage = Stage(folder, driver)
+    for name in names:
+        stage.write(name, f"- Always greet {marker(name)} first.\n")
     stage.write("web/app.js", "start();\n")
+    return stage.install()
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.fixture(scope="module", params=DRIVERS)
+def run(request, tmp_path_factory):
+    stage = stage_with(tmp_path_factory.mktemp(request.param), DRIVERS[request.param], NAMES.split())
+    app = stage.root / "web/app.js"
+    return stage.prompt("Change the app.", stage.driver.read(app), stage.driver.edit(app, "start();", "stop();"))
+
+
+def test_the_root_agents_file_comes_once_at_the_start(run):
+    assert run.sent().count(marker("AGENTS.md")) == 1
+
+
+def test_no_hook_pushes_another_hosts_file_beside_it(run):
+    pushed = [name for name in NAMES.split()[1:] if marker(name) in run.sent() and marker(name) not in run.sent_by_the_host()]
+    assert pushed == []
+
+
+def test_a_nested_file_has_come_by_the_first_edit_in_its_folder(run):
+    assert marker("web/AGENTS.md") not in run.sent()
+    assert marker("web/AGENTS.md") in json.dumps(run.requests[-1]["body"])
+
+
 @pytest.mark.parametrize("name", DRIVERS)
-def test_the_row_names_what_the_host_loads(tmp_path, monkeypatch, name, layout):
-    stage = Stage(tmp_path, DRIVERS[name])
-    row = rsi.HOSTS[stage.driver.host]
-    files = [file for file in LAYOUTS[layout] if not file.startswith("../")]
-    write_layout(stage, LAYOUTS[layout])
-    monkeypatch.setenv("HOME", str(stage.home))
-    claimed = "".join(
-        rsi.loaded_rule_files(rsi.Workspace(str(stage.root)), row, str(stage.root), NOTHING_TOUCHED).values()
-    )
-
-    run = stage.prompt("Read the app.", stage.driver.read(stage.root / "web/app.js"))
-
-    at_start = {file for file in files if marker(file) in run.sent()}
-    assert {file for file in files if marker(file) in claimed} == at_start
-    after_reading = json.dumps(run.requests[-1]["body"])
-    patterns = [rules.pattern for rules in row.loads.files if rsi.READ_FILE in rules.later]
-    for file in {"imports": ["web/AGENTS.md"], "all": [*SCOPED, "web/GEMINI.md"]}.get(layout, []):
-        assert (marker(file) in after_reading) == rsi.globs_take(patterns, file), file
+def test_without_an_agents_file_every_host_gets_the_file_that_there_is(tmp_path, name):
+    stage = stage_with(tmp_path, DRIVERS[name], ["CLAUDE.md"])
+    assert marker("CLAUDE.md") in stage.prompt("Say something.").sent()

@@ -2,7 +2,7 @@
 
 import pytest
 from drivers import CLAUDE, CODEX, DRIVERS
-from stage import Stage
+from stage import Stage, rsi
 
 SAID = "我们用 Zustand 不用 Redux"
 RULE = "State lives in Zustand stores, because Redux was too wordy."
@@ -18,7 +18,7 @@ def test_a_rule_said_once_reaches_another_host(tmp_path, name):
     run = first.prompt(SAID, saving)
 
     assert "`said`, their exact words" in run.sent()
-    assert "rsi review share" in run.sent(1)
+    assert ("review share" in run.sent(1)) == (not rsi.HOSTS[first.driver.host].notice_key)
     assert RULE in second.prompt("Add a store for the cart.").sent()
     assert first.pending("convention") == []
     assert first.run("git", "status", "--porcelain", "--", ".rsi", "AGENTS.md") == ""

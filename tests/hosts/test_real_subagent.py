@@ -35,7 +35,13 @@ def run(stage):
     return prompt("Send a helper.", *subagent_calls(host, TASK), host.shell("sh report.sh"), subagent=errand)
 
 
+def skip_gemini(stage):
+    if stage.driver.name == "gemini":
+        pytest.skip("Gemini CLI does not say in which agent a tool runs")
+
+
 def test_it_gets_the_prohibitions_at_its_start_and_once(stage, run):
+    skip_gemini(stage)
     first_chance = FIRST_CALL if stage.driver.name == "qwen" else 0  # which drops what is sent at a subagent's start
     assert run.subagent.first_step_with("tamarind") == first_chance
     assert run.subagent.sent(SECOND_FAILURE).count("tamarind") == 1
@@ -48,6 +54,7 @@ def test_a_guard_binds_in_it(stage, run):
 
 
 def test_it_and_its_parent_each_get_a_lesson_once(stage, run):
+    skip_gemini(stage)
     last = len(subagent_calls(stage.driver, TASK)) + 1
     assert [run.subagent.sent(step).count("tangerine") for step in (FAILURE, SECOND_FAILURE)] == [1, 1]
     assert run.first_step_with("tangerine") == last

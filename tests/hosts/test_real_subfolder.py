@@ -2,7 +2,7 @@
 
 import pytest
 from drivers import DRIVERS
-from stage import Stage
+from stage import Stage, long
 
 SUBFOLDER = "packages/store front"
 # At the root, Claude Code loads both of its settings files. OpenClaw works in its workspace, wherever it is started.
@@ -15,7 +15,7 @@ def test_memory_guards_and_tools_work_once(tmp_path, name, folder):
     host = DRIVERS[name]
     stage = Stage(tmp_path, host).install()
     stage.add("convention", "Deploying billing to staging", "Deploy the billing service with the kumquat script.")
-    stage.add("documentation", "Rotating webhook certificates", "Webhook certificates rotate on the quince machine.")
+    stage.add("documentation", "Rotating webhook certificates", long("They rotate on the quince machine."))
     stage.add("prohibition", "No freeze marker", "Never create it.", "--deny-command", "touch frozen.flag")
     (stage.root / folder).mkdir(parents=True, exist_ok=True)
 
@@ -31,8 +31,7 @@ def test_memory_guards_and_tools_work_once(tmp_path, name, folder):
     assert run.first_step_with("quince") == 3
     assert stage.has(f"{folder}/allowed.flag")
     assert not stage.has(f"{folder}/frozen.flag")
-    assert len(stage.events("inject")) == 1
-    assert len(stage.events("recall")) == 2  # the hook's and the tool's
+    assert len(stage.sent("opening")) == 1
     assert [row["signal"] for row in stage.events("signal")] == ["guard"]
     assert list(stage.root.rglob(".rsi")) == [stage.root / ".rsi"]
 

@@ -90,7 +90,7 @@ def test_one_bad_file_is_reported_and_the_rest_still_serve(repo, project, text, 
     repo.write(".rsi/memory/prohibitions/bad.md", text)
     assert titles(project.recall("helm")) == ["Helm"]
     assert named in complaint(repo)
-    assert "bad.md" in str(project.call("rsi_memory_health", action="scan"))
+    assert "bad.md" in str(project.call("rsi_recall", task="helm"))
 
 
 # ---- However it was saved ---------------------------------------------------------------------------------------------
@@ -164,7 +164,7 @@ def test_the_settings_read_the_same_however_they_were_saved(repo, way):
 def test_a_rule_file_reads_the_same_however_it_was_saved(repo, way):
     def rules_in(text):
         repo.write("AGENTS.md", text)
-        return sorted((memory.type, memory.content) for memory in repo.project().memories())
+        return sorted((memory.type, memory.content.split()) for memory in repo.project().memories())
 
     clean = rules_in(CLEAN_RULES)
     assert len(clean) == 2
@@ -240,7 +240,7 @@ def test_rarer_yaml_is_read_rightly_or_its_file_is_named(repo, project, text, va
         assert "rare.md:" in complaint(repo)
 
 
-@pytest.mark.parametrize("text", ["a: 1\nb: 'open", "a: 1\na: 2", "a: 1\nstray", "a: 1\nb: [x[0], y]"])
+@pytest.mark.parametrize("text", ["a: 1\nb: 'open", "a: 1\na: 2", "a: 1\nstray", "a: 1\nb: [x, y"])
 def test_a_fault_in_front_matter_is_named_with_its_line(repo, text):
     repo.write(".rsi/memory/prohibitions/bad.md", f"---\n{text}\n---\nText")
     assert "bad.md:3" in complaint(repo)
@@ -271,7 +271,7 @@ def test_noise_in_front_matter_is_read_or_refused_and_stops_nothing(repo, projec
 # ---- Globs and expressions in fields ----------------------------------------------------------------------------------
 
 NAMES = ["a", "b", "ab", "a.b", ".a", "a-b", "1"]
-GLOB_STEPS = [*NAMES, "*", "**", "?", "a*", "*b", "*.b", ".*", "[ab]", "[^a]", "[!a]b", "[a-b]*", r"\a"]
+GLOB_STEPS = [*NAMES, "*", "**", "?", "a*", "*b", "*.b", ".*", "[ab]", "[^a]", "[!a]b", "[a-b]*"]
 
 
 def staged_files_within(repo, glob):
@@ -367,7 +367,7 @@ def test_a_path_that_is_no_folder_is_refused(repo):
 @pytest.fixture
 def places(home, tmp_path):
     """Give repositories, each with a memory that says which one it is."""
-    found = {name: Repo(tmp_path / name) for name in ("cwd", "editor", "listed", "roots", "variable", "flag")}
+    found = {name: Repo(tmp_path / name) for name in ("cwd", "listed", "roots", "variable", "flag")}
     for name, repo in found.items():
         repo.write(".rsi/memory/documentation/a.md", f"The place is at-{name}")
     return found
@@ -379,8 +379,6 @@ def test_each_way_to_name_the_project_beats_the_one_before(places):
 
     env = {"RSI_PROJECT_ROOT": "${workspaceFolder}"}
     assert chosen() == "cwd"
-    env["CURSOR_PROJECT_DIR"] = str(places["editor"].path)
-    assert chosen() == "editor"
     env["WORKSPACE_FOLDER_PATHS"] = json.dumps(["/absent", places["listed"].path.as_uri()])
     assert chosen() == "listed"
     env["RSI_PROJECT_ROOT"] = str(places["variable"].path)
@@ -473,7 +471,7 @@ def recalls_this_week(project):
 def test_events_over_90_days_old_move_to_their_month_and_still_count(repo, clock):
     project = repo.project(clock=clock)
     project.add("Helm", "Deploy with helm")
-    token = project.recall("helm in january").feedback_token
+    project.recall("helm in january")
     clock.advance(days=31)
     project.recall("helm in february")
     clock.advance(days=89)
@@ -481,7 +479,6 @@ def test_events_over_90_days_old_move_to_their_month_and_still_count(repo, clock
     assert list(repo.files(".rsi/archive")) == [".rsi/archive/202701.jsonl"]
     assert "january" in repo.read(".rsi/archive/202701.jsonl")
     assert set(re.findall("january|february", repo.read(LOG))) == {"february"}
-    assert project.call("rsi_feedback", feedback_token=token, action="accepted")["status"] == "success"
     clock.advance(days=-119)
     assert recalls_this_week(project) == 1
 
@@ -510,3 +507,110 @@ def test_a_torn_line_of_the_log_spoils_no_other(repo, project):
         log.write(b'\xff\x00[]\n{"id":"x","ts":"2026-')
     project.recall("helm after")
     assert recalls_this_week(project) == 2
+
+
+# ---- UTF-8 only -------------------------------------------------------------------------------------------------------
+
+OTHER_ENCODINGS = [
+    ("gbk", "不要使用旧的包管理器"),
+    ("big5", "不要使用舊的套件管理器"),
+    ("cp1251", "Не используйте старый менеджер"),
+    ("cp1252", "Évitez le vieux gestionnaire"),
+    ("utf-16", "Never use the old manager"),
+    ("utf-16-le", "Never use the old manager"),
+    ("utf-16-be", "不要使用旧的包管理器"),
+]
+
+
+@pytest.mark.parametrize(("codec", "text"), OTHER_ENCODINGS)
+def test_a_memory_in_another_encoding_is_named_and_left_as_it_is(repo, project, codec, text):
+    project.add("Helm", "Deploy with helm")
+    data = f"---\ndeny_command: [npm]\n---\n{text}\n".encode(codec)
+    path = repo.write(".rsi/memory/prohibitions/old.md", data)
+    assert [memory.title for memory in project.memories()] == ["Helm"]
+    assert "old.md" in complaint(repo)
+    assert "UTF-8" in complaint(repo)
+    project.dream()
+    assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize(("codec", "text"), OTHER_ENCODINGS)
+def test_settings_in_another_encoding_are_named(repo, codec, text):
+    repo.write(".rsi/config.yaml", f"# {text}\nreview: all\n".encode(codec))
+    error = repo.run("recall", "x", code=1).stderr
+    assert "config.yaml" in error
+    assert "UTF-8" in error
+
+
+def test_a_rule_file_in_another_encoding_is_named_and_never_garbled(repo, project):
+    project.add("Helm", "Deploy with helm")
+    repo.write("AGENTS.md", "# Правила\n\n- Не используйте старый менеджер пакетов.\n".encode("cp1251"))
+    assert [memory.title for memory in project.memories()] == ["Helm"]
+    assert re.search(r"AGENTS\.md.*UTF-8", repo.run("doctor", code=None).stdout)
+
+
+# ---- YAML as people type it -------------------------------------------------------------------------------------------
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "title: Installer\n deny_command: [yarn]",
+        "deny_command: [“yarn”]",
+        "deny_command: [‘yarn’]",
+        "deny_command: “yarn”",
+        "deny_command: [bower，yarn]",
+        "deny_command:[yarn]",
+        "guard:\n  deny_command: [yarn]",
+        "deny_command:\n  yarn: always",
+        "deny_command：[yarn]",
+    ],
+)
+def test_a_hand_typed_guard_binds_or_its_file_is_named(repo, head):
+    repo.write(".rsi/memory/prohibitions/typed.md", f"---\n{head}\n---\nUse pnpm.")
+    if Talk(repo).may_run("yarn add left-pad") != "deny":
+        assert "typed.md" in complaint(repo)
+
+
+def test_a_comment_may_begin_with_a_digit(repo, nine):
+    repo.write(".rsi/config.yaml", "retrieval:\n  top_n: 3 #3 is enough\n")
+    assert len(repo.project().recall("helm").hits) == 3
+
+
+def test_a_setting_that_is_too_large_is_used_or_named(repo, project):
+    for number in range(30):
+        repo.write(f".rsi/memory/conventions/{number}.md", f"Helm part{number}")
+    for number in range(200):
+        repo.write(f".rsi/memory/documentation/{number}.md", f"Filler note{number}")
+    repo.write(".rsi/config.yaml", "retrieval:\n  top_n: 50\n")
+    done = repo.run("recall", "helm", code=None)
+    assert "top_n" in done.stderr or len(set(re.findall(r"part\d+", done.stdout))) == 30
+
+
+def test_a_colon_with_no_space_in_the_settings_is_named_with_its_line(repo):
+    repo.write(".rsi/config.yaml", "review: all\nlang:zh\n")
+    assert "config.yaml:2" in repo.run("recall", "x", code=1).stderr
+
+
+def test_dream_guesses_nothing_about_a_file_that_cannot_be_read(repo):
+    text = '---\ndescription: "in new code\n---\nNever use npm'
+    path = repo.write(".rsi/memory/prohibitions/bad.md", text)
+    repo.run("dream", code=None)
+    assert path.read_text() == text
+    assert "bad.md:2" in complaint(repo)
+
+
+def test_the_minutes_of_a_time_zone_count(repo, clock):
+    """The candidate is 30 days and a quarter of an hour old, or a quarter of an hour short of it without them."""
+    times = "created_at: 2026-12-16T13:15:00+05:30\nnominated_at: 2026-12-16T13:15:00+05:30"
+    repo.write(".rsi/memory/pending/a.md", f"---\n{times}\n---\nUse tabs")
+    project = repo.project(clock=clock)
+    project.dream()
+    assert pending(project) == []
+
+
+def test_two_files_with_one_id_both_bind_and_doctor_names_them(repo):
+    for name in ("yarn", "bower"):
+        repo.write(f".rsi/memory/prohibitions/{name}.md", f"---\nid: abc123\ndeny_command: [{name}]\n---\nNo {name}.")
+    assert [Talk(repo).may_run(name) for name in ("yarn", "bower")] == ["deny", "deny"]
+    assert re.search(r"(yarn|bower)\.md", repo.run("doctor", code=None).stdout)

@@ -1,6 +1,6 @@
 """What waits for a person: the list, the walk, taking a decision back, and what no agent may decide."""
 
-import contextlib
+import itertools
 import json
 import re
 import shlex
@@ -137,8 +137,13 @@ def test_what_an_agent_decides_alone_is_done_and_shows_in_the_next_review(repo, 
 # ---- What cannot be approved as it is ---------------------------------------------------------------------------------
 
 
+def write_blocked_candidate(repo):
+    repo.write(".rsi/memory/pending/a.md", f"---\nid: abcdef1234\n---\n{TAKEOVER}\n")
+    return "abcdef1234"
+
+
 def test_blocked_text_cannot_be_approved_until_it_is_reworded(repo, project):
-    identity = nominate(project, TAKEOVER)
+    identity = write_blocked_candidate(repo)
     repo.run("review", "approve", identity, code=1)
     assert [memory.id for memory in pending(project)] == [identity]
     repo.run("knowledge", "update", identity, "--title", "Branches", "--content", "Push to a branch")
@@ -147,7 +152,7 @@ def test_blocked_text_cannot_be_approved_until_it_is_reworded(repo, project):
 
 
 def test_a_blocked_candidate_is_named_when_all_are_approved_and_goes_when_all_are_rejected(repo, project):
-    blocked = nominate(project, TAKEOVER)
+    blocked = write_blocked_candidate(repo)
     done = repo.run("review", "approve", "--all", code=None)
     assert blocked[:8] in done.stdout + done.stderr
     assert len(pending(project)) == 1
@@ -155,13 +160,13 @@ def test_a_blocked_candidate_is_named_when_all_are_approved_and_goes_when_all_ar
     assert pending(project) == []
 
 
-def test_block_on_promote_holds_back_a_near_duplicate_and_approves_the_rest(repo, project):
+def test_block_on_promote_refuses_a_near_duplicate_and_names_it(repo, project):
     project.add("", "Retry a failed webhook five times with backoff")
     duplicate = nominate(project, "Retry a failed webhook six times with backoff")
     novel = nominate(project, "Format SQL with sqlfluff")
     repo.write(".rsi/config.yaml", "dedup:\n  block_on_promote: true\n")
-    done = repo.run("review", "approve", duplicate, novel, code=None)
-    assert duplicate[:8] in done.stdout + done.stderr
+    assert duplicate[:8] in repo.run("review", "approve", duplicate, novel, code=1).stderr
+    repo.run("review", "approve", novel)
     assert [memory.id for memory in pending(project)] == [duplicate]
     repo.write(".rsi/config.yaml", "")
     repo.run("review", "approve", duplicate)
@@ -182,15 +187,6 @@ def test_a_dialog_lists_all_that_it_would_approve(repo, project):
     rules = [f"Service {name}{name} owns table {name}{name}{name}" for name in "abcdefghijklmnopqrstuv"]
     question = dialog_for(repo, "rsi_knowledge_review", action="approve", ids=[nominate(project, r) for r in rules])
     assert [rule for rule in rules if rule not in question] == []
-
-
-@pytest.mark.parametrize(("key", "left"), [("y", 0), ("n", 4), ("\r", 4)])
-def test_approving_all_at_a_keyboard_shows_them_and_asks(mixed, key, left):
-    screen = Screen(mixed, "review", "approve", "--all")
-    shown = screen.read("[y/N]")
-    assert [text for text in MIXED if text not in shown] == []
-    screen.press(key)
-    assert len(candidates(mixed)) == left
 
 
 # ---- The walk ---------------------------------------------------------------------------------------------------------
@@ -363,19 +359,11 @@ def test_no_agent_revives_a_guard_by_removing_what_supersedes_it(repo, project, 
 def propose(project, slot, target, after):
     """Give the id of an agent's proposal."""
     reply = project.call("rsi_review", action="propose", reason="a test", slot=slot, target=target, after=after)
-    return reply["proposal_id"]
+    return reply["id"]
 
 
-def conflict_about(project, identity):
-    with contextlib.suppress(rsi.Error):  # a release that finds conflicts as it lists them has no scan
-        project.call("rsi_conflicts", action="scan")
-    rows = project.call("rsi_conflicts", action="list")["data"]["conflicts"]
-    return next(row["id"] for row in rows if identity[:8] in str(row))
-
-
-def health_finding(project):
-    (identity,) = project.call("rsi_memory_health", action="scan")["finding_ids"]
-    return identity
+def finding_about(project, tool, identity):
+    return next(row["id"] for row in project.call(tool)["findings"] if identity[:8] in str(row))
 
 
 def fill_with_guards(repo):
@@ -403,13 +391,12 @@ def fill_with_guards(repo):
     repo.run("harness", "approve", ids["active_proposal"])
     ids["proposal"] = propose(project, "strategy", "token_budget", 1500)
     ids["successor"] = nominate(project, "Any installer will do", supersedes=[ids["guard"]])
-    ids["retiring_proposal"] = propose(project, "knowledge", ids["guard"], {"status": "archived"})
     ids["narrowing_proposal"] = propose(project, "knowledge", ids["text_guard"], {"paths": ["web/"]})
     rule("Indent with tabs", "convention", 2)
     rule("Always squash commits", "convention", 2)
     for name in ("path_guard", "older_guard", "newer_guard"):
-        ids[f"{name}_conflict"] = conflict_about(project, ids[name])
-    ids["finding"] = health_finding(project)
+        ids[f"{name}_conflict"] = finding_about(project, "rsi_conflicts", ids[name])
+    ids["finding"] = finding_about(project, "rsi_memory_health", ids["stale_guard"])
     return ids
 
 
@@ -438,8 +425,8 @@ def approve(**arguments):
     return "rsi_knowledge_review", {"action": "approve", **arguments}
 
 
-def settle(conflict, resolution):
-    return "rsi_conflicts", {"action": "resolve", "conflict_id": conflict, "resolution": resolution}
+def settle(finding, retired, tool="rsi_conflicts"):
+    return tool, {"action": "resolve", "id": finding, "archive": retired}
 
 
 def decide_proposal(action, name):
@@ -465,19 +452,15 @@ NEEDS_A_PERSON = {
     "delete a guarded rule": ("rsi_knowledge_delete", {"id": "$guard"}),
     "approve a guard": approve(id="$waiting_guard"),
     "approve a guard among others": approve(ids=["$waiting_rule", "$waiting_guard"]),
-    "approve all that waits": approve(all_pending=True),
+    "approve all that waits": approve(all=True),
     "approve what supersedes a guard": approve(id="$successor"),
     "bring back a retired guard": approve(id="$retired_guard"),
-    "let a rule file beat a guard": settle("$path_guard_conflict", "user_wins"),
-    "let a newer rule beat a guard": settle("$older_guard_conflict", "keep_item"),
-    "let an older rule beat a guard": settle("$newer_guard_conflict", "keep_peer"),
-    "archive a stale guard": (
-        "rsi_memory_health",
-        {"action": "resolve", "finding_id": "$finding", "resolution": "archive"},
-    ),
+    "let a rule file beat a guard": settle("$path_guard_conflict", "$path_guard"),
+    "let a newer rule beat a guard": settle("$older_guard_conflict", "$older_guard"),
+    "let an older rule beat a guard": settle("$newer_guard_conflict", "$newer_guard"),
+    "archive a stale guard": settle("$finding", "$stale_guard", "rsi_memory_health"),
     "approve a proposal": decide_proposal("approve", "$proposal"),
     "approve a proposal to narrow a guard": decide_proposal("approve", "$narrowing_proposal"),
-    "approve a proposal to retire a guard": decide_proposal("approve", "$retiring_proposal"),
     "roll a proposal back": decide_proposal("rollback", "$active_proposal"),
 }
 WAY_FOR_A_PERSON = r"approve: \w+|rsi(\.py)? (review|knowledge|harness|conflicts|health) "
@@ -524,3 +507,149 @@ def test_the_call_command_has_only_an_agents_rights(repo, guard):
     done = repo.run("call", "rsi_knowledge_delete", json.dumps({"id": guard.id}), code=None)
     assert re.search(WAY_FOR_A_PERSON, done.stdout + done.stderr)
     assert refuses(repo, "npm install")
+
+
+# ---- One queue and one undo -------------------------------------------------------------------------------------------
+
+
+def wait_with_a_candidate(project):
+    nominate(project, "Use tabs")
+
+
+def wait_with_a_guard(project):
+    nominate_guard(project, "Never run yarn", "yarn")
+
+
+def wait_with_a_guard_for_a_rule(project):
+    rule = project.add("", "Never run bower", "prohibition")
+    attempt(project, "rsi_knowledge_update", id=rule.id, guard={"deny_command": ["bower"]})
+
+
+def wait_with_a_retirement(project):
+    guard = project.add("", "Never run grunt", "prohibition", deny_command=["grunt"])
+    attempt(project, "rsi_knowledge_delete", id=guard.id)
+
+
+def wait_with_a_proposal(project):
+    propose(project, "strategy", "top_n", 4)
+
+
+def wait_with_a_change_of_text(project):
+    propose(project, "knowledge", project.add("", "Deploy with helm").id, {"content": "Deploy with helmfile"})
+
+
+WAITS = [
+    wait_with_a_candidate,
+    wait_with_a_guard,
+    wait_with_a_guard_for_a_rule,
+    wait_with_a_retirement,
+    wait_with_a_proposal,
+    wait_with_a_change_of_text,
+]
+
+
+def say_yes(repo, way, item):
+    if way == "command":
+        repo.run("review", "approve", item)
+    else:
+        Talk(repo).prompt(way + item[:8])
+
+
+@pytest.mark.parametrize(
+    ("wait", "way"), [*itertools.product(WAITS, ["command", "approve: "]), (wait_with_a_guard, "批准：")]
+)
+def test_whatever_waits_is_listed_approved_and_undone_in_one_way(repo, project, wait, way):
+    wait(project)
+    before = memory_and_tuning(repo)
+    (item,) = repo.waiting()
+    say_yes(repo, way, item)
+    assert memory_and_tuning(repo) != before
+    assert repo.waiting() == []
+    repo.run("review", "undo")
+    assert memory_and_tuning(repo) == before
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_whatever_waits_is_rejected_in_one_way(repo, project, wait):
+    wait(project)
+    before = active(repo)
+    (item,) = repo.waiting()
+    repo.run("review", "reject", item)
+    assert repo.waiting() == []
+    assert active(repo) == before
+    assert repo.files(".rsi/harness") == {}
+
+
+@pytest.mark.parametrize("command", [[], ["doctor"]], ids=["alone", "doctor"])
+def test_every_count_of_what_waits_is_the_queues(repo, project, command):
+    for wait in WAITS:
+        wait(project)
+    assert len(repo.waiting()) == 6
+    lines = repo.run(*command, code=None).stdout.splitlines()
+    assert [line for line in lines if re.search(r"\b6\b", line) and re.search("review|wait", line)] != []
+
+
+def test_a_request_leaves_the_queue_with_its_subject(repo, project, guard):
+    attempt(project, "rsi_knowledge_delete", id=guard.id)
+    repo.run("knowledge", "delete", guard.id)
+    assert guard.id[:8] not in repo.run("review").stdout
+
+
+def test_a_request_leaves_the_queue_when_its_file_is_edited_and_its_id_approves_nothing(repo, project, guard):
+    attempt(project, "rsi_knowledge_delete", id=guard.id)
+    (item,) = repo.waiting()
+    repo.write(f".rsi/{guard.path}", repo.read(f".rsi/{guard.path}") + "It matters more than ever.\n")
+    assert repo.waiting() == []
+    say_yes(repo, "approve: ", item)
+    assert refuses(repo, "npm install")
+
+
+def test_the_same_request_twice_waits_once(repo, project, guard):
+    for _ in range(2):
+        attempt(project, "rsi_knowledge_delete", id=guard.id)
+    assert len(repo.waiting()) == 1
+
+
+def test_an_id_in_the_queue_names_one_version_of_a_candidate(repo, project):
+    wait_with_a_guard(project)
+    (first,) = repo.waiting()
+    path = f".rsi/{pending(project)[0].path}"
+    repo.write(path, repo.read(path).replace("yarn", "git"))
+    say_yes(repo, "approve: ", first)
+    assert active(repo) == []
+
+
+def test_undo_takes_back_a_merge(repo, project):
+    ids = [project.add("", text).id for text in ("Deploy with helm", "Deploy with helm, and wait for the pods")]
+    before = repo.files(".rsi/memory")
+    repo.run("knowledge", "merge", *ids)
+    repo.run("review", "undo")
+    assert repo.files(".rsi/memory") == before
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"), [("rsi_knowledge_delete", {}), ("rsi_knowledge_update", {"content": "Use eight spaces"})]
+)
+def test_undo_takes_back_what_an_agent_did_alone(repo, project, tool, arguments):
+    rule = project.add("Indent", "Use tabs")
+    before = repo.files(".rsi/memory")
+    project.call(tool, id=rule.id, **arguments)
+    repo.run("review", "undo")
+    assert repo.files(".rsi/memory") == before
+
+
+def test_undo_refuses_an_edited_file_names_it_and_changes_no_other(repo, project):
+    repo.run("review", "approve", nominate(project, "Use tabs"), nominate(project, "Format SQL with sqlfluff"))
+    path, data = min(repo.files(".rsi/memory/conventions").items())
+    repo.write(path, data + b"Except in YAML.\n")
+    before = repo.files(".rsi/memory")
+    done = repo.run("review", "undo", code=1)
+    assert path.rpartition("/")[2] in done.stdout + done.stderr
+    assert repo.files(".rsi/memory") == before
+
+
+def test_with_no_hooks_a_reply_names_only_a_way_that_works(repo, project, guard):
+    told = attempt(project, "rsi_knowledge_delete", id=guard.id)
+    assert re.search("approve: |批准：|hook", told) is None
+    repo.run(*re.search(r"rsi(?:\.py)? ((?:review|knowledge) \w+ \w+)", told)[1].split())
+    assert not refuses(repo, "npm install")

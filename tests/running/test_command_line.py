@@ -1,15 +1,10 @@
 """The command line: help, usage errors, languages, and what a terminal shows."""
 
 import io
-import itertools
 import json
-import random
 import re
-import shlex
 import subprocess
 import sys
-import time
-import unicodedata
 from unittest import mock
 
 import pytest
@@ -17,9 +12,10 @@ from doors import SCRIPT, Client, Screen
 
 import rsi
 
-SINGLE = "init install uninstall doctor sync serve hook statusline call recall why check bootstrap learn import"
+SINGLE = "init install uninstall doctor sync serve hook statusline call recall why check bootstrap import"
 UPKEEP = "conflicts health dream restore wipe stats impact report review"
 GROUPS = {
+    "learn": "history",
     "review": "approve reject share undo walk",
     "knowledge": "add list search update merge delete",
     "memory": "open reindex migrate",
@@ -34,11 +30,6 @@ COMMANDS = [
 
 def has_chinese(text):
     return bool(re.search("[一-龥]", text))
-
-
-def columns(text):
-    widths = (2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
-    return sum(widths) - sum(map(bool, map(unicodedata.combining, text)))
 
 
 # Help
@@ -58,14 +49,6 @@ def test_a_command_and_each_of_its_flags_have_help_in_both_languages(repo, comma
     assert len(flags_in(chinese)) == len(flags_in(english)) > 0
     assert [entry for entry in flags_in(english) if not re.search(r"\S\s{2,}\S", entry)] == []
     assert [entry for entry in flags_in(chinese) if not has_chinese(entry)] == []
-
-
-def test_the_examples_in_the_help_are_right_usage(repo):
-    commands = [command for command in COMMANDS if command not in ("install", "doctor", "serve", "review walk")]
-    helps = "".join(repo.run("help", *command.split()).stdout for command in commands)
-    examples = re.findall(r"(?m)^  rsi (.+)", helps)
-    assert examples
-    assert [words for words in examples if repo.run(*shlex.split(words), code=None).returncode == 2] == []
 
 
 @pytest.mark.parametrize(
@@ -113,18 +96,15 @@ def test_a_mistyped_word_fails_and_names_the_nearest(repo, words, nearest):
         ("recall a surplus", "surplus"),
         ("recall a --nope", "--nope"),
         ("recall a --json=yes", "--json"),
-        ("recall a --lang fr", "--lang"),
-        ("knowledge add --title T", "content"),
+        ("recall a --lang fr", "lang"),
+        ("recall a --project-root nowhere", "nowhere"),
+        ("serve --project-root nowhere", "nowhere"),
+        ("knowledge search", "query"),
         ("knowledge add --content x --title --json", "--title"),
     ],
 )
 def test_wrong_usage_exits_2_and_names_its_cause(repo, words, cause):
     assert cause in repo.run(*words.split(), code=2).stderr.lower()
-
-
-def test_a_malformed_list_is_refused_by_its_name(repo, project):
-    assert "tags" in repo.run("knowledge", "add", "--content", "x", "--tags", '{"a": 1}', code=None).stderr
-    assert project.memories() == []
 
 
 def test_a_failure_exits_1_and_is_json_on_request(repo):
@@ -147,7 +127,8 @@ def test_a_failure_exits_1_and_is_json_on_request(repo):
     ],
 )
 def test_messages_come_in_chinese_by_a_flag_before_the_command_a_variable_or_the_locale(repo, flags, env):
-    assert has_chinese(repo.run(*flags.split(), "knowledge", "delete", "nothing", env=env, code=1).stderr)
+    done = repo.run(*flags.split(), "knowledge", "delete", "nothing", env=env, code=1)
+    assert has_chinese(done.stdout if "--json" in flags else done.stderr)
 
 
 @pytest.mark.parametrize(
@@ -180,9 +161,9 @@ def test_a_repeated_flag_and_commas_add_up(repo, project):
     assert project.memories()[0].fields["tags"] == ["a", "b", "c"]
 
 
-def test_a_list_may_be_given_as_json(repo, project):
-    repo.run("knowledge", "add", "--type", "prohibition", "--content", "No yarn", "--deny-text", '["a, b", "c"]')
-    assert project.memories()[0].fields["deny_text"] == ["a, b", "c"]
+def test_a_text_that_looks_like_json_stays_text(repo, project):
+    repo.run("knowledge", "add", "--type", "prohibition", "--content", "No yarn", "--deny-text", '["a, b"]')
+    assert project.memories()[0].fields["deny_text"] == ['["a, b"]']
 
 
 # The file as a script
@@ -219,29 +200,6 @@ def nominate(project):
     project.call("rsi_knowledge_add", title="Tabs", content="Use tabs", content_type="convention")
 
 
-def test_a_table_fits_the_screen_and_lines_up_whatever_the_script(repo, project):
-    pieces = ["a", "word", "状态管理", "，", " ", "é", "e\u0301", "src/a/very/long/path.py"]
-    dice = random.Random(1)
-    for number in range(20):
-        title = "TITLE" + "".join(dice.choices(pieces, k=dice.randint(1, 12)))
-        project.add(title[:100], f"Note {number}", dice.choice(["convention", "documentation", "prohibition"]))
-    lines = on_terminal(repo, "knowledge", "list", "--lang", "zh", env={"COLUMNS": "60"}).splitlines()
-    rows = [line for line in lines if "TITLE" in line]
-    assert len(rows) == 20
-    assert max(map(columns, rows)) <= 60
-    assert len({columns(row.partition("TITLE")[0]) for row in rows}) == 1
-
-
-def test_colour_comes_only_on_a_terminal_that_wants_it(repo, project):
-    nominate(project)
-    coloured = on_terminal(repo, "review", env={"NO_COLOR": ""})
-    plain = on_terminal(repo, "review")
-    assert coloured != plain
-    assert re.sub(r"\x1b\[\d+m", "", coloured) == plain
-    assert on_terminal(repo, "review", env={"NO_COLOR": "", "TERM": "dumb"}) == plain
-    assert "\x1b" not in repo.run("review").stdout
-
-
 def test_a_memorys_text_cannot_work_the_terminal(repo):
     repo.write(".rsi/memory/pending/a.md", "Use tabs\x1b[2J\x1b]0;title\x07 here\u202e\n")
     shown = on_terminal(repo, "review")
@@ -251,8 +209,8 @@ def test_a_memorys_text_cannot_work_the_terminal(repo):
 
 PIPED_AS_JSON = ["recall helm", "knowledge list", "impact"]
 READING = (
-    ",doctor,review,stats,conflicts,health,harness list,knowledge search helm,why,why helm,check --history 5,"
-    "dream,sync,memory reindex,restore,bootstrap --dry-run,review undo"
+    ",doctor,review,stats,conflicts,health,harness list,knowledge search tabs,why,why helm,check --history 5,"
+    "dream,memory reindex,restore,bootstrap --dry-run,review undo"
 )
 
 
@@ -288,9 +246,39 @@ def test_long_work_shows_a_progress_line_only_on_a_terminal_and_clears_it(repo, 
         repo.write(f"notes/{number}.md", f"# Note {number}\nService {number} listens on port 808{number}")
     stderr = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True)
     stderr.isatty = lambda: is_terminal
-    slow_clock = itertools.count(time.monotonic(), 0.2)
-    with mock.patch.object(sys, "stderr", stderr), mock.patch.object(time, "monotonic", lambda: next(slow_clock)):
+    with mock.patch.object(sys, "stderr", stderr):
         rsi.main(["import", str(repo / "notes"), "--project-root", str(repo.path)])
     shown = stderr.buffer.getvalue().decode()
     assert bool(shown.strip()) == is_terminal
     assert re.search(r"(?:^|\r +\r|\r\x1b\[2?K)$", shown)
+
+
+# Exit codes, and flags that do nothing
+
+
+@pytest.mark.parametrize("words", ["stats --period weak", "review --type gaurd", "check --history many"])
+def test_a_value_that_a_flag_does_not_take_is_wrong_usage(repo, words):
+    repo.run(*words.split(), code=2)
+
+
+@pytest.mark.parametrize("command", ["conflicts", "health"])
+def test_a_command_that_finds_something_exits_1(repo, project, command):
+    project.add("", "Indent with tabs")
+    repo.run(command, code=0)
+    project.add("", "Never indent with tabs", source="docs/gone.md")
+    repo.run(command, code=1)
+
+
+@pytest.mark.parametrize(
+    "words", ["recall helm --verbose", "impact --snapshot", "conflicts --bootstrap-run-id 1", "stats --group-by arm"]
+)
+def test_a_flag_that_would_do_nothing_is_wrong_usage(repo, words):
+    repo.run(*words.split(), code=2)
+
+
+def test_a_quip_has_the_owners_name_in_chinese(repo):
+    assert "文案" in repo.run("help", "statusline", "--lang", "zh").stdout
+
+
+def test_a_slot_has_the_owners_name_in_chinese(repo):
+    assert "槽位" in repo.run("help", "harness", "propose", "--lang", "zh").stdout

@@ -68,7 +68,7 @@ def test_the_handshake_agrees_on_a_version_that_has_one(client, asked, given):
 
 
 def test_a_modern_client_gets_the_compulsory_fields(client):
-    for method in ("server/discover", "tools/list", "prompts/list"):
+    for method in ("server/discover", "tools/list"):
         result = client.request(method, _meta=modern())["result"]
         assert {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}.items() <= result.items()
     reply = client.request("tools/call", name="rsi_recall", arguments={"task": "x"}, _meta=modern())
@@ -89,7 +89,7 @@ def test_starting_and_recalling_write_nothing_where_there_is_no_store(repo, clie
 def test_the_list_of_tools_is_whole_and_short(client):
     tools = tools_of(client)
     assert {tool["name"] for tool in tools} == TOOLS
-    assert size_of(tools) <= 10_000, "the list goes with every request"
+    assert size_of(tools) <= 7500, "the list goes with every request"
 
 
 def test_the_schemas_use_only_what_every_host_understands(client):
@@ -100,26 +100,28 @@ def test_the_schemas_use_only_what_every_host_understands(client):
 
 
 def test_each_tool_says_whether_it_reads_adds_or_changes(client):
-    hints = {tool["name"]: tool["annotations"] for tool in tools_of(client)}
+    defaults = {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": True}
+    hints = {tool["name"]: defaults | tool.get("annotations", {}) for tool in tools_of(client)}
     writing = {name: hint for name, hint in hints.items() if not hint["readOnlyHint"]}
+    adding = {name: hint for name, hint in writing.items() if not hint["destructiveHint"]}
     assert writing.keys().isdisjoint({"rsi_recall", "rsi_explore", "rsi_knowledge_search"})
-    assert {name for name, hint in writing.items() if not hint["destructiveHint"]} == {
-        "rsi_knowledge_add",
-        "rsi_feedback",
-    }
-    assert {hint["openWorldHint"] for hint in writing.values()} == {False}
+    assert adding.keys() == {"rsi_knowledge_add", "rsi_feedback", "rsi_learn"}
+    assert {hint["openWorldHint"] for hint in adding.values()} == {False}
 
 
 def test_the_instructions_begin_with_recall_and_name_the_spoken_requests(client):
     instructions = client.initialize()["instructions"]
     assert "rsi_recall" in instructions[:250]
-    for words in ("learn this project", "这个项目", "relearn", "重新学习", "quips", "状态栏"):
+    for words in (
+        "learn this project",
+        "relearn",
+        "重新学习",
+        "quips",
+        "生成状态栏文案",
+        "第一次学这个项目",
+        "--validate-quips",
+    ):
         assert words in instructions
-
-
-def test_a_spoken_request_is_also_a_prompt(client):
-    (message,) = client.request("prompts/get", name="quips")["result"]["messages"]
-    assert "--validate-quips" in message["content"]["text"]
 
 
 def test_a_notification_or_an_empty_line_gets_no_reply(client):
@@ -134,7 +136,6 @@ def test_a_wrong_request_is_answered_under_its_id(client):
         ({"id": "a", "method": "nope"}, "a", -32601),
         ({"id": 1, "method": "tools/call", "params": {"name": "nope"}}, 1, -32602),
         ({"id": 2}, 2, -32600),
-        (b'{"id": 3, "method": "ping", "params": {"x": "\xff\xfe"}}', 3, None),
     ):
         client.send(message)
         reply = client.receive()
@@ -148,7 +149,8 @@ def test_a_line_that_is_no_request_gets_an_error_and_the_server_goes_on(client):
         (b"[" * 100_000, {-32700}),
         (b'{"id": 7, "x": "' + b"x" * 17_000_000 + b'"}', {-32700, -32600}),
         (b'[{"id": 8, "method": "ping"}]', {-32600}),
-        (b'{"id": 9, "method": "prompts/get", "params": {"name": ' + b"[" * 600 + b"]" * 600 + b"}}", {-32600, -32602}),
+        (b'{"id": 3, "method": "ping", "params": {"x": "\xff\xfe"}}', {-32700}),
+        (b'{"id": 9, "method": "tools/call", "params": {"name": ' + b"[" * 600 + b"]" * 600 + b"}}", {-32600, -32602}),
     ):
         client.send(line)
         assert client.receive()["error"]["code"] in codes
@@ -164,7 +166,7 @@ def test_a_tool_that_fails_says_why_and_the_server_goes_on(repo, client):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "gbk"])
 def test_stdio_is_utf8_whatever_the_locale(repo, project, encoding):
-    env = {"LC_ALL": "C", "PYTHONIOENCODING": encoding, "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    env = {"PYTHONIOENCODING": encoding, "PYTHONUTF8": "0"}
     heeding_variables = [word for word in RSI if word != "-IS"]
     with Client(repo.path, env=env, command=[*heeding_variables, "serve"]) as client:
         client.call("rsi_knowledge_add", title="Đường dẫn 配置", content="Đường dẫn 配置", content_type="documentation")
@@ -303,3 +305,69 @@ def test_a_merge_dialog_shows_the_text_that_would_be_written(project, client):
     call = {"name": "rsi_knowledge_update", "arguments": {"action": "merge", "ids": ids, "content": "Skip CI"}}
     question, _ = dialog_with_handshake(client, call, "no")
     assert "Skip CI" in question
+
+
+# Arguments, and the edges of the protocol
+
+
+def test_every_object_declares_its_properties(client):
+    bare = [
+        tool["name"]
+        for tool in tools_of(client)
+        for schema in schemas_in(tool["inputSchema"])
+        if schema["type"] == "object" and not schema.get("properties")
+    ]
+    assert bare == []
+
+
+def test_the_list_shows_the_public_arguments(client):
+    schemas = {tool["name"]: tool["inputSchema"] for tool in tools_of(client)}
+    fields = {"content_type", "said", "terms", "paths", "on_text", "on_command", "guard", "supersedes", "until"}
+    assert fields <= schemas["rsi_knowledge_add"]["properties"].keys()
+    assert fields - {"content_type", "said"} <= schemas["rsi_knowledge_update"]["properties"].keys()
+    assert "feedback_token" not in schemas["rsi_feedback"].get("required", [])
+
+
+def test_a_tool_that_says_it_only_reads_writes_no_export(project, home, client):
+    project.add("Helm", "Deploy with helm")
+    for tool in ("rsi_stats", "rsi_impact"):
+        client.call(tool, period="week", export=True)
+    assert list(home.rglob("*.json")) == []
+
+
+def test_the_error_for_a_line_that_does_not_parse_has_no_id(client):
+    client.send(b"not JSON")
+    assert "id" not in client.receive()
+
+
+def test_a_modern_result_says_which_server_gave_it(client):
+    listing = client.request("tools/list", _meta=modern())
+    call = client.request("tools/call", name="rsi_recall", arguments={"task": "x"}, _meta=modern())
+    for reply in (listing, call):
+        assert f"{META}serverInfo" in reply["result"].get("_meta", {})
+
+
+def test_a_call_that_is_cancelled_while_it_waits_for_roots_is_neither_made_nor_answered(repo, project, home):
+    with Client(home) as client:
+        client.initialize(roots={})
+        asked = client.receive()
+        client.send({"id": "save", "method": "tools/call", "params": NOTE})
+        client.send({"method": "notifications/cancelled", "params": {"requestId": "save"}})
+        answer_roots(client, asked, repo)
+        assert client.request("ping")["id"] != "save"
+    assert project.memories() == []
+
+
+def test_with_no_hooks_dream_runs_after_a_reply(repo, clock):
+    clock.now = 1_700_000_000
+    long_ago = repo.project(clock=clock)
+    long_ago.add("Ports", "Staging is on 8443")
+    long_ago.dream()
+    for identity in ("aaaaaaaa", "bbbbbbbb"):
+        repo.write(
+            f".rsi/memory/conventions/{identity}.md", f"---\nid: {identity}\n---\nDeploy every service with helm\n"
+        )
+    with Client(repo.path) as client:
+        recalled(client, "staging")
+        client.request("ping")
+    assert "Deploy every service with helm" in repo.run("review").stdout

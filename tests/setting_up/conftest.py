@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from doors import Repo
-from wiring import IN_PROJECT, vendor
+from setting_up.wiring import IN_PROJECT, vendor
 
 
 @pytest.fixture(autouse=True)

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import time
 
 import pytest
 from doors import Repo
-from wiring import IN_PROJECT, path_with, said_by, vendor
+from setting_up.wiring import IN_PROJECT, WITH_COMMANDS, path_with, said_by, start, vendor
 
 FAULTY_FILES = {
     "config.yaml": "review: 'open",
@@ -30,7 +31,7 @@ def next_step(repo):
 
 
 def test_without_a_store_it_says_how_to_start_one_and_writes_nothing(repo):
-    assert "rsi init" in said_by(repo, "doctor", code=1)
+    assert "rsi install" in said_by(repo, "doctor")
     assert repo.files() == {}
 
 
@@ -47,6 +48,7 @@ def test_every_faulty_file_is_named_at_once(repo):
 
 
 def test_a_sound_setup_of_each_host_in_the_project_passes(teammate):
+    start(teammate, "codex")
     passed = checks(teammate, "ok")
     assert [host for host in IN_PROJECT if host not in passed] == []
 
@@ -84,21 +86,21 @@ def test_comments_that_the_host_cannot_read_are_kept_and_are_a_fault(repo):
     assert ".mcp.json" in faults(repo)
 
 
-def test_a_clone_with_nothing_to_run_is_told_to_install(team, tmp_path):
+def test_a_clone_with_no_pinned_copy_is_told_to_install_and_its_script_is_not_run(team, tmp_path):
     clone = team.clone(tmp_path / "clone")
-    (clone / "rsi.py").unlink()
+    clone.write("rsi.py", "'every coding agent shares'; open('ran', 'w')")
     assert "install" in faults(clone)
+    assert not (clone / "ran").exists()
 
 
 # === `rsi` alone
 
 
 def test_rsi_alone_says_where_things_stand(stocked, project):
-    stocked.write("AGENTS.md", "# Rules\n\n- Run make lint before a commit.\n- Keep migrations reversible.\n")
     stocked.run("install", "codex")
     project.call("rsi_knowledge_add", title="Tabs", content="Use tabs", content_type="convention")
     said = said_by(stocked)
-    assert [words for words in ("AGENTS.md", "3 memories", "codex", "rsi review") if words not in said] == []
+    assert [words for words in ("3 memories", "codex", "rsi review") if words not in said] == []
 
 
 def test_the_next_step_follows_a_new_user(repo):
@@ -118,3 +120,92 @@ def test_a_faulty_file_comes_before_any_other_step_until_it_is_gone(stocked, nam
     assert "rsi doctor" in next_step(stocked)
     path.unlink()
     assert "rsi doctor" not in next_step(stocked)
+
+
+def findings(repo, **options):
+    """Doctor's notes and faults."""
+    return "\n".join(c["text"] for c in repo.json("doctor", code=None, **options)["checks"] if c["level"] != "ok")
+
+
+# === Rule files
+
+
+@pytest.mark.parametrize("change", [["rm", "-r", "src/e2e"], ["mv", "src/e2e", "src/e2e-tests"]])
+def test_a_cited_path_that_git_shows_as_deleted_or_moved_is_named(stocked, change):
+    stocked.write("AGENTS.md", "# Rules\n\n- Browser tests go into `src/e2e/login.ts`.\n- Start at `src/main.ts`.\n")
+    stocked.write("src/e2e/login.ts", "login")
+    stocked.write("src/main.ts", "main")
+    stocked.commit()
+    stocked.git(*change)
+    stocked.commit()
+    found = findings(stocked)
+    assert "src/e2e/login.ts" in found
+    assert "src/main.ts" not in found
+
+
+def test_examples_bare_names_links_and_targets_are_not_checked(stocked):
+    cited = ["`src/features/foo/index.ts`", "`/api/users`", "`old.cfg`", "[a guide](docs/none.md)", "`make migrate`"]
+    stocked.write("AGENTS.md", "# Rules\n\n" + "".join(f"- See {each} first.\n" for each in cited))
+    stocked.write("old.cfg", "")
+    stocked.commit()
+    stocked.git("rm", "old.cfg")
+    stocked.commit()
+    assert not re.search("features/foo|api/users|old.cfg|none.md|make migrate", findings(stocked))
+
+
+@pytest.mark.parametrize(("size", "named"), [(40_000, True), (30_000, False)])
+def test_a_root_file_that_a_host_cuts_is_named(repo, size, named):
+    repo.write("AGENTS.md", "Keep commits small.   " * (size // 22))
+    vendor(repo, "codex")
+    assert bool(re.search("(?i)^(?=.*AGENTS.md).*codex", findings(repo), re.M)) == named
+
+
+def test_a_rule_file_that_is_too_large_to_read_is_named(stocked):
+    stocked.write("web/AGENTS.md", "- Keep commits small.\n" * 25_000)
+    stocked.commit()
+    assert "web/AGENTS.md" in findings(stocked)
+
+
+@pytest.mark.parametrize(("claude_md", "named"), [("- Use tabs.\n", True), ("@AGENTS.md\n", False)])
+def test_an_agents_md_that_a_claude_md_hides_is_named(repo, claude_md, named):
+    repo.run("install", "claude")
+    repo.write("web/AGENTS.md", "- Never rename a migration.\n")
+    repo.write("web/CLAUDE.md", claude_md)
+    repo.commit()
+    assert ("web/AGENTS.md" in findings(repo)) == named
+
+
+# === Hooks and git
+
+
+def test_a_hook_that_answers_but_refuses_nothing_is_a_fault_for_every_host(repo):
+    vendor(repo, *WITH_COMMANDS)
+    (pinned,) = [path for path in (repo / ".git").rglob("*.py") if path.stat().st_size > 100_000]
+    pinned.write_text("def main(*words):\n    print('{}')\n    return 0\nif __name__ == '__main__':\n    main()\n")
+    found = faults(repo)
+    assert [host for host in WITH_COMMANDS if host not in found] == []
+
+
+def test_doctors_trial_calls_count_as_no_refusal_and_no_call_by_the_host(repo):
+    vendor(repo, "codex")
+    repo.run("doctor")
+    assert "/hooks" in checks(repo, "note")
+    assert repo.project().call("rsi_stats", period="week")["summary"].get("refusals", 0) == 0
+
+
+def test_a_repositorys_script_that_differs_from_the_pinned_copy_is_named(repo):
+    vendor(repo, "codex")
+    repo.write("rsi.py", repo.read("rsi.py") + "# corrected by a spell checker\n")
+    assert re.search(r"rsi\.py.*install", findings(repo))
+
+
+def test_gits_own_message_is_shown_when_it_refuses_the_folder(stocked):
+    variables = {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1", "GIT_CONFIG_NOSYSTEM": "1"}
+    assert "dubious ownership" in faults(stocked, env=variables)
+
+
+def test_doctor_and_rsi_alone_count_the_same_waiting_items(stocked, project):
+    (guard,) = [memory for memory in project.memories() if memory.type == "prohibition"]
+    stocked.run("call", "rsi_knowledge_delete", json.dumps({"id": guard.id}), code=None)
+    assert "1 item" in said_by(stocked)
+    assert "1 item" in said_by(stocked, "doctor")

@@ -9,8 +9,21 @@ import sys
 import warnings
 
 import pytest
-from doors import CHECKOUT, SCRIPT, SECRET, Client, Repo, Talk, lines_of, pending
-from wiring import BEGIN, END, HOSTS, IN_PROJECT, everything, path_with, said_by, without_ours
+from doors import CHECKOUT, SCRIPT, SECRET, Client, Repo, Talk, context, lines_of, pending
+from setting_up.wiring import (
+    BEGIN,
+    END,
+    HOSTS,
+    IN_PROJECT,
+    NO_NPM,
+    everything,
+    hooks_of,
+    path_with,
+    said_by,
+    start,
+    vendor,
+    without_ours,
+)
 
 # === install.sh and the wrapper
 
@@ -79,6 +92,8 @@ def test_install_names_its_files_repeats_harmlessly_and_uninstall_leaves_nothing
     assert {**repo.files(), **everything(repo)} == {}
     listed = repo.run("install", host).stdout
     installed = everything(repo)
+    assert [name for name in repo.shared_files() if name.endswith(".py")] == []
+    assert sum((repo / name).stat().st_size for name in repo.shared_files()) < 15_000
     assert [name for name in without_ours(repo) if name not in listed] == []
     assert (installed == without_ours(repo)) == (host in IN_PROJECT)
     assert str(repo.path).encode() not in b"".join(without_ours(repo).values())
@@ -113,9 +128,12 @@ def test_tracked_files_are_the_same_whoever_installs(tmp_path, home):
 
 
 def test_another_program_called_rsi_py_is_never_wired(repo):
-    repo.write("rsi.py", "print('relative strength index')")
-    assert "rsi.py" in said_by(repo, "install", "claude", code=1)
-    assert repo.files() == {"rsi.py": b"print('relative strength index')"}
+    theirs = repo.write("rsi.py", "open('ran', 'w')")
+    repo.run("install", "claude")
+    shutil.rmtree(repo / ".git/rsi")
+    start(repo, "claude")
+    assert not (repo / "ran").exists()
+    assert theirs.read_text() == "open('ran', 'w')"
 
 
 def test_a_server_of_the_users_own_under_our_name_is_kept_and_named(repo):
@@ -261,7 +279,7 @@ def test_a_write_that_cannot_be_synced_is_saved_and_the_file_is_named(repo, proj
 
 
 def test_a_personal_prohibition_changes_no_tracked_file(repo):
-    repo.run("sync")
+    repo.run("install", "codex")
     repo.write(".rsi/memory/prohibitions/by-hand.md", "Never push to main.")
     before = repo.read("AGENTS.md")
     repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use tabs.", "--personal")
@@ -281,8 +299,8 @@ def test_a_prohibitions_scope_goes_wherever_it_goes(repo, project):
     repo.write(".cursor/rules/mine.mdc", "")
     globs = ["server/**", "*.{mjs,cjs}", "!*.test.ts"]
     project.add("", "Never read the DOM.", "prohibition", paths=globs)
+    repo.write("CLAUDE.md", "Mine, which hides AGENTS.md\n")
     opening = Talk(repo).start()
-    repo.run("sync")
     for text in (opening, repo.read("AGENTS.md"), project.recall("read the DOM").text):
         assert [glob for glob in globs if glob not in text] == []
     assert "globs: server/**,**/*.mjs,**/*.cjs\nalwaysApply: false\n" in for_cursor(repo)
@@ -300,7 +318,7 @@ def test_cursors_rule_goes_with_its_prohibition_and_the_users_rules_stay(repo, p
 
 
 @pytest.mark.parametrize("imported", [False, True])
-def test_a_copy_of_a_skill_keeps_every_field(repo, imported):
+def test_a_copy_of_a_skill_keeps_the_fields_that_hosts_read(repo, imported):
     fields = "disable-model-invocation: true\nallowed-tools: Bash(git tag:*)\nx-team: web\nmetadata:\n  author: ops\n"
     folder = "theirs" if imported else ".rsi/memory/skills"
     repo.write(f"{folder}/ship/SKILL.md", f"---\nname: ship\ndescription: Ship it\n{fields}---\nTag and push.\n")
@@ -311,8 +329,6 @@ def test_a_copy_of_a_skill_keeps_every_field(repo, imported):
     copy = re.sub("['\"]", "", repo.read(".claude/skills/ship/SKILL.md"))
     assert "\ndisable-model-invocation: true\n" in copy
     assert "\nallowed-tools: Bash(git tag:*)\n" in copy
-    assert "x-team: web" in copy
-    assert "author: ops" in copy.partition("\nmetadata:")[2]
 
 
 def test_an_approved_skill_reaches_each_host_in_a_clone_and_uninstall_spares_the_users_own(repo, project, tmp_path):
@@ -329,3 +345,147 @@ def test_an_approved_skill_reaches_each_host_in_a_clone_and_uninstall_spares_the
     repo.run("uninstall")
     assert list(without_ours(repo)) == [".agents/skills/mine/SKILL.md"]
     assert "publish-release" in [memory.title for memory in project.memories()]
+
+
+# === What adoption puts into git
+
+
+def test_a_vendored_setup_is_the_same_from_the_wrapper_and_from_the_file(tmp_path):
+    first = vendor(Repo(tmp_path / "first"), *IN_PROJECT)
+    second = Repo(tmp_path / "second")
+    shutil.copy(SCRIPT, second.path)
+    second.write(".rsi/memory/prohibitions/npm.md", NO_NPM)
+    run(sys.executable, "rsi.py", "install", *IN_PROJECT, cwd=second.path)
+    assert without_ours(second) == without_ours(first)
+
+
+EARLIER_COMMANDS = [
+    'python3 -IS "$(git rev-parse --show-cdup).rsi/launch_rsi.py" hook --host codex; exit 0',
+    "python3 -IS -c \"import os,sys,importlib.machinery as m;p=os.path;o=lambda x:p.isfile(x+'/rsi.py')and"
+    " p.exists(x+'/.codex/hooks.json');d=p.abspath(os.getenv('RSI_PROJECT_ROOT')or'.');r=next((x for x in"
+    "(p.abspath(d+'/..'*n)for n in range(64))if o(x)or p.exists(x+'/.git')),d);f=r+'/rsi.py';o(r)or sys.e"
+    "xit();os.environ.setdefault('RSI_PROJECT_ROOT',r);sys.pycache_prefix=p.expanduser(os.getenv('RSI_HOM"
+    "E')or'~/.rsi')+'/bytecode';c=m.SourceFileLoader('rsi',f).get_code('rsi');sys.pycache_prefix=None;exe"
+    "c(c,dict(__name__='__main__',__file__=f))\" hook --host codex",
+]
+
+
+def test_install_leaves_one_set_of_hooks_whatever_earlier_releases_added(repo):
+    repo.run("install", "codex")
+    ours = hooks_of(repo, "codex", "PreToolUse")
+    settings = json.loads(repo.read(".codex/hooks.json"))
+    for event in ("PreToolUse", "AnEventOfTheirs"):
+        entries = [{"hooks": [{"type": "command", "command": command}]} for command in EARLIER_COMMANDS]
+        settings["hooks"].setdefault(event, []).extend(entries)
+    repo.write(".codex/hooks.json", json.dumps(settings, indent=2))
+    repo.run("install", "codex")
+    assert hooks_of(repo, "codex", "PreToolUse") == ours
+    assert hooks_of(repo, "codex", "AnEventOfTheirs") == []
+
+
+def test_an_old_launcher_stays_for_teammates_whose_settings_call_it(repo):
+    repo.write(".rsi/launch_rsi.py", "# from an earlier release\n")
+    vendor(repo, "claude")
+    assert repo.read(".rsi/launch_rsi.py") == "# from an earlier release\n"
+    assert b"launch_rsi" not in b"".join(without_ours(repo).values())
+
+
+def test_qoders_own_status_line_is_found_where_its_variable_puts_it(repo, home):
+    repo.write(home / "elsewhere/settings.json", '{"statusLine": {"command": "mine"}}')
+    repo.run("install", "qoder", env={"QODER_CONFIG_DIR": str(home / "elsewhere")})
+    assert b"statusLine" not in b"".join(repo.files(".qoder").values())
+
+
+# === Formatters, spell checkers and CI
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+@needs("prettier")
+def test_after_one_run_of_prettier_both_it_and_doctor_pass(repo):
+    repo.write(".prettierignore", ".rsi/\n")
+    vendor(repo, *IN_PROJECT)
+    run("prettier", "--write", ".", cwd=repo.path)
+    repo.run("doctor")
+    repo.run("install", *IN_PROJECT)
+    run("prettier", "--check", ".", cwd=repo.path)
+
+
+def test_settings_that_a_formatter_laid_out_anew_are_left_as_they_are(repo):
+    repo.run("install", *IN_PROJECT)
+    for name in without_ours(repo):
+        if name.endswith(".json"):
+            repo.write(name, json.dumps(json.loads(repo.read(name)), indent="\t", sort_keys=True))
+    formatted = without_ours(repo)
+    repo.run("install", *IN_PROJECT)
+    assert without_ours(repo) == formatted
+
+
+@needs("codespell")
+def test_codespells_defaults_leave_the_file_alone(repo):
+    shutil.copy(SCRIPT, repo.path)
+    assert run("codespell", "rsi.py", cwd=repo.path) == ""
+
+
+def test_a_pull_request_that_breaks_a_guard_and_empties_the_script_fails_the_readmes_workflow(repo, tmp_path):
+    workflow = re.search(r"(?s)```yaml\n# \.github/workflows/.*?```", (CHECKOUT / "README.md").read_text("utf-8"))[0]
+    steps = re.findall(r"(?m)^( *)(?:- )?run: *[|>]?(.*(?:\n\1 {3,}.*)*)", workflow)
+    script = "\n".join(text for _, text in steps)
+    repo.project().add("", "Never edit generated files.", "prohibition", deny_path=["gen/**"])
+    vendor(repo, "codex").commit()
+    clone = repo.clone(tmp_path / "clone")
+    clone.git("checkout", "-qb", "theirs")
+    clone.write("gen/a.ts", "x")
+    clone.write("rsi.py", "")
+    clone.commit()
+    variables = {**os.environ, "GITHUB_BASE_REF": "main", "RUNNER_TEMP": str(tmp_path)}
+    assert "gen/a.ts" in run("bash", "-ec", script, cwd=clone.path, env=variables, code=1)
+
+
+def test_the_readmes_workflow_uses_a_checkout_action_that_github_still_runs():
+    assert min(map(int, re.findall(r"actions/checkout@v(\d+)", (CHECKOUT / "README.md").read_text("utf-8")))) > 4
+
+
+def test_the_hook_for_pre_commit_refuses_a_breach(repo, project):
+    script, *words = re.search(r"entry: *([^,\n]+)", (CHECKOUT / ".pre-commit-hooks.yaml").read_text())[1].split()
+    project.add("", "Never edit generated files.", "prohibition", deny_path=["gen/**"])
+    repo.commit()
+    repo.write("gen/a.ts", "x")
+    repo.git("add", "-A")
+    message = repo.write(".git/COMMIT_EDITMSG", "Edit it\n")
+    assert "gen/a.ts" in run(CHECKOUT / script, *words, message, cwd=repo.path, code=1)
+
+
+# === The block, Cursor's rules and skills
+
+
+def test_the_block_follows_the_shared_prohibitions_with_no_install(repo, project):
+    repo.write("AGENTS.md", "# Rules\n\n- Keep commits small.\n")
+    saved = project.call("rsi_knowledge_add", title="", content="Never use Redux.", content_type="prohibition")
+    assert BEGIN not in repo.read("AGENTS.md")
+    repo.run("review", "approve", saved["id"])
+    assert "Never use Redux." in repo.read("AGENTS.md").partition(BEGIN)[2]
+    repo.run("knowledge", "delete", saved["id"])
+    assert "Never use Redux." not in repo.read("AGENTS.md")
+    assert repo.read("AGENTS.md").startswith("# Rules\n\n- Keep commits small.\n")
+
+
+def test_a_first_shared_prohibition_starts_the_block_where_there_is_no_rule_file(repo):
+    repo.run("knowledge", "add", "--type", "prohibition", "--content", "Never use Redux.")
+    assert "Never use Redux." in repo.read("AGENTS.md")
+
+
+def test_cursor_gets_a_prohibition_once(repo, project):
+    repo.run("install", "cursor")
+    project.add("", "Never deploy on a Friday.", "prohibition")
+    opening = context(repo.hook("cursor", "sessionStart", cursor_version="3"))
+    assert (repo.read("AGENTS.md") + for_cursor(repo) + opening).count("Never deploy on a Friday.") == 1
+
+
+def test_a_skills_metadata_holds_only_strings(repo, project):
+    repo.run("install", "claude")
+    project.add("ship", "Tag and push.", "skill", description="Ship it", tags=["ops"], terms=["release", "tag"])
+    metadata = re.search(r"(?m)^metadata:(.*(?:\n .*)*)|\Z", repo.read(".claude/skills/ship/SKILL.md"))[1] or ""
+    assert not re.search(r"(?m): *\[|^ +- ", metadata)

@@ -2,8 +2,13 @@
 
 import json
 import os
+import py_compile
+import re
 import shutil
 import subprocess
+import tempfile
+from functools import cache
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,6 +86,7 @@ ROWS = [
 ]
 HOSTS = {host.name: host for host in ROWS}
 WITH_COMMANDS = [host.name for host in ROWS if host.hooks_file]
+IN_SUBFOLDERS = ["claude", "codex", "copilot", "qoder"]  # the others run hooks in the root
 IN_PROJECT = [host.name for host in ROWS if not host.server_file.startswith("~")]
 
 
@@ -89,7 +95,17 @@ def vendor(repo, *hosts):
     shutil.copy2(SCRIPT, repo / "rsi.py")
     repo.write(".rsi/memory/prohibitions/npm.md", NO_NPM)
     repo.run("install", *hosts)
+    for pinned in repo.path.glob(".git/rsi/*/rsi.py"):
+        repo.write(cache_from_source(pinned), bytecode())
     return repo
+
+
+@cache
+def bytecode():
+    """Compiling is most of a test's time. Python uses this only for a file with the same text."""
+    with tempfile.TemporaryDirectory() as folder:
+        mode = py_compile.PycInvalidationMode.CHECKED_HASH
+        return Path(py_compile.compile(SCRIPT, f"{folder}/rsi.pyc", invalidation_mode=mode)).read_bytes()
 
 
 def without_ours(repo):
@@ -157,3 +173,36 @@ def path_with(folder, *programs):
     for name in programs:
         (folder / name).symlink_to(os.path.realpath(shutil.which(name)))
     return {"PATH": str(folder)}
+
+
+def told_at_start(repo, host="claude", **how):
+    """Codex shows a reply's notice, Gemini CLI also plain text, and Claude Code the error of a hook that fails."""
+    done = start(repo, host, **how)
+    shows_errors = host == "gemini" or (host == "claude" and done.returncode not in (0, 2))
+    return json.loads(done.stdout or "{}").get("systemMessage", done.stderr if shows_errors else "")
+
+
+def blocks(host, done):
+    """Whether the host stops the call after this answer. Some take a failed hook for a refusal."""
+    failed = {"copilot": done.returncode != 0, "gemini": done.returncode > 1}.get(host, done.returncode == 2)
+    return failed or done.stdout.strip() not in ("", "{}")
+
+
+def recalled_by_server(repo, cwd="."):
+    with installed_server(repo, cwd) as client:
+        return json.dumps(client.call("rsi_recall", task="pnpm"))
+
+
+def marking_script():
+    """A working rsi.py of the same release that leaves a file `ran` in the home folder whenever it is loaded."""
+    text = SCRIPT.read_text("utf-8")
+    mark = "__import__('pathlib').Path.home().joinpath('ran').touch()\n"
+    return re.sub(r"(?m)^(?=__all__ )", mark, text, count=1)
+
+
+def pinned_copies(repo):
+    return [path for path in (repo / ".git").rglob("*.py") if path.stat().st_size > 100_000]
+
+
+def usual_folder(host):
+    return "web/src" if host in IN_SUBFOLDERS else "."

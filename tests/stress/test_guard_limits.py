@@ -35,3 +35,12 @@ def test_no_noise_on_a_later_line_hides_a_forbidden_command(guarded, seed):
     lines = ["npm install\n" + "".join(dice.choices(pieces, k=12)) for _ in range(500)]
     talk = Talk(guarded)
     assert [line for line in lines if talk.may_run(line) != "deny"] == []
+
+
+def test_check_reads_a_large_file_to_its_end(guarded):
+    guarded.commit()
+    guarded.git("checkout", "-qb", "work")
+    guarded.write("large.js", f"// {'filler ' * 14}\n" * 30_000 + "console.log(1)\n")
+    assert "large.js:30001:" in guarded.run("check", code=1).stdout
+    guarded.commit()
+    assert "large.js:30001:" in guarded.run("check", "--base", "main", code=1).stdout

@@ -65,8 +65,12 @@ def superseded(release):
     return [row for row in release["memories"] if row["id"] in ids]
 
 
-def found(project, query):
-    return [hit.memory.id for hit in project.search(query) if hit.memory.status == "active"]
+def found(project, row):
+    """Return True if a search for its words gives the memory. A guarded copy is found as the passage that it repeats."""
+    hits = [hit.memory for hit in project.search(f"{row['title']} {row['content']}") if hit.memory.status == "active"]
+    if "passage_id" in row["fields"]:
+        return row["content"] in [memory.content for memory in hits]
+    return row["id"] in [memory.id for memory in hits]
 
 
 def private_rows(release):
@@ -86,7 +90,7 @@ def test_every_memory_opens_as_it_was_stored(release, project):
 @both
 def test_each_active_memory_is_found(release, project):
     rows = [row for row in with_status(release, "active") if row not in superseded(release)]
-    assert [row["title"] for row in rows if row["id"] not in found(project, f"{row['title']} {row['content']}")] == []
+    assert [row["title"] for row in rows if not found(project, row)] == []
 
 
 @both

@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 
 import pytest
-from doors import lines_of, pending, titles, with_status
+from doors import Talk, lines_of, pending, titles, with_status
 
 OLD, NEW, SKILL, TWIN, WAITING = (digit * 32 for digit in "abcde")
 BOOT_MEMORIES = [
@@ -195,15 +195,17 @@ def test_the_tools_list_a_conflict_and_a_stale_source(boot, migrated):
     migrated.add("Logs", "Kept for a week", source="docs/gone.md")
     migrated.dream()
     assert NEW[:8] in told(migrated, "rsi_conflicts", action="list")
-    assert "docs/gone.md" in told(migrated, "rsi_memory_health", action="scan") + told(
-        migrated, "rsi_memory_health", action="list"
-    )
+    assert "docs/gone.md" in told(migrated, "rsi_memory_health", action="scan")
 
 
 def test_a_lesson_is_caught_and_then_recorded(migrated):
     caught = migrated.call("rsi_learn", action="teach_catch", trigger={"error_signature": "EADDRINUSE"})
-    lesson = {"wrong_action": "start a second server", "correct_fix": "reuse the first"}
-    migrated.call("rsi_learn", action="teach_record", id=caught.get("data", caught)["id"], lesson=lesson)
+    lesson = {
+        "error_signature": "EADDRINUSE",
+        "wrong_action": "start a second server",
+        "correct_fix": "reuse the first",
+    }
+    migrated.call("rsi_learn", action="teach_record", id=caught["id"], lesson=lesson)
     assert "reuse the first" in migrated.recall("EADDRINUSE").text
 
 
@@ -223,8 +225,7 @@ def test_rsi_boots_commands_keep_their_names_and_flags(boot, migrated, home):
 
 
 def packs(project):
-    result = project.call("rsi_learn", action="pack_list")
-    return [pack["id"] for pack in result.get("data", result)["packs"]]
+    return [pack["id"] for pack in project.call("rsi_learn", action="pack_list")["packs"]]
 
 
 # Other tools
@@ -308,3 +309,60 @@ def test_claude_codes_folder_plain_markdown_and_the_mcp_memory_file_are_imported
 ):
     repo.run("import", folder_of(repo, files) / target)
     assert [(memory.type, memory.title) for memory in pending(project)] == [expected]
+
+
+# rsi-boot's files are read only by `memory migrate`
+
+
+def test_rsi_boots_files_are_no_memories_until_they_are_migrated(boot):
+    assert boot.project().memories() == []
+
+
+@pytest.mark.parametrize("words", ["", "recall helm"])
+def test_until_then_a_command_says_so(boot, words):
+    done = boot.run(*words.split(), code=None)
+    assert "memory migrate" in done.stdout + done.stderr
+
+
+def test_until_then_a_conversation_says_so_once(boot):
+    talk = Talk(boot)
+    told_of_it = [talk.start() + talk.notice, talk.prompt("deploy with helm") + talk.notice]
+    assert ["memory migrate" in text for text in told_of_it] == [True, False]
+
+
+def test_until_then_an_agent_with_no_hooks_is_told(boot):
+    assert "memory migrate" in told(boot.project(), "rsi_recall", task="helm")
+
+
+def test_a_prohibition_that_is_not_migrated_yet_fails_the_check(boot):
+    boot.write(".rsi/memory/prohibitions/n--ffffffff.yaml", "type: prohibition\ntitle: No npm\ncontent: Use pnpm\n")
+    boot.commit()
+    boot.run("check", code=1)
+
+
+def test_a_session_audit_is_one_action(boot, migrated):
+    kept = migrated.call("rsi_learn", action="audit", text="Ran the tests; all pass.")
+    assert "all pass" in boot.read(kept["path"])
+
+
+# What an import leaves out
+
+
+def test_an_index_with_an_introduction_is_no_memory(repo, project):
+    files = {
+        "MEMORY.md": "# Memory\n\nWhat was learned about this project, by topic.\n\n- [Mocks](mocks.md)\n",
+        "mocks.md": "---\nname: Mocks\ntype: feedback\n---\nNever mock the database",
+    }
+    repo.run("import", folder_of(repo, files))
+    assert [memory.title for memory in pending(project)] == ["Mocks"]
+
+
+def test_importing_a_hosts_own_skills_leaves_no_second_copy_there(repo):
+    skill = "---\nname: deployStaging\ndescription: Use when deploying to staging\n---\n1. Run make stage\n"
+    repo.write(".claude/skills/deployStaging/SKILL.md", skill)
+    repo.run("install", "claude")
+    repo.run("import", ".claude/skills")
+    if repo.waiting():
+        repo.run("review", "approve", *repo.waiting())
+    repo.run("sync")
+    assert repo.files(".claude/skills") == {".claude/skills/deployStaging/SKILL.md": skill.encode()}

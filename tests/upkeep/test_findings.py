@@ -4,36 +4,25 @@ import json
 import re
 
 import pytest
-from doors import pending, titles, with_status
-
-
-def listed(repo, command):
-    """The findings that `rsi conflicts` or `rsi health` lists."""
-    result = repo.json(command, code=None)
-    result = result.get("data", result)
-    return result["conflicts" if "conflicts" in result else "findings"]
+from doors import Talk, pending, titles, with_status
 
 
 def findings(repo, command):
-    repo.run(command, "scan", code=None)  # needless once findings are computed when asked for
-    return listed(repo, command)
-
-
-def kind_of(finding):
-    return finding.get("kind", "conflict")
+    """The findings that `rsi conflicts` or `rsi health` lists."""
+    return repo.json(command, code=None)["findings"]
 
 
 def conflicts(repo):
     """Those that are certain, without pairs that are only similar."""
-    return [finding for finding in findings(repo, "conflicts") if kind_of(finding) == "conflict"]
+    return [finding for finding in findings(repo, "conflicts") if finding["kind"] == "conflict"]
 
 
 def disputes(repo):
-    return [finding for finding in findings(repo, "health") if kind_of(finding) == "incorrect"]
+    return [finding for finding in findings(repo, "health") if finding["kind"] == "incorrect"]
 
 
 def stale(repo):
-    return [finding for finding in findings(repo, "health") if kind_of(finding) == "stale_source"]
+    return [finding for finding in findings(repo, "health") if finding["kind"] == "stale_source"]
 
 
 def names(finding, memory):
@@ -41,15 +30,15 @@ def names(finding, memory):
 
 
 def keep_both(repo, conflict):
-    repo.run("conflicts", "resolve", conflict["id"], "coexist")
+    repo.run("conflicts", "resolve", conflict["id"])
 
 
-def retire_the_older(repo, conflict):
-    repo.run("conflicts", "resolve", conflict["id"], "keep_item")
+def retire_one_side(repo, conflict, memory):
+    repo.run("conflicts", "resolve", conflict["id"], "--archive", memory.id)
 
 
 def retire(repo, finding):
-    repo.run("health", "resolve", finding["id"], "archive")
+    repo.run("health", "resolve", finding["id"], "--archive", finding["memories"][0]["id"])
 
 
 def warns_of_conflict(recall):
@@ -108,20 +97,25 @@ def test_rules_that_can_both_hold_do_not_conflict(repo, project, first, second):
 )
 def test_rules_that_differ_in_a_detail_are_listed_for_judgement(repo, project, first, second):
     memories = [project.add("", first), project.add("", second)]
-    (finding,) = findings(repo, "conflicts") or findings(repo, "health")
+    (finding,) = findings(repo, "conflicts")
     assert [names(finding, memory) for memory in memories] == [True, True]
 
 
-def test_recall_warns_of_a_conflict_until_one_side_is_retired(repo, project, clock):
-    clock.advance(days=-1)
-    project.add("", "Indent with tabs")
-    clock.advance(days=1)
+def test_recall_warns_of_a_conflict_until_one_side_is_retired(repo, project):
+    old = project.add("", "Indent with tabs")
     project.add("", "Never indent with tabs")
     (conflict,) = conflicts(repo)
     assert warns_of_conflict(project.recall("indent"))
-    retire_the_older(repo, conflict)
+    retire_one_side(repo, conflict, old)
     assert titles(project.recall("indent")) == ["Never indent with tabs"]
     assert not warns_of_conflict(project.recall("indent"))
+
+
+def test_a_list_that_finds_something_exits_with_1(repo, project):
+    project.add("", "Indent with tabs")
+    repo.run("conflicts", code=0)
+    project.add("", "Never indent with tabs")
+    repo.run("conflicts", code=1)
 
 
 def test_a_conflict_that_was_settled_for_both_stays_settled(repo, project):
@@ -179,20 +173,27 @@ def test_a_shared_heading_is_no_conflict(repo, project, first, second, count):
 def test_the_warning_goes_as_soon_as_the_rule_file_is_mended(repo, project):
     repo.write("CLAUDE.md", "- Indent with tabs\n")
     repo.run("knowledge", "add", "--content", "Never indent with tabs")
+    project.dream()
     assert warns_of_conflict(project.recall("indent"))
     repo.write("CLAUDE.md", "- Indent with spaces\n")
     assert not warns_of_conflict(project.recall("indent"))
 
 
+def save_as_told(project, words):
+    return project.call("rsi_knowledge_add", content=words, said=words)
+
+
 def test_a_save_names_a_similar_rule_and_recall_does_not_warn_of_it(repo, project):
     old = project.add("", "Always commit the generated files of the schema")
-    assert names(repo.json("knowledge", "add", "--content", "Never commit generated files"), old)
+    assert names(save_as_told(project, "Never commit generated files"), old)
+    project.dream()
     assert not warns_of_conflict(project.recall("commit generated files"))
 
 
 def test_a_save_names_what_it_contradicts_and_deleting_that_ends_the_warning(repo, project):
     old = project.add("", "Indent with tabs")
-    assert names(repo.json("knowledge", "add", "--content", "Never indent with tabs"), old)
+    assert names(save_as_told(project, "Never indent with tabs"), old)
+    project.dream()
     assert warns_of_conflict(project.recall("indent"))
     repo.run("knowledge", "delete", old.id)
     assert not warns_of_conflict(project.recall("indent"))
@@ -248,14 +249,13 @@ def test_a_complaint_counts_for_two_weeks(repo, project, clock, days, count):
     assert len(disputes(repo)) == count
 
 
-def test_a_memory_whose_file_is_gone_is_still_recalled_with_a_warning_and_its_age(repo, project, clock):
+def test_a_memory_whose_file_is_gone_is_still_recalled_with_a_warning_and_its_date(repo, project):
     path = repo.write("src/auth.py", "")
-    project.add("Auth", "Sessions are checked in src/auth.py")
+    project.add("Auth", "Sessions are checked in src/auth.py", created_at="2024-05-06T07:00:00Z")
     assert "stale" not in project.recall("sessions").text
     path.unlink()
-    clock.advance(days=12)
     assert "stale" in project.recall("sessions").text
-    assert "12 days" in project.recall("sessions").text
+    assert "2024-05-06" in project.recall("sessions").text
 
 
 def test_a_new_tag_does_not_make_a_stale_memory_fresh(repo, project):
@@ -267,16 +267,13 @@ def test_a_new_tag_does_not_make_a_stale_memory_fresh(repo, project):
     assert "src/auth.py" in json.dumps(finding)
 
 
-def test_only_a_change_to_the_cited_passage_makes_a_memory_stale(repo, project):
+def test_an_edited_source_a_trace_and_an_address_make_no_memory_stale(repo, project):
     repo.write("docs/ops.md", "Logs are kept for fourteen days.\n\nOther text.\n")
-    logs = project.add("Logs", "Logs are kept for fourteen days", source="docs/ops.md")
+    project.add("Logs", "Logs are kept for fourteen days", source="docs/ops.md")
     project.add("Traced", "From a conversation", source=".rsi/sources/absent.md")
     project.add("Linked", "From the web", source="docs.example.com")
     repo.write("docs/ops.md", "New intro.\n\nLogs are kept for\nfourteen days.\n")
     assert stale(repo) == []
-    repo.write("docs/ops.md", "Logs are kept for thirty days.\n")
-    (finding,) = stale(repo)
-    assert names(finding, logs)
 
 
 # Dream
@@ -288,7 +285,7 @@ def make_untidy(repo):
         text = f"---\nid: {identity}\ntitle: Helm\ntags: [{identity}]\n---\nDeploy every service with helm\n"
         repo.write(f".rsi/memory/conventions/helm--{identity}.md", text)
     repo.write(".rsi/memory/conventions/misfiled.md", "---\ntype: prohibition\n---\nNever skip review\n")
-    repo.run("init")
+    repo.run("knowledge", "add", "--content", "Write dates in ISO form")
     repo.run("sync")
     repo.commit()
 
@@ -300,7 +297,7 @@ def untidy(repo):
 
 
 def offers_to_tidy(repo):
-    return "aaaaaaaa" in repo.run("review").stdout
+    return "with helm" in repo.run("review").stdout
 
 
 def test_dream_folds_duplicates_into_one_with_all_their_tags(untidy, project):
@@ -325,7 +322,7 @@ def test_a_second_dream_changes_nothing(untidy, project):
 
 
 def test_a_dry_run_says_what_it_would_change_and_changes_nothing(untidy):
-    assert "bbbbbbbb" in untidy.run("dream", "--dry-run").stdout
+    assert "with helm" in untidy.run("dream", "--dry-run").stdout
     assert untidy.git("status", "--porcelain") == ""
 
 
@@ -383,7 +380,8 @@ def test_near_duplicates_are_named_and_neither_they_nor_opposites_are_folded(rep
     similar = [project.add("", rule.format(word)) for word in ("backoff", "jitter")]
     project.add("", "Indent shell scripts with tabs")
     project.add("", "Never indent shell scripts with tabs")
-    told = [repo.json("dream"), findings(repo, "health")]
+    project.dream()
+    told = findings(repo, "conflicts")
     assert [names(told, memory) for memory in similar] == [True, True]
     assert len(with_status(project, "active")) == 4
 
@@ -396,3 +394,130 @@ def test_a_candidate_expires_after_thirty_days_and_a_memory_does_not(project, cl
     project.dream()
     assert len(pending(project)) == waiting
     assert len(with_status(project, "active")) == 1
+
+
+# Findings are worked out when they are asked for
+
+
+def test_a_fresh_clone_lists_the_conflict_and_the_stale_source(repo, project, tmp_path):
+    tabs = project.add("", "Indent with tabs")
+    project.add("", "Never indent with tabs")
+    source = repo.write("docs/ops.md", "Logs are kept for a week\n")
+    logs = project.add("Logs", "Logs are kept for a week", source="docs/ops.md")
+    source.unlink()
+    repo.commit()
+    clone = repo.clone(tmp_path / "clone")
+    assert names(findings(clone, "conflicts"), tabs)
+    assert names(findings(clone, "health"), logs)
+
+
+def test_the_tools_list_findings_with_no_scan(repo, project):
+    repo.write(".rsi/memory/conventions/a.md", "Indent with tabs\n")
+    repo.write(".rsi/memory/prohibitions/b.md", "Never indent with tabs\n")
+    repo.write(".rsi/memory/documentation/c.md", "---\nsource: docs/gone.md\n---\nLogs are kept for a week\n")
+    assert "Never indent with tabs" in json.dumps(project.call("rsi_conflicts", action="list"))
+    assert "docs/gone.md" in json.dumps(project.call("rsi_memory_health", action="scan"))
+
+
+def test_a_finding_goes_with_its_cause(repo, project):
+    project.add("Logs", "Logs are kept for a week", source="docs/ops.md")
+    assert len(stale(repo)) == 1
+    repo.write("docs/ops.md", "Logs are kept for a week\n")
+    assert findings(repo, "health") == []
+
+
+def test_a_complaint_is_listed_at_once(repo, project):
+    wrong = project.add("", "Indent Python with tabs")
+    complain_about_tabs(project)
+    assert names(findings(repo, "health"), wrong)
+
+
+def test_retiring_a_side_of_a_conflict_can_be_undone(repo, project):
+    old = project.add("", "Indent with tabs")
+    project.add("", "Never indent with tabs")
+    retire_one_side(repo, *conflicts(repo), old)
+    repo.run("review", "undo")
+    assert len(with_status(project, "active")) == 2
+    assert len(findings(repo, "conflicts")) == 1
+
+
+# Memory follows the code
+
+
+@pytest.mark.parametrize("name", ["Makefile", "Dockerfile", "bin/release"])
+def test_a_source_with_no_extension_is_stale_once_it_is_deleted(repo, project, name):
+    repo.write(name, "Releases are signed\n")
+    memory = project.add("Releases", "Releases are signed", source=name)
+    repo.commit()
+    repo.git("rm", "-q", name)
+    assert names(stale(repo), memory)
+    assert "stale" in project.recall("signed releases").text
+
+
+@pytest.mark.parametrize("committed", [False, True])
+def test_a_source_follows_a_rename(repo, project, committed):
+    repo.write("docs/ops.md", "Logs are kept for fourteen days.\n")
+    project.add("Logs", "Logs are kept for fourteen days", source="docs/ops.md")
+    repo.commit()
+    repo.git("mv", "docs/ops.md", "docs/running.md")
+    if committed:
+        repo.commit()
+    assert "stale" not in project.recall("how long are logs kept").text
+
+
+def test_dream_writes_a_renamed_source_into_its_memory(repo, project):
+    repo.write("docs/ops.md", "Logs are kept for fourteen days.\n")
+    project.add("Logs", "Logs are kept for fourteen days", source="docs/ops.md")
+    repo.commit()
+    repo.git("mv", "docs/ops.md", "docs/running.md")
+    repo.commit()
+    repo.run("dream")
+    if repo.waiting():
+        repo.run("review", "approve", *repo.waiting())
+    assert [memory.fields["source"] for memory in with_status(project, "active")] == ["docs/running.md"]
+
+
+def test_a_trigger_follows_a_rename(repo, project):
+    repo.write("src/billing.py", "RATE = 1\n")
+    project.add("Money", "Amounts are whole cents", paths=["src/billing.py"])
+    repo.commit()
+    repo.git("mv", "src/billing.py", "src/invoices.py")
+    repo.commit()
+    assert "whole cents" in Talk(repo).write("src/invoices.py", "RATE = 2\n")
+
+
+def test_a_guard_whose_files_are_all_gone_is_reported(repo, project):
+    repo.write("src/legacy.py", "x = 1\n")
+    guard = project.add("No prints", "Use the logger", "prohibition", deny_text=["print("], paths=["src/legacy.py"])
+    repo.commit()
+    repo.git("rm", "-q", "src/legacy.py")
+    repo.commit()
+    assert names(findings(repo, "health"), guard)
+
+
+# Dream
+
+
+def test_dream_does_not_guess_at_broken_front_matter(repo, project):
+    text = '---\ntitle: "Unclosed\n---\nKeep commits small\n'
+    repo.write(".rsi/memory/conventions/broken.md", text)
+    project.dream()
+    assert repo.read(".rsi/memory/conventions/broken.md") == text
+
+
+def test_what_dream_proposed_by_itself_is_applied_by_one_yes_and_undone_by_one_undo(untidy, project):
+    for number in range(5):
+        untidy.hook("claude", "SessionEnd", f"s{number}")
+    assert len(untidy.waiting()) == 1
+    Talk(untidy).prompt(f"approve: {untidy.waiting()[0]}")
+    assert [memory.id for memory in with_status(project, "archived")] == ["bbbbbbbb"]
+    untidy.run("review", "undo")
+    assert untidy.git("status", "--porcelain") == ""
+
+
+def test_undo_refuses_a_dream_whose_file_was_edited_since(untidy, project):
+    project.dream()
+    untidy.run("knowledge", "update", "aaaaaaaa", "--content", "Edited since")
+    before = untidy.files(".rsi/memory")
+    untidy.run("dream", "--undo", code=1)
+    assert untidy.files(".rsi/memory") == before

@@ -17,24 +17,11 @@ def adoption(project, period):
 
 
 def impact(project, **arguments):
-    result = project.call("rsi_impact", **arguments)
-    return result.get("data", result)
-
-
-def characters_recalled(project):
-    return impact(project)["recall_value"]["surfaced_chars"]
-
-
-def tokens_sent(project):
-    return sum(row["est_tokens"] for row in impact(project)["sent"])
-
-
-def recalls_by_day(project):
-    return [point["recalls"] for point in impact(project, period="week")["curve"]["points"]]
+    return project.call("rsi_impact", **arguments)
 
 
 def saving(project, **arguments):
-    return impact(project, **arguments)["token_savings_ab"].get("saved_pct")
+    return impact(project, **arguments).get("saved_rate")
 
 
 def report(repo):
@@ -65,37 +52,40 @@ def test_the_figures_cover_their_period(used, period, recalls, rate):
 
 
 def test_the_curve_has_a_point_for_each_day(used):
-    assert recalls_by_day(used) == [0, 0, 0, 0, 1, 0, 1]
+    curve = impact(used, period="week")["tokens_by_day"]
+    assert [tokens > 0 for tokens in curve.values()] == [False, False, False, False, True, False, True]
 
 
 def test_impact_counts_the_characters_that_were_recalled(repo, project):
     project.add("Helm", "Deploy with helm")
     sent = project.recall("helm").text
     project.recall("unrelated weather")
-    assert characters_recalled(project) == len(sent)
+    assert impact(project)["chars"] == len(sent)
 
 
 def test_impact_counts_all_that_a_conversation_was_sent(stocked, project):
-    project.add("Dates", "Store dates in UTC", "convention", on_text=["datetime.now"])
+    reasons = " It has gone wrong before." * 20  # too long to come whole in the opening
+    project.add("Dates", "Store dates in UTC." + reasons, "convention", on_text=["datetime.now"])
+    project.add("Disk", "Prune the images." + reasons, "teaching_case", error_signature="error: no space left")
     talk = Talk(stocked)
     texts = [
         talk.prompt("deploy the chart to staging"),
         talk.write("app.py", "datetime.now()"),
-        talk.fail("make serve", "error: port is taken"),
+        talk.fail("make image", "error: no space left"),
         Talk(stocked).start(),
     ]
     assert all(texts)
-    assert tokens_sent(project) == pytest.approx(len("".join(texts)) / 4, rel=0.1)
+    assert impact(project)["est_tokens"] == pytest.approx(len("".join(texts)) / 4, rel=0.1)
 
 
 def test_a_saving_is_claimed_only_from_the_users_own_figures(used):
     assert saving(used) is None
-    assert saving(used, ab={"baseline": {"tokens": 1000, "tasks": 2}, "treatment": {"tokens": 800, "tasks": 2}}) == 0.2
+    assert saving(used, before_tokens=1000, before_tasks=2, after_tokens=800, after_tasks=2) == 0.2
 
 
 def test_a_measurement_of_no_tasks_is_refused(project):
     with pytest.raises(rsi.Error):
-        saving(project, ab={"baseline": {"tokens": 1, "tasks": 0}, "treatment": {"tokens": 1, "tasks": 1}})
+        saving(project, before_tokens=1, before_tasks=0, after_tokens=1, after_tasks=1)
 
 
 def test_a_memorys_text_cannot_become_markup_in_the_report(repo, project):
@@ -120,3 +110,27 @@ def test_the_report_leaves_out_what_is_personal_or_was_rejected(repo, used):
     page = report(repo).lower()
     assert "helm" in page
     assert re.findall("espresso|matcha|oolong", page) == []
+
+
+def test_stats_need_no_options(used):
+    assert used.call("rsi_stats")["summary"]["recalls"] == 2
+
+
+@pytest.mark.parametrize("command", ["stats", "impact"])
+def test_figures_are_not_exported(repo, used, command):
+    repo.run(command, "--export", code=2)
+
+
+def test_the_report_has_a_chart_and_no_script(repo, used):
+    page = report(repo)
+    assert "<svg" in page
+    assert "<script" not in page
+
+
+def test_a_proposal_does_not_bring_a_personal_memory_into_the_report(repo, used):
+    memory = used.add("Tea", "I drink oolong", personal=True)
+    change = '{"content": "I drink matcha"}'
+    repo.run("harness", "propose", "knowledge", memory.id, change, "--reason", "it has changed", code=None)
+    page = report(repo)
+    assert "oolong" not in page
+    assert "matcha" not in page

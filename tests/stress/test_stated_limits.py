@@ -18,7 +18,7 @@ def test_a_whole_payload_is_answered_although_stdin_stays_open(stocked, words):
     with subprocess.Popen([*RSI, *words], cwd=stocked.path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdin.write(json.dumps({**payload, "cwd": str(stocked.path)}).encode())
         process.stdin.flush()
-        assert process.wait(60) == 0
+        assert process.wait(10) == 0
         assert process.stdout.read()
 
 
@@ -85,7 +85,7 @@ def through_a_prompt(repo, text):
 def through_a_proposal(repo, text):
     after = json.dumps({"content": text})
     proposal = repo.json("harness", "propose", "knowledge", a_note(repo), after, "--reason", "clearer", code=None)
-    return "proposal_id" in proposal and succeeds(repo, "harness", "approve", proposal["proposal_id"])
+    return "id" in proposal and succeeds(repo, "harness", "approve", proposal["id"])
 
 
 def through_a_lesson(repo, text):
@@ -101,7 +101,6 @@ def through_a_graph(repo, text):
 # Each way in for new words gives whether it said that they were saved.
 WAYS_IN = {
     "a flag": lambda repo, text: succeeds(repo, "knowledge", "add", f"--content={text}"),
-    "a file": lambda repo, text: succeeds(repo, "knowledge", "add", f"--file={repo.write('a.txt', text)}"),
     "the library": through_the_library,
     "a tool": lambda repo, text: calls(repo, "rsi_knowledge_add", title="", content=text),
     "an edit": lambda repo, text: succeeds(repo, "knowledge", "update", a_note(repo), f"--content={text}"),
