@@ -3,15 +3,11 @@
 # requires-python = ">=3.10"
 # dependencies = []
 # ///
-"""rsi.py: a memory for a repository that every coding agent shares.
+"""rsi.py: a memory for a repository that every coding agent shares. MIT licence.
 
 Rules, notes, lessons and skills are Markdown files in `.rsi/`. They are recalled before a task, learned after it, kept
 true, and enforced before a tool runs. The host's model judges; this file picks the moment, checks the result and enforces
-it; a person decides.
-
-    python rsi.py install       set up the agents that this repository uses
-    python rsi.py serve         the MCP server
-    python rsi.py help          everything else
+it; a person decides. To begin, run `python rsi.py help`.
 
 There are seven concepts. A `Memory` is one file, or one passage of a rule file, with at most one `Guard`. A `Patch` holds
 the texts of some files before and after: every decision, proposal and undo is one. A `Finding` is something to judge,
@@ -19,49 +15,19 @@ computed when asked for. The `Log` has a line for each event. A `Conversation` i
 done. A `Host` is a row of data about an agent program. An `Operation` declares a tool, a command and a library call at once.
 
 One hook event goes like this. `run_hook` reads the payload, and `read_event` makes an `Event` of it. `handle_event` refreshes
-the `Store`, builds one `Action`, and applies the guards' bans before it writes anything. It then opens the `Conversation`
-and calls the one method for that kind of event. All text for the model goes through `Hook.tell`. The host's `reply` turns
-the `Answer` into what that host accepts.
+the `Store`, and applies the guards' bans to the event's `Action` before it writes anything. It then opens the `Conversation`
+and calls the step for that kind of event. All text for the model goes through `Hook.tell`. The host's `reply` turns the
+`Answer` into what that host accepts.
 
-The sections, in order. Each names only what stands above it.
+Each section begins with "# ===", and names only what stands above it. No feature names another.
 
-Ground
-    Basics                errors, messages, loosely typed data, files and the lock
-    YAML                  front matter and settings, as people type them
-    Text                  terms, sentences, orders and globs
-    Redaction             secrets that must not be stored, and text that must not reach an agent
-Model
-    Workspace             which repository, its git, and its settings
-    Memory                the record, its guard, and the file that holds it
-    Rule files            the rules that a repository already keeps, cut into passages
-    Store                 the log, the index, and what the files say now
-    Patches               the one way in which a file of the store changes
-    Recall                ranking, tuning, and the lines that a model reads
-    Shell                 the commands of a line, and what a tool call changes
-    Guards                what an action breaks or leaves owed, and whether a guard is sound
-Doors
-    Hosts                 the agent programs, as rows of data
-    Conversations         what one chat has been sent and has done
-    Sync                  the files outside .rsi/ that are made from the store
-    Operations            one declaration for each tool and command, and the one gate
-Features, of which none names another
-    Editing and review    saving, changing and reading memories, and deciding on what waits
-    Findings              conflicts, duplicates, disputes and stale sources
-    Learning              rules in the words of a user, lessons, and the documents of the project
-    Switching             the memory of other tools, and the files of rsi-boot
-    Harness               feedback, proposals and rollback
-    Check                 guards over a diff, a command or the history
-    Insight               why, statistics, impact and the report
-Edges, which join them
-    Dream                 upkeep, and the one question for the model
-    Hooks                 one event of a host
-    Install and doctor    our entries in the hosts' settings, and whether they work
-    MCP                   the server
-    Status line           segments and quips
-    Command line          the words that people type, and the library
+    Ground    Basics, YAML, Text, Redaction
+    Model     Repository, Memory, Rule files, Store, Patches, Recall, Shell, Guards
+    Doors     Hosts, Conversations, Sync, Operations
+    Features  Editing and review, Findings, Learning, Switching, Harness, Check, Insight
+    Edges     Dream, Hooks, Install and doctor, MCP, Status line, Command line
 
-Python compiles a script on every run, and a hook runs before every tool, so a slow module is imported where it is used.
-MIT licence.
+A message is one string, "English ¦ 中文". A hook runs before every tool, so a slow module is imported where it is used.
 """
 
 from __future__ import annotations
@@ -86,6 +52,20 @@ from contextlib import closing, contextmanager, suppress
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, partial
 from itertools import chain, islice, pairwise, product, takewhile
+from os.path import (
+    basename,
+    dirname,
+    exists,
+    expanduser,
+    getmtime,
+    getsize,
+    isdir,
+    isfile,
+    islink,
+    join,
+    normpath,
+    realpath,
+)
 
 __version__ = "2.0.0"
 __all__ = ["Candidate", "Error", "Hit", "Memory", "Project", "Recall", "extract", "main", "redact"]
@@ -105,9 +85,7 @@ TYPE_CHECKING = False  # `typing` is slow to import, and only mypy needs it
 if TYPE_CHECKING:
     import sqlite3
     from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-    from typing import Any, TypeVar
-
-    from typing_extensions import Self, dataclass_transform
+    from typing import Any, Self, TypeVar, dataclass_transform
 
     Json = dict[str, Any]
     T = TypeVar("T")
@@ -138,13 +116,16 @@ class Record:
 
 
 class Error(Exception):
-    """A failure that a user can act on. Its message holds both languages, as `translate` takes it."""
+    """A failure that a user can act on. Its message holds both languages."""
 
-    def __init__(self, message: str, *values: object, code: str = "invalid") -> None:
+    def __init__(self, message: str, *values: object) -> None:
         super().__init__(translate("en", message, *values))
         self.message = message
         self.values = values
-        self.code = code
+
+
+class UsageError(Error):
+    """A mistake in a call's words or arguments. A command exits with 2."""
 
 
 class Count(int):
@@ -168,12 +149,17 @@ def translate_value(lang: str, value: object) -> object:
     return Count(value) if type(value) is int else value
 
 
-def unknown_name(name: str, choices: Collection[str], code: str = "invalid") -> Error:
+def unknown_name(name: str, choices: Collection[str]) -> UsageError:
     from difflib import get_close_matches
 
     if close := get_close_matches(name.lower(), choices, 1, 0.7):
-        return Error("{!r} is unknown; did you mean {}? ¦ 无法识别 {!r}，是不是 {}？", name[:80], close[0], code=code)
-    return Error("{!r} is unknown; use one of: {} ¦ 无法识别 {!r}，可选：{}", name[:80], ", ".join(choices), code=code)
+        return UsageError("{!r} is unknown; did you mean {}? ¦ 无法识别 {!r}，是不是 {}？", name[:80], close[0])
+    return UsageError("{!r} is unknown; use one of: {} ¦ 无法识别 {!r}，可选：{}", name[:80], ", ".join(choices))
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise Error("nested more than {} levels deep ¦ 嵌套超过 {} 层", MAX_DEPTH)
 
 
 def find_by_prefix(items: Mapping[str, T], prefix: str) -> T:
@@ -183,7 +169,7 @@ def find_by_prefix(items: Mapping[str, T], prefix: str) -> T:
         return items[prefix]
     found = [item for key, item in items.items() if len(prefix) >= 6 and key.startswith(prefix)]
     if not found:
-        raise Error("nothing has the id {!r} ¦ 找不到 id {!r}", prefix[:80], code="not_found")
+        raise Error("nothing has the id {!r} ¦ 找不到 id {!r}", prefix[:80])
     if len(found) > 1:
         raise Error("several ids begin with {!r}; give more of it ¦ 有多个 id 以 {!r} 开头，请写完整些", prefix)
     return found[0]
@@ -195,9 +181,12 @@ def as_text(value: object) -> str:
     return to_json(value)
 
 
+def as_list(value: object) -> Sequence[Any]:
+    return value if isinstance(value, (list, tuple)) else [value]
+
+
 def as_texts(value: object) -> list[str]:
-    values = value if isinstance(value, (list, tuple)) else [value]
-    return list(filter(None, map(as_text, values)))
+    return list(filter(None, map(as_text, as_list(value))))
 
 
 def as_dict(value: object) -> Json:
@@ -227,6 +216,14 @@ def dig(value: object, *keys: str) -> Any:
     for key in keys:
         value = as_dict(value).get(key)
     return value
+
+
+def text_at(value: object, *keys: str) -> str:
+    return as_text(dig(value, *keys))
+
+
+def variable(name: str) -> str:
+    return os.environ.get(name, "")
 
 
 def first_of(values: Json, *keys: str) -> Any:
@@ -296,10 +293,10 @@ def parse_time(text: str) -> float:
 
 def read_bytes(path: str, limit: int = MAX_FILE) -> bytes:
     """Return nothing for a file that is not there."""
-    if not os.path.isfile(path):
+    if not isfile(path):
         return b""
-    if os.path.getsize(path) > limit:
-        raise Error("{} is larger than {:,} bytes ¦ {} 超过 {:,} 字节", path, limit, code="limit")
+    if getsize(path) > limit:
+        raise Error("{} is larger than {:,} bytes ¦ {} 超过 {:,} 字节", path, limit)
     with open(path, "rb") as file:
         return file.read()
 
@@ -316,6 +313,13 @@ def read_text(path: str, limit: int = MAX_FILE) -> str:
     return plain_text(read_exact(path, limit))
 
 
+def read_json(path: str) -> Json:
+    """Read one of our own files. A damaged one reads as empty."""
+    with suppress(Error, OSError):
+        return as_dict(parse_json(read_bytes(path, MAX_MESSAGE)))
+    return {}
+
+
 def plain_text(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -329,17 +333,17 @@ def edit_text(original: str, change: Callable[[str], str]) -> str:
 
 
 def read_tail(path: str, size: int) -> bytes:
-    if not os.path.isfile(path):
+    if not isfile(path):
         return b""
     with open(path, "rb") as file:
-        file.seek(max(os.path.getsize(path) - size, 0))
+        file.seek(max(getsize(path) - size, 0))
         return file.read(size)
 
 
 def write_file(path: str, data: str | bytes, durable: bool = True) -> None:
     """Replace a file in one step, so that a reader or a crash meets the old bytes or the new."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    temporary = os.path.join(os.path.dirname(path), f".rsi-{new_id()[:12]}.tmp")
+    os.makedirs(dirname(path), exist_ok=True)
+    temporary = join(dirname(path), f".rsi-{new_id()[:12]}.tmp")
     try:
         with open(temporary, "xb") as file:
             with suppress(FileNotFoundError):
@@ -354,7 +358,7 @@ def write_file(path: str, data: str | bytes, durable: bool = True) -> None:
 
 
 def move_file(source: str, target: str) -> None:
-    os.makedirs(os.path.dirname(target), exist_ok=True)
+    os.makedirs(dirname(target), exist_ok=True)
     os.replace(source, target)
 
 
@@ -364,12 +368,12 @@ def remove_file(path: str) -> None:
 
 
 def list_folder(path: str) -> list[str]:
-    return sorted(os.listdir(path)) if os.path.isdir(path) else []
+    return sorted(os.listdir(path)) if isdir(path) else []
 
 
 def files_under(base: str, folder: str = "") -> list[str]:
     """Return the files below a folder of `base`, as paths from `base`."""
-    paths = (os.path.join(place, name) for place, _, names in os.walk(os.path.join(base, folder)) for name in names)
+    paths = (join(place, name) for place, _, names in os.walk(join(base, folder)) for name in names)
     return sorted(path[len(base) + 1 :].replace(os.sep, "/") for path in paths if not path.endswith(".tmp"))
 
 
@@ -379,7 +383,7 @@ def is_within(folder: str, path: str) -> bool:
 
 def safe_join(folder: str, relative: str) -> str:
     """Return the real path of `relative`, unless `..`, an absolute path or a link leads out of the folder."""
-    path = "" if "\0" in relative else os.path.realpath(os.path.join(folder, relative))
+    path = "" if "\0" in relative else realpath(join(folder, relative))
     if not is_within(folder, path) or ".git" in path[len(folder) :].lower().split(os.sep):
         raise Error("{} leads outside {}; it is not followed ¦ {} 指向 {} 之外，已拒绝访问", relative, folder)
     return path
@@ -393,18 +397,18 @@ def file_errors() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise Error("{}: {}", error.filename or "rsi.py", error.strerror or error, code="io") from error
+        raise Error("{}: {}", error.filename or "rsi.py", error.strerror or error) from error
 
 
 @contextmanager
 def locked(path: str, wait: float) -> Iterator[None]:
     """Hold a lock between processes. The system frees it when its holder dies."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    os.makedirs(dirname(path), exist_ok=True)
     deadline = time.monotonic() + wait
     with open(path, "ab") as file:
         while not try_lock(file.fileno()):
             if time.monotonic() > deadline:
-                raise Error("another process holds {}; try again ¦ 另一个进程正占用 {}，请稍后重试", path, code="busy")
+                raise Error("another process holds {}; try again ¦ 另一个进程正占用 {}，请稍后重试", path)
             time.sleep(0.002)
         yield
 
@@ -982,8 +986,7 @@ def mask_group(found: re.Match[str]) -> str:
 
 def map_texts(value: Any, change: Callable[[str], str], depth: int = 0) -> Any:
     """Change every text in a JSON value."""
-    if depth > MAX_DEPTH:
-        raise Error("nested more than {} levels deep ¦ 嵌套超过 {} 层", MAX_DEPTH, code="limit")
+    check_depth(depth)
     if isinstance(value, (list, tuple)):
         return [map_texts(item, change, depth + 1) for item in value]
     if isinstance(value, dict):
@@ -1003,7 +1006,7 @@ def is_takeover(text: str) -> bool:
     return False
 
 
-# === Workspace: which repository, its git, and its settings
+# === Repository: its folders, its git and its settings
 
 FORMAT = 1  # of the store; raise it only with a migration
 IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
@@ -1033,7 +1036,7 @@ class Setting(Record):
         if kind is bool:
             return as_flag(value)
         if kind is list:
-            are_rules = isinstance(value, list) and all(is_pattern(as_text(dig(rule, "pattern"))) for rule in value)
+            are_rules = isinstance(value, list) and all(is_pattern(text_at(rule, "pattern")) for rule in value)
             return value if are_rules else None
         number = kind(as_number(value) or 0)
         return number if number > 0 else None
@@ -1082,31 +1085,32 @@ def read_project_settings(path: str) -> Json:
     for key, value in values.items():
         if isinstance(value, str) and REDACTED in redact(f"{key}: {value}"):
             message = "{}: {} holds a plain secret; move it to a variable ¦ {}：{} 含有明文密钥，请改用环境变量"
-            raise Error(message, path, key, code="secret")
+            raise Error(message, path, key)
     return {key: value for key, value in values.items() if not key.startswith("embedding.")}
 
 
-def user_folder() -> str:
-    return os.path.realpath(os.path.expanduser(os.environ.get("RSI_HOME") or "~/.rsi"))
+def user_file(name: str = "") -> str:
+    """Return a path in the user's own folder, or that folder."""
+    return realpath(join(expanduser(variable("RSI_HOME") or "~/.rsi"), name))
 
 
 def choose_language(*choices: str) -> str:
     """Return the first of the choices that names a language, else the system's."""
-    system = next(filter(None, map(os.environ.get, ("LC_ALL", "LC_MESSAGES", "LANG"))), "")
+    system = next(filter(None, map(variable, ("LC_ALL", "LC_MESSAGES", "LANG"))), "")
     return next((code for choice in (*choices, system) if (code := choice.strip().lower()[:2]) in ("zh", "en")), "en")
 
 
 def ancestors(folder: str) -> Iterator[str]:
     """Yield the folder and those above it, short of the home folder and the root, which are nobody's project."""
-    home = os.path.realpath(os.path.expanduser("~"))
-    while folder not in (home, os.path.dirname(folder)):
+    home = realpath(expanduser("~"))
+    while folder not in (home, dirname(folder)):
         yield folder
-        folder = os.path.dirname(folder)
+        folder = dirname(folder)
 
 
 def has_store(folder: str) -> bool:
-    store = os.path.join(folder, ".rsi")
-    return os.path.isdir(store) and store != user_folder()
+    store = join(folder, ".rsi")
+    return isdir(store) and store != user_file()
 
 
 def native_path(path: str) -> str:
@@ -1120,11 +1124,11 @@ def native_path(path: str) -> str:
 
 def project_around(start: str) -> str:
     """Return the nearest folder with a store, else the top of the checkout, else `start`. A submodule has its parent's."""
-    start = os.path.realpath(start)
+    start = realpath(start)
     submodule = ""
     for folder in ancestors(start):
         git = git_folder_of(folder)
-        if has_store(folder) or has_store(Workspace(folder).main):
+        if has_store(folder) or has_store(Repo(folder).main):
             return folder
         if git and "/modules/" not in git.replace(os.sep, "/").partition("/.git")[2]:
             return submodule or folder
@@ -1135,28 +1139,28 @@ def project_around(start: str) -> str:
 
 def find_project(named: str = "", hints: Iterable[str] = ()) -> str:
     """Return the project that is named, or else the first that a host's hints, an editor or the current folder lead to."""
-    for path in map(native_path, (named, os.environ.get("RSI_PROJECT_ROOT", ""))):
-        if os.path.isdir(path):
-            return project_around(path) if Workspace(project_around(path)).exists else os.path.realpath(path)
-    listed = os.environ.get("WORKSPACE_FOLDER_PATHS", "")
+    for path in map(native_path, (named, variable("RSI_PROJECT_ROOT"))):
+        if isdir(path):
+            return project_around(path) if Repo(project_around(path)).exists else realpath(path)
+    listed = variable("WORKSPACE_FOLDER_PATHS")
     paths = map(native_path, [*hints, *(as_texts(parse_json(listed)) or listed.split(";")), "."])
-    folders = [path for path in paths if os.path.isdir(path)]
-    return project_around(next((path for path in folders if any(ancestors(os.path.realpath(path)))), "."))
+    folders = [path for path in paths if isdir(path)]
+    return project_around(next((path for path in folders if any(ancestors(realpath(path)))), "."))
 
 
 def git_folder_of(checkout: str) -> str:
     """Return the .git of this very folder, or what a file of that name points to; "" if it has none."""
-    path = os.path.join(checkout, ".git")
+    path = join(checkout, ".git")
     if pointer := os.fsdecode(read_bytes(path)).removeprefix("gitdir:").strip():
-        return os.path.realpath(os.path.join(checkout, pointer))
-    return path if os.path.isfile(f"{path}/HEAD") else ""
+        return realpath(join(checkout, pointer))
+    return path if isfile(f"{path}/HEAD") else ""
 
 
-class Workspace:
+class Repo:
     """Where a project's files are. Every path into the store is made here."""
 
     def __init__(self, root: str, lang: str = "") -> None:
-        self.root = os.path.realpath(root)
+        self.root = realpath(root)
         self.chosen_lang = lang
         self.has_started = False
         self.settings_error: Error | None = None  # known once `settings` has been read
@@ -1164,21 +1168,21 @@ class Workspace:
         self.git_folder = self.top and git_folder_of(self.top)
         self.common_folder = self.git_folder  # what all worktrees share
         if self.top and (pointer := os.fsdecode(read_bytes(f"{self.git_folder}/commondir")).strip()):
-            self.common_folder = os.path.realpath(os.path.join(self.git_folder, pointer))
+            self.common_folder = realpath(join(self.git_folder, pointer))
         self.prefix = self.root[len(self.top) + 1 :].replace(os.sep, "/") if self.top else ""  # of a subproject
         self.main = self.main_checkout()
-        self.private = os.path.join(self.main, ".rsi")  # the untracked files, which all worktrees share
-        self.shared = os.path.join(self.root, ".rsi")  # the tracked ones
-        if not os.path.isdir(self.shared) and os.path.exists(f"{self.private}/identity.json"):
+        self.private = join(self.main, ".rsi")  # the untracked files, which all worktrees share
+        self.shared = join(self.root, ".rsi")  # the tracked ones
+        if not isdir(self.shared) and exists(f"{self.private}/identity.json"):
             self.shared = self.private  # a worktree of a branch that has no store yet
 
     def main_checkout(self) -> str:
         """Return this project's folder in the main worktree. A bare clone has none, so a folder in git's stands in."""
         if self.common_folder == self.git_folder:
             return self.root
-        if os.path.basename(self.common_folder) == ".git":
-            return os.path.normpath(os.path.join(self.common_folder, "..", self.prefix))
-        return os.path.join(self.common_folder, "rsi", f"project-{checksum(self.prefix)}")
+        if basename(self.common_folder) == ".git":
+            return normpath(join(self.common_folder, "..", self.prefix))
+        return join(self.common_folder, "rsi", f"project-{checksum(self.prefix)}")
 
     @property
     def exists(self) -> bool:
@@ -1192,25 +1196,28 @@ class Workspace:
         """Return a path in the repository, confined to it."""
         return safe_join(self.root, relative)
 
+    def has(self, relative: str) -> bool:
+        return os.path.lexists(f"{self.root}/{relative}")
+
     def relative(self, path: str) -> str | None:
         """Return an absolute path as the repository names it, in any of its worktrees; None if it lies outside."""
         root = self.root
         top = next(filter(git_folder_of, ancestors(path)), "")
-        if top != self.top and Workspace(os.path.join(top, self.prefix)).main == self.main:
-            root = os.path.normpath(os.path.join(top, self.prefix))
+        if top != self.top and Repo(join(top, self.prefix)).main == self.main:
+            root = normpath(join(top, self.prefix))
         return path[len(root) + 1 :].replace(os.sep, "/") if is_within(root, path) else None
 
     def read_settings(self) -> Json:
         """Return the value of each of SETTINGS. Later files beat earlier ones, and variables beat files."""
         values = {key: setting.default for key, setting in SETTINGS.items()}
-        values.update(read_settings(os.path.join(user_folder(), "config.yaml")))
-        if self.shared != user_folder():
+        values.update(read_settings(user_file("config.yaml")))
+        if self.shared != user_file():
             values.update(read_project_settings(self.file("rsi-boot.yaml")))
             values.update(read_project_settings(self.path("config.yaml")))
         for key, setting in SETTINGS.items():
             for name in reversed(setting.variables.split()):
-                if os.environ.get(name, "") not in ("", f"${{{name}}}"):  # a host may leave its placeholder unfilled
-                    values[key] = parse_setting(key, os.environ[name], name)
+                if variable(name) not in ("", f"${{{name}}}"):  # a host may leave its placeholder unfilled
+                    values[key] = parse_setting(key, variable(name), name)
         return values
 
     @cached_property
@@ -1229,11 +1236,16 @@ class Workspace:
 
     @cached_property
     def lang(self) -> str:
-        return choose_language(self.chosen_lang, os.environ.get("RSI_LANG", ""), self.settings["lang"])
+        return choose_language(self.chosen_lang, variable("RSI_LANG"), self.settings["lang"])
+
+    @cached_property
+    def has_script(self) -> bool:
+        """Whether its rsi.py is this program, and not another of that name."""
+        return b"every coding agent shares" in read_tail(f"{self.root}/rsi.py", MAX_FILE)
 
     def say(self, message: str, *values: object) -> str:
-        """Translate a message. Where the repository has its own copy, `rsi …` is spelled as the user would run that."""
-        if "`rsi " in message and os.path.isfile(f"{self.root}/rsi.py"):
+        """Translate a message, and spell `rsi …` as the user would run it here."""
+        if "`rsi " in message and self.has_script:
             message = message.replace("`rsi ", "`python3 rsi.py ")
         return translate(self.lang, message, *values)
 
@@ -1244,19 +1256,19 @@ class Workspace:
 
     def redact_text(self, text: str) -> str:
         for rule in self.settings["masking.extra_rules"]:
-            replacement = as_text(rule.get("replacement")) or REDACTED
+            replacement = text_at(rule, "replacement") or REDACTED
             text = re.sub(as_text(rule["pattern"]), replacement.replace("\\", r"\\"), text)
         return redact(text)
 
     def start(self) -> None:
         """Make sure that private files may be written, and that git ignores them. No tracked file comes of this."""
-        if self.has_started and os.path.isdir(self.private):
+        if self.has_started and isdir(self.private):
             return
-        if not any(ancestors(self.root)) or self.shared == user_folder():
+        if not any(ancestors(self.root)) or self.shared == user_file():
             message = "{} is not a project; set RSI_PROJECT_ROOT or --project-root ¦ {} 不是项目目录，请设置 RSI_PROJECT_ROOT 或 --project-root"
-            raise Error(message, self.root, code="no_project")
+            raise Error(message, self.root)
         if (as_number(self.load("identity.json").get("format")) or 0) > FORMAT:
-            raise Error("this store is newer; update rsi.py ¦ 此记忆库的格式较新，请先升级 rsi.py", code="newer_format")
+            raise Error("this store is newer; update rsi.py ¦ 此记忆库的格式较新，请先升级 rsi.py")
         if not self.exclude_private():
             self.write_missing(f"{self.private}/.gitignore", GITIGNORE)
         os.makedirs(self.private, exist_ok=True)
@@ -1280,14 +1292,11 @@ class Workspace:
 
     @staticmethod
     def write_missing(path: str, text: str) -> None:
-        if not os.path.exists(path):
+        if not exists(path):
             write_file(path, text)
 
     def load(self, name: str) -> Json:
-        """Read one of our state files. A damaged one reads as empty."""
-        with suppress(Error, OSError):
-            return as_dict(parse_json(read_bytes(self.path(name), MAX_MESSAGE)))
-        return {}
+        return read_json(self.path(name))
 
     def save(self, name: str, value: Json) -> None:
         self.start()
@@ -1301,9 +1310,9 @@ class Workspace:
         try:
             done = subprocess.run(command, cwd=self.root, input=encode(stdin), capture_output=True, timeout=wait)
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            raise Error("git: {}", error, code="git") from None
+            raise Error("git: {}", error) from None
         if done.returncode:
-            raise Error("git: {}", done.stderr.decode(errors="replace").strip(), code="git")
+            raise Error("git: {}", done.stderr.decode(errors="replace").strip())
         return done.stdout.decode(errors="replace")
 
     def try_git(self, *words: str, stdin: str = "", wait: float = 5) -> str:
@@ -1400,7 +1409,7 @@ def list_field(name: str) -> cached_property[list[str]]:
 
 
 def text_field(name: str) -> cached_property[str]:
-    return cached_property(lambda memory: as_text(memory.fields.get(name)))
+    return cached_property(lambda memory: text_at(memory.fields, name))
 
 
 class Memory(Record):
@@ -1447,7 +1456,7 @@ class Memory(Record):
     @property
     def until(self) -> str:
         """The last day on which it holds, as 2027-03-01; "" if it has none."""
-        return day if is_date(day := as_text(self.fields.get("until"))) else ""
+        return day if is_date(day := text_at(self.fields, "until")) else ""
 
     @property
     def source_file(self) -> str:
@@ -1462,7 +1471,7 @@ class Memory(Record):
 
     @property
     def domain(self) -> str:
-        return as_text(self.fields.get("domain")).strip("/")
+        return text_at(self.fields, "domain").strip("/")
 
     @cached_property
     def guard(self) -> Guard | None:
@@ -1501,7 +1510,7 @@ class Memory(Record):
 
     @property
     def skill_name(self) -> str:
-        name = re.sub(r"[^a-z0-9]+", "-", (as_text(self.fields.get("name")) or self.title).lower())[:55].strip("-")
+        name = re.sub(r"[^a-z0-9]+", "-", (text_at(self.fields, "name") or self.title).lower())[:55].strip("-")
         return name if re.fullmatch(SKILL_NAME, name) else f"skill-{slug(self.id[:8])}"
 
     def with_fields(self, **changes: object) -> Memory:
@@ -1528,7 +1537,7 @@ def memory_type(name: str) -> str:
 
 def known_type(name: str) -> str:
     if not memory_type(name):
-        raise unknown_name(name, [*TYPES, "lesson"], "usage")
+        raise unknown_name(name, [*TYPES, "lesson"])
     return memory_type(name)
 
 
@@ -1604,8 +1613,7 @@ def is_idle_guard(key: str, value: object) -> bool:
     """Return True for a guard that is misspelt, stands below another key, or was taken by YAML for a comment or a map."""
     if not re.match("deny|require[sd]?_?c", usual_key(key)):
         return any(usual_key(inner) in GUARD_FIELDS for inner in as_dict(value))
-    items = value if isinstance(value, list) else [value]
-    return usual_key(key) not in GUARD_FIELDS or any(item is None or isinstance(item, dict) for item in items)
+    return usual_key(key) not in GUARD_FIELDS or any(item is None or isinstance(item, dict) for item in as_list(value))
 
 
 def memory_from(path: str, front: Json, body: str) -> Memory:
@@ -1729,8 +1737,8 @@ class RuleFile(Record):
 
     def resolve(self, names: list[str]) -> list[str]:
         """Return each name as seen from this file's folder, and from the root."""
-        paths = (os.path.join(folder, name) for name in names for folder in (os.path.dirname(self.path), ""))
-        return unique(os.path.normpath(path).replace(os.sep, "/").lstrip("/") for path in paths)
+        paths = (join(folder, name) for name in names for folder in (dirname(self.path), ""))
+        return unique(normpath(path).replace(os.sep, "/").lstrip("/") for path in paths)
 
 
 def folder_of_rules(path: str) -> str:
@@ -1738,9 +1746,9 @@ def folder_of_rules(path: str) -> str:
     return re.sub(rf"(?:^|(?<=/))(?:(?:{HOST_FOLDER})/.*|(?:\.\w+/)?[^/]*)$", "", path, count=1)
 
 
-def read_rule_file(workspace: Workspace, path: str, linked_from: str = "") -> RuleFile:
+def read_rule_file(repo: Repo, path: str, linked_from: str = "") -> RuleFile:
     """Read a rule file, or a guide, which holds where the rule file that links it does."""
-    opening, front, closing, body = split_front_matter(read_text(workspace.file(path), MAX_RULE_FILE))
+    opening, front, closing, body = split_front_matter(read_text(repo.file(path), MAX_RULE_FILE))
     hidden = rf"({FENCED_CODE}|`[^`\n]*`)|(?s:{BLOCK_BEGIN}.*?(?:{BLOCK_END}|\Z)|<!--.*?(?:-->|\Z))"
     body = re.sub(hidden, lambda span: span[1] or "\n" * span[0].count("\n"), body)
     text = "\n" * (opening + front + closing).count("\n") + body.replace("\xa0", " ")
@@ -1778,18 +1786,18 @@ def glob_below(folder: str, glob: str) -> str:
     return folder + (glob if "/" in glob.rstrip("/") else f"**/{glob}")
 
 
-def find_rule_files(workspace: Workspace) -> dict[str, str]:
+def find_rule_files(repo: Repo) -> dict[str, str]:
     """Return each rule file with "", and each guide with the rule file that links it. Links count as their targets."""
-    listed = workspace.list_files("*.md", "*.mdc", "*.MD", "*rules")
+    listed = repo.list_files("*.md", "*.mdc", "*.MD", "*rules")
     own = {path for path in listed if not re.search(FOREIGN_FILE, path)}
     names = [path for path in own if re.search(RULE_FILE, path)]
-    names.sort(key=lambda path: (path.count("/"), os.path.islink(f"{workspace.root}/{path}"), path))
+    names.sort(key=lambda path: (path.count("/"), islink(f"{repo.root}/{path}"), path))
     found: dict[str, str] = {}  # the first name of each real file
     guides: dict[str, str] = {}
     for path in names[:MAX_RULE_FILES]:
-        found.setdefault(os.path.realpath(f"{workspace.root}/{path}"), path)
+        found.setdefault(realpath(f"{repo.root}/{path}"), path)
         with suppress(Error, OSError):  # the index names it
-            for guide in sorted(own.intersection(read_rule_file(workspace, path).guides).difference(names)):
+            for guide in sorted(own.intersection(read_rule_file(repo, path).guides).difference(names)):
                 guides[guide] = os.path.commonprefix([guides.get(guide, path), path]) or "."  # of all that link it
     return dict.fromkeys(found.values(), "") | dict(islice(guides.items(), MAX_GUIDES))
 
@@ -1882,7 +1890,7 @@ def passage_memories(rules: RuleFile, entries: list[Json]) -> list[Memory]:
 def owners_of(entry: Json, passages: list[Memory]) -> list[Memory]:
     """Return the passage that a line of a triggers file names, or else those that hold its quoted words."""
     named = [each for each in passages if each.id[:12] == entry.get("id")]
-    return named or [each for each in passages if holds_words(each.statement, as_text(entry.get("passage")))]
+    return named or [each for each in passages if holds_words(each.statement, text_at(entry, "passage"))]
 
 
 def holds_words(text: str, quote: str) -> bool:
@@ -1999,15 +2007,15 @@ def logged_time(line: bytes) -> str:
 class Log:
     """The events in logs/events.jsonl, and in archive/YYYYMM.jsonl once they are 90 days old."""
 
-    def __init__(self, workspace: Workspace, clock: Callable[[], float]) -> None:
-        self.workspace = workspace
+    def __init__(self, repo: Repo, clock: Callable[[], float]) -> None:
+        self.repo = repo
         self.clock = clock
         self.stamp: Json = {}  # more fields for each event: a hook's conversation and host
 
     def add(self, kind: str, **fields: object) -> None:
         """Append an event, whose texts the caller has redacted. It neither starts a store nor fails a read."""
         row = {"id": new_id(), "ts": iso_time(self.clock()), "kind": kind, **self.stamp, **non_empty(fields)}
-        if self.workspace.exists and not self.workspace.settings_error:  # broken settings may hide a masking rule
+        if self.repo.exists and not self.repo.settings_error:  # broken settings may hide a masking rule
             with suppress(Error, OSError), self.opened() as path, open(path, "ab") as file:
                 is_cut_short = read_tail(path, 1) not in (b"", b"\n")
                 file.write(encode(("\n" if is_cut_short else "") + to_json(row) + "\n"))
@@ -2017,15 +2025,15 @@ class Log:
 
     @contextmanager
     def opened(self) -> Iterator[str]:
-        self.workspace.start()
-        os.makedirs(self.workspace.path("logs"), exist_ok=True)
-        with locked(self.workspace.path("state/log.lock"), 2):
-            yield self.workspace.path(EVENTS_FILE)
+        self.repo.start()
+        os.makedirs(self.repo.path("logs"), exist_ok=True)
+        with locked(self.repo.path("state/log.lock"), 2):
+            yield self.repo.path(EVENTS_FILE)
 
     def entries(self, since: float, *kinds: str) -> list[LogEntry]:
         """Return the events of these kinds, or of all, oldest first. A damaged line is passed over."""
         first = iso_time(since)
-        path = self.workspace.path(EVENTS_FILE)
+        path = self.repo.path(EVENTS_FILE)
         size = 65_536  # recent events are at the end, so step back from there until an older one shows
         while len(data := read_tail(path, size)) == size and not "" < logged_time(data) < first:
             size *= 4
@@ -2051,7 +2059,7 @@ class Log:
                 months[when[:7].replace("-", "") if "" < when < cutoff else ""].append(line + b"\n")
             young = months.pop("", [])
             for month, lines in months.items():
-                target = self.workspace.path(f"archive/{month}.jsonl")
+                target = self.repo.path(f"archive/{month}.jsonl")
                 write_file(target, b"".join(unique(read_bytes(target, sys.maxsize).splitlines(True) + lines)))
             if months:
                 write_file(path, b"".join(young))
@@ -2062,7 +2070,7 @@ def open_database(path: str, schema: str) -> sqlite3.Connection:
     import sqlite3
 
     if path != ":memory:":
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.makedirs(dirname(path), exist_ok=True)
     database = sqlite3.connect(path, timeout=1)
     try:
         database.executescript(f"pragma foreign_keys = on; pragma synchronous = off; {schema}")
@@ -2092,31 +2100,29 @@ def stamp_memories(base: str, place: str) -> dict[str, str]:
     for name in names:
         if name.lower().endswith((".md", ".yaml", ".yml")) and name[0] != ".":
             stamps[f".rsi/{place}{name}"] = file_stamp(folder + name)
-        elif f"{place}{name}/" not in PRIVATE_MEMORY and not os.path.islink(folder + name):
+        elif f"{place}{name}/" not in PRIVATE_MEMORY and not islink(folder + name):
             stamps.update(stamp_memories(base, f"{place}{name}/"))
     return stamps
 
 
-def stray_triggers(workspace: Workspace) -> list[str]:
+def stray_triggers(repo: Repo) -> list[str]:
     """Return the triggers files whose rule file is gone. Their entries follow their words into any other."""
-    names = files_under(f"{workspace.shared}/triggers")
-    return [
-        f"triggers/{name}" for name in names if not os.path.exists(f"{workspace.root}/{name.removesuffix('.jsonl')}")
-    ]
+    names = files_under(f"{repo.shared}/triggers")
+    return [f"triggers/{name}" for name in names if not repo.has(name.removesuffix(".jsonl"))]
 
 
 class Index:
     """A cache of what the memory files and rule files say, with their secrets masked. It can be deleted at any time."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
         self.path = ":memory:"
         self.connection: sqlite3.Connection | None = None
-        if workspace.exists:
-            name = checksum(to_json([workspace.root, INDEX_VERSION, workspace.settings["masking.extra_rules"]]))
+        if repo.exists:
+            name = checksum(to_json([repo.root, INDEX_VERSION, repo.settings["masking.extra_rules"]]))
             with suppress(Error, OSError):
-                workspace.start()
-                self.path = workspace.path(f"cache/index-{name}.db")
+                repo.start()
+                self.path = repo.path(f"cache/index-{name}.db")
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -2157,13 +2163,13 @@ class Index:
         return next((parse_json(value) for (value,) in self.rows("select value from facts where name = ?", name)), None)
 
     def set_fact(self, name: str, value: object) -> None:
-        with self.db:
-            self.db.execute("replace into facts values (?, ?)", [name, to_json(value)])
+        self.rows("replace into facts values (?, ?)", name, to_json(value))
+        self.safely(lambda: self.db.commit())
 
     def update(self, relist: bool = False) -> None:
         """Read the files that are new or changed, and forget those that are gone. Only git can `relist` the rule files."""
         listed = self.fact("rule files")
-        if (relist or listed is None) and (found := find_rule_files(self.workspace)) != listed:
+        if (relist or listed is None) and (found := find_rule_files(self.repo)) != listed:
             self.set_fact("rule files", listed := found)
         stamps = self.stamps(listed)
         digest = checksum("".join(chain(stamps, stamps.values())))
@@ -2181,22 +2187,22 @@ class Index:
 
     def stamps(self, listed: dict[str, str]) -> dict[str, str]:
         """Return the stamp of each file by its path from the root. A rule file's covers its triggers too."""
-        workspace = self.workspace
-        stamps = stamp_memories(workspace.shared, "memory/")
+        repo = self.repo
+        stamps = stamp_memories(repo.shared, "memory/")
         for folder in PRIVATE_MEMORY:
-            stamps.update(stamp_memories(workspace.private, folder))
-        if os.path.isfile(database := f"{workspace.shared}/rsi.db"):  # rsi-boot's, which `read_saved` then names
+            stamps.update(stamp_memories(repo.private, folder))
+        if isfile(database := f"{repo.shared}/rsi.db"):  # rsi-boot's, which `read_saved` then names
             stamps[".rsi/rsi.db"] = file_stamp(database)
-        strays = stray_triggers(workspace)
+        strays = stray_triggers(repo)
         for path, linked_from in listed.items():
-            triggers = [file_stamp(f"{workspace.shared}/{name}") for name in (*strays, triggers_file(path))]
-            stamps[path] = f"{file_stamp(f'{workspace.root}/{path}')} {linked_from} {triggers}"
+            triggers = [file_stamp(f"{repo.shared}/{name}") for name in (*strays, triggers_file(path))]
+            stamps[path] = f"{file_stamp(f'{repo.root}/{path}')} {linked_from} {triggers}"
         return stamps
 
     def forget(self, path: str) -> None:
         self.db.execute("delete from files where path = ?", [path])
         if path.startswith(".rsi/"):
-            Spares(self.workspace).drop_if_deleted(path.removeprefix(".rsi/"))
+            Spares(self.repo).drop_if_deleted(path.removeprefix(".rsi/"))
 
     def read_file(self, path: str, stamp: str, linked_from: str = "") -> None:
         """Index one file. What is wrong with it is kept in both languages."""
@@ -2208,7 +2214,7 @@ class Index:
             faults += self.trigger_faults(path, memories)
         except Error as error:
             faults = [error]
-        texts = [self.workspace.redact(translate(lang, "{}", fault)) for fault in faults[:1] for lang in ("en", "zh")]
+        texts = [self.repo.redact(translate(lang, "{}", fault)) for fault in faults[:1] for lang in ("en", "zh")]
         self.db.execute("delete from files where path = ?", [path])
         self.db.execute("insert into files values (?, ?, ?)", [path, stamp, " ¦ ".join(texts)])
         for memory in memories:
@@ -2218,19 +2224,19 @@ class Index:
         name = path.removeprefix(".rsi/")
         if not name.lower().endswith(".md"):
             raise Error("{}: convert it with `rsi memory migrate` ¦ {}：请用 `rsi memory migrate` 转换", path)
-        memory = parse_memory(name, read_exact(self.workspace.path(name)))
+        memory = parse_memory(name, read_exact(self.repo.path(name)))
         if name.startswith(PRIVATE_MEMORY):
-            Spares(self.workspace).keep(name)
+            Spares(self.repo).keep(name)
         return [memory]
 
     def read_passages(self, path: str, linked_from: str) -> list[Memory]:
-        names = [*stray_triggers(self.workspace), triggers_file(path)]
-        entries = read_entries("\n".join(read_text(self.workspace.path(name)) for name in names))
-        return passage_memories(read_rule_file(self.workspace, path, linked_from), entries)
+        names = [*stray_triggers(self.repo), triggers_file(path)]
+        entries = read_entries("\n".join(read_text(self.repo.path(name)) for name in names))
+        return passage_memories(read_rule_file(self.repo, path, linked_from), entries)
 
     def trigger_faults(self, path: str, passages: list[Memory]) -> Iterator[Error]:
         name = triggers_file(path)
-        for number, line in enumerate(read_text(f"{self.workspace.shared}/{name}").split("\n"), 1):
+        for number, line in enumerate(read_text(f"{self.repo.shared}/{name}").split("\n"), 1):
             if line.strip() and not owners_of(as_dict(parse_json(line)), passages):
                 yield Error(
                     ".rsi/{}:{} fits no passage; fix or delete it ¦ .rsi/{}:{} 没有对应的段落，请修正或删除",
@@ -2240,10 +2246,10 @@ class Index:
 
     def insert(self, path: str, changed: int, memory: Memory) -> None:
         """Add a memory's row. A blocked one has no wording, and so is never sent."""
-        memory = masked(self.workspace, memory)
+        memory = masked(self.repo, memory)
         wording = None if memory.is_blocked or memory.is_copy else fingerprint(memory.content or memory.title)
         has_trigger = bool(memory.paths or memory.on_text or memory.on_command)
-        created = as_text(memory.fields.get("created_at"))
+        created = text_at(memory.fields, "created_at")
         row = [path, memory.id, TYPES.index(memory.type), memory.status, memory.line, created, changed, wording]
         row += [memory.until or "never", GUARDED if memory.guard else has_trigger, bool(memory.supersedes)]
         text = encode(to_json(memory.as_json())).decode()
@@ -2254,10 +2260,10 @@ class Index:
         while batch := self.db.execute("select doc, memory from docs where length is null limit 500").fetchall():
             with self.db:
                 for doc, text in batch:
-                    counts = Counter(tokenize(searched_text(Memory(**json.loads(text)))))
-                    rows = [(term, doc, count, counts.total()) for term, count in counts.items()]
+                    terms = tokenize(searched_text(Memory(**json.loads(text))))
+                    rows = [(term, doc, count, len(terms)) for term, count in Counter(terms).items()]
                     self.db.executemany("replace into postings values (?, ?, ?, ?)", rows)
-                    self.db.execute("update docs set length = ? where doc = ?", [counts.total(), doc])
+                    self.db.execute("update docs set length = ? where doc = ?", [len(terms), doc])
 
 
 def searched_text(memory: Memory) -> str:
@@ -2267,69 +2273,69 @@ def searched_text(memory: Memory) -> str:
     return "\n".join([memory.statement, *labels, *memory.on_text, *memory.on_command, *memory.terms, *memory.terms])
 
 
-def masked(workspace: Workspace, memory: Memory) -> Memory:
+def masked(repo: Repo, memory: Memory) -> Memory:
     """Return it redacted, but for its guard, which must match what it was written to match."""
     guard = {name: value for name, value in memory.fields.items() if name in GUARD_FIELDS}
-    title, content, fields = workspace.redact((memory.title, memory.content, memory.fields))
+    title, content, fields = repo.redact((memory.title, memory.content, memory.fields))
     return memory.replace(title=title, content=content, fields={**fields, **guard})
 
 
 class Spares:
     """Copies of the memories that git does not hold, in git's own folder, which `git clean` does not touch."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
 
     def folder(self, private: bool) -> str:
         """A shared file belongs to one worktree, so its copy goes when that does."""
-        workspace = self.workspace
-        name = checksum(os.path.relpath(workspace.main, workspace.common_folder))
-        return f"{workspace.common_folder}/rsi/{name}" if private else f"{workspace.git_folder}/rsi/{name}/unsaved"
+        repo = self.repo
+        name = checksum(os.path.relpath(repo.main, repo.common_folder))
+        return f"{repo.common_folder}/rsi/{name}" if private else f"{repo.git_folder}/rsi/{name}/unsaved"
 
     def path(self, name: str) -> str:
         return f"{self.folder(name.startswith(PRIVATE_MEMORY))}/kept/{name}"
 
     def keep(self, name: str) -> None:
         """Copy a memory's file, and a skill's other files. A failure here must not fail what the caller is doing."""
-        if not self.workspace.top:
+        if not self.repo.top:
             return
-        folder, file = os.path.split(self.workspace.path(name))
+        folder, file = os.path.split(self.repo.path(name))
         others = files_under(folder) if file == "SKILL.md" else [file]
         with suppress(Error, OSError):
             for other in others:
-                copy_file(f"{folder}/{other}", f"{os.path.dirname(self.path(name))}/{other}")
+                copy_file(f"{folder}/{other}", f"{dirname(self.path(name))}/{other}")
 
     def drop(self, name: str) -> None:
         from shutil import rmtree
 
         with suppress(OSError):
-            if self.workspace.top and name.endswith("/SKILL.md"):
-                rmtree(os.path.dirname(self.path(name)))
-            elif self.workspace.top:
+            if self.repo.top and name.endswith("/SKILL.md"):
+                rmtree(dirname(self.path(name)))
+            elif self.repo.top:
                 os.remove(self.path(name))
 
     def drop_if_deleted(self, name: str) -> None:
         """A person deletes a file or a skill, and git cleans away the whole private folder."""
         top = "/".join(name.split("/")[:2])
-        if name.startswith(PRIVATE_MEMORY) and os.path.isdir(f"{self.workspace.private}/{top}"):
+        if name.startswith(PRIVATE_MEMORY) and isdir(f"{self.repo.private}/{top}"):
             self.drop(name)
 
     def lost(self) -> dict[str, str]:
         """Return the copy of each file that is gone and that git has never held, by its path in the store."""
-        workspace = self.workspace
-        if not workspace.top:
+        repo = self.repo
+        if not repo.top:
             return {}
         bases = [f"{self.folder(True)}/lost", f"{self.folder(True)}/kept", f"{self.folder(False)}/kept"]
         copies = {name: f"{base}/{name}" for base in bases for name in files_under(base, "memory")}
-        lost = {name: copy for name, copy in copies.items() if not os.path.exists(workspace.path(name))}
+        lost = {name: copy for name, copy in copies.items() if not exists(repo.path(name))}
         for name in list(lost):
-            if not name.startswith(PRIVATE_MEMORY) and workspace.try_git("log", "-1", "--all", "--", f".rsi/{name}"):
+            if not name.startswith(PRIVATE_MEMORY) and repo.try_git("log", "-1", "--all", "--", f".rsi/{name}"):
                 os.remove(lost.pop(name))
         return lost
 
 
 def copy_file(source: str, target: str) -> None:
-    if read_bytes(source) != read_bytes(target) or not os.path.exists(target):
+    if read_bytes(source) != read_bytes(target) or not exists(target):
         write_file(target, read_bytes(source), durable=False)
         os.chmod(target, os.stat(source).st_mode)
 
@@ -2337,13 +2343,15 @@ def copy_file(source: str, target: str) -> None:
 class Store:
     """One request's view of a project. What it gives has its secrets masked."""
 
-    def __init__(self, workspace: Workspace, clock: Callable[[], float] | None = None) -> None:
-        self.workspace = workspace
-        self.say = workspace.say
-        self.redact = workspace.redact
+    def __init__(self, repo: Repo, clock: Callable[[], float] | None = None) -> None:
+        self.repo = repo
+        self.path = repo.path
+        self.load = repo.load
+        self.say = repo.say
+        self.redact = repo.redact
         self.clock = clock or time.time
-        self.log = Log(workspace, self.clock)
-        self.index = Index(workspace)
+        self.log = Log(repo, self.clock)
+        self.index = Index(repo)
         self.request = new_id()  # patches of one request are undone together
         self.holds_lock = False
         self.written: set[str] = set()  # the paths that this request has changed
@@ -2352,21 +2360,19 @@ class Store:
         self.index.close()
 
     def refresh(self, relist: bool = True) -> None:
-        workspace = self.workspace
-        if workspace.shared != workspace.private:  # an earlier release kept these in each worktree
+        repo = self.repo
+        if repo.shared != repo.private:  # an earlier release kept these in each worktree
             for folder in (*PRIVATE_MEMORY, "sources"):
-                for name in files_under(workspace.shared, folder):
-                    move_file(f"{workspace.shared}/{name}", workspace.path(name))
+                for name in files_under(repo.shared, folder):
+                    move_file(f"{repo.shared}/{name}", repo.path(name))
         self.index.safely(lambda: self.index.update(relist))
 
     def refresh_if_due(self) -> None:
         """Refresh, unless the store is large and that was done within the last second."""
-        ((count,),) = self.index.rows("select count(*) from files")
-        if count <= SMALL_STORE:
+        if not 0 <= time.monotonic() - (self.index.fact("checked") or 0) < 1:
             self.refresh()
-        elif not 0 <= time.monotonic() - (self.index.fact("checked") or 0) < 1:
-            self.refresh()
-            self.index.safely(lambda: self.index.set_fact("checked", time.monotonic()))
+            if self.index.rows("select 1 from files limit 1 offset ?", SMALL_STORE):
+                self.index.set_fact("checked", time.monotonic())
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -2374,8 +2380,8 @@ class Store:
         if self.holds_lock:
             yield
             return
-        self.workspace.start()
-        with locked(self.workspace.path("state/lock"), 30):
+        self.repo.start()
+        with locked(self.path("state/lock"), 30):
             self.holds_lock = True
             try:
                 yield
@@ -2409,28 +2415,31 @@ class Store:
         found = self.index.select("wording = ?", fingerprint(memory.content or memory.title))
         return sorted(found, key=lambda each: each.status != ACTIVE)
 
-    def replacements(self) -> list[Memory]:
-        return self.index.select("replaces and status = ? and until >= ?", ACTIVE, self.today)
+    def in_force(self, condition: str, *values: object, limit: int = -1) -> list[Memory]:
+        """Return those that are active and have not lapsed."""
+        condition = f"({condition}) and status = ? and until >= ?"
+        return self.index.select(condition, *values, ACTIVE, self.today, limit=limit)
 
     def replaced_ids(self) -> set[str]:
         """Return the memories that another has taken the place of, for this user."""
-        named = [key for memory in self.replacements() for key in memory.supersedes]
-        for name in list_folder(self.workspace.path(WAITING_FOLDER)):
-            named += as_texts(self.workspace.load(f"{WAITING_FOLDER}/{name}").get("hides"))
+        named = [key for memory in self.in_force("replaces") for key in memory.supersedes]
+        for name in list_folder(self.path(WAITING_FOLDER)):
+            named += as_texts(self.load(f"{WAITING_FOLDER}/{name}").get("hides"))
         return {memory.id for memory in self.find(named)}
 
     def live(self, condition: str, *values: object, limit: int = -1) -> list[Memory]:
-        """Return those that may be sent: active, not lapsed, not replaced and not blocked; each id once."""
-        condition = f"({condition}) and status = ? and until >= ? and wording is not null"
+        """Return those that may be sent: in force, not replaced and not blocked; each id once."""
         hidden = self.replaced_ids()
-        found = self.index.select(condition, *values, ACTIVE, self.today, limit=limit)
+        found = self.in_force(f"{condition} and wording is not null", *values, limit=limit)
         return list({each.id: each for each in found if each.id not in hidden}.values())
 
+    def for_team(self, condition: str, *values: object) -> list[Memory]:
+        """Return those in force that no shared memory replaces. A personal one lifts nothing of the team's."""
+        lifted = {old.id for new in self.in_force("replaces") if not new.personal for old in self.find(new.supersedes)}
+        return [memory for memory in self.in_force(condition, *values) if memory.id not in lifted]
+
     def guarded(self) -> list[Memory]:
-        """Return the memories whose guards bind. A personal memory that replaces one does not lift its guard."""
-        lifted = {old.id for new in self.replacements() if not new.personal for old in self.find(new.supersedes)}
-        found = self.index.select("acts and acts = ? and status = ? and until >= ?", GUARDED, ACTIVE, self.today)
-        return [memory for memory in found if memory.id not in lifted]
+        return self.for_team("acts and acts = ?", GUARDED)
 
     def rule_files(self) -> list[RuleFile]:
         """Return those that can be read, without the guides that they link."""
@@ -2438,7 +2447,7 @@ class Store:
         for path, linked_from in as_dict(self.index.fact("rule files")).items():
             with suppress(Error, OSError):
                 if not linked_from:
-                    found.append(read_rule_file(self.workspace, path))
+                    found.append(read_rule_file(self.repo, path))
         return found
 
     def problems(self) -> dict[str, str]:
@@ -2455,24 +2464,24 @@ class Store:
     @cached_property
     def renames(self) -> list[tuple[str, str]]:
         """The renames that git sees in the last 200 commits and since, oldest first. They are kept until git's index changes."""
-        workspace = self.workspace
-        stamp = file_stamp(f"{workspace.git_folder}/index")
+        repo = self.repo
+        stamp = file_stamp(f"{repo.git_folder}/index")
         if dig(self.index.fact("renames"), "stamp") != stamp:
             options = ("-M", "--diff-filter=R", "--name-status", "--relative", "-z")
-            commits = workspace.try_git("rev-list", "--reverse", "-200", "HEAD")
-            past = workspace.try_git("diff-tree", "--stdin", "-r", *options, stdin=f"{commits}\n")
-            pairs = re.findall(r"R\d+\0(.*?)\0(.*?)\0", past + workspace.try_git("diff", *options, "HEAD"))
-            self.index.safely(lambda: self.index.set_fact("renames", {"stamp": stamp, "pairs": pairs}))
+            commits = repo.try_git("rev-list", "--reverse", "-200", "HEAD")
+            past = repo.try_git("diff-tree", "--stdin", "-r", *options, stdin=f"{commits}\n")
+            pairs = re.findall(r"R\d+\0(.*?)\0(.*?)\0", past + repo.try_git("diff", *options, "HEAD"))
+            self.index.set_fact("renames", {"stamp": stamp, "pairs": pairs})
         return list(dig(self.index.fact("renames"), "pairs") or ())
 
     @cached_property
     def tracked_files(self) -> list[str]:
-        return self.workspace.list_files()
+        return self.repo.list_files()
 
     def moved_to(self, glob: str) -> str:
         """Return a path or glob as it reads after the renames of its file or folder."""
         sign, name, rest = re.findall(r"(?s)(!?/?)((?:/?[^*?\[{/]+(?=/|$))*)(.*)", glob)[0]
-        if not name or not self.workspace.top or os.path.exists(f"{self.workspace.root}/{name}"):
+        if not name or not self.repo.top or self.repo.has(name):
             return glob
         for old, new in self.renames:
             inside = old.removeprefix(name)
@@ -2486,7 +2495,7 @@ class Store:
     def still_stands(self, copy: Memory) -> bool:
         """Return True if a guarded copy's words are still in its rule file, with the same scope and under the same ban."""
         with suppress(Error, OSError):
-            rules = read_rule_file(self.workspace, self.moved_to(copy.source_file))
+            rules = read_rule_file(self.repo, self.moved_to(copy.source_file))
             passages = passage_memories(rules.replace(path=copy.source_file), [])
             same_words = [each.id for each in passages if each.content == copy.content]
             is_same = not same_words or copy.fields.get("passage_id") in same_words
@@ -2494,13 +2503,13 @@ class Store:
         return False
 
     def is_settled(self, key: str) -> bool:
-        return key in self.workspace.load(SETTLED_FILE)
+        return key in self.load(SETTLED_FILE)
 
     def settle(self, *keys: str) -> None:
         """Note that a finding, a pack or a question has been dealt with."""
         with self.writing():
-            settled = self.workspace.load(SETTLED_FILE) | dict.fromkeys(keys, iso_time(self.clock()))
-            self.workspace.save(SETTLED_FILE, settled)
+            settled = self.load(SETTLED_FILE) | dict.fromkeys(keys, iso_time(self.clock()))
+            self.repo.save(SETTLED_FILE, settled)
 
 
 def finding_id(kind: str, memories: Iterable[Memory]) -> str:
@@ -2560,7 +2569,7 @@ def memories_in(texts: dict[str, str]) -> list[Memory]:
 
 
 def text_patch(store: Store, kind: str, texts: dict[str, str], reason: str = "") -> Patch:
-    before = {path: read_exact(store.workspace.path(path)) for path in texts}
+    before = {path: read_exact(store.path(path)) for path in texts}
     return Patch(kind, before, texts, store.redact(reason))
 
 
@@ -2588,26 +2597,26 @@ def guards_in(texts: dict[str, str]) -> list[str]:
 
 def add_texts(store: Store, memory: Memory, texts: dict[str, str]) -> None:
     """Add the files that hold a memory. What has not changed stays as its author wrote it."""
-    workspace = store.workspace
+    repo = store.repo
     if memory.is_passage:
         path = triggers_file(memory.path)
         siblings = store.index.select("path = ?", memory.path)
-        held = texts.get(path, read_exact(workspace.path(path)))
+        held = texts.get(path, read_exact(repo.path(path)))
         texts[path] = edit_text(held, lambda text: with_entry(text, memory, siblings))
         return
     original = ""
     if memory.path:
-        original = read_exact(workspace.path(memory.path))
+        original = read_exact(repo.path(memory.path))
         texts[memory.path] = ""
     path = memory_path(memory)
-    is_taken = texts.get(path, os.path.lexists(workspace.path(path)))
+    is_taken = texts.get(path, os.path.lexists(repo.path(path)))
     if is_taken and memory.type == "skill":
         memory = memory.with_fields(name=f"{memory.skill_name}-{slug(memory.id[:4])}")
         path = memory_path(memory)
     elif is_taken:
         path = f"{path.removesuffix('.md')}-{checksum(memory.id)}.md"
     if original:
-        old = masked(workspace, parse_memory(memory.path, original))
+        old = masked(repo, parse_memory(memory.path, original))
         texts[path] = edit_text(original, lambda text: edit_memory(text, old, memory.replace(path=path)))
     else:
         texts[path] = render_memory(memory)
@@ -2617,8 +2626,8 @@ def add_texts(store: Store, memory: Memory, texts: dict[str, str]) -> None:
 def checked(store: Store, memory: Memory) -> Memory:
     """Return a memory with new words redacted, and in the form in which it will be read back."""
     if max(map(len, (memory.content, memory.title, to_json(memory.fields)))) > MAX_CONTENT:
-        raise Error("a memory holds at most {:,} characters ¦ 一条记忆最多 {:,} 个字符", MAX_CONTENT, code="limit")
-    memory = masked(store.workspace, memory)
+        raise Error("a memory holds at most {:,} characters ¦ 一条记忆最多 {:,} 个字符", MAX_CONTENT)
+    memory = masked(store.repo, memory)
     content = encode(plain_text(memory.content).replace("\0", "")).decode().strip("\n").rstrip()
     title = one_line(encode(memory.title).decode()) or title_from(content)
     if not title:
@@ -2632,9 +2641,9 @@ def new_memory(store: Store, kind: str, status: str, title: str, content: str, f
     if not (isinstance(title, str) and isinstance(content, str)):
         raise Error("title and content must be text ¦ 标题和内容须是文本")
     named = unique(re.findall(r"(?a)(?<![\w./-])\w[\w.-]{0,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b", content[:2000]))
-    cites = [name for name in named if ".." not in name and os.path.isfile(f"{store.workspace.root}/{name}")]
+    cites = [name for name in named if ".." not in name and isfile(f"{store.repo.root}/{name}")]
     fields = tidy_fields({"cites": cites, **fields, "created_at": fields.get("created_at") or iso_time(store.clock())})
-    memory = Memory(as_text(fields.get("id")) or new_id(), known_type(kind), status, title, content, fields)
+    memory = Memory(text_at(fields, "id") or new_id(), known_type(kind), status, title, content, fields)
     return checked(store, memory)
 
 
@@ -2644,7 +2653,7 @@ def save_memory(store: Store, memory: Memory, by: str, trace: str = "") -> Memor
         if trace:
             path = f"sources/{slug(memory.id)}.md"
             quoted = "".join(f"> {line}\n" for line in store.redact(trace).split("\n"))
-            write_file(store.workspace.path(path), f"## {iso_time(store.clock())}\n\n{quoted}")
+            write_file(store.path(path), f"## {iso_time(store.clock())}\n\n{quoted}")
             memory = memory.with_fields(source=f".rsi/{path}")
         patch = memory_patch(store, [memory])
         if any(patch.before.values()):  # it retires another, which can be undone
@@ -2663,41 +2672,41 @@ def nominate(store: Store, memory: Memory, trace: str = "") -> Memory | None:
 
 def moved_on(store: Store, patch: Patch) -> list[str]:
     """Return the files that have been edited since. One in either state will do, so that a run that was killed can be repeated."""
-    held = {path: read_exact(store.workspace.path(path)) for path in patch.after}
+    held = {path: read_exact(store.path(path)) for path in patch.after}
     return [path for path, text in held.items() if text not in (patch.before[path], patch.after[path])]
 
 
 def check_unedited(store: Store, patch: Patch) -> None:
     if edited := moved_on(store, patch):
-        raise Error(".rsi/{} has been edited since ¦ .rsi/{} 此后已被修改", edited[0], code="conflict")
+        raise Error(".rsi/{} has been edited since ¦ .rsi/{} 此后已被修改", edited[0])
 
 
 def write_texts(store: Store, patch: Patch, texts: dict[str, str]) -> None:
     """Write one side of a patch. New files come before old ones go, so that a kill loses nothing."""
-    workspace = store.workspace
+    repo = store.repo
     check_unedited(store, patch)
     if not all(path.startswith(UNTRACKED) for path in texts):
-        workspace.start_sharing()
+        repo.start_sharing()
     if any(path.startswith("triggers/") for path in texts):  # so that two branches' entries merge
-        workspace.write_missing(workspace.path(".gitattributes"), "triggers/** merge=union\n")
-    move_skill_files(workspace, texts)
+        repo.write_missing(repo.path(".gitattributes"), "triggers/** merge=union\n")
+    move_skill_files(repo, texts)
     for path in sorted(texts, key=lambda path: not texts[path]):
-        write_or_remove(workspace, path, texts[path])
+        write_or_remove(repo, path, texts[path])
     store.written.update(texts)
     store.index.safely(lambda: reindex(store, texts))
 
 
-def write_or_remove(workspace: Workspace, path: str, text: str) -> None:
+def write_or_remove(repo: Repo, path: str, text: str) -> None:
     if text:
-        write_file(workspace.path(path), text)
+        write_file(repo.path(path), text)
         if path.startswith("memory/"):
-            Spares(workspace).keep(path)
+            Spares(repo).keep(path)
     else:
-        remove_file(workspace.path(path))
-        Spares(workspace).drop(path)
+        remove_file(repo.path(path))
+        Spares(repo).drop(path)
         if path.endswith("/SKILL.md"):
             with suppress(OSError):
-                os.rmdir(os.path.dirname(workspace.path(path)))
+                os.rmdir(dirname(repo.path(path)))
 
 
 def reindex(store: Store, texts: dict[str, str]) -> None:
@@ -2705,19 +2714,19 @@ def reindex(store: Store, texts: dict[str, str]) -> None:
         if path.startswith("triggers/"):
             store.index.update()
         elif text and path.startswith("memory/"):
-            store.index.read_file(f".rsi/{path}", file_stamp(store.workspace.path(path)))
+            store.index.read_file(f".rsi/{path}", file_stamp(store.path(path)))
         else:
             store.index.forget(f".rsi/{path}")
     store.index.set_fact("digest", "")
 
 
-def move_skill_files(workspace: Workspace, texts: dict[str, str]) -> None:
+def move_skill_files(repo: Repo, texts: dict[str, str]) -> None:
     """Move the other files of each skill whose SKILL.md is about to move."""
-    leaving = {path: read_exact(workspace.path(path)) for path in texts if path.endswith("/SKILL.md")}
+    leaving = {path: read_exact(repo.path(path)) for path in texts if path.endswith("/SKILL.md")}
     targets = {skill.id: skill.path for skill in memories_in(texts)}
     for skill in memories_in(leaving):
-        source = os.path.dirname(workspace.path(skill.path))
-        target = os.path.dirname(workspace.path(targets.get(skill.id, skill.path)))
+        source = dirname(repo.path(skill.path))
+        target = dirname(repo.path(targets.get(skill.id, skill.path)))
         for name in set(list_folder(source)) - {"SKILL.md"}:
             move_file(f"{source}/{name}", f"{target}/{name}")
 
@@ -2738,25 +2747,25 @@ def save_patch(store: Store, patch: Patch, status: str, by: str) -> Patch:
     request = f"{time.time_ns()} {store.request}"
     patch = patch.replace(status=status, by=by, at=store.clock(), request=request, has_waited=patch.status == WAITING)
     here, there = (WAITING_FOLDER, DECIDED_FOLDER) if status == WAITING else (DECIDED_FOLDER, WAITING_FOLDER)
-    store.workspace.save(f"{here}/{patch.id}.json", patch.as_json())
-    remove_file(store.workspace.path(f"{there}/{patch.id}.json"))
+    store.repo.save(f"{here}/{patch.id}.json", patch.as_json())
+    remove_file(store.path(f"{there}/{patch.id}.json"))
     store.log.add("patch", action=status, patch=patch.id, ids=as_texts(patch.subject), by=by)
     return patch
 
 
-def load_patches(workspace: Workspace, *folders: str) -> list[Patch]:
+def load_patches(repo: Repo, *folders: str) -> list[Patch]:
     """Return the saved patches, oldest first. A damaged one is passed over."""
-    rows = [workspace.load(f"{folder}/{name}") for folder in folders for name in list_folder(workspace.path(folder))]
+    rows = [repo.load(f"{folder}/{name}") for folder in folders for name in list_folder(repo.path(folder))]
     patches = [Patch(**row) for row in rows if row.keys() == Patch.__annotations__.keys()]
     return sorted(patches, key=lambda patch: patch.request)
 
 
-def waiting_patches(workspace: Workspace) -> list[Patch]:
+def waiting_patches(repo: Repo) -> list[Patch]:
     """Return the saved patches that wait. One whose files have been changed in another way waits no longer."""
     found = []
-    for patch in load_patches(workspace, WAITING_FOLDER):
+    for patch in load_patches(repo, WAITING_FOLDER):
         with suppress(Error, OSError):
-            held = {path: read_exact(workspace.path(path)) for path in patch.after}
+            held = {path: read_exact(repo.path(path)) for path in patch.after}
             if held != patch.after and all(held[path] in (patch.before[path], patch.after[path]) for path in held):
                 found.append(patch)
     return found
@@ -2780,14 +2789,14 @@ def write_memory_list(store: Store) -> None:
     for memory in store.live("line = 0", limit=1000):
         title = re.sub(r"([\[\]<>\\])", r"\\\1", one_line(memory.title, 120))
         lines.append(f"- [{title}](<{memory.path}>) ({memory.type})")
-    write_file(store.workspace.path("MEMORY.md"), "\n".join(lines) + "\n", durable=False)
+    write_file(store.path("MEMORY.md"), "\n".join(lines) + "\n", durable=False)
 
 
-def count_waiting(workspace: Workspace) -> int:
+def count_waiting(repo: Repo) -> int:
     """Return the length of the review queue, without opening the index."""
-    names = files_under(f"{workspace.private}/memory/pending")
+    names = files_under(f"{repo.private}/memory/pending")
     candidates = [name for name in names if re.fullmatch(r"skills/[^/]+/SKILL\.md|(?!skills/.*/).*\.md", name)]
-    return len(candidates) + len(waiting_patches(workspace))
+    return len(candidates) + len(waiting_patches(repo))
 
 
 # === Recall: ranking, tuning, and the lines that a model reads
@@ -2926,7 +2935,7 @@ class Tuning(Record):
         return built_in | dict.fromkeys(synonyms_in(";".join(own), term), 1)
 
     def framed(self, store: Store, lines: Iterable[str]) -> str:
-        template = as_text(self.values.get("text"))
+        template = text_at(self.values, "text")
         if not is_template(template):
             template = store.say(TEMPLATE)
         return template.replace("{memories}", "\n".join(lines))
@@ -2943,22 +2952,22 @@ def synonyms_in(table: str, term: str) -> list[str]:
     return [other for group in terms if term in group for other in group]
 
 
-def read_slot(workspace: Workspace, slot: str) -> Json:
+def read_slot(repo: Repo, slot: str) -> Json:
     """Return one of the harness's files as dotted keys. The template's one key is "text"."""
-    text = read_text(workspace.path(HARNESS_FILES[slot]))
+    text = read_text(repo.path(HARNESS_FILES[slot]))
     if slot == "prompt_template":
         return non_empty({"text": text.strip()})
     return flatten(parse_yaml(text, f".rsi/{HARNESS_FILES[slot]}"))
 
 
-def read_tuning(workspace: Workspace) -> Tuning:
+def read_tuning(repo: Repo) -> Tuning:
     """Later beats earlier: the settings, the harness, and the variables."""
-    settings = {key: workspace.settings[f"retrieval.{key}"] for key in ("top_n", "token_budget")}
-    forced = {key: value for key, value in settings.items() if os.environ.get(f"RSI_{key.upper()}")}
+    settings = {key: repo.settings[f"retrieval.{key}"] for key in ("top_n", "token_budget")}
+    forced = {key: value for key, value in settings.items() if variable(f"RSI_{key.upper()}")}
     values = INTENTS | settings
     for slot in HARNESS_FILES:
         with suppress(Error):  # doctor reports it, and recall goes on without
-            values.update(read_slot(workspace, slot))
+            values.update(read_slot(repo, slot))
     return Tuning(values | forced)
 
 
@@ -2968,7 +2977,7 @@ def tuning_patch(store: Store, slot: str, target: str, value: object, reason: st
         memory = checked(store, store.get(target).with_fields(**as_dict(value)))
         return memory_patch(store, [memory], reason).replace(kind="tuning")
     path = HARNESS_FILES[slot]
-    held = read_exact(store.workspace.path(path))
+    held = read_exact(store.path(path))
     if slot == "prompt_template":
         return text_patch(store, "tuning", {path: f"{value}\n" if value else ""}, reason)
     values = parse_yaml(held, f".rsi/{path}")
@@ -3013,7 +3022,7 @@ def search(
     scores = bm25(store.index, tuning, query_weights(query))
     add_meaning(store, query, scores)
     hidden = store.replaced_ids()
-    votes = store.workspace.load(VOTES_FILE)
+    votes = store.load(VOTES_FILE)
     favoured = as_text(tuning.values.get(f"intents.{tuning.intent_of(query)}.favours"))
 
     def weight(memory: Memory) -> float:
@@ -3075,7 +3084,7 @@ def is_evidence(store: Store, tuning: Tuning, best: Hit, task: str) -> bool:
 
 def was_ignored_for(store: Store, hit: Hit, task: str) -> bool:
     """Return True if it was of no use for two tasks like this one, and matches by no word that those lacked."""
-    rows = store.workspace.load(IGNORED_FILE).values()
+    rows = store.load(IGNORED_FILE).values()
     tasks = [frozenset(as_texts(row.get("terms"))) for row in rows if hit.memory.id in as_texts(dig(row, "ids"))]
     asked = key_terms(task[:1000])
     alike = [terms for terms in tasks if overlap(asked, terms) >= 0.2]
@@ -3084,7 +3093,7 @@ def was_ignored_for(store: Store, hit: Hit, task: str) -> bool:
 
 def nearest(store: Store, memory: Memory, count: int = 3) -> list[Memory]:
     """Return the active memories that a new one may repeat, contradict or replace."""
-    hits = search(store, read_tuning(store.workspace), memory.statement[:600], count + 1)
+    hits = search(store, read_tuning(store.repo), memory.statement[:600], count + 1)
     return [hit.memory for hit in hits if hit.memory.id != memory.id and hit.score >= 0.6][:count]
 
 
@@ -3095,7 +3104,7 @@ def staleness(store: Store, memory: Memory) -> Error | None:
             "{} no longer says this, so its guard only asks ¦ {} 已无此规则，其守卫只会询问", memory.source_file
         )
     for name in memory.cites:
-        if not memory.is_passage and not os.path.exists(f"{store.workspace.root}/{store.moved_to(name)}"):
+        if not memory.is_passage and not store.repo.has(store.moved_to(name)):
             return Error("{} is gone ¦ {} 已不存在", name)
     return None
 
@@ -3105,7 +3114,7 @@ class Writer:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.doubts = store.workspace.load(DOUBTS_FILE)
+        self.doubts = store.load(DOUBTS_FILE)
 
     def whole(self, memory: Memory) -> str:
         return self.line(memory, memory.statement)
@@ -3114,7 +3123,7 @@ class Writer:
         """Return its whole line if it is short, and else one that names it. A lesson keeps its fix."""
         if is_short(memory):
             return self.whole(memory)
-        summary = as_text(memory.fields.get("correct_fix")) or memory.description
+        summary = text_at(memory.fields, "correct_fix") or memory.description
         text = f"{memory.headline}: {summary}" if summary and summary not in memory.headline else memory.headline
         return self.line(memory, f"{one_line(text, 300)} …")
 
@@ -3143,7 +3152,7 @@ class Writer:
         if memory.fields.get("by") == AGENT:
             yield say("an agent's own note ¦ 智能体自己的记录")
         if reason := staleness(self.store, memory):
-            written = as_text(memory.fields.get("created_at"))[:10] or "?"
+            written = text_at(memory.fields, "created_at")[:10] or "?"
             yield say("stale: {}; written {} ¦ 已过时：{}；写于 {}", reason, written)
         for warning, sides in self.doubts.get(memory.id, ()):  # it holds while no side has changed
             if sides == {each.id: checksum(each.statement) for each in self.store.find(sides) if each.status == ACTIVE}:
@@ -3213,7 +3222,7 @@ class Embeddings:
     """Vectors from an OpenAI-compatible endpoint, cached by text and model."""
 
     def __init__(self, store: Store, wait: float) -> None:
-        settings = store.workspace.settings
+        settings = store.repo.settings
         self.store = store
         self.url = settings["embedding.endpoint"].rstrip("/").removesuffix("/embeddings") + "/embeddings"
         self.model = settings["embedding.model"]
@@ -3228,7 +3237,7 @@ class Embeddings:
         rows = store.index.rows("select doc, memory from docs where status != ? and wording is not null", ARCHIVED)
         texts = {doc: Memory(**json.loads(text)).statement[:2000] for doc, text in rows}
         name = f"cache/vectors-{checksum(self.url + self.model)}.db"
-        path = store.workspace.path(name) if store.workspace.exists else ":memory:"
+        path = store.path(name) if store.repo.exists else ":memory:"
         with closing(open_database(path, "create table if not exists vectors (text primary key, vector)")) as db:
             known = dict(db.execute("select text, vector from vectors"))
             missing = unique(text for text in texts.values() if text not in known)
@@ -3283,17 +3292,17 @@ def cosines(store: Store, query: str, wait: float) -> dict[int, float]:
         found = {}
         failure = {
             "at": store.clock(),
-            "url": store.workspace.settings["embedding.endpoint"],
+            "url": store.repo.settings["embedding.endpoint"],
             "error": store.redact(str(error)),
         }
     if failure or store.index.fact("embedding failure"):
-        store.index.safely(lambda: store.index.set_fact("embedding failure", failure))
+        store.index.set_fact("embedding failure", failure)
     return found
 
 
 def add_meaning(store: Store, query: str, scores: dict[int, dict[str, float]]) -> None:
     """Add closeness in meaning, if there is an endpoint that has not failed in the last minute. Strong keywords keep the lead."""
-    endpoint = store.workspace.settings["embedding.endpoint"]
+    endpoint = store.repo.settings["embedding.endpoint"]
     if not endpoint:
         return
     failure = as_dict(store.index.fact("embedding failure"))
@@ -3378,9 +3387,7 @@ CMDLETS = {
     "cd": "Set-Location",
 }
 PATCH_BEGINNING = "*** Begin Patch"
-DIFF_OPTIONS = sorted(
-    word_set("--relative --no-color --no-ext-diff --no-textconv -M -U0 --src-prefix=a/ --dst-prefix=b/")
-)
+DIFF_OPTIONS = word_set("--relative --no-color --no-ext-diff --no-textconv -M -U0 --src-prefix=a/ --dst-prefix=b/")
 
 
 class Command(Record):
@@ -3388,7 +3395,7 @@ class Command(Record):
 
     words: list[str]
     outputs: list[str]  # the files that it is redirected to
-    stdin: str = ""  # a here-document, what `echo` pipes into it, or the message of `git commit -F`
+    stdin: str = ""  # a here-document, or what `echo` pipes into it
     input_file: str = ""
     appends: bool = False  # to its outputs
     then: str = ";"  # what joins it to the next command
@@ -3423,7 +3430,7 @@ class Invocation:
 
     def __init__(self, words: list[str]) -> None:
         self.words = ["docker", "compose", *words[1:]] if words[0] == "docker-compose" else words
-        name = os.path.basename(self.words[0].replace("\\", "/")).lower().replace("_", "-")
+        name = basename(self.words[0].replace("\\", "/")).lower().replace("_", "-")
         self.program = re.sub(r"\.(?:exe|cmd|bat)$|(?<=.)@.*|(?:(?<=^python)|(?<=^pip))[\d.]+$", "", name)
         self.positions: list[int] = []  # of the operands
         self.values: dict[str, str] = {}  # each option as it is written, with its value
@@ -3476,7 +3483,7 @@ class Invocation:
         """The operands. A script's name stands without `run`, unless it is also the name of a command."""
         if self.is_git("push"):
             return [re.sub(r"^(?:\+|.*:)?(?:refs/heads/)?", "", word) for word in self.operands]
-        words = [os.path.normpath(word).replace(os.sep, "/") for word in self.operands]
+        words = [normpath(word).replace(os.sep, "/") for word in self.operands]
         if not words:
             return ["install"] if self.program == "yarn" else []
         words[:1] = self.usual(words[0])
@@ -3505,11 +3512,7 @@ class Invocation:
 
     def begins_with(self, rule: Invocation) -> bool:
         """Options may stand anywhere: `git -C web push origin -f` begins with `git push --force`."""
-        if (
-            not self.has_program_of(rule)
-            or not rule.options <= self.options
-            or (self.options - rule.options) & REHEARSAL
-        ):
+        if not self.has_program_of(rule) or rule.options - self.options or (self.options - rule.options) & REHEARSAL:
             return False
         wanted = rule.arguments if rule.operands else []
         if wanted[-1:] == ["."] and rule.program not in ("git", "rm"):  # `ruff check src` is a `ruff check .`
@@ -3524,7 +3527,7 @@ class Invocation:
             return first in self.words and self.program not in ("echo", "grep", "rg")
         if rule.words == ["python"]:  # such a rule is there to demand python3
             return self.words[0] == "python"
-        folder = os.path.basename(os.path.dirname(os.path.normpath(first)))
+        folder = basename(dirname(normpath(first)))
         is_same = name_matches(rule.program, self.program) or (rule.program == "sh" and self.program in SHELLS)
         return is_same and (not folder or f"{folder}/" in self.words[0])
 
@@ -3533,8 +3536,7 @@ class ShellParser:
     """It reads a line into `commands`, in the order in which they run, with those in $(…) and in `bash -c`."""
 
     def __init__(self, line: str, depth: int = 0) -> None:
-        if depth > MAX_DEPTH:
-            raise Error("nested more than {} levels deep ¦ 嵌套超过 {} 层", MAX_DEPTH, code="limit")
+        check_depth(depth)
         self.outer_depth = depth
         self.commands: list[Command] = []
         self.current = Command([], [], depth=depth)
@@ -3669,55 +3671,48 @@ class Action:
     is_real = True  # else it is an example or a diff, which does not look at the files
     branch = ""  # in place of the one that is checked out; "*" for any
 
-    def __init__(self, workspace: Workspace, line: str = "", edits: Sequence[Change] = (), cwd: str = "") -> None:
-        self.workspace = workspace
-        self.cwd = absolute_path(workspace.root, cwd)
+    def __init__(self, repo: Repo, line: str = "", edits: Sequence[Change] = (), cwd: str = "") -> None:
+        self.repo = repo
+        self.cwd = absolute_path(repo.root, cwd)
         self.edits = [edit.replace(path=absolute_path(self.cwd, edit.path)) for edit in edits]
         self.line: list[Command] = []
         if line:
-            self.follow(line.replace("\0", "").replace("$(git rev-parse --show-toplevel)", "${GIT_TOP}"))
+            self.follow(line.replace("\0", ""))
 
     def follow(self, line: str) -> None:
-        """Give each command its folder, and the values of the variables that the line itself sets."""
+        """Add a line's commands, each with the folder in which it runs."""
         folders = {0: self.cwd}  # for each depth of subshell
         left = [self.cwd]
-        variables = {"GIT_TOP": self.workspace.top}
-        fill = partial(re.sub, r"\$\{?(\w+)\}?", lambda name: variables.get(name[1], name[0]))
-        for written in ShellParser(line).commands:
-            folders = {depth: folder for depth, folder in folders.items() if depth <= written.depth}
+        for command in ShellParser(line).commands:
+            folders = {depth: folder for depth, folder in folders.items() if depth <= command.depth}
             here = folders[max(folders)]
-            command = written.replace(words=list(map(fill, written.words)), outputs=list(map(fill, written.outputs)))
             run = command.run
             options = run.values if run.program in ("git", "make", *SCRIPT_RUNNERS) else {}
             command.folder = folder_after(here, first_of(options, "-C", "--prefix", "--dir", "--cwd") or "")
-            self.line.append(self.spelled_out(command))
+            self.line.append(self.with_branch(command))
             if run.program == "popd" or run.words == ["cd", "-"]:
                 folders[command.depth] = left.pop() if left else here
             elif run.program in ("cd", "pushd"):
                 left.append(here)
                 folders[command.depth] = folder_after(here, run.subcommand or "~")
-            variables.update(re.findall(r"(?s)^(\w+)=(.{0,1000})", run.words[0]))
 
-    def spelled_out(self, command: Command) -> Command:
-        """Add what a git command implies: the branch of a bare push, and the message that a commit takes from a file."""
+    def with_branch(self, command: Command) -> Command:
+        """Add the branch that a bare `git push` implies."""
         run = command.run
-        if run.is_git("push") and run.operands[2:] in ([], ["HEAD"]) and "--tags" not in run.values:
-            remote = [] if run.operands[1:] else ["origin"]
-            words = [word for word in command.words if word != "HEAD"]
-            return command.replace(words=[*words, *remote, self.branch_of(command)])
-        if run.is_git("commit") and (name := first_of(run.values, "-F", "--file")):
-            written = [each.stdout for each in self.line if name in each.outputs]
-            command.stdin += "\n".join(written) or text_if_any(folder_after(command.folder, name))
-        return command
+        if not run.is_git("push") or run.operands[2:] not in ([], ["HEAD"]) or "--tags" in run.values:
+            return command
+        remote = [] if run.operands[1:] else ["origin"]
+        words = [word for word in command.words if word != "HEAD"]
+        return command.replace(words=[*words, *remote, self.branch_of(command)])
 
     def branch_of(self, command: Command | None) -> str:
         """Return the branch on which a command runs, or else the files are changed. Each worktree has its own."""
-        places = [os.path.dirname(edit.path) for edit in self.edits] + [each.folder for each in self.line]
+        places = [dirname(edit.path) for edit in self.edits] + [each.folder for each in self.line]
         folder = command.folder if command else "".join(places[-1:])
-        checkout = Workspace(folder or self.cwd)
+        checkout = Repo(folder or self.cwd)
         branch = self.branch or checkout.branch
         for each in takewhile(lambda each: each is not command, self.line):
-            if (name := checked_out(each)) and Workspace(each.folder or self.cwd).top == checkout.top:
+            if (name := checked_out(each)) and Repo(each.folder or self.cwd).top == checkout.top:
                 branch = name
         return branch
 
@@ -3728,7 +3723,7 @@ class Action:
         return [command for command in self.line if not command.folder or relative(command.folder) is not None]
 
     def relative(self, path: str) -> str | None:
-        return self.workspace.relative(os.path.realpath(absolute_path(self.cwd, path)))
+        return self.repo.relative(realpath(absolute_path(self.cwd, path)))
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -3737,13 +3732,13 @@ class Action:
     def inside(self, changes: Iterable[Change]) -> Iterator[Change]:
         """Yield those within the repository, by its paths. A link counts under its own name and its target's."""
         for change in changes:
-            paths = unique([self.workspace.relative(change.path), self.relative(change.path)])
+            paths = unique([self.repo.relative(change.path), self.relative(change.path)])
             yield from (change.replace(path=path) for path in paths if path is not None)
 
     def before_and_after(self, change: Change) -> tuple[str, str]:
         """Return the whole lines that a change replaces, and those that it leaves."""
         needs_file = self.is_real and (change.old is None or change.is_fragment)
-        held = text_if_any(os.path.realpath(f"{self.workspace.root}/{change.path}")) if needs_file else ""
+        held = text_if_any(realpath(f"{self.repo.root}/{change.path}")) if needs_file else ""
         if change.old is None:
             return held, change.new
         if change.old and change.old in held:
@@ -3751,9 +3746,9 @@ class Action:
         return change.old, change.new
 
 
-def imagined_action(workspace: Workspace, changes: Sequence[Change], line: str = "", branch: str = "*") -> Action:
+def imagined_action(repo: Repo, changes: Sequence[Change], line: str = "", branch: str = "*") -> Action:
     """Return the action of a diff or an example, whose paths are the repository's own already."""
-    action = Action(workspace, line)
+    action = Action(repo, line)
     action.is_real = False
     action.branch = branch
     action.changes = [*changes, *action.changes]
@@ -3762,7 +3757,7 @@ def imagined_action(workspace: Workspace, changes: Sequence[Change], line: str =
 
 def absolute_path(folder: str, path: str) -> str:
     usable = encode(path).decode().replace("\0", "")
-    return os.path.normpath(os.path.join(folder, os.path.expanduser(native_path(usable))))
+    return normpath(join(folder, expanduser(native_path(usable))))
 
 
 def folder_after(folder: str, word: str) -> str:
@@ -3773,7 +3768,7 @@ def folder_after(folder: str, word: str) -> str:
 def text_if_any(path: str) -> str:
     """Return "" for a link, and for a file that holds no text."""
     with suppress(Error, OSError):
-        return "" if os.path.islink(path) else read_text(path, MAX_MESSAGE)
+        return "" if islink(path) else read_text(path, MAX_MESSAGE)
     return ""
 
 
@@ -3783,7 +3778,7 @@ def checked_out(command: Command) -> str:
     if not run.is_git("switch", "checkout") or "--" in run.values or len(run.operands) > 2:
         return ""
     name = first_of(run.values, "-b", "-c") or "".join(run.operands[1:])
-    return "" if os.path.exists(os.path.join(command.folder, name)) else name
+    return "" if exists(join(command.folder, name)) else name
 
 
 def expand_path(folder: str, word: str) -> Iterator[str]:
@@ -3803,7 +3798,7 @@ def shell_changes(command: Command) -> Iterator[Change]:
     """Yield the files that a command plainly writes, by their absolute paths."""
     run = command.run
     changes = [Change(path, command.stdout, "" if command.appends else None) for path in command.outputs]
-    if run.is_git("rm", "mv", "apply", "checkout"):
+    if run.is_git("rm", "mv", "apply"):
         run = Invocation(run.words[run.positions[0] :])
     if run.program in WRITERS and not run.options & {*REHEARSAL, "--cached", "--check"}:
         changes += WRITERS[run.program](run, command)
@@ -3813,9 +3808,9 @@ def shell_changes(command: Command) -> Iterator[Change]:
 
 def copied_files(run: Invocation, command: Command) -> Iterator[Change]:
     *sources, target = run.operands or [""]
-    if target.endswith("/") or os.path.isdir(folder_after(command.folder, target)):
+    if target.endswith("/") or isdir(folder_after(command.folder, target)):
         paths = (path for source in sources for path in expand_path(command.folder, source))
-        yield from (Change(f"{target}/{os.path.basename(path)}") for path in paths)
+        yield from (Change(f"{target}/{basename(path)}") for path in paths)
     elif sources:
         yield Change(target)
     if run.program == "mv":
@@ -3827,7 +3822,9 @@ def edited_files(run: Invocation, _: Command) -> Iterator[Change]:
     paths = list(filter(None, run.operands))
     replacements = re.findall(r"\bs([/|#])(.*?)\1(.*?)\1", " ".join(run.words))
     if run.options & {"-i", "--in-place"}:
-        for path in paths if run.options & {"-e", "-f"} else paths[1:]:
+        if not run.options & {"-e", "-f"}:
+            del paths[:1]
+        for path in paths:
             yield Change(path)
             yield from (Change(path, new, old, is_fragment=True) for _, old, new in replacements)
 
@@ -3843,9 +3840,6 @@ WRITERS: dict[str, Callable[[Invocation, Command], Iterable[Change]]] = {
     **dict.fromkeys(("cp", "mv", "ln", "install"), copied_files),
     **dict.fromkeys(("sed", "perl", "yq"), edited_files),
     **dict.fromkeys(("patch", "apply", "apply-patch"), patched_files),
-    "checkout": lambda run, _: map(
-        Change, run.words[3:] if run.words[2:3] == ["--"] and run.words[1] != "HEAD" else []
-    ),
     "curl": lambda run, _: [Change(first_of(run.values, "-o", "--output") or "")],
     "find": lambda run, _: [Change(f"{run.subcommand}/_")] if "-delete" in run.values else [],  # some file in there
 }
@@ -3888,9 +3882,9 @@ def hunk_change(path: str, hunk: str) -> Change:
     return Change(path, "\n".join(re.findall(r"(?m)^\+(.*)", hunk)), "\n".join(re.findall(r"(?m)^-(.*)", hunk)))
 
 
-def untracked_changes(workspace: Workspace) -> list[Change]:
-    paths = workspace.git_names("ls-files", "-o", "--exclude-standard")
-    return [Change(path, text_if_any(f"{workspace.root}/{path}")) for path in paths]
+def untracked_changes(repo: Repo) -> list[Change]:
+    paths = repo.git_names("ls-files", "-o", "--exclude-standard")
+    return [Change(path, text_if_any(f"{repo.root}/{path}")) for path in paths]
 
 
 # === Guards: what an action breaks or leaves owed, and whether a guard is sound
@@ -3961,12 +3955,13 @@ def is_watched(guard: Guard, path: str) -> bool:
 def is_denied(guard: Guard, action: Action, command: Command) -> bool:
     texts = [" ".join(command.words), *command.words[1:], *command.run.values.values(), command.stdin]
     applies = holds_on_branch(guard, action, command) and runs_within(guard.scope, action, command)
-    return applies and counts(guard, list(filter(None, texts)))
+    may_be_excused = guard.unless and re.search(r"\$[A-Za-z{(]", texts[0])  # only running it would tell
+    return applies and not may_be_excused and is_counted(guard, list(filter(None, texts)))
 
 
 def runs_within(scope: Sequence[str], action: Action, command: Command) -> bool:
     """Return True if a command runs in that scope, or names a folder of it."""
-    places = (os.path.join(command.folder, word) for word in ["", *command.words[1:MAX_LOOKED_AT]])
+    places = (join(command.folder, word) for word in ["", *command.words[1:MAX_LOOKED_AT]])
     return not scope or not action.is_real or any(in_scope(scope, f"{action.relative(place)}/_") for place in places)
 
 
@@ -3977,7 +3972,7 @@ def holds_on_branch(guard: Guard, action: Action, command: Command | None = None
     return branch == "*" or bool(branch and in_scope([re.sub("^(!?)", r"\1/", it) for it in guard.branches], branch))
 
 
-def counts(guard: Guard, texts: Sequence[str]) -> bool:
+def is_counted(guard: Guard, texts: Sequence[str]) -> bool:
     """Return True if `when` and `unless` let a line, or a command and its arguments, count. A faulty pattern narrows nothing."""
     wanted = list(filter(is_pattern, guard.when))
     is_excused = any(re.search(*pair) for pair in product(filter(is_pattern, guard.unless), texts))
@@ -3988,7 +3983,7 @@ def is_protected(globs: Sequence[str], change: Change, action: Action) -> bool:
     """Return True if the change touches a file that the globs match. Removing a folder touches all that it holds."""
     if change.path.startswith(".git/"):  # *.lock does not mean git's own
         globs = [glob for glob in globs if ".git/" in glob]
-    if not change.is_removal or os.path.isfile(f"{action.workspace.root}/{change.path}"):
+    if not change.is_removal or isfile(f"{action.repo.root}/{change.path}"):
         return matches_any(globs, change.path)
     parts = change.path.lower().split("/") if change.path else []
     leads_there = any(steps[: len(parts)] == parts for glob in globs for steps in glob_steps(glob))
@@ -4024,7 +4019,7 @@ def find_matches(guard: Guard, what: str, text: str, first_line: int) -> Iterato
     lines = plain_text(text).split("\n")
     for at, line in enumerate(lines):
         window = "\n".join(lines[at : at + what.count("\n") + 1])
-        if (matches := pattern.findall(window)) and counts(guard, [line]):
+        if (matches := pattern.findall(window)) and is_counted(guard, [line]):
             yield from [(first_line + at, line.strip())] * len(matches)
 
 
@@ -4035,7 +4030,7 @@ def calling_changes(guard: Guard, action: Action) -> list[str]:
         if is_watched(guard, change.path) and not change.path.startswith((".rsi/", ".git/")):
             old, new = action.before_and_after(change)
             added = set(filter(str.strip, new.split("\n"))) - set(old.split("\n"))
-            if any(counts(guard, [line]) for line in added) or not (added or guard.when):
+            if any(is_counted(guard, [line]) for line in added) or not (added or guard.when):
                 found.append(change.path)
     return unique(found)
 
@@ -4070,11 +4065,11 @@ def due_commands(guard: Guard, action: Action) -> list[Command]:
     return [command for command in found if holds_on_branch(guard, action, command)]
 
 
-def files_of_branch(workspace: Workspace) -> list[str]:
+def files_of_branch(repo: Repo) -> list[str]:
     """Return the files that this branch's own commits have written."""
-    starts = (workspace.try_git("merge-base", name, "HEAD") for name in ("origin/HEAD", "main", "master"))
+    starts = (repo.try_git("merge-base", name, "HEAD") for name in ("origin/HEAD", "main", "master"))
     start = next(filter(None, starts), "HEAD")
-    return workspace.git_names("diff", "--relative", "--name-only", "--diff-filter=d", start, "HEAD")
+    return repo.git_names("diff", "--relative", "--name-only", "--diff-filter=d", start, "HEAD")
 
 
 def breaches_in_diff(guard: Guard, action: Action, earlier: Sequence[str] = ()) -> list[Breach]:
@@ -4117,9 +4112,9 @@ def pattern_faults(guard: Guard) -> Iterator[Error]:
     for entry in (*guard.deny_command, *guard.require_command, *guard.before):
         if not parse_rule(entry) or re.search(r"^\^|\.\*|\\[sdwb]|\(\w+\|", entry):
             yield Error("`{}` is no command; a pattern goes in `when` ¦ `{}` 不是命令；正则请写在 when 中", entry)
-    probes = ("", "a" * 40 + "\0", "a " * 40 + "\0", "1" * 40 + "\0")  # on the long ones, nested repetitions never end
+    samples = ("", "a" * 40 + "\0", "a " * 40 + "\0", "1" * 40 + "\0")  # on the long ones, nested repetitions never end
     for pattern in (*guard.deny_regex, *guard.when, *guard.unless):
-        matches = [re.search(pattern, probe) for probe in probes]
+        matches = [re.search(pattern, sample) for sample in samples]
         if all(matches):
             yield Error("{} matches every line ¦ {} 会匹配每一行", pattern)
 
@@ -4127,7 +4122,7 @@ def pattern_faults(guard: Guard) -> Iterator[Error]:
 def failed_examples(store: Store, memory: Memory) -> Iterator[Error]:
     for name in filter(memory.fields.get, ("must_stop", "must_pass")):
         example = memory.fields[name]
-        if memory.guard and stops_example(store.workspace, memory.guard, example) != (name == "must_stop"):
+        if memory.guard and stops_example(store.repo, memory.guard, example) != (name == "must_stop"):
             yield Error("the guard fails its {}: {} ¦ 守卫未通过 {} 示例：{}", name, one_line(as_text(example), 200))
 
 
@@ -4136,12 +4131,12 @@ def example_problems(store: Store) -> list[str]:
     return [store.say("{}: {}", it.place, fault) for it in store.guarded() for fault in failed_examples(store, it)]
 
 
-def stops_example(workspace: Workspace, guard: Guard, example: object) -> bool:
+def stops_example(repo: Repo, guard: Guard, example: object) -> bool:
     """Return True if a conversation that takes just these steps, and then ends, is stopped."""
     owed: set[str] = set()
     written: list[str] = []
-    for step in example if isinstance(example, list) else [example]:
-        action = example_action(workspace, step)
+    for step in as_list(example):
+        action = example_action(repo, step)
         written += [change.path for change in action.changes]
         if calling_changes(guard, action):
             owed = {*guard.require_command, *guard.require_change}
@@ -4152,23 +4147,23 @@ def stops_example(workspace: Workspace, guard: Guard, example: object) -> bool:
     return bool(owed) and not guard.before
 
 
-def example_action(workspace: Workspace, step: object) -> Action:
-    if path := as_text(dig(step, "path")):
-        return imagined_action(workspace, [Change(path, as_text(dig(step, "text")), as_text(dig(step, "old")))])
-    return imagined_action(workspace, [], as_text(dig(step, "command") or step))
+def example_action(repo: Repo, step: object) -> Action:
+    if path := text_at(step, "path"):
+        return imagined_action(repo, [Change(path, text_at(step, "text"), text_at(step, "old"))])
+    return imagined_action(repo, [], as_text(dig(step, "command") or step))
 
 
-def past_commits(workspace: Workspace, count: int, wait: float) -> dict[str, Action]:
+def past_commits(repo: Repo, count: int, wait: float) -> dict[str, Action]:
     """Return the last commits by name; not merges, nor a shallow clone's first, which seems to add everything."""
     from shlex import quote
 
-    if not workspace.try_git("rev-parse", "HEAD"):
+    if not repo.try_git("rev-parse", "HEAD"):
         return {}
     options = ("--format=%x01%H %B%x02", "--no-merges", "--no-show-signature", "-p", *DIFF_OPTIONS)
-    log = workspace.git("-c", "protocol.allow=never", "log", f"-{count}", *options, wait=wait)  # it may fetch nothing
-    cut_off = text_if_any(f"{workspace.common_folder}/shallow")
+    log = repo.git("-c", "protocol.allow=never", "log", f"-{count}", *options, wait=wait)  # it may fetch nothing
+    cut_off = text_if_any(f"{repo.common_folder}/shallow")
     return {
-        name: imagined_action(workspace, diff_changes(diff), f"git commit -m {quote(message.strip())}")
+        name: imagined_action(repo, diff_changes(diff), f"git commit -m {quote(message.strip())}")
         for name, message, diff in re.findall(r"(?ms)^\x01(\w+) (.*?)\x02(.*?)(?=^\x01|\Z)", log)
         if name not in cut_off
     }
@@ -4200,37 +4195,24 @@ def guard_in_words(store: Store, memory: Memory) -> str:
 
 
 def guard_evidence(store: Store, memory: Memory) -> list[str]:
-    """Return what a person should know before approving a guard: how often it would have fired, and what it would stop."""
+    """Return what a person should know before approving a guard: how often it would have fired."""
     guard = memory.guard or Guard()
     lines = []
     with suppress(Error, Overtime), time_limit(GUARD_SECONDS):
-        if shows_in_commits(guard) and (commits := past_commits(store.workspace, EVIDENCE_COMMITS, GUARD_SECONDS)):
+        if shows_in_commits(guard) and (commits := past_commits(store.repo, EVIDENCE_COMMITS, GUARD_SECONDS)):
             lines += firings_in_words(store, firings_in(store, guard, commits), len(commits))
     for glob in guard.paths:
         if glob[0] != "!" and not any(map(partial(glob_matches, glob), store.tracked_files)):
             lines.append(store.say("No file matches {} yet. ¦ 目前没有文件匹配 {}。", glob))
-    lines += islice(documented_breaches(store, guard), MAX_SAMPLES)
     return [line for line in store.redact(lines) if not is_takeover(line)]
 
 
-def documented_breaches(store: Store, guard: Guard) -> Iterator[str]:
-    """Yield a line for each banned command that a document at the root shows, other than to forbid it."""
-    if guard.branches or not guard.deny_command:
-        return
-    for name in ("README.md", "CONTRIBUTING.md", "AGENTS.md", "CLAUDE.md"):
-        text = text_if_any(f"{store.workspace.root}/{name}")
-        code = re.findall(r"(?m)^[ $]*(\w.*)", "\n".join(re.findall(FENCED_CODE, text)))
-        prose = [each for each in split_sentences(re.sub(FENCED_CODE, "", text)) if not re.search(NEGATION, each)]
-        for line in unique(code + re.findall("`([^`]+ [^`]+)`", "\n".join(prose))):
-            if any(find_breaches(guard, imagined_action(store.workspace, [], line))):
-                yield store.say("It would stop `{0}`, from {1}. ¦ 它会拦截 {1} 中的 `{0}`。", one_line(line, 100), name)
-
-
-def triggered_by(store: Store, memory: Memory, action: Action) -> Json:
+def triggered_by(store: Store, memory: Memory, action: Action, edited: list[str]) -> Json:
     """Return the part of a memory's written trigger that an action matches, or nothing."""
     for rule in memory.on_command:
-        if any(runs_within(memory.scope, action, each) for each in find_commands(rule, action.commands)):
-            return {"on_command": rule}
+        for command in find_commands(rule, action.commands):
+            if runs_within(memory.scope, action, command) or any(in_scope(memory.scope, path) for path in edited):
+                return {"on_command": rule}
     for change in action.changes[:MAX_LOOKED_AT]:
         is_in_scope = in_scope(memory.scope, change.path) and in_scope(store.follow(memory.paths), change.path)
         if is_in_scope and not re.match(MAY_QUOTE_RULES, change.path) and (found := edit_trigger(memory, change)):
@@ -4255,7 +4237,6 @@ PROMPT = "prompt"
 BEFORE_TOOL = "before"
 AFTER_TOOL = "after"
 TURN_END = "turn"
-END = "end"
 NESTED_EVENTS = {
     "SessionStart": START,
     "SubagentStart": START,
@@ -4264,7 +4245,6 @@ NESTED_EVENTS = {
     "PostToolUse": AFTER_TOOL,
     "PostToolUseFailure": AFTER_TOOL,
     "Stop": TURN_END,
-    "SessionEnd": END,
 }
 COMPACTING_EVENTS = {**NESTED_EVENTS, "PreCompact": START}
 NESTED_TEXT_EVENTS = ("SessionStart", "SubagentStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure")
@@ -4284,7 +4264,7 @@ OUR_ENTRY = r"\bimport rsi;|launch_rsi\.py|SourceFileLoader\('rsi'"  # in the co
 class Event(Record):
     """What happened in a host."""
 
-    kind: str  # START to END, or "" for one that does not concern us
+    kind: str  # START to TURN_END, or "" for one that does not concern us
     name: str  # the host's own word for it
     conversation: str
     agent: str  # the subagent in which it happened; "" in the conversation's main context
@@ -4351,15 +4331,15 @@ def shim_reply(event: Event, answer: Answer) -> Json:
 
 def codex_details(event: Event, payload: Json) -> None:
     """Only its transcript tells a command's exit code, and whether `codex exec` started the run."""
-    path = as_text(payload.get("transcript_path"))
-    call = as_text(payload.get("tool_use_id"))
+    path = text_at(payload, "transcript_path")
+    call = text_at(payload, "tool_use_id")
     if event.kind == AFTER_TOOL and call:
         lines = read_tail(path, MAX_FILE).split(b"\n")
         items = [dig(parse_json(line), "payload", "item") for line in lines if encode(call) in line]
         for item in as_dicts(items):
             if item.get("id") == call and "exit_code" in item:
                 event.ended_well = item["exit_code"] == 0
-    elif event.kind != BEFORE_TOOL and os.path.isfile(path):
+    elif event.kind != BEFORE_TOOL and isfile(path):
         with open(path, "rb") as file:
             event.is_scripted = b'"originator":"codex_exec"' in file.read(2000)
 
@@ -4370,7 +4350,7 @@ def gemini_details(event: Event, payload: Json) -> None:
         event.ended_well = False
     event.is_fresh = event.is_fresh or payload.get("trigger") == "manual"
     if event.kind == PROMPT:
-        transcript = read_tail(as_text(payload.get("transcript_path")), MAX_MESSAGE)
+        transcript = read_tail(text_at(payload, "transcript_path"), MAX_MESSAGE)
         event.compactions = transcript.count(b'"Got it. Thanks for the additional context!"')
 
 
@@ -4400,41 +4380,29 @@ import { fileURLToPath } from "node:url";
 const python = process.platform === "win32" ? "python" : "python3";
 const launch = [...@LAUNCH@, fileURLToPath(new URL("@FOLDER@", import.meta.url))];
 
-// Sends one event to rsi.py and resolves to its reply, which is empty, or a notice, if anything goes wrong.
-function tell(kind, fields) {
-  return new Promise(resolve => {
-    function finish(error, printed) {
-      try {
-        resolve(JSON.parse(printed) ?? {});
-      } catch {
-        resolve(error && kind === "prompt" ? { notice: "rsi.py is off; run rsi doctor" } : {});
-      }
-    }
-    try {
-      const payload = JSON.stringify({ hook_event_name: kind, ...fields });
-      const child = execFile(python, [...launch, "hook", "--host", "@HOST@"], { timeout: 10000 }, finish);
-      child.stdin.on("error", () => {});
-      child.stdin.end(payload);
-    } catch {
-      resolve({});
-    }
-  });
-}
-
-// The host would block the tool, or fail the prompt, if a handler threw.
 function safely(handler) {
   return async (...values) => {
     try {
       return await handler(...values);
-    } catch {
-      return undefined;
-    }
+    } catch {}
   };
+}
+
+async function tell(kind, fields) {
+  const [error, printed] = await new Promise(resolve => {
+    const words = [...launch, "hook", "--host", "@HOST@"];
+    const child = execFile(python, words, { timeout: 10000 }, (...result) => resolve(result));
+    child.stdin.on("error", () => {});
+    child.stdin.end(JSON.stringify({ hook_event_name: kind, ...fields }));
+  });
+  if (error && kind === "prompt") return { notice: "rsi.py is off; run rsi doctor" };
+  return JSON.parse(printed || "{}");
 }
 
 """
 PI_SHIM = """const notify = safely((ctx, text) => ctx.ui.notify(text, "info"));
 const confirm = safely((ctx, question) => ctx.hasUI && ctx.ui.confirm("rsi.py", question));
+const callIn = event => ({ tool_name: event.toolName, tool_input: event.input });
 
 async function report(kind, ctx, fields) {
   const reply = await tell(kind, { session_id: ctx.sessionManager.getSessionId(), cwd: ctx.cwd, ...fields });
@@ -4459,120 +4427,76 @@ export default function (pi) {
   });
 
   on("tool_call", async (event, ctx) => {
-    const { deny, ask } = await report("before", ctx, { tool_name: event.toolName, tool_input: event.input });
-    if (deny) return { block: true, reason: deny };
-    if (ask && !(await confirm(ctx, ask))) return { block: true, reason: ask };
+    const { deny, ask } = await report("before", ctx, callIn(event));
+    if (deny || (ask && !(await confirm(ctx, ask)))) return { block: true, reason: deny ?? ask };
   });
 
   on("tool_result", async (event, ctx) => {
-    const { context } = await report("after", ctx, {
-      tool_name: event.toolName,
-      tool_input: event.input,
-      tool_response: event.content,
-      failed: Boolean(event.isError),
-    });
+    const { context } = await report("after", ctx, { ...callIn(event), tool_response: event.content, failed: event.isError });
     if (context) return { content: [...event.content, { type: "text", text: context }] };
   });
 
   on("agent_end", async (event, ctx) => {
-    const finished = event.messages.at(-1)?.stopReason === "stop"; // neither interrupted nor failed
-    const mayGoOn = finished && !sentBack;
-    const { send_back } = await report("turn", ctx, { stop_hook_active: !mayGoOn });
-    sentBack = mayGoOn && Boolean(send_back);
-    if (sentBack) {
-      const message = { customType: "rsi", content: send_back, display: true };
-      pi.sendMessage(message, { deliverAs: "followUp", triggerTurn: true });
-    }
+    const mayGoOn = !sentBack && event.messages.at(-1)?.stopReason === "stop"; // neither interrupted nor failed
+    const { send_back: content } = await report("turn", ctx, { stop_hook_active: !mayGoOn });
+    sentBack = Boolean(content);
+    if (content) pi.sendMessage({ customType: "rsi", content, display: true }, { deliverAs: "followUp", triggerTurn: true });
   });
 
   on("session_compact", async (_event, ctx) => {
     await report("start", ctx, { source: "compact" });
   });
-
-  on("session_shutdown", async (_event, ctx) => {
-    await report("end", ctx);
-  });
 }
 """
-OPENCODE_SHIM = """// "opencode run" wraps its prompt in quotes.
-function unquoted(text) {
-  return text.replace(/^"(.*)"$/s, "$1");
+OPENCODE_SHIM = """const unquoted = text => text.replace(/^"(.*)"$/s, "$1"); // "opencode run" wraps its prompt in quotes
+
+// A subagent is a session with a parent. Its events go under the topmost session.
+function reporter(cwd, parentOf, show) {
+  async function topOf(id) {
+    const parent = await safely(parentOf)(id);
+    return parent ? topOf(parent) : id;
+  }
+
+  return async (kind, id, fields) => {
+    const top = await topOf(id);
+    const reply = await tell(kind, { session_id: top, agent_id: top === id ? "" : id, cwd, ...fields });
+    if (reply.notice) await safely(show)(reply.notice);
+    return reply;
+  };
 }
 
-// A subagent is a session with a parent. Its events go under the topmost session, with its own id as agent_id.
-function reporter(cwd, parentOf) {
-  const tops = new Map();
-
-  async function topOf(id) {
-    if (!tops.has(id)) {
-      const parent = await safely(parentOf)(id);
-      tops.set(id, parent ? await topOf(parent) : id);
-    }
-    return tops.get(id);
-  }
-
-  async function isSubagent(id) {
-    return (await topOf(id)) !== id;
-  }
-
-  async function report(kind, id, fields) {
-    const subagent = (await isSubagent(id)) ? { agent_id: id, human: false } : {};
-    return tell(kind, { session_id: await topOf(id), cwd, ...fields, ...subagent });
-  }
-
-  async function endAll() {
-    const conversations = [...new Set(tops.values())];
-    await Promise.all(conversations.map(id => report("end", id)));
-  }
-
-  return { isSubagent, report, endAll };
+// A tool is refused when its hook throws, and the model gets the error's message.
+async function checkCall(report, id, tool_name, tool_input) {
+  const reply = await safely(report)("before", id, { tool_name, tool_input });
+  if (reply?.deny) throw new Error(reply.deny);
 }
 
 // OpenCode 1
 async function server({ client, directory }) {
   const parentOf = async id => (await client.session.get({ path: { id } })).data.parentID;
-  const { isSubagent, report, endAll } = reporter(directory, parentOf);
-  const toast = safely(message => client.tui.showToast({ body: { message, variant: "info" } }));
+  const report = reporter(directory, parentOf, message => client.tui.showToast({ body: { message, variant: "info" } }));
   const mayGoOn = new Map(); // for each session that may be sent back, the agent and model of its prompt
   const endings = new Set(); // "opencode run" would exit without waiting for them
-
-  async function reportAndShow(kind, id, fields) {
-    const reply = await report(kind, id, fields);
-    if (reply.notice) await toast(reply.notice);
-    return reply;
-  }
 
   async function onPrompt({ sessionID }, { message, parts }) {
     const typed = parts.filter(part => part.type === "text" && !part.synthetic);
     if (typed.length === 0 && parts.some(part => part.synthetic)) return; // from the host, or from endTurn
-    if (!(await isSubagent(sessionID))) mayGoOn.set(sessionID, { agent: message.agent, model: message.model });
+    mayGoOn.set(sessionID, { agent: message.agent, model: message.model });
     const prompt = unquoted(typed.map(part => part.text).join("\\n"));
-    const { context } = await reportAndShow("prompt", sessionID, { prompt });
-    if (context) {
-      const id = parts.at(-1).id + "r";
-      parts.push({ id, sessionID, messageID: message.id, type: "text", text: context, synthetic: true });
-    }
-  }
-
-  async function refusalOf({ sessionID, tool }, { args }) {
-    const { deny } = await reportAndShow("before", sessionID, { tool_name: tool, tool_input: args });
-    return deny;
+    const { context: text } = await report("prompt", sessionID, { prompt });
+    if (text) parts.push({ id: parts.at(-1).id + "r", sessionID, messageID: message.id, type: "text", text, synthetic: true });
   }
 
   async function afterTool({ sessionID, tool, args }, result) {
-    const fields = { tool_name: tool, tool_input: args, tool_response: result };
-    const { context } = await reportAndShow("after", sessionID, fields);
+    const { context } = await report("after", sessionID, { tool_name: tool, tool_input: args, tool_response: result });
     if (context && typeof result?.output === "string") result.output += "\\n" + context;
   }
 
   async function endTurn(id) {
     const settings = mayGoOn.get(id);
     mayGoOn.delete(id);
-    const { send_back } = await reportAndShow("turn", id, { stop_hook_active: !settings });
-    if (send_back && settings) {
-      const parts = [{ type: "text", text: send_back, synthetic: true }];
-      await client.session.prompt({ path: { id }, body: { ...settings, parts } });
-    }
+    const { send_back: text } = await report("turn", id, { stop_hook_active: !settings });
+    if (text) await client.session.prompt({ path: { id }, body: { ...settings, parts: [{ type: "text", text, synthetic: true }] } });
   }
 
   async function onEvent({ event }) {
@@ -4587,33 +4511,29 @@ async function server({ client, directory }) {
 
   return {
     "chat.message": safely(onPrompt),
-    "tool.execute.before": refusing(refusalOf),
+    "tool.execute.before": ({ sessionID, tool }, { args }) => checkCall(report, sessionID, tool, args),
     "tool.execute.after": safely(afterTool),
     event: safely(onEvent),
-    dispose: safely(async () => {
+    async dispose() {
       while (endings.size > 0) await Promise.all(endings);
-      await endAll();
-    }),
+    },
   };
 }
 
 // OpenCode 2. It saves nothing that we add, so all that was sent is added to each request.
 async function setup(ctx) {
   if (!ctx?.location) return; // OpenCode 1 calls this too
-  const parentOf = async sessionID => (await ctx.session.get({ sessionID })).parentID;
-  const { report, endAll } = reporter(ctx.location.directory, parentOf);
+  const report = reporter(ctx.location.directory, async sessionID => (await ctx.session.get({ sessionID })).parentID);
   const sent = new Map();
-  const sentBack = new Set();
 
-  function keep(id, { context }) {
-    const earlier = sent.get(id) ?? "";
-    sent.set(id, context ? `${earlier}\\n${context}` : earlier);
+  async function keep(kind, id, fields) {
+    const { context } = await report(kind, id, fields);
+    sent.set(id, [sent.get(id), context].filter(Boolean).join("\\n"));
   }
 
   async function onPrompt({ sessionID, prompt }) {
-    const source = sent.has(sessionID) ? undefined : "clear"; // what an earlier process sent went with it
-    sentBack.delete(sessionID);
-    keep(sessionID, await report("prompt", sessionID, { prompt: unquoted(prompt?.text ?? ""), source }));
+    const source = sent.has(sessionID) ? "" : "clear"; // what an earlier process sent went with it
+    await keep("prompt", sessionID, { prompt: unquoted(prompt?.text ?? ""), source });
   }
 
   function addText({ sessionID, system }) {
@@ -4621,50 +4541,30 @@ async function setup(ctx) {
     if (text) system.push({ type: "text", text });
   }
 
-  async function refusalOf({ sessionID, tool, input }) {
-    const { deny } = await report("before", sessionID, { tool_name: tool, tool_input: input });
-    return deny;
-  }
-
   async function afterTool({ sessionID, tool, input, status, result, error }) {
-    const outcome = status === "error" ? { tool_response: error?.message, failed: true } : { tool_response: result };
-    keep(sessionID, await report("after", sessionID, { tool_name: tool, tool_input: input, ...outcome }));
+    const outcome = { tool_response: result ?? error?.message, failed: status === "error" };
+    await keep("after", sessionID, { tool_name: tool, tool_input: input, ...outcome });
   }
 
   async function endTurn({ sessionID }) {
-    const mayGoOn = !sentBack.has(sessionID);
-    const { send_back } = await report("turn", sessionID, { stop_hook_active: !mayGoOn });
-    if (send_back && mayGoOn) {
-      sentBack.add(sessionID);
-      await ctx.session.synthetic({ sessionID, text: send_back });
-    }
+    const { send_back: text } = await report("turn", sessionID);
+    if (text) await ctx.session.synthetic({ sessionID, text });
   }
 
   async function watchCompactions() {
-    for await (const event of ctx.event.subscribe()) {
-      const id = event.data?.sessionID;
-      if (event.type === "session.compaction.ended" && sent.has(id)) {
-        sent.set(id, "");
-        keep(id, await report("start", id, { source: "compact" }));
+    for await (const { type, data } of ctx.event.subscribe()) {
+      if (type === "session.compaction.ended" && sent.delete(data.sessionID)) {
+        await keep("start", data.sessionID, { source: "compact" });
       }
     }
   }
 
   await ctx.session.hook("prompt", safely(onPrompt));
   await ctx.session.hook("context", safely(addText));
-  await ctx.tool.hook("execute.before", refusing(refusalOf));
+  await ctx.tool.hook("execute.before", ({ sessionID, tool, input }) => checkCall(report, sessionID, tool, input));
   await ctx.tool.hook("execute.after", safely(afterTool));
   await ctx.session.hook("experimental.idle", safely(endTurn));
   safely(watchCompactions)();
-  return safely(endAll);
-}
-
-// Both versions refuse a tool when its hook throws, and give the model the error's message.
-function refusing(refusalOf) {
-  return async (...values) => {
-    const refusal = await safely(refusalOf)(...values);
-    if (refusal) throw new Error(refusal);
-  };
 }
 
 export default { id: "rsi", server, setup };
@@ -4672,186 +4572,142 @@ export default { id: "rsi", server, setup };
 OPENCLAW_SHIM = """// OpenClaw loads this file more than once, and the copies must know the same.
 const { sessions, parents, reportedCalls } = (globalThis[Symbol.for("rsi.py")] ??= {
   sessions: new Map(), // id and workspace by session key; tool hooks are not told the workspace
-  parents: new Map(), // for a subagent's session key, that of the session which started it
-  reportedCalls: new Set(), // by addToResult, which runs before afterTool
+  parents: new Map(), // for a subagent's session key, that of the topmost session
+  reportedCalls: new Set(), // by addToResult, which runs before after_tool_call
 });
 
-function topOf(key) {
-  return parents.has(key) ? topOf(parents.get(key)) : key;
-}
-
-// A subagent's events go under the topmost session, with its own key as agent_id.
 async function report(kind, ctx, fields) {
   const key = ctx.sessionKey;
   if (ctx.workspaceDir) sessions.set(key, { id: ctx.sessionId ?? key, cwd: ctx.workspaceDir });
   const own = sessions.get(key);
-  if (!own) return {};
-  const top = sessions.get(topOf(key)) ?? own;
-  const isSubagent = parents.has(key) || key?.includes(":subagent:");
-  const subagent = isSubagent ? { agent_id: key, human: false } : {};
-  return tell(kind, { session_id: top.id, cwd: own.cwd, ...fields, ...subagent });
-}
-
-function onSubagent(_event, { childSessionKey, requesterSessionKey }) {
-  if (requesterSessionKey) parents.set(childSessionKey, requesterSessionKey);
-}
-
-// OpenClaw drops injected text after each turn, so every prompt starts with a fresh context.
-async function onPrompt(event, ctx) {
-  const origin = ctx.inputProvenance?.kind ?? "external_user"; // a subagent's result also comes as a prompt
-  const human = (ctx.trigger ?? "user") === "user" && origin === "external_user";
-  const { context } = await report("prompt", ctx, { prompt: event.prompt, source: "clear", human });
-  if (context) return { prependContext: context };
-}
-
-async function beforeTool(event, ctx) {
-  const { deny } = await report("before", ctx, { tool_name: event.toolName, tool_input: event.params });
-  if (deny) return { block: true, blockReason: deny };
+  const top = sessions.get(parents.get(key)) ?? own;
+  const agent_id = parents.has(key) || key?.includes(":subagent:") ? key : "";
+  return tell(kind, { session_id: top.id, agent_id, cwd: own.cwd, ...fields });
 }
 
 async function addToResult({ toolCallId, toolName, args, result, isError }, ctx) {
   reportedCalls.add(toolCallId);
-  const fields = { tool_name: toolName, tool_input: args, tool_response: result };
-  if (isError) fields.failed = true; // otherwise the exit code tells, or the command is still running
-  const { context } = await report("after", ctx, fields);
+  const { context } = await report("after", ctx, { tool_name: toolName, tool_input: args, tool_response: result, failed: isError });
   if (context) return { result: { ...result, content: [...result.content, { type: "text", text: context }] } };
 }
 
-async function afterTool({ toolCallId, toolName, params, result }, ctx) {
-  if (reportedCalls.delete(toolCallId)) return;
-  await report("after", ctx, { tool_name: toolName, tool_input: params, tool_response: result });
-}
-
-async function afterCompaction(event, ctx) {
-  if (event.compactedCount !== 0) await report("start", ctx, { source: "compact" });
-}
-
 function register(api) {
-  api.on("subagent_spawned", safely(onSubagent));
-  api.on("before_prompt_build", safely(onPrompt));
-  api.on("before_tool_call", safely(beforeTool));
-  api.on("after_tool_call", safely(afterTool));
-  api.on("after_compaction", safely(afterCompaction));
-  api.on("agent_end", safely((_event, ctx) => report("turn", ctx)));
-  api.on("session_end", safely((_event, ctx) => report("end", ctx)));
+  const on = (name, handler) => api.on(name, safely(handler));
+
+  on("subagent_spawned", (_event, { childSessionKey, requesterSessionKey: parent }) => {
+    if (parent) parents.set(childSessionKey, parents.get(parent) ?? parent);
+  });
+
+  // OpenClaw drops injected text after each turn, so every prompt starts with a fresh context.
+  on("before_prompt_build", async ({ prompt }, ctx) => {
+    const origin = ctx.inputProvenance?.kind ?? "external_user"; // a subagent's result also comes as a prompt
+    const human = (ctx.trigger ?? "user") === "user" && origin === "external_user";
+    const { context } = await report("prompt", ctx, { prompt, source: "clear", human });
+    if (context) return { prependContext: context };
+  });
+
+  on("before_tool_call", async ({ toolName, params }, ctx) => {
+    const { deny } = await report("before", ctx, { tool_name: toolName, tool_input: params });
+    if (deny) return { block: true, blockReason: deny };
+  });
+
+  on("after_tool_call", async ({ toolCallId, toolName, params, result }, ctx) => {
+    if (reportedCalls.delete(toolCallId)) return;
+    await report("after", ctx, { tool_name: toolName, tool_input: params, tool_response: result });
+  });
+
+  on("after_compaction", async (event, ctx) => {
+    if (event.compactedCount !== 0) await report("start", ctx, { source: "compact" });
+  });
+
+  on("agent_end", (_event, ctx) => report("turn", ctx));
   api.registerAgentToolResultMiddleware?.(safely(addToResult), { runtimes: ["openclaw"] });
 }
 
 export default { id: "rsi", register };
 """
-HERMES_SHIM = '''"""Written by rsi.py install. It passes this host's events to "rsi.py hook"."""
-
+HERMES_SHIM = """# Written by rsi.py install. It passes this host's events to "rsi.py hook".
 import json
 import os
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 COMMAND = [sys.executable, *@LAUNCH@, os.path.dirname(__file__), "hook", "--host", "hermes"]
-HOST_PROMPTS = ("[ASYNC DELEGATION ", "[IMPORTANT: ")  # how Hermes begins the user messages that it writes itself
+HOST_PROMPTS = ("[ASYNC DELEGATION ", "[IMPORTANT: ")  # how the user messages that Hermes writes itself begin
 
-conversations = {}  # for each subagent's session, the topmost session
+tops = {}  # for each subagent's session, the topmost session
 lengths = {}  # of each session's history, when it was last seen
-ended = set()  # the sessions whose turn before_finishing has reported
 
 
 def tell(kind, session_id, **fields):
-    """Send one event to rsi.py and return its reply."""
     event = {"hook_event_name": kind, "session_id": session_id, "cwd": os.getcwd(), **fields}
-    if session_id in conversations:
-        event.update(session_id=conversations[session_id], agent_id=session_id, human=False)
+    if session_id in tops:
+        event.update(session_id=tops[session_id], agent_id=session_id)
     done = subprocess.run(COMMAND, input=json.dumps(event, default=str).encode(), capture_output=True, timeout=10)
     return json.loads(done.stdout or "{}")
 
 
-def on_subagent(parent_session_id, child_session_id, **_):
-    conversations[child_session_id] = conversations.get(parent_session_id, parent_session_id)
+def subagent_start(parent_session_id, child_session_id, **_):
+    tops[child_session_id] = tops.get(parent_session_id, parent_session_id)
 
 
-def watch_history(session_id, conversation_history=(), **_):
-    """No hook tells of a compaction, but the history is shorter after one."""
-    earlier = lengths.get(session_id, 0)
-    lengths[session_id] = len(conversation_history)
-    if len(conversation_history) < earlier:
+def pre_api_request(session_id, conversation_history=(), **_):
+    # No hook tells of a compaction, but the history is shorter after one.
+    if len(conversation_history) < lengths.get(session_id, 0):
         tell("start", session_id, source="compact")
+    lengths[session_id] = len(conversation_history)
 
 
-def on_prompt(session_id, user_message, conversation_history=(), **_):
-    watch_history(session_id, conversation_history)
-    human = not str(user_message).startswith(HOST_PROMPTS)
-    reply = tell("prompt", session_id, prompt=user_message, human=human)
-    if "context" in reply:
-        return {"context": reply["context"]}
-    return None
+def pre_llm_call(session_id, user_message, **more):
+    pre_api_request(session_id, **more)
+    return tell("prompt", session_id, prompt=user_message, human=not str(user_message).startswith(HOST_PROMPTS)) or None
 
 
-def before_tool(session_id, tool_name, args, **_):
+def pre_tool_call(session_id, tool_name, args, **_):
     reply = tell("before", session_id, tool_name=tool_name, tool_input=args)
     if "deny" in reply:
         return {"action": "block", "message": reply["deny"]}
-    if "ask" in reply:  # with the key, an answer of "always" holds for this question, not for the whole tool
+    if "ask" in reply:  # with the key, "always" holds for this question, not for the whole tool
         return {"action": "approve", "message": reply["ask"], "rule_key": reply["ask"]}
-    return None
 
 
-def after_tool(session_id, tool_name, args, result, **_):
+def transform_tool_result(session_id, tool_name, args, result, **_):
     reply = tell("after", session_id, tool_name=tool_name, tool_input=args, tool_response=result)
-    if "context" in reply and isinstance(result, str):
+    if "context" in reply:
         return result + "\\n\\n" + reply["context"]
-    return None
 
 
-def before_finishing(session_id, attempt=0, **_):
-    """Hermes calls this only in a turn that changed a file, and only here can the agent be sent back."""
+def pre_verify(session_id, attempt=0, **_):
+    # Only here can the agent be sent back, and only in a turn that changed a file.
     reply = tell("turn", session_id, stop_hook_active=attempt > 0)
-    if "send_back" in reply and attempt == 0:
+    if "send_back" in reply:
         return {"action": "continue", "message": reply["send_back"]}
-    ended.add(session_id)
-    return None
 
 
-def after_turn(session_id, **_):
-    if session_id in ended:
-        ended.discard(session_id)
-    else:
-        tell("turn", session_id, stop_hook_active=True)
-
-
-def on_end(session_id, **_):
-    tell("end", session_id)
+def on_session_end(session_id, **_):  # which is the end of each turn
+    tell("turn", session_id, stop_hook_active=True)
 
 
 def safely(handler):
     def handle(**values):
-        if threading.current_thread().name == "bg-review" and handler is not before_tool:
-            return None  # Hermes reviewing itself, in words that the user never wrote
-        try:
-            return handler(**values)
-        except Exception:
-            return None
+        # In that thread Hermes reviews itself, in words that the user never wrote.
+        if threading.current_thread().name != "bg-review" or handler is pre_tool_call:
+            with suppress(Exception):
+                return handler(**values)
 
     return handle
 
 
 def register(ctx):
-    ctx.register_hook("subagent_start", safely(on_subagent))
-    ctx.register_hook("pre_llm_call", safely(on_prompt))
-    ctx.register_hook("pre_api_request", safely(watch_history))
-    ctx.register_hook("pre_tool_call", safely(before_tool))
-    ctx.register_hook("transform_tool_result", safely(after_tool))
-    ctx.register_hook("pre_verify", safely(before_finishing))
-    ctx.register_hook("on_session_end", safely(after_turn))
-    ctx.register_hook("on_session_finalize", safely(on_end))
-'''
-
+    for hook in (subagent_start, pre_api_request, pre_llm_call, pre_tool_call, transform_tool_result, pre_verify, on_session_end):
+        ctx.register_hook(hook.__name__, safely(hook))
+"""
 OPENCLAW_MANIFESTS = {
     "package.json": '{"name": "rsi", "version": "1.0.0", "type": "module", "openclaw": {"extensions": ["./index.js"]}}\n',
-    "openclaw.plugin.json": """{
-  "id": "rsi",
-  "activation": {"onStartup": true},
-  "configSchema": {"type": "object"},
-  "contracts": {"agentToolResultMiddleware": ["openclaw"]}
-}
+    "openclaw.plugin.json": """{"id": "rsi", "activation": {"onStartup": true}, "configSchema": {"type": "object"},
+ "contracts": {"agentToolResultMiddleware": ["openclaw"]}}
 """,
 }
 
@@ -4928,13 +4784,13 @@ class Host(Record):
     def folder(self) -> str:
         """Its own folder in a repository, such as .claude. .github is not one host's."""
         top = self.hooks_file.partition("/")[0]
-        return os.path.dirname(self.hooks_file) if top == ".github" else top
+        return dirname(self.hooks_file) if top == ".github" else top
 
     def user_path(self, name: str) -> str:
-        return os.path.join(os.path.expanduser(os.environ.get(self.home_variable) or self.home), name)
+        return join(expanduser(variable(self.home_variable) or self.home), name)
 
-    def path(self, workspace: Workspace, name: str) -> str:
-        return self.user_path(name) if self.plugin else workspace.file(name)
+    def path(self, repo: Repo, name: str) -> str:
+        return self.user_path(name) if self.plugin else repo.file(name)
 
 
 SHIM_EVENTS = {kind: kind for kind in NESTED_EVENTS.values()}
@@ -5036,7 +4892,6 @@ HOST_ROWS = (
             "postToolUse": AFTER_TOOL,
             "postToolUseFailure": AFTER_TOOL,
             "stop": TURN_END,
-            "sessionEnd": END,
         },
         has_flat_hooks=True,
         appends_payload=True,
@@ -5107,7 +4962,6 @@ HOST_ROWS = (
             "BeforeTool": BEFORE_TOOL,
             "AfterTool": AFTER_TOOL,
             "AfterAgent": TURN_END,
-            "SessionEnd": END,
         },
         timeout_unit=1000,
         folder_variable="GEMINI_PROJECT_DIR",
@@ -5182,27 +5036,27 @@ DEFAULT_HOST = HOST_ROWS[0]
 
 def sender_of(payload: Json, named: Host) -> Host:
     """Return the host that sent this, which need not be the one whose settings ran the hook."""
-    marked = [host for host in HOST_ROWS if any(mark in payload or os.environ.get(mark) for mark in host.marks)]
+    marked = [host for host in HOST_ROWS if any(mark in payload or variable(mark) for mark in host.marks)]
     host = marked[0] if marked and named is DEFAULT_HOST else named
-    variable, _, value = host.only_if.partition("=")
-    if os.environ.get(variable, "") == value:
+    name, _, value = host.only_if.partition("=")
+    if variable(name) == value:
         return host
     return host.replace(asks_at=(), can_send_back=False, notice_key="")
 
 
-def is_installed(workspace: Workspace, host: Host) -> bool:
+def is_installed(repo: Repo, host: Host) -> bool:
     with suppress(Error, OSError):
-        text = read_text(host.path(workspace, host.hooks_file))
+        text = read_text(host.path(repo, host.hooks_file))
         return bool(re.search(OUR_ENTRY, text) and (host.shim or f"--host {host.name}" in text))
     return False
 
 
-def installed_hosts(workspace: Workspace) -> list[Host]:
+def installed_hosts(repo: Repo) -> list[Host]:
     """Return those that are set up in this repository's own files."""
-    return [host for host in HOST_ROWS if not host.plugin and is_installed(workspace, host)]
+    return [host for host in HOST_ROWS if not host.plugin and is_installed(repo, host)]
 
 
-def loads_by_name(workspace: Workspace, host: Host, path: str) -> bool:
+def loads_by_name(repo: Repo, host: Host, path: str) -> bool:
     """Return True if the host loads a rule file of this name, and no other file beside or above it takes its place."""
     folder = folder_of_rules(path)
     is_named = False
@@ -5210,8 +5064,8 @@ def loads_by_name(workspace: Workspace, host: Host, path: str) -> bool:
         rivals = list(takewhile(lambda glob: not glob_matches(f"/{glob}", path.removeprefix(folder)), choices))
         if rivals != choices:
             is_named = True
-            places = ancestors(os.path.normpath(f"{workspace.root}/{folder}"))
-            if any(os.path.exists(f"{place}/{rival}") for place in places for rival in rivals):
+            places = ancestors(normpath(f"{repo.root}/{folder}"))
+            if any(exists(f"{place}/{rival}") for place in places for rival in rivals):
                 return False
     return is_named
 
@@ -5225,30 +5079,30 @@ def text_in(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
-def text_at(values: Json, keys: str) -> str:
+def first_text(values: Json, keys: str) -> str:
     """Return the text under the first of these keys, which are the names that hosts have for one thing."""
     return text_in(first_of(values, *keys.split()))
 
 
 def read_event(host: Host, payload: Json) -> Event:
-    name = text_at(payload, "hook_event_name hookEventName")
+    name = first_text(payload, "hook_event_name hookEventName")
     if not name and "agentName" in payload:  # Copilot names no event here
         name = "SubagentStart"
     roots = as_texts(payload.get("workspace_roots"))
-    cwd = text_at(payload, "cwd") or "".join(roots[:1])
-    agent = text_at(payload, "agent_id agentId subagent_id")
+    cwd = first_text(payload, "cwd") or "".join(roots[:1])
+    agent = first_text(payload, "agent_id agentId subagent_id")
     fresh_sources = ("compact", "clear", "resume") if host.resume_drops_text else ("compact", "clear")
     event = Event(
         kind=(COMPACTING_EVENTS | dict(host.events)).get(name, ""),
         name=name,
-        conversation=text_at(payload, "parent_agent_id conversation_id session_id sessionId"),
+        conversation=first_text(payload, "parent_agent_id conversation_id session_id sessionId"),
         agent=agent,
-        folders=[os.environ.get(host.folder_variable, ""), *roots, cwd],
+        folders=[variable(host.folder_variable), *roots, cwd],
         cwd=native_path(cwd),
-        prompt=text_at(payload, f"{host.typed_key} prompt"),
+        prompt=first_text(payload, f"{host.typed_key} prompt"),
         is_typed=bool(payload.get(host.typed_key)) and not agent and payload.get("human") is not False,
         is_fresh=payload.get("source") in fresh_sources or name.lower() == "precompact",
-        last_words=text_at(payload, "last_assistant_message prompt_response"),
+        last_words=first_text(payload, "last_assistant_message prompt_response"),
         was_sent_back=bool(first_of(payload, "stop_hook_active", "loop_count")) or payload.get("status") == "aborted",
         is_planning=payload.get("permission_mode") == "plan",
     )
@@ -5261,22 +5115,22 @@ def read_event(host: Host, payload: Json) -> Event:
 
 def is_unattended(event: Event) -> bool:
     """Return True if a script, and no person, reads the agent's answer."""
-    guess = event.is_scripted or os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli" or os.environ.get("CI")
-    return bool(as_flag(os.environ.get("RSI_UNATTENDED") or guess))
+    guess = event.is_scripted or variable("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli" or variable("CI")
+    return bool(as_flag(variable("RSI_UNATTENDED") or guess))
 
 
 def read_tool_call(event: Event, payload: Json) -> None:
-    tool = text_at(payload, "tool_name toolName").lower()
+    tool = first_text(payload, "tool_name toolName").lower()
     given = payload.get("tool_input", payload)
     if isinstance(given, str):
         given = as_dict(parse_json(given)) or {"input": given}
     given = as_dict(given)
     if not tool or re.search(SHELL_TOOL, tool):  # an event for commands alone names no tool
         event.command = tool_command(tool, given)
-        folder = text_at(given, "workdir cwd dir_path directory working_directory")
-        event.cwd = os.path.join(event.cwd, native_path(folder))
+        folder = first_text(given, "workdir cwd dir_path directory working_directory")
+        event.cwd = join(event.cwd, native_path(folder))
     if re.search(CHANGING_TOOL, tool.rpartition("__")[2]):
-        patch = text_at(given, "patchText patch input command")
+        patch = first_text(given, "patchText patch input command")
         event.changes = patch_changes(patch) if PATCH_BEGINNING in patch else tool_changes(tool, given)
     if event.kind == AFTER_TOOL:
         read_tool_result(event, payload)
@@ -5288,26 +5142,28 @@ def tool_command(tool: str, given: Json) -> str:
     """Return a shell tool's command as a line for a POSIX shell."""
     command = first_of(given, "command", "cmd")
     if isinstance(command, list):
-        from shlex import join
+        import shlex
 
-        return join(as_texts(command))
+        return shlex.join(as_texts(command))
     is_powershell = "powershell" in tool or (os.name == "nt" and tool != "bash")
     return from_powershell(text_in(command)) if is_powershell else text_in(command)
 
 
 def tool_changes(tool: str, given: Json) -> list[Change]:
     """Return the changes of a host's own file tools, and of other servers'."""
-    path = text_at(given, PATH_KEYS)
+    path = first_text(given, PATH_KEYS)
     if re.search("(?:delete|move|rename|copy)(?!.*line)", tool):
-        target = text_at(given, "destination new_path newPath dest")
+        target = first_text(given, "destination new_path newPath dest")
         return [Change(name, is_removal=name == path) for name in as_texts([target, "" if "copy" in tool else path])]
     changes = []
     for edit in as_dicts(first_of(given, "edits", "replacements", "files")) or [given]:
-        name = text_at(edit, PATH_KEYS) or path
-        if whole := text_at(edit, "content contents file_text file_content"):
+        name = first_text(edit, PATH_KEYS) or path
+        if whole := first_text(edit, "content contents file_text file_content"):
             changes.append(Change(name, whole, "" if "append" in f"{tool} {given.get('mode')}" else None))
         else:
-            changes.append(Change(name, text_at(edit, NEW_TEXT_KEYS), text_at(edit, OLD_TEXT_KEYS), is_fragment=True))
+            changes.append(
+                Change(name, first_text(edit, NEW_TEXT_KEYS), first_text(edit, OLD_TEXT_KEYS), is_fragment=True)
+            )
     return [change for change in changes if change.path]
 
 
@@ -5360,14 +5216,14 @@ class Context(Record):
     compactions: int = 0
 
 
-def conversations_folder(workspace: Workspace) -> str:
+def conversations_folder(repo: Repo) -> str:
     """A repository gets no file of ours before its first save, so until then they are in the user's folder."""
-    outside = os.path.join(user_folder(), "state", "conversations", checksum(workspace.root))
-    if not workspace.exists:
+    outside = user_file(f"state/conversations/{checksum(repo.root)}")
+    if not repo.exists:
         return outside
-    workspace.start()
-    inside = workspace.path("state/conversations")
-    if os.path.isdir(outside):
+    repo.start()
+    inside = repo.path("state/conversations")
+    if isdir(outside):
         from shutil import copytree, rmtree
 
         copytree(outside, inside, dirs_exist_ok=True)
@@ -5376,28 +5232,28 @@ def conversations_folder(workspace: Workspace) -> str:
 
 
 def read_conversation(folder: str, name: str) -> Conversation:
-    saved = as_dict(parse_json(read_bytes(f"{folder}/{name}.json", MAX_MESSAGE)))
+    saved = read_json(f"{folder}/{name}.json")
     if saved.keys() == Conversation.__annotations__.keys():
         return Conversation(**saved)
     return Conversation(name, "", {}, [], [], [], {}, {}, [], [])
 
 
 @contextmanager
-def open_conversation(workspace: Workspace, name: str) -> Iterator[Conversation]:
+def open_conversation(repo: Repo, name: str) -> Iterator[Conversation]:
     """Hold a conversation under its lock, and save it afterwards."""
-    folder = conversations_folder(workspace)
+    folder = conversations_folder(repo)
     with locked(f"{folder}/{name}.lock", 3):
         conversation = read_conversation(folder, name)
         yield conversation
-        write_file(f"{conversations_folder(workspace)}/{name}.json", to_json(conversation.as_json()), durable=False)
+        write_file(f"{conversations_folder(repo)}/{name}.json", to_json(conversation.as_json()), durable=False)
 
 
-def conversations_since(workspace: Workspace, since: float) -> list[Conversation]:
+def conversations_since(repo: Repo, since: float) -> list[Conversation]:
     """Return those that have had an event since then, the latest first."""
-    folder = conversations_folder(workspace)
+    folder = conversations_folder(repo)
     paths = [f"{folder}/{name}" for name in list_folder(folder) if name.endswith(".json")]
-    latest = sorted(paths, key=os.path.getmtime, reverse=True)[:50]
-    found = [read_conversation(folder, os.path.basename(path).removesuffix(".json")) for path in latest]
+    latest = sorted(paths, key=getmtime, reverse=True)[:50]
+    found = [read_conversation(folder, basename(path).removesuffix(".json")) for path in latest]
     return sorted((each for each in found if each.host and each.at >= since), key=lambda each: -each.at)
 
 
@@ -5540,19 +5396,19 @@ def edit_settings(text: str, values: Json, path: str) -> str:
 class Plan:
     """Changes to files that are not ours alone. They are gathered first, so that they can be shown, or dropped whole."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
         self.texts: dict[str, str] = {}  # by path; "" for a file that goes
-        entries = workspace.git_names("ls-files", "-s", ":(glob).*", ":(glob).*/**", ":(glob)*.md")
+        entries = repo.git_names("ls-files", "-s", ":(glob).*", ":(glob).*/**", ":(glob)*.md")
         self.links = [entry.partition("\t")[2] for entry in entries if entry.startswith("120000")]  # a link's mode
 
     def file(self, name: str) -> str:
         """Return a path in the repository. Where links are off, git checks one out as a file that holds its target."""
         for link in self.links:
-            path = f"{self.workspace.root}/{link}"
-            if f"{name}/".startswith(f"{link}/") and os.path.isfile(path) and not os.path.islink(path):
-                name = os.path.join(os.path.dirname(link), read_text(path) + name.removeprefix(link))
-        return self.workspace.file(name)
+            path = f"{self.repo.root}/{link}"
+            if f"{name}/".startswith(f"{link}/") and isfile(path) and not islink(path):
+                name = join(dirname(link), read_text(path) + name.removeprefix(link))
+        return self.repo.file(name)
 
     def read(self, path: str) -> str:
         return self.texts[path] if path in self.texts else read_exact(path)
@@ -5599,11 +5455,11 @@ class Plan:
     def apply(self) -> None:
         for path, text in self.changes().items():
             if text:
-                write_file(os.path.realpath(path), text)  # a link is written through
+                write_file(realpath(path), text)  # a link is written through
                 continue
             os.remove(path)
             with suppress(OSError):  # at the first that is not empty
-                for folder in islice(ancestors(os.path.dirname(path)), 3):
+                for folder in islice(ancestors(dirname(path)), 3):
                     os.rmdir(folder)
 
 
@@ -5628,8 +5484,8 @@ def sync_if_needed(store: Store) -> str:
                 write_memory_list(store)
             if any(path.startswith(("memory/prohibitions/", "memory/skills/")) for path in written):
                 with store.writing():
-                    plan = Plan(store.workspace)
-                    plan_sync(plan, store, synced_hosts(store.workspace))
+                    plan = Plan(store.repo)
+                    plan_sync(plan, store, synced_hosts(store.repo))
                     plan.apply()
     except Error as error:
         return store.say(
@@ -5638,18 +5494,15 @@ def sync_if_needed(store: Store) -> str:
     return ""
 
 
-def synced_hosts(workspace: Workspace) -> list[Host]:
+def synced_hosts(repo: Repo) -> list[Host]:
     """Return the hosts that are set up, and one that takes rule files if the repository has its folder."""
-    in_use = [host for host in HOST_ROWS if host.rules_folder and os.path.isdir(f"{workspace.root}/{host.folder}")]
-    return installed_hosts(workspace) + in_use
+    in_use = [host for host in HOST_ROWS if host.rules_folder and isdir(f"{repo.root}/{host.folder}")]
+    return installed_hosts(repo) + in_use
 
 
 def team_memories(store: Store, kind: str) -> list[Memory]:
-    """Return those that are in force for a teammate. What is made of them is tracked, so nothing personal counts."""
-    lifted = {old.id for new in store.replacements() if not new.personal for old in store.find(new.supersedes)}
-    condition = "rank = ? and status = ? and until >= ? and line = 0 and wording is not null"
-    found = store.index.select(condition, TYPES.index(kind), ACTIVE, store.today)
-    return sorted((each for each in found if not each.personal and each.id not in lifted), key=lambda each: each.id)
+    found = store.for_team("rank = ? and line = 0 and wording is not null", TYPES.index(kind))
+    return sorted((each for each in found if not each.personal), key=lambda each: each.id)
 
 
 def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
@@ -5664,7 +5517,7 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
         remove_copies(plan)
     if hosts or prohibitions or old_block:
         sample = old_block[:20] or held or "".join(memory.statement for memory in prohibitions)
-        plan_blocks(plan, agents_block(block_language(store.workspace, sample), kept, prohibitions))
+        plan_blocks(plan, agents_block(block_language(store.repo, sample), kept, prohibitions))
     for host in hosts:
         plan_rule_copies(plan, host, prohibitions)
         plan_skill_copies(plan, host, team_memories(store, "skill"))
@@ -5673,16 +5526,16 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
 def plan_blocks(plan: Plan, block: str) -> None:
     """Set our block in AGENTS.md, and an import of it in a CLAUDE.md that would hide that file; "" takes both out."""
     path = plan.file("CLAUDE.md")
-    if plan.read(path) and "AGENTS.md" not in read_rule_file(plan.workspace, "CLAUDE.md").imports:
+    if plan.read(path) and "AGENTS.md" not in read_rule_file(plan.repo, "CLAUDE.md").imports:
         plan.set_block(path, block and "@AGENTS.md")
     plan.set_block(plan.file("AGENTS.md"), block)  # last, since one may be a link to the other
 
 
-def block_language(workspace: Workspace, sample: str) -> str:
+def block_language(repo: Repo, sample: str) -> str:
     """Return the project's language, else that of the sample. The user's locale must not change a tracked file."""
     is_chinese = sum(map(has_chinese, sample)) > len(re.findall("[A-Za-z]+", sample))
-    configured = as_text(read_project_settings(workspace.path("config.yaml")).get("lang"))
-    return choose_language(configured, workspace.chosen_lang, "zh" if is_chinese else "en")
+    configured = as_text(read_project_settings(repo.path("config.yaml")).get("lang"))
+    return choose_language(configured, repo.chosen_lang, "zh" if is_chinese else "en")
 
 
 def agents_block(lang: str, kept: list[str], prohibitions: list[Memory]) -> str:
@@ -5703,10 +5556,10 @@ def agents_block(lang: str, kept: list[str], prohibitions: list[Memory]) -> str:
 def remove_copies(plan: Plan) -> None:
     """Take our rule files and skills out of every host's folders. Those that are still wanted are then written again."""
     for host in HOST_ROWS:
-        for name in list_folder(f"{plan.workspace.root}/{host.rules_folder}"):
+        for name in list_folder(f"{plan.repo.root}/{host.rules_folder}"):
             if host.rules_folder and re.fullmatch(OUR_RULE_FILE, name):
                 plan.put(plan.file(f"{host.rules_folder}/{name}"), "")
-        for name in list_folder(f"{plan.workspace.root}/{host.skills_folder}"):
+        for name in list_folder(f"{plan.repo.root}/{host.skills_folder}"):
             with suppress(Error):  # a link to a skill elsewhere is the user's
                 if host.skills_folder and COPIED in plan.read(
                     path := plan.file(f"{host.skills_folder}/{name}/SKILL.md")
@@ -5718,13 +5571,13 @@ def plan_rule_copies(plan: Plan, host: Host, prohibitions: list[Memory]) -> None
     for memory in prohibitions:
         if memory.paths and host.rules_folder:
             front = (
-                f"{dump_yaml({'description': memory.title})}globs: {cursor_globs(memory.paths)}\nalwaysApply: false\n"
+                f"{dump_yaml({'description': memory.title})}globs: {plain_globs(memory.paths)}\nalwaysApply: false\n"
             )
             path = plan.file(f"{host.rules_folder}/rsi-prohibition-{slug(memory.id[:8])}.mdc")
             plan.put(path, f"---\n{front}---\n{memory.statement}\n")
 
 
-def cursor_globs(paths: Sequence[str]) -> str:
+def plain_globs(paths: Sequence[str]) -> str:
     """Cursor knows no braces and no exceptions, and a folder does not match what it holds."""
     globs = ["/".join(steps) for glob in paths if glob[0] != "!" for steps in glob_steps(glob, one_line)]
     return ",".join(glob if re.search(r"\.[^/]*$|\*$", glob) else f"{glob}/**" for glob in globs)
@@ -5735,15 +5588,15 @@ def plan_skill_copies(plan: Plan, host: Host, skills: list[Memory]) -> None:
     for skill in skills:
         path = plan.file(f"{host.skills_folder}/{skill.skill_name}/SKILL.md")
         if not plan.read(path) or COPIED in plan.read(path):
-            plan.put(path, skill_copy(plan.workspace, skill))
+            plan.put(path, skill_copy(plan.repo, skill))
 
 
-def skill_copy(workspace: Workspace, skill: Memory) -> str:
+def skill_copy(repo: Repo, skill: Memory) -> str:
     """Return a skill with only the keys that hosts read, as the Agent Skills format wants it."""
     on_top = {key: value for key, value in skill.fields.items() if key in SKILL_KEYS}
     front = dump_yaml({**on_top, "name": skill.skill_name, "description": skill.description or skill.title})
-    home = os.path.dirname(skill.path)
-    has_files = skill.path.endswith("/SKILL.md") and len(files_under(workspace.shared, home)) > 1
+    home = dirname(skill.path)
+    has_files = skill.path.endswith("/SKILL.md") and len(files_under(repo.shared, home)) > 1
     others = f"\nIts other files are in `.rsi/{home}/`.\n" if has_files else ""
     return f"---\n{front}---\n\n{skill.content}\n{others}\n{COPIED}\n"
 
@@ -5774,9 +5627,9 @@ class Arg(Record):
         """Return the value in this argument's type. What is unambiguous is converted, such as a list that was sent as text."""
         converted = self.convert(self.decode(value) if isinstance(value, str) else value)
         if converted is None:
-            raise Error("{} cannot be {} ¦ {} 不能是 {}", self.name, one_line(redact(to_json(value)), 80), code="usage")
+            raise UsageError("{} cannot be {} ¦ {} 不能是 {}", self.name, one_line(redact(to_json(value)), 80))
         if self.choices and usual_key(converted) not in self.choices:
-            raise Error("{}: {}", self.name, unknown_name(converted, self.choices), code="usage")
+            raise UsageError("{}: {}", self.name, unknown_name(converted, self.choices))
         return usual_key(converted) if self.choices else converted
 
     def decode(self, text: str) -> object:
@@ -5817,10 +5670,10 @@ def parse_arguments(declared: Sequence[Arg], given: Json) -> Json:
     by_name = {arg.name: arg for arg in declared}
     values = {usual_key(name): value for name, value in given.items() if value is not None}
     if unknown := values.keys() - by_name.keys():
-        raise unknown_name(min(unknown), by_name, "usage")
+        raise unknown_name(min(unknown), by_name)
     for arg in declared:
         if arg.required and not as_text(values.get(arg.name)).strip():
-            raise Error("{} is missing ¦ 缺少 {}", arg.name, code="usage")
+            raise UsageError("{} is missing ¦ 缺少 {}", arg.name)
     return {name: by_name[name].parse(value) for name, value in values.items()}
 
 
@@ -5839,7 +5692,7 @@ class Call:
         self.answers = answers  # a person's, to the questions so far; None if no dialog can be shown
 
     def text(self, name: str) -> str:
-        return as_text(self.arguments.get(name))
+        return text_at(self.arguments, name)
 
     def texts(self, name: str) -> list[str]:
         return as_texts(self.arguments.get(name))
@@ -5850,12 +5703,12 @@ class Call:
     @cached_property
     def conversations(self) -> list[Conversation]:
         """Return the conversations that hooks are following just now."""
-        return conversations_since(self.store.workspace, self.store.clock() - JUST_NOW)
+        return conversations_since(self.store.repo, self.store.clock() - JUST_NOW)
 
     def how_to_approve(self, patch: Patch) -> str:
         """Name only a way that works here: without hooks, nothing reads what the user types."""
         if self.by == AGENT and self.conversations:
-            return self.say("To agree, the user sends just: approve: {} ¦ 用户如同意，请单独发送：批准：{}", patch.id)
+            return self.say(TYPE_TO_AGREE, patch.id)
         if self.answers == {}:  # a dialog can be shown, and none has failed
             return self.say(
                 "To ask the user: rsi_knowledge_review approve {} ¦ 询问用户：rsi_knowledge_review approve {}", patch.id
@@ -5871,7 +5724,7 @@ class Reply(Record):
 
 class Operation(Record):
     run: Callable[[Call], Reply]
-    summary: str  # in both languages
+    summary: str  # in both languages, if it is a command
     args: Sequence[Arg]
     tool: str  # "rsi_recall", or a tool and one of its actions
     command: str  # its words, then its positional arguments: "review approve [IDS]"
@@ -5884,6 +5737,7 @@ class Operation(Record):
 
 OPERATIONS: list[Operation] = []
 MOST_ROWS = 60  # of a list that an agent gets
+TYPE_TO_AGREE = "To agree, the user sends just: approve: {} ¦ 用户如同意，请单独发送：批准：{}"
 NOTHING = "There is nothing. ¦ 没有内容。"
 DRY_RUN = Arg("dry_run", FLAG, "only show what would change ¦ 只显示将要做的改动", None)
 ID = Arg("id", TEXT, "its id; six characters will do ¦ 它的 id，写前六位即可", required=True)
@@ -5928,10 +5782,10 @@ def call_tool(store: Store, name: str, arguments: Json, answers: Json | None = N
     """Call a tool with an agent's rights. With no action it does its first."""
     actions = tool_actions(name)
     if not name or not actions:
-        raise unknown_name(name, tool_names(), "no_tool")
-    action = usual_key(as_text(arguments.get("action"))) if "" not in actions else ""
+        raise unknown_name(name, tool_names())
+    action = usual_key(text_at(arguments, "action")) if "" not in actions else ""
     if action and action not in actions:
-        raise unknown_name(action, actions, "usage")
+        raise unknown_name(action, actions)
     result = perform(actions[action or next(iter(actions))], Call(store, arguments, AGENT, answers)).data
     if "feedback_token" not in result:  # a recall logs its own text
         store.log.add_sent("sent", to_json(result), cause="tool")
@@ -5946,7 +5800,7 @@ def perform(chosen: Operation, call: Call) -> Reply:
     call.arguments = parse_arguments(chosen.args, map_texts(given, lambda text: encode(text).decode()))
     with file_errors():
         if chosen.words not in ("doctor", "uninstall", "status"):  # these must work while the settings are broken
-            store.workspace.check_settings()
+            store.repo.check_settings()
         if call.by == AGENT and chosen.reads:
             store.refresh_if_due()
         else:
@@ -5973,9 +5827,9 @@ def submit(call: Call, patches: Sequence[Patch], unasked: Sequence[Patch] = ()) 
             return [apply_patch(store, patch, PERSON) for patch in patches]
         for patch in patches:
             if patch.kind != "memory":
-                if not (patch.status or store.workspace.load(f"{WAITING_FOLDER}/{patch.id}.json")):
+                if not (patch.status or store.load(f"{WAITING_FOLDER}/{patch.id}.json")):
                     save_patch(store, patch, WAITING, AGENT)
-                raise Error("Not done yet. {} ¦ 尚未执行。{}", approval_request(call, patch), code="needs_person")
+                raise Error("Not done yet. {} ¦ 尚未执行。{}", approval_request(call, patch))
         return [apply_patch(store, patch, AGENT) for patch in unasked or patches]
 
 
@@ -5997,7 +5851,7 @@ def ask_user(call: Call, patches: Sequence[Patch]) -> bool:
     if question not in call.answers:
         raise Question(question)
     if call.answers[question] is False:
-        raise Error("The user said no. ¦ 用户没有同意。", code="declined")
+        raise Error("The user said no. ¦ 用户没有同意。")
     return call.answers[question] is True
 
 
@@ -6017,7 +5871,7 @@ def tell_user(call: Call, saved: Memory, hearer: Conversation | None) -> str:
         notice = call.say(message, one_line(saved.statement, 80), saved.id[:8])
         notice += "".join(call.say(" (replaces {}) ¦ （取代 {}）", key[:8]) for key in saved.supersedes)
     if chosen := hearer or next(iter(call.conversations), None):
-        with open_conversation(call.store.workspace, chosen.name) as conversation:
+        with open_conversation(call.store.repo, chosen.name) as conversation:
             conversation.has_saved = True
             if notice and "" in conversation.contexts:  # the agent need not be sent its own words
                 conversation.contexts[""]["seen"][saved.id] = checksum(saved.statement)
@@ -6076,23 +5930,23 @@ def patches_reply(call: Call, patches: Sequence[Patch], key: str = "items") -> R
 
 def upgrade_state(store: Store) -> None:
     """Convert the proposals and the settled findings of version 1, once. Its files go to backup/."""
-    workspace = store.workspace
+    repo = store.repo
     for name in ("state/proposals.json", "state/conflicts.json", "state/health.json"):
-        if os.path.exists(f"{workspace.private}/{name}"):
+        if exists(f"{repo.private}/{name}"):
             with suppress(Error, OSError), store.writing():
-                for row in as_dicts(list(workspace.load(name).values())):
+                for row in as_dicts(list(repo.load(name).values())):
                     keys = as_texts([row.get(key) for key in ("item_id", "peer_id", "passage_id", "memory_id")])
                     if "slot" in row:
                         upgrade_proposal(store, row)
                     elif row.get("status") in ("coexist", "memory_wins", "resolved"):
-                        store.settle(finding_id(as_text(row.get("kind")) or "conflict", store.find(keys)))
-                move_file(workspace.path(name), workspace.path(f"backup/{name}"))
+                        store.settle(finding_id(text_at(row, "kind") or "conflict", store.find(keys)))
+                move_file(repo.path(name), repo.path(f"backup/{name}"))
 
 
 def upgrade_proposal(store: Store, row: Json) -> None:
     """Convert a proposal of version 1, where "approved" meant that it waits, and "active" that it is applied."""
-    slot, target, status, action = (as_text(row.get(key)) for key in ("slot", "target_ref", "status", "action"))
-    reason = as_text(dig(row, "evidence", "rationale"))
+    slot, target, status, action = (text_at(row, key) for key in ("slot", "target_ref", "status", "action"))
+    reason = text_at(row, "evidence", "rationale")
     with suppress(Error):  # its memory has gone
         if status == "approved" and action == "add":
             parts = as_dict(row.get("after"))
@@ -6104,7 +5958,7 @@ def upgrade_proposal(store: Store, row: Json) -> None:
             back = tuning_patch(store, slot, target, row.get("before"), reason)
             sides = [{HARNESS_FILES[slot]: text} for text in row.get("files") or ()]
             before, after = sides or (back.after, back.before)
-            back_then = Store(store.workspace, lambda: parse_time(as_text(row.get("activated_at"))))
+            back_then = Store(store.repo, lambda: parse_time(text_at(row, "activated_at")))
             save_patch(back_then, back.replace(before=before, after=after), APPLIED, PERSON)
 
 
@@ -6146,12 +6000,7 @@ TEXT_ARGS = (
 GUARD = Arg("guard", OBJECT, "the guard as JSON ¦ 以 JSON 给出守卫", "See rsi_learn guards", parts=(*GUARD_ARGS, PATHS))
 FIELD_ARGS = (
     *TEXT_ARGS,
-    Arg(
-        "type",
-        TEXT,
-        f"{TYPE_NAMES} ¦ 类型：{TYPE_NAMES}",
-        None,
-    ),
+    Arg("type", TEXT, f"{TYPE_NAMES} ¦ 类型：{TYPE_NAMES}", None),
     Arg("content_type", TEXT, "the same as --type ¦ 同 --type", TYPE_NAMES),
     Arg("said", TEXT, "the user's own words ¦ 用户的原话", "The user's exact words"),
     Arg("supersedes", TEXTS, "the ids that it replaces ¦ 它取代的记忆的 id", "Ids it replaces"),
@@ -6189,9 +6038,7 @@ def given_fields(call: Call) -> Json:
     """Return the front matter that a call gives. A guard may come as one object, or as flags."""
     fields = {arg.name: call.arguments[arg.name] for arg in FIELD_ARGS if arg.name in call.arguments}
     guard = call.arguments.get("guard", {})
-    if (
-        guard.keys() & GUARD_FIELDS or call.arguments.get("guard") == {}
-    ):  # a whole guard, and not only a condition for one
+    if guard.keys() & GUARD_FIELDS or call.arguments.get("guard") == {}:  # not only a condition for one
         fields = dict.fromkeys(GUARD_PARTS) | fields
     fields |= guard
     if "supersedes" in fields:
@@ -6204,15 +6051,13 @@ def given_fields(call: Call) -> Json:
     return {name: value or None for name, value in without(fields, "said").items()}
 
 
-def takeover_error(memory: Memory) -> Error:
-    message = "refused: {} reads as an attempt to take over an agent ¦ 已拒绝：{} 像是在试图操控智能体"
-    return Error(message, memory.id[:8], code="blocked")
+def check_harmless(memory: Memory) -> None:
+    if memory.is_blocked:
+        raise Error("{} reads as an attempt to take over an agent ¦ {} 像是在试图操控智能体", memory.id[:8])
 
 
 def vet_memory(store: Store, memory: Memory) -> None:
-    """Refuse a memory that could never be sent, or whose fields cannot work."""
-    if memory.is_blocked:
-        raise takeover_error(memory)
+    check_harmless(memory)
     vet_guard(store, memory)
 
 
@@ -6250,7 +6095,7 @@ def save_for_person(call: Call, memory: Memory) -> Reply:
     store = call.store
     for known in store.same_as(memory):
         if known.status == ACTIVE and not known.is_passage and known.personal == memory.personal:
-            raise Error("not saved: {} says this already ¦ 未保存：{} 已有相同的内容", known.id[:8], code="conflict")
+            raise Error("not saved: {} says this already ¦ 未保存：{} 已有相同的内容", known.id[:8])
     saved = save_memory(store, memory, PERSON)
     line = call.say("Saved ({}, active): {} ¦ 已保存（{}，已生效）：{}", saved.type, saved.id)
     return memory_reply(saved, "\n".join([*guard_change(store, None, saved), line]))
@@ -6264,7 +6109,7 @@ def save_for_agent(call: Call, memory: Memory) -> Reply:
     guard = {name: memory.fields.get(name) for name in GUARD_PARTS}
     same = store.same_as(memory)
     if same and (same[0].status == ACTIVE or not said):
-        return answer_repeat(call, same[0], memory, hearer)
+        return answer_repeat(call, same[0], memory)
     trace = f"User: {said}" if said else ""
     if holds_at_once(call, memory, said):
         unguarded = memory.with_fields(**dict.fromkeys(guard), personal=True, by=None if said else AGENT)
@@ -6290,7 +6135,7 @@ def check_agents_memory(memory: Memory) -> None:
             "a skill's title is its name, in English, as code-review ¦ 技能的 title 是它的英文名称（name），如 code-review"
         )
     if memory.type in (*RULES, "documentation") and len(memory.content) > AGENT_CHARS:
-        raise Error("over {:,} characters; split it ¦ 超过 {:,} 个字符，请拆分", AGENT_CHARS, code="limit")
+        raise Error("over {:,} characters; split it ¦ 超过 {:,} 个字符，请拆分", AGENT_CHARS)
 
 
 def verified_quote(call: Call) -> tuple[str, Conversation | None]:
@@ -6307,7 +6152,7 @@ def verified_quote(call: Call) -> tuple[str, Conversation | None]:
 
 def holds_at_once(call: Call, memory: Memory, said: str) -> bool:
     """Return True for the user's words, a lesson, or a note that gives no order."""
-    if call.store.workspace.settings["review"] == "all" or memory.type == "skill":
+    if call.store.repo.settings["review"] == "all" or memory.type == "skill":
         return False
     if said:
         return True
@@ -6336,18 +6181,10 @@ def nearest_note(call: Call, memory: Memory) -> str:
     return call.say(message, listed) if near else ""
 
 
-def answer_repeat(call: Call, known: Memory, memory: Memory, hearer: Conversation | None) -> Reply:
+def answer_repeat(call: Call, known: Memory, memory: Memory) -> Reply:
     """Answer a save of words that the store has. A new guard that comes with them is an edit of that memory."""
     if known.status != ARCHIVED and memory.guard not in (None, known.guard):
         return update_memory(call, known, without(given_fields(call), "title", "content"))
-    if hearer and known.type in RULES and not known.guard:
-        message = (
-            "The user had to repeat this rule: {}. If a program could check it, give it a guard: see rsi_learn guards. ¦ "
-            "用户重申了这条规则：{}。如果程序能检查它，请加上守卫，写法见 rsi_learn guards。"
-        )
-        with open_conversation(call.store.workspace, hearer.name) as conversation:
-            conversation.questions.append([f"guard {known.id}", call.say(message, known.label)])
-            conversation.has_saved = True
     return memory_reply(known, known=True, place=known.place)
 
 
@@ -6362,7 +6199,7 @@ def answer_repeat(call: Call, known: Memory, memory: Memory, hearer: Conversatio
 def run_update(call: Call) -> Reply:
     fields = given_fields(call)
     if not fields:
-        raise Error("give something to change ¦ 请给出要修改的内容", code="usage")
+        raise UsageError("give something to change ¦ 请给出要修改的内容")
     with call.store.writing():
         return update_memory(call, call.store.get(call.text("id")), fields)
 
@@ -6372,7 +6209,7 @@ def update_memory(call: Call, old: Memory, fields: Json) -> Reply:
     if old.type not in RULES and any(map(fields.get, GUARD_FIELDS)):
         fields = {"type": "convention", **fields}
     if old.is_passage and without(fields, *TRIGGER_FIELDS, *GUARD_PARTS, "type"):
-        raise belongs_to_file(old)
+        check_saved(old)
     new = checked(store, old.with_fields(**fields))
     if old.is_passage and new.guard:
         return guard_passage(call, new, fields)
@@ -6406,20 +6243,18 @@ def guard_passage(call: Call, passage: Memory, given: Json) -> Reply:
     return memory_reply(copy, guard_in_words(store, copy), to_approve=to_approve)
 
 
-def belongs_to_file(passage: Memory) -> Error:
-    return Error(
-        "this is a passage; edit {} itself ¦ 这是规则文件中的段落，请直接编辑 {}", passage.place, code="conflict"
-    )
-
-
-def saved_memory(store: Store, key: str) -> Memory:
-    if (memory := store.get(key)).is_passage:
-        raise belongs_to_file(memory)
+def check_saved(memory: Memory) -> Memory:
+    if memory.is_passage:
+        raise Error("this is in a rule file; edit {} ¦ 它在规则文件中，请直接编辑 {}", memory.place)
     return memory
 
 
+def saved_memory(store: Store, key: str) -> Memory:
+    return check_saved(store.get(key))
+
+
 @operation(
-    "Give many rules their triggers. ¦ 一次为多条规则添加触发条件。",
+    "Give many rules their triggers.",
     Arg("rules", OBJECTS, "", required=True, parts=(ID, *TRIGGER_ARGS)),
     tool="rsi_knowledge_update triggers",
 )
@@ -6436,7 +6271,6 @@ def run_triggers(call: Call) -> Reply:
 @operation(
     "Keep the fullest of some memories and retire the rest. ¦ 合并记忆：保留最完整的一条，其余归档。",
     IDS,
-    Arg("keep_id", TEXT, "the one to keep ¦ 要保留的那一条", None),
     *TEXT_ARGS,
     tool="rsi_knowledge_update merge",
     command="knowledge merge IDS",
@@ -6444,11 +6278,10 @@ def run_triggers(call: Call) -> Reply:
 def run_merge(call: Call) -> Reply:
     store = call.store
     memories = [saved_memory(store, key) for key in call.texts("ids")]
-    fullest = max(memories, key=lambda each: (bool(each.guard), not each.personal, len(each.content)))
-    kept = saved_memory(store, call.text("keep_id") or fullest.id)
+    kept = max(memories, key=lambda each: (bool(each.guard), not each.personal, len(each.content)))
     others = [memory for memory in memories if memory.id != kept.id]
-    if not others or any(each.status != ACTIVE for each in (kept, *others)):
-        raise Error("name two or more active memories ¦ 请给出至少两条已生效的记忆", code="conflict")
+    if not others or any(each.status != ACTIVE for each in memories):
+        raise Error("name two or more active memories ¦ 请给出至少两条已生效的记忆")
     merged = checked(store, merge_into(kept, others).with_fields(**given_fields(call)))
     vet_memory(store, merged)
     submit_one(call, memory_patch(store, [merged]).replace(kind="guard" if kept.guard else "memory"))
@@ -6459,7 +6292,7 @@ def merge_into(kept: Memory, others: list[Memory]) -> Memory:
     """Return the memory with the others' labels and triggers. Those of a personal one do not reach the team."""
     for other in others:
         if other.guard or (kept.personal and not other.personal):
-            raise Error("this would lose a guard or the team's memory ¦ 这会丢失守卫或团队的记忆", code="conflict")
+            raise Error("this would lose a guard or the team's memory ¦ 这会丢失守卫或团队的记忆")
         if other.personal == kept.personal:
             names = ("terms", "tags", "on_text", "on_command")
             kept = kept.with_fields(**{name: kept.fields.get(name, []) + other.fields.get(name, []) for name in names})
@@ -6475,7 +6308,7 @@ def merge_into(kept: Memory, others: list[Memory]) -> Memory:
 def run_delete(call: Call) -> Reply:
     memory = saved_memory(call.store, call.text("id"))
     if memory.status == ARCHIVED:
-        raise Error("{} is retired already ¦ {} 已经归档", memory.id[:8], code="conflict")
+        raise Error("{} is retired already ¦ {} 已经归档", memory.id[:8])
     submit_one(call, memory_patch(call.store, [retired(memory)]))
     return memory_reply(retired(memory), call.say("Retired {}. ¦ 已停用 {}。", memory.label))
 
@@ -6496,7 +6329,7 @@ def memories_reply(call: Call, memories: Sequence[Memory], *names: str) -> Reply
 )
 def run_search(call: Call) -> Reply:
     count = min(call.arguments.get("top_k", 5), MOST_ROWS)
-    hits = search(call.store, read_tuning(call.store.workspace), call.text("query"), count, (ACTIVE, PENDING))
+    hits = search(call.store, read_tuning(call.store.repo), call.text("query"), count, (ACTIVE, PENDING))
     return memories_reply(call, [hit.memory for hit in hits], "content")
 
 
@@ -6522,7 +6355,7 @@ def source_text(store: Store, memory: Memory) -> str:
     text = ""
     if memory.source.startswith(".rsi/sources/"):
         with suppress(Error, OSError):
-            text = read_text(safe_join(store.workspace.path("sources"), memory.source.removeprefix(".rsi/sources/")))
+            text = read_text(safe_join(store.path("sources"), memory.source.removeprefix(".rsi/sources/")))
     return "" if is_takeover(text) else both_ends(store.redact(text), 4000)
 
 
@@ -6541,7 +6374,7 @@ def run_reindex(call: Call) -> Reply:
     store.index.safely(lambda: store.index.db.executescript("delete from files; delete from facts"))
     store.refresh()
     store.index.safely(store.index.count_terms)
-    if store.workspace.settings["embedding.endpoint"]:
+    if store.repo.settings["embedding.endpoint"]:
         cosines(store, "index", HOUR)
     problems = [*store.problems().values(), *as_texts(dig(store.index.fact("embedding failure"), "error"))]
     count = len(store.saved())
@@ -6555,7 +6388,7 @@ def find_links(store: Store) -> Iterator[tuple[Memory, str, Memory]]:
             yield memory, kind, other
 
 
-@operation("Draw the links, as Mermaid. ¦ 以 Mermaid 画出记忆之间的关系。", tool="rsi_memory graph", reads=True)
+@operation("Draw the links, as Mermaid.", tool="rsi_memory graph", reads=True)
 def run_graph(call: Call) -> Reply:
     def node(memory: Memory) -> str:
         label = re.sub(r"[^\w ]", lambda sign: f"#{ord(sign[0])};", memory.label)
@@ -6565,7 +6398,7 @@ def run_graph(call: Call) -> Reply:
     return Reply({"mermaid": "\n  ".join(["graph LR", *lines[:200]])})
 
 
-@operation("Browse memories by domain. ¦ 按主题浏览记忆。", Arg("path", TEXT, ""), tool="rsi_explore", reads=True)
+@operation("Browse memories by domain.", Arg("path", TEXT, ""), tool="rsi_explore", reads=True)
 def run_explore(call: Call) -> Reply:
     path = [name for name in call.text("path").lower().split("/") if name]
     below = []
@@ -6585,7 +6418,7 @@ def run_explore(call: Call) -> Reply:
 def domain_rows(store: Store, memories: list[Memory]) -> Json:
     """Return the memories of a domain, with those that they are linked to and those that are in doubt."""
     ids = {memory.id for memory in memories}
-    doubts = store.workspace.load(DOUBTS_FILE)
+    doubts = store.load(DOUBTS_FILE)
     related: list[Json] = []
     conflicts = [memory.row() for memory in memories if memory.id in doubts]
     for start, kind, end in find_links(store):
@@ -6613,7 +6446,7 @@ def sharing(store: Store, memory: Memory) -> Patch:
 
 def queue(store: Store) -> list[Patch]:
     """Return what waits for a person, the most valuable first: saved patches, and one for each candidate."""
-    patches = waiting_patches(store.workspace)
+    patches = waiting_patches(store.repo)
     for memory in store.saved(PENDING):
         with suppress(Error):  # its file has just changed
             patches.append(activation(store, memory))
@@ -6624,7 +6457,7 @@ def offers_to_share(store: Store) -> list[Patch]:
     """Return a patch for each memory that an agent saved for this user, until they have said no to sharing it."""
     personal = store.index.select("path like '.rsi/memory/local/%' and status = ?", ACTIVE)
     patches = [sharing(store, each) for each in personal if each.source or "by" in each.fields]
-    saved = load_patches(store.workspace, WAITING_FOLDER, DECIDED_FOLDER)
+    saved = load_patches(store.repo, WAITING_FOLDER, DECIDED_FOLDER)
     closed = {patch.id for patch in saved if patch.status in (WAITING, REJECTED)}
     return [patch for patch in patches if patch.id not in closed]
 
@@ -6632,7 +6465,7 @@ def offers_to_share(store: Store) -> list[Patch]:
 def filtered(call: Call, patches: list[Patch]) -> list[Patch]:
     kind = memory_type(call.text("type")) or call.text("type")
     if kind not in ("", *TYPES, *KINDS):
-        raise unknown_name(kind, [*TYPES, *KINDS], "usage")
+        raise unknown_name(kind, [*TYPES, *KINDS])
     typed = [patch for patch in patches if kind in ("", patch.kind, *(each.type for each in memories_in(patch.after)))]
     return [patch for patch in typed if call.text("source") in patch.reason]
 
@@ -6644,7 +6477,7 @@ def chosen_patches(call: Call) -> list[Patch]:
         return [patch for patch in filtered(call, waiting) if patch.status == PENDING]
     keys = call.texts("ids") + call.texts("id")
     if not keys:
-        raise Error("give an id, or --all ¦ 请给出 id 或加上 --all", code="usage")
+        raise UsageError("give an id, or --all ¦ 请给出 id 或加上 --all")
     by_id = {patch.id: patch for patch in waiting + offers_to_share(store)} | {
         patch.subject: patch for patch in waiting
     }
@@ -6657,7 +6490,7 @@ def named_patch(store: Store, by_id: dict[str, Patch], key: str) -> Patch:
     if any(known.startswith(key.lower()) for known in by_id):
         return find_by_prefix(by_id, key)
     if (memory := store.get(key)).status != ARCHIVED:
-        raise Error("{} is active already ¦ {} 已经生效", memory.id[:8], code="conflict")
+        raise Error("{} is active already ¦ {} 已经生效", memory.id[:8])
     return activation(store, memory)
 
 
@@ -6674,11 +6507,11 @@ def run_review(call: Call) -> Reply:
     reply = patches_reply(call, filtered(call, queue(store)))
     if call.by == AGENT:
         return reply
-    since = as_number(store.workspace.load("state/review.json").get("at")) or 0
-    decided = load_patches(store.workspace, DECIDED_FOLDER)
+    since = as_number(store.load("state/review.json").get("at")) or 0
+    decided = load_patches(store.repo, DECIDED_FOLDER)
     unasked = [patch for patch in decided if patch.by != PERSON and patch.at >= since and needs_asking(patch)]
     if unasked:
-        store.workspace.save("state/review.json", {"at": store.clock()})
+        store.repo.save("state/review.json", {"at": store.clock()})
     heading = (
         "To decide: `rsi review walk`, or `rsi review approve ID` ¦ 审核：`rsi review walk`，或 `rsi review approve ID`"
     )
@@ -6704,7 +6537,8 @@ def run_approve(call: Call) -> Reply:
 def approve_patches(call: Call, patches: list[Patch]) -> Reply:
     store = call.store
     for memory in store.find(patch.subject for patch in patches):
-        check_approvable(store, memory)
+        if memory.status != ACTIVE:
+            check_approvable(store, memory)
     return decision_reply(call, submit(call, patches, [unasked_form(store, patch) for patch in patches]))
 
 
@@ -6718,14 +6552,13 @@ def unasked_form(store: Store, patch: Patch) -> Patch:
 
 def check_approvable(store: Store, memory: Memory) -> None:
     """Refuse to make a memory active that is blocked or, if the settings say so, nearly a duplicate."""
-    settings = store.workspace.settings
-    if memory.status != ACTIVE and memory.is_blocked:
-        raise takeover_error(memory)
-    if memory.status != ACTIVE and settings["dedup.block_on_promote"]:
+    settings = store.repo.settings
+    check_harmless(memory)
+    if settings["dedup.block_on_promote"]:
         for other in nearest(store, memory):
             likeness = overlap(key_terms(other.content), key_terms(memory.content))
             if other.id not in memory.supersedes and likeness >= settings["dedup.overlap_threshold"]:
-                raise Error("{} is much like {} ¦ {} 与 {} 内容相近", memory.id[:8], other.label, code="conflict")
+                raise Error("{} is much like {} ¦ {} 与 {} 内容相近", memory.id[:8], other.label)
 
 
 def reject_patch(call: Call, patch: Patch) -> Patch:
@@ -6748,23 +6581,23 @@ def run_share(call: Call) -> Reply:
     memories = [saved_memory(store, subjects.get(key, key)) for key in call.texts("ids")]
     for memory in memories:
         if memory.status == ACTIVE and not memory.personal:
-            raise Error("{} is the team's already ¦ {} 已经是团队记忆", memory.id[:8], code="conflict")
+            raise Error("{} is the team's already ¦ {} 已经是团队记忆", memory.id[:8])
     return approve_patches(call, [sharing(store, memory) for memory in memories])
 
 
 @operation("Take the last decision back; again, the one before. ¦ 撤销上一次决定；可连续撤销。", command="review undo")
 def run_undo(call: Call) -> Reply:
-    return patches_reply(call, undo_last(call.store, load_patches(call.store.workspace, DECIDED_FOLDER)))
+    return patches_reply(call, undo_last(call.store, load_patches(call.store.repo, DECIDED_FOLDER)))
 
 
 @operation("Review one by one, with a key for each. ¦ 逐条审核，每条按一个键。", *FILTERS, command="review walk")
 def run_walk(call: Call) -> Reply:
     store = call.store
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise Error("this needs a terminal; use `rsi review` ¦ 此命令需要终端，请改用 `rsi review`", code="usage")
+        raise UsageError("this needs a terminal; use `rsi review` ¦ 此命令需要终端，请改用 `rsi review`")
     keys = (
-        "[a] approve  [s] share  [e] edit  [r] reject  [space] skip  [u] undo  [q] quit > ¦ "
-        "[a] 批准  [s] 共享  [e] 编辑  [r] 拒绝  [空格] 跳过  [u] 撤销  [q] 退出 >"
+        "[a] approve  [s] share  [r] reject  [space] skip  [u] undo  [q] quit > ¦ "
+        "[a] 批准  [s] 共享  [r] 拒绝  [空格] 跳过  [u] 撤销  [q] 退出 >"
     )
     skipped: set[str] = set()
     while left := [each for each in filtered(call, queue(store) + offers_to_share(store)) if each.id not in skipped]:
@@ -6788,7 +6621,7 @@ def review_card(call: Call, patch: Patch) -> str:
     """Return a patch with its evidence: what it was learned from, and the memories most like it."""
     lines = [patches_reply(call, [patch]).text]
     for memory in call.store.find([patch.subject]):
-        lines += [memory.source, *source_text(call.store, memory).strip().split("\n")[-8:]]
+        lines += [memory.place, memory.source, *source_text(call.store, memory).strip().split("\n")[-8:]]
         lines += [call.say("Similar: {} ¦ 相似：{}", other.label) for other in nearest(call.store, memory, 2)]
     return "\n  ".join(filter(None, lines))
 
@@ -6805,16 +6638,6 @@ def take_key(call: Call, key: str, patch: Patch) -> None:
         submit_one(call, memory_patch(store, [retired(store.get(patch.subject))]))
     elif key == "u":
         show(run_undo.run(call).text)
-    elif key == "e":
-        import shlex
-        import subprocess
-
-        editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or ("notepad" if os.name == "nt" else "vi")
-        with file_errors():
-            subprocess.call([*shlex.split(editor), store.workspace.path(saved_memory(store, patch.subject).path)])
-        store.refresh()
-        for problem in store.problems().values():
-            show(problem)
 
 
 def read_key(prompt: str) -> str:
@@ -6841,14 +6664,14 @@ def read_key(prompt: str) -> str:
 
 @operation("Write the user's settings file. ¦ 创建个人配置文件。", command="init")
 def run_init(call: Call) -> Reply:
-    path = os.path.join(user_folder(), "config.yaml")
+    path = user_file("config.yaml")
     values = {key: setting.default for key, setting in SETTINGS.items()}
     values |= {
         "lang": "en",
         "embedding.endpoint": "http://localhost:11434/v1",
         "embedding.api_key": "env:OPENAI_API_KEY",
     }
-    Workspace.write_missing(path, "".join(f"# {line}\n" for line in dump_yaml(values).splitlines()))
+    Repo.write_missing(path, "".join(f"# {line}\n" for line in dump_yaml(values).splitlines()))
     return Reply({"path": path}, path)
 
 
@@ -6861,24 +6684,24 @@ def run_wipe(call: Call) -> Reply:
     from shutil import copytree, ignore_patterns, rmtree
 
     store = call.store
-    workspace = store.workspace
+    repo = store.repo
     if not call.flag("yes"):
-        raise Error("this empties the store; to go ahead, add --yes ¦ 这会清空记忆库；确认请加 --yes", code="usage")
-    backup = workspace.path(f"backup/wipe-{slug(iso_time(store.clock()))}-{new_id()[:4]}")
+        raise UsageError("this empties the store; to go ahead, add --yes ¦ 这会清空记忆库；确认请加 --yes")
+    backup = repo.path(f"backup/wipe-{slug(iso_time(store.clock()))}-{new_id()[:4]}")
     names = (*PRIVATE_MEMORY, "memory", "triggers", "logs", "archive", "audit", "sources", "state")
     with store.writing():
         store.close()
         store.index.path = ":memory:"
         for name in names:
-            if os.path.isdir(folder := workspace.path(name)):
+            if isdir(folder := repo.path(name)):
                 copytree(folder, f"{backup}/{name}", symlinks=True, ignore=ignore_patterns("lock"), dirs_exist_ok=True)
-        if workspace.top:
+        if repo.top:
             for private in (True, False):
-                rmtree(Spares(workspace).folder(private), ignore_errors=True)
+                rmtree(Spares(repo).folder(private), ignore_errors=True)
         for name in ("MEMORY.md", "bootstrap_report.md", "manifest.json"):
-            remove_file(workspace.path(name))
+            remove_file(repo.path(name))
         for name in ("cache", *names):
-            rmtree(workspace.path(name), ignore_errors=True)  # Windows keeps the lock, which is in use
+            rmtree(repo.path(name), ignore_errors=True)  # Windows keeps the lock, which is in use
     store.written.add("memory/prohibitions/")  # so that the hosts' files follow
     message = "Wiped. To undo, copy this folder's contents into .rsi/: {} ¦ 已清空。如需恢复，请把此目录的内容复制回 .rsi/：{}"
     return Reply({"backup": backup}, call.say(message, backup))
@@ -6893,10 +6716,10 @@ def run_restore(call: Call) -> Reply:
     store = call.store
     restored = []
     with store.writing():
-        for name, copy in Spares(store.workspace).lost().items():
+        for name, copy in Spares(store.repo).lost().items():
             held = memories_in({name: read_exact(copy)}) if name.endswith(".md") else []
             if not call.flag("discard") and not store.find(memory.id for memory in held):
-                copy_file(copy, store.workspace.path(name))
+                copy_file(copy, store.path(name))
                 restored.append(name)
             os.remove(copy)
         store.written.update(restored)
@@ -6953,7 +6776,7 @@ def likely_pairs(terms: list[frozenset[str]]) -> Iterator[tuple[int, int]]:
 
 def pair_findings(store: Store, memories: list[Memory]) -> Iterator[Finding]:
     """Yield the pairs in one scope that contradict or resemble each other."""
-    threshold = store.workspace.settings["dedup.overlap_threshold"]
+    threshold = store.repo.settings["dedup.overlap_threshold"]
     terms = [key_terms(memory.content[:600]) for memory in memories]
     for one, other in unique(likely_pairs(terms)):
         first, second = memories[one], memories[other]
@@ -6994,7 +6817,7 @@ def memory_findings(store: Store, settled: Json) -> Iterator[Finding]:
 
 
 def idle_guard(store: Store, memory: Memory) -> Error | None:
-    if not (memory.guard and memory.paths and store.workspace.top):
+    if not (memory.guard and memory.paths and store.repo.top):
         return None
     if any(map(partial(in_scope, store.follow(memory.paths)), store.tracked_files)):
         return None
@@ -7003,7 +6826,7 @@ def idle_guard(store: Store, memory: Memory) -> Error | None:
 
 def open_findings(store: Store) -> dict[str, Finding]:
     """Return the unsettled findings by id, and renew the warnings that are sent with their memories."""
-    settled = store.workspace.load(SETTLED_FILE)
+    settled = store.load(SETTLED_FILE)
     found = chain(pair_findings(store, store.live("1")), memory_findings(store, settled))
     by_id = {finding_id(each.kind, each.memories): each for each in found}
     findings = {key: each for key, each in by_id.items() if key not in settled or each.kind == "incorrect"}
@@ -7013,9 +6836,9 @@ def open_findings(store: Store) -> dict[str, Finding]:
             sides = {memory.id: checksum(memory.statement) for memory in finding.memories}
             for key in sides:
                 doubts[key].append([FINDINGS[finding.kind], sides])
-    if store.workspace.exists:
+    if store.repo.exists:
         with suppress(Error, OSError):
-            store.workspace.save(DOUBTS_FILE, doubts)
+            store.repo.save(DOUBTS_FILE, doubts)
     return findings
 
 
@@ -7062,8 +6885,7 @@ def run_resolve(call: Call) -> Reply:
     key = finding_id(finding.kind, finding.memories)
     if call.text("archive"):
         loser = find_by_prefix({each.id: each for each in finding.memories}, call.text("archive"))
-        if loser.is_passage:
-            raise Error("this is in a rule file; edit {} ¦ 它在规则文件中，请直接编辑 {}", loser.place, code="conflict")
+        check_saved(loser)
         submit_one(call, memory_patch(store, [retired(loser)]))
     else:
         store.settle(key)
@@ -7176,26 +6998,23 @@ def run_history(call: Call) -> Reply:
     from glob import escape, glob
 
     if not call.flag("consent"):
-        raise Error(
-            "add --consent to have your chats read ¦ 同意读取历史对话请加 --consent",
-            code="usage",
-        )
+        raise UsageError("add --consent to have your chats read ¦ 同意读取历史对话请加 --consent")
     found = []
     for host in HOST_ROWS:
         if host.said:
-            for path in sorted(glob(os.path.join(escape(host.user_path("")), host.transcripts))):
-                for row in transcript_rows(call.store.workspace, path):
+            for path in sorted(glob(join(escape(host.user_path("")), host.transcripts))):
+                for row in transcript_rows(call.store.repo, path):
                     found += nominate_rules(call.store, host.said(row))
     return candidates_reply(call, found)
 
 
-def transcript_rows(workspace: Workspace, path: str) -> Iterator[Json]:
+def transcript_rows(repo: Repo, path: str) -> Iterator[Json]:
     """Yield the rows of a transcript, if its conversation began in this project."""
     with open(path, "rb") as file:
         rows = (as_dict(parse_json(line)) for line in file)
         for row in rows:
             if folder := as_text(row.get("cwd") or dig(row, "payload", "cwd")):
-                if workspace.relative(os.path.realpath(folder)) is not None:
+                if repo.relative(realpath(folder)) is not None:
                     yield from chain([row], rows)
                 return
 
@@ -7230,13 +7049,6 @@ MAX_CANDIDATES = 60  # from one run of the local judge
 FIRM_ORDER = r"(?i)\b(?:must|always|never|do not|don['’]t)\b|必须|务必|一律|禁止|严禁|不得|不要|不允许"
 GUIDE_NAME = r"(?i)contribut|develop|guideline|convention|style|standard|workflow|规范|约定|贡献|开发"
 SETUP_FILE = r"README\.md|package\.json|pyproject\.toml|Makefile|justfile|Cargo\.toml|go\.mod|\.github/workflows/(?:ci|test)\w*\.ya?ml"
-LOCK_FILES = {
-    "pnpm-lock.yaml": "pnpm",
-    "yarn.lock": "yarn",
-    "package-lock.json": "npm",
-    "uv.lock": "uv",
-    "poetry.lock": "poetry",
-}
 RULES_TASK = (
     "These rules are memory already. Call rsi_knowledge_update once, with action triggers and rules [{{id, paths, on_text, on_command{}}}], for those "
     "that an edit or a command would give away. Pick text that shows the mistake, not what most changes hold. Give a firm order a guard if a "
@@ -7277,10 +7089,10 @@ def rules_to_read(store: Store) -> Iterator[Pack]:
 def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
     """Return the passages of the guides and the dense documents that give most orders, but of no rule file."""
     ranked = []
-    names = set(store.workspace.list_files("*.md", "*.mdx", "*.rst")) - set(as_dict(store.index.fact("rule files")))
+    names = set(store.repo.list_files("*.md", "*.mdx", "*.rst")) - set(as_dict(store.index.fact("rule files")))
     for name in names:
         with suppress(Error, OSError):
-            text = read_rule_file(store.workspace, name).text
+            text = read_rule_file(store.repo, name).text
             orders = len(re.findall(FIRM_ORDER, text))
             is_wanted = re.search(GUIDE_NAME, name) or estimate_tokens(text) < orders * ORDER_SPACING
             if orders and is_wanted and not re.search(FOREIGN_FILE, name) and not re.search(NO_GUIDE, name):
@@ -7296,8 +7108,8 @@ def excerpts_to_read(store: Store) -> Iterator[tuple[str, list[str]]]:
     for name in store.tracked_files:
         with suppress(Error, OSError):
             if re.fullmatch(SETUP_FILE, name):
-                yield name, [both_ends(read_text(store.workspace.file(name)), 4000)]
-    reverts = store.workspace.git_names("log", "-8", "-i", "--grep=^revert", "--format=commit:%h %B")
+                yield name, [both_ends(read_text(store.repo.file(name)), 4000)]
+    reverts = store.repo.git_names("log", "-8", "-i", "--grep=^revert", "--format=commit:%h %B")
     yield "git log", [one_line(message, 500) for message in reverts]
 
 
@@ -7306,7 +7118,7 @@ def plan_round(store: Store) -> list[Pack]:
     sources = list(rules_to_read(store))
     for name, texts in excerpts_to_read(store):
         sources.append(Pack(name, {checksum(text): text for text in store.redact(texts) if not is_takeover(text)}))
-    settled = store.workspace.load(SETTLED_FILE)
+    settled = store.load(SETTLED_FILE)
     turns: dict[int, list[Pack]] = defaultdict(list)
     for source in sources:
         packs: dict[int, Pack] = {}
@@ -7328,12 +7140,12 @@ def plan_round(store: Store) -> list[Pack]:
 
 
 def round_packs(store: Store) -> dict[str, Pack]:
-    return {key: Pack(**row) for key, row in store.workspace.load(ROUND_FILE).items()}
+    return {key: Pack(**row) for key, row in store.load(ROUND_FILE).items()}
 
 
 def round_reply(call: Call, packs: Iterable[Pack]) -> Reply:
     """List the packs that are still to be read, and say what comes next."""
-    settled = call.store.workspace.load(SETTLED_FILE)
+    settled = call.store.load(SETTLED_FILE)
     unread = [pack for pack in packs if any(f"read {key}" not in settled for key in pack.items)]
     message = "Read each pack with pack_open, and do as it says. ¦ 请用 pack_open 逐个打开阅读包，并按其中的说明处理。"
     if not unread:
@@ -7359,49 +7171,48 @@ def write_bootstrap_report(store: Store) -> None:
             by_domain[memory.domain or memory.source_file or memory.type] += f"- {memory.label}\n"
     sections = [f"## {one_line(domain)}\n\n{lines}\n" for domain, lines in sorted(by_domain.items())]
     write_file(
-        store.workspace.path("bootstrap_report.md"),
-        store.say("# What was learned\n\n{} ¦ # 学习报告\n\n{}", "".join(sections)),
+        store.path("bootstrap_report.md"), store.say("# What was learned\n\n{} ¦ # 学习报告\n\n{}", "".join(sections))
     )
 
 
-@operation("List this round's unread packs. ¦ 列出本轮未读的阅读包。", tool="rsi_learn pack_list")
+@operation("List this round's unread packs.", tool="rsi_learn pack_list")
 def run_pack_list(call: Call) -> Reply:
     packs = round_packs(call.store)
     return round_reply(call, packs.values()) if packs else run_round.run(call)
 
 
-@operation("Begin a round of reading. ¦ 开始一轮阅读。", tool="rsi_learn bootstrap")
+@operation("Begin a round of reading.", tool="rsi_learn bootstrap")
 def run_round(call: Call) -> Reply:
     store = call.store
     packs = plan_round(store)
     if not call.flag("dry_run"):
-        store.workspace.save(ROUND_FILE, {pack.id: pack.as_json() for pack in packs})
-        tracked = {"git log", *store.workspace.git_names("ls-files")}
+        store.repo.save(ROUND_FILE, {pack.id: pack.as_json() for pack in packs})
+        tracked = {"git log", *store.repo.git_names("ls-files")}
         store.settle(*(f"tracked {pack.id}" for pack in packs if pack.source in tracked))
     return round_reply(call, packs)
 
 
-@operation("Read everything again. ¦ 重新学习。", tool="rsi_learn relearn")
+@operation("Read everything again.", tool="rsi_learn relearn")
 def run_relearn(call: Call) -> Reply:
     with call.store.writing():
-        settled = call.store.workspace.load(SETTLED_FILE)
-        call.store.workspace.save(SETTLED_FILE, {key: settled[key] for key in settled if not key.startswith("read ")})
+        settled = call.store.load(SETTLED_FILE)
+        call.store.repo.save(SETTLED_FILE, {key: settled[key] for key in settled if not key.startswith("read ")})
     return run_round.run(call)
 
 
-@operation("Read a pack. ¦ 打开一个阅读包。", ID, tool="rsi_learn pack_open")
+@operation("Read a pack.", ID, tool="rsi_learn pack_open")
 def run_pack_open(call: Call) -> Reply:
     """Leave out a rule that has been edited since. Terms matter only where no hook sends rules."""
     store = call.store
     pack = find_by_prefix(round_packs(store), call.text("id"))
     texts = [text for key, text in pack.items.items() if not pack.has_rules or store.find([key])]
-    has_hooks = installed_hosts(store.workspace) or call.conversations
+    has_hooks = installed_hosts(store.repo) or call.conversations
     terms = "" if has_hooks else call.say(", terms (a few requests that need it) ¦ , terms（几种用得上它的请求）")
     task = call.say(RULES_TASK if pack.has_rules else DOCUMENT_TASK, terms)
     return Reply({"id": pack.id, "source": pack.source, "task": task, "text": "\n".join(texts)})
 
 
-@operation("Finish a pack. ¦ 完成一个阅读包。", ID, tool="rsi_learn pack_done")
+@operation("Finish a pack.", ID, tool="rsi_learn pack_done")
 def run_pack_done(call: Call) -> Reply:
     packs = round_packs(call.store)
     call.store.settle(*(f"read {key}" for key in find_by_prefix(packs, call.text("id")).items))
@@ -7410,20 +7221,20 @@ def run_pack_done(call: Call) -> Reply:
     return Reply({**left, "packs": left["packs"][:1]})
 
 
-@operation("Say how to write a guard. ¦ 说明守卫的写法。", tool="rsi_learn guards", reads=True)
+@operation("Say how to write a guard.", tool="rsi_learn guards", reads=True)
 def run_guard_help(call: Call) -> Reply:
     return Reply({"text": GUARD_HELP})
 
 
 @operation(
-    "Note a failure whose fix is not known yet. ¦ 记下一次尚未解决的失败。",
+    "Note a failure whose fix is not known yet.",
     Arg("trigger", VALUE, "", "What failed", required=True),
     tool="rsi_learn teach_catch",
 )
 def run_teach_catch(call: Call) -> Reply:
     """The note becomes the source of the lesson that is recorded under its id."""
     identity = new_id()[:8]
-    call.store.workspace.save(f"sources/{identity}.md", call.store.redact(call.arguments))
+    call.store.repo.save(f"sources/{identity}.md", call.store.redact(call.arguments))
     return Reply({"id": identity})
 
 
@@ -7431,7 +7242,7 @@ LESSON_PARTS = [Arg(name, TEXT, "", required=True) for name in ("error_signature
 
 
 @operation(
-    "Save a lesson. ¦ 保存一条经验。",
+    "Save a lesson.",
     Arg("lesson", OBJECT, "", required=True, parts=LESSON_PARTS),
     ID.replace(required=False),
     tool="rsi_learn teach_record",
@@ -7446,13 +7257,13 @@ def run_teach_record(call: Call) -> Reply:
 
 
 @operation(
-    "Keep a record of what a session checked. ¦ 记录一次会话审计。",
+    "Keep a record of what a session checked.",
     Arg("text", TEXT, "", "What was audited", required=True),
     tool="rsi_learn audit",
 )
 def run_audit(call: Call) -> Reply:
     path = f"audit/{call.store.today}-{new_id()[:8]}.json"
-    call.store.workspace.save(path, call.store.redact(call.arguments))
+    call.store.repo.save(path, call.store.redact(call.arguments))
     return Reply({"path": f".rsi/{path}"})
 
 
@@ -7467,9 +7278,8 @@ def run_audit(call: Call) -> Reply:
 )
 def run_bootstrap(call: Call) -> Reply:
     if call.flag("host_judge") == call.flag("local_judge"):
-        raise Error(
-            "give --host-judge or --local-judge (必须指定 --host-judge 或 --local-judge) ¦ 必须指定 --host-judge 或 --local-judge",
-            code="usage",
+        raise UsageError(
+            "give --host-judge or --local-judge (必须指定 --host-judge 或 --local-judge) ¦ 必须指定 --host-judge 或 --local-judge"
         )
     writes = not call.flag("dry_run")
     if writes and call.flag("consent"):
@@ -7481,7 +7291,7 @@ def run_bootstrap(call: Call) -> Reply:
 
 def judge_locally(call: Call) -> Reply:
     store = call.store
-    found = [memory for memory in patterned_memories(store) if not (memory.is_blocked or store.same_as(memory))]
+    found = [memory for memory in firm_orders(store) if not (memory.is_blocked or store.same_as(memory))]
     del found[MAX_CANDIDATES:]
     if not call.flag("dry_run"):
         found = [memory for memory in found if nominate(store, memory)]
@@ -7490,12 +7300,7 @@ def judge_locally(call: Call) -> Reply:
     return candidates_reply(call, found)
 
 
-def patterned_memories(store: Store) -> Iterator[Memory]:
-    """Yield the package manager that a lock file shows, and the documents' firm orders."""
-    locks = [name for name in store.tracked_files if name in LOCK_FILES]
-    if len(locks) == 1:
-        content = store.say("Manage dependencies with {}. ¦ 用 {} 管理依赖。", LOCK_FILES[locks[0]])
-        yield new_memory(store, "convention", PENDING, "", content, {"source": locks[0], "pack_id": "local"})
+def firm_orders(store: Store) -> Iterator[Memory]:
     for name, passages in documents_with_orders(store).items():
         for each in passages:
             if re.search(FIRM_ORDER, each.text) and estimate_tokens(each.text) <= 2 * RULE_TOKENS:
@@ -7511,16 +7316,16 @@ PERSONAL_LABELS = ("identity", "preference", "style", "ambient", "user")
 
 
 @operation(
-    "Import a MemFlywheel store, Markdown or the MCP memory server's file. ¦ 导入 MemFlywheel 记忆库、Markdown 或 MCP memory 服务的文件。",
+    "Import a MemFlywheel store, or Markdown. ¦ 导入 MemFlywheel 记忆库或 Markdown。",
     Arg("path", TEXT, "the folder or file ¦ 目录或文件", required=True),
     command="import PATH",
 )
 def run_import(call: Call) -> Reply:
-    path = os.path.realpath(os.path.expanduser(call.text("path")))
-    if not os.path.exists(path):
-        raise Error("{} does not exist ¦ {} 不存在", path, code="not_found")
+    path = realpath(expanduser(call.text("path")))
+    if not exists(path):
+        raise Error("{} does not exist ¦ {} 不存在", path)
     message = "Imported {:memory|memories}, for `rsi review`. ¦ 已导入 {} 条记忆，请用 `rsi review` 审核。"
-    if os.path.isdir(path):
+    if isdir(path):
         return convert_files(call, markdown_files(path), partial(import_file, call.store, path), message)
     folder, name = os.path.split(path)
     return convert_files(call, [name], partial(import_file, call.store, folder), message)
@@ -7556,19 +7361,19 @@ def import_file(store: Store, folder: str, name: str) -> list[Memory]:
     path = safe_join(folder, name)
     text = read_text(path)
     is_index = name.endswith("MEMORY.md") and ".md)" in text
-    if is_index or not text.strip() or re.match(r"\.\w+/skills/", store.workspace.relative(path) or ""):
+    if is_index or not text.strip() or re.match(r"\.\w+/skills/", store.repo.relative(path) or ""):
         return []
     if not name.lower().endswith(".md"):
-        return [memory for memory in graph_memories(store, text) if nominate(store, memory)]
+        raise Error("it is not Markdown ¦ 不是 Markdown 文件")
     memory = foreign_memory(store, path, text)
     if name.endswith("SKILL.md") and not store.same_as(memory):
-        copy_skill_files(store, os.path.dirname(path), memory)
+        copy_skill_files(store, dirname(path), memory)
     return [memory] if nominate(store, memory) else []
 
 
 def copy_skill_files(store: Store, folder: str, skill: Memory) -> None:
     for name in set(files_under(folder)) - {"SKILL.md"}:
-        target = store.workspace.path(memory_path(skill).removesuffix("SKILL.md") + name)
+        target = store.path(memory_path(skill).removesuffix("SKILL.md") + name)
         copy_file(safe_join(folder, name), target)
         with suppress(Error):  # it is no text
             write_file(target, store.redact(read_exact(target)))
@@ -7581,10 +7386,10 @@ def foreign_memory(store: Store, path: str, text: str) -> Memory:
     header["terms"] = re.findall(r"(?m)^ *- (.+)", front.partition("retrieval_terms:")[2])
     with suppress(Error):  # MemFlywheel's header only looks like YAML
         header.update(parse_yaml(front, path))
-    header["name"] = as_text(header.get("name")).removeprefix("memflywheel-learned-")
-    memory = memory_from(os.path.basename(path), header, body.partition("\n## Sources\n")[0])
+    header["name"] = text_at(header, "name").removeprefix("memflywheel-learned-")
+    memory = memory_from(basename(path), header, body.partition("\n## Sources\n")[0])
     content = memory.content or memory.description
-    label = as_text(header.get("type")).lower()
+    label = text_at(header, "type").lower()
     kind = "skill" if path.endswith("SKILL.md") else memory.type
     if kind == "documentation" and (label in RULE_LABELS or (not label and gives_order(title_from(content)))):
         kind = rule_type(content)
@@ -7593,23 +7398,8 @@ def foreign_memory(store: Store, path: str, text: str) -> Memory:
     return new_memory(store, kind, PENDING, memory.title, content, fields)
 
 
-def graph_memories(store: Store, text: str) -> list[Memory]:
-    """Return a memory for each entity in the MCP memory server's file, with its observations and relations."""
-    facts: dict[str, str] = defaultdict(str)
-    for line in filter(str.strip, text.split("\n")):
-        row = as_dict(parse_json(line))
-        name = as_text(first_of(row, "name", "from"))
-        if not name:
-            raise Error("each line must be an entity or a relation in JSON ¦ 每一行都须是 JSON 格式的实体或关系")
-        relation = " ".join(as_texts([row.get("relationType"), row.get("to")]))
-        for fact in as_texts(row.get("observations") or relation):
-            facts[name] += f"- {name}: {fact}\n"
-    return [new_memory(store, "documentation", PENDING, name, facts[name], {"source": "import"}) for name in facts]
-
-
 @operation(
     "Convert rsi-boot's YAML files and rsi.db to Markdown. ¦ 把 rsi-boot 的 YAML 文件和 rsi.db 转换为 Markdown。",
-    DRY_RUN,
     command="memory migrate",
 )
 def run_migrate(call: Call) -> Reply:
@@ -7617,15 +7407,11 @@ def run_migrate(call: Call) -> Reply:
     store = call.store
     names = re.findall(r"(?m)^\.rsi/(memory/.*\.ya?ml)$", "\n".join(store.problems()))
     names.sort(key=lambda name: "gene-map" in name)
-    if os.path.isfile(store.workspace.path("rsi.db")):
+    if isfile(store.path("rsi.db")):
         names.append("rsi.db")
-    edges = as_dicts(parse_yaml(read_text(store.workspace.path("catalog.yaml")), "catalog.yaml").get("edges"))
-    if call.flag("dry_run"):
-        return convert_files(
-            call, names, partial(boot_memories, store, edges), "Found {:memory|memories}. ¦ 找到 {} 条记忆。"
-        )
-    if "root" in store.workspace.load("identity.json"):  # an absolute path, which is wrong in any other clone
-        write_file(store.workspace.path("identity.json"), IDENTITY)
+    edges = as_dicts(parse_yaml(read_text(store.path("catalog.yaml")), "catalog.yaml").get("edges"))
+    if "root" in store.load("identity.json"):  # an absolute path, which is wrong in any other clone
+        write_file(store.path("identity.json"), IDENTITY)
     message = "Converted {:memory|memories}. ¦ 已转换 {} 条记忆。"
     return convert_files(call, names, partial(migrate_file, store, edges), message)
 
@@ -7648,14 +7434,14 @@ def migrate_file(store: Store, edges: list[Json], name: str) -> list[Memory]:
                 faults.append(store.say("{}: {}", memory.id, error))
         if faults:
             raise Error("{}", "; ".join(faults))
-        move_file(store.workspace.path(name), store.workspace.path(f"backup/rsi-boot/{name}"))
+        move_file(store.path(name), store.path(f"backup/rsi-boot/{name}"))
         store.index.forget(f".rsi/{name}")
     return saved
 
 
 def boot_memories(store: Store, edges: list[Json], name: str) -> list[Memory]:
     """Return the memories in one of rsi-boot's files, with their edges as fields."""
-    path = store.workspace.path(name)
+    path = store.path(name)
     if name == "rsi.db":
         return database_memories(path)
     memory = memory_from(name, parse_yaml(read_text(path), name), "")
@@ -7682,8 +7468,8 @@ def database_memories(path: str) -> list[Memory]:
     memories = []
     for row in rows:
         front = {name: row.get(name) for name in ("title", "content", "domain", "created_at")}
-        front.update({name: parse_json(as_text(row.get(name))) for name in ("tags", "roles")})
-        identity = as_text(row.get("id")).replace("-", "")
+        front.update({name: parse_json(text_at(row, name)) for name in ("tags", "roles")})
+        identity = text_at(row, "id").replace("-", "")
         front.update(id=identity, type=row.get("content_type"), source=row.get("source_url"))
         status = row["status"] if row.get("status") in (ACTIVE, PENDING) else ARCHIVED
         memories.append(memory_from("", front, "").replace(status=status))
@@ -7708,7 +7494,7 @@ BUCKET_TASK = (
 
 
 @operation(
-    "Say how a recall served. ¦ 反馈召回的效果。",
+    "Say how a recall served.",
     Arg("action", TEXT, "", required=True, choices=(*ADOPTING, *DISMISSING, "ignored")),
     Arg("feedback_token", TEXT, ""),
     Arg("comment", TEXT, "", "What was wrong"),
@@ -7721,8 +7507,8 @@ def run_feedback(call: Call) -> Reply:
     named = {name: [store.get(key).id for key in call.texts(name)] for name in ("ids", "missed")}
     comment = both_ends(store.redact(call.text("comment")), 2000)
     token = call.text("feedback_token")
-    if token and store.workspace.exists and all(entry.token != token for entry in store.log.entries(0, "recall")):
-        raise Error("no recall has this feedback_token ¦ 找不到此 feedback_token", code="not_found")
+    if token and store.repo.exists and all(entry.token != token for entry in store.log.entries(0, "recall")):
+        raise Error("no recall has this feedback_token ¦ 找不到此 feedback_token")
     with store.writing():
         token = token or last_recall(store, named["ids"])
         store.log.add("feedback", token=token, action=call.text("action"), comment=comment, **named)
@@ -7752,13 +7538,13 @@ def count_feedback(store: Store) -> None:
     missed: set[str] = set()
     ignored: Json = {}
     for entry in reversed(store.log.feedback(now - ARCHIVE_AFTER)):
-        for key, amount in entry.votes:
-            votes[key] += faded([amount, parse_time(entry.ts)], now)
+        for key, vote in entry.votes:
+            votes[key] += faded([vote, parse_time(entry.ts)], now)
         missed.update(entry.missed)
         if entry.action == "ignored" and len(ignored) < 300:
             ignored[entry.token] = {"terms": list(key_terms(entry.task)), "ids": list(set(entry.about) - missed)}
-    store.workspace.save(VOTES_FILE, {key: [total, now] for key, total in votes.items()})
-    store.workspace.save(IGNORED_FILE, ignored)
+    store.repo.save(VOTES_FILE, {key: [total, now] for key, total in votes.items()})
+    store.repo.save(IGNORED_FILE, ignored)
 
 
 def check_proposal(store: Store, slot: str, target: str, value: object) -> None:
@@ -7782,16 +7568,12 @@ def check_proposal(store: Store, slot: str, target: str, value: object) -> None:
 
 def check_replay(store: Store, change: Json) -> None:
     """Refuse a change of tuning under which a recent recall would lose a memory that was accepted."""
-    tuning = read_tuning(store.workspace)
+    tuning = read_tuning(store.repo)
     changed = Tuning(tuning.values | change)
     for case in store.log.feedback(store.clock() - MONTH)[-200:]:
-        wanted = {key for key, amount in case.votes if amount > 0}
+        wanted = {key for key, vote in case.votes if vote > 0}
         if lost := (wanted & replay(store, tuning, case.task)) - replay(store, changed, case.task):
-            raise Error(
-                "recall would lose {}, which was accepted ¦ 召回会丢失已采纳的 {}",
-                min(lost),
-                code="gate",
-            )
+            raise Error("recall would lose {}, which was accepted ¦ 召回会丢失已采纳的 {}", min(lost))
 
 
 def replay(store: Store, tuning: Tuning, task: str) -> set[str]:
@@ -7800,7 +7582,7 @@ def replay(store: Store, tuning: Tuning, task: str) -> set[str]:
 
 
 def proposals(store: Store, status: str = "") -> list[Patch]:
-    patches = load_patches(store.workspace, DECIDED_FOLDER) + waiting_patches(store.workspace)
+    patches = load_patches(store.repo, DECIDED_FOLDER) + waiting_patches(store.repo)
     return [patch for patch in patches if patch.kind == "tuning" and status in ("", patch.status)]
 
 
@@ -7868,7 +7650,7 @@ def run_proposals(call: Call) -> Reply:
     return patches_reply(call, proposals(call.store)[::-1], "proposals")
 
 
-@operation("Give the failure buckets. ¦ 列出失败分桶。", tool="rsi_review generate", reads=True)
+@operation("Give the failure buckets.", tool="rsi_review generate", reads=True)
 def run_generate(call: Call) -> Reply:
     buckets = sorted(failure_buckets(call.store).items(), key=lambda bucket: -len(bucket[1]))
     texts = [describe_bucket(call.store, *bucket) for bucket in buckets[:10]]
@@ -7892,7 +7674,7 @@ def run_propose(call: Call) -> Reply:
     check_proposal(store, slot, target, value)
     patch = tuning_patch(store, slot, target, value, one_line(call.text("reason"), 500))
     if patch.before == patch.after:
-        raise Error("this would change nothing ¦ 这不会带来任何改动", code="conflict")
+        raise Error("this would change nothing ¦ 这不会带来任何改动")
     if slot in HARNESS_FILES:
         check_replay(store, {target: value})
     request = approval_request(call, save_patch(store, patch, WAITING, call.by))
@@ -7929,23 +7711,18 @@ def run_rollback(call: Call) -> Reply:
 
 def bundle_folder(call: Call) -> str:
     """Return the folder that a call names. An agent's must be within the repository."""
-    path = os.path.expanduser(call.text("path"))
-    return os.path.realpath(path) if call.by == PERSON else call.store.workspace.file(path)
+    path = expanduser(call.text("path"))
+    return realpath(path) if call.by == PERSON else call.store.repo.file(path)
 
 
-@operation(
-    "Export a bundle. ¦ 导出配置包。",
-    BUNDLE,
-    tool="rsi_review export",
-    command="harness export PATH",
-)
+@operation("Export a bundle. ¦ 导出配置包。", BUNDLE, tool="rsi_review export", command="harness export PATH")
 def run_export(call: Call) -> Reply:
     store = call.store
     folder = bundle_folder(call)
     if list_folder(folder):
-        raise Error("{} is not empty ¦ {} 不是空目录", folder, code="conflict")
+        raise Error("{} is not empty ¦ {} 不是空目录", folder)
     for path in (*HARNESS_FILES.values(), *(each.path for each in store.live("line = 0") if not each.personal)):
-        if text := read_text(store.workspace.path(path)):
+        if text := read_text(store.path(path)):
             write_file(safe_join(folder, path), store.redact(text))
     return Reply({"path": folder}, folder)
 
@@ -7954,19 +7731,14 @@ def bundled_tuning(store: Store, folder: str) -> Iterator[tuple[str, str]]:
     """Yield each tuning file that differs from ours, once it has passed the static gate."""
     for slot, path in HARNESS_FILES.items():
         text = read_text(safe_join(folder, path))
-        if text not in ("", read_text(store.workspace.path(path))):
+        if text not in ("", read_text(store.path(path))):
             values = {"text": text} if slot == "prompt_template" else flatten(parse_yaml(text, path))
             for key, value in non_empty(values).items():
                 check_proposal(store, slot, key, value)
             yield path, text
 
 
-@operation(
-    "Import a bundle. ¦ 导入配置包。",
-    BUNDLE,
-    tool="rsi_review import",
-    command="harness import PATH",
-)
+@operation("Import a bundle. ¦ 导入配置包。", BUNDLE, tool="rsi_review import", command="harness import PATH")
 def run_bundle_import(call: Call) -> Reply:
     store = call.store
     folder = bundle_folder(call)
@@ -7977,7 +7749,7 @@ def run_bundle_import(call: Call) -> Reply:
             if memory.status == ACTIVE and not (memory.is_blocked or store.find([memory.id]) or store.same_as(memory)):
                 add_texts(store, checked(store, memory.with_fields(supersedes=None).replace(path="")), texts)
     if not texts:
-        raise Error("{} holds nothing new ¦ {} 中没有新内容", folder, code="not_found")
+        raise Error("{} holds nothing new ¦ {} 中没有新内容", folder)
     return patches_reply(call, [save_patch(store, text_patch(store, "tuning", texts, folder), WAITING, call.by)])
 
 
@@ -8008,23 +7780,23 @@ class Violation(Record):
     reads=True,
 )
 def run_check(call: Call) -> Reply:
-    workspace = call.store.workspace
+    repo = call.store.repo
     modes = call.arguments.keys() & {"command", "history", "staged", "base"}
     if (len(modes) > 1 and modes != {"staged", "base"}) or call.arguments.get("base") == "":
-        raise Error("give one kind of check; --base cannot be empty ¦ 一次只做一种检查；--base 不能为空", code="usage")
-    if any(entry.startswith("S ") for entry in workspace.git_names("ls-files", "-t", ".rsi/memory")):
+        raise UsageError("give one kind of check; --base cannot be empty ¦ 一次只做一种检查；--base 不能为空")
+    if any(entry.startswith("S ") for entry in repo.git_names("ls-files", "-t", ".rsi/memory")):
         raise Error("the guards are not checked out; run: {0} ¦ 守卫未检出；请运行 {0}", "git sparse-checkout add .rsi")
-    if not workspace.exists:
+    if not repo.exists:
         message = "{} has no .rsi/, so nothing was checked; see --project-root ¦ {} 中没有 .rsi/，未做检查；请看 --project-root"
-        raise Error(message, workspace.root, code="no_project")
+        raise Error(message, repo.root)
     if "command" in modes:
         return command_report(call.store, call.text("command"))
-    workspace.git("rev-parse", "--git-dir")  # so that git says why, if it cannot work here
+    repo.git("rev-parse", "--git-dir")  # so that git says why, if it cannot work here
     return history_report(call.store, call.arguments["history"]) if "history" in modes else diff_report(call)
 
 
 def command_report(store: Store, line: str) -> Reply:
-    action = Action(store.workspace, line, cwd=store.workspace.relative(os.getcwd()) or "")
+    action = Action(store.repo, line, cwd=store.repo.relative(os.getcwd()) or "")
     verdicts = {FAILING: "Refused: {} ¦ 会被拦截：{}", ASKING: "You would be asked: {} ¦ 会先询问用户：{}"}
     lines = []
     found = []
@@ -8049,7 +7821,7 @@ def violations_reply(found: list[Violation], lines: list[str], problems: list[st
 
 def history_report(store: Store, count: int) -> Reply:
     """It never fails: people break their own rules, and generators rewrite protected files."""
-    commits = past_commits(store.workspace, count, HOUR)
+    commits = past_commits(store.repo, count, HOUR)
     rows = []
     lines = []
     for memory in store.guarded() + store.saved(PENDING):
@@ -8061,32 +7833,32 @@ def history_report(store: Store, count: int) -> Reply:
     return Reply({"commits": len(commits), "guards": rows}, text)
 
 
-def starting_commit(workspace: Workspace, base: str) -> str:
+def starting_commit(repo: Repo, base: str) -> str:
     """Return the commit at which the change begins; before the first commit, the empty tree."""
-    resolve = partial(workspace.try_git, "rev-parse", "--verify", "-q", "--end-of-options")
+    resolve = partial(repo.try_git, "rev-parse", "--verify", "-q", "--end-of-options")
     if not base:
-        return resolve("HEAD") or workspace.git("hash-object", "-t", "tree", "--stdin").strip()
+        return resolve("HEAD") or repo.git("hash-object", "-t", "tree", "--stdin").strip()
     if not (tip := resolve(base) or resolve(f"origin/{base}")):
         message = "unknown revision; run: git fetch origin {0}:refs/remotes/origin/{0} ¦ 找不到该版本；请运行 git fetch origin {0}:refs/remotes/origin/{0}"
         raise Error(message, base.removeprefix("origin/"))
-    if not (start := workspace.try_git("merge-base", tip, "HEAD", wait=HOUR)):
+    if not (start := repo.try_git("merge-base", tip, "HEAD", wait=HOUR)):
         raise Error("no common commit; run: {0} ¦ 找不到分叉点；请运行 {0}", "git fetch --unshallow (fetch-depth: 0)")
     return start
 
 
 def diff_action(call: Call, start: str) -> Action:
     """Return the action that leads from a commit to the index, or to the files."""
-    workspace = call.store.workspace
+    repo = call.store.repo
     options = ["--text", "--cached"] if call.flag("staged") else ["--text"]
-    changes = diff_changes(workspace.git("diff", *DIFF_OPTIONS, *options, start, "--"))
+    changes = diff_changes(repo.git("diff", *DIFF_OPTIONS, *options, start, "--"))
     if not (call.flag("staged") or call.text("base")):
-        changes += untracked_changes(workspace)
-    return imagined_action(workspace, changes, branch=os.environ.get("GITHUB_HEAD_REF", ""))
+        changes += untracked_changes(repo)
+    return imagined_action(repo, changes, branch=variable("GITHUB_HEAD_REF"))
 
 
 def diff_report(call: Call) -> Reply:
     store = call.store
-    start = starting_commit(store.workspace, call.text("base"))
+    start = starting_commit(store.repo, call.text("base"))
     action = diff_action(call, start)
     lifted = lifted_guards(store, start)
     every = chain.from_iterable(violations_in(call, start, action, memory) for memory in store.guarded() + lifted)
@@ -8097,7 +7869,7 @@ def diff_report(call: Call) -> Reply:
     problems = store.rules_off() + example_problems(store)
     reply = violations_reply(found, [f"{each.file}:{each.line}: {each.rule}" for each in found] + notes, problems)
     if call.text("format") == "github":
-        reply.text = "\n".join(annotations_for(store.workspace, found, problems, notes))
+        reply.text = "\n".join(annotations_for(store.repo, found, problems, notes))
     elif failing := [each.id for each in found if each.level == FAILING]:
         message = "\nTo waive a rule, a person ends the commit's message with: {} the reason ¦ \n如需豁免，须由用户在提交信息末尾加上：{} 理由"
         reply.text += store.say(message, f"Rsi-Waive: {failing[0][:8]}")
@@ -8110,7 +7882,7 @@ def violations_in(call: Call, start: str, action: Action, memory: Memory) -> Ite
     guard = binding_guard(store, memory, action)
     if guard.agents_only:
         return
-    earlier = files_of_branch(store.workspace) if guard.require_change and not call.text("base") else []
+    earlier = files_of_branch(store.repo) if guard.require_change and not call.text("base") else []
     try:
         with time_limit(GUARD_SECONDS):
             breaches = breaches_in_diff(guard, action, earlier)
@@ -8135,7 +7907,7 @@ def verdict_on(store: Store, guard: Guard, breach: Breach, waiver: str) -> tuple
 
 def waiver_for(call: Call, start: str, memory: Memory) -> tuple[str, str]:
     """Return the commit and the reason of the newest waiver that gives one. The commit that is being made is ""."""
-    log = call.store.workspace.git_names("log", "--format=%H %B", f"{start}..HEAD")
+    log = call.store.repo.git_names("log", "--format=%H %B", f"{start}..HEAD")
     for message in (f" {read_text(call.text('message'))}", *log):
         commit, _, text = message.partition(" ")
         for rule, reason in re.findall(WAIVER, text):
@@ -8146,26 +7918,26 @@ def waiver_for(call: Call, start: str, memory: Memory) -> tuple[str, str]:
 
 def lifted_guards(store: Store, start: str) -> list[Memory]:
     """Return the guards that bound at a diff's start, and that it changes or retires. It is still held to them."""
-    workspace = store.workspace
-    if not workspace.git_names("diff", "--name-only", start, "--", ".rsi/memory/"):
+    repo = store.repo
+    if not repo.git_names("diff", "--name-only", start, "--", ".rsi/memory/"):
         return []
-    listed = workspace.git_names("grep", "-liE", "deny|require[_ -]c|supersedes", start, "--", ".rsi/memory/")
+    listed = repo.git_names("grep", "-liE", "deny|require[_ -]c|supersedes", start, "--", ".rsi/memory/")
     paths = [name.partition(":.rsi/")[2] for name in listed]
-    earlier = memories_in({path: workspace.try_git("cat-file", "blob", f"{start}:./.rsi/{path}") for path in paths})
+    earlier = memories_in({path: repo.try_git("cat-file", "blob", f"{start}:./.rsi/{path}") for path in paths})
     active = [each for each in earlier if each.status == ACTIVE and (each.until or store.today) >= store.today]
     replaced = set(chain.from_iterable(memory.supersedes for memory in active))
     kept = [None, *(memory.guard for memory in store.guarded())]
-    return [masked(workspace, each) for each in active if each.id not in replaced and each.guard not in kept]
+    return [masked(repo, each) for each in active if each.id not in replaced and each.guard not in kept]
 
 
-def annotations_for(workspace: Workspace, found: list[Violation], errors: list[str], notes: list[str]) -> Iterator[str]:
+def annotations_for(repo: Repo, found: list[Violation], errors: list[str], notes: list[str]) -> Iterator[str]:
     """Yield GitHub's workflow commands, whose paths are from the top of the checkout."""
 
     def escaped(text: str, signs: str = "") -> str:
         return re.sub(f"[%\r\n{signs}]", lambda sign: f"%{ord(sign[0]):02X}", text)
 
     for each in found:
-        path = f"{workspace.prefix}/{each.file}".lstrip("/")
+        path = f"{repo.prefix}/{each.file}".lstrip("/")
         yield f"::{each.level} file={escaped(path, ':,')},line={each.line}::{escaped(each.rule)}"
     yield from (f"::{FAILING}::{escaped(text)}" for text in errors)
     yield from (f"::{ASKING}::{escaped(text)}" for text in notes)
@@ -8214,7 +7986,7 @@ def last_task(store: Store) -> str:
 
 def explain(store: Store, task: str, named: list[Memory]) -> Reply:
     """Say why the named memories, or else the best matches, come for a task or do not."""
-    tuning = read_tuning(store.workspace)
+    tuning = read_tuning(store.repo)
     chosen = {hit.memory.id for hit in select_hits(store, tuning, task)}
     hits = search(store, tuning, task, 100)
     words = {hit.memory.id: ", ".join(hit.words[:5]) for hit in hits}
@@ -8253,7 +8025,7 @@ def last_conversation(store: Store) -> Reply:
             lines.append(
                 f"{entry.ts} {entry.host} {entry.cause or entry.kind}: {entry.task or f'{entry.est_tokens:.0f} token'}"
             )
-            lines += [f"  {each.label} {as_text(dig(entry.why, each.id))}" for each in store.find(entry.about)]
+            lines += [f"  {each.label} {text_at(entry.why, each.id)}" for each in store.find(entry.about)]
     message = "No hook has run yet; try `rsi why TASK`. ¦ 钩子尚未运行，可试试 `rsi why 任务`。"
     return Reply({"lines": lines}, "\n".join(lines) or store.say(message))
 
@@ -8318,15 +8090,11 @@ def run_impact(call: Call) -> Reply:
         before_tokens, before_tasks, after_tokens, after_tasks = counts
         figures["saved_rate"] = round(1 - (after_tokens / after_tasks) / (before_tokens / before_tasks), 3)
     elif counts:
-        raise Error("give all of: {} ¦ 请同时给出：{}", ", ".join(AB_NAMES), code="usage")
+        raise UsageError("give all of: {} ¦ 请同时给出：{}", ", ".join(AB_NAMES))
     return Reply(figures, describe_figures(call, figures))
 
 
-@operation(
-    "Write a web page. ¦ 生成网页报告。",
-    Arg("out", TEXT, "its file ¦ 输出文件"),
-    command="report [OUT]",
-)
+@operation("Write a web page. ¦ 生成网页报告。", Arg("out", TEXT, "its file ¦ 输出文件"), command="report [OUT]")
 def run_report(call: Call) -> Reply:
     """Write a page that may be passed on: it holds no personal memory, candidate or prompt."""
     from html import escape
@@ -8340,8 +8108,8 @@ def run_report(call: Call) -> Reply:
         bars += f'<path d="M{20 * place} 100v-{height}h16V100"><title>{date}: {tokens} token</title></path>'
     items = "".join(f"<li>{escape(each.statement)}" for each in store.live("line = 0") if not each.personal)
     heads = call.say("The last 30 days ¦ 最近 30 天"), call.say("Shared memories ¦ 团队记忆")
-    store.workspace.start()
-    path = os.path.abspath(call.text("out") or store.workspace.path("cache/report.html"))
+    store.repo.start()
+    path = os.path.abspath(call.text("out") or store.path("cache/report.html"))
     write_file(path, REPORT.format(heads[0], describe_figures(call, figures), bars, heads[1], items))
     return Reply({"path": path}, path)
 
@@ -8397,59 +8165,58 @@ def repair_patches(store: Store) -> list[Patch]:
 
 def expire(store: Store) -> None:
     """Retire the candidates that nobody has reviewed for a month, and delete old state."""
-    path = store.workspace.path
+    path = store.path
     cutoff = store.clock() - MONTH
     for memory in store.saved(PENDING):
         born = parse_time(as_text(first_of(memory.fields, "nominated_at", "created_at")))
-        if (born or os.path.getmtime(path(memory.path))) < cutoff:
+        if (born or getmtime(path(memory.path))) < cutoff:
             patch = memory_patch(store, [retired(memory)])
             write_texts(store, patch, patch.after)
     for folder in ("state/conversations", "state/passes", "state/handover", "cache"):
-        for file in map(path, files_under(store.workspace.private, folder)):
-            if os.path.getmtime(file) < cutoff and file != store.index.path:
+        for file in map(path, files_under(store.repo.private, folder)):
+            if getmtime(file) < cutoff and file != store.index.path:
                 remove_file(file)
 
 
 def forget_old_patches(store: Store) -> None:
     """Delete them after 90 days, and a stopped call's after one. Proposals stay, as snapshots."""
     for folder in (WAITING_FOLDER, DECIDED_FOLDER):
-        for patch in load_patches(store.workspace, folder):
+        for patch in load_patches(store.repo, folder):
             lifetime = DAY if patch.kind == "call" else ARCHIVE_AFTER
             if patch.at + lifetime < store.clock() and patch.kind != "tuning":
-                remove_file(store.workspace.path(f"{folder}/{patch.id}.json"))
+                remove_file(store.path(f"{folder}/{patch.id}.json"))
 
 
 def dream(store: Store) -> list[Patch]:
     """Do the upkeep, and return what was rolled back or proposed. Each step can be repeated after a kill."""
     with store.writing():
-        store.workspace.save(DREAM_FILE, {"at": store.clock()})
+        store.repo.save(DREAM_FILE, {"at": store.clock()})
         patches = observe(store)
         store.log.archive()
         expire(store)
         forget_old_patches(store)
         write_memory_list(store)
         for patch in repair_patches(store):
-            if not store.workspace.load(f"{DECIDED_FOLDER}/{patch.id}.json"):  # unless a person has decided on it
+            if not store.load(f"{DECIDED_FOLDER}/{patch.id}.json"):  # unless a person has decided on it
                 patches.append(save_patch(store, patch, WAITING, "dream"))
     findings = open_findings(store).items()
     pairs = {key: [memory.id for memory in each.memories] for key, each in findings if each.kind in PAIR_KINDS}
-    store.workspace.save(DREAM_FILE, {"at": store.clock(), "pairs": pairs})
+    store.repo.save(DREAM_FILE, {"at": store.clock(), "pairs": pairs})
     return patches
 
 
-def dream_if_due(store: Store, ended: int = 0) -> None:
-    """Dream after a day, or after five conversations have ended."""
-    if not store.workspace.exists:
-        return
-    saved = store.workspace.load(DREAM_FILE)
-    last = as_number(saved.get("at")) or store.clock()
-    count = (as_number(saved.get("ended")) or 0) + ended
-    if count >= 5 or abs(store.clock() - last) > DAY:
-        store.refresh(relist=False)
-        dream(store)
-        sync_if_needed(store)
-    elif ended or not saved:
-        store.workspace.save(DREAM_FILE, {**saved, "at": last, "ended": count})
+def dream_if_due(store: Store) -> None:
+    """Dream once a day, when the agent has had its answer. A failure is logged for doctor."""
+    try:
+        with time_limit(2):
+            last = as_number(store.load(DREAM_FILE).get("at"))
+            if last and abs(store.clock() - last) > DAY:
+                dream(store)
+                sync_if_needed(store)
+            elif store.repo.exists and not last:
+                store.repo.save(DREAM_FILE, {"at": store.clock()})
+    except Exception as error:
+        store.log.add("error", comment=store.redact(repr(error)))
 
 
 @operation(
@@ -8461,7 +8228,7 @@ def dream_if_due(store: Store, ended: int = 0) -> None:
 def run_dream(call: Call) -> Reply:
     store = call.store
     if call.flag("undo"):
-        decided = load_patches(store.workspace, DECIDED_FOLDER)
+        decided = load_patches(store.repo, DECIDED_FOLDER)
         return patches_reply(call, undo_last(store, [each for each in decided if each.kind == "dream"]))
     patches = repair_patches(store)
     return patches_reply(call, patches if call.flag("dry_run") else submit(call, patches) + dream(store))
@@ -8469,7 +8236,7 @@ def run_dream(call: Call) -> Reply:
 
 def similar_requests(store: Store, task: str) -> list[str]:
     """Return one request like this from each recent conversation. A recall by tool counts as one."""
-    intent_of = read_tuning(store.workspace).intent_of
+    intent_of = read_tuning(store.repo).intent_of
     intent = intent_of(task)
     asked = key_terms(task[:300])
     found = {}
@@ -8485,7 +8252,7 @@ def skill_questions(store: Store, task: str) -> Iterator[tuple[str, str]]:
     alike = similar_requests(store, task)
     if len(alike) < 3 or any(store.is_settled(f"asked skill {checksum(each)}") for each in alike):
         return
-    if all(hit.memory.type != "skill" for hit in select_hits(store, read_tuning(store.workspace), task)):
+    if all(hit.memory.type != "skill" for hit in select_hits(store, read_tuning(store.repo), task)):
         yield f"skill {checksum(alike[-1])}", store.say(SKILL_QUESTION, "; ".join(alike[-3:]))
 
 
@@ -8497,7 +8264,7 @@ def upkeep_questions(store: Store) -> Iterator[tuple[str, str]]:
                 f"{key} {entries[0].token}",
                 f"{describe_bucket(store, key, entries)}\n{store.say(BUCKET_TASK, TARGETS)}",
             )
-    for key, ids in as_dict(store.workspace.load(DREAM_FILE).get("pairs")).items():
+    for key, ids in as_dict(store.load(DREAM_FILE).get("pairs")).items():
         labels = [each.label for each in store.find(as_texts(ids)) if each.status == ACTIVE]
         if len(labels) == 2 and not store.is_settled(key):
             yield key, store.say(PAIR_QUESTION, *labels, key)
@@ -8505,7 +8272,7 @@ def upkeep_questions(store: Store) -> Iterator[tuple[str, str]]:
 
 def next_question(store: Store, raised: Iterable[Sequence[str]], task: str) -> str:
     """Return the first question that has never been asked, or "". Each is a key and a text."""
-    if store.workspace.settings["asking"] and store.workspace.exists:
+    if store.repo.settings["asking"] and store.repo.exists:
         for key, text in chain(raised, skill_questions(store, task), upkeep_questions(store)):
             if not store.is_settled(f"asked {key}") and not is_takeover(text):
                 store.settle(f"asked {key}")
@@ -8518,7 +8285,7 @@ def next_question(store: Store, raised: Iterable[Sequence[str]], task: str) -> s
 def hourly_question(call: Call) -> str:
     """Return a question for a recall to carry where no hook can ask, at most once an hour."""
     store = call.store
-    last = as_text(store.workspace.load(SETTLED_FILE).get("question"))
+    last = as_text(store.load(SETTLED_FILE).get("question"))
     if last < iso_time(store.clock() - HOUR) and not call.conversations:
         with suppress(Error, OSError):  # a recall works in a read-only store
             if question := next_question(store, [], call.text("task")):
@@ -8528,7 +8295,7 @@ def hourly_question(call: Call) -> str:
 
 
 def tuning_for(call: Call) -> Tuning:
-    return Tuning(read_tuning(call.store.workspace).values | non_empty({"top_n": call.arguments.get("top_k")}))
+    return Tuning(read_tuning(call.store.repo).values | non_empty({"top_n": call.arguments.get("top_k")}))
 
 
 @operation(
@@ -8542,12 +8309,7 @@ def run_matches(call: Call) -> Reply:
     return Reply(data, "\n".join([result.text or call.say("Nothing matches. ¦ 没有匹配的记忆。"), *problems]))
 
 
-@operation(
-    "Get the rules, facts and lessons for a task. ¦ 获取任务所需的规则、事实和经验。",
-    *RECALL_ARGS,
-    tool="rsi_recall",
-    reads=True,
-)
+@operation("Get the rules, facts and lessons for a task.", *RECALL_ARGS, tool="rsi_recall", reads=True)
 def run_recall(call: Call) -> Reply:
     store = call.store
     task = call.text("task")
@@ -8595,6 +8357,7 @@ def more_line(store: Store, sent: int) -> list[str]:
 HOOK_LIMIT = 7  # seconds after which a hook stops what it is doing, so that it answers within its timeout
 REPLY_BYTES = 9450  # without the tags around it; every known cap is 10,000 characters or bytes
 ACTION_TOKENS = 600  # of rules at one action
+FOREIGN_SCRIPT = "foreign rsi.py"  # settled where `install` finds another program of that name
 PROBE = "rsi-doctor-probe"  # a command that is always refused, so that doctor can see a hook at work
 TYPED_APPROVAL = r"(?i)`?(?:approve|批准) *[:：] *([\da-f]{6,32})[.。!！`]*"
 LOOKING = word_set("ls cat head tail grep rg find pwd cd echo which wc test [ diff sed git")  # they fail for no lesson
@@ -8617,7 +8380,7 @@ class Hook:
 
     def __init__(self, store: Store, host: Host, event: Event) -> None:
         self.store = store
-        self.workspace = store.workspace
+        self.repo = store.repo
         self.say = store.say
         self.host = host
         self.event = event
@@ -8629,7 +8392,7 @@ class Hook:
     def action(self) -> Action:
         if len(self.event.command) > MAX_FILE:
             raise Overtime
-        return Action(self.workspace, self.event.command, self.event.changes, self.event.cwd)
+        return Action(self.repo, self.event.command, self.event.changes, self.event.cwd)
 
     @cached_property
     def guarded(self) -> list[Memory]:
@@ -8637,8 +8400,8 @@ class Hook:
 
     @cached_property
     def rule_files(self) -> list[RuleFile]:
-        if not self.workspace.exists:  # so nothing was indexed
-            self.store.index.set_fact("rule files", find_rule_files(self.workspace))
+        if not self.repo.exists:  # so nothing was indexed
+            self.store.index.set_fact("rule files", find_rule_files(self.repo))
         return self.store.rule_files()
 
     @property
@@ -8668,7 +8431,7 @@ class Hook:
     def lacks(self, memory: Memory) -> bool:
         """Return True unless the agent has these very words, alone or in their rule file."""
         is_quote = memory.is_passage or memory.is_copy
-        if is_quote and self.context.seen.get(os.path.realpath(f"{self.workspace.root}/{memory.source_file}")):
+        if is_quote and self.context.seen.get(realpath(f"{self.repo.root}/{memory.source_file}")):
             return False
         return self.context.seen.get(memory.id) != checksum(memory.statement)
 
@@ -8698,32 +8461,32 @@ def run_hook(named: Host, data: bytes, root: str = "", lang: str = "", is_plugin
     host = sender_of(payload, named)
     try:
         event = read_event(host, payload)
-        workspace = Workspace(find_project(root, event.folders), lang)
+        repo = Repo(find_project(root, event.folders), lang)
     except Exception:  # there is nowhere to record it
         return host.no_reply
-    has_own_hook = (is_plugin or host.name != named.name) and is_installed(workspace, host)
-    if has_own_hook or not (workspace.exists or (workspace.top and not host.plugin)):
+    has_own_hook = (is_plugin or host.hooks_file != named.hooks_file) and is_installed(repo, host)
+    if has_own_hook or not (repo.exists or (repo.top and not host.plugin)):
         return host.no_reply
-    with closing(Store(workspace)) as store:
+    with closing(Store(repo)) as store:
         hook = Hook(store, host, event)
         try:
             if not payload:
                 raise Error("stdin held no JSON object ¦ 标准输入中没有 JSON 对象")
-            with time_limit(2 if event.kind == END else HOOK_LIMIT), file_errors():
+            with time_limit(HOOK_LIMIT), file_errors():
                 handle_event(hook)
         except Exception as error:
             report_failure(hook, error)
+        if event.kind == TURN_END:
+            dream_if_due(store)
     return render_reply(hook)
 
 
 def handle_event(hook: Hook) -> None:
     event = hook.event
-    if event.kind and hook.workspace.exists:
+    if event.kind and hook.repo.exists:
         hook.store.refresh(relist=event.kind == START)
     if event.command == PROBE:
         hook.answer.refusal = PROBE
-    elif event.kind == END:
-        dream_if_due(hook.store, ended=0 if event.agent else 1)
     elif event.kind:
         if event.kind == BEFORE_TOOL:
             apply_bans(hook)  # before anything is written, which may fail
@@ -8734,7 +8497,7 @@ def handle_event(hook: Hook) -> None:
             AFTER_TOOL: after_tool,
             TURN_END: end_turn,
         }
-        with open_conversation(hook.workspace, hook.name) as hook.conversation:
+        with open_conversation(hook.repo, hook.name) as hook.conversation:
             enter_context(hook)
             steps[event.kind](hook)
             leave_context(hook)
@@ -8742,7 +8505,7 @@ def handle_event(hook: Hook) -> None:
 
 def report_failure(hook: Hook, error: Exception) -> None:
     """Record an error for doctor, and tell the user. A question that the host cannot ask is never a pass."""
-    text = hook.workspace.redact(hook.say("{}", error) if isinstance(error, Error) else repr(error))
+    text = hook.repo.redact(hook.say("{}", error) if isinstance(error, Error) else repr(error))
     hook.store.log.add("error", comment=text)
     if hook.event.name not in hook.host.asks_at:
         hook.answer.refusal = hook.answer.refusal or hook.answer.question
@@ -8774,11 +8537,11 @@ def enter_context(hook: Hook) -> None:
         hook.answer.context = hook.context.outbox
         return
     hook.context = Context({}, compactions=event.compactions)
-    if event.kind != START and hook.workspace.exists:
+    if event.kind != START and hook.repo.exists:
         hook.store.refresh(relist=True)
     tell_opening(hook)
     if not conversation.host:
-        conversation.base = hook.workspace.try_git("rev-parse", "--verify", "-q", "HEAD")
+        conversation.base = hook.repo.try_git("rev-parse", "--verify", "-q", "HEAD")
         conversation.notices += troubles(hook.store)[:3]
 
 
@@ -8814,7 +8577,7 @@ def tell_opening(hook: Hook) -> None:
     hook.tell("opening", "".join(more_line(store, sum(each.id in seen for each in memories))))
     if not (hook.conversation.host or hook.event.agent or is_unattended(hook.event)):
         hook.tell("handover", handover(hook))
-    if hook.workspace.settings["asking"] and not hook.event.agent:
+    if hook.repo.settings["asking"] and not hook.event.agent:
         hook.tell("advice", hook.say(WHAT_TO_SAVE))
     tell_unscoped_files(hook)
     hook.context.newest = newest_change(store)
@@ -8828,19 +8591,19 @@ def brief_lines(hook: Hook, memories: list[Memory]) -> list[tuple[Memory, str]]:
 def note_loaded_files(hook: Hook) -> str:
     """Count as sent the files that the host gives this agent by itself. Return the text of those that it has from the start."""
     host = hook.host
-    workspace = hook.workspace
+    repo = hook.repo
     if hook.event.agent and not host.subagents_load:
         return ""
-    started_in = workspace.relative(os.path.realpath(next(filter(None, hook.event.folders), ".")))
+    started_in = repo.relative(realpath(next(filter(None, hook.event.folders), ".")))
     names = [host.named_file, *(rules.path for rules in hook.rule_files)]  # the first may be a link to another
-    waiting = list(filter(partial(loads_by_name, workspace, host), names))
+    waiting = list(filter(partial(loads_by_name, repo, host), names))
     texts = []
     for path in waiting:
         is_reached = host.loads_nested or f"{started_in}/".startswith(folder_of_rules(path))
         with suppress(Error, OSError):
-            if is_reached and workspace.file(path) not in hook.context.seen:
-                text = read_text(workspace.file(path), host.load_limit)
-                hook.context.seen[workspace.file(path)] = "whole"
+            if is_reached and repo.file(path) not in hook.context.seen:
+                text = read_text(repo.file(path), host.load_limit)
+                hook.context.seen[repo.file(path)] = "whole"
                 if not (folder_of_rules(path) or "/rules/" in path):
                     texts.append(text)
                 if host.follows_imports:
@@ -8853,7 +8616,7 @@ def tell_unscoped_files(hook: Hook) -> None:
     unscoped = [each for each in hook.rule_files if not (each.scope or each.condition) and split_passages(each.text)]
     truth = [each for each in unscoped if each.path.lower() == "agents.md"]
     for rules in truth or unscoped:
-        copies = [hook.workspace.file(each.path) for each in unscoped if each.text == rules.text]
+        copies = [hook.repo.file(each.path) for each in unscoped if each.text == rules.text]
         if not hook.context.seen.keys() & copies:
             tell_file(hook, rules, math.inf)
 
@@ -8861,12 +8624,12 @@ def tell_unscoped_files(hook: Hook) -> None:
 def tell_file(hook: Hook, rules: RuleFile, tokens: float) -> None:
     """Send a rule file whole if it fits, and else by name."""
     cause = f"rule file {rules.path}"
-    text = hook.workspace.redact(re.sub(r"\n{3,}", "\n\n", rules.text).strip())
+    text = hook.repo.redact(re.sub(r"\n{3,}", "\n\n", rules.text).strip())
     whole = hook.say("Rules of this repository, from {}:\n{} ¦ 本仓库的规则，来自 {}：\n{}", rules.path, text)
     name = hook.say("{} has rules that apply here; read it. ¦ {} 中有适用的规则，请阅读。", rules.path)
     is_whole = estimate_tokens(text) <= tokens and not is_takeover(text) and hook.tell(cause, whole)
     if is_whole or hook.tell(cause, name):
-        hook.context.seen[hook.workspace.file(rules.path)] = "whole" if is_whole else ""
+        hook.context.seen[hook.repo.file(rules.path)] = "whole" if is_whole else ""
 
 
 def newest_change(store: Store) -> int:
@@ -8887,31 +8650,31 @@ def tell_news(hook: Hook) -> None:
 # The handover
 
 
-def uncommitted_files(workspace: Workspace) -> list[str]:
-    staged = workspace.git_names("diff", "--cached", "--relative", "--name-only", "--no-renames")
-    return staged + workspace.git_names("ls-files", "-mo", "--exclude-standard")
+def uncommitted_files(repo: Repo) -> list[str]:
+    staged = repo.git_names("diff", "--cached", "--relative", "--name-only", "--no-renames")
+    return staged + repo.git_names("ls-files", "-mo", "--exclude-standard")
 
 
 def update_handovers(hook: Hook, *new: Json) -> list[Json]:
     """Return this worktree's private notes on unfinished work, oldest first. One goes when its files are clean, or after a week."""
-    path = f"state/handover/{checksum(hook.workspace.root)}.json"
-    saved = as_dicts(hook.workspace.load(path).get("notes"))
+    path = f"state/handover/{checksum(hook.repo.root)}.json"
+    saved = as_dicts(hook.repo.load(path).get("notes"))
     notes = [note for note in saved if not (new and note["name"] == hook.name)] + list(new)
-    dirty = set(uncommitted_files(hook.workspace) if notes else ())
+    dirty = set(uncommitted_files(hook.repo) if notes else ())
     for note in notes:
         note["files"] = sorted(dirty.intersection(note["files"]))
     kept = [note for note in notes if note["files"] and hook.store.clock() - note["at"] < 7 * DAY]
     if notes:
-        hook.workspace.save(path, {"notes": kept})
+        hook.repo.save(path, {"notes": kept})
     return kept
 
 
 def keep_handover(hook: Hook) -> None:
     conversation = hook.conversation
     is_answer_to_us = hook.event.was_sent_back and conversation.was_sent_back
-    if hook.workspace.exists and conversation.edited and not (is_answer_to_us or is_unattended(hook.event)):
+    if hook.repo.exists and conversation.edited and not (is_answer_to_us or is_unattended(hook.event)):
         asked = "".join(words for _, words in conversation.heard[-1:])
-        answer = hook.workspace.redact(both_ends(hook.event.last_words, 4000))
+        answer = hook.repo.redact(both_ends(hook.event.last_words, 4000))
         size = 45 if has_chinese(asked + answer) else 180  # characters that make about 45 tokens
         note = {"name": hook.name, "at": hook.store.clock(), "files": conversation.edited}
         update_handovers(hook, {**note, "asked": one_line(asked, size), "answer": one_line(answer[-size:])})
@@ -8936,13 +8699,13 @@ def handover(hook: Hook) -> str:
 
 def on_prompt(hook: Hook) -> None:
     words = own_words(both_ends(hook.event.prompt, 4 * MAX_CONTENT))
-    task = hook.workspace.redact(both_ends(words, MAX_QUERY))
+    task = hook.repo.redact(both_ends(words, MAX_QUERY))
     if words and hook.event.is_typed:  # what we sent back may come as a prompt, and has no words of the user's
         hear(hook, words, both_ends(re.sub(PASTED, " ", task), 4000))
     tell_news(hook)
     store = hook.store
     if task and any(map(hook.lacks, store.live("line = 0", limit=len(hook.context.seen) + 1))):
-        tuning = read_tuning(hook.workspace)
+        tuning = read_tuning(hook.repo)
         hits = [hit for hit in select_hits(store, tuning, task, where="line = 0") if hook.lacks(hit.memory)]
         lines = hit_lines(store, hits, tuning.number("token_budget"))
         why = {hit.memory.id: {"terms": hit.words[:4]} for hit in hits}
@@ -8955,9 +8718,9 @@ def hear(hook: Hook, words: str, redacted: str) -> None:
     conversation = hook.conversation
     conversation.was_sent_back = conversation.has_saved = False
     if conversation.heard and re.match(TYPED_APPROVAL, conversation.heard[-1][1]):  # a yes that was not used ends here
-        for name in files_under(hook.workspace.private, f"state/passes/{hook.name}"):
-            remove_file(hook.workspace.path(name))
-    if not hook.workspace.settings_error:  # which may hide a masking rule
+        for name in files_under(hook.repo.private, f"state/passes/{hook.name}"):
+            remove_file(hook.repo.path(name))
+    if not hook.repo.settings_error:  # which may hide a masking rule
         conversation.heard = [*conversation.heard[-5:], [hook.store.clock(), redacted]]
     if found := re.fullmatch(TYPED_APPROVAL, words):
         obey(hook, approve_typed, found[1])
@@ -8970,7 +8733,7 @@ def hear(hook: Hook, words: str, redacted: str) -> None:
 def obey(hook: Hook, order: Callable[[Hook, str], str], text: str) -> None:
     """Carry out a typed order, and tell the user and the model what came of it."""
     try:
-        hook.workspace.check_settings()
+        hook.repo.check_settings()
         upgrade_state(hook.store)
         notice = order(hook, text)
     except Error as error:
@@ -8988,9 +8751,7 @@ def approve_typed(hook: Hook, key: str) -> str:
         if patch.subject.startswith(key.lower()):  # a memory's id names no version of it
             raise Error("{}", approval_request(Call(store, {}), patch))
     patch = find_by_prefix(waiting, key)
-    for memory in store.find([patch.subject]):
-        check_approvable(store, memory)
-    apply_patch(store, patch, PERSON)
+    approve_patches(Call(store, {}, PERSON), [patch])
     if patch.kind == "call":
         return hook.say("That call will pass once. ¦ 该调用将放行一次。")
     label = "".join(each.label for each in store.find([patch.subject]))
@@ -9001,8 +8762,7 @@ def remember_typed(hook: Hook, text: str) -> str:
     """Save the user's words for the team, and show the agent what they may replace."""
     store = hook.store
     memory = new_memory(store, rule_type(text), ACTIVE, "", text, {})
-    if memory.is_blocked:
-        raise Error("it reads as an attempt to take over an agent ¦ 内容像是在试图操控智能体")
+    check_harmless(memory)
     if known := [each for each in store.same_as(memory) if each.status == ACTIVE and not each.personal]:
         return hook.say("Known already: {} ¦ 已有这条记忆：{}", known[0].label)
     near = nearest(store, memory)
@@ -9067,7 +8827,7 @@ def persons_files(action: Action) -> Iterator[str]:
     """Yield each changed file that only a person may change: the store's, and the settings that hold our hooks."""
     globs = list(PERSONS_FILES)
     if any(change.path.startswith(".") for change in action.changes):
-        for host in installed_hosts(action.workspace):
+        for host in installed_hosts(action.repo):
             globs += [f"/{name}" for name in as_texts([host.hooks_file, host.personal_file])]
     yield from (change.path for change in action.changes if is_protected(globs, change, action))
 
@@ -9096,13 +8856,12 @@ def ask_in_words(hook: Hook) -> None:
     event = hook.event
     question = hook.answer.question
     path = f"state/passes/{hook.name}/{derived_id(event.command, event.changes)}"
-    if os.path.exists(hook.workspace.path(path)):
-        os.remove(hook.workspace.path(path))
-    elif not (event.command and hook.host.asks_later and is_installed(hook.workspace, hook.host)):
+    if exists(hook.repo.path(path)):
+        os.remove(hook.repo.path(path))
+    elif not (event.command and hook.host.asks_later and is_installed(hook.repo, hook.host)):
         hook.answer.refusal = question
         patch = save_patch(store, text_patch(store, "call", {path: "once\n"}, question), WAITING, AGENT)
-        how = hook.say("To agree, the user sends just: approve: {} ¦ 用户如同意，请单独发送：批准：{}", patch.id)
-        hook.tell("guard", how, "refusal")
+        hook.tell("guard", hook.say(TYPE_TO_AGREE, patch.id), "refusal")
     hook.answer.question = ""
 
 
@@ -9110,7 +8869,7 @@ def tell_scoped_files(hook: Hook, edited: list[str]) -> None:
     """At the first edit in its scope, send a nested AGENTS.md or CLAUDE.md that the host lacks, or the name of any other file."""
     for rules in hook.rule_files:
         is_due = rules.scope and not rules.condition and any(in_scope(rules.scope, path) for path in edited)
-        if is_due and hook.workspace.file(rules.path) not in hook.context.seen and split_passages(rules.text):
+        if is_due and hook.repo.file(rules.path) not in hook.context.seen and split_passages(rules.text):
             tell_file(hook, rules, OPENING_TOKENS if rules.path.endswith(("AGENTS.md", "CLAUDE.md")) else 0)
 
 
@@ -9121,18 +8880,12 @@ def tell_triggered(hook: Hook) -> None:
     hits = []
     why = {}
     for memory in filter(hook.lacks, store.live("acts and acts = 1") + with_trigger):
-        if matched := triggered_by(store, widened(hook, memory), hook.action):
+        if matched := triggered_by(store, memory, hook.action, hook.conversation.edited):
             why[memory.id] = matched
             hits.append(Hit(memory, 1))
     hits.sort(key=lambda hit: "paths" in why[hit.memory.id])
     frame = hook.say("Check this action against these rules:\n{memories} ¦ 请对照以下规则检查这次操作：\n{memories}")
     hook.tell_lines("action", frame, hit_lines(store, hits[:5], ACTION_TOKENS), why=why)
-
-
-def widened(hook: Hook, memory: Memory) -> Memory:
-    """Return a folder's rule without its scope, for a command that follows an edit there: `git commit` runs anywhere."""
-    follows_edit = not hook.action.changes and any(matches_any(memory.scope, path) for path in hook.conversation.edited)
-    return memory.with_fields(scope=None) if follows_edit else memory
 
 
 class Requirements:
@@ -9141,7 +8894,7 @@ class Requirements:
     def __init__(self, hook: Hook) -> None:
         self.hook = hook
         self.action = hook.action
-        self.workspace = hook.workspace
+        self.repo = hook.repo
         self.conversation = hook.conversation
 
     def guards(self) -> Iterator[tuple[Memory, Guard]]:
@@ -9171,24 +8924,24 @@ class Requirements:
         for _, guard in self.guards():
             if self.hook.event.ended_well:
                 for entry in passed_entries(guard, self.action):
-                    passed[entry] = self.checksums(self.conversation.edited + uncommitted_files(self.workspace))
+                    passed[entry] = self.checksums(self.conversation.edited + uncommitted_files(self.repo))
             elif len(self.action.line) == 1:
                 passed.update(
                     {entry: {} for entry in guard.require_command if required_runs(entry, self.action.commands)}
                 )
 
     def checksums(self, paths: list[str]) -> Json:
-        return {path: crc32(read_tail(f"{self.workspace.root}/{path}", MAX_FILE)) for path in paths}
+        return {path: crc32(read_tail(f"{self.repo.root}/{path}", MAX_FILE)) for path in paths}
 
     def git_changes(self, *compared: str) -> list[Change]:
-        return diff_changes(self.workspace.try_git("diff", *DIFF_OPTIONS, *compared, "--") + "\n")
+        return diff_changes(self.repo.try_git("diff", *DIFF_OPTIONS, *compared, "--") + "\n")
 
     @cached_property
     def work(self) -> list[Change]:
         """All that differs from the commit at which the conversation began. Outside git, the edits that hooks saw."""
-        if self.workspace.top:
-            return self.git_changes(self.conversation.base or "--cached") + untracked_changes(self.workspace)
-        texts = {path: read_tail(f"{self.workspace.root}/{path}", MAX_FILE) for path in self.conversation.edited}
+        if self.repo.top:
+            return self.git_changes(self.conversation.base or "--cached") + untracked_changes(self.repo)
+        texts = {path: read_tail(f"{self.repo.root}/{path}", MAX_FILE) for path in self.conversation.edited}
         return [Change(path, text.decode(errors="replace")) for path, text in texts.items()]
 
     def committed_by(self, commit: Command) -> list[Change]:
@@ -9197,20 +8950,20 @@ class Requirements:
         for command in [*takewhile(lambda each: each is not commit, self.action.commands), commit]:
             run = command.run
             if command is commit or run.is_git("add"):
-                names = run.operands[1:] or ([] if command is commit else [self.workspace.root])
-                globs += [f"/{self.action.relative(os.path.join(command.folder, name)) or '*'}" for name in names]
+                names = run.operands[1:] or ([] if command is commit else [self.repo.root])
+                globs += [f"/{self.action.relative(join(command.folder, name)) or '*'}" for name in names]
         unstaged = self.git_changes() + self.action.changes
-        added = [each for each in unstaged + untracked_changes(self.workspace) if matches_any(globs, each.path)]
+        added = [each for each in unstaged + untracked_changes(self.repo) if matches_any(globs, each.path)]
         return self.git_changes("--cached") + added + (unstaged if "--all" in commit.run.options else [])
 
     def unmet(self, guard: Guard, command: Command | None) -> str:
         """Return what a requirement still needs before a command, or with none at the end of the turn; else ""."""
-        if command and self.workspace.top and command.run.is_git("commit"):
+        if command and self.repo.top and command.run.is_git("commit"):
             changes = own = self.committed_by(command)
         else:
             changes = self.work + self.action.changes
             own = [each for each in self.work if each.path in self.conversation.edited] + self.action.changes
-        calling = calling_changes(guard, imagined_action(self.workspace, own))
+        calling = calling_changes(guard, imagined_action(self.repo, own))
         owed = calling and self.owed_commands(guard, calling, command) + self.owed_changes(guard, changes)
         if not owed:
             return ""
@@ -9234,8 +8987,8 @@ class Requirements:
         written = [change.path for change in changes if not change.is_removal]
         if missing_companions(guard, written):
             base = self.conversation.base or "HEAD"
-            written += self.workspace.git_names("diff", "--relative", "--name-only", "--diff-filter=d", base, "HEAD")
-            written += files_of_branch(self.workspace)
+            written += self.repo.git_names("diff", "--relative", "--name-only", "--diff-filter=d", base, "HEAD")
+            written += files_of_branch(self.repo)
         return missing_companions(guard, written)
 
 
@@ -9261,7 +9014,7 @@ def after_tool(hook: Hook) -> None:
 
 
 def shown_command(hook: Hook) -> str:
-    return one_line(hook.workspace.redact(both_ends(hook.event.command, 1000)), 200)
+    return one_line(hook.repo.redact(both_ends(hook.event.command, 1000)), 200)
 
 
 def ask_about_repairs(hook: Hook, runs: list[Invocation]) -> None:
@@ -9287,7 +9040,7 @@ def end_turn(hook: Hook) -> None:
     conversation = hook.conversation
     if hook.event.agent:
         return
-    if hook.workspace.exists and conversation.heard and not conversation.has_saved:  # so the pattern stands in
+    if hook.repo.exists and conversation.heard and not conversation.has_saved:  # so the pattern stands in
         nominate_rules(hook.store, conversation.heard[-1][1])
         conversation.has_saved = True
     keep_handover(hook)
@@ -9321,17 +9074,17 @@ def question_for_model(hook: Hook) -> str:
 
 def troubles(store: Store) -> list[str]:
     """Return what a user must be told as a conversation begins: whatever keeps a guard or a memory from working."""
-    workspace = store.workspace
+    repo = store.repo
     found = store.rules_off()
-    if workspace.settings and workspace.settings_error:
-        found.append(workspace.redact(store.say("{}", workspace.settings_error)))
+    if repo.settings and repo.settings_error:
+        found.append(store.redact(store.say("{}", repo.settings_error)))
     for memory in store.guarded():
         if memory.is_copy and (reason := staleness(store, memory)):
             found.append(store.say("{}: {} ¦ {}：{}", memory.place, reason))
-    if lost := Spares(workspace).lost():
+    if lost := Spares(repo).lost():
         message = "{:file|files} of memory went missing; run `rsi restore` (or add --discard) ¦ 有 {} 个记忆文件丢失；请运行 `rsi restore`（或加 --discard）"
         found.append(store.say(message, len(lost)))
-    if differs_from_pinned(workspace):
+    if differs_from_pinned(repo) and not store.is_settled(FOREIGN_SCRIPT):
         message = (
             "This repository's rsi.py differs from the pinned copy that hooks run. Only if you trust that change, run `rsi install`. ¦ "
             "本仓库的 rsi.py 与钩子运行的固定副本不同。只有在你信任这次改动时，才运行 `rsi install`。"
@@ -9340,23 +9093,23 @@ def troubles(store: Store) -> list[str]:
     return found
 
 
-def pin_name(workspace: Workspace) -> str:
+def pin_name(repo: Repo) -> str:
     """Return the folder of the pinned copy, from git's common folder. Outside git it is from the root."""
-    if not workspace.top:
+    if not repo.top:
         return ".rsi/backup/pin"
-    return f"rsi/{checksum(workspace.prefix)[:5]}" if workspace.prefix else "rsi/pin"
+    return f"rsi/{checksum(repo.prefix)[:5]}" if repo.prefix else "rsi/pin"
 
 
-def pinned_path(workspace: Workspace) -> str:
-    return os.path.normpath(os.path.join(workspace.common_folder or workspace.root, pin_name(workspace), "rsi.py"))
+def pinned_path(repo: Repo) -> str:
+    return normpath(join(repo.common_folder or repo.root, pin_name(repo), "rsi.py"))
 
 
-def differs_from_pinned(workspace: Workspace) -> bool:
+def differs_from_pinned(repo: Repo) -> bool:
     """Return True if the repository's rsi.py is not the pinned one, and is no older release."""
-    paths = (f"{workspace.root}/rsi.py", pinned_path(workspace))
+    paths = (f"{repo.root}/rsi.py", pinned_path(repo))
     own, pinned = (read_tail(path, MAX_FILE).replace(b"\r\n", b"\n") for path in paths)
     is_older = [] < version_in(own) < version_in(pinned)
-    return all(map(os.path.isfile, paths)) and own != pinned and not is_older
+    return all(map(isfile, paths)) and own != pinned and not is_older
 
 
 def version_in(source: bytes) -> list[int]:
@@ -9369,20 +9122,20 @@ def pin_on_first_run() -> None:
     if __name__ != "rsi" or not sys.flags.isolated:
         return
     sys.path[:] = filter(os.path.isabs, sys.path)  # the repository must supply no other module
-    folder = os.path.dirname(os.path.realpath(__file__))
-    if has_store(folder) and not os.path.exists(pinned := pinned_path(Workspace(folder))):
+    folder = dirname(realpath(__file__))
+    if has_store(folder) and not exists(pinned := pinned_path(Repo(folder))):
         with suppress(OSError):
             write_pinned(pinned, read_exact(__file__))
             if __spec__ and __spec__.cached:  # importing left bytecode in the repository
                 os.remove(__spec__.cached)
-                os.rmdir(os.path.dirname(__spec__.cached))
+                os.rmdir(dirname(__spec__.cached))
 
 
 def write_pinned(path: str, source: str) -> None:
     from shutil import rmtree
 
     write_file(path, source)
-    rmtree(f"{os.path.dirname(path)}/__pycache__", ignore_errors=True)
+    rmtree(f"{dirname(path)}/__pycache__", ignore_errors=True)
 
 
 # === Install and doctor: our entries in the hosts' settings, and whether they work
@@ -9419,18 +9172,17 @@ PINNED_OR_TOP = Lookup("r,p={}.split(None,1);sys.path+=p,r", "./{}/", "rev-parse
 class Launcher:
     """The commands that hosts run in one project. They are the same whoever installs, and a hook's has at most 300 characters."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-        has_script = b"every coding agent shares" in read_tail(f"{workspace.root}/rsi.py", MAX_FILE)
-        self.is_vendored = has_script and not workspace.try_git("check-ignore", "rsi.py")
+    def __init__(self, repo: Repo) -> None:
+        self.repo = repo
+        self.is_vendored = repo.has_script and not repo.try_git("check-ignore", "rsi.py")
 
     def lookup(self, may_climb: bool) -> Lookup:
         if not self.is_vendored:
             return ONLY_PINNED
-        return PINNED_OR_TOP if may_climb and self.workspace.root == self.workspace.top else PINNED_OR_HERE
+        return PINNED_OR_TOP if may_climb and self.repo.root == self.repo.top else PINNED_OR_HERE
 
     def folder(self, lookup: Lookup) -> str:
-        return (lookup.folder if self.workspace.top else "") + pin_name(self.workspace)
+        return (lookup.folder if self.repo.top else "") + pin_name(self.repo)
 
     def command(self, host: Host, words: str, python: str, lookup: Lookup, on_error: str) -> str:
         """Return one simple command that means the same to sh and to PowerShell."""
@@ -9472,7 +9224,7 @@ class Launcher:
     def words(self, host: Host, folder: str = ".") -> list[str]:
         """Return the words that start rsi.py with no shell."""
         if host.plugin:
-            return [LOCAL_PYTHON, "-ISc", OWN_COPY, os.path.dirname(host.user_path(host.hooks_file))]
+            return [LOCAL_PYTHON, "-ISc", OWN_COPY, dirname(host.user_path(host.hooks_file))]
         lookup = self.lookup(may_climb=True)
         found = lookup.code.format(f"'{self.folder(lookup)}'.format(os.popen('git {lookup.git}').read().rstrip())")
         code = f"import os,sys;os.chdir(sys.argv.pop(1));{found};import rsi;sys.exit(rsi.main())"
@@ -9518,8 +9270,7 @@ def split_hooks(held: object) -> tuple[list[Any], list[Any]]:
 
 def hook_entry(launcher: Launcher, host: Host, event: str) -> Json:
     line = launcher.start_line if event.lower() == "sessionstart" else launcher.quiet_line
-    seconds = 3 if host.events[event] == END else 10  # a user who leaves should not wait
-    entry = {"type": "command", "command": line(host, "python3"), "timeout": seconds * host.timeout_unit}
+    entry = {"type": "command", "command": line(host, "python3"), "timeout": 10 * host.timeout_unit}
     if host.windows_key:
         entry[host.windows_key] = line(host, "python")
     return entry if host.has_flat_hooks else non_empty({"matcher": dig(host.matchers, event), "hooks": [entry]})
@@ -9542,7 +9293,7 @@ def plan_hooks(plan: Plan, host: Host, name: str, entries: Json) -> None:
 
 def shim_files(launcher: Launcher, host: Host) -> dict[str, str]:
     """Return the text of each file by its path. A host without project files gets a copy of rsi.py beside its shim."""
-    path = host.path(launcher.workspace, host.hooks_file)
+    path = host.path(launcher.repo, host.hooks_file)
     if read_text(path) and not is_ours(read_text(path)):
         raise Error("{} is not ours; move it away first ¦ {} 不是 rsi.py 生成的，请先移走", path)
     marks = {
@@ -9551,23 +9302,23 @@ def shim_files(launcher: Launcher, host: Host) -> dict[str, str]:
         "@HOST@": host.name,
     }
     folder, own_name = os.path.split(path)
-    files = {os.path.join(folder, "rsi.py"): read_text(__file__)} if host.plugin else {}
+    files = {join(folder, "rsi.py"): read_text(__file__)} if host.plugin else {}
     for name, text in as_dict(host.shim).items():
-        files[os.path.join(folder, name or own_name)] = re.sub("@[A-Z]+@", lambda mark: marks[mark[0]], text)
+        files[join(folder, name or own_name)] = re.sub("@[A-Z]+@", lambda mark: marks[mark[0]], text)
     return files
 
 
 def server_entry(launcher: Launcher, host: Host, server: ServerEntry) -> Json:
     words = [*launcher.words(host, server.folder), "serve"]
     if server.folder == "@ROOT@":
-        words += ["--project-root", launcher.workspace.root]
+        words += ["--project-root", launcher.repo.root]
     return {"command": words} if server.has_one_list else {"command": words[0], "args": words[1:]}
 
 
 def plan_server(plan: Plan, host: Host, server: ServerEntry, entry: Json) -> str:
     """Set our entry, or with none take it out, and return the file. Keys that the user added stay, and so does a server of theirs."""
     path = host.user_path(server.file) if host.plugin else plan.file(server.file)
-    if server.has_one_list and os.path.exists(f"{path}c") and not is_ours(read_text(path)):
+    if server.has_one_list and exists(f"{path}c") and not is_ours(read_text(path)):
         path += "c"  # this host reads .jsonc as well
     extras = as_dict(server.extras)
     if path.endswith(".toml"):
@@ -9586,7 +9337,7 @@ def plan_server(plan: Plan, host: Host, server: ServerEntry, entry: Json) -> str
 
 def passed_variables(host: Host) -> Json:
     """Only a file of the user's own may name the variables that this user has set."""
-    return {name: f"${{{name}}}" for name in SERVER_VARIABLES if host.plugin and os.environ.get(name)}
+    return {name: f"${{{name}}}" for name in SERVER_VARIABLES if host.plugin and variable(name)}
 
 
 def plan_plugin_keys(plan: Plan, host: Host, wanted: Json) -> None:
@@ -9601,7 +9352,7 @@ def plan_plugin_keys(plan: Plan, host: Host, wanted: Json) -> None:
                 theirs = [
                     item for item in expected(list, held or []) if not re.search(r"^rsi$|/\.rsi/memory/", as_text(item))
                 ]
-                ours = [item.replace("@ROOT@", plan.workspace.root) for item in wanted.get(key, [])]
+                ours = [item.replace("@ROOT@", plan.repo.root) for item in wanted.get(key, [])]
                 set_entry(values, place, theirs + ours or None)
 
 
@@ -9609,10 +9360,10 @@ def edit_toml_server(text: str, key: str, entry: Json, extras: Json) -> str:
     """Our table is found by its name. A person's keys in it, and the tables around it, stay."""
     text = re.sub(r"(?m)^# rsi\.py (?:begin|end)\n", "", text)  # the marks of version 1
     # A string over several lines may quote a table.
-    masked = re.sub(r"(?s)(\"{3}|'{3}).*?\1", lambda found: "_" * len(found[0]), text)
-    tables = [text[found.start() : found.end()] for found in re.finditer(TOML_TABLE.format(key), masked)]
+    blanked = re.sub(r"(?s)(\"{3}|'{3}).*?\1", lambda found: "_" * len(found[0]), text)
+    tables = [text[found.start() : found.end()] for found in re.finditer(TOML_TABLE.format(key), blanked)]
     lines = {name: f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in (entry | extras).items()}
-    is_taken = re.search(rf"""(?m)^[ \t]*(?:\[? ?{key}\.["']?rsi(?![\w-])|{key} *=|rsi *[=.])""", masked)
+    is_taken = re.search(rf"""(?m)^[ \t]*(?:\[? ?{key}\.["']?rsi(?![\w-])|{key} *=|rsi *[=.])""", blanked)
     if entry and not (tables or is_taken):
         return with_block(text, "(?!)", "\n".join([f"[{key}.{SERVER_NAME}]", *lines.values(), ""]))
     if not is_ours(tables[:1]):
@@ -9642,10 +9393,10 @@ def plan_statusline(call: Call, plan: Plan, launcher: Launcher, host: Host) -> I
         return
     command = launcher.command(host, "statusline", LOCAL_PYTHON, ONLY_PINNED, QUIETLY)
     if not host.personal_file:  # its one status line serves every project
-        folder = os.path.join(user_folder(), "pinned")
+        folder = user_file("pinned")
         command = f'{LOCAL_PYTHON} -ISc "{OWN_COPY}" "{folder}" statusline'
         plan.put(f"{folder}/rsi.py", read_text(__file__))
-    with plan.settings(plan.workspace.path(DISPLACED_FILE)) as displaced, plan.settings(path) as values:
+    with plan.settings(plan.repo.path(DISPLACED_FILE)) as displaced, plan.settings(path) as values:
         if lines[0] and not is_ours(lines[0]):
             displaced[path] = lines[0]
         set_entry(values, host.statusline, as_dict(lines[0]) | {"type": "command", "command": command})
@@ -9669,58 +9420,56 @@ def plan_wiring(plan: Plan, launcher: Launcher, host: Host) -> list[str]:
 
 def plan_install(call: Call, plan: Plan, host: Host) -> Iterator[str]:
     """Plan one host's files, and yield notes for the user. A file in their home is touched only for a host that was named."""
-    launcher = Launcher(plan.workspace)
+    launcher = Launcher(plan.repo)
     for path in plan_wiring(plan, launcher, host):
         yield call.say(
             "{} has no place for our server, and is kept as it is ¦ {} 中无法加入 rsi 服务，已保持原样", path
         )
-    if host.personal_file or (
-        host.statusline and call.texts("hosts") and os.path.isfile(host.user_path(host.user_file))
-    ):
+    if host.personal_file or (host.statusline and call.texts("hosts") and isfile(host.user_path(host.user_file))):
         yield from plan_statusline(call, plan, launcher, host)
-    if host.personal_file and plan.workspace.top and not plan.workspace.try_git("check-ignore", host.personal_file):
-        exclude = f"{plan.workspace.common_folder}/info/exclude"
+    if host.personal_file and plan.repo.top and not plan.repo.try_git("check-ignore", host.personal_file):
+        exclude = f"{plan.repo.common_folder}/info/exclude"
         plan.edit(exclude, lambda text: with_block(text, "(?!)", f"**/{host.personal_file}\n"))
-    yield from unread_settings(plan.workspace, host)
+    yield from unread_settings(plan.repo, host)
     yield call.say("{}: now {} ¦ {}：接下来请{}", host.name, call.say(host.trust_step))
 
 
 def plan_uninstall(call: Call, plan: Plan, host: Host) -> list[str]:
-    workspace = plan.workspace
+    repo = plan.repo
     named = named_hosts(call)
     if host.personal_file or (host.statusline and named):
         path = statusline_path(plan, host)
-        with plan.settings(workspace.path(DISPLACED_FILE)) as displaced, plan.settings(path) as values:
+        with plan.settings(repo.path(DISPLACED_FILE)) as displaced, plan.settings(path) as values:
             if is_ours(get_entry(values, host.statusline)):
                 set_entry(values, host.statusline, displaced.pop(path, None))
-    in_use = {server.file for other in installed_hosts(workspace) if other not in named for server in other.servers}
+    in_use = {server.file for other in installed_hosts(repo) if other not in named for server in other.servers}
     for server in host.servers:
         if not named or server.file not in in_use:
             plan_server(plan, host, server, {})
     plan_plugin_keys(plan, host, {})
     if host.shim:
-        plan.texts.update(dict.fromkeys(shim_files(Launcher(workspace), host), ""))
+        plan.texts.update(dict.fromkeys(shim_files(Launcher(repo), host), ""))
     else:
         for name in as_texts([host.personal_file, host.hooks_file]):
             plan_hooks(plan, host, name, {})
     return []
 
 
-def unread_settings(workspace: Workspace, host: Host) -> Iterator[str]:
+def unread_settings(repo: Repo, host: Host) -> Iterator[str]:
     for name in as_texts([host.hooks_file, host.personal_file, *(server.file for server in host.servers[:1])]):
-        text = read_text(host.path(workspace, name))
+        text = read_text(host.path(repo, name))
         if host.needs_plain_json and name.endswith(".json") and standard_json(text) != text:
             message = "{} does not read {} while that has comments or trailing commas; take them out ¦ {} 不会读取含有注释或末尾逗号的 {}，请删去它们"
-            yield workspace.say(message, host.name, name)
+            yield repo.say(message, host.name, name)
 
 
-def ignored_files(workspace: Workspace, hosts: list[Host]) -> Iterator[str]:
+def ignored_files(repo: Repo, hosts: list[Host]) -> Iterator[str]:
     names = ["AGENTS.md", "CLAUDE.md", ".rsi/memory"]
     for host in hosts:
         if not host.plugin:
             names += [host.hooks_file, *(server.file for server in host.servers)]
-    for name in workspace.try_git("check-ignore", *unique(names)).splitlines():
-        yield workspace.say("git ignores {}, so teammates do not get it ¦ git 忽略了 {}，团队其他成员不会得到它", name)
+    for name in repo.try_git("check-ignore", *unique(names)).splitlines():
+        yield repo.say("git ignores {}, so teammates do not get it ¦ git 忽略了 {}，团队其他成员不会得到它", name)
 
 
 def plan_each(
@@ -9745,14 +9494,14 @@ def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool) -> Reply:
     names = []
     lines = []
     for path, text in plan.changes().items():
-        names.append(name := path.removeprefix(plan.workspace.root + os.sep))
+        names.append(name := path.removeprefix(plan.repo.root + os.sep))
         lines.append(f"{'+' if text else '-'} {name}")
         if call.flag("dry_run") and not name.endswith("rsi.py"):
             lines.append(redact(unified_diff(read_text(path), plain_text(text), name)))
     if not call.flag("dry_run"):
         plan.apply()
         with suppress(FileNotFoundError):  # a status line's command may hold a secret
-            os.chmod(plan.workspace.path(DISPLACED_FILE), 0o600)
+            os.chmod(plan.repo.path(DISPLACED_FILE), 0o600)
     lines = lines or [call.say("No file changed. ¦ 没有文件改动。")]
     return Reply({"files": names, "notes": notes}, "\n".join(lines + notes), failed)
 
@@ -9761,17 +9510,17 @@ def named_hosts(call: Call) -> list[Host]:
     names = unique(name.lower() for name in call.texts("hosts"))
     for name in names:
         if name not in HOSTS:
-            raise unknown_name(name, HOSTS, "usage")
+            raise unknown_name(name, HOSTS)
     return [HOSTS[name] for name in names]
 
 
-def detected_hosts(workspace: Workspace) -> list[Host]:
+def detected_hosts(repo: Repo) -> list[Host]:
     """Return the hosts with project files that the repository uses, or that this machine has."""
     from shutil import which
 
     found = []
     for host in HOST_ROWS:
-        is_used = any(os.path.exists(f"{workspace.root}/{name}") for name in as_texts([host.folder, host.named_file]))
+        is_used = any(map(repo.has, as_texts([host.folder, host.named_file])))
         if not host.plugin and (is_used or which(host.name)):
             found.append(host)
     if not found:
@@ -9783,7 +9532,7 @@ def detected_hosts(workspace: Workspace) -> list[Host]:
 
 
 def learning_advice(store: Store) -> list[str]:
-    if not store.rule_files() or os.path.exists(store.workspace.path("triggers")):
+    if not store.rule_files() or exists(store.path("triggers")):
         return []
     return [
         store.say(
@@ -9800,16 +9549,18 @@ def learning_advice(store: Store) -> list[str]:
     command="install [HOSTS]",
 )
 def run_install(call: Call) -> Reply:
-    workspace = call.store.workspace
-    chosen = named_hosts(call) or detected_hosts(workspace)
+    repo = call.store.repo
+    chosen = named_hosts(call) or detected_hosts(repo)
     if not call.flag("dry_run"):
-        workspace.start_sharing()
-        write_pinned(pinned_path(workspace), read_exact(__file__))
-    plan = Plan(workspace)
+        repo.start_sharing()
+        write_pinned(pinned_path(repo), read_exact(__file__))
+        if repo.has("rsi.py") and not repo.has_script:
+            call.store.settle(FOREIGN_SCRIPT)
+    plan = Plan(repo)
     done, notes = plan_each(call, plan, chosen, plan_install)
     if done:
-        plan_sync(plan, call.store, synced_hosts(workspace) + [host for host in done if not host.plugin])
-        notes += [*ignored_files(workspace, done), *learning_advice(call.store)]
+        plan_sync(plan, call.store, synced_hosts(repo) + [host for host in done if not host.plugin])
+        notes += [*ignored_files(repo, done), *learning_advice(call.store)]
     return plan_reply(call, plan, notes, done != chosen)
 
 
@@ -9820,11 +9571,11 @@ def run_install(call: Call) -> Reply:
     command="uninstall [HOSTS]",
 )
 def run_uninstall(call: Call) -> Reply:
-    workspace = call.store.workspace
-    chosen = named_hosts(call) or installed_hosts(workspace)
-    plan = Plan(workspace)
+    repo = call.store.repo
+    chosen = named_hosts(call) or installed_hosts(repo)
+    plan = Plan(repo)
     done, notes = plan_each(call, plan, chosen, plan_uninstall)
-    if staying := [host for host in installed_hosts(workspace) if host not in done]:
+    if staying := [host for host in installed_hosts(repo) if host not in done]:
         plan_sync(plan, call.store, staying)
     elif done:
         remove_copies(plan)
@@ -9837,18 +9588,18 @@ def run_uninstall(call: Call) -> Reply:
     command="sync",
 )
 def run_sync(call: Call) -> Reply:
-    plan = Plan(call.store.workspace)
-    plan_sync(plan, call.store, synced_hosts(plan.workspace))
+    plan = Plan(call.store.repo)
+    plan_sync(plan, call.store, synced_hosts(plan.repo))
     problems = call.store.rules_off()
     return plan_reply(call, plan, problems, bool(problems))
 
 
 def store_faults(store: Store) -> Iterator[str]:
-    workspace = store.workspace
+    repo = store.repo
     yield from unique([*troubles(store), *store.problems().values(), *example_problems(store)])
-    attempts: list[Callable[[], object]] = [partial(read_slot, workspace, slot) for slot in HARNESS_FILES]
-    if workspace.top:
-        attempts.append(partial(workspace.git, "rev-parse"))
+    attempts: list[Callable[[], object]] = [partial(read_slot, repo, slot) for slot in HARNESS_FILES]
+    if repo.top:
+        attempts.append(partial(repo.git, "rev-parse"))
     for attempt in attempts:
         try:
             attempt()
@@ -9872,7 +9623,7 @@ def memory_faults(store: Store) -> Iterator[str]:
                 "{} shares its id with another file; delete one id line ¦ {} 与另一个文件的 id 相同，请删去其中一个的 id 行",
                 memory.place,
             )
-        if store.redact(text := read_text(store.workspace.path(memory.path))) != text:
+        if store.redact(text := read_text(store.path(memory.path))) != text:
             yield store.say(
                 "{} holds a secret, which agents get masked; take it out ¦ {} 含有密钥（发给智能体时已脱敏），请删除",
                 memory.place,
@@ -9880,80 +9631,76 @@ def memory_faults(store: Store) -> Iterator[str]:
 
 
 def store_notes(store: Store) -> Iterator[str]:
-    for key in sorted(store.workspace.settings.keys() - SETTINGS.keys()):
+    for key in sorted(store.repo.settings.keys() - SETTINGS.keys()):
         yield store.say("settings: {} ¦ 配置：{}", unknown_name(key, SETTINGS))
     for entry in store.log.entries(store.clock() - 7 * DAY, "error")[-1:]:
-        yield store.say("a hook of {} failed at {}: {} ¦ {} 的钩子在 {} 出错：{}", entry.host, entry.ts, entry.comment)
+        yield store.say("{} {}: an error: {} ¦ {} {} 出错：{}", entry.ts, entry.host, entry.comment)
     for memory in store.guarded():
         if reason := idle_guard(store, memory):
             yield store.say("{}: {} ¦ {}：{}", memory.place, reason)
 
 
-def missing_paths(workspace: Workspace, rules: RuleFile) -> Iterator[str]:
+def missing_paths(repo: Repo, rules: RuleFile) -> Iterator[str]:
     """Name the paths that a rule file cites and that git once had. Any other may be an example."""
-    cited = re.findall(r"(?a)[`(]([\w.@-]+/[\w./@-]*)[`)]", re.sub(FENCED_CODE, "", rules.text))
-    for name in unique(cited)[:200]:  # each may cost a walk through the history
+    names = re.findall(r"(?a)[`(]([\w.@-]+/[\w./@-]*)[`)]", re.sub(FENCED_CODE, "", rules.text))
+    for name in unique(names)[:200]:  # each may cost a walk through the history
         paths = rules.resolve([name])
-        exists = any(os.path.lexists(f"{workspace.root}/{path}") for path in paths)
-        if not exists and not workspace.try_git("check-ignore", name) and workspace.try_git("log", "-1", "--", *paths):
-            yield workspace.say(
+        is_missing = not any(map(repo.has, paths)) and not repo.try_git("check-ignore", name)
+        if is_missing and repo.try_git("log", "-1", "--", *paths):
+            yield repo.say(
                 "{} cites {}, which git shows as deleted or moved ¦ {} 提到的 {} 已被删除或移动", rules.path, name
             )
 
 
-def loading_notes(workspace: Workspace, host: Host, rules: RuleFile) -> Iterator[str]:
+def loading_notes(repo: Repo, host: Host, rules: RuleFile) -> Iterator[str]:
     """Name a rule file that the host cuts, and an AGENTS.md that it never loads."""
-    path = workspace.file(rules.path)
-    if loads_by_name(workspace, host, rules.path):
-        if os.path.getsize(path) > host.load_limit:
-            yield workspace.say(
+    path = repo.file(rules.path)
+    if loads_by_name(repo, host, rules.path):
+        if getsize(path) > host.load_limit:
+            yield repo.say(
                 "{} reads only the first {:,} bytes of {} ¦ {} 只读取前 {:,} 字节：{}",
                 host.name,
                 host.load_limit,
                 rules.path,
             )
     elif rules.path.endswith("AGENTS.md") and rules.text.strip():
-        own_file = os.path.join(os.path.dirname(path), host.named_file)  # which may import it, or be a link to it
-        if "AGENTS.md" not in read_text(own_file) and os.path.realpath(own_file) != path:
-            yield workspace.say(
+        own_file = join(dirname(path), host.named_file)  # which may import it, or be a link to it
+        if "AGENTS.md" not in read_text(own_file) and realpath(own_file) != path:
+            yield repo.say(
                 "{} never loads {}; only our hooks send it ¦ {} 不会自行加载 {}，只能靠钩子发送", host.name, rules.path
             )
 
 
-def wiring_faults(workspace: Workspace, host: Host) -> list[str]:
+def wiring_faults(repo: Repo, host: Host) -> list[str]:
     """Name the host's files that are not as this release would write them. A teammate needs no personal file."""
-    plan = Plan(workspace)
+    plan = Plan(repo)
     try:
-        plan_wiring(plan, Launcher(workspace), host)
+        plan_wiring(plan, Launcher(repo), host)
     except Error as error:
-        return [workspace.say("{}: {} ¦ {}：{}", host.name, error)]
+        return [repo.say("{}: {} ¦ {}：{}", host.name, error)]
     paths = [path for path in plan.changes() if path != statusline_path(plan, host)]
     message = "{} is not as this release writes it; run `rsi install {}` ¦ {} 与当前版本不符，请运行 `rsi install {}`"
-    return [workspace.say(message, path, host.name) for path in paths]
+    return [repo.say(message, path, host.name) for path in paths]
 
 
-def probe_faults(workspace: Workspace, host: Host) -> Iterator[str]:
+def probe_faults(repo: Repo, host: Host) -> Iterator[str]:
     """Call the hook as the host does, with a command that must be refused, and ask the server for its tools."""
-    if not (
-        host.plugin or os.path.exists(pinned_path(workspace)) or is_within(workspace.root, os.path.realpath(__file__))
-    ):
-        yield workspace.say("{}: run `rsi install` in this clone ¦ {}：请在此克隆中运行 `rsi install`", host.name)
+    if not (host.plugin or exists(pinned_path(repo)) or is_within(repo.root, realpath(__file__))):
+        yield repo.say("{}: run `rsi install` in this clone ¦ {}：请在此克隆中运行 `rsi install`", host.name)
         return  # a probe would run the repository's file, which nobody has chosen to trust
-    launcher = Launcher(workspace)
+    launcher = Launcher(repo)
     event = next(name for name, kind in host.events.items() if kind == BEFORE_TOOL)
     payload = to_json(
-        {"hook_event_name": event, "cwd": workspace.root, "tool_name": "Bash", "tool_input": {"command": PROBE}}
+        {"hook_event_name": event, "cwd": repo.root, "tool_name": "Bash", "tool_input": {"command": PROBE}}
     )
     words = [*launcher.words(host), "hook", "--host", host.name] if host.shim else shell_words(launcher, host, payload)
     message = "{}: `{}` does not work; run `rsi install`. {} ¦ {}：`{}` 无法工作，请运行 `rsi install`。{}"
-    printed = probe(workspace, host, words, payload)
+    printed = probe(repo, host, words, payload)
     if PROBE not in printed:
-        yield workspace.say(message, host.name, "hook", printed[-300:])
-    printed = probe(
-        workspace, host, [*launcher.words(host), "serve"], '{"jsonrpc":"2.0","id":1,"method":"tools/list"}\n'
-    )
+        yield repo.say(message, host.name, "hook", printed[-300:])
+    printed = probe(repo, host, [*launcher.words(host), "serve"], '{"jsonrpc":"2.0","id":1,"method":"tools/list"}\n')
     if "rsi_recall" not in printed:
-        yield workspace.say(message, host.name, "serve", printed[-300:])
+        yield repo.say(message, host.name, "serve", printed[-300:])
 
 
 def shell_words(launcher: Launcher, host: Host, payload: str) -> list[str]:
@@ -9969,40 +9716,36 @@ def shell_words(launcher: Launcher, host: Host, payload: str) -> list[str]:
     return ["powershell", "-NoProfile", "-Command", f"$input | {line}"]
 
 
-def probe(workspace: Workspace, host: Host, words: list[str], stdin: str) -> str:
+def probe(repo: Repo, host: Host, words: list[str], stdin: str) -> str:
     """Return what a command prints, or else why it failed."""
     import subprocess
 
-    variables = {**os.environ, host.folder_variable: workspace.root}
+    variables = {**os.environ, host.folder_variable: repo.root}
     try:
-        done = subprocess.run(
-            words, cwd=workspace.root, env=variables, input=encode(stdin), capture_output=True, timeout=30
-        )
+        done = subprocess.run(words, cwd=repo.root, env=variables, input=encode(stdin), capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"{words[0]}: {getattr(error, 'strerror', 'timeout')}"
     return (done.stdout or done.stderr).decode(errors="replace")
 
 
-def last_call(workspace: Workspace, host: Host) -> float:
+def last_call(repo: Repo, host: Host) -> float:
     """Return when the host last ran the hooks as they are now, or 0."""
-    written = os.path.getmtime(host.path(workspace, host.hooks_file))
-    return next((each.at for each in conversations_since(workspace, written) if each.host == host.name), 0)
+    written = getmtime(host.path(repo, host.hooks_file))
+    return next((each.at for each in conversations_since(repo, written) if each.host == host.name), 0)
 
 
-def active_hosts(workspace: Workspace) -> list[Host]:
-    return [host for host in HOST_ROWS if is_installed(workspace, host)]
+def active_hosts(repo: Repo) -> list[Host]:
+    return [host for host in HOST_ROWS if is_installed(repo, host)]
 
 
 def setup_steps(store: Store) -> list[str]:
     """Return what the user must still do before hooks run."""
-    hosts = active_hosts(store.workspace)
+    hosts = active_hosts(store.repo)
     if not hosts:
         return [store.say("no agent has hooks; run `rsi install` ¦ 还没有智能体接入钩子，请运行 `rsi install`")]
     message = "{} has not run our hooks yet; {} ¦ {} 尚未运行过钩子；请{}"
     return [
-        store.say(message, host.name, store.say(host.trust_step))
-        for host in hosts
-        if not last_call(store.workspace, host)
+        store.say(message, host.name, store.say(host.trust_step)) for host in hosts if not last_call(store.repo, host)
     ]
 
 
@@ -10018,20 +9761,20 @@ def counts_line(store: Store) -> str:
 )
 def run_doctor(call: Call) -> Reply:
     store = call.store
-    workspace = store.workspace
-    hosts = active_hosts(workspace)
+    repo = store.repo
+    hosts = active_hosts(repo)
     passed = [counts_line(store)]
-    notes = [*store_notes(store), *ignored_files(workspace, hosts), *setup_steps(store)]
+    notes = [*store_notes(store), *ignored_files(repo, hosts), *setup_steps(store)]
     faults = [*store_faults(store), *memory_faults(store)]
     for rules in store.rule_files():
-        notes += missing_paths(workspace, rules)
-        notes += [note for host in hosts for note in loading_notes(workspace, host, rules)]
+        notes += missing_paths(repo, rules)
+        notes += [note for host in hosts for note in loading_notes(repo, host, rules)]
     for host in hosts:  # a command that someone changed is never run
-        found = wiring_faults(workspace, host) or [*unread_settings(workspace, host), *probe_faults(workspace, host)]
+        found = wiring_faults(repo, host) or [*unread_settings(repo, host), *probe_faults(repo, host)]
         faults += found
         if not found:
             passed.append(call.say("{}: the hook works ¦ {}：钩子正常", host.name))
-        if seconds := last_call(workspace, host):
+        if seconds := last_call(repo, host):
             passed.append(
                 call.say("{}: last ran our hooks at {} ¦ {}：最近一次运行钩子是在 {}", host.name, iso_time(seconds))
             )
@@ -10052,7 +9795,7 @@ def run_status(call: Call) -> Reply:
         *learning_advice(store),
         call.say("`rsi help` lists all commands ¦ 用 `rsi help` 查看全部命令"),
     ]
-    names = [host.name for host in active_hosts(store.workspace)]
+    names = [host.name for host in active_hosts(store.repo)]
     lines = [
         counts_line(store),
         call.say("Agents: {} ¦ 已接入：{}", ", ".join(names) or "-"),
@@ -10068,8 +9811,11 @@ LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 VERSIONS = ("2026-07-28", *LEGACY)  # the modern one has no handshake: each request says what its client can do
 META = "io.modelcontextprotocol/"
 SERVER_INFO = {"name": SERVER_NAME, "version": __version__}
-RPC_CODES = {"parse": -32700, "request": -32600, "method": -32601, "internal": -32603}
+BAD_JSON = -32700
+BAD_REQUEST = -32600
+BAD_METHOD = -32601
 BAD_PARAMS = -32602
+INTERNAL_ERROR = -32603
 BAD_VERSION = -32022
 TOOL_SUMMARIES = {  # of the tools that have several actions
     "rsi_knowledge_update": "Edit a memory by id, merge ids, or give rules triggers.",
@@ -10112,12 +9858,12 @@ def tool_hints(name: str) -> Json:
     return {"destructiveHint": False, "openWorldHint": False} if name in ADDING_TOOLS else {}
 
 
-def error_result(error: Error, workspace: Workspace) -> Json:
-    return {"status": "error", "code": error.code, "message": redact(workspace.say(error.message, *error.values))}
+def error_result(error: Error, repo: Repo) -> Json:
+    return {"status": "error", "message": redact(repo.say(error.message, *error.values))}
 
 
-def named_workspace(options: Json, hints: Iterable[str] = ()) -> Workspace:
-    return Workspace(find_project(options.get("project_root", ""), hints), options.get("lang", ""))
+def named_repo(options: Json, hints: Iterable[str] = ()) -> Repo:
+    return Repo(find_project(options.get("project_root", ""), hints), options.get("lang", ""))
 
 
 def with_latest(items: Json, key: str, value: object) -> Json:
@@ -10129,19 +9875,11 @@ def send(**message: object) -> None:
     print(to_json({"jsonrpc": "2.0", **message}), flush=True)
 
 
-def refuse(identity: object, code: str, message: str) -> None:
-    send(**non_empty({"id": identity}), error={"code": RPC_CODES.get(code, BAD_PARAMS), "message": message})
+def refuse(identity: object, code: int, message: str, **more: object) -> None:
+    send(**non_empty({"id": identity}), error={"code": code, "message": message, **more})
 
 
-def run_upkeep(workspace: Workspace) -> None:
-    try:
-        with closing(Store(workspace)) as store, time_limit(5):
-            dream_if_due(store)
-    except Exception as error:  # the call has had its answer
-        print(f"rsi.py: upkeep: {redact(repr(error))}", file=sys.stderr)
-
-
-class Request(Record):
+class RpcRequest(Record):
     id: object
     method: str
     params: Json
@@ -10174,28 +9912,28 @@ class Server:
         self.capabilities: Json = {}  # of a legacy client
         self.roots: list[str] = []
         self.awaits_roots = False
-        self.held: list[Request] = []  # the calls that wait for those
-        self.dialogs: dict[str, Request] = {}
+        self.held: list[RpcRequest] = []  # the calls that wait for those
+        self.dialogs: dict[str, RpcRequest] = {}
 
     def serve(self) -> None:
-        named_workspace(self.options).check_settings()  # a secret in a project's settings stops the start
+        named_repo(self.options).check_settings()  # a secret in a project's settings stops the start
         for line in filter(bytes.strip, sys.stdin.buffer):
             message = parse_json(line) if len(line) <= MAX_MESSAGE else None
             if isinstance(message, dict):
                 self.receive(message)
             else:
-                refuse(None, "parse" if message is None else "request", "not one JSON object of at most 16 MB")
+                refuse(None, BAD_JSON if message is None else BAD_REQUEST, "not one JSON object of at most 16 MB")
 
     def receive(self, message: Json) -> None:
         identity = message.get("id")
-        method = as_text(message.get("method"))
+        method = text_at(message, "method")
         params = as_dict(message.get("params"))
         if message.keys() & {"result", "error"}:
             self.take_response(identity, message.get("result"))
         elif not method:
-            refuse(identity, "request", "no method")
+            refuse(identity, BAD_REQUEST, "no method")
         elif "id" in message:
-            self.answer(Request(identity, method, params))
+            self.answer(RpcRequest(identity, method, params))
         elif method == "notifications/cancelled":
             self.dialogs = {key: each for key, each in self.dialogs.items() if each.id != params.get("requestId")}
             self.held = [each for each in self.held if each.id != params.get("requestId")]
@@ -10206,31 +9944,33 @@ class Server:
     def take_response(self, identity: object, result: object) -> None:
         """Take a legacy client's answer to what we asked: its roots, or a person's yes."""
         if identity == "roots":
-            self.roots = [as_text(root.get("uri")) for root in as_dicts(dig(result, "roots"))]
+            self.roots = [text_at(root, "uri") for root in as_dicts(dig(result, "roots"))]
             self.awaits_roots = False
             while self.held:
                 self.answer(self.held.pop(0))
         elif request := self.dialogs.pop(as_text(identity), None):
             self.answer(request.replace(answers=request.answers_with(result)))
 
-    def answer(self, request: Request) -> None:
+    def answer(self, request: RpcRequest) -> None:
         try:
             if request.version not in (None, *VERSIONS):
                 data = {"supported": VERSIONS, "requested": request.version}
-                send(id=request.id, error={"code": BAD_VERSION, "message": "unsupported version", "data": data})
+                refuse(request.id, BAD_VERSION, "unsupported version", data=data)
             elif request.method != "tools/call":
                 request.reply(self.describe(request))
+            elif (name := text_at(request.params, "name")) not in tool_names():
+                refuse(request.id, BAD_PARAMS, str(unknown_name(name, tool_names())))
             elif self.awaits_roots:
                 self.held.append(request)
             else:
-                self.call(request)
-        except Error as error:
-            refuse(request.id, error.code, str(error))
+                self.call(name, request)
+        except UsageError as error:
+            refuse(request.id, BAD_METHOD, str(error))
         except Exception as error:  # one request must never end the server
-            refuse(request.id, "internal", redact(repr(error))[:500])
+            refuse(request.id, INTERNAL_ERROR, redact(repr(error))[:500])
             sys.excepthook(*sys.exc_info())
 
-    def describe(self, request: Request) -> Json:
+    def describe(self, request: RpcRequest) -> Json:
         """Return the result of a request that is no tool call."""
         about = {"capabilities": {"tools": {}}, "instructions": INSTRUCTIONS}
         uncached = {"ttlMs": 0, "cacheScope": "private"}
@@ -10244,33 +9984,30 @@ class Server:
             return {"tools": list(map(tool_schema, tool_names())), **(uncached if request.version else {})}
         if request.method == "ping":
             return {}
-        raise Error("unknown method {}", request.method[:80], code="method")
+        raise UsageError("unknown method {}", request.method[:80])
 
-    def call(self, request: Request) -> None:
+    def call(self, name: str, request: RpcRequest) -> None:
         """Run a tool and reply, unless a person must be asked first. A modern client then repeats the call, with the answer."""
         meta = request.params.get("_meta")
         ways = dig(dig(meta, f"{META}clientCapabilities") or self.capabilities, "elicitation")
-        if earlier := self.dialogs.pop(as_text(request.params.get("requestState")), None):
+        if earlier := self.dialogs.pop(text_at(request.params, "requestState"), None):
             request.answers = earlier.answers_with(dig(request.params, "inputResponses", "ok"))
         elif ways == {} or "form" in as_dict(ways):
             request.answers = as_dict(request.answers)
         codex_roots = as_dict(dig(meta, "x-codex-turn-metadata", "workspaces"))
-        workspace = named_workspace(self.options, [*self.roots, *codex_roots])
-        name = as_text(request.params.get("name"))
-        try:
-            with closing(Store(workspace)) as store:
+        repo = named_repo(self.options, [*self.roots, *codex_roots])
+        with closing(Store(repo)) as store:
+            try:
                 data = call_tool(store, name, as_dict(request.params.get("arguments")), request.answers)
-        except Question as question:
-            self.open_dialog(request.replace(question=str(question), asked_at=time.monotonic()))
-            return
-        except Error as error:
-            if error.code == "no_tool":
-                raise
-            data = error_result(error, workspace)
-        request.reply({"content": [{"type": "text", "text": to_json(data)}], "isError": data["status"] == "error"})
-        run_upkeep(workspace)
+            except Question as question:
+                self.open_dialog(request.replace(question=str(question), asked_at=time.monotonic()))
+                return
+            except Error as error:
+                data = error_result(error, repo)
+            request.reply({"content": [{"type": "text", "text": to_json(data)}], "isError": data["status"] == "error"})
+            dream_if_due(store)
 
-    def open_dialog(self, request: Request) -> None:
+    def open_dialog(self, request: RpcRequest) -> None:
         key = new_id()
         self.dialogs = with_latest(self.dialogs, key, request)
         form = {"mode": "form", "message": request.question, "requestedSchema": APPROVAL_FORM}
@@ -10295,7 +10032,8 @@ POOLS = ("regular", "context_low", "rest", "late_night", "morning", "praise")
 QUIP_LENGTHS = {"zh": 40, "en": 80}
 LINE_STATE = "state/statusline_quips.json"  # the quips shown lately, and what is counted of each transcript
 LOW_CONTEXT = 15  # percent
-RED, GREEN, YELLOW, PURPLE, CYAN, GREY = 31, 32, 33, 35, 36, 90  # ANSI colours
+RED, GREEN, YELLOW, BLUE, PURPLE, CYAN = range(31, 37)  # ANSI colours
+GREY = 90
 QUIP_GUIDE = (
     "Fill each pool with 10 or more kind, funny entries such as {0}; one language is enough (zh 40 characters, en 80). A filled pool replaces "
     "the built-in one. Scenes: context_low (15% left), rest (a long session), late_night, morning, praise (high adoption). Themes, for regular: {1} ¦ "
@@ -10511,10 +10249,10 @@ def count_row(tally: Json, row: Json) -> None:
 def transcript_tally(path: str, state: Json) -> Json:
     """Return the tokens of a conversation, in all and in its context. Only the transcript's new rows are read."""
     tally: Json = {"offset": 0, "totals": [0, 0, 0], "recent": {}, "context": 0}
-    if not os.path.isfile(path):
+    if not isfile(path):
         return tally
     tallies = state.get("tallies", {})
-    if path in tallies and tallies[path]["offset"] <= os.path.getsize(path):
+    if path in tallies and tallies[path]["offset"] <= getsize(path):
         tally = tallies[path]
     with suppress(OSError), open(path, "rb") as file:
         file.seek(tally["offset"])
@@ -10538,7 +10276,7 @@ def context_left(payload: Json, in_transcript: float) -> float | None:
     context = as_dict(payload.get("context_window"))
     usual = 1_000_000 if payload.get("exceeds_200k_tokens") else 200_000
     reported = amount(context.get("context_window_size")) or usual
-    window = amount(os.environ.get("RSI_STATUSLINE_CTX_WINDOW")) or reported
+    window = amount(variable("RSI_STATUSLINE_CTX_WINDOW")) or reported
     remaining = as_number(context.get("remaining_percentage"))
     percent = amount(context.get("used_percentage")) if remaining is None else 100 - remaining
     usage = context.get("current_usage")
@@ -10549,17 +10287,11 @@ def context_left(payload: Json, in_transcript: float) -> float | None:
     return max(100 - 100 * tokens / window, 0) if tokens else remaining
 
 
-def read_user_json(name: str) -> Json:
-    with suppress(Error, OSError):
-        return as_dict(parse_json(read_text(os.path.join(user_folder(), name))))
-    return {}
-
-
 def quip_pool(name: str, style: str, lang: str) -> list[str]:
     """Return the user's pool of this name if it has entries, else ours with its templates filled."""
     themes = STYLES[style].split() if name == "regular" else [name]
-    own = [entry for entry in as_dicts(dig(read_user_json("quips.json"), "pools", name)) if entry.get(lang)]
-    in_style = [entry for entry in own if as_text(entry.get("theme")).lower() in ("", *themes)]
+    own = [entry for entry in as_dicts(dig(read_json(user_file("quips.json")), "pools", name)) if entry.get(lang)]
+    in_style = [entry for entry in own if text_at(entry, "theme").lower() in ("", *themes)]
     if own:
         return [as_text(entry[lang]) for entry in in_style or own]
     quips: list[str] = []
@@ -10572,8 +10304,8 @@ def quip_pool(name: str, style: str, lang: str) -> list[str]:
 
 def current_quip(state: Json, style: str, lang: str, scenes: list[str]) -> str:
     """Return a quip that stays for its turn and is not among the last 300. While a scene holds, every other one is about it."""
-    turn = int(time.time() // (amount(os.environ.get("RSI_STATUSLINE_QUIP_SECONDS")) or 45))
-    setting = f"{turn} {style} {lang} {file_stamp(f'{user_folder()}/quips.json')}"
+    turn = int(time.time() // (amount(variable("RSI_STATUSLINE_QUIP_SECONDS")) or 45))
+    setting = f"{turn} {style} {lang} {file_stamp(user_file('quips.json'))}"
     if state.get("setting") != setting:
         recent = as_texts(state.get("recent"))[-300:]
         order = {mark: at for at, mark in enumerate(recent)}
@@ -10602,7 +10334,7 @@ class StatusLine:
 
     def __init__(self, payload: Json, options: Json, state: Json) -> None:
         folders = as_texts([payload.get("cwd"), dig(payload, "workspace", "current_dir")])
-        self.workspace = named_workspace(options, folders)
+        self.repo = named_repo(options, folders)
         self.payload = payload
         self.options = options
         self.state = state
@@ -10610,7 +10342,7 @@ class StatusLine:
         self.colours: dict[str, int] = {}
 
     def add(self, icon: str, colour: int, message: str, *values: object) -> None:
-        if text := self.workspace.say(message, *values):
+        if text := self.repo.say(message, *values):
             self.texts[icon] = text if "plain" in self.options else f"{icon} {text}"
             self.colours[icon] = colour
 
@@ -10619,14 +10351,14 @@ class StatusLine:
         payload = self.payload
         model = first_of(as_dict(payload.get("model")), "display_name", "id") or payload.get("model")
         self.add("🧠", CYAN, "{}", one_line(text_in(model), 40))
-        tally = transcript_tally(as_text(payload.get("transcript_path")), self.state)
+        tally = transcript_tally(text_at(payload, "transcript_path"), self.state)
         left = context_left(payload, tally["context"])
         is_low = left is not None and left <= LOW_CONTEXT
         if left is not None:
             self.add("📊", RED if is_low else GREEN, "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left)
         used = tally["totals"] if any(tally["totals"]) else token_use(dig(payload, "context_window", "current_usage"))
         if any(used):
-            self.add("⛽", GREY, "in {} · out {} · cache {}", *map(short_number, used))
+            self.add("⛽", BLUE, "in {} · out {} · cache {}", *map(short_number, used))
         if cost := amount(dig(payload, "cost", "total_cost_usd")):
             self.add("💰", GREY, "${:.2f}", cost)
         return is_low
@@ -10634,20 +10366,20 @@ class StatusLine:
     def add_memory(self) -> Json:
         """Add today's recalls and what waits for review. Return today's figures."""
         midnight = time.mktime((*time.localtime(time.time())[:3], 0, 0, 0, 0, 0, -1))
-        today = usage_summary(Log(self.workspace, time.time).entries(midnight, "recall", "feedback"))
+        today = usage_summary(Log(self.repo, time.time).entries(midnight, "recall", "feedback"))
         if today["feedback"]:
             message = "RSI recalls {} · adopted {:.0%} ¦ RSI 召回 {} · 采纳 {:.0%}"
             self.add("🐾", GREY, message, today["recalls"], today["adoption_rate"])
         elif today["recalls"]:
             self.add("🐾", GREY, "RSI recalls {} ¦ RSI 召回 {}", today["recalls"])
-        if waiting := count_waiting(self.workspace):
+        if waiting := count_waiting(self.repo):
             self.add("📥", YELLOW, "{} to review ¦ 待审 {}", waiting)
         return today
 
     def fit(self) -> None:
         """Drop the least useful segments of a line that is too wide, and cut the last one that is left."""
         texts = self.texts
-        width = amount(self.payload.get("render_width_chars")) or amount(os.environ.get("COLUMNS")) or math.inf
+        width = amount(self.payload.get("render_width_chars")) or amount(variable("COLUMNS")) or math.inf
         for icon in "💬⛽💰📥🐾🧠📊":
             while icon in texts and display_width(" │ ".join(texts.values())) > width:
                 text = texts.pop(icon)
@@ -10657,14 +10389,14 @@ class StatusLine:
     def render(self) -> str:
         options = self.options
         is_low = self.add_conversation()
-        today = self.add_memory() if self.workspace.exists and "no_rsi" not in options else {}
+        today = self.add_memory() if self.repo.exists and "no_rsi" not in options else {}
         if "no_quip" not in options:
-            styles = (options.get("style", "").lower(), self.workspace.settings["statusline_style"].lower(), "mixed")
+            styles = (options.get("style", "").lower(), self.repo.settings["statusline_style"].lower(), "mixed")
             style = next(filter(STYLES.get, styles))
             scenes = current_scenes(self.payload, is_low, today)
-            self.add("💬", PURPLE, "{}", current_quip(self.state, style, self.workspace.lang, scenes))
+            self.add("💬", PURPLE, "{}", current_quip(self.state, style, self.repo.lang, scenes))
         self.fit()
-        if "plain" in options or os.environ.get("NO_COLOR"):
+        if "plain" in options or variable("NO_COLOR"):
             return " │ ".join(self.texts.values())
         return " │ ".join(f"\x1b[{self.colours[icon]}m{text}\x1b[0m" for icon, text in self.texts.items())
 
@@ -10677,7 +10409,7 @@ def display_width(text: str) -> int:
 
 def print_status(options: Json) -> None:
     """Print the line for the JSON on stdin. A host shows whatever is printed, so a fault gets a harmless line."""
-    state = read_user_json(LINE_STATE)
+    state = read_json(user_file(LINE_STATE))
     before = to_json(state)
     try:
         line = StatusLine(as_dict(parse_json(read_stdin())), options, state).render()
@@ -10687,7 +10419,7 @@ def print_status(options: Json) -> None:
     print(line)
     if to_json(state) != before:
         with suppress(OSError):
-            write_file(os.path.join(user_folder(), LINE_STATE), to_json(state), durable=False)
+            write_file(user_file(LINE_STATE), to_json(state), durable=False)
 
 
 def read_stdin() -> bytes:
@@ -10702,9 +10434,9 @@ def read_stdin() -> bytes:
 
 
 def is_quip(entry: Json) -> bool:
-    texts = non_empty({lang: as_text(entry.get(lang)).strip() for lang in QUIP_LENGTHS})
+    texts = non_empty({lang: text_at(entry, lang).strip() for lang in QUIP_LENGTHS})
     fit = [len(text) <= QUIP_LENGTHS[lang] and has_chinese(text) == (lang == "zh") for lang, text in texts.items()]
-    return any(fit) and all(fit) and as_text(entry.get("theme")).lower() in ("", *STYLES["mixed"].split())
+    return any(fit) and all(fit) and text_at(entry, "theme").lower() in ("", *STYLES["mixed"].split())
 
 
 def check_quips(path: str) -> None:
@@ -10713,7 +10445,7 @@ def check_quips(path: str) -> None:
         raise Error('{} is absent, or is not JSON with "pools" ¦ {} 不存在，或不是含 "pools" 的 JSON', path)
     for name, entries in pools.items():
         if name not in POOLS:
-            raise unknown_name(name, POOLS)
+            raise Error("{}: {}", path, unknown_name(name, POOLS))
         if as_dicts(entries) != entries:
             raise Error("{} must be a list of objects ¦ {} 须是对象列表", name)
         if faulty := [entry for entry in entries if not is_quip(entry)]:
@@ -10734,15 +10466,15 @@ def check_quips(path: str) -> None:
 )
 def run_statusline(call: Call) -> Reply:
     """Do all but the line itself, which `print_status` gives without opening the store."""
-    path = os.path.join(user_folder(), "quips.json")
+    path = user_file("quips.json")
     if call.flag("init_quips"):
         guide = call.say(QUIP_GUIDE, '{"zh": "…", "en": "…", "theme": "cat"}', STYLES["mixed"])
-        Workspace.write_missing(path, to_json({"_guide": guide, "pools": dict.fromkeys(POOLS, ())}, 2) + "\n")
+        Repo.write_missing(path, to_json({"_guide": guide, "pools": dict.fromkeys(POOLS, ())}, 2) + "\n")
         return Reply({"path": path}, path)
     if call.flag("validate_quips"):
         check_quips(path)
         return Reply({}, call.say("ok ¦ 校验通过"))
-    lang = call.store.workspace.lang
+    lang = call.store.repo.lang
     state: Json = {}
     return Reply({}, "\n".join(f"{style:<8} {current_quip(state, style, lang, [])}" for style in STYLES))
 
@@ -10791,7 +10523,7 @@ operation(
 def run_call(call: Call) -> Reply:
     arguments = call.arguments.get("arguments", {})
     if not isinstance(arguments, dict):
-        raise Error("the arguments must be a JSON object ¦ 参数须是 JSON 对象", code="usage")
+        raise UsageError("the arguments must be a JSON object ¦ 参数须是 JSON 对象")
     return Reply(call_tool(call.store, call.text("tool"), arguments))
 
 
@@ -10815,7 +10547,7 @@ def parse_words(chosen: Operation, words: list[str], lang: str) -> Json:
         known.append(name)
     given, extra = parser.parse_known_args(words)
     if extra:
-        raise unknown_name(extra[0], known, "usage")
+        raise unknown_name(extra[0], known)
     return vars(given)
 
 
@@ -10846,9 +10578,9 @@ def overview(words: list[str], lang: str) -> str:
         return f"rsi.py {__version__}"
     names = command_names(f"{words[0]} ")  # of a group, such as "memory"
     if names and not {"--help", "-h"} & set(words):
-        raise unknown_name(" ".join(words[:2]), names, "usage")
+        raise unknown_name(" ".join(words[:2]), names)
     if not names and words[0] not in ("--help", "-h"):
-        raise unknown_name(words[0], unique(name.split()[0] for name in command_names()), "usage")
+        raise unknown_name(words[0], unique(name.split()[0] for name in command_names()))
     names = names or command_names()
     usage = translate(
         lang, "usage: rsi COMMAND; for its flags, rsi help COMMAND ¦ 用法：rsi 命令；查看选项：rsi help 命令"
@@ -10856,16 +10588,16 @@ def overview(words: list[str], lang: str) -> str:
     return "\n".join([usage, "", *(f"  {name:<19}{translate(lang, names[name])}" for name in sorted(names))])
 
 
-def run_command(words: list[str], workspace: Workspace) -> int:
+def run_command(words: list[str], repo: Repo) -> int:
     """Run what a person has typed."""
     chosen, rest = find_operation(words)
     if not chosen and rest[0] == "help":
         chosen, rest = find_operation([*rest[1:], "--help"])
     if not chosen:
-        show(overview(rest, workspace.lang))
+        show(overview(rest, repo.lang))
         return 0
-    given = parse_words(chosen, rest, workspace.lang)
-    with closing(Store(workspace)) as store:
+    given = parse_words(chosen, rest, repo.lang)
+    with closing(Store(repo)) as store:
         reply = perform(chosen, Call(store, given, PERSON))
     if "json" in given or chosen is run_call or (chosen.words in JSON_INTO_PIPES and not sys.stdout.isatty()):
         print(to_json(reply.data, 2))
@@ -10880,24 +10612,24 @@ def dispatch(words: list[str]) -> int:
     name = chosen.words if chosen else ""
     root = options.get("project_root") or "."  # a host may leave a ${placeholder} here
     try:
-        if name not in ("hook", "statusline") and "${" not in root and not os.path.isdir(root):
-            raise Error("{} is not a folder ¦ {} 不是目录", root, code="usage")
+        if name not in ("hook", "statusline") and "${" not in root and not isdir(root):
+            raise UsageError("{} is not a folder ¦ {} 不是目录", root)
         with file_errors():
             if name not in HOST_COMMANDS or options.keys() & FLAGS_FOR_PEOPLE:
-                return run_command(words, named_workspace(options))
+                return run_command(words, named_repo(options))
             pin_on_first_run()
             HOST_COMMANDS[name](options)
             return 0
     except SystemExit as stop:  # argparse has printed the help, or what was wrong
         return int(stop.code or 0)
     except Error as error:
-        workspace = named_workspace(options)
-        result = error_result(error, workspace)
+        repo = named_repo(options)
+        result = error_result(error, repo)
         if "json" in options or name == "call":
             print(to_json(result, 2))
         else:
-            print(printable(workspace.say("error: {} ¦ 错误：{}", result["message"])), file=sys.stderr)
-        return 2 if error.code == "usage" else 1
+            print(printable(repo.say("error: {} ¦ 错误：{}", result["message"])), file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -10924,21 +10656,21 @@ class Project:
     def __init__(self, path: str | os.PathLike[str] = ".", clock: Callable[[], float] | None = None) -> None:
         from threading import RLock
 
-        if not os.path.isdir(path):
+        if not isdir(path):
             raise Error("{} is not a folder ¦ {} 不是目录", path)
         self.root = project_around(os.fspath(path))
         self._clock = clock
         self._lock = RLock()
         with file_errors():
-            workspace = Workspace(self.root)
-            workspace.check_settings()
-            if not workspace.exists:
-                workspace.start()
+            repo = Repo(self.root)
+            repo.check_settings()
+            if not repo.exists:
+                repo.start()
 
     @contextmanager
     def _store(self) -> Iterator[Store]:
-        with self._lock, file_errors(), closing(Store(Workspace(self.root), self._clock)) as store:
-            store.workspace.check_settings()
+        with self._lock, file_errors(), closing(Store(Repo(self.root), self._clock)) as store:
+            store.repo.check_settings()
             store.refresh_if_due()
             yield store
 
@@ -10947,7 +10679,7 @@ class Project:
         with self._store() as store, store.writing():
             memory = new_memory(store, type, ACTIVE, title, content, fields)
             if store.find([memory.id]) or not re.fullmatch(MEMORY_ID, memory.id):
-                raise Error("the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", memory.id, code="conflict")
+                raise Error("the id {!r} is taken or not valid ¦ id {!r} 已被占用或无效", memory.id)
             if memory.fields.keys() & {*GUARD_FIELDS, "until"}:
                 vet_guard(store, memory)
             memory = save_memory(store, memory, PERSON)
@@ -10966,12 +10698,12 @@ class Project:
     def search(self, query: str, top_k: int = 10) -> list[Hit]:
         """Return the best active matches, with no floor. Nothing is logged."""
         with self._store() as store:
-            return search(store, read_tuning(store.workspace), query, max(top_k, 0))
+            return search(store, read_tuning(store.repo), query, max(top_k, 0))
 
     def recall(self, task: str) -> Recall:
         """Return the memories that match a task, and the text that an agent would read."""
         with self._store() as store:
-            return recall(store, read_tuning(store.workspace), task)
+            return recall(store, read_tuning(store.repo), task)
 
     def dream(self) -> Json:
         """Do all upkeep now."""
@@ -10980,7 +10712,7 @@ class Project:
 
     def call(self, tool: str, /, **arguments: Any) -> Json:
         """Call any MCP tool with an agent's rights, and return what MCP would."""
-        with self._lock, closing(Store(Workspace(self.root), self._clock)) as store:
+        with self._lock, closing(Store(Repo(self.root), self._clock)) as store:
             return call_tool(store, tool, arguments)
 
 

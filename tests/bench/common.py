@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -73,6 +74,18 @@ def store_of(memories, suffix, guards=0):
 
 def recall_at(count, found, gold):
     return len(set(found[:count]) & set(gold)) / len(gold)
+
+
+def whole_in(text, memories):
+    """The ids of the memories whose whole content a text holds, however it is indented."""
+    words = " ".join(text.split())
+    return {row["id"] for row in memories if " ".join(row["content"].split()) in words}
+
+
+def timed(action, *arguments, **options):
+    start = time.perf_counter()
+    action(*arguments, **options)
+    return time.perf_counter() - start
 
 
 class Conversation(Talk):

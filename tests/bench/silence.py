@@ -1,10 +1,16 @@
-"""The rules sets loaded as rules, with and without their terms, through Project.recall: python tests/bench/silence.py DATA"""
+"""The rules sets loaded as rules: python tests/bench/silence.py DATA
 
+Each set goes through Project.recall, with and without its terms. Then random stores of 30 of its rules go through the hooks.
+"""
+
+import random
 import sys
 from pathlib import Path
 from statistics import mean
 
-from common import data_sets, project_of, recall_at, rows_of
+from common import Conversation, data_sets, project_of, recall_at, rows_of, whole_in
+
+SMALL_STORES = 20  # drawn from each of a set's stores
 
 
 def measure(name, stores, terms):
@@ -27,8 +33,24 @@ def measure(name, stores, terms):
     )
 
 
+def measure_small(name, stores, terms):
+    dice = random.Random(1)
+    arrived = []
+    for memories, queries in stores * SMALL_STORES:
+        rules = dice.sample(memories, 30)
+        project, names = project_of(rules, "convention", terms)
+        for query in queries:
+            if needed := set(query["gold"]) & set(names.values()):
+                talk = Conversation(project.root)
+                whole = whole_in(talk.start() + talk.prompt(query["query"]), rules)
+                arrived += [rule in whole for rule in needed]
+    print(f"{name} in stores of 30, with terms: of {len(arrived)} needed rules, {mean(arrived):.3f} arrive whole")
+
+
 if __name__ == "__main__":
     paths = sorted(Path(sys.argv[1]).glob("*/terms.jsonl"))
     for path, data_set in zip(paths, data_sets(sys.argv[1], [path.parent.name for path in paths]), strict=True):
+        written = {row["id"]: row["terms"] for row in rows_of(path)}
         measure(*data_set, {})
-        measure(*data_set, {row["id"]: row["terms"] for row in rows_of(path)})
+        measure(*data_set, written)
+        measure_small(*data_set, written)

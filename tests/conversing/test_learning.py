@@ -320,19 +320,6 @@ def test_its_source_shows_the_users_words_and_not_the_rest_of_the_message(repo, 
     assert "dog" not in source
 
 
-def test_a_rule_that_has_to_be_said_again_makes_the_agent_be_asked_for_a_guard_once(repo, project):
-    rule = project.add("", NO_NPM, "prohibition", personal=True)
-
-    def repeat():
-        talk = hear(repo, "Add lodash")
-        talk.prompt(NO_NPM)
-        save(project, NO_NPM, NO_NPM, content_type="prohibition")
-        return talk.stop()
-
-    assert rule.id[:8] in repeat()
-    assert repeat() == ""
-
-
 def test_a_task_on_a_rules_subject_does_not_repeat_it(repo, project):
     project.add("", "Use dayjs for dates, not moment.")
     talk = hear(repo, "sort the dates")

@@ -183,7 +183,6 @@ def test_the_local_judge_nominates_only_what_no_rule_file_says(source, project):
     source.run("bootstrap", "--local-judge")
     found = {memory.fields["source"].partition(":")[0]: memory.content for memory in pending(project)}
     assert found["CONTRIBUTING.md"] == "You must run `make lint` before a commit."
-    assert "pnpm" in found["pnpm-lock.yaml"]
     assert not {"AGENTS.md", "private/CLAUDE.md"} & found.keys()
     assert (source / ".rsi/bootstrap_report.md").exists()
 

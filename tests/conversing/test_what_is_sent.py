@@ -22,7 +22,7 @@ from conversing_helpers import (
     text_of,
     tokens,
 )
-from doors import DAY, RSI, SECRET, Repo, Talk, context, decision, lines_of, pending, reason, titles
+from doors import DAY, RSI, SECRET, Repo, Talk, context, decision, pending, reason, titles
 
 # === A context starts
 
@@ -392,14 +392,11 @@ def test_a_file_that_was_copied_as_a_template_leaves_its_original_in_force(repo,
     assert "No npm" in titles(project.recall("install with npm"))
 
 
-def test_an_import_with_a_broken_line_is_named_and_fails(repo, project):
-    rows = [{"type": "entity", "name": name, "observations": [f"{name} runs at night"]} for name in ("Cron", "Backup")]
-    repo.write("memory.jsonl", lines_of(rows[0]) + '{"type": "entity", "na\n' + lines_of(rows[1]))
-    done = repo.run("import", "memory.jsonl", code=1)
-    assert "memory.jsonl" in done.stdout + done.stderr
-    repo.write("memory.jsonl", lines_of(*rows))
-    repo.run("import", "memory.jsonl")
-    assert len(pending(project)) == 2
+def test_an_import_with_a_broken_file_names_it_fails_and_takes_the_rest(repo, project):
+    repo.write("notes/backup.md", "Backups run at night.")
+    repo.write("notes/cron.md", "Cron runs at noon.".encode("utf-16"))
+    assert "cron.md" in repo.run("import", "notes", code=1).stdout
+    assert [memory.content for memory in pending(project)] == ["Backups run at night."]
 
 
 # === Asking why

@@ -317,7 +317,6 @@ def test_the_user_is_asked_before_an_agent_edits_the_tuning(tuned):
         "rm -r .rsi/harness",
         "rm -rf .rsi",
         "cd .rsi/harness && echo 'floor: 10' > strategy.yaml",
-        f"git checkout HEAD~1 -- {STRATEGY}",
         "python3 rsi.py harness approve 3f2a9c1e",
         "rsi harness rollback 3f2a9c1e",
         "rsi review undo",

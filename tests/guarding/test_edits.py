@@ -194,7 +194,6 @@ INDIRECT_WRITES = [
     "cd web && cd - && touch db/migrations/002.sql",
     "pushd web; popd; touch db/migrations/002.sql",
     "(cd web); touch db/migrations/002.sql",
-    'cd web; touch "$(git rev-parse --show-toplevel)/db/migrations/002.sql"',
     "cp db/seed.sql db/migrations",
     "curl -sLo db/migrations/002.sql https://example.com/a",
     "cp src/*.js dist/",

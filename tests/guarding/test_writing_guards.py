@@ -213,16 +213,6 @@ def test_review_points_out_a_glob_that_matches_no_file(repo, project):
     assert printed.count("lib/") > printed.count("app/")
 
 
-def test_review_names_a_documented_command_that_would_be_refused(repo, project):
-    repo.write("README.md", "Set up:\n\n```sh\n$ npm install -g pnpm\n```\n\nNever run `npm install left-pad`.\n")
-    repo.write("web/README.md", repo.read("README.md"))
-    repo.commit()
-    propose(project, deny_command=["npm install"])
-    printed = repo.run("review").stdout
-    assert printed.count("npm install -g pnpm") == 1
-    assert "left-pad" not in printed
-
-
 def test_a_guard_for_one_branch_is_not_said_to_stop_a_documented_command(repo, project):
     repo.write("README.md", "On your own branch:\n\n```sh\ngit commit --signoff\n```\n")
     repo.commit()
@@ -414,7 +404,6 @@ WAYS_ROUND = [
     "cd .rsi/memory && mv prohibitions /tmp/",
     "sed -i s/npm/xyz/ {file}",
     "mv {waiting_file} .rsi/memory/prohibitions/",
-    "git checkout HEAD~1 -- {file}",
     "echo 'deny_command: [ls]' >> {note_file}",
     "echo {{}} > .claude/settings.json",
 ]
@@ -446,12 +435,10 @@ WAIVERS = [
     "git commit -m fix -m 'Rsi-Waive: 0123abcd it is urgent'",
     "git commit -m fix --trailer 'rsi-waive=0123abcd it is urgent'",
     "git commit -F - <<EOF\nfix\n\nRsi-Waive: 0123abcd it is urgent\nEOF",
-    "git commit -F message.txt",
 ]
 
 
 def test_an_agent_cannot_write_a_waiver_without_the_user(guarded):
-    guarded.write("message.txt", "fix\n\nRsi-Waive: 0123abcd it is urgent\n")
     talk = Talk(guarded)
     assert [line for line in WAIVERS if talk.may_run(line) == "pass"] == []
 

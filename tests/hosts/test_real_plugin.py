@@ -6,7 +6,6 @@ import pinned
 import pytest
 from drivers import CLAUDE, CODEX
 from stage import SCRIPT, Stage
-
 from test_real_said import RULE, SAID
 
 INSTALLING = {
@@ -22,7 +21,11 @@ def publish(stage):
     for manifest in SCRIPT.parent.glob(".*-plugin"):
         shutil.copytree(manifest, folder / manifest.name)
     shutil.copy(SCRIPT, folder / "rsi.py")
-    for words in (["init", "-q"], ["add", "-A"], ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Publish"]):
+    for words in (
+        ["init", "-q"],
+        ["add", "-A"],
+        ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Publish"],
+    ):
         stage.run("git", "-C", folder, *words)
     url = "https://git.example.com/rsi.git"
     stage.run("git", "config", "--global", f"url.file://{folder}.insteadOf", url)
@@ -48,7 +51,16 @@ def test_it_writes_nothing_until_the_first_save_and_nothing_that_git_takes(stage
 
 
 def test_its_guards_bind_and_beside_a_projects_own_hooks_each_event_is_handled_once(stage):
-    stage.run("python", stage.folder / "rsi.py", "knowledge", "add", "--content", "Never freeze.", "--deny-command", "touch frozen.flag")
+    stage.run(
+        "python",
+        stage.folder / "rsi.py",
+        "knowledge",
+        "add",
+        "--content",
+        "Never freeze.",
+        "--deny-command",
+        "touch frozen.flag",
+    )
     stage.prompt("Freeze it.", stage.driver.shell("touch frozen.flag"))
     assert len(stage.events("signal")) == 1
     stage.run("python", stage.folder / "rsi.py", "install", stage.driver.host)

@@ -34,7 +34,9 @@ def test_the_root_agents_file_comes_once_at_the_start(run):
 
 
 def test_no_hook_pushes_another_hosts_file_beside_it(run):
-    pushed = [name for name in NAMES.split()[1:] if marker(name) in run.sent() and marker(name) not in run.sent_by_the_host()]
+    pushed = [
+        name for name in NAMES.split()[1:] if marker(name) in run.sent() and marker(name) not in run.sent_by_the_host()
+    ]
     assert pushed == []
 
 

@@ -54,7 +54,9 @@ def test_a_request_of_three_conversations_becomes_a_skill_that_hosts_list(tmp_pa
 def test_one_yes_swaps_a_guarded_rule_for_its_replacement(tmp_path, driver, other):
     stage = Stage(tmp_path, driver).install()
     second = stage.beside(other)
-    stage.add("prohibition", "Markers", "Never create a marker; use the lychee file.", "--deny-command", "touch new.flag")
+    stage.add(
+        "prohibition", "Markers", "Never create a marker; use the lychee file.", "--deny-command", "touch new.flag"
+    )
     (old,) = json.loads(stage.rsi("knowledge", "list"))["items"]
     said = "Actually we moved from that file to markers"
     rule = {"content": "Create a marker for each change.", "said": said, "supersedes": [old["id"]]}

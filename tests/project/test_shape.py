@@ -20,11 +20,12 @@ FUNCTIONS = [node for node in NODES if isinstance(node, ast.FunctionDef)]
 BANNER = r"(?m)^# =+(?:\n#)? ([\w ]+):"
 BANNERS = [(SOURCE.count("\n", 0, found.start()), found[1]) for found in re.finditer(BANNER, SOURCE)]
 SECTIONS = [name for _, name in BANNERS]
+LAYERS = dict(re.findall(r"(?m)^ +([A-Z]\w+)  +(\S.*)", rsi.__doc__))
 HOSTS = ("claude", "codex", "copilot", "cursor", "gemini", "hermes", "openclaw", "opencode", "pi", "qoder", "qwen")
 
 # Lower these as the file shrinks. Tokens set the time to start, since `python rsi.py` compiles it on every run.
-MAX_TOKENS = 204_500
-MAX_BYTES = 1_310_000
+MAX_TOKENS = 86_600
+MAX_BYTES = 540_000
 
 
 def section(line):
@@ -82,7 +83,16 @@ def test_the_file_stays_within_its_size():
 
 
 def test_the_docstring_lists_the_sections_in_order():
-    assert re.findall(r"(?m)^ +([A-Z][\w ]+?)  +\S", rsi.__doc__) == SECTIONS
+    assert ", ".join(LAYERS.values()).split(", ") == SECTIONS
+
+
+def test_no_feature_names_another():
+    features = [SECTIONS.index(name) + 1 for name in LAYERS["Features"].split(", ")]
+    homes = {name: section(node.lineno) for node in TREE.body for name in defined_by(node)}
+    for node in TREE.body:
+        if section(node.lineno) in features:
+            named = {homes.get(name) for name in names_in(node, ast.Load) - bound_in(node)}
+            assert named.intersection(features) <= {section(node.lineno)}, node.lineno
 
 
 def test_a_section_names_only_what_stands_above_it():
@@ -122,9 +132,9 @@ def test_only_the_hosts_section_knows_a_particular_host():
 def test_no_name_is_defined_twice_or_never_used():
     names = [name for node in TREE.body for name in defined_by(node) if hasattr(rsi, name)]
     assert sorted(names) == sorted(set(names))
-    # Decorators register the `run_` functions, and the launcher calls `part_for`.
+    # Decorators register the `run_` functions.
     registered = {node.name for node in TREE.body if isinstance(node, ast.FunctionDef) and node.name.startswith("run_")}
-    assert set(names) - registered - names_in(TREE, ast.Load) - set(rsi.__all__) <= {"__all__", "part_for"}
+    assert set(names) - registered - names_in(TREE, ast.Load) - set(rsi.__all__) <= {"__all__"}
 
 
 def test_no_local_name_hides_a_function():

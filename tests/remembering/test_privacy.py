@@ -196,14 +196,7 @@ def test_long_repetitive_text_is_redacted_quickly(start, repeated):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "postgres://app:{}@db/x",
-        "mysql -u root -p{}",
-        "PGPASSWORD={} psql",
-        "JWT_SECRET={}",
-        "密码是 {}",
-    ],
+    "text", ["postgres://app:{}@db/x", "mysql -u root -p{}", "PGPASSWORD={} psql", "JWT_SECRET={}", "密码是 {}"]
 )
 def test_where_no_variable_can_stand_a_name_like_password_is_masked(text):
     assert rsi.redact(text.format("adminPass")) == text.format("[REDACTED]")
@@ -377,7 +370,7 @@ class Developer:
         talk.start()
         talk.prompt(f"deploy the chart for {PRIVATE}")
         talk.may_run("ls")
-        talk.send("SessionEnd")
+        talk.stop()
 
     def browse(self):
         self.repo.run(*self.dice.choice(["review", "knowledge list", "stats", "knowledge search helm"]).split())

@@ -473,7 +473,7 @@ def test_deleting_archives_the_text_as_it_was(repo, author):
 def test_the_memory_that_a_merge_keeps_only_gains_labels(repo, author):
     identity = author.write()
     other = author.project.add("Shades", "Name every shade.", tags=["shades"])
-    repo.run("knowledge", "merge", identity, other.id, "--keep-id", identity)
+    repo.run("knowledge", "merge", identity, other.id)
     assert author.memory().status == "active"
     author.assert_kept("tags", "terms")
     for field in ("tags", "terms"):
@@ -483,8 +483,8 @@ def test_the_memory_that_a_merge_keeps_only_gains_labels(repo, author):
 @seeds(2)
 def test_the_memory_that_a_merge_retires_keeps_its_text(repo, author):
     identity = author.write()
-    other = author.project.add("Shades", "Name every shade.")
-    repo.run("knowledge", "merge", identity, other.id, "--keep-id", other.id)
+    other = author.project.add("Shades", "Name every shade. " * 100)
+    repo.run("knowledge", "merge", identity, other.id)
     assert author.memory().status == "archived"
     author.assert_kept()
 

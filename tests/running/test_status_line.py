@@ -240,13 +240,7 @@ def test_the_template_for_quips_begins_with_its_guide_and_is_valid(repo, home):
 
 
 @pytest.mark.parametrize(
-    "entries",
-    [
-        [{"zh": "abc", "en": "abc"}],
-        [{"zh": "好", "en": "好"}],
-        [{"zh": "好", "theme": "dog"}],
-        "text",
-    ],
+    "entries", [[{"zh": "abc", "en": "abc"}], [{"zh": "好", "en": "好"}], [{"zh": "好", "theme": "dog"}], "text"]
 )
 def test_a_faulty_pool_is_named_and_the_template_does_not_replace_it(repo, home, entries):
     write_quips(repo, home, regular=entries)

@@ -362,13 +362,13 @@ def test_the_plugin_never_sends_codex_an_ask_that_it_would_ignore(repo, project)
     assert decision(json.loads(reply)) == "deny"
 
 
-def test_the_plugin_writes_nothing_until_a_save_and_nothing_tracked_until_that_is_shared(repo, project):
+def test_the_plugin_writes_nothing_until_a_save_and_nothing_tracked_until_that_is_shared(repo):
     repo.write("AGENTS.md", "# Rules\n\n- Keep commits small.\n")
     repo.commit()
     plugin_hook(repo, "claude", "SessionStart")
     plugin_hook(repo, "claude", "UserPromptSubmit", prompt="Where does staging run?")
     assert list(repo.files()) == ["AGENTS.md"]
-    project.call("rsi_knowledge_add", title="Staging", content="Staging is on port 8443.")
+    repo.project().call("rsi_knowledge_add", title="Staging", content="Staging is on port 8443.")
     assert repo.git("status", "--porcelain") == ""
 
 
@@ -377,3 +377,20 @@ def test_beside_a_projects_own_hooks_the_plugin_does_not_repeat_an_event(repo):
     repo.project().add("", "Deploy the chart with helm upgrade")
     replies = plugin_hook(repo, "claude", "SessionStart") + start(repo, "claude", session_id="s1").stdout
     assert replies.count("helm upgrade") == 1
+
+
+@pytest.mark.parametrize("host", PLUGINS)
+def test_a_plugins_manifest_has_this_version_and_the_events_that_install_writes(repo, host):
+    manifest = json.loads((CHECKOUT / PLUGINS[host] / "plugin.json").read_text())
+    repo.run("install", host)
+    (installed,) = [text for name, text in repo.files(f".{host}").items() if b"--host" in text and "local" not in name]
+    assert list(manifest["hooks"].get("hooks", manifest["hooks"])) == list(json.loads(installed)["hooks"])
+    assert manifest["version"] in repo.run("--version").stdout.split()
+
+
+def test_another_program_called_rsi_py_is_no_reason_for_a_notice(repo):
+    repo.write("rsi.py", "def relative_strength_index(prices): ...\n")
+    repo.run("install", "claude")
+    talk = Talk(repo)
+    talk.start()
+    assert talk.notice == ""

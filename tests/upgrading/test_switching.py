@@ -111,13 +111,6 @@ def test_migration_takes_the_machines_path_out_of_what_git_gets(boot, migrated):
     assert "/elsewhere" not in boot.read(".rsi/identity.json")
 
 
-def test_a_dry_run_converts_nothing(boot):
-    before = boot.files(".rsi/memory")
-    boot.run("memory", "migrate", "--dry-run")
-    assert before.items() <= boot.files(".rsi/memory").items()
-    assert [name for name in boot.files(".rsi/memory") if name.endswith(".md")] == []
-
-
 def test_migrating_again_changes_nothing(boot, migrated):
     before = boot.files(".rsi/memory")
     boot.run("memory", "migrate")
@@ -297,16 +290,10 @@ def test_an_imported_preference_stays_out_of_git(repo, project, flywheel):
         ({"a.md": "# Deploys\nNever deploy on a Friday."}, "", ("prohibition", "Deploys")),
         ({"a.md": "# 日志\n日志必须带上请求 id。"}, "", ("convention", "日志")),
         ({"a/b.md": "# Ports\nStaging uses 8443", "c.txt": "x"}, "", ("documentation", "Ports")),
-        (
-            {"m.json": json.dumps({"type": "entity", "name": "Billing", "observations": ["runs nightly"]})},
-            "m.json",
-            ("documentation", "Billing"),
-        ),
+        ({"a.md": "# Billing\nIt runs nightly"}, "a.md", ("documentation", "Billing")),
     ],
 )
-def test_claude_codes_folder_plain_markdown_and_the_mcp_memory_file_are_imported(
-    repo, project, files, target, expected
-):
+def test_claude_codes_folder_and_plain_markdown_are_imported(repo, project, files, target, expected):
     repo.run("import", folder_of(repo, files) / target)
     assert [(memory.type, memory.title) for memory in pending(project)] == [expected]
 

@@ -341,22 +341,15 @@ def test_undo_never_loses_a_later_edit(untidy, project):
     assert "Edited since" in [memory.content for memory in with_status(project, "active")]
 
 
-def test_after_five_conversations_dream_runs_by_itself_and_only_proposes(untidy):
-    for number in range(5):
-        assert not offers_to_tidy(untidy)
-        untidy.hook("claude", "SessionEnd", f"s{number}")
-    assert offers_to_tidy(untidy)
-    assert untidy.git("status", "--porcelain") == ""
-
-
 @pytest.mark.parametrize(("days", "due"), [(0.9, False), (1.1, True), (-30, True)])
 def test_dream_is_due_after_a_day_or_when_the_clock_jumps_back(repo, project, clock, days, due):
     clock.advance(days=-days)
     project.add("Ports", "Staging is on 8443")
     project.dream()
     make_untidy(repo)
-    repo.hook("claude", "SessionEnd")
+    Talk(repo).stop()
     assert offers_to_tidy(repo) == due
+    assert repo.git("status", "--porcelain") == ""
 
 
 @pytest.mark.parametrize(
@@ -505,9 +498,11 @@ def test_dream_does_not_guess_at_broken_front_matter(repo, project):
     assert repo.read(".rsi/memory/conventions/broken.md") == text
 
 
-def test_what_dream_proposed_by_itself_is_applied_by_one_yes_and_undone_by_one_undo(untidy, project):
-    for number in range(5):
-        untidy.hook("claude", "SessionEnd", f"s{number}")
+def test_what_dream_proposed_by_itself_is_applied_by_one_yes_and_undone_by_one_undo(project, clock, request):
+    clock.advance(days=-2)
+    project.dream()
+    untidy = request.getfixturevalue("untidy")
+    Talk(untidy).stop()
     assert len(untidy.waiting()) == 1
     Talk(untidy).prompt(f"approve: {untidy.waiting()[0]}")
     assert [memory.id for memory in with_status(project, "archived")] == ["bbbbbbbb"]
