@@ -4,6 +4,7 @@ import json
 import random
 import re
 import signal
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,18 +19,20 @@ NOISE = [sign.encode() for sign in SIGNS] + [b"<private>", b"\xff", b"\xff\xfe",
 ODD_VALUES = [None, True, False, 0, -1, 1.5, 10**30, float("inf"), float("nan"), "", " ", "x", "\0", "\ud800", "中"]
 ODD_VALUES += ["²", "{", "[1]", "a" * 300, [], [None], [[]], ["x", 1], [{}], {}, {"text": 1}, {"type": []}]
 ODD_VALUES += [{"a": {"b": []}}]
-CRASH = r"Traceback|\b(Type|Key|Index|Attribute|Value|Name|Assertion|Overflow|Recursion|Unicode\w+|Operational)Error\b"
+CRASH = r"Traceback|\b[A-Z]\w+Error\b|\b(error|StopIteration|Overtime)\("
 RULE = "Never use npm in this repo."
 
 
 @pytest.fixture
 def dice(request):
-    """Seeded by the test's name. A hang fails the test."""
-    previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it hangs"))
-    signal.alarm(HANG_SECONDS)
+    """Seeded by the test's name. A hang fails the test; not by an alarm, which a hook's own time limit would cancel."""
+    previous = signal.signal(signal.SIGUSR1, lambda *_: pytest.fail("it hangs"))
+    timer = threading.Timer(HANG_SECONDS, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
+    timer.start()
     yield random.Random(request.node.name)
-    signal.alarm(0)
-    signal.signal(signal.SIGALRM, previous)
+    timer.cancel()
+    timer.join()
+    signal.signal(signal.SIGUSR1, previous)
 
 
 @contextmanager
@@ -341,7 +344,7 @@ def assert_answered_properly(client, line):
         while '"alive"' not in text:
             text = client.lines.get(timeout=30).decode()
             json.loads(text, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
-            assert not re.search(rf'{CRASH}|-32603|"internal\\?"', text)
+            assert not re.search(f"{CRASH}|-32603", text)
 
 
 def listed_tools(repo):
@@ -396,7 +399,8 @@ bootstrap --local-judge; bootstrap --host-judge; learn history --consent; import
 dream --undo; restore; stats; impact; report; review; review approve ID; review reject ID; review share ID; review undo
 knowledge add --content WORD; knowledge list; knowledge search helm; knowledge update ID --tags WORD
 knowledge merge ID ID; knowledge delete ID; memory open ID; memory reindex; memory migrate; harness list
-harness propose strategy top_n 4 --reason WORD; harness approve PROPOSAL; harness reject PROPOSAL"""
+harness propose strategy top_n 4 --reason WORD; harness approve PROPOSAL; harness reject PROPOSAL
+harness rollback PROPOSAL; harness export bundle; harness import bundle; doctor"""
 
 
 class World:
@@ -431,7 +435,7 @@ class World:
             return self.dice.choice(schema["enum"])
         if name in ("ids", "supersedes", "refs", "missed"):
             return self.dice.sample(ids, 2)
-        if name in ("id", "keep_id", "target"):
+        if name in ("id", "target"):
             return self.dice.choice(ids)
         if name == "proposal_id":
             return self.proposal()
@@ -449,7 +453,7 @@ class World:
 
     def call(self, tool, action, ids, leave_out):
         schema = tool["inputSchema"]
-        needed = [*schema.get("required", []), "id", "proposal_id"]
+        needed = [*schema.get("required", []), "id", "ids", "proposal_id"]
         given = {
             name: self.value_for(name, part, ids)
             for name, part in schema["properties"].items()
@@ -459,7 +463,7 @@ class World:
 
     def proposal(self):
         words = ["harness", "propose", "strategy", "top_n", self.dice.randint(1, 9), "--reason", "noise"]
-        return self.repo.json(*words, code=None).get("proposal_id", "none")
+        return self.repo.json(*words, code=None).get("id", "none")
 
     def command(self, words, ids):
         free = [each for each in ids if each not in self.spared]

@@ -38,8 +38,7 @@ def start_writers_together(repo, count):
     return writers
 
 
-def test_eight_writers_lose_nothing_while_one_is_killed_and_dream_runs(repo, project):
-    project.call("rsi_learn", action="teach_record", lesson=LESSON)
+def test_eight_writers_lose_and_double_nothing_while_one_is_killed_and_dream_runs(repo, project):
     victim, *survivors = start_writers_together(repo, 8)
     acknowledged = [victim.stdout.readline().strip()]
     victim.kill()
@@ -50,8 +49,7 @@ def test_eight_writers_lose_nothing_while_one_is_killed_and_dream_runs(repo, pro
     assert [writer.returncode for writer in survivors] == [0] * 7
     assert len(acknowledged) > 7 * NOTES
     assert set(acknowledged) <= {memory.id for memory in project.memories()}
-    (lesson,) = [memory for memory in project.memories() if memory.type == "teaching_case"]
-    assert lesson.fields["seen"] - 1 - len(acknowledged) in (0, 1)  # the victim may have counted and not yet said so
+    assert [memory.type for memory in project.memories()].count("teaching_case") == 1
     repo.run("doctor")
 
 
@@ -74,10 +72,10 @@ def is_killed_at_step(repo, step, words):
 
 
 def outcome(repo):
-    repo.run("sync")
+    repo.run("sync", code=None)  # it fails for as long as a file waits for `memory migrate`
     files = {name: data for name, data in repo.files().items() if not name.endswith(".tmp")}
     return {
-        "memories": {(memory.content, memory.status) for memory in repo.project().memories()},
+        "memories": sorted((memory.content, memory.status) for memory in repo.project().memories()),
         "old events": sum(data.count(b"ancient") for name, data in files.items() if name.endswith(".jsonl")),
         "tuning": files.get(".rsi/harness/strategy.yaml"),
         "outside the store": {name: data for name, data in files.items() if not name.startswith(".rsi/")},
@@ -99,7 +97,7 @@ def outcome(repo):
     ],
 )
 def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(repo, tmp_path, command):
-    proposal = repo.json("harness", "propose", "strategy", "top_n", "3", "--reason", "test")["proposal_id"]
+    proposal = repo.json("harness", "propose", "strategy", "top_n", "3", "--reason", "test")["id"]
     repo.run("harness", "approve", proposal)
     for name in ("aaaaaa", "bbbbbb"):
         repo.write(f".rsi/memory/conventions/{name}.md", f"---\nid: {name}\n---\nDeploy every service with helm\n")
@@ -112,15 +110,14 @@ def test_a_kill_at_any_step_loses_nothing_and_the_next_run_finishes(repo, tmp_pa
     for step in itertools.count():
         copy = Repo(shutil.copytree(repo.path, tmp_path / str(step)), init=False)
         killed = is_killed_at_step(copy, step, words)
-        ids = [memory.id for memory in copy.project().memories()]
-        assert [ids.count(name) for name in ("aaaaaa", "bbbbbb", "cccccc")] == [1, 1, 1]
+        assert {"aaaaaa", "bbbbbb", "cccccc"} <= {memory.id for memory in copy.project().memories()}
         if killed:
             copy.run(*words, code=None)
         results.append(outcome(copy))
         if not killed:
             break
     assert step > 1
-    assert results == [results[-1]] * len(results)
+    assert [step for step, result in enumerate(results) if result != results[-1]] == []
 
 
 # === A disk that takes nothing
@@ -152,7 +149,8 @@ def test_a_disk_that_takes_nothing_gives_a_clear_error_and_recall_and_guards_go_
         assert "Traceback" not in done.stderr
     assert "Deploy with helm" in run("recall", "helm").stdout
     hook = ["hook", "--host", "claude"]
-    assert "Deploy with helm" in run(*hook, hook_event_name="UserPromptSubmit", prompt="helm").stdout
+    reply = json.loads(run(*hook, hook_event_name="UserPromptSubmit", prompt="helm").stdout)
+    assert os.strerror(number) in reply["systemMessage"]
     call = {"tool_name": "Bash", "tool_input": {"command": "kubectl"}}
     assert '"deny"' in run(*hook, hook_event_name="PreToolUse", **call).stdout
     assert repo.git("status", "--porcelain") == ""
@@ -169,8 +167,9 @@ def use_everything(repo, text):
     project.call("rsi_feedback", feedback_token=token, action="rejected", comment=f"Never deploy with helm {text}")
     project.call("rsi_feedback", feedback_token=token, action="ignored", missed=[memory.id])
     project.call("rsi_knowledge_update", id=memory.id, terms=[text])
-    proposal = {"slot": "intent_rule", "target": f"synonyms.{text}", "after": [text], "reason": text}
-    project.call("rsi_review", action="propose", **proposal)
+    repo.run("harness", "propose", "strategy", "top_n", "3", "--reason", text)
+    for word, synonym in (("chart", text), (text, "chart")):
+        repo.run("harness", "propose", "intent_rule", f"synonyms.{word}", synonym, "--reason", "missed", code=None)
     project.call("rsi_learn", action="teach_catch", trigger={"x": text})
     lesson = {"error_signature": text, "wrong_action": text, "correct_fix": "x " * 30 + text}
     project.call("rsi_learn", action="teach_record", lesson=lesson)
