@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from doors import SCRIPT
+from doors import SCRIPT, Talk
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +32,8 @@ def test_the_official_client_adds_confirms_and_recalls(repo, python, era, versio
     assert json.loads(done.stdout) == {
         "version": version,
         "tools": 15,
-        "prompts": 3,
-        "approved_by": "person",
-        "recalled": ["No npm"],
+        "dialogs that show the rule": 2,
+        "recalled": {"once saved": False, "after a no": False, "after a yes": True},
         "is_error": True,
     }
+    assert Talk(repo).may_run("npm install") == "deny"
