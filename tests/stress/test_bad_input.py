@@ -160,6 +160,14 @@ def test_a_damaged_configuration_is_read_or_refused(stocked, dice, seed):
     assert outcomes == {True, False}
 
 
+@pytest.mark.parametrize("key", ["on_command", "On-Command", "on command"])
+def test_a_triggers_key_is_read_in_any_spelling(repo, key):
+    repo.write("AGENTS.md", "- Back up the database first.\n")
+    repo.write(".rsi/triggers/AGENTS.md.jsonl", json.dumps({"passage": "Back up the database", key: ["psql"]}))
+    (passage,) = repo.project().memories()
+    assert passage.fields.get("on_command") == ["psql"]
+
+
 THEIR_SETTINGS = {
     ".json": '{"model": "x", "hooks": {"Stop": [{"hooks": [{"command": "mine"}]}]}, "mcpServers": {"db": {}}}',
     ".toml": 'notify = [\n  "say",\n]\nnote = """\n[mcp_servers.rsi]\n"""\n[mcp_servers.db]\ncommand = "db"\n',
