@@ -61,11 +61,11 @@ def test_a_command_is_refused_in_either_shell(guarded, tool, command, rule):
 
 @pytest.mark.parametrize("path", [r"C:\My App\src\a.ts", r"C:\My App 2\src\gen\a.ts", r"D:\My App\src\gen\a.ts"])
 def test_a_write_elsewhere_passes(guarded, path):
-    assert offer(guarded, "Write", file_path=path, content="x") == {}
+    assert decision(offer(guarded, "Write", file_path=path, content="x")) == "pass"
 
 
 def test_reading_a_guarded_file_passes(guarded):
-    assert offer(guarded, "PowerShell", command=r"Get-Content src\gen\a.ts") == {}
+    assert decision(offer(guarded, "PowerShell", command=r"Get-Content src\gen\a.ts")) == "pass"
 
 
 def test_cursor_is_refused_with_only_its_root_to_go_by(guarded):

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import subprocess
+import time
 
 import pytest
 from doors import CHECKOUT, Client
@@ -18,18 +19,24 @@ SETTINGS = {
     "qwen": ".qwen/settings.json",
 }
 HOLD_LOCK = """
-import msvcrt
+import msvcrt, sys
 with open(".rsi/state/lock", "ab") as file:
     msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
     print("held", flush=True)
-    input()
+    sys.stdin.read()
+"""
+HOLD_OPEN = """
+import glob, sys
+with open(*glob.glob(".rsi/memory/conventions/*.md")):
+    print("open", flush=True)
+    sys.stdin.read()
 """
 WRITE_NOTES = """
 import rsi
 project = rsi.Project(".")
 print("ready", flush=True)
 input()
-for number in range(30):
+for number in range(60):
     project.add(f"Service {number}", f"Service s{number} listens on port {8000 + number}.")
 """
 
@@ -120,7 +127,7 @@ def test_a_writer_waits_for_the_lock_and_gets_it_when_its_holder_ends(repo):
     assert saved_titles(repo) == ["Helm", "Ports"]
 
 
-def test_two_processes_that_save_the_same_notes_at_once_keep_each_once(repo):
+def test_two_processes_that_save_at_once_lose_nothing(repo):
     with repo.start("python", "-c", WRITE_NOTES) as first, repo.start("python", "-c", WRITE_NOTES) as second:
         for writer in (first, second):
             assert writer.stdout.readline() == "ready\n"
@@ -128,4 +135,18 @@ def test_two_processes_that_save_the_same_notes_at_once_keep_each_once(repo):
             print(file=writer.stdin, flush=True)
         errors = first.communicate(timeout=60)[1] + second.communicate(timeout=60)[1]
     assert not errors, errors
-    assert saved_titles(repo) == sorted(f"Service {number}" for number in range(30))
+    assert saved_titles(repo) == sorted(2 * [f"Service {number}" for number in range(60)])
+
+
+def test_an_edit_outlasts_a_reader_that_has_the_file_open(repo):
+    """Windows replaces no file that is open, and hooks read without the lock."""
+    memory = repo.project().add("Helm", "Deploy with helm.")
+    with repo.start("python", "-c", HOLD_OPEN) as reader:
+        assert reader.stdout.readline() == "open\n"
+        writer = repo.start("python", "rsi.py", "knowledge", "update", memory.id, "--content", "Deploy with kubectl.")
+        while writer.poll() is None and not any((repo / ".rsi/memory").rglob("*.tmp")):
+            time.sleep(0.005)
+        time.sleep(0.2)  # the new text is now ready to take the old one's place
+    errors = writer.communicate(timeout=30)[1]
+    assert writer.returncode == 0, errors
+    assert [each.content for each in repo.project().memories()] == ["Deploy with kubectl."]
