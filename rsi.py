@@ -34,7 +34,7 @@ from __future__ import annotations
 
 import sys
 
-if sys.version_info < (3, 10):
+if sys.hexversion < 0x030A0000:
     failure = SystemExit if __name__ == "__main__" else ImportError
     raise failure("rsi.py needs Python 3.10 or newer; this is Python " + sys.version.split()[0])
 if __name__ == "__main__" and not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
@@ -84,11 +84,15 @@ AGENT = "agent"
 TYPE_CHECKING = False  # `typing` is slow to import, and only mypy needs it
 if TYPE_CHECKING:
     import sqlite3
-    from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
     from typing import Any, Self, TypeVar, dataclass_transform
 
     Json = dict[str, Any]
+    Strings = Sequence[str]
+    Files = dict[str, str]  # texts by their paths
+    Lines = list[tuple["Memory", str]]  # for a model, each with its memory
     T = TypeVar("T")
+    WithId = TypeVar("WithId", "Memory", "Patch")
 else:
 
     def dataclass_transform():
@@ -97,7 +101,7 @@ else:
 
 @dataclass_transform()
 class Record:
-    """The annotated attributes of a subclass are its fields. Importing `dataclasses` would double a hook's time."""
+    """A subclass's annotated attributes are its fields. Importing `dataclasses` would double a hook's time."""
 
     def __init__(self, *values: object, **named: object) -> None:
         vars(self).update(zip(type(self).__annotations__, values, strict=False), **named)
@@ -116,7 +120,7 @@ class Record:
 
 
 class Error(Exception):
-    """A failure that a user can act on. Its message holds both languages."""
+    """A failure that a user can act on."""
 
     def __init__(self, message: str, *values: object) -> None:
         super().__init__(translate("en", message, *values))
@@ -137,7 +141,7 @@ class Count(int):
 
 
 def translate(lang: str, message: str, *values: object) -> str:
-    """Return one half of "English ¦ 中文", with its fields filled. A value may be an Error."""
+    """Return one half of "English ¦ 中文", with its fields filled."""
     english, _, chinese = message.partition(" ¦ ")
     chosen = chinese if lang == "zh" and chinese else english
     return chosen.format(*(translate_value(lang, value) for value in values)) if values else chosen
@@ -162,8 +166,11 @@ def check_depth(depth: int) -> None:
         raise Error("nested more than {} levels deep ¦ 嵌套超过 {} 层", MAX_DEPTH)
 
 
-def find_by_prefix(items: Mapping[str, T], prefix: str) -> T:
-    """Return the one item whose id begins so."""
+def by_id(items: Iterable[WithId]) -> dict[str, WithId]:
+    return {item.id: item for item in items}
+
+
+def find_by_prefix(items: dict[str, T], prefix: str) -> T:
     prefix = prefix.strip().lower()
     if prefix in items:
         return items[prefix]
@@ -205,7 +212,6 @@ def as_number(value: object) -> float | None:
 
 
 def as_flag(value: object) -> bool | None:
-    """Return None for a value that is neither a yes nor a no."""
     word = as_text(value).strip().lower()
     if word in ("true", "yes", "on", "1"):
         return True
@@ -226,8 +232,8 @@ def variable(name: str) -> str:
     return os.environ.get(name, "")
 
 
-def first_of(values: Json, *keys: str) -> Any:
-    return next((values[key] for key in keys if values.get(key) is not None), None)
+def first_of(values: Json, keys: str) -> Any:
+    return next((values[key] for key in keys.split() if values.get(key) is not None), None)
 
 
 def non_empty(values: Json) -> Json:
@@ -242,12 +248,19 @@ def unique(items: Iterable[T]) -> list[T]:
     return list(dict.fromkeys(items))
 
 
+def erase(pattern: str, text: str) -> str:
+    return re.sub(pattern, "", text)
+
+
 def word_set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
+def word_list(words: str) -> tuple[str, ...]:
+    return tuple(words.split())
+
+
 def parse_json(text: str | bytes) -> Any:
-    """Return None for text that is not JSON."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -282,11 +295,10 @@ def iso_time(seconds: float) -> str:
 
 
 def parse_time(text: str) -> float:
-    """Return the seconds of an ISO time, or 0."""
     from datetime import datetime
 
     try:
-        return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+        return datetime.fromisoformat(re.sub("Z$", "+00:00", text)).timestamp()
     except ValueError:
         return 0
 
@@ -341,7 +353,7 @@ def read_tail(path: str, size: int) -> bytes:
 
 
 def write_file(path: str, data: str | bytes, durable: bool = True) -> None:
-    """Replace a file in one step, so that a reader or a crash meets the old bytes or the new."""
+    """Replace a file in one step, so that a crash leaves the old bytes or the new."""
     os.makedirs(dirname(path), exist_ok=True)
     temporary = join(dirname(path), f".rsi-{new_id()[:12]}.tmp")
     try:
@@ -352,13 +364,17 @@ def write_file(path: str, data: str | bytes, durable: bool = True) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(temporary, path)
+        move_file(temporary, path)
     finally:
         remove_file(temporary)
 
 
 def move_file(source: str, target: str) -> None:
     os.makedirs(dirname(target), exist_ok=True)
+    for _ in range(100):  # Windows refuses while another process reads the file
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.01)
     os.replace(source, target)
 
 
@@ -372,7 +388,6 @@ def list_folder(path: str) -> list[str]:
 
 
 def files_under(base: str, folder: str = "") -> list[str]:
-    """Return the files below a folder of `base`, as paths from `base`."""
     paths = (join(place, name) for place, _, names in os.walk(join(base, folder)) for name in names)
     return sorted(path[len(base) + 1 :].replace(os.sep, "/") for path in paths if not path.endswith(".tmp"))
 
@@ -382,7 +397,7 @@ def is_within(folder: str, path: str) -> bool:
 
 
 def safe_join(folder: str, relative: str) -> str:
-    """Return the real path of `relative`, unless `..`, an absolute path or a link leads out of the folder."""
+    """Return the real path, unless it leads out of the folder."""
     path = "" if "\0" in relative else realpath(join(folder, relative))
     if not is_within(folder, path) or ".git" in path[len(folder) :].lower().split(os.sep):
         raise Error("{} leads outside {}; it is not followed ¦ {} 指向 {} 之外，已拒绝访问", relative, folder)
@@ -391,7 +406,6 @@ def safe_join(folder: str, relative: str) -> str:
 
 @contextmanager
 def file_errors() -> Iterator[None]:
-    """Turn the system's complaint about a file into an Error."""
     try:
         yield
     except BrokenPipeError:
@@ -428,13 +442,25 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
+def run_program(words: list[str], stdin: str, **options: Any) -> str:
+    """Return what a program prints, or raise its own complaint."""
+    import subprocess
+
+    try:
+        printed: bytes = subprocess.check_output(words, input=encode(stdin), stderr=subprocess.PIPE, **options)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        complaint = getattr(error, "stderr", None) or encode(str(error))
+        raise Error("{}: {}", words[0], complaint.decode(errors="replace").strip()) from None
+    return printed.decode(errors="replace")
+
+
 class Overtime(Exception):
     """A `time_limit` was reached."""
 
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Interrupt what runs too long. Windows and threads have no such signal, so only limits on size hold there."""
+    """Interrupt what runs too long. Windows and threads have no such signal."""
     if sys.platform == "win32":
         yield
     else:
@@ -480,7 +506,7 @@ class YamlEntry(Record):
 
     @property
     def body(self) -> list[str]:
-        """The lines without the comments and blank lines that end them, which are about what follows."""
+        """The lines without the comments that end them, which are about what follows."""
         last = max(at for at, line in enumerate(self.lines) if not is_yaml_comment(line))
         return self.lines[: last + 1]
 
@@ -518,7 +544,6 @@ def continues_entry(head: str, line: str) -> bool:
 
 
 def parse_yaml(text: str, name: str, first_line: int = 1) -> Json:
-    """Return the map that a file holds. What cannot be read is an Error with its line."""
     try:
         return {} if text.strip() == "{}" else parse_map(split_entries(plain_text(text).split("\n"), first_line), 0)
     except Error as error:
@@ -578,7 +603,7 @@ def parse_value(text: str, entry: YamlEntry, depth: int) -> Any:
     has_key = re.search(r"\n[ \t]*[\w-]+(?::\s|:$|：)", whole)  # one that was indented by mistake
     if has_key or re.fullmatch(UNREADABLE, whole, re.DOTALL):
         raise yaml_error(entry.line, whole)
-    return plain_value(fold_lines(re.sub(r"\s#.*", "", whole).strip()))
+    return plain_value(fold_lines(erase(r"\s#.*", whole).strip()))
 
 
 def parse_flow(text: str, line: int) -> Any:
@@ -599,7 +624,7 @@ def parse_flow(text: str, line: int) -> Any:
 
 
 def plain_value(text: str) -> Any:
-    """Return a number only if it is written as Python writes it, so that 007 and 1.10 stay text."""
+    """Only a number as Python writes it is one: 007 and 1.10 stay text."""
     if re.fullmatch(r"-?(?:0|[1-9]\d{0,15})(?:\.\d*[1-9])?", text):
         return json.loads(text)
     return YAML_CONSTANTS.get(text, text)
@@ -615,7 +640,6 @@ def unquote_yaml(text: str) -> str:
 
 
 def fold_lines(text: str) -> str:
-    """Make a space of a line break, and a line break of each blank line."""
     return re.sub(r"(?<![ \t])[ \t]*\n[ \t\n]*", lambda gap: "\n" * (gap[0].count("\n") - 1) or " ", text)
 
 
@@ -640,7 +664,7 @@ def dump_value(value: object) -> str:
 
 
 def edit_yaml(text: str, new: Json) -> str:
-    """Rewrite only the keys whose values change. New keys go last."""
+    """Rewrite only the keys whose values change."""
     lines = text.removesuffix("\n").split("\n") if text.strip() not in ("", "{}") else []
     entries = split_entries(lines, 0)
     margin = entries[0].margin if entries else ""
@@ -653,7 +677,7 @@ def edit_yaml(text: str, new: Json) -> str:
 
 
 def edit_entry(entry: YamlEntry, key: str, old: Any, new: Any) -> str:
-    """Return a key's lines with a new value. What stays of a block keeps its lines, and the key keeps its comment."""
+    """Return a key's lines with a new value, keeping what comments it can."""
     head, *rest = entry.body
     if new and type(old) is type(new) and re.fullmatch(r"[^#]*:\s*(?:#.*)?", head):
         items = split_entries(rest, 0)
@@ -668,13 +692,13 @@ def edit_entry(entry: YamlEntry, key: str, old: Any, new: Any) -> str:
 
 
 def split_front_matter(text: str) -> tuple[str, str, str, str]:
-    """Return the opening line, the front matter, the closing line and the body. Together they are the text."""
+    """Cut a text into the opening line, front matter, closing line and body."""
     found = re.match(r"(?s)(\s*---[ \t\r]*\n)((?:.*?\n)??)(---[ \t\r]*(?:\n|\Z))", text)
     return (found[1], found[2], found[3], text[found.end() :]) if found else ("", "", "", text)
 
 
 def usual_key(key: str) -> str:
-    """Return a key in the spelling that the code uses: "top_n" for "Top-N"."""
+    """Return "top_n" for "Top-N"."""
     return key.strip().lower().replace("-", "_").replace(" ", "_")
 
 
@@ -713,7 +737,7 @@ STOP_WORDS = word_set(
 UNSPACED = r"[^\0-\u0dff\u0f00-\u303f\ud7b0-\U0001ffff]"  # Thai, kana, Chinese and Korean, whose words have no spaces
 NAME_PART = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+"  # parseHTTPUrl2: parse, HTTP, Url, 2
 INFLECTION = r"(?<=\w{3})(?:(?:(?<![eo])at|i[sz])?(?:ing|ed)|(?<![su])s)$"
-SUFFIX = r"(?<=\w{3})(?:i[sz]ation|(?<!e)at(?:ion|e)|i[sz]e|ment|ness|ion|ity|ive|al|ly|er|or|e|y|i)$"
+SUFFIX = r"(?<=\w{3})(?:i[sz]ation|(?<!e)at(?:ion|e)|i[sz]e|ments?|ness|ion|ity|ive|al|ly|er|or|e|y|i)$"
 SENTENCE_END = r"(?<=[。！？；\n])|(?<=[.!?;])(?<!e\.g\.)(?<!i\.e\.)[ \t]"
 CONTROLS = dict.fromkeys([*range(32), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)], " ")
 NEGATION = (
@@ -736,10 +760,9 @@ ORDER = (  # "you must", "Use the logger"; not "it uses"
 
 
 def plain_letters(text: str) -> str:
-    """Return a text without accents, full-width forms or zero-width spaces."""
     import unicodedata
 
-    return unicodedata.normalize("NFC", re.sub(r"[\u0300-\u036f\u200b]", "", unicodedata.normalize("NFKD", text)))
+    return unicodedata.normalize("NFC", erase(r"[\u0300-\u036f\u200b]", unicodedata.normalize("NFKD", text)))
 
 
 def tokenize(text: str) -> list[str]:
@@ -759,11 +782,11 @@ def tokenize(text: str) -> list[str]:
 
 @cache
 def stem(word: str) -> str:
-    """Make "validates", "validated" and "validation" one term. It need not be a word."""
+    """Make "validates", "validated" and "validation" one term."""
     if len(word) < 4:
         return word
-    word = re.sub(SUFFIX, "", re.sub(INFLECTION, "", re.sub(INFLECTION, "", word)))
-    return re.sub(r"(?<=\w\w)([a-z])\1$", r"\1", re.sub(SUFFIX, "", word))
+    word = erase(SUFFIX, erase(INFLECTION, erase(INFLECTION, word)))
+    return re.sub(r"(?<=\w\w)([a-z])\1$", r"\1", erase(SUFFIX, word))
 
 
 def key_terms(text: str) -> frozenset[str]:
@@ -775,16 +798,16 @@ def overlap(first: frozenset[str], second: frozenset[str]) -> float:
 
 
 def normalize(text: str) -> str:
-    """Return a text without case, spacing or punctuation. Stored ids are made from this, so it must not change."""
-    return re.sub(r"[\s`*,.;:，。；：、！“”‘’\"']+|!$", "", text.casefold())
+    """Drop case, spacing and punctuation. Stored ids depend on this, so it must not change."""
+    return erase(r"[\s`*,.;:，。；：、！“”‘’\"']+|!$", text.casefold())
 
 
 def fingerprint(text: str) -> str:
-    """Return the same for a text that was only typed again. Unlike `normalize`, it tells -R from -r and 1.5 from 15."""
+    """Return the same for a text that was only retyped, but tell -R from -r and 1.5 from 15."""
     lowered = re.sub(r"(?a)(?<![\w-])[A-Z]+[a-z]*\b", lambda word: word[0].lower(), text)
-    unmarked = re.sub(r"(?<![/\w])\*\*(?=\w)|(?<=\w)\*\*(?!/)|`", "", lowered)
+    unmarked = erase(r"(?<![/\w])\*\*(?=\w)|(?<=\w)\*\*(?!/)|`", lowered)
     words = re.sub(r"[.,;:!](?![!-~])|[，。；：！]", " ", unmarked).split()
-    return checksum(re.sub(r"(?<![!-~]) | (?![!-~])", "", " ".join(words)))  # only between ASCII does a space count
+    return checksum(erase(r"(?<![!-~]) | (?![!-~])", " ".join(words)))  # only between ASCII does a space count
 
 
 def split_sentences(text: str) -> list[str]:
@@ -792,7 +815,6 @@ def split_sentences(text: str) -> list[str]:
 
 
 def rule_type(text: str) -> str:
-    """Return "prohibition" for a text that opens with a ban, and else "convention"."""
     opening = re.sub(NO_BAN, "_", text[:300].replace("**", ""))
     return "prohibition" if re.match(BAN_OPENING, opening) else "convention"
 
@@ -807,13 +829,12 @@ def has_chinese(text: str) -> bool:
 
 
 def estimate_tokens(text: str) -> int:
-    """Count one for each Chinese character, and one for every four others."""
     wide = (len(encode(text)) - len(text)) // 2
     return wide + (len(text) - wide + 3) // 4
 
 
 def one_line(text: str, limit: int = 20_000) -> str:
-    """Return text that is safe in a list: no line breaks or control characters, and at most `limit` long."""
+    """Return at most `limit` characters, with no line break or control character."""
     line = " ".join(text[: limit * 4].translate(CONTROLS).split())
     if len(line) <= limit:
         return line
@@ -822,7 +843,6 @@ def one_line(text: str, limit: int = 20_000) -> str:
 
 
 def printable(text: str) -> str:
-    """Return text without the control characters by which a memory could take over a terminal."""
     return "\n".join(line.translate(CONTROLS) for line in text.split("\n"))
 
 
@@ -831,11 +851,11 @@ def show(text: str) -> None:
 
 
 def both_ends(text: str, limit: int) -> str:
-    """Leave out the middle of a long text. A word that the cut would split goes too, as it may be half a secret."""
+    """Leave out the middle of a long text, and any split word, which may be half a secret."""
     if len(text) <= limit:
         return text
-    head = re.sub(r"(?<![!-~])[!-~]+\Z", "", text[: limit // 2])
-    return head + "\n…\n" + re.sub(r"^[!-~]+", "", text[-limit // 2 :])
+    head = erase(r"(?<![!-~])[!-~]+\Z", text[: limit // 2])
+    return head + "\n…\n" + erase(r"^[!-~]+", text[-limit // 2 :])
 
 
 def slug(text: str) -> str:
@@ -859,13 +879,13 @@ def expand_braces(pattern: str) -> list[str]:
 
 @cache
 def glob_steps(pattern: str, spell: Callable[[str], str] = str.lower) -> list[list[str]]:
-    """Return the parts of each path that a glob stands for. A bare name stands for that name at any depth."""
+    """Return the parts of each path that a glob stands for."""
     paths = [each.rstrip("/") for each in expand_braces(spell(pattern).replace("\\", "/"))]
     return [(path.removeprefix("./").lstrip("/") if "/" in path else f"**/{path}").split("/") for path in paths]
 
 
 def glob_matches(pattern: str, path: str) -> bool:
-    """Match as .gitignore does, but in any case and with braces. A folder matches all that it holds."""
+    """Match as .gitignore does, but in any case and with braces."""
     parts = path.lower().split("/")
     for steps in glob_steps(pattern):
         reached = {0}
@@ -891,12 +911,11 @@ def is_glob(text: str) -> bool:
 
 
 def matches_any(patterns: Iterable[str], path: str) -> bool:
-    """Return True if a glob matches the path, and none that begins with ! does."""
     matching = [pattern for pattern in patterns if glob_matches(pattern.removeprefix("!"), path)]
     return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
 
 
-def in_scope(patterns: Sequence[str], path: str) -> bool:
+def in_scope(patterns: Strings, path: str) -> bool:
     """Match as `matches_any` does, but take no glob, or only exceptions, for every file."""
     return matches_any(["*", *patterns] if all(each.startswith("!") for each in patterns) else patterns, path)
 
@@ -985,7 +1004,6 @@ def mask_group(found: re.Match[str]) -> str:
 
 
 def map_texts(value: Any, change: Callable[[str], str], depth: int = 0) -> Any:
-    """Change every text in a JSON value."""
     check_depth(depth)
     if isinstance(value, (list, tuple)):
         return [map_texts(item, change, depth + 1) for item in value]
@@ -995,13 +1013,13 @@ def map_texts(value: Any, change: Callable[[str], str], depth: int = 0) -> Any:
 
 
 def is_takeover(text: str) -> bool:
-    """Return True for text that tries to take over the agent that reads it. A warning against such a thing is fine."""
+    """Return True for text that tries to take over its reader, unless it warns against that."""
     text = " ".join(plain_letters(text).lower().replace("**", "").split())
     if not any(hint in text for hint in TAKEOVER_HINTS.split()):
         return False
     for found in re.finditer(TAKEOVER, text):
         clause = re.split("[.,;!。]", text[max(found.start() - 60, 0) : found.start()])[-1]
-        if not re.search(rf"{NEGATION}|^ ?no $", re.sub(NO_BAN, "", clause)):
+        if not re.search(rf"{NEGATION}|^ ?no $", erase(NO_BAN, clause)):
             return True
     return False
 
@@ -1011,9 +1029,8 @@ def is_takeover(text: str) -> bool:
 FORMAT = 1  # of the store; raise it only with a migration
 IDENTITY = f'{{"project_id": "local", "format": {FORMAT}}}\n'  # the same everywhere, so that two branches agree on it
 PRIVATE_MEMORY = ("memory/pending/", "memory/local/")
-UNTRACKED = (
-    *PRIVATE_MEMORY,
-    *("MEMORY.md", "bootstrap_report.md", "sources/", "logs/", "archive/", "cache/", "state/", "audit/", "backup/"),
+UNTRACKED = PRIVATE_MEMORY + word_list(
+    "MEMORY.md bootstrap_report.md sources/ logs/ archive/ cache/ state/ audit/ backup/"
 )
 IGNORED = (*UNTRACKED, "rsi.db*", "bootstrap_*.json")
 GITIGNORE = "".join(f"/{name}\n" for name in IGNORED) + "*.tmp\n"
@@ -1023,10 +1040,9 @@ EXCLUDED_HEAD = "# rsi.py: private files, also on a branch without .rsi/.gitigno
 class Setting(Record):
     default: Any  # its type is the setting's type
     variables: str = ""  # that override the files; the first that is set counts
-    choices: Sequence[str] = ()
+    choices: Strings = ()
 
     def parse(self, value: object) -> Any:
-        """Return None for a value that it cannot take."""
         kind = type(self.default)
         text = as_text(value).strip()
         if self.choices:
@@ -1056,10 +1072,10 @@ SETTINGS = {
     "embedding.api_key": Setting("", "RSI_EMBEDDING_API_KEY MEMFLYWHEEL_EMBEDDING_API_KEY"),
     "embedding.model": Setting("text-embedding-3-small", "RSI_EMBEDDING_MODEL MEMFLYWHEEL_EMBEDDING_MODEL"),
 }
+DEFAULTS = {key: setting.default for key, setting in SETTINGS.items()}
 
 
 def parse_setting(key: str, value: object, origin: str) -> Any:
-    """Return the value in its setting's type. An unknown setting stays as it is, for doctor to name."""
     if key not in SETTINGS:
         return value
     if (parsed := SETTINGS[key].parse(value)) is None:
@@ -1090,18 +1106,16 @@ def read_project_settings(path: str) -> Json:
 
 
 def user_file(name: str = "") -> str:
-    """Return a path in the user's own folder, or that folder."""
     return realpath(join(expanduser(variable("RSI_HOME") or "~/.rsi"), name))
 
 
 def choose_language(*choices: str) -> str:
-    """Return the first of the choices that names a language, else the system's."""
     system = next(filter(None, map(variable, ("LC_ALL", "LC_MESSAGES", "LANG"))), "")
     return next((code for choice in (*choices, system) if (code := choice.strip().lower()[:2]) in ("zh", "en")), "en")
 
 
 def ancestors(folder: str) -> Iterator[str]:
-    """Yield the folder and those above it, short of the home folder and the root, which are nobody's project."""
+    """Yield the folder and those above it, short of the home folder and the root."""
     home = realpath(expanduser("~"))
     while folder not in (home, dirname(folder)):
         yield folder
@@ -1114,16 +1128,16 @@ def has_store(folder: str) -> bool:
 
 
 def native_path(path: str) -> str:
-    """Return a path as this system spells it. On Windows, Git Bash writes /c/app and Cursor /c:/app."""
+    """Return this system's spelling. On Windows, Git Bash writes /c/app and Cursor /c:/app."""
     if path.startswith("file:"):
         from urllib.parse import unquote as unquote_url
 
-        path = unquote_url(re.sub("^file:(?://(?:localhost)?)?", "", path))
-    return re.sub(r"^/([A-Za-z]):?(?:/|$)", r"\1:/", path) if os.name == "nt" else path
+        path = unquote_url(erase("^file:(?://(?:localhost)?)?", path))
+    return re.sub(r"^(?:/|[/\\]{2}\?.)([A-Za-z]):?(?:[/\\]|$)", r"\1:/", path) if os.name == "nt" else path
 
 
 def project_around(start: str) -> str:
-    """Return the nearest folder with a store, else the top of the checkout, else `start`. A submodule has its parent's."""
+    """Return the nearest folder with a store, else the top of the checkout, else `start`."""
     start = realpath(start)
     submodule = ""
     for folder in ancestors(start):
@@ -1138,7 +1152,7 @@ def project_around(start: str) -> str:
 
 
 def find_project(named: str = "", hints: Iterable[str] = ()) -> str:
-    """Return the project that is named, or else the first that a host's hints, an editor or the current folder lead to."""
+    """Return the named project, or the first that a hint or the current folder leads to."""
     for path in map(native_path, (named, variable("RSI_PROJECT_ROOT"))):
         if isdir(path):
             return project_around(path) if Repo(project_around(path)).exists else realpath(path)
@@ -1149,7 +1163,7 @@ def find_project(named: str = "", hints: Iterable[str] = ()) -> str:
 
 
 def git_folder_of(checkout: str) -> str:
-    """Return the .git of this very folder, or what a file of that name points to; "" if it has none."""
+    """Return this very folder's .git, or what that points to, or an empty text."""
     path = join(checkout, ".git")
     if pointer := os.fsdecode(read_bytes(path)).removeprefix("gitdir:").strip():
         return realpath(join(checkout, pointer))
@@ -1177,7 +1191,7 @@ class Repo:
             self.shared = self.private  # a worktree of a branch that has no store yet
 
     def main_checkout(self) -> str:
-        """Return this project's folder in the main worktree. A bare clone has none, so a folder in git's stands in."""
+        """Return the project's folder in the main worktree, or a stand-in for a bare clone."""
         if self.common_folder == self.git_folder:
             return self.root
         if basename(self.common_folder) == ".git":
@@ -1189,18 +1203,16 @@ class Repo:
         return has_store(self.root) or has_store(self.main)
 
     def path(self, relative: str) -> str:
-        """Return a path in the store, confined to it."""
         return safe_join(self.private if f"{relative}/".startswith(UNTRACKED) else self.shared, relative)
 
     def file(self, relative: str) -> str:
-        """Return a path in the repository, confined to it."""
         return safe_join(self.root, relative)
 
     def has(self, relative: str) -> bool:
         return os.path.lexists(f"{self.root}/{relative}")
 
     def relative(self, path: str) -> str | None:
-        """Return an absolute path as the repository names it, in any of its worktrees; None if it lies outside."""
+        """Return a path as any worktree of the repository names it; None if it lies outside."""
         root = self.root
         top = next(filter(git_folder_of, ancestors(path)), "")
         if top != self.top and Repo(join(top, self.prefix)).main == self.main:
@@ -1208,9 +1220,8 @@ class Repo:
         return path[len(root) + 1 :].replace(os.sep, "/") if is_within(root, path) else None
 
     def read_settings(self) -> Json:
-        """Return the value of each of SETTINGS. Later files beat earlier ones, and variables beat files."""
-        values = {key: setting.default for key, setting in SETTINGS.items()}
-        values.update(read_settings(user_file("config.yaml")))
+        """Later files beat earlier ones, and variables beat files."""
+        values = DEFAULTS | read_settings(user_file("config.yaml"))
         if self.shared != user_file():
             values.update(read_project_settings(self.file("rsi-boot.yaml")))
             values.update(read_project_settings(self.path("config.yaml")))
@@ -1228,7 +1239,7 @@ class Repo:
                 return self.read_settings()
         except Error as error:
             self.settings_error = error
-            return {key: setting.default for key, setting in SETTINGS.items()}
+            return DEFAULTS
 
     def check_settings(self) -> None:
         if self.settings and self.settings_error:
@@ -1240,7 +1251,6 @@ class Repo:
 
     @cached_property
     def has_script(self) -> bool:
-        """Whether its rsi.py is this program, and not another of that name."""
         return b"every coding agent shares" in read_tail(f"{self.root}/rsi.py", MAX_FILE)
 
     def say(self, message: str, *values: object) -> str:
@@ -1250,7 +1260,6 @@ class Repo:
         return translate(self.lang, message, *values)
 
     def redact(self, value: T) -> T:
-        """Redact any JSON value, by the configured rules and the built-in shapes."""
         result: T = map_texts(value, self.redact_text)
         return result
 
@@ -1261,7 +1270,7 @@ class Repo:
         return redact(text)
 
     def start(self) -> None:
-        """Make sure that private files may be written, and that git ignores them. No tracked file comes of this."""
+        """Make sure that private files may be written, and that git ignores them."""
         if self.has_started and isdir(self.private):
             return
         if not any(ancestors(self.root)) or self.shared == user_file():
@@ -1275,7 +1284,7 @@ class Repo:
         self.has_started = True
 
     def exclude_private(self) -> bool:
-        """Have git ignore the private files on every branch. Return False outside git, or if a sandbox protects .git."""
+        """Have git ignore the private files on every branch; False if .git cannot be written."""
         exclude = f"{self.common_folder}/info/exclude"
         lines = ["", EXCLUDED_HEAD, *(f"**/.rsi/{name}" for name in IGNORED), ".rsi-*.tmp", ""]
         with suppress(OSError):
@@ -1302,18 +1311,10 @@ class Repo:
         self.start()
         write_file(self.path(name), to_json(value))
 
-    def git(self, *words: str, stdin: str = "", wait: float = 120) -> str:
-        """Return what git prints. If it fails, raise an Error with its own message."""
-        import subprocess
-
-        command = ["git", "-c", "core.quotepath=false", "--no-optional-locks", *words]
-        try:
-            done = subprocess.run(command, cwd=self.root, input=encode(stdin), capture_output=True, timeout=wait)
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            raise Error("git: {}", error) from None
-        if done.returncode:
-            raise Error("git: {}", done.stderr.decode(errors="replace").strip())
-        return done.stdout.decode(errors="replace")
+    def git(self, words: str, *values: str, stdin: str = "", wait: float = 120) -> str:
+        """Return what git prints. `words` are split at spaces, and `values` are not."""
+        command = ["git", "-c", "core.quotepath=false", "--no-optional-locks", *words.split(), *values]
+        return run_program(command, stdin, cwd=self.root, timeout=wait)
 
     def try_git(self, *words: str, stdin: str = "", wait: float = 5) -> str:
         """Return what git prints, without the last line break; "" outside git, or if it fails."""
@@ -1321,20 +1322,21 @@ class Repo:
             return self.top and self.git(*words, stdin=stdin, wait=wait).removesuffix("\n")
         return ""
 
-    def git_names(self, command: str, *words: str) -> list[str]:
-        return list(filter(None, self.try_git(command, "-z", *words).split("\0")))
+    def git_names(self, words: str, *values: str) -> list[str]:
+        command, _, options = words.partition(" ")
+        return as_texts(self.try_git(f"{command} -z {options}", *values).split("\0"))
 
     def list_files(self, *globs: str) -> list[str]:
         """Return the files that git tracks or would track. Outside git, only those of the root."""
         if not self.top:
             return list_folder(self.root)
-        return unique(self.git_names("ls-files", "-co", "--exclude-standard", "--", *globs)) or list_folder(self.root)
+        return unique(self.git_names("ls-files -co --exclude-standard --", *globs)) or list_folder(self.root)
 
     @cached_property
     def branch(self) -> str:
         head = os.fsdecode(read_bytes(f"{self.git_folder}/HEAD")).strip() if self.top else ""
         if head.endswith("/.invalid"):  # a reftable repository keeps it elsewhere
-            return self.try_git("symbolic-ref", "-q", "--short", "HEAD")
+            return self.try_git("symbolic-ref -q --short HEAD")
         return head.partition("refs/heads/")[2]
 
 
@@ -1355,8 +1357,8 @@ FOLDERS = {  # of each type, in the order in which they are sent
 }
 TYPES = list(FOLDERS)
 TYPE_ALIASES = {
-    **dict.fromkeys(("experience", "rule", "constraint", "约定"), "convention"),
-    **dict.fromkeys(("note", "decision", "fact", "architecture", "faq", "文档"), "documentation"),
+    **dict.fromkeys(word_list("experience rule constraint 约定"), "convention"),
+    **dict.fromkeys(word_list("note decision fact architecture faq 文档"), "documentation"),
     "lesson": "teaching_case",
     "禁止项": "prohibition",
 }
@@ -1364,10 +1366,10 @@ RULES = ("prohibition", "convention")
 LESSONS = ("teaching_case", "gene_case")
 BAN_FIELDS = ("deny_command", "deny_path", "deny_text")  # they bind only on a prohibition
 GUARD_FIELDS = (*BAN_FIELDS, "deny_regex", "require_command", "require_change")
-GUARD_PARTS = (*GUARD_FIELDS, "before", "when", "unless", "branches", "ask", "agents_only", "must_stop", "must_pass")
+GUARD_PARTS = GUARD_FIELDS + word_list("before when unless branches ask agents_only must_stop must_pass")
 PATTERN_FIELDS = ("deny_regex", "when", "unless")
-TRIGGER_FIELDS = ("terms", "paths", "on_text", "on_command")
-LIST_FIELDS = ("tags", "roles", *TRIGGER_FIELDS, "cites", "refs", "supersedes", "conflicts", *GUARD_FIELDS)
+TRIGGER_FIELDS = word_list("terms paths on_text on_command")
+LIST_FIELDS = TRIGGER_FIELDS + GUARD_FIELDS + word_list("tags roles cites refs supersedes conflicts")
 KNOWN_KEYS = {*LIST_FIELDS, *GUARD_PARTS} | word_set(
     "id type title name description domain source position always until personal error_signature trigger_condition expiry_condition"
 )
@@ -1382,22 +1384,22 @@ MAX_CONTENT = 20_000  # characters
 
 
 class Guard(Record):
-    """What a rule enforces. The fields are those of its front matter, which the README explains."""
+    """What a rule enforces."""
 
-    deny_command: Sequence[str] = ()
-    deny_path: Sequence[str] = ()
-    deny_text: Sequence[str] = ()
-    deny_regex: Sequence[str] = ()
-    require_command: Sequence[str] = ()
-    require_change: Sequence[str] = ()
-    paths: Sequence[str] = ()
-    before: Sequence[str] = ()
-    when: Sequence[str] = ()
-    unless: Sequence[str] = ()
-    branches: Sequence[str] = ()
+    deny_command: Strings = ()
+    deny_path: Strings = ()
+    deny_text: Strings = ()
+    deny_regex: Strings = ()
+    require_command: Strings = ()
+    require_change: Strings = ()
+    paths: Strings = ()
+    before: Strings = ()
+    when: Strings = ()
+    unless: Strings = ()
+    branches: Strings = ()
     ask: bool = False
     agents_only: bool = False
-    scope: Sequence[str] = ()  # of the rule file whose passage it guards
+    scope: Strings = ()  # of the rule file whose passage it guards
 
     @property
     def requires(self) -> bool:
@@ -1413,10 +1415,7 @@ def text_field(name: str) -> cached_property[str]:
 
 
 class Memory(Record):
-    """One file, whose `path` is relative to .rsi/; or one passage of a rule file, whose `path` is that file's.
-
-    `fields` is the rest of the front matter. The properties below give the fields that rsi.py acts on their types.
-    """
+    """One file, with its `path` in .rsi/ and its other front matter in `fields`; or a passage of a rule file."""
 
     id: str
     type: str
@@ -1427,6 +1426,7 @@ class Memory(Record):
     path: str = ""
     line: int = 0  # at which a passage begins
 
+    tags = list_field("tags")
     terms = list_field("terms")
     paths = list_field("paths")
     on_text = list_field("on_text")
@@ -1434,6 +1434,14 @@ class Memory(Record):
     scope = list_field("scope")  # the globs for which its rule file holds; none for the whole repository
     source = text_field("source")
     description = text_field("description")
+
+    @property
+    def short_id(self) -> str:
+        return self.id[:8]
+
+    @property
+    def is_active(self) -> bool:
+        return self.status == ACTIVE
 
     @property
     def is_passage(self) -> bool:
@@ -1455,7 +1463,6 @@ class Memory(Record):
 
     @property
     def until(self) -> str:
-        """The last day on which it holds, as 2027-03-01; "" if it has none."""
         return day if is_date(day := text_at(self.fields, "until")) else ""
 
     @property
@@ -1466,7 +1473,6 @@ class Memory(Record):
 
     @property
     def cites(self) -> list[str]:
-        """The files that it rests on."""
         return unique(as_texts([self.source_file, *as_texts(self.fields.get("cites"))]))
 
     @property
@@ -1492,16 +1498,15 @@ class Memory(Record):
 
     @property
     def headline(self) -> str:
-        """What names it in one line. A passage's title is only a heading, which it shares with others."""
+        """One line that names it. A passage's title is only a heading."""
         return one_line(self.statement if self.is_passage or self.is_copy else self.title, 200)
 
     @property
     def label(self) -> str:
-        return f"{'(withheld)' if self.is_blocked else self.headline} [{self.id[:8]}]"
+        return f"{'(withheld)' if self.is_blocked else self.headline} [{self.short_id}]"
 
     @property
     def place(self) -> str:
-        """Where a person finds it."""
         return f"{self.path}:{self.line}" if self.is_passage else f".rsi/{self.path}"
 
     @property
@@ -1511,7 +1516,7 @@ class Memory(Record):
     @property
     def skill_name(self) -> str:
         name = re.sub(r"[^a-z0-9]+", "-", (text_at(self.fields, "name") or self.title).lower())[:55].strip("-")
-        return name if re.fullmatch(SKILL_NAME, name) else f"skill-{slug(self.id[:8])}"
+        return name if re.fullmatch(SKILL_NAME, name) else f"skill-{slug(self.short_id)}"
 
     def with_fields(self, **changes: object) -> Memory:
         """Return it with other fields, title or content. An empty value takes a field out."""
@@ -1530,7 +1535,6 @@ class Memory(Record):
 
 
 def memory_type(name: str) -> str:
-    """Return the type that a person means by this name, or ""."""
     singular = usual_key(name).removesuffix("s")
     return singular if singular in FOLDERS else TYPE_ALIASES.get(singular, "")
 
@@ -1551,7 +1555,7 @@ def title_from(content: str) -> str:
 
 
 def split_list(name: str, value: object) -> list[str]:
-    """Return a list, also from text with commas. In a text to look for, and in a pattern, commas and spaces count."""
+    """Return a list, also from text with commas, unless those are part of a pattern."""
     if name in ("deny_text", "on_text", *PATTERN_FIELDS):
         return unique(as_texts(value))
     items = re.findall(r"(?:\{[^{}]*\}|[^,，])+", value) if isinstance(value, str) else as_texts(value)
@@ -1593,24 +1597,21 @@ def parse_memory(path: str, text: str) -> Memory:
 
 
 def read_front_matter(name: str, text: str) -> tuple[Json, str]:
-    """Return the fields and the body."""
     opening, front, _, body = split_front_matter(plain_text(text))
-    if re.search(r"(?ms)^<{7}(?: |$).*^>{7}", re.sub(r"(?ms)^```.*?^```", "", text)):
+    if re.search(r"(?ms)^<{7}(?: |$).*^>{7}", erase(r"(?ms)^```.*?^```", text)):
         raise Error("{}: merge conflict markers; resolve them ¦ {}：存在合并冲突标记，请先解决", name)
     if not opening and re.match(r"\s*(?:---\s+[\w-]+:|(?:[\w-]+:.*\n(?:[ \t].*\n)*)+---)", plain_text(text)):
         raise Error("{}:1: front matter must stand between two --- lines ¦ {}:1：front matter 前后须各有一行 ---", name)
     fields = parse_yaml(front, name, opening.count("\n") + 1)
     for key, value in fields.items():
         if is_idle_guard(key, value):
-            message = (
-                "{}: cannot use {}; a guard is one of {}, with a value ¦ {}：无法使用 {}；守卫须是 {} 之一，且不能为空"
-            )
+            message = "{}: cannot use {}; give a value for one of: {} ¦ {}：无法使用 {}；请为其中之一赋值：{}"
             raise Error(message, name, key, ", ".join(GUARD_FIELDS))
     return fields, body
 
 
 def is_idle_guard(key: str, value: object) -> bool:
-    """Return True for a guard that is misspelt, stands below another key, or was taken by YAML for a comment or a map."""
+    """Return True for a guard that is misspelt, wrongly indented or without a value."""
     if not re.match("deny|require[sd]?_?c", usual_key(key)):
         return any(usual_key(inner) in GUARD_FIELDS for inner in as_dict(value))
     return usual_key(key) not in GUARD_FIELDS or any(item is None or isinstance(item, dict) for item in as_list(value))
@@ -1633,7 +1634,6 @@ def memory_from(path: str, front: Json, body: str) -> Memory:
 
 
 def split_title(title: str, content: str) -> tuple[str, str]:
-    """Return the title and the content. With no title, a heading or else the first sentence gives one."""
     if not title and content.startswith("# "):
         title, _, content = map(str.strip, content[2:].partition("\n"))
     return title or title_from(content) or one_line(content, 80), content
@@ -1648,7 +1648,7 @@ def render_memory(memory: Memory) -> str:
 
 
 def edit_memory(text: str, old: Memory, new: Memory) -> str:
-    """Change the text of `old`'s file only as far as it takes to read as `new`. `old` may have its secrets masked."""
+    """Change a file's text only as far as it takes to read as `new`. `old` may be masked."""
     opening, front, closing, body = split_front_matter(text)
     values = parse_yaml(front, old.place)
     if new.content != old.content:
@@ -1676,7 +1676,6 @@ def edit_body(body: str, unmasked: Memory, old: Memory, new: Memory) -> str:
 
 
 def memory_path(memory: Memory) -> str:
-    """Return where a memory belongs. A file keeps its name for as long as it is in the right folder."""
     folder = f"memory/local/{FOLDERS[memory.type]}" if memory.personal else f"memory/{FOLDERS[memory.type]}"
     if memory.status == PENDING:
         folder = f"memory/pending/{FOLDERS[memory.type]}"
@@ -1685,8 +1684,8 @@ def memory_path(memory: Memory) -> str:
     if memory.path.startswith(f"{folder}/") and memory.path.endswith(".md"):
         return memory.path
     if memory.type != "skill":
-        return f"{folder}/{slug(memory.content if memory.is_copy else memory.title)}--{slug(memory.id[:8])}.md"
-    suffix = "" if memory.status == ACTIVE else f"--{slug(memory.id[:8])}"
+        return f"{folder}/{slug(memory.content if memory.is_copy else memory.title)}--{slug(memory.short_id)}.md"
+    suffix = "" if memory.is_active else f"--{slug(memory.short_id)}"
     return f"{folder}/{memory.skill_name}{suffix}/SKILL.md"
 
 
@@ -1725,14 +1724,13 @@ class RuleFile(Record):
 
     @property
     def imports(self) -> list[str]:
-        """The files that it asks its host to load as well."""
-        prose = re.sub(f"{FENCED_CODE}|`[^`\n]*`|(?s:<!--.*?-->)", "", self.text)
+        prose = erase(f"{FENCED_CODE}|`[^`\n]*`|(?s:<!--.*?-->)", self.text)
         return self.resolve(re.findall(r"(?<![^\s(：，])@([\w./-]+\.\w+)", prose))
 
     @property
     def guides(self) -> list[str]:
         """The Markdown files that it imports, links or names."""
-        named = re.findall(r"(?a)(?:\]\((?:mdc:)?|[`\s：]|^)([\w./-]+\.mdc?)\b", re.sub(FENCED_CODE, "", self.text))
+        named = re.findall(r"(?a)(?:\]\((?:mdc:)?|[`\s：]|^)([\w./-]+\.mdc?)\b", erase(FENCED_CODE, self.text))
         return [path for path in self.imports + self.resolve(named) if not re.search(NO_GUIDE, path)]
 
     def resolve(self, names: list[str]) -> list[str]:
@@ -1762,14 +1760,12 @@ def read_rule_file(repo: Repo, path: str, linked_from: str = "") -> RuleFile:
 
 
 def declared_globs(front: str) -> list[str]:
-    """Return the globs of a rule file's front matter, in which hosts accept more than YAML does."""
     declared = re.findall(r"(?m)^(?:globs?|applyTo|paths|fileMatchPattern):(.*(?:\n[ \t\]-].*)*)", front)
-    listed = re.sub(r"\s#.*", "", "".join(declared[:1])).strip().replace("\n", ",")
+    listed = erase(r"\s#.*", "".join(declared[:1])).strip().replace("\n", ",")
     return as_texts([glob.strip(" -\"'") for glob in split_list("paths", re.sub(r"^\[(.*)\]$", r"\1", listed))])
 
 
 def condition_of(path: str, front: str) -> str:
-    """Return when a rule file with no globs applies, or "" if it always does."""
     if path.endswith(("/BUGBOT.md", ".gemini/styleguide.md")):
         return "a change is reviewed"
     if not (path.endswith(".mdc") or re.search(r"(?m)^(?:alwaysApply|trigger|inclusion):", front)):
@@ -1787,7 +1783,7 @@ def glob_below(folder: str, glob: str) -> str:
 
 
 def find_rule_files(repo: Repo) -> dict[str, str]:
-    """Return each rule file with "", and each guide with the rule file that links it. Links count as their targets."""
+    """Return each rule file with "", and each guide with the rule file that links it."""
     listed = repo.list_files("*.md", "*.mdc", "*.MD", "*rules")
     own = {path for path in listed if not re.search(FOREIGN_FILE, path)}
     names = [path for path in own if re.search(RULE_FILE, path)]
@@ -1826,7 +1822,7 @@ class Passage(Record):
 
 
 def markdown_blocks(markdown: str) -> Iterator[tuple[list[str], int, str]]:
-    """Yield each block that is no heading, with the headings above it and its line. The file's title counts only alone."""
+    """Yield each block that is no heading, with the headings above it and its line."""
     headings: dict[int, str] = {}
     line = 1
     start = 0
@@ -1838,15 +1834,12 @@ def markdown_blocks(markdown: str) -> Iterator[tuple[list[str], int, str]]:
             headings = {depth: title for depth, title in headings.items() if depth < level}
             headings[level] = (heading[2] or block[0]).strip("# *:：【】")
         else:
-            yield (
-                [title for depth, title in headings.items() if depth > 1 or len(headings) == 1],
-                line,
-                block[0].strip(),
-            )
+            above = [title for depth, title in headings.items() if depth > 1 or len(headings) == 1]
+            yield above, line, block[0].strip()
 
 
 def split_passages(markdown: str) -> list[Passage]:
-    """Cut a text into list items and paragraphs. Code, tables and numbered steps stay with the text before them."""
+    """Cut a text into items and paragraphs. Code, tables and steps stay with what they follow."""
     passages: list[Passage] = []
     for headings, line, text in markdown_blocks(markdown):
         last = passages[-1] if passages and passages[-1].headings == headings else Passage([], "", 0, "")
@@ -1859,11 +1852,11 @@ def split_passages(markdown: str) -> list[Passage]:
         else:
             passages.append(Passage(headings, text, line, ""))
     only_links = r"!?\[[^\]]*\]\([^)]*\)|^@\S+|</?\w+>"
-    return [each for each in passages if bare_words(re.sub(only_links, "", each.text))]
+    return [each for each in passages if bare_words(erase(only_links, each.text))]
 
 
 def passage_memories(rules: RuleFile, entries: list[Json]) -> list[Memory]:
-    """Return a file's passages, with the terms and triggers of their entries. An id outlasts edits of other passages."""
+    """Return a file's passages, with the terms and triggers of their entries."""
     found: dict[str, Memory] = {}
     for position, passage in enumerate(split_passages(rules.text), 1):
         identity = derived_id(rules.path, normalize(passage.text))
@@ -1883,12 +1876,11 @@ def passage_memories(rules: RuleFile, entries: list[Json]) -> list[Memory]:
     passages = list(found.values())
     for entry in entries:
         for owner in owners_of(entry, passages)[:1]:
-            owner.fields.update(tidy_fields({name: entry.get(name) for name in TRIGGER_FIELDS}))
+            owner.fields.update(tidy_fields({name: flatten(entry).get(name) for name in TRIGGER_FIELDS}))
     return passages
 
 
 def owners_of(entry: Json, passages: list[Memory]) -> list[Memory]:
-    """Return the passage that a line of a triggers file names, or else those that hold its quoted words."""
     named = [each for each in passages if each.id[:12] == entry.get("id")]
     return named or [each for each in passages if holds_words(each.statement, text_at(entry, "passage"))]
 
@@ -1901,7 +1893,7 @@ def holds_words(text: str, quote: str) -> bool:
 
 
 def bare_words(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text.casefold())
+    return erase(r"[\W_]+", text.casefold())
 
 
 def triggers_file(rule_file: str) -> str:
@@ -1913,7 +1905,7 @@ def read_entries(text: str) -> list[Json]:
 
 
 def with_entry(text: str, passage: Memory, siblings: list[Memory]) -> str:
-    """Return a triggers file with this passage's line. Lines are in the order of their ids, so that new ones seldom meet."""
+    """Return a triggers file with this passage's line."""
     lines = text.splitlines()
     owners = [[each.id for each in owners_of(as_dict(parse_json(line)), siblings)[:1]] for line in lines]
     lines = [line for line, owner in zip(lines, owners, strict=True) if owner != [passage.id]]
@@ -1929,7 +1921,7 @@ SETTLED_FILE = "state/settled.json"
 WAITING_FOLDER = "state/patches/waiting"
 DECIDED_FOLDER = "state/patches/decided"
 ARCHIVE_AFTER = 90 * DAY
-ADOPTING = ("accepted", "applied", "copied", "referenced")
+ADOPTING = word_list("accepted applied copied referenced")
 DISMISSING = ("rejected", "modified")
 VERDICTS = dict.fromkeys(ADOPTING, 1) | dict.fromkeys(DISMISSING, -1)
 SMALL_STORE = 300  # memories; a server looks for outside edits of a larger store only once a second
@@ -1958,20 +1950,20 @@ create index if not exists postings_by_doc on postings (doc);
 
 
 class LogEntry(Record):
-    """A line of the log: the fields that are read back. Each kind of event has only some."""
+    """A line of the log: the fields that are read back."""
 
     ts: str = ""
     kind: str = ""
     token: str = ""  # joins a recall to the feedback on it
     task: str = ""
-    retrieved: Sequence[str] = ()  # the memories that were sent
+    retrieved: Strings = ()  # the memories that were sent
     why: Json | None = None  # for each of those, the words or the trigger that brought it
     chars: float = 0
     est_tokens: float = 0
     action: str = ""
     comment: str = ""
-    ids: Sequence[str] = ()  # the memories that the event is about
-    missed: Sequence[str] = ()
+    ids: Strings = ()  # the memories that the event is about
+    missed: Strings = ()
     signal: str = ""
     conversation: str = ""
     host: str = ""
@@ -1979,12 +1971,11 @@ class LogEntry(Record):
     by: str = ""
 
     @property
-    def about(self) -> Sequence[str]:
+    def about(self) -> Strings:
         return self.ids or self.retrieved
 
     @property
     def verdict(self) -> int:
-        """Feedback as 1 (for), -1 (against) or 0."""
         return VERDICTS.get(self.action, 0)
 
     @property
@@ -2031,7 +2022,7 @@ class Log:
             yield self.repo.path(EVENTS_FILE)
 
     def entries(self, since: float, *kinds: str) -> list[LogEntry]:
-        """Return the events of these kinds, or of all, oldest first. A damaged line is passed over."""
+        """Return the events of these kinds, or of all, oldest first."""
         first = iso_time(since)
         path = self.repo.path(EVENTS_FILE)
         size = 65_536  # recent events are at the end, so step back from there until an older one shows
@@ -2047,10 +2038,10 @@ class Log:
         recalls = {entry.token: entry for entry in entries if entry.kind == "recall"}
         latest = {entry.token: entry for entry in entries if entry.action and entry.ts >= iso_time(since)}
         pairs = ((entry, recalls.get(token, entry)) for token, entry in latest.items())
-        return [entry.replace(task=recall.task, retrieved=recall.retrieved) for entry, recall in pairs]
+        return [entry.replace(task=asked.task, retrieved=asked.retrieved) for entry, asked in pairs]
 
     def archive(self) -> None:
-        """Move old events. The archive is written first and takes no line twice, so a kill at any point is harmless."""
+        """Move old events. The archive takes no line twice, so a kill is harmless."""
         cutoff = iso_time(self.clock() - ARCHIVE_AFTER)
         with self.opened() as path:
             months: dict[str, list[bytes]] = defaultdict(list)
@@ -2066,7 +2057,6 @@ class Log:
 
 
 def open_database(path: str, schema: str) -> sqlite3.Connection:
-    """Open a cache, which a crash may damage: it is never synced to disk."""
     import sqlite3
 
     if path != ":memory:":
@@ -2081,7 +2071,7 @@ def open_database(path: str, schema: str) -> sqlite3.Connection:
 
 
 def file_stamp(path: str) -> str:
-    """Return what changes when a file does. A file's clock is coarse, so one that has only just changed gets a stamp of its own."""
+    """Return what changes when a file does. Clocks are coarse, so a fresh file's is random."""
     try:
         status = os.stat(path)
     except OSError:
@@ -2091,7 +2081,6 @@ def file_stamp(path: str) -> str:
 
 
 def stamp_memories(base: str, place: str) -> dict[str, str]:
-    """Return the stamp of each memory file below a folder of the store. A skill's other files are no memories."""
     folder = f"{base}/{place}"
     names = list_folder(folder)
     if "SKILL.md" in names:
@@ -2106,13 +2095,13 @@ def stamp_memories(base: str, place: str) -> dict[str, str]:
 
 
 def stray_triggers(repo: Repo) -> list[str]:
-    """Return the triggers files whose rule file is gone. Their entries follow their words into any other."""
+    """Return the triggers files of rule files that are gone. Entries follow their words."""
     names = files_under(f"{repo.shared}/triggers")
     return [f"triggers/{name}" for name in names if not repo.has(name.removesuffix(".jsonl"))]
 
 
 class Index:
-    """A cache of what the memory files and rule files say, with their secrets masked. It can be deleted at any time."""
+    """A cache of what the memory files and rule files say, with their secrets masked."""
 
     def __init__(self, repo: Repo) -> None:
         self.repo = repo
@@ -2135,7 +2124,7 @@ class Index:
         self.connection = None
 
     def safely(self, work: Callable[[], T]) -> T:
-        """Do the work. If the cache is damaged, locked or read-only, read the files into one in memory and do it there."""
+        """Do the work; if the cache is damaged, locked or read-only, in a new one in memory."""
         import sqlite3
 
         try:
@@ -2167,7 +2156,7 @@ class Index:
         self.safely(lambda: self.db.commit())
 
     def update(self, relist: bool = False) -> None:
-        """Read the files that are new or changed, and forget those that are gone. Only git can `relist` the rule files."""
+        """Read what has changed, and forget what is gone. Only git can `relist` the rule files."""
         listed = self.fact("rule files")
         if (relist or listed is None) and (found := find_rule_files(self.repo)) != listed:
             self.set_fact("rule files", listed := found)
@@ -2176,7 +2165,7 @@ class Index:
         if self.fact("digest") == digest:
             return
         known = dict(self.rows("select path, stamp from files"))
-        for path in known.keys() - stamps.keys():
+        for path in known.keys() - self.stamps(listed).keys():  # anew: another process may have added one since
             self.forget(path)
         for count, (path, stamp) in enumerate(stamps.items()):
             if known.get(path) != stamp:
@@ -2186,7 +2175,6 @@ class Index:
         self.set_fact("digest", digest)
 
     def stamps(self, listed: dict[str, str]) -> dict[str, str]:
-        """Return the stamp of each file by its path from the root. A rule file's covers its triggers too."""
         repo = self.repo
         stamps = stamp_memories(repo.shared, "memory/")
         for folder in PRIVATE_MEMORY:
@@ -2205,7 +2193,6 @@ class Index:
             Spares(self.repo).drop_if_deleted(path.removeprefix(".rsi/"))
 
     def read_file(self, path: str, stamp: str, linked_from: str = "") -> None:
-        """Index one file. What is wrong with it is kept in both languages."""
         memories: list[Memory] = []
         try:
             with file_errors():
@@ -2238,11 +2225,7 @@ class Index:
         name = triggers_file(path)
         for number, line in enumerate(read_text(f"{self.repo.shared}/{name}").split("\n"), 1):
             if line.strip() and not owners_of(as_dict(parse_json(line)), passages):
-                yield Error(
-                    ".rsi/{}:{} fits no passage; fix or delete it ¦ .rsi/{}:{} 没有对应的段落，请修正或删除",
-                    name,
-                    number,
-                )
+                yield Error(".rsi/{}:{}: no JSON, or no such passage ¦ .rsi/{}:{}：不是 JSON，或无此段落", name, number)
 
     def insert(self, path: str, changed: int, memory: Memory) -> None:
         """Add a memory's row. A blocked one has no wording, and so is never sent."""
@@ -2269,7 +2252,7 @@ class Index:
 def searched_text(memory: Memory) -> str:
     if memory.status == ARCHIVED or memory.is_copy:
         return ""
-    labels = [memory.description, memory.domain, *as_texts(memory.fields.get("tags"))]
+    labels = [memory.description, memory.domain, *memory.tags]
     return "\n".join([memory.statement, *labels, *memory.on_text, *memory.on_command, *memory.terms, *memory.terms])
 
 
@@ -2281,7 +2264,7 @@ def masked(repo: Repo, memory: Memory) -> Memory:
 
 
 class Spares:
-    """Copies of the memories that git does not hold, in git's own folder, which `git clean` does not touch."""
+    """Copies of uncommitted memories, in git's own folder, where `git clean` leaves them."""
 
     def __init__(self, repo: Repo) -> None:
         self.repo = repo
@@ -2296,7 +2279,6 @@ class Spares:
         return f"{self.folder(name.startswith(PRIVATE_MEMORY))}/kept/{name}"
 
     def keep(self, name: str) -> None:
-        """Copy a memory's file, and a skill's other files. A failure here must not fail what the caller is doing."""
         if not self.repo.top:
             return
         folder, file = os.path.split(self.repo.path(name))
@@ -2321,7 +2303,7 @@ class Spares:
             self.drop(name)
 
     def lost(self) -> dict[str, str]:
-        """Return the copy of each file that is gone and that git has never held, by its path in the store."""
+        """Return the copy of each file that is gone and that git has never held."""
         repo = self.repo
         if not repo.top:
             return {}
@@ -2329,7 +2311,7 @@ class Spares:
         copies = {name: f"{base}/{name}" for base in bases for name in files_under(base, "memory")}
         lost = {name: copy for name, copy in copies.items() if not exists(repo.path(name))}
         for name in list(lost):
-            if not name.startswith(PRIVATE_MEMORY) and repo.try_git("log", "-1", "--all", "--", f".rsi/{name}"):
+            if not name.startswith(PRIVATE_MEMORY) and repo.try_git("log -1 --all --", f".rsi/{name}"):
                 os.remove(lost.pop(name))
         return lost
 
@@ -2347,10 +2329,10 @@ class Store:
         self.repo = repo
         self.path = repo.path
         self.load = repo.load
+        self.save = repo.save
         self.say = repo.say
         self.redact = repo.redact
-        self.clock = clock or time.time
-        self.log = Log(repo, self.clock)
+        self.log = Log(repo, clock or time.time)
         self.index = Index(repo)
         self.request = new_id()  # patches of one request are undone together
         self.holds_lock = False
@@ -2368,7 +2350,6 @@ class Store:
         self.index.safely(lambda: self.index.update(relist))
 
     def refresh_if_due(self) -> None:
-        """Refresh, unless the store is large and that was done within the last second."""
         if not 0 <= time.monotonic() - (self.index.fact("checked") or 0) < 1:
             self.refresh()
             if self.index.rows("select 1 from files limit 1 offset ?", SMALL_STORE):
@@ -2376,7 +2357,6 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Hold the store's lock. It may be nested."""
         if self.holds_lock:
             yield
             return
@@ -2389,15 +2369,17 @@ class Store:
                 self.holds_lock = False
 
     @property
+    def now(self) -> float:
+        return self.log.clock()
+
+    @property
     def today(self) -> str:
-        return time.strftime("%Y-%m-%d", time.localtime(self.clock()))
+        return time.strftime("%Y-%m-%d", time.localtime(self.now))
 
     def saved(self, *statuses: str) -> list[Memory]:
-        """Return the memories that have a file of their own, of these statuses or of any."""
         return [each for each in self.index.select("line = 0") if each.status in statuses or not statuses]
 
     def find(self, keys: Iterable[str]) -> list[Memory]:
-        """Return the memories that have these ids, and pass over the others."""
         found = []
         for key in keys:
             with suppress(Error):
@@ -2408,15 +2390,13 @@ class Store:
         """Return the memory whose id begins so. Of two files with one id, the active one counts."""
         key = encode(key.strip().lower()).decode()
         found = self.index.select("id >= ? and id < ?", key, key + "~", limit=20)
-        return find_by_prefix({each.id: each for each in sorted(found, key=lambda each: each.status == ACTIVE)}, key)
+        return find_by_prefix(by_id(sorted(found, key=lambda each: each.is_active)), key)
 
     def same_as(self, memory: Memory) -> list[Memory]:
-        """Return those of any status that have the same words, the active ones first."""
         found = self.index.select("wording = ?", fingerprint(memory.content or memory.title))
-        return sorted(found, key=lambda each: each.status != ACTIVE)
+        return sorted(found, key=lambda each: not each.is_active)
 
     def in_force(self, condition: str, *values: object, limit: int = -1) -> list[Memory]:
-        """Return those that are active and have not lapsed."""
         condition = f"({condition}) and status = ? and until >= ?"
         return self.index.select(condition, *values, ACTIVE, self.today, limit=limit)
 
@@ -2425,16 +2405,16 @@ class Store:
         named = [key for memory in self.in_force("replaces") for key in memory.supersedes]
         for name in list_folder(self.path(WAITING_FOLDER)):
             named += as_texts(self.load(f"{WAITING_FOLDER}/{name}").get("hides"))
-        return {memory.id for memory in self.find(named)}
+        return set(by_id(self.find(named)))
 
     def live(self, condition: str, *values: object, limit: int = -1) -> list[Memory]:
         """Return those that may be sent: in force, not replaced and not blocked; each id once."""
         hidden = self.replaced_ids()
         found = self.in_force(f"{condition} and wording is not null", *values, limit=limit)
-        return list({each.id: each for each in found if each.id not in hidden}.values())
+        return [memory for key, memory in by_id(found).items() if key not in hidden]
 
     def for_team(self, condition: str, *values: object) -> list[Memory]:
-        """Return those in force that no shared memory replaces. A personal one lifts nothing of the team's."""
+        """Return those in force that no shared memory replaces."""
         lifted = {old.id for new in self.in_force("replaces") if not new.personal for old in self.find(new.supersedes)}
         return [memory for memory in self.in_force(condition, *values) if memory.id not in lifted]
 
@@ -2442,7 +2422,6 @@ class Store:
         return self.for_team("acts and acts = ?", GUARDED)
 
     def rule_files(self) -> list[RuleFile]:
-        """Return those that can be read, without the guides that they link."""
         found = []
         for path, linked_from in as_dict(self.index.fact("rule files")).items():
             with suppress(Error, OSError):
@@ -2451,7 +2430,6 @@ class Store:
         return found
 
     def problems(self) -> dict[str, str]:
-        """Return what is wrong with each file that cannot be read, or that has a faulty field."""
         rows = self.index.rows("select path, problem from files where problem != ''")
         return {path: self.say(text) for path, text in rows}
 
@@ -2463,14 +2441,14 @@ class Store:
 
     @cached_property
     def renames(self) -> list[tuple[str, str]]:
-        """The renames that git sees in the last 200 commits and since, oldest first. They are kept until git's index changes."""
+        """The renames that git sees in the last 200 commits and since, oldest first."""
         repo = self.repo
         stamp = file_stamp(f"{repo.git_folder}/index")
         if dig(self.index.fact("renames"), "stamp") != stamp:
-            options = ("-M", "--diff-filter=R", "--name-status", "--relative", "-z")
-            commits = repo.try_git("rev-list", "--reverse", "-200", "HEAD")
-            past = repo.try_git("diff-tree", "--stdin", "-r", *options, stdin=f"{commits}\n")
-            pairs = re.findall(r"R\d+\0(.*?)\0(.*?)\0", past + repo.try_git("diff", *options, "HEAD"))
+            options = "-M --diff-filter=R --name-status --relative -z"
+            commits = repo.try_git("rev-list --reverse -200 HEAD")
+            past = repo.try_git(f"diff-tree --stdin -r {options}", stdin=f"{commits}\n")
+            pairs = re.findall(r"R\d+\0(.*?)\0(.*?)\0", past + repo.try_git(f"diff {options} HEAD"))
             self.index.set_fact("renames", {"stamp": stamp, "pairs": pairs})
         return list(dig(self.index.fact("renames"), "pairs") or ())
 
@@ -2489,11 +2467,11 @@ class Store:
                 name = new.removesuffix(inside)
         return f"{sign}{name}{rest}"
 
-    def follow(self, globs: Sequence[str]) -> list[str]:
+    def follow(self, globs: Strings) -> list[str]:
         return unique([*globs, *map(self.moved_to, globs)])
 
     def still_stands(self, copy: Memory) -> bool:
-        """Return True if a guarded copy's words are still in its rule file, with the same scope and under the same ban."""
+        """Return True if a guarded copy's words are still in its rule file, with the same force."""
         with suppress(Error, OSError):
             rules = read_rule_file(self.repo, self.moved_to(copy.source_file))
             passages = passage_memories(rules.replace(path=copy.source_file), [])
@@ -2508,8 +2486,8 @@ class Store:
     def settle(self, *keys: str) -> None:
         """Note that a finding, a pack or a question has been dealt with."""
         with self.writing():
-            settled = self.load(SETTLED_FILE) | dict.fromkeys(keys, iso_time(self.clock()))
-            self.repo.save(SETTLED_FILE, settled)
+            settled = self.load(SETTLED_FILE) | dict.fromkeys(keys, iso_time(self.now))
+            self.save(SETTLED_FILE, settled)
 
 
 def finding_id(kind: str, memories: Iterable[Memory]) -> str:
@@ -2535,14 +2513,14 @@ KINDS = {  # of patch, the most valuable first
 
 
 class Patch(Record):
-    """A patch holds texts by their path in .rsi/, with "" for no file. Its id is their checksum, so a yes is for one version."""
+    """Texts by their path in .rsi/, "" for no file. The id is their checksum, so a yes is for one version."""
 
     kind: str
-    before: dict[str, str]
-    after: dict[str, str]
+    before: Files
+    after: Files
     reason: str = ""
     subject: str = ""  # the id of the memory that it is chiefly about
-    hides: Sequence[str] = ()  # memories that stop coming for this user while it waits
+    hides: Strings = ()  # memories that stop coming for this user while it waits
     status: str = ""  # none until it is saved; PENDING if it stands for a candidate, and so needs no saving
     has_waited: bool = False
     by: str = ""  # who gave it that status
@@ -2559,7 +2537,7 @@ class Patch(Record):
         return "\n".join(unified_diff(self.before[path], text, path) for path, text in self.after.items())
 
 
-def memories_in(texts: dict[str, str]) -> list[Memory]:
+def memories_in(texts: Files) -> list[Memory]:
     found = []
     for path, text in texts.items():
         if text and path.startswith("memory/"):
@@ -2568,35 +2546,35 @@ def memories_in(texts: dict[str, str]) -> list[Memory]:
     return found
 
 
-def text_patch(store: Store, kind: str, texts: dict[str, str], reason: str = "") -> Patch:
+def text_patch(store: Store, kind: str, texts: Files, reason: str = "") -> Patch:
     before = {path: read_exact(store.path(path)) for path in texts}
     return Patch(kind, before, texts, store.redact(reason))
 
 
 def superseded_by(store: Store, memory: Memory) -> list[Memory]:
-    return [old for old in store.find(memory.supersedes) if old.status == ACTIVE and not old.is_passage]
+    return [old for old in store.find(memory.supersedes) if old.is_active and not old.is_passage]
 
 
 def memory_patch(store: Store, memories: Sequence[Memory], reason: str = "") -> Patch:
-    """Return the patch that saves these and retires what they supersede. A personal one retires no guard, and nothing of the team's."""
-    changed = {memory.id: memory for memory in memories}
+    """Save these and retire what they supersede. A personal one retires no guard or shared memory."""
+    changed = by_id(memories)
     for new in memories:
         for old in superseded_by(store, new):
-            if new.status == ACTIVE and (not new.personal or (old.personal and not old.guard)):
+            if new.is_active and (not new.personal or (old.personal and not old.guard)):
                 changed.setdefault(old.id, retired(old))
-    texts: dict[str, str] = {}
+    texts: Files = {}
     for memory in reversed(changed.values()):  # a retired skill frees its name first
         add_texts(store, memory, texts)
     patch = text_patch(store, "memory", texts, reason).replace(subject=memories[0].id)
     return patch if guards_in(patch.before) == guards_in(patch.after) else patch.replace(kind="guard")
 
 
-def guards_in(texts: dict[str, str]) -> list[str]:
-    return sorted(repr((each.guard, each.until)) for each in memories_in(texts) if each.guard and each.status == ACTIVE)
+def guards_in(texts: Files) -> list[str]:
+    return sorted(repr((each.guard, each.until)) for each in memories_in(texts) if each.guard and each.is_active)
 
 
-def add_texts(store: Store, memory: Memory, texts: dict[str, str]) -> None:
-    """Add the files that hold a memory. What has not changed stays as its author wrote it."""
+def add_texts(store: Store, memory: Memory, texts: Files) -> None:
+    """Add the files that hold a memory."""
     repo = store.repo
     if memory.is_passage:
         path = triggers_file(memory.path)
@@ -2609,7 +2587,8 @@ def add_texts(store: Store, memory: Memory, texts: dict[str, str]) -> None:
         original = read_exact(repo.path(memory.path))
         texts[memory.path] = ""
     path = memory_path(memory)
-    is_taken = texts.get(path, os.path.lexists(repo.path(path)))
+    is_own = store.index.select("path = ? and id = ?", f".rsi/{path}", memory.id)  # a killed run left it
+    is_taken = texts.get(path, os.path.lexists(repo.path(path)) and not is_own)
     if is_taken and memory.type == "skill":
         memory = memory.with_fields(name=f"{memory.skill_name}-{slug(memory.id[:4])}")
         path = memory_path(memory)
@@ -2636,13 +2615,19 @@ def checked(store: Store, memory: Memory) -> Memory:
     return memory.replace(title=title, content=content, fields=fields)
 
 
+def check_saved(memory: Memory) -> Memory:
+    if memory.is_passage:
+        raise Error("this is in a rule file; edit {} ¦ 它在规则文件中，请直接编辑 {}", memory.place)
+    return memory
+
+
 def new_memory(store: Store, kind: str, status: str, title: str, content: str, fields: Json) -> Memory:
-    """Make a memory that is not saved yet. It cites the files that it names, so that their going is noticed."""
+    """Make a memory that is not saved yet."""
     if not (isinstance(title, str) and isinstance(content, str)):
         raise Error("title and content must be text ¦ 标题和内容须是文本")
     named = unique(re.findall(r"(?a)(?<![\w./-])\w[\w.-]{0,80}(?:/[\w.-]{1,80}){0,9}\.[a-z]\w{0,5}\b", content[:2000]))
     cites = [name for name in named if ".." not in name and isfile(f"{store.repo.root}/{name}")]
-    fields = tidy_fields({"cites": cites, **fields, "created_at": fields.get("created_at") or iso_time(store.clock())})
+    fields = tidy_fields({"cites": cites, **fields, "created_at": fields.get("created_at") or iso_time(store.now)})
     memory = Memory(text_at(fields, "id") or new_id(), known_type(kind), status, title, content, fields)
     return checked(store, memory)
 
@@ -2653,7 +2638,7 @@ def save_memory(store: Store, memory: Memory, by: str, trace: str = "") -> Memor
         if trace:
             path = f"sources/{slug(memory.id)}.md"
             quoted = "".join(f"> {line}\n" for line in store.redact(trace).split("\n"))
-            write_file(store.path(path), f"## {iso_time(store.clock())}\n\n{quoted}")
+            write_file(store.path(path), f"## {iso_time(store.now)}\n\n{quoted}")
             memory = memory.with_fields(source=f".rsi/{path}")
         patch = memory_patch(store, [memory])
         if any(patch.before.values()):  # it retires another, which can be undone
@@ -2665,13 +2650,13 @@ def save_memory(store: Store, memory: Memory, by: str, trace: str = "") -> Memor
 
 
 def nominate(store: Store, memory: Memory, trace: str = "") -> Memory | None:
-    """Save a candidate, unless the store has had those words before, also as a candidate that was rejected."""
+    """Save a candidate, unless the store has or has had those words."""
     with store.writing():
         return None if store.same_as(memory) else save_memory(store, memory, AGENT, trace)
 
 
 def moved_on(store: Store, patch: Patch) -> list[str]:
-    """Return the files that have been edited since. One in either state will do, so that a run that was killed can be repeated."""
+    """Return the files that are in neither state. After a kill, some are in each."""
     held = {path: read_exact(store.path(path)) for path in patch.after}
     return [path for path, text in held.items() if text not in (patch.before[path], patch.after[path])]
 
@@ -2681,7 +2666,7 @@ def check_unedited(store: Store, patch: Patch) -> None:
         raise Error(".rsi/{} has been edited since ¦ .rsi/{} 此后已被修改", edited[0])
 
 
-def write_texts(store: Store, patch: Patch, texts: dict[str, str]) -> None:
+def write_texts(store: Store, patch: Patch, texts: Files) -> None:
     """Write one side of a patch. New files come before old ones go, so that a kill loses nothing."""
     repo = store.repo
     check_unedited(store, patch)
@@ -2709,7 +2694,7 @@ def write_or_remove(repo: Repo, path: str, text: str) -> None:
                 os.rmdir(dirname(repo.path(path)))
 
 
-def reindex(store: Store, texts: dict[str, str]) -> None:
+def reindex(store: Store, texts: Files) -> None:
     for path, text in texts.items():
         if path.startswith("triggers/"):
             store.index.update()
@@ -2720,8 +2705,7 @@ def reindex(store: Store, texts: dict[str, str]) -> None:
     store.index.set_fact("digest", "")
 
 
-def move_skill_files(repo: Repo, texts: dict[str, str]) -> None:
-    """Move the other files of each skill whose SKILL.md is about to move."""
+def move_skill_files(repo: Repo, texts: Files) -> None:
     leaving = {path: read_exact(repo.path(path)) for path in texts if path.endswith("/SKILL.md")}
     targets = {skill.id: skill.path for skill in memories_in(texts)}
     for skill in memories_in(leaving):
@@ -2745,23 +2729,22 @@ def undo_patch(store: Store, patch: Patch, by: str) -> Patch:
 
 def save_patch(store: Store, patch: Patch, status: str, by: str) -> Patch:
     request = f"{time.time_ns()} {store.request}"
-    patch = patch.replace(status=status, by=by, at=store.clock(), request=request, has_waited=patch.status == WAITING)
+    patch = patch.replace(status=status, by=by, at=store.now, request=request, has_waited=patch.status == WAITING)
     here, there = (WAITING_FOLDER, DECIDED_FOLDER) if status == WAITING else (DECIDED_FOLDER, WAITING_FOLDER)
-    store.repo.save(f"{here}/{patch.id}.json", patch.as_json())
+    store.save(f"{here}/{patch.id}.json", patch.as_json())
     remove_file(store.path(f"{there}/{patch.id}.json"))
     store.log.add("patch", action=status, patch=patch.id, ids=as_texts(patch.subject), by=by)
     return patch
 
 
 def load_patches(repo: Repo, *folders: str) -> list[Patch]:
-    """Return the saved patches, oldest first. A damaged one is passed over."""
     rows = [repo.load(f"{folder}/{name}") for folder in folders for name in list_folder(repo.path(folder))]
     patches = [Patch(**row) for row in rows if row.keys() == Patch.__annotations__.keys()]
     return sorted(patches, key=lambda patch: patch.request)
 
 
 def waiting_patches(repo: Repo) -> list[Patch]:
-    """Return the saved patches that wait. One whose files have been changed in another way waits no longer."""
+    """Return the saved patches that wait, but for those whose files have changed since."""
     found = []
     for patch in load_patches(repo, WAITING_FOLDER):
         with suppress(Error, OSError):
@@ -2772,7 +2755,7 @@ def waiting_patches(repo: Repo) -> list[Patch]:
 
 
 def undo_last(store: Store, decided: list[Patch]) -> list[Patch]:
-    """Take back the last request among these patches, whole or not at all. A patch that had waited, waits again."""
+    """Take back the last request among these patches, whole or not at all."""
     standing = [patch for patch in decided if patch.status in (APPLIED, REJECTED) and patch.kind != "call"]
     last = [patch for patch in reversed(standing) if patch.request.split()[-1] == standing[-1].request.split()[-1]]
     applied = [patch for patch in last if patch.status == APPLIED]
@@ -2793,7 +2776,6 @@ def write_memory_list(store: Store) -> None:
 
 
 def count_waiting(repo: Repo) -> int:
-    """Return the length of the review queue, without opening the index."""
     names = files_under(f"{repo.private}/memory/pending")
     candidates = [name for name in names if re.fullmatch(r"skills/[^/]+/SKILL\.md|(?!skills/.*/).*\.md", name)]
     return len(candidates) + len(waiting_patches(repo))
@@ -2807,7 +2789,7 @@ HARNESS_FILES = {
     "intent_rule": "harness/intent_rule.yaml",
 }
 TEMPLATE = (
-    "Memory of this repository. Follow it where it applies:\n{memories} ¦ 本仓库的记忆，适用时请遵守：\n{memories}"
+    "This repository's memory. Follow it where it applies:\n{memories} ¦ 本仓库的记忆，适用时请遵守：\n{memories}"
 )
 STRATEGY = {  # the least that a proposal may set, the default, and the greatest
     "top_n": (1, 5, 20),
@@ -2825,7 +2807,6 @@ INTENTS = {
 }
 VOTES_FILE = "state/votes.json"  # for each memory, the sum of its votes and the time of that sum
 IGNORED_FILE = "state/ignored.json"  # for each recall that was ignored, the terms of its task and its memories
-DOUBTS_FILE = "state/doubts.json"  # the open findings that go with a memory when it is sent
 MATCH_ORDER = (*RULES, "documentation", "gene_case", *TYPES)
 MAX_QUERY = 8192  # characters
 K1 = 1.0  # BM25: how fast repeats saturate
@@ -2836,11 +2817,11 @@ CHARACTER_WEIGHT = 0.3  # of a lone character
 PASSAGE_WEIGHT = 0.7  # so that what the user taught ranks above a passage that matches as well
 INTENT_WEIGHT = 1.15  # of a type that the task's intent favours
 NEAR_BEST = 0.45  # the share of the best score that a match needs
-STRONG = 0.8  # the share with which a prohibition comes even beyond `top_n`
 UNRELATED = 0.3  # the cosine up to which two texts count as unrelated
 MEANING = "(meaning)"  # stands among a hit's words for its embedding's part
 WHOLE_TOKENS = 100  # up to which a memory stands whole in the opening
 OPENING_TOKENS = 2000
+RUN_ALONE = "run it alone, or after `set -o pipefail` ¦ 请单独运行，或先 `set -o pipefail`"
 OPENING_LINES = 190  # hosts take 200 lines of a memory file, and the opening has a few more of its own
 CHAT = (
     r"(?i)\W*(?:what|who|when|where|which|why|how(?! to| do )|is|are|does|did|explain|summari[sz]e|describe|show|tell|translate|thanks?)\b"
@@ -2901,7 +2882,7 @@ class Hit(Record):
 
     memory: Memory
     score: float
-    words: Sequence[str] = ()
+    words: Strings = ()
 
 
 class Recall(Record):
@@ -2922,14 +2903,13 @@ class Tuning(Record):
         return STRATEGY[key][1] if value is None else max(value, 0)
 
     def intent_of(self, task: str) -> str:
-        """Return the intent that has the most of its words in the task, or ""."""
         asked = key_terms(task)
         words = {key.split(".")[1]: as_text(value) for key, value in self.values.items() if key.endswith(".words")}
         shared = {"": 0} | {intent: len(asked & key_terms(text)) for intent, text in words.items()}
         return max(shared, key=shared.__getitem__)
 
     def synonyms(self, term: str) -> dict[str, float]:
-        """Return the terms that may stand in for one, with their weights. Those of the harness count in full."""
+        """Return the terms that may stand in for one, with their weights."""
         own = [f"{key.partition('.')[2]} {value}" for key, value in self.values.items() if key.startswith("synonyms.")]
         built_in = dict.fromkeys(synonyms_in(CONCEPTS, term), self.number("weights.synonym"))
         return built_in | dict.fromkeys(synonyms_in(";".join(own), term), 1)
@@ -2946,14 +2926,13 @@ def is_template(text: str) -> bool:
 
 
 def synonyms_in(table: str, term: str) -> list[str]:
-    """Return the terms of each group, between semicolons, that has this one. A Chinese word stands there by its last pair."""
+    """Return the terms of each group that has this one. A Chinese word counts by its last pair."""
     groups = (re.findall(r"\w+", group) for group in table.lower().split(";") if term in group)
     terms = [[stem(word) if word.isascii() else word[-2:] for word in group] for group in groups]
     return [other for group in terms if term in group for other in group]
 
 
 def read_slot(repo: Repo, slot: str) -> Json:
-    """Return one of the harness's files as dotted keys. The template's one key is "text"."""
     text = read_text(repo.path(HARNESS_FILES[slot]))
     if slot == "prompt_template":
         return non_empty({"text": text.strip()})
@@ -2972,7 +2951,6 @@ def read_tuning(repo: Repo) -> Tuning:
 
 
 def tuning_patch(store: Store, slot: str, target: str, value: object, reason: str) -> Patch:
-    """Return the patch that sets a key of a slot's file, or some parts of a memory."""
     if slot not in HARNESS_FILES:
         memory = checked(store, store.get(target).with_fields(**as_dict(value)))
         return memory_patch(store, [memory], reason).replace(kind="tuning")
@@ -2986,7 +2964,6 @@ def tuning_patch(store: Store, slot: str, target: str, value: object, reason: st
 
 
 def query_weights(query: str) -> dict[str, float]:
-    """Return what each term of a query counts. Of a long query, both ends do."""
     terms = unique(tokenize(query))
     whole_words = {stem(word.replace("_", "").lower()) for word in re.findall(r"(?a)\w+", query)}
     weights = {term: 1 if term in whole_words else PART_WEIGHT for term in terms[:100] + terms[-100:]}
@@ -2994,7 +2971,7 @@ def query_weights(query: str) -> dict[str, float]:
 
 
 def bm25(index: Index, tuning: Tuning, weights: dict[str, float]) -> dict[int, dict[str, float]]:
-    """Return what each term gives each document that holds it or a synonym. 1 is a word that no other document has."""
+    """Return what each term, or a synonym, gives each document. 1 is a word that no other has."""
     index.safely(index.count_terms)
     ((count, mean_length),) = index.rows("select count(*), avg(length) from docs where length > 0")
     count = max(count, LEAST_STORE)
@@ -3015,7 +2992,7 @@ def bm25(index: Index, tuning: Tuning, weights: dict[str, float]) -> dict[int, d
 
 
 def search(
-    store: Store, tuning: Tuning, query: str, count: int, statuses: Sequence[str] = (ACTIVE,), where: str = "1"
+    store: Store, tuning: Tuning, query: str, count: int, statuses: Strings = (ACTIVE,), where: str = "1"
 ) -> list[Hit]:
     """Return the best matches, with no floor. `where` is a condition on the index's documents."""
     query = both_ends(query, MAX_QUERY)
@@ -3026,7 +3003,7 @@ def search(
     favoured = as_text(tuning.values.get(f"intents.{tuning.intent_of(query)}.favours"))
 
     def weight(memory: Memory) -> float:
-        liking = math.tanh(faded(votes.get(memory.id), store.clock()) / 3)  # from -1 to 1, and nearly there at 5 votes
+        liking = math.tanh(faded(votes.get(memory.id), store.now) / 3)  # from -1 to 1, and nearly there at 5 votes
         by_votes = 1 + tuning.number("weights.vote") * liking / 10
         by_type = tuning.number(f"weights.{memory.type}") * (INTENT_WEIGHT if memory.type in favoured else 1)
         return by_votes * by_type * (PASSAGE_WEIGHT if memory.is_passage else 1)
@@ -3038,9 +3015,8 @@ def search(
         for memory in store.index.select(wanted, store.today, doc):
             if memory.status in statuses and memory.id not in hidden and weight(memory):
                 words = sorted(parts, key=parts.__getitem__, reverse=True)
-                key = (
-                    (fingerprint(memory.content), *memory.scope) if memory.is_passage else memory.id
-                )  # files repeat rules
+                wording = (fingerprint(memory.content), *memory.scope)  # files repeat rules
+                key = wording if memory.is_passage else memory.id
                 hits.setdefault(key, Hit(memory, round(sum(parts.values()) * weight(memory), 6), words))
         if len(hits) >= 2 * count + 10:  # the weights move a score only a little
             break
@@ -3053,24 +3029,17 @@ def faded(saved: object, now: float) -> float:
     return total * math.pow(0.5, max(now - when, 0) / (30 * DAY))
 
 
-def select_hits(store: Store, tuning: Tuning, task: str, role: str = "", where: str = "1") -> list[Hit]:
-    """Return the matches that are more than chance, and near the best."""
+def select_hits(store: Store, tuning: Tuning, task: str, where: str = "1") -> list[Hit]:
     count = int(tuning.number("top_n"))
     hits = search(store, tuning, task, count + 10, where=where)
-    hits = [hit for hit in hits if suits_role(hit.memory, role) and not was_ignored_for(store, hit, task)]
+    hits = [hit for hit in hits if not was_ignored_for(store, hit, task)]
     if not hits or not is_evidence(store, tuning, hits[0], task):
         return []
-    best = hits[0].score
-    bans = [hit for hit in hits[count:] if hit.memory.type == "prohibition" and hit.score >= STRONG * best]
-    return [hit for hit in hits[:count] if hit.score >= NEAR_BEST * best] + bans
-
-
-def suits_role(memory: Memory, role: str) -> bool:
-    return not role or role in (as_texts(memory.fields.get("roles")) or [role])
+    return [hit for hit in hits[:count] if hit.score >= NEAR_BEST * hits[0].score]
 
 
 def is_evidence(store: Store, tuning: Tuning, best: Hit, task: str) -> bool:
-    """Return True if the best hit matches by meaning, has most of the task's words, or scores above chance."""
+    """Return True if the best hit matches by meaning, by most words, or above chance."""
     floor = tuning.number("floor")
     asked = key_terms(both_ends(task, MAX_QUERY))
     if MEANING in best.words[:1] or len(asked & set(best.words)) >= max(floor * 0.75 * len(asked), 1):
@@ -3083,7 +3052,7 @@ def is_evidence(store: Store, tuning: Tuning, best: Hit, task: str) -> bool:
 
 
 def was_ignored_for(store: Store, hit: Hit, task: str) -> bool:
-    """Return True if it was of no use for two tasks like this one, and matches by no word that those lacked."""
+    """Return True if it was ignored for two like tasks, and matches by no new word."""
     rows = store.load(IGNORED_FILE).values()
     tasks = [frozenset(as_texts(row.get("terms"))) for row in rows if hit.memory.id in as_texts(dig(row, "ids"))]
     asked = key_terms(task[:1000])
@@ -3098,83 +3067,65 @@ def nearest(store: Store, memory: Memory, count: int = 3) -> list[Memory]:
 
 
 def staleness(store: Store, memory: Memory) -> Error | None:
-    """Return what is wrong with the files that a saved memory rests on."""
     if memory.is_copy and not store.still_stands(memory):
-        return Error(
-            "{} no longer says this, so its guard only asks ¦ {} 已无此规则，其守卫只会询问", memory.source_file
-        )
+        return Error("{} no longer says this; its guard only asks ¦ {} 已无此规则，守卫只询问", memory.source_file)
     for name in memory.cites:
         if not memory.is_passage and not store.repo.has(store.moved_to(name)):
             return Error("{} is gone ¦ {} 已不存在", name)
     return None
 
 
-class Writer:
-    """Writes the lines that a model reads."""
+def whole_line(store: Store, memory: Memory) -> str:
+    return memory_line(store, memory, memory.statement)
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.doubts = store.load(DOUBTS_FILE)
 
-    def whole(self, memory: Memory) -> str:
-        return self.line(memory, memory.statement)
+def brief_line(store: Store, memory: Memory) -> str:
+    """Return a memory's whole line if it is short, and else one that names it. A lesson keeps its fix."""
+    if is_short(memory):
+        return whole_line(store, memory)
+    summary = text_at(memory.fields, "correct_fix") or memory.description
+    text = f"{memory.headline}: {summary}" if summary and summary not in memory.headline else memory.headline
+    return memory_line(store, memory, f"{one_line(text, 300)} …")
 
-    def brief(self, memory: Memory) -> str:
-        """Return its whole line if it is short, and else one that names it. A lesson keeps its fix."""
-        if is_short(memory):
-            return self.whole(memory)
-        summary = text_at(memory.fields, "correct_fix") or memory.description
-        text = f"{memory.headline}: {summary}" if summary and summary not in memory.headline else memory.headline
-        return self.line(memory, f"{one_line(text, 300)} …")
 
-    def line(self, memory: Memory, text: str) -> str:
-        remarks = "".join(f" [{one_line(remark, 300)}]" for remark in (*self.remarks(memory), *self.warnings(memory)))
-        lines = text.replace("\n", "\n  ").replace("</rsi-memory", "<\\/rsi-memory")  # it must not end a hook's block
-        return f"- [{'lesson' if memory.type in LESSONS else memory.type} {memory.id[:8]}] {lines}{remarks}"
+def memory_line(store: Store, memory: Memory, text: str) -> str:
+    remarks = "".join(f" [{one_line(remark, 300)}]" for remark in remarks_on(store, memory))
+    lines = text.replace("\n", "\n  ").replace("</rsi-memory", "<\\/rsi-memory")  # it must not end a hook's block
+    return f"- [{'lesson' if memory.type in LESSONS else memory.type} {memory.short_id}] {lines}{remarks}"
 
-    def remarks(self, memory: Memory) -> Iterator[str]:
-        """Yield where it is from, and where and when it holds."""
-        if memory.is_passage:
-            yield memory.place
-        facts = {
-            "for {} ¦ 适用于 {}": ", ".join(memory.scope or memory.paths),
-            "when: {} ¦ 条件：{}": memory.fields.get("trigger_condition"),
-            "until {} ¦ 有效期至 {}": memory.until or memory.fields.get("expiry_condition"),
-            "replaces {} ¦ 取代 {}": memory.personal and ", ".join(key[:8] for key in memory.supersedes),
-        }
-        yield from (self.store.say(message, value) for message, value in facts.items() if value)
-        if memory.guard and memory.guard.require_command:
-            yield self.store.say("run it alone, or after `set -o pipefail` ¦ 请单独运行，或先 `set -o pipefail`")
 
-    def warnings(self, memory: Memory) -> Iterator[str]:
-        """Yield why it may be wrong."""
-        say = self.store.say
-        if memory.fields.get("by") == AGENT:
-            yield say("an agent's own note ¦ 智能体自己的记录")
-        if reason := staleness(self.store, memory):
-            written = text_at(memory.fields, "created_at")[:10] or "?"
-            yield say("stale: {}; written {} ¦ 已过时：{}；写于 {}", reason, written)
-        for warning, sides in self.doubts.get(memory.id, ()):  # it holds while no side has changed
-            if sides == {each.id: checksum(each.statement) for each in self.store.find(sides) if each.status == ACTIVE}:
-                yield say(warning)
+def remarks_on(store: Store, memory: Memory) -> Iterator[str]:
+    """Yield where a memory is from, where and when it holds, and why it may be wrong."""
+    facts = {
+        "{}": memory.is_passage and memory.place,
+        "for {} ¦ 适用于 {}": ", ".join(memory.scope or memory.paths),
+        "when: {} ¦ 条件：{}": memory.fields.get("trigger_condition"),
+        "until {} ¦ 有效期至 {}": memory.until or memory.fields.get("expiry_condition"),
+        "replaces {} ¦ 取代 {}": memory.personal and ", ".join(key[:8] for key in memory.supersedes),
+        RUN_ALONE: memory.guard and memory.guard.require_command,
+        "an agent's own note ¦ 智能体自己的记录": memory.fields.get("by") == AGENT,
+    }
+    yield from (store.say(message, value) for message, value in facts.items() if value)
+    if reason := staleness(store, memory):
+        written = text_at(memory.fields, "created_at")[:10] or "?"
+        yield store.say("stale: {}; written {} ¦ 已过时：{}；写于 {}", reason, written)
 
 
 def is_short(memory: Memory) -> bool:
-    """Return True if it stands whole in the opening."""
     if memory.type == "skill":
         return False
     return estimate_tokens(memory.statement) <= WHOLE_TOKENS or bool(as_flag(memory.fields.get("always")))
 
 
 def opening_memories(store: Store) -> list[Memory]:
-    """Return the saved memories that a context may start with: prohibitions first, then those for every task."""
+    """Return what a context may start with: prohibitions, then those marked `always`."""
     memories = store.live("line = 0", limit=OPENING_LINES)
     memories += [each for each in store.live("""line = 0 and memory like '%"always":%'""") if each not in memories]
     return sorted(memories, key=lambda each: (each.type != "prohibition", "always" not in each.fields))
 
 
-def fit_lines(lines: Iterable[tuple[Memory, str]], tokens: float) -> list[tuple[Memory, str]]:
-    """Return the lines that fit, in order. Past a few that do not, the rest is not even written."""
+def fit_lines(lines: Iterable[tuple[Memory, str]], tokens: float) -> Lines:
+    """Return the lines that fit, in order."""
     kept = []
     room = OPENING_LINES
     misses = 0
@@ -3188,28 +3139,29 @@ def fit_lines(lines: Iterable[tuple[Memory, str]], tokens: float) -> list[tuple[
     return kept
 
 
-def hit_lines(store: Store, hits: list[Hit], tokens: float) -> list[tuple[Memory, str]]:
-    """Return the lines that fit, by type. A match goes whole, unless it is a skill or would take more than half of the budget."""
-    writer = Writer(store)
+def brief_lines(store: Store, memories: Iterable[Memory], tokens: float = OPENING_TOKENS) -> Lines:
+    return fit_lines(((each, brief_line(store, each)) for each in memories), tokens)
+
+
+def full_lines(store: Store, memories: list[Memory], tokens: float) -> Lines:
+    """Return the lines that fit, by type."""
     lines = []
-    for hit in sorted(hits, key=lambda hit: hit.memory.type != "prohibition"):
-        is_long = hit.memory.type == "skill" or estimate_tokens(hit.memory.statement) > tokens / 2
-        lines.append((hit.memory, writer.brief(hit.memory) if is_long else writer.whole(hit.memory)))
+    for memory in sorted(memories, key=lambda each: each.type != "prohibition"):
+        is_long = memory.type == "skill" or estimate_tokens(memory.statement) > tokens / 2
+        lines.append((memory, brief_line(store, memory) if is_long else whole_line(store, memory)))
     return sorted(fit_lines(lines, tokens), key=lambda pair: MATCH_ORDER.index(pair[0].type))
 
 
-def recall(store: Store, tuning: Tuning, task: str, role: str = "") -> Recall:
-    """Return the matches for a task, and log them."""
-    hits = {hit.memory.id: hit for hit in select_hits(store, tuning, task, role)}
+def recall(store: Store, tuning: Tuning, task: str) -> Recall:
+    hits = {hit.memory.id: hit for hit in select_hits(store, tuning, task)}
     budget = tuning.number("token_budget") - estimate_tokens(tuning.framed(store, []))
-    lines = hit_lines(store, list(hits.values()), budget)
+    lines = full_lines(store, [hit.memory for hit in hits.values()], budget)
     sent = [hits[memory.id] for memory, _ in lines]
     text = tuning.framed(store, [line for _, line in lines]) if lines else ""
     return Recall(sent, text, log_recall(store, task, sent, text))
 
 
 def log_recall(store: Store, task: str, hits: list[Hit], text: str) -> str:
-    """Log what a task got, and return the token for feedback on it."""
     token = new_id()
     task = both_ends(store.redact(both_ends(task, MAX_QUERY)), 1000)
     known = key_terms(task)  # a word that matched may be part of a secret
@@ -3230,7 +3182,6 @@ class Embeddings:
         self.deadline = time.monotonic() + wait
 
     def of_documents(self) -> dict[int, Sequence[float]]:
-        """Return each document's vector. What was fetched before time ran out is kept for the next call."""
         from array import array
 
         store = self.store
@@ -3250,7 +3201,7 @@ class Embeddings:
         return {doc: array("f", known[text]) for doc, text in texts.items() if known[text]}
 
     def fetch(self, texts: list[str]) -> list[list[float]]:
-        """Return a unit vector for each text. Servers differ in what they take, so a refused batch is halved, and then a text."""
+        """Return unit vectors. Servers' limits differ, so a refused batch or text is halved."""
         from urllib.error import HTTPError
 
         try:
@@ -3280,7 +3231,7 @@ class Embeddings:
 
 
 def cosines(store: Store, query: str, wait: float) -> dict[int, float]:
-    """Return each document's likeness to the query. A failure is noted for doctor, and leaves the work to keywords."""
+    """Return each document's likeness to the query."""
     embeddings = Embeddings(store, wait)
     try:
         (wanted,) = embeddings.fetch([store.redact(query)[:2000]])
@@ -3288,25 +3239,21 @@ def cosines(store: Store, query: str, wait: float) -> dict[int, float]:
         failure = {}
     except Overtime:
         raise
-    except Exception as error:  # whatever the endpoint does, recall must go on
+    except Exception as error:  # noqa: BLE001 (whatever the endpoint does, recall must go on)
         found = {}
-        failure = {
-            "at": store.clock(),
-            "url": store.repo.settings["embedding.endpoint"],
-            "error": store.redact(str(error)),
-        }
+        failure = {"at": store.now, "url": store.repo.settings["embedding.endpoint"], "error": store.redact(str(error))}
     if failure or store.index.fact("embedding failure"):
         store.index.set_fact("embedding failure", failure)
     return found
 
 
 def add_meaning(store: Store, query: str, scores: dict[int, dict[str, float]]) -> None:
-    """Add closeness in meaning, if there is an endpoint that has not failed in the last minute. Strong keywords keep the lead."""
+    """Add closeness in meaning, if there is an endpoint that has not failed in the last minute."""
     endpoint = store.repo.settings["embedding.endpoint"]
     if not endpoint:
         return
     failure = as_dict(store.index.fact("embedding failure"))
-    is_resting = failure.get("url") == endpoint and 0 <= store.clock() - failure["at"] < 60
+    is_resting = failure.get("url") == endpoint and 0 <= store.now - failure["at"] < 60
     if is_resting or not (likeness := cosines(store, query, wait=2)):
         return
     usual = min(sum(likeness.values()) / len(likeness), UNRELATED)
@@ -3319,7 +3266,6 @@ def add_meaning(store: Store, query: str, scores: dict[int, dict[str, float]]) -
 
 
 def with_progress(items: Sequence[T]) -> Iterator[T]:
-    """Yield the items. On a terminal, a line counts them meanwhile."""
     is_shown = len(items) > 1 and sys.stderr and sys.stderr.isatty()
     for count, item in enumerate(items, 1):
         if is_shown:
@@ -3337,12 +3283,12 @@ HEREDOC = r"""(?ms)(?<!<)<<-? ?(['"\\]?)([A-Za-z_][\w-]*)['"]?([^\n]*)\n(.*?)^[ 
 SUBSTITUTION = r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`"
 WORD_PIECE = rf"""(?s:\$?'[^']*'?|"(?:\\.|{SUBSTITUTION}|[^"\\])*"?|\\.|{SUBSTITUTION}|[^\s'"\\;&|<>()$`]+|\$)"""
 SHELL_TOKEN = rf"#.*|\d?>&[\d-]|(?P<redirect>[\d&]?>[>&|]?|<<<|<)|(?P<joint>&&|\|\||[|;&()\n])|(?P<word>{WORD_PIECE}+)"
-SHELLS = ("sh", "bash", "zsh", "dash")
+SHELLS = word_list("sh bash zsh dash")
 LAUNCHERS = word_set(  # they run the command that follows
     """sudo env export time timeout nice nohup exec command xargs if then elif else do while until ! { npx bunx uvx corepack python py
     node bash sh zsh uv_run poetry_run pipenv_run conda_run coverage_run bundle_exec npm_exec pnpm_exec pnpm_dlx yarn_dlx yarn_exec"""
 )
-SCRIPT_RUNNERS = ("npm", "pnpm", "yarn", "bun")  # `pnpm run test` is `pnpm test`, and `pnpm tsc` is `tsc`
+SCRIPT_RUNNERS = word_list("npm pnpm yarn bun")  # `pnpm run test` is `pnpm test`, and `pnpm tsc` is `tsc`
 PACKAGE_COMMANDS = word_set("add install i rm remove run test link patch npm node env init update publish")
 VALUE_OPTIONS = {  # whose value is the next word, which is therefore no subcommand
     "sudo": "-u -g",
@@ -3377,7 +3323,7 @@ SPELLINGS = {  # by the start of a command: the usual word for each other spelli
 }
 SINGLE_DASH = word_set("go find java mvn mvnw gradle gradlew terraform tofu dotnet gcc")  # whose -race is one option
 ANY_ORDER = word_set("make just gradle gradlew mvn mvnw rm")  # of their operands
-REHEARSAL = {"--help", "--version", "--dry-run", "--collect-only"}
+REHEARSAL = word_set("--help --version --dry-run --collect-only")
 ALTERNATIVE = r" or | 或者? "
 CMDLETS = {
     "tee": "Set-Content|Add-Content|Out-File|New-Item",
@@ -3387,7 +3333,7 @@ CMDLETS = {
     "cd": "Set-Location",
 }
 PATCH_BEGINNING = "*** Begin Patch"
-DIFF_OPTIONS = word_set("--relative --no-color --no-ext-diff --no-textconv -M -U0 --src-prefix=a/ --dst-prefix=b/")
+DIFF_OPTIONS = "--relative --no-color --no-ext-diff --no-textconv -M -U0 --src-prefix=a/ --dst-prefix=b/"
 
 
 class Command(Record):
@@ -3431,7 +3377,7 @@ class Invocation:
     def __init__(self, words: list[str]) -> None:
         self.words = ["docker", "compose", *words[1:]] if words[0] == "docker-compose" else words
         name = basename(self.words[0].replace("\\", "/")).lower().replace("_", "-")
-        self.program = re.sub(r"\.(?:exe|cmd|bat)$|(?<=.)@.*|(?:(?<=^python)|(?<=^pip))[\d.]+$", "", name)
+        self.program = erase(r"\.(?:exe|cmd|bat)$|(?<=.)@.*|(?:(?<=^python)|(?<=^pip))[\d.]+$", name)
         self.positions: list[int] = []  # of the operands
         self.values: dict[str, str] = {}  # each option as it is written, with its value
         self.read_words()
@@ -3482,7 +3428,7 @@ class Invocation:
     def arguments(self) -> list[str]:
         """The operands. A script's name stands without `run`, unless it is also the name of a command."""
         if self.is_git("push"):
-            return [re.sub(r"^(?:\+|.*:)?(?:refs/heads/)?", "", word) for word in self.operands]
+            return [erase(r"^(?:\+|.*:)?(?:refs/heads/)?", word) for word in self.operands]
         words = [normpath(word).replace(os.sep, "/") for word in self.operands]
         if not words:
             return ["install"] if self.program == "yarn" else []
@@ -3505,7 +3451,6 @@ class Invocation:
 
     @property
     def script(self) -> str:
-        """The line that `bash -c` or `eval` is given."""
         if self.program == "eval":
             return " ".join(self.words[1:])
         return self.subcommand if self.program in SHELLS and "-c" in self.values else ""
@@ -3533,7 +3478,7 @@ class Invocation:
 
 
 class ShellParser:
-    """It reads a line into `commands`, in the order in which they run, with those in $(…) and in `bash -c`."""
+    """This reads a line into `commands`, in running order, with those in $(…) and `bash -c`."""
 
     def __init__(self, line: str, depth: int = 0) -> None:
         check_depth(depth)
@@ -3571,7 +3516,7 @@ class ShellParser:
         return "".join(pieces)
 
     def substitute(self, text: str) -> str:
-        """Take in the commands of a $(…). Of `$(cat <<EOF`, in which agents write a commit message, return the text."""
+        """Take in the commands of a $(…), and return the text of a `$(cat <<EOF`."""
         inner = self.take_in(text.removeprefix("$")[1:-1], "|")
         return inner[-1].stdout.strip() if inner and inner[-1].stdout else "$()"
 
@@ -3607,12 +3552,11 @@ class ShellParser:
 
 
 def from_powershell(line: str) -> str:
-    """Return the commonest cmdlets as the shell commands that do the same."""
     line = line.replace("\\", "/").replace("`", "")
     line = re.sub(r"(?s)@(['\"])\r?\n(.*?)\r?\n\1@", lambda text: "'" + text[2].replace("'", "") + "'", line)
     line = re.sub(r"(?:^|(?<=[;\n]))\s*(?=['\"][^|;]*\|)", "echo ", line)  # a text that is piped
     line = re.sub(r"(?i)\b((?:Set|Add)-Content (?:-Path )?\S+) (?:-Value )?(?!-)", r"\1 <<< ", line)
-    line = re.sub(r"(?i) -WhatIf\b", " --dry-run", re.sub(r"(?i) -(?:ItemType|Encoding) \w+", "", line))
+    line = re.sub(r"(?i) -WhatIf\b", " --dry-run", erase(r"(?i) -(?:ItemType|Encoding) \w+", line))
     for program, names in CMDLETS.items():
         line = re.sub(rf"(?i)\b(?:{names})\b", program, line)
     return line
@@ -3620,15 +3564,15 @@ def from_powershell(line: str) -> str:
 
 @cache
 def parse_rule(rule: str) -> list[list[Command]]:
-    """Return the commands of each alternative in "a or b". A host's own form, Bash(npm install:*), is read too."""
+    """Return the commands of each alternative in "a or b"."""
     if re.fullmatch(r"\w[\w -]*", rule) and not re.search(ALTERNATIVE, rule):  # most are, and a hook reads them all
         return [[Command(rule.split(), [])]]
     choices = re.split(ALTERNATIVE, re.sub(r"^(?:Bash|Shell)\((.*)\)$", r"\1", rule.strip()))
-    return list(filter(None, (ShellParser(re.sub(r"[ :]\*$| \.\.\.$", "", each)).commands for each in choices)))
+    return list(filter(None, (ShellParser(erase(r"[ :]\*$| \.\.\.$", each)).commands for each in choices)))
 
 
 def find_commands(rule: str, commands: list[Command]) -> Iterator[Command]:
-    """Yield the commands that a rule names. Of `curl | sh` or `cd web && make`, the first part must come earlier."""
+    """Yield the commands that a rule names. Of `curl | sh`, the first must come earlier."""
     for at, command in enumerate(commands):
         for *parts, last in parse_rule(rule):
             if command.matches(last.layers[0]) and all(has_part(commands[:at], part) for part in parts):
@@ -3666,7 +3610,7 @@ class Change(Record):
 
 
 class Action:
-    """What a tool call, a commit or an example does: the commands that it runs here, and the files that it changes."""
+    """The commands that a tool call, commit or example runs, and the files that it changes."""
 
     is_real = True  # else it is an example or a diff, which does not look at the files
     branch = ""  # in place of the one that is checked out; "*" for any
@@ -3680,7 +3624,6 @@ class Action:
             self.follow(line.replace("\0", ""))
 
     def follow(self, line: str) -> None:
-        """Add a line's commands, each with the folder in which it runs."""
         folders = {0: self.cwd}  # for each depth of subshell
         left = [self.cwd]
         for command in ShellParser(line).commands:
@@ -3688,7 +3631,7 @@ class Action:
             here = folders[max(folders)]
             run = command.run
             options = run.values if run.program in ("git", "make", *SCRIPT_RUNNERS) else {}
-            command.folder = folder_after(here, first_of(options, "-C", "--prefix", "--dir", "--cwd") or "")
+            command.folder = folder_after(here, first_of(options, "-C --prefix --dir --cwd") or "")
             self.line.append(self.with_branch(command))
             if run.program == "popd" or run.words == ["cd", "-"]:
                 folders[command.depth] = left.pop() if left else here
@@ -3706,7 +3649,7 @@ class Action:
         return command.replace(words=[*words, *remote, self.branch_of(command)])
 
     def branch_of(self, command: Command | None) -> str:
-        """Return the branch on which a command runs, or else the files are changed. Each worktree has its own."""
+        """Return the branch on which a command runs, or else the files are changed."""
         places = [dirname(edit.path) for edit in self.edits] + [each.folder for each in self.line]
         folder = command.folder if command else "".join(places[-1:])
         checkout = Repo(folder or self.cwd)
@@ -3766,23 +3709,20 @@ def folder_after(folder: str, word: str) -> str:
 
 
 def text_if_any(path: str) -> str:
-    """Return "" for a link, and for a file that holds no text."""
     with suppress(Error, OSError):
         return "" if islink(path) else read_text(path, MAX_MESSAGE)
     return ""
 
 
 def checked_out(command: Command) -> str:
-    """Return the branch that a command checks out, or ""."""
     run = command.run
     if not run.is_git("switch", "checkout") or "--" in run.values or len(run.operands) > 2:
         return ""
-    name = first_of(run.values, "-b", "-c") or "".join(run.operands[1:])
+    name = first_of(run.values, "-b -c") or "".join(run.operands[1:])
     return "" if exists(join(command.folder, name)) else name
 
 
 def expand_path(folder: str, word: str) -> Iterator[str]:
-    """Yield the paths that a word with braces or wildcards stands for."""
     for choice in expand_braces(word):
         if not (choice and (path := folder_after(folder, choice))):
             return
@@ -3818,8 +3758,8 @@ def copied_files(run: Invocation, command: Command) -> Iterator[Change]:
 
 
 def edited_files(run: Invocation, _: Command) -> Iterator[Change]:
-    """Yield what `sed -i` and its like replace. The first operand is the script, unless an option gives that."""
-    paths = list(filter(None, run.operands))
+    """Yield what `sed -i` and its like replace."""
+    paths = as_texts(run.operands)
     replacements = re.findall(r"\bs([/|#])(.*?)\1(.*?)\1", " ".join(run.words))
     if run.options & {"-i", "--in-place"}:
         if not run.options & {"-e", "-f"}:
@@ -3840,20 +3780,18 @@ WRITERS: dict[str, Callable[[Invocation, Command], Iterable[Change]]] = {
     **dict.fromkeys(("cp", "mv", "ln", "install"), copied_files),
     **dict.fromkeys(("sed", "perl", "yq"), edited_files),
     **dict.fromkeys(("patch", "apply", "apply-patch"), patched_files),
-    "curl": lambda run, _: [Change(first_of(run.values, "-o", "--output") or "")],
-    "find": lambda run, _: [Change(f"{run.subcommand}/_")] if "-delete" in run.values else [],  # some file in there
+    "curl": lambda run, _: [Change(first_of(run.values, "-o --output") or "")],
 }
 
 
 def patch_changes(patch: str) -> list[Change]:
-    """Return the changes of an `apply_patch` envelope."""
     pieces = re.split(r"(?m)^[ \t]*\*\*\* (Add|Update|Delete|Move) (?:File|to): (.*)$", patch)
     parts = zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True)
     return [hunk_change(path.strip(), hunk).replace(is_removal=verb == "Delete") for verb, path, hunk in parts]
 
 
 def diff_changes(diff: str) -> list[Change]:
-    """Return a change for each hunk of a unified diff, and one for each file that has none or that leaves its place."""
+    """Return a change for each hunk, and for each file that has none or goes."""
     changes = []
     for piece in re.split(r"(?m)^(?=diff --git )" if "diff --git " in diff else r"(?m)^(?=--- .*\n\+\+\+ )", diff):
         head, *rest = re.split(r"(?m)^@@ \S+ \+(\d+).*\n", piece)
@@ -3868,13 +3806,12 @@ def diff_changes(diff: str) -> list[Change]:
 
 
 def diff_paths(head: str) -> tuple[str, str]:
-    """Return a file's path before and after, from the head of its diff; "" where it does not exist."""
     head = re.sub(r'(?m)^rename \w+ ("?)', r"--- \1a/", head)
     names = re.findall(r"(?m)^(?:---|\+\+\+) ([^\t\n]*)", head)
     if not names and (empty := re.match(r'diff --git "?a/.* ("?b/.*)', head)):
         names = [empty[1], "" if "\ndeleted file" in head else empty[1]]
     unquoted = (as_text(parse_json(name)) if name.startswith('"') else name for name in ["", "", *names])
-    *_, old, new = (re.sub("^/dev/null$|^[ab]/", "", name) for name in unquoted)
+    *_, old, new = (erase("^/dev/null$|^[ab]/", name) for name in unquoted)
     return old, new
 
 
@@ -3883,7 +3820,7 @@ def hunk_change(path: str, hunk: str) -> Change:
 
 
 def untracked_changes(repo: Repo) -> list[Change]:
-    paths = repo.git_names("ls-files", "-o", "--exclude-standard")
+    paths = repo.git_names("ls-files -o --exclude-standard")
     return [Change(path, text_if_any(f"{repo.root}/{path}")) for path in paths]
 
 
@@ -3933,7 +3870,6 @@ def only_asks(store: Store, memory: Memory) -> bool:
 
 
 def find_breaches(guard: Guard, action: Action) -> Iterator[Breach]:
-    """Yield what an action does that a guard bans."""
     for rule in guard.deny_command:
         if any(is_denied(guard, action, command) for command in find_commands(rule, action.commands)):
             yield Breach(rule)
@@ -3956,11 +3892,10 @@ def is_denied(guard: Guard, action: Action, command: Command) -> bool:
     texts = [" ".join(command.words), *command.words[1:], *command.run.values.values(), command.stdin]
     applies = holds_on_branch(guard, action, command) and runs_within(guard.scope, action, command)
     may_be_excused = guard.unless and re.search(r"\$[A-Za-z{(]", texts[0])  # only running it would tell
-    return applies and not may_be_excused and is_counted(guard, list(filter(None, texts)))
+    return applies and not may_be_excused and is_counted(guard, as_texts(texts))
 
 
-def runs_within(scope: Sequence[str], action: Action, command: Command) -> bool:
-    """Return True if a command runs in that scope, or names a folder of it."""
+def runs_within(scope: Strings, action: Action, command: Command) -> bool:
     places = (join(command.folder, word) for word in ["", *command.words[1:MAX_LOOKED_AT]])
     return not scope or not action.is_real or any(in_scope(scope, f"{action.relative(place)}/_") for place in places)
 
@@ -3972,15 +3907,15 @@ def holds_on_branch(guard: Guard, action: Action, command: Command | None = None
     return branch == "*" or bool(branch and in_scope([re.sub("^(!?)", r"\1/", it) for it in guard.branches], branch))
 
 
-def is_counted(guard: Guard, texts: Sequence[str]) -> bool:
-    """Return True if `when` and `unless` let a line, or a command and its arguments, count. A faulty pattern narrows nothing."""
+def is_counted(guard: Guard, texts: Strings) -> bool:
+    """Return True if `when` and `unless` let a line, or a command and its arguments, count."""
     wanted = list(filter(is_pattern, guard.when))
     is_excused = any(re.search(*pair) for pair in product(filter(is_pattern, guard.unless), texts))
     return not is_excused and (not wanted or any(re.search(*pair) for pair in product(wanted, texts)))
 
 
-def is_protected(globs: Sequence[str], change: Change, action: Action) -> bool:
-    """Return True if the change touches a file that the globs match. Removing a folder touches all that it holds."""
+def is_protected(globs: Strings, change: Change, action: Action) -> bool:
+    """Return True if the change touches a file that the globs match."""
     if change.path.startswith(".git/"):  # *.lock does not mean git's own
         globs = [glob for glob in globs if ".git/" in glob]
     if not change.is_removal or isfile(f"{action.repo.root}/{change.path}"):
@@ -4010,12 +3945,11 @@ def text_breaches(guard: Guard, action: Action, changes: list[Change]) -> Iterat
 
 
 def find_matches(guard: Guard, what: str, text: str, first_line: int) -> Iterator[tuple[int, str]]:
-    """Yield the number and the text of the line of each match. A literal text may span lines."""
     is_literal = what in guard.deny_text
     if is_literal and what not in text:
         return
     # A leading .* changes no verdict, and makes a search quadratic.
-    pattern = re.compile(re.escape(what) if is_literal else re.sub(r"^\.\*\??(?=[^+?])", "", what))
+    pattern = re.compile(re.escape(what) if is_literal else erase(r"^\.\*\??(?=[^+?])", what))
     lines = plain_text(text).split("\n")
     for at, line in enumerate(lines):
         window = "\n".join(lines[at : at + what.count("\n") + 1])
@@ -4024,7 +3958,6 @@ def find_matches(guard: Guard, what: str, text: str, first_line: int) -> Iterato
 
 
 def calling_changes(guard: Guard, action: Action) -> list[str]:
-    """Return the changed files that call for a guard's requirement."""
     found = []
     for change in action.changes:
         if is_watched(guard, change.path) and not change.path.startswith((".rsi/", ".git/")):
@@ -4036,20 +3969,19 @@ def calling_changes(guard: Guard, action: Action) -> list[str]:
 
 
 def missing_companions(guard: Guard, written: Collection[str]) -> list[str]:
-    """Return the entries of `require_change` that none of these files meets."""
     exceptions = [entry for entry in guard.require_change if entry.startswith("!")]
     globs = {entry: re.split(ALTERNATIVE, entry) + exceptions for entry in guard.require_change if entry[0] != "!"}
     return [entry for entry in globs if not any(matches_any(globs[entry], path) for path in written)]
 
 
 def required_runs(entry: str, commands: list[Command]) -> list[int]:
-    """Return the places of the commands that meet an entry of `require_command`. `uv run pytest` is met by `pytest` too."""
+    """Return the places of the commands that meet an entry of `require_command`."""
     rules = [layer for choice in parse_rule(entry) for layer in choice[-1].layers]
     return [at for at, command in enumerate(commands) if any(map(command.matches, rules))]
 
 
 def passed_entries(guard: Guard, action: Action, end: Command | None = None) -> list[str]:
-    """Return the required commands that have ended well, after the line's last change, once it ends or reaches `end`."""
+    """Return the required commands that have passed, after any change, when the line reaches `end`."""
     line = list(takewhile(lambda command: command is not end, action.line))
 
     def has_passed(at: int) -> bool:
@@ -4066,14 +3998,16 @@ def due_commands(guard: Guard, action: Action) -> list[Command]:
 
 
 def files_of_branch(repo: Repo) -> list[str]:
-    """Return the files that this branch's own commits have written."""
     starts = (repo.try_git("merge-base", name, "HEAD") for name in ("origin/HEAD", "main", "master"))
-    start = next(filter(None, starts), "HEAD")
-    return repo.git_names("diff", "--relative", "--name-only", "--diff-filter=d", start, "HEAD")
+    return written_since(repo, next(filter(None, starts), ""))
 
 
-def breaches_in_diff(guard: Guard, action: Action, earlier: Sequence[str] = ()) -> list[Breach]:
-    """Judge a finished change, after commits that wrote the `earlier` files. Which commands ran, nobody can tell."""
+def written_since(repo: Repo, commit: str) -> list[str]:
+    return repo.git_names(f"diff --relative --name-only --diff-filter=d {commit}..HEAD")
+
+
+def breaches_in_diff(guard: Guard, action: Action, earlier: Strings = ()) -> list[Breach]:
+    """Judge a finished change, after commits that wrote the `earlier` files."""
     found = list(find_breaches(guard, action))
     if guard.require_change and holds_on_branch(guard, action) and (calling := calling_changes(guard, action)):
         written = [change.path for change in action.changes if not change.is_removal]
@@ -4112,9 +4046,13 @@ def pattern_faults(guard: Guard) -> Iterator[Error]:
     for entry in (*guard.deny_command, *guard.require_command, *guard.before):
         if not parse_rule(entry) or re.search(r"^\^|\.\*|\\[sdwb]|\(\w+\|", entry):
             yield Error("`{}` is no command; a pattern goes in `when` ¦ `{}` 不是命令；正则请写在 when 中", entry)
-    samples = ("", "a" * 40 + "\0", "a " * 40 + "\0", "1" * 40 + "\0")  # on the long ones, nested repetitions never end
+    # Nested repetitions never end on a long sample, and Windows cannot interrupt a search, so the samples grow.
+    samples = ["", *(unit * size + "\0" for size in range(1, 41) for unit in ("a", "a ", "1"))]
     for pattern in (*guard.deny_regex, *guard.when, *guard.unless):
-        matches = [re.search(pattern, sample) for sample in samples]
+        deadline = time.monotonic() + 2
+        matches = [re.search(pattern, sample) for sample in samples if time.monotonic() < deadline]
+        if len(matches) < len(samples):
+            raise Overtime
         if all(matches):
             yield Error("{} matches every line ¦ {} 会匹配每一行", pattern)
 
@@ -4127,7 +4065,6 @@ def failed_examples(store: Store, memory: Memory) -> Iterator[Error]:
 
 
 def example_problems(store: Store) -> list[str]:
-    """Return a line for each example that its guard fails, as it may after an edit by hand."""
     return [store.say("{}: {}", it.place, fault) for it in store.guarded() for fault in failed_examples(store, it)]
 
 
@@ -4154,32 +4091,25 @@ def example_action(repo: Repo, step: object) -> Action:
 
 
 def past_commits(repo: Repo, count: int, wait: float) -> dict[str, Action]:
-    """Return the last commits by name; not merges, nor a shallow clone's first, which seems to add everything."""
-    from shlex import quote
-
-    if not repo.try_git("rev-parse", "HEAD"):
+    """Return the last commits, but no merge, nor a shallow clone's first, which adds everything."""
+    if not repo.try_git("rev-parse HEAD"):
         return {}
-    options = ("--format=%x01%H %B%x02", "--no-merges", "--no-show-signature", "-p", *DIFF_OPTIONS)
-    log = repo.git("-c", "protocol.allow=never", "log", f"-{count}", *options, wait=wait)  # it may fetch nothing
+    options = f"-{count} --no-merges --no-show-signature --format=%x01%H -p {DIFF_OPTIONS}"
+    log = repo.git(f"-c protocol.allow=never log {options}", wait=wait)  # it may fetch nothing
     cut_off = text_if_any(f"{repo.common_folder}/shallow")
-    return {
-        name: imagined_action(repo, diff_changes(diff), f"git commit -m {quote(message.strip())}")
-        for name, message, diff in re.findall(r"(?ms)^\x01(\w+) (.*?)\x02(.*?)(?=^\x01|\Z)", log)
-        if name not in cut_off
-    }
+    commits = re.findall(r"(?ms)^\x01(\w+)(.*?)(?=^\x01|\Z)", log)
+    return {name: imagined_action(repo, diff_changes(diff)) for name, diff in commits if name not in cut_off}
 
 
 def shows_in_commits(guard: Guard) -> bool:
-    judges_messages = (guard.when or guard.unless) and any(rule.startswith("git commit") for rule in guard.deny_command)
-    return bool(guard.deny_path or guard.deny_text or guard.deny_regex or guard.require_change or judges_messages)
+    return bool(guard.deny_path or guard.deny_text or guard.deny_regex or guard.require_change)
 
 
 def firings_in(store: Store, guard: Guard, commits: dict[str, Action]) -> list[str]:
-    """Return a line for each commit that the guard would have stopped."""
     lines = []
     for name, action in commits.items():
         for breach in breaches_in_diff(guard, action)[:1]:
-            place = f"{breach.path}:{breach.line}: {breach.sample}" if breach.path else action.line[0].words[-1]
+            place = f"{breach.path}:{breach.line}: {breach.sample}"
             lines.append(f"{name[:8]} {one_line(store.redact(place), 100)}")
     return lines
 
@@ -4195,7 +4125,6 @@ def guard_in_words(store: Store, memory: Memory) -> str:
 
 
 def guard_evidence(store: Store, memory: Memory) -> list[str]:
-    """Return what a person should know before approving a guard: how often it would have fired."""
     guard = memory.guard or Guard()
     lines = []
     with suppress(Error, Overtime), time_limit(GUARD_SECONDS):
@@ -4208,7 +4137,6 @@ def guard_evidence(store: Store, memory: Memory) -> list[str]:
 
 
 def triggered_by(store: Store, memory: Memory, action: Action, edited: list[str]) -> Json:
-    """Return the part of a memory's written trigger that an action matches, or nothing."""
     for rule in memory.on_command:
         for command in find_commands(rule, action.commands):
             if runs_within(memory.scope, action, command) or any(in_scope(memory.scope, path) for path in edited):
@@ -4247,14 +4175,14 @@ NESTED_EVENTS = {
     "Stop": TURN_END,
 }
 COMPACTING_EVENTS = {**NESTED_EVENTS, "PreCompact": START}
-NESTED_TEXT_EVENTS = ("SessionStart", "SubagentStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure")
+NESTED_TEXT_EVENTS = word_list("SessionStart SubagentStart UserPromptSubmit PostToolUse PostToolUseFailure")
 CURSOR_TEXT_EVENTS = word_set("sessionStart subagentStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure")
 SHELL_TOOL = r"bash|shell|terminal|^exec$|^monitor$|(?:exec|execute|run)_command|start_process"
 CHANGING_TOOL = r"write|edit|patch|replace|create|insert|append|copy|delete|move|rename"
 PATH_KEYS = "file_path filePath path notebook_path target_file absolute_path relative_path source"
 OLD_TEXT_KEYS = "old_string oldString oldText old_str old_text original_text needle"
 NEW_TEXT_KEYS = "new_string newString newText new_str new_text new_source newCode code_edit code insert_text repl body"
-TEXT_KEYS = ("text", "content", "llmContent", "text_result_for_llm", "output", "stdout", "stderr", "error")
+TEXT_KEYS = word_list("text content llmContent text_result_for_llm output stdout stderr error")
 # Some hosts give a server only the variables that its entry names.
 SERVER_VARIABLES = ["RSI_HOME", *(name for setting in SETTINGS.values() for name in setting.variables.split())]
 SERVER_SECRETS = {name: f"${name}" for name in SERVER_VARIABLES if name.endswith("_KEY")}
@@ -4345,7 +4273,7 @@ def codex_details(event: Event, payload: Json) -> None:
 
 
 def gemini_details(event: Event, payload: Json) -> None:
-    """It sends PreCompress before every request, so only its transcript tells of a compaction that nobody asked for."""
+    """It sends PreCompress before every request, so only its transcript shows a compaction."""
     if event.kind == AFTER_TOOL and re.search(r"(?m)^Exit Code: [1-9]", event.output):
         event.ended_well = False
     event.is_fresh = event.is_fresh or payload.get("trigger") == "manual"
@@ -4402,7 +4330,7 @@ async function tell(kind, fields) {
 """
 PI_SHIM = """const notify = safely((ctx, text) => ctx.ui.notify(text, "info"));
 const confirm = safely((ctx, question) => ctx.hasUI && ctx.ui.confirm("rsi.py", question));
-const callIn = event => ({ tool_name: event.toolName, tool_input: event.input });
+const toolOf = event => ({ tool_name: event.toolName, tool_input: event.input });
 
 async function report(kind, ctx, fields) {
   const reply = await tell(kind, { session_id: ctx.sessionManager.getSessionId(), cwd: ctx.cwd, ...fields });
@@ -4427,12 +4355,12 @@ export default function (pi) {
   });
 
   on("tool_call", async (event, ctx) => {
-    const { deny, ask } = await report("before", ctx, callIn(event));
+    const { deny, ask } = await report("before", ctx, toolOf(event));
     if (deny || (ask && !(await confirm(ctx, ask)))) return { block: true, reason: deny ?? ask };
   });
 
   on("tool_result", async (event, ctx) => {
-    const { context } = await report("after", ctx, { ...callIn(event), tool_response: event.content, failed: event.isError });
+    const { context } = await report("after", ctx, { ...toolOf(event), tool_response: event.content, failed: event.isError });
     if (context) return { content: [...event.content, { type: "text", text: context }] };
   });
 
@@ -4713,8 +4641,6 @@ OPENCLAW_MANIFESTS = {
 
 
 class ServerEntry(Record):
-    """Where and how a host's settings name the MCP server."""
-
     file: str  # JSON, YAML or TOML, by its suffix
     key: str = "mcpServers"  # the dotted place of all servers in it
     folder: str = "."  # the host's placeholder for the project's folder, if it starts a server elsewhere
@@ -4731,7 +4657,7 @@ class Host(Record):
     servers: Sequence[ServerEntry] = ()
 
     # Its hooks
-    events: Mapping[str, str] = NESTED_EVENTS  # its name for each event that we want, and ours
+    events: dict[str, str] = NESTED_EVENTS  # its name for each event that we want, and ours
     matchers: Json | None = None  # for an event: the tools at which it is to call us, if not all
     has_flat_hooks: bool = False  # an event's list holds commands, and not groups of them
     timeout_unit: int = 1  # 1000 if its timeouts are in milliseconds
@@ -4742,10 +4668,10 @@ class Host(Record):
     needs_plain_json: bool = False  # it passes over a settings file that has comments
     personal_file: str = ""  # a second settings file, which is untracked
     personal_hooks: bool = False  # that file needs the hooks too, since only it is read from a subfolder
-    shim: Mapping[str, str] | None = None  # in place of command hooks: our code by file name, "" for `hooks_file`
+    shim: dict[str, str] | None = None  # in place of command hooks: our code by file name, "" for `hooks_file`
 
     # Its events
-    marks: Sequence[str] = ()  # keys of a payload, or variables, that give it away when it runs Claude Code's hooks
+    marks: Strings = ()  # keys of a payload, or variables, that give it away when it runs Claude Code's hooks
     folder_variable: str = "RSI_PROJECT_ROOT"  # holds the folder in which it was started
     typed_key: str = "prompt"  # of a payload, for what a person typed
     details: Callable[[Event, Json], None] | None = None  # adds to an event what it tells in a way of its own
@@ -4754,15 +4680,15 @@ class Host(Record):
     # What it can do for us
     reply: Callable[[Event, Answer], Json] = staticmethod(nested_reply)
     no_reply: str = ""  # what it must be sent when we have nothing to say
-    takes_text_at: Sequence[str] = NESTED_TEXT_EVENTS
-    asks_at: Sequence[str] = ()  # the events at which it can ask the user about a tool
+    takes_text_at: Strings = NESTED_TEXT_EVENTS
+    asks_at: Strings = ()  # the events at which it can ask the user about a tool
     asks_later: bool = False  # about a command, at an event of its own that follows the one for all tools
     can_send_back: bool = False  # the agent, at the end of a turn; if not, we remind it at the next prompt
     notice_key: str = ""  # of a reply, for text that it shows the user; without one, the model passes that on
     only_if: str = ""  # NAME=value: those last four hold only for the form of it that sets this variable
 
     # What it reads by itself
-    loads: Sequence[str] = ("AGENTS.md",)  # rule files, as globs from a folder; of "a b", the first that is there
+    loads: Strings = ("AGENTS.md",)  # rule files, as globs from a folder; of "a b", the first that is there
     loads_nested: bool = False  # also those of a folder in which the agent only reads or edits
     follows_imports: bool = False
     subagents_load: bool = False  # its subagents get those files too
@@ -4797,9 +4723,9 @@ SHIM_EVENTS = {kind: kind for kind in NESTED_EVENTS.values()}
 shim_host = partial(Host, events=SHIM_EVENTS, reply=shim_reply, takes_text_at=[PROMPT, AFTER_TOOL])
 HOST_ROWS = (
     Host(
-        name="claude",
-        hooks_file=".claude/settings.json",
-        trust_step="start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
+        "claude",
+        ".claude/settings.json",
+        "start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
         servers=[ServerEntry(".mcp.json")],
         events=COMPACTING_EVENTS,
         matchers={
@@ -4827,9 +4753,9 @@ HOST_ROWS = (
         said=claude_said,
     ),
     Host(
-        name="codex",
-        hooks_file=".codex/hooks.json",
-        trust_step="start codex; trust the project, and approve each hook in /hooks, or it skips them silently ¦ "
+        "codex",
+        ".codex/hooks.json",
+        "start codex; trust the project, and approve each hook in /hooks, or it skips them silently ¦ "
         "启动 codex，先信任项目，再在 /hooks 中逐个信任钩子，否则钩子会被静默跳过",
         servers=[ServerEntry(".codex/config.toml", "mcp_servers", extras={"env_vars": SERVER_VARIABLES})],
         events=without(NESTED_EVENTS, "PostToolUseFailure"),
@@ -4847,9 +4773,9 @@ HOST_ROWS = (
         said=codex_said,
     ),
     Host(
-        name="copilot",
-        hooks_file=".github/hooks/rsi.json",
-        trust_step="start copilot and trust the folder; its cloud agent needs these files on the default branch ¦ "
+        "copilot",
+        ".github/hooks/rsi.json",
+        "start copilot and trust the folder; its cloud agent needs these files on the default branch ¦ "
         "启动 copilot 并信任该目录；使用其云端智能体前，须先把这些文件合入默认分支",
         servers=[
             ServerEntry(".mcp.json"),
@@ -4878,9 +4804,9 @@ HOST_ROWS = (
         named_file=".github/copilot-instructions.md",
     ),
     Host(
-        name="cursor",
-        hooks_file=".cursor/hooks.json",
-        trust_step="trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
+        "cursor",
+        ".cursor/hooks.json",
+        "trust the workspace and enable the rsi server ¦ 信任工作区并启用 rsi 服务",
         servers=[ServerEntry(".cursor/mcp.json", folder="${workspaceFolder}")],
         events={
             "sessionStart": START,
@@ -4912,9 +4838,9 @@ HOST_ROWS = (
         user_file="cli-config.json",
     ),
     Host(
-        name="qoder",
-        hooks_file=".qoder/settings.json",
-        trust_step="trust the workspace ¦ 信任工作区",
+        "qoder",
+        ".qoder/settings.json",
+        "trust the workspace ¦ 信任工作区",
         servers=[ServerEntry(".mcp.json")],
         follows_cd=True,
         personal_file=".qoder/settings.local.json",
@@ -4930,16 +4856,16 @@ HOST_ROWS = (
         statusline="statusLine",
     ),
     Host(
-        name="qwen",
-        hooks_file=".qwen/settings.json",
-        trust_step="run `qwen mcp approve rsi`, and start qwen in the repository's root ¦ 运行 `qwen mcp approve rsi`，并在仓库根目录启动 qwen",
+        "qwen",
+        ".qwen/settings.json",
+        "run `qwen mcp approve rsi`, and start qwen in the repository's root ¦ 运行 `qwen mcp approve rsi`，并在仓库根目录启动 qwen",
         servers=[ServerEntry(".qwen/settings.json")],
         uses_cmd=True,
         no_reply="{}",
         folder_variable="QWEN_PROJECT_DIR",
         typed_key="submitted_prompt",
         resume_drops_text=True,
-        takes_text_at=["SessionStart", "UserPromptSubmit", "PostToolUse", "PostToolUseFailure"],
+        takes_text_at=word_list("SessionStart UserPromptSubmit PostToolUse PostToolUseFailure"),
         asks_at=["PreToolUse"],
         can_send_back=True,
         loads=["QWEN.md", "AGENTS.md", ".qwen/rules/"],
@@ -4951,9 +4877,9 @@ HOST_ROWS = (
         statusline="ui.statusLine",
     ),
     Host(
-        name="gemini",
-        hooks_file=".gemini/settings.json",
-        trust_step="start gemini in the repository's root and trust the folder ¦ 在仓库根目录启动 gemini 并信任该目录",
+        "gemini",
+        ".gemini/settings.json",
+        "start gemini in the repository's root and trust the folder ¦ 在仓库根目录启动 gemini 并信任该目录",
         servers=[ServerEntry(".gemini/settings.json", extras={"env": SERVER_SECRETS})],
         events={
             "SessionStart": START,
@@ -4976,9 +4902,9 @@ HOST_ROWS = (
         named_file="GEMINI.md",
     ),
     shim_host(
-        name="opencode",
-        hooks_file=".opencode/plugins/rsi.js",
-        trust_step="restart opencode ¦ 重启 opencode",
+        "opencode",
+        ".opencode/plugins/rsi.js",
+        "restart opencode ¦ 重启 opencode",
         servers=[ServerEntry("opencode.json", "mcp", extras={"type": "local", "codemode": False}, has_one_list=True)],
         shim={"": SHIM_HEAD + OPENCODE_SHIM},
         can_send_back=True,
@@ -4987,9 +4913,9 @@ HOST_ROWS = (
         subagents_load=True,
     ),
     shim_host(
-        name="pi",
-        hooks_file=".pi/extensions/rsi.js",
-        trust_step="start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）",
+        "pi",
+        ".pi/extensions/rsi.js",
+        "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）",
         shim={"": SHIM_HEAD + PI_SHIM},
         asks_at=[BEFORE_TOOL],
         can_send_back=True,
@@ -4997,9 +4923,9 @@ HOST_ROWS = (
         loads=["AGENTS.override.md AGENTS.md CLAUDE.md"],
     ),
     shim_host(
-        name="hermes",
-        hooks_file="plugins/rsi/__init__.py",
-        trust_step="restart hermes ¦ 重启 hermes",
+        "hermes",
+        "plugins/rsi/__init__.py",
+        "restart hermes ¦ 重启 hermes",
         servers=[ServerEntry("config.yaml", "mcp_servers")],
         shim={"": HERMES_SHIM, "plugin.yaml": "name: rsi\n"},
         asks_at=[BEFORE_TOOL],
@@ -5013,9 +4939,9 @@ HOST_ROWS = (
         plugin={"plugins.enabled": ["rsi"]},
     ),
     shim_host(
-        name="openclaw",
-        hooks_file="extensions/rsi/index.js",
-        trust_step="restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
+        "openclaw",
+        "extensions/rsi/index.js",
+        "restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
         servers=[ServerEntry("openclaw.json", "mcp.servers", folder="@ROOT@")],
         shim={"": SHIM_HEAD + OPENCLAW_SHIM, **OPENCLAW_MANIFESTS},
         subagents_load=True,
@@ -5052,12 +4978,11 @@ def is_installed(repo: Repo, host: Host) -> bool:
 
 
 def installed_hosts(repo: Repo) -> list[Host]:
-    """Return those that are set up in this repository's own files."""
     return [host for host in HOST_ROWS if not host.plugin and is_installed(repo, host)]
 
 
 def loads_by_name(repo: Repo, host: Host, path: str) -> bool:
-    """Return True if the host loads a rule file of this name, and no other file beside or above it takes its place."""
+    """Return True if the host loads a rule file of this name, and no other hides it."""
     folder = folder_of_rules(path)
     is_named = False
     for choices in map(str.split, host.loads):
@@ -5071,7 +4996,6 @@ def loads_by_name(repo: Repo, host: Host, path: str) -> bool:
 
 
 def text_in(value: object) -> str:
-    """Return the text of a message or a tool's result, however the host wraps it."""
     if isinstance(value, dict):
         value = list(map(value.get, TEXT_KEYS))
     if isinstance(value, list):
@@ -5080,8 +5004,7 @@ def text_in(value: object) -> str:
 
 
 def first_text(values: Json, keys: str) -> str:
-    """Return the text under the first of these keys, which are the names that hosts have for one thing."""
-    return text_in(first_of(values, *keys.split()))
+    return text_in(first_of(values, keys))
 
 
 def read_event(host: Host, payload: Json) -> Event:
@@ -5103,7 +5026,7 @@ def read_event(host: Host, payload: Json) -> Event:
         is_typed=bool(payload.get(host.typed_key)) and not agent and payload.get("human") is not False,
         is_fresh=payload.get("source") in fresh_sources or name.lower() == "precompact",
         last_words=first_text(payload, "last_assistant_message prompt_response"),
-        was_sent_back=bool(first_of(payload, "stop_hook_active", "loop_count")) or payload.get("status") == "aborted",
+        was_sent_back=bool(first_of(payload, "stop_hook_active loop_count")) or payload.get("status") == "aborted",
         is_planning=payload.get("permission_mode") == "plan",
     )
     if event.kind in (BEFORE_TOOL, AFTER_TOOL):
@@ -5114,7 +5037,6 @@ def read_event(host: Host, payload: Json) -> Event:
 
 
 def is_unattended(event: Event) -> bool:
-    """Return True if a script, and no person, reads the agent's answer."""
     guess = event.is_scripted or variable("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli" or variable("CI")
     return bool(as_flag(variable("RSI_UNATTENDED") or guess))
 
@@ -5134,13 +5056,12 @@ def read_tool_call(event: Event, payload: Json) -> None:
         event.changes = patch_changes(patch) if PATCH_BEGINNING in patch else tool_changes(tool, given)
     if event.kind == AFTER_TOOL:
         read_tool_result(event, payload)
-    if tool == "monitor" or first_of(given, "run_in_background", "is_background", "background"):
+    if tool == "monitor" or first_of(given, "run_in_background is_background background"):
         event.ended_well = None
 
 
 def tool_command(tool: str, given: Json) -> str:
-    """Return a shell tool's command as a line for a POSIX shell."""
-    command = first_of(given, "command", "cmd")
+    command = first_of(given, "command cmd")
     if isinstance(command, list):
         import shlex
 
@@ -5150,13 +5071,12 @@ def tool_command(tool: str, given: Json) -> str:
 
 
 def tool_changes(tool: str, given: Json) -> list[Change]:
-    """Return the changes of a host's own file tools, and of other servers'."""
     path = first_text(given, PATH_KEYS)
     if re.search("(?:delete|move|rename|copy)(?!.*line)", tool):
         target = first_text(given, "destination new_path newPath dest")
         return [Change(name, is_removal=name == path) for name in as_texts([target, "" if "copy" in tool else path])]
     changes = []
-    for edit in as_dicts(first_of(given, "edits", "replacements", "files")) or [given]:
+    for edit in as_dicts(first_of(given, "edits replacements files")) or [given]:
         name = first_text(edit, PATH_KEYS) or path
         if whole := first_text(edit, "content contents file_text file_content"):
             changes.append(Change(name, whole, "" if "append" in f"{tool} {given.get('mode')}" else None))
@@ -5168,14 +5088,14 @@ def tool_changes(tool: str, given: Json) -> list[Change]:
 
 
 def read_tool_result(event: Event, payload: Json) -> None:
-    result = first_of(payload, "tool_response", "tool_result", "tool_output", "error", "error_message")
+    result = first_of(payload, "tool_response tool_result tool_output error error_message")
     if isinstance(result, str):
         result = as_dict(parse_json(result)) or result
     event.output = text_in(result)
     facts = as_dict(result) | as_dict(dig(result, "metadata")) | as_dict(dig(result, "details"))
     is_running = facts.get("backgroundTaskId") or facts.get("interrupted") or facts.get("status") == "running"
     if not (is_running or payload.get("is_interrupt") or payload.get("failure_type") == "permission_denied"):
-        code = as_number(first_of(facts, "exit_code", "exitCode", "exit"))
+        code = as_number(first_of(facts, "exit_code exitCode exit"))
         event.ended_well = not (event.name.endswith("Failure") or payload.get("failed") or code)
 
 
@@ -5195,9 +5115,7 @@ class Conversation(Record):
     edited: list[str]
     passed: Json  # for each required command that ended well, the checksum of each changed file at that time
     reminded: Json  # for each requirement, the turns that have ended with it unmet
-    failures: list[
-        list[Any]
-    ]  # since the last edit: a command, a checksum of its subject, and whether others worked since
+    failures: list[list[Any]]  # since the last edit: a command, its subject, and whether others worked
     questions: list[list[str]]  # that this turn has raised: each key with its text
     at: float = 0  # of the last event
     base: str = ""  # the commit at which it began
@@ -5217,7 +5135,7 @@ class Context(Record):
 
 
 def conversations_folder(repo: Repo) -> str:
-    """A repository gets no file of ours before its first save, so until then they are in the user's folder."""
+    """Until a repository's first save, its conversations are in the user's folder."""
     outside = user_file(f"state/conversations/{checksum(repo.root)}")
     if not repo.exists:
         return outside
@@ -5240,7 +5158,6 @@ def read_conversation(folder: str, name: str) -> Conversation:
 
 @contextmanager
 def open_conversation(repo: Repo, name: str) -> Iterator[Conversation]:
-    """Hold a conversation under its lock, and save it afterwards."""
     folder = conversations_folder(repo)
     with locked(f"{folder}/{name}.lock", 3):
         conversation = read_conversation(folder, name)
@@ -5249,7 +5166,6 @@ def open_conversation(repo: Repo, name: str) -> Iterator[Conversation]:
 
 
 def conversations_since(repo: Repo, since: float) -> list[Conversation]:
-    """Return those that have had an event since then, the latest first."""
     folder = conversations_folder(repo)
     paths = [f"{folder}/{name}" for name in list_folder(folder) if name.endswith(".json")]
     latest = sorted(paths, key=getmtime, reverse=True)[:50]
@@ -5274,7 +5190,6 @@ BLOCK_GUIDE = (
 
 
 def blank_out(pattern: str, text: str) -> str:
-    """Put spaces in place of a pattern outside JSON's strings, so that every position stays."""
     return re.sub(
         f"{JSON_STRING}|({pattern})", lambda found: re.sub(".", " ", found[1]) if found[1] else found[0], text
     )
@@ -5295,14 +5210,12 @@ def parse_settings(text: str, path: str) -> Json:
 
 
 def expected(kind: type[T], value: object) -> T:
-    if not isinstance(value, kind):
-        raise ValueError(f"{type(value).__name__} ≠ {kind.__name__}")
-    return value
+    if isinstance(value, kind):
+        return value
+    raise ValueError(f"{type(value).__name__} ≠ {kind.__name__}")
 
 
 class Member(Record):
-    """One member of a JSON object or list, and where it is written."""
-
     key: str  # in a list, its value as JSON
     start: int
     value_start: int
@@ -5326,7 +5239,7 @@ def json_members(text: str) -> list[Member]:
 
 
 def edit_json(text: str, new: Any, margin: str, step: str) -> str:
-    """Return the text of one value, changed only where `new` differs. Taking out what was added gives the old text back."""
+    """Return the text of one value, changed only where `new` differs."""
     old = json.loads(standard_json(text))
     if old == new:
         return text
@@ -5348,14 +5261,13 @@ def edit_json(text: str, new: Any, margin: str, step: str) -> str:
 
 
 def items_by_key(items: list[Any], held: list[str]) -> Json:
-    """Return a list's items under the keys of its written members. A changed item takes the place of one that has gone."""
+    """Key a list's items as its members are. A changed item takes the place of one that went."""
     wanted = {to_json(item): item for item in items}
     gone = (key for key in held if key not in wanted)
     return {key if key in held else next(gone, key): item for key, item in wanted.items()}
 
 
 def with_member(text: str, written: str, margin: str, step: str) -> str:
-    """Add a member at the end, after any comment there, and with a trailing comma if the last had one."""
     end = len(text[:-1].rstrip())
     last = len(without_comments(text)[:-1].rstrip())
     closing = text[end:] if end > 1 or "\n" in text else f"\n{margin}{text[-1]}"
@@ -5365,7 +5277,6 @@ def with_member(text: str, written: str, margin: str, step: str) -> str:
 
 
 def without_member(text: str, member: Member) -> str:
-    """Take a member out with one comma, and with the spaces before it unless they end a comment."""
     signs = without_comments(text)
     after = len(signs) - len(signs[member.end :].lstrip())
     before = len(signs[: member.start].rstrip()) - 1
@@ -5394,16 +5305,16 @@ def edit_settings(text: str, values: Json, path: str) -> str:
 
 
 class Plan:
-    """Changes to files that are not ours alone. They are gathered first, so that they can be shown, or dropped whole."""
+    """Changes to files that are not ours alone, gathered to be shown, made or dropped whole."""
 
     def __init__(self, repo: Repo) -> None:
         self.repo = repo
-        self.texts: dict[str, str] = {}  # by path; "" for a file that goes
-        entries = repo.git_names("ls-files", "-s", ":(glob).*", ":(glob).*/**", ":(glob)*.md")
+        self.texts: Files = {}  # by path; "" for a file that goes
+        entries = repo.git_names("ls-files -s :(glob).* :(glob).*/** :(glob)*.md")
         self.links = [entry.partition("\t")[2] for entry in entries if entry.startswith("120000")]  # a link's mode
 
     def file(self, name: str) -> str:
-        """Return a path in the repository. Where links are off, git checks one out as a file that holds its target."""
+        """Return a path. Where links are off, git checks one out as a file that holds its target."""
         for link in self.links:
             path = f"{self.repo.root}/{link}"
             if f"{name}/".startswith(f"{link}/") and isfile(path) and not islink(path):
@@ -5420,12 +5331,10 @@ class Plan:
         self.texts[path] = edit_text(read_exact(path), lambda _: text)
 
     def set_block(self, path: str, body: str) -> None:
-        """Set the text between our markers, or add it at the end; "" takes the block out. Every other byte stays."""
+        """Set the text between our markers, or add it at the end; "" takes the block out."""
         held = self.read(path)
         if held.count(BLOCK_BEGIN) != held.count(BLOCK_END) or held.find(BLOCK_BEGIN) > held.find(BLOCK_END):
-            raise Error(
-                "{}: {} lacks its partner {}; add it ¦ {}：{} 缺少对应的 {}，请补上", path, BLOCK_BEGIN, BLOCK_END
-            )
+            raise Error("{}: {} lacks its partner {} ¦ {}：{} 缺少对应的 {}", path, BLOCK_BEGIN, BLOCK_END)
         block = body and f"{BLOCK_BEGIN}\n\n{body}\n\n{BLOCK_END}\n"  # with the blank lines that a formatter would add
         self.edit(path, lambda text: with_block(text, f"(?s){BLOCK_BEGIN}.*?{BLOCK_END}(?:\r?\n)?", block))
 
@@ -5436,9 +5345,7 @@ class Plan:
             values = parse_settings(self.read(path), path)
             yield values
         except (ValueError, RecursionError) as error:
-            raise Error(
-                "{} cannot be read, so it is left as it is: {} ¦ 无法解析 {}，未做改动：{}", path, error
-            ) from None
+            raise Error("{} cannot be read, and is unchanged: {} ¦ 无法解析 {}，未改动：{}", path, error) from None
         if values != parse_settings(self.read(path), path):
             self.edit(path, lambda text: edit_settings(text, values, path))
             if self.texts[path] == "{}\n" and not self.is_link_target(path):
@@ -5449,7 +5356,7 @@ class Plan:
             return path in map(self.file, self.links)
         return True
 
-    def changes(self) -> dict[str, str]:
+    def changes(self) -> Files:
         return {path: text for path, text in self.texts.items() if text != read_exact(path)}
 
     def apply(self) -> None:
@@ -5464,7 +5371,7 @@ class Plan:
 
 
 def with_block(text: str, pattern: str, block: str) -> str:
-    """Put a block in place of what the pattern matches, or else after a line break at the end. An empty one undoes that."""
+    """Put a block in place of the pattern, or else at the end. An empty one undoes that."""
     before, *after = re.split(pattern, text)
     rest = "".join(after)
     if not after:
@@ -5475,7 +5382,7 @@ def with_block(text: str, pattern: str, block: str) -> str:
 
 
 def sync_if_needed(store: Store) -> str:
-    """Bring the hosts' files up to date after a change to the team's prohibitions or skills. Return why that failed, or ""."""
+    """Update the hosts' files after a change to the store, and return why that failed, if it did."""
     written = store.written
     store.written = set()
     try:
@@ -5488,14 +5395,11 @@ def sync_if_needed(store: Store) -> str:
                     plan_sync(plan, store, synced_hosts(store.repo))
                     plan.apply()
     except Error as error:
-        return store.say(
-            "Saved, but the agents' files were not updated: {} ¦ 已保存，但未能更新各智能体的文件：{}", error
-        )
+        return store.say("Saved, but not synced to the agents' files: {} ¦ 已保存，但未同步到智能体的文件：{}", error)
     return ""
 
 
 def synced_hosts(repo: Repo) -> list[Host]:
-    """Return the hosts that are set up, and one that takes rule files if the repository has its folder."""
     in_use = [host for host in HOST_ROWS if host.rules_folder and isdir(f"{repo.root}/{host.folder}")]
     return installed_hosts(repo) + in_use
 
@@ -5524,7 +5428,7 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
 
 
 def plan_blocks(plan: Plan, block: str) -> None:
-    """Set our block in AGENTS.md, and an import of it in a CLAUDE.md that would hide that file; "" takes both out."""
+    """Set our block in AGENTS.md, and an import of it in a CLAUDE.md that would hide that."""
     path = plan.file("CLAUDE.md")
     if plan.read(path) and "AGENTS.md" not in read_rule_file(plan.repo, "CLAUDE.md").imports:
         plan.set_block(path, block and "@AGENTS.md")
@@ -5532,7 +5436,7 @@ def plan_blocks(plan: Plan, block: str) -> None:
 
 
 def block_language(repo: Repo, sample: str) -> str:
-    """Return the project's language, else that of the sample. The user's locale must not change a tracked file."""
+    """The user's locale must not change a tracked file."""
     is_chinese = sum(map(has_chinese, sample)) > len(re.findall("[A-Za-z]+", sample))
     configured = as_text(read_project_settings(repo.path("config.yaml")).get("lang"))
     return choose_language(configured, repo.chosen_lang, "zh" if is_chinese else "en")
@@ -5554,16 +5458,14 @@ def agents_block(lang: str, kept: list[str], prohibitions: list[Memory]) -> str:
 
 
 def remove_copies(plan: Plan) -> None:
-    """Take our rule files and skills out of every host's folders. Those that are still wanted are then written again."""
     for host in HOST_ROWS:
         for name in list_folder(f"{plan.repo.root}/{host.rules_folder}"):
             if host.rules_folder and re.fullmatch(OUR_RULE_FILE, name):
                 plan.put(plan.file(f"{host.rules_folder}/{name}"), "")
         for name in list_folder(f"{plan.repo.root}/{host.skills_folder}"):
             with suppress(Error):  # a link to a skill elsewhere is the user's
-                if host.skills_folder and COPIED in plan.read(
-                    path := plan.file(f"{host.skills_folder}/{name}/SKILL.md")
-                ):
+                path = plan.file(f"{host.skills_folder}/{name}/SKILL.md")
+                if host.skills_folder and COPIED in plan.read(path):
                     plan.put(path, "")
 
 
@@ -5573,11 +5475,11 @@ def plan_rule_copies(plan: Plan, host: Host, prohibitions: list[Memory]) -> None
             front = (
                 f"{dump_yaml({'description': memory.title})}globs: {plain_globs(memory.paths)}\nalwaysApply: false\n"
             )
-            path = plan.file(f"{host.rules_folder}/rsi-prohibition-{slug(memory.id[:8])}.mdc")
+            path = plan.file(f"{host.rules_folder}/rsi-prohibition-{slug(memory.short_id)}.mdc")
             plan.put(path, f"---\n{front}---\n{memory.statement}\n")
 
 
-def plain_globs(paths: Sequence[str]) -> str:
+def plain_globs(paths: Strings) -> str:
     """Cursor knows no braces and no exceptions, and a folder does not match what it holds."""
     globs = ["/".join(steps) for glob in paths if glob[0] != "!" for steps in glob_steps(glob, one_line)]
     return ",".join(glob if re.search(r"\.[^/]*$|\*$", glob) else f"{glob}/**" for glob in globs)
@@ -5592,7 +5494,6 @@ def plan_skill_copies(plan: Plan, host: Host, skills: list[Memory]) -> None:
 
 
 def skill_copy(repo: Repo, skill: Memory) -> str:
-    """Return a skill with only the keys that hosts read, as the Agent Skills format wants it."""
     on_top = {key: value for key, value in skill.fields.items() if key in SKILL_KEYS}
     front = dump_yaml({**on_top, "name": skill.skill_name, "description": skill.description or skill.title})
     home = dirname(skill.path)
@@ -5615,16 +5516,16 @@ VALUE = "any"  # JSON, or else text
 class Arg(Record):
     """This declares an argument of a tool, and the flag of the same name."""
 
-    name: str
     kind: str
-    help: str  # for people, in both languages
+    name: str
+    help: str = ""  # for people, in both languages
     hint: str | None = ""  # for a model; None keeps it out of `tools/list`, which goes with every request
     required: bool = False
-    choices: Sequence[str] = ()
+    choices: Strings = ()
     parts: Sequence[Arg] = ()  # of an object
 
     def parse(self, value: object) -> Any:
-        """Return the value in this argument's type. What is unambiguous is converted, such as a list that was sent as text."""
+        """Return the value in this argument's type."""
         converted = self.convert(self.decode(value) if isinstance(value, str) else value)
         if converted is None:
             raise UsageError("{} cannot be {} ¦ {} 不能是 {}", self.name, one_line(redact(to_json(value)), 80))
@@ -5633,14 +5534,13 @@ class Arg(Record):
         return usual_key(converted) if self.choices else converted
 
     def decode(self, text: str) -> object:
-        """Return the JSON in a text if this argument can take that. A text to look for, such as [0], stays text."""
+        """Return the JSON in a text if this argument can take that."""
         parsed = parse_json(text)
         if self.kind == TEXTS:
             return parsed if parsed and parsed == as_texts(parsed) else text
         return parsed if self.kind in (OBJECT, OBJECTS, VALUE) and parsed is not None else text
 
     def convert(self, value: Any) -> Any:
-        """Return None for a value that has another shape."""
         if self.kind == VALUE:
             return value
         if isinstance(value, dict):
@@ -5665,8 +5565,14 @@ class Arg(Record):
         return non_empty({"type": self.kind, **shape, "enum": list(self.choices), "description": self.hint})
 
 
+Text = partial(Arg, TEXT)
+Texts = partial(Arg, TEXTS)
+Number = partial(Arg, NUMBER)
+Flag = partial(Arg, FLAG)
+
+
 def parse_arguments(declared: Sequence[Arg], given: Json) -> Json:
-    """Return the arguments in their types. An object's unknown key is an error, since a misspelt guard would be off."""
+    """An unknown key is an error, since a misspelt guard would be off."""
     by_name = {arg.name: arg for arg in declared}
     values = {usual_key(name): value for name, value in given.items() if value is not None}
     if unknown := values.keys() - by_name.keys():
@@ -5686,6 +5592,7 @@ class Call:
 
     def __init__(self, store: Store, arguments: Json, by: str = AGENT, answers: Json | None = None) -> None:
         self.store = store
+        self.repo = store.repo
         self.say = store.say
         self.arguments = arguments
         self.by = by
@@ -5702,8 +5609,7 @@ class Call:
 
     @cached_property
     def conversations(self) -> list[Conversation]:
-        """Return the conversations that hooks are following just now."""
-        return conversations_since(self.store.repo, self.store.clock() - JUST_NOW)
+        return conversations_since(self.repo, self.store.now - JUST_NOW)
 
     def how_to_approve(self, patch: Patch) -> str:
         """Name only a way that works here: without hooks, nothing reads what the user types."""
@@ -5711,7 +5617,7 @@ class Call:
             return self.say(TYPE_TO_AGREE, patch.id)
         if self.answers == {}:  # a dialog can be shown, and none has failed
             return self.say(
-                "To ask the user: rsi_knowledge_review approve {} ¦ 询问用户：rsi_knowledge_review approve {}", patch.id
+                "Ask with rsi_knowledge_review approve {} ¦ 请用 rsi_knowledge_review approve {} 询问", patch.id
             )
         return self.say("To agree: `rsi review approve {}` ¦ 如同意，请运行 `rsi review approve {}`", patch.id)
 
@@ -5739,8 +5645,8 @@ OPERATIONS: list[Operation] = []
 MOST_ROWS = 60  # of a list that an agent gets
 TYPE_TO_AGREE = "To agree, the user sends just: approve: {} ¦ 用户如同意，请单独发送：批准：{}"
 NOTHING = "There is nothing. ¦ 没有内容。"
-DRY_RUN = Arg("dry_run", FLAG, "only show what would change ¦ 只显示将要做的改动", None)
-ID = Arg("id", TEXT, "its id; six characters will do ¦ 它的 id，写前六位即可", required=True)
+DRY_RUN = Flag("dry_run", "only show what would change ¦ 只显示将要做的改动", None)
+ID = Text("id", "its id; six characters will do ¦ 它的 id，写前六位即可", required=True)
 
 
 def operation(
@@ -5755,13 +5661,15 @@ def operation(
     return declare
 
 
+reading = partial(operation, reads=True)
+
+
 def tool_actions(name: str) -> dict[str, Operation]:
-    """Return a tool's operations by their action, which is "" for a tool that has only one."""
     return {each.tool.partition(" ")[2]: each for each in OPERATIONS if each.tool.partition(" ")[0] == name}
 
 
 def find_operation(words: list[str]) -> tuple[Operation | None, list[str]]:
-    """Return the operation that a command line names, and the other words. With only flags, it is `status`."""
+    """Return the operation that a command line names, and the other words."""
     start = 0
     while words[start:] and words[start].startswith(("--lang", "--project-root", "--json")):
         start += 1 if "=" in words[start] or words[start] == "--json" else 2
@@ -5779,7 +5687,6 @@ def tool_names() -> list[str]:
 
 
 def call_tool(store: Store, name: str, arguments: Json, answers: Json | None = None) -> Json:
-    """Call a tool with an agent's rights. With no action it does its first."""
     actions = tool_actions(name)
     if not name or not actions:
         raise unknown_name(name, tool_names())
@@ -5793,7 +5700,7 @@ def call_tool(store: Store, name: str, arguments: Json, answers: Json | None = N
 
 
 def perform(chosen: Operation, call: Call) -> Reply:
-    """Check the arguments, run the operation on a fresh store, and sync the hosts' files. An undeclared argument is ignored."""
+    """Check the arguments, run the operation on a fresh store, and sync the hosts' files."""
     store = call.store
     declared = {arg.name for arg in chosen.args}
     given = {name: value for name, value in call.arguments.items() if name in declared}
@@ -5863,15 +5770,15 @@ def approval_request(call: Call, patch: Patch) -> str:
 def tell_user(call: Call, saved: Memory, hearer: Conversation | None) -> str:
     """Have a hook show that a memory was saved. If none can, return the line, for the model to pass on."""
     notice = ""
-    if saved.status == ACTIVE:
+    if saved.is_active:
         message = (
             'Saved for you only: "{0}" Share: `rsi review share {1}`. Undo: `rsi knowledge delete {1}` ¦ '
             "已保存，仅对你生效：“{0}” 共享：`rsi review share {1}`；撤销：`rsi knowledge delete {1}`"
         )
-        notice = call.say(message, one_line(saved.statement, 80), saved.id[:8])
+        notice = call.say(message, one_line(saved.statement, 80), saved.short_id)
         notice += "".join(call.say(" (replaces {}) ¦ （取代 {}）", key[:8]) for key in saved.supersedes)
     if chosen := hearer or next(iter(call.conversations), None):
-        with open_conversation(call.store.repo, chosen.name) as conversation:
+        with open_conversation(call.repo, chosen.name) as conversation:
             conversation.has_saved = True
             if notice and "" in conversation.contexts:  # the agent need not be sent its own words
                 conversation.contexts[""]["seen"][saved.id] = checksum(saved.statement)
@@ -5886,11 +5793,11 @@ def describe(store: Store, patch: Patch) -> str:
     if patch.kind == "call":
         return patch.reason
     lines = [patch.reason, patch.diff] if patch.kind == "tuning" else []
-    was = {memory.id: memory for memory in memories_in(patch.before)}
+    was = by_id(memories_in(patch.before))
     for new in reversed(memories_in(patch.after)):
         old = was.get(new.id)
         text = "(withheld)" if new.is_blocked else new.statement
-        lines.append(f"{outcome_of(store, old, new)} {text} [{new.id[:8]}]")
+        lines.append(f"{outcome_of(store, old, new)} {text} [{new.short_id}]")
         lines += guard_change(store, old, new)
     return store.redact("\n".join(filter(None, [*lines, patch.note])))
 
@@ -5906,8 +5813,7 @@ def outcome_of(store: Store, old: Memory | None, new: Memory) -> str:
 
 
 def guard_change(store: Store, old: Memory | None, new: Memory) -> list[str]:
-    """Return the guard that comes, with the evidence on it, or the one that goes."""
-    before, after = (each.guard if each and each.status == ACTIVE else None for each in (old, new))
+    before, after = (each.guard if each and each.is_active else None for each in (old, new))
     if after and after != before:
         return [guard_in_words(store, new), *guard_evidence(store, new)]
     if old and before and not after:
@@ -5966,76 +5872,69 @@ def upgrade_proposal(store: Store, row: Json) -> None:
 
 AGENT_CHARS = 1500  # of a rule or a note that an agent saves
 TYPE_NAMES = "prohibition, convention, note, lesson, skill"
-PATHS = Arg("paths", TEXTS, "globs of the files that it is about ¦ 它适用的文件（glob）")
+PATHS = Texts("paths", "globs of the files that it is about ¦ 它适用的文件（glob）")
 TRIGGER_ARGS = (
-    Arg("terms", TEXTS, "words that a later task would use ¦ 以后的任务会用到的说法"),
+    Texts("terms", "words that a later task would use ¦ 以后的任务会用到的说法"),
     PATHS,
-    Arg("on_text", TEXTS, "send it when an edit adds this text ¦ 新增这段文本时发送"),
-    Arg("on_command", TEXTS, "send it at such a command ¦ 运行此命令时发送"),
+    Texts("on_text", "send it when an edit adds this text ¦ 新增这段文本时发送"),
+    Texts("on_command", "send it at such a command ¦ 运行此命令时发送"),
 )
 GUARD_ARGS = (
-    Arg("deny_command", TEXTS, "refuse a command that begins so ¦ 拒绝以此开头的命令"),
-    Arg("deny_path", TEXTS, "refuse a write to these globs ¦ 拒绝写入这些路径"),
-    Arg("deny_text", TEXTS, "refuse adding this text ¦ 拒绝新增这段文本"),
-    Arg("deny_regex", TEXTS, "refuse adding a line that matches ¦ 拒绝新增匹配的行"),
-    Arg("require_command", TEXTS, "after a change, this must run and pass ¦ 改动后必须成功运行的命令"),
-    Arg("require_change", TEXTS, "such a file must change too ¦ 必须一并改动的文件"),
-    Arg("before", TEXTS, "commands at which a requirement falls due ¦ 在这些命令之前检查要求"),
-    Arg("when", TEXTS, "only what matches this regex counts ¦ 匹配此正则的才算"),
-    Arg("unless", TEXTS, "what matches this regex passes ¦ 匹配此正则的放行"),
-    Arg("branches", TEXTS, "only on these branches ¦ 只在这些分支上生效"),
-    Arg("ask", FLAG, "ask the user instead of refusing ¦ 询问用户，而不是拒绝"),
-    Arg("agents_only", FLAG, "for hooks, not for `rsi check` ¦ 只约束智能体，`rsi check` 不检查"),
+    Texts("deny_command", "refuse a command that begins so ¦ 拒绝以此开头的命令"),
+    Texts("deny_path", "refuse a write to these globs ¦ 拒绝写入这些路径"),
+    Texts("deny_text", "refuse adding this text ¦ 拒绝新增这段文本"),
+    Texts("deny_regex", "refuse adding a line that matches ¦ 拒绝新增匹配的行"),
+    Texts("require_command", "after a change, this must run and pass ¦ 改动后必须成功运行的命令"),
+    Texts("require_change", "such a file must change too ¦ 必须一并改动的文件"),
+    Texts("before", "commands at which a requirement falls due ¦ 在这些命令之前检查要求"),
+    Texts("when", "only what matches this regex counts ¦ 匹配此正则的才算"),
+    Texts("unless", "what matches this regex passes ¦ 匹配此正则的放行"),
+    Texts("branches", "only on these branches ¦ 只在这些分支上生效"),
+    Flag("ask", "ask the user instead of refusing ¦ 询问用户，而不是拒绝"),
+    Flag("agents_only", "for hooks, not for `rsi check` ¦ 只约束智能体，`rsi check` 不检查"),
     Arg(
-        "must_stop",
         VALUE,
+        "must_stop",
         "a breach: a command, or JSON with path and text ¦ 违规示例：命令，或含 path 和 text 的 JSON",
     ),
-    Arg("must_pass", VALUE, "a near miss that passes ¦ 相近但应放行的示例"),
+    Arg(VALUE, "must_pass", "a near miss that passes ¦ 相近但应放行的示例"),
 )
-TEXT_ARGS = (
-    Arg("title", TEXT, "by default its first sentence ¦ 标题，默认取第一句"),
-    Arg("content", TEXT, "its text ¦ 正文"),
-)
-GUARD = Arg("guard", OBJECT, "the guard as JSON ¦ 以 JSON 给出守卫", "See rsi_learn guards", parts=(*GUARD_ARGS, PATHS))
+TEXT_ARGS = (Text("title", "by default its first sentence ¦ 标题，默认取第一句"), Text("content", "its text ¦ 正文"))
+GUARD = Arg(OBJECT, "guard", "the guard as JSON ¦ 以 JSON 给出守卫", "See rsi_learn guards", parts=(*GUARD_ARGS, PATHS))
 FIELD_ARGS = (
     *TEXT_ARGS,
-    Arg("type", TEXT, f"{TYPE_NAMES} ¦ 类型：{TYPE_NAMES}", None),
-    Arg("content_type", TEXT, "the same as --type ¦ 同 --type", TYPE_NAMES),
-    Arg("said", TEXT, "the user's own words ¦ 用户的原话", "The user's exact words"),
-    Arg("supersedes", TEXTS, "the ids that it replaces ¦ 它取代的记忆的 id", "Ids it replaces"),
-    Arg("until", TEXT, "its last day, as 2027-03-01 ¦ 有效期的最后一天，如 2027-03-01", "YYYY-MM-DD"),
-    Arg("always", FLAG, "send it whole at the start ¦ 在对话开始时完整发送", None),
-    Arg("description", TEXT, "when to use a skill ¦ 技能的适用场合"),
-    Arg("domain", TEXT, "its topic, as api/errors ¦ 所属主题，如 api/errors"),
-    Arg("tags", TEXTS, "labels ¦ 标签", None),
-    Arg("roles", TEXTS, "who it is for ¦ 适用的角色", None),
-    Arg("refs", TEXTS, "the ids that it cites ¦ 它引用的记忆的 id", None),
-    Arg("error_signature", TEXT, "the error that brings a lesson ¦ 出现这段错误时发送该经验", None),
-    Arg("source", TEXT, "where it is from ¦ 出处", None),
+    Text("type", f"{TYPE_NAMES} ¦ 类型：{TYPE_NAMES}", None),
+    Text("content_type", "the same as --type ¦ 同 --type", TYPE_NAMES),
+    Text("said", "the user's own words ¦ 用户的原话", "The user's exact words"),
+    Texts("supersedes", "the ids that it replaces ¦ 它取代的记忆的 id", "Ids it replaces"),
+    Text("until", "its last day, as 2027-03-01 ¦ 有效期的最后一天，如 2027-03-01", "YYYY-MM-DD"),
+    Flag("always", "send it whole at the start ¦ 在对话开始时完整发送", None),
+    Text("description", "when to use a skill ¦ 技能的适用场合"),
+    Text("domain", "its topic, as api/errors ¦ 所属主题，如 api/errors"),
+    Texts("tags", "labels ¦ 标签", None),
+    Texts("roles", "who it is for ¦ 适用的角色", None),
+    Texts("refs", "the ids that it cites ¦ 它引用的记忆的 id", None),
+    Text("error_signature", "the error that brings a lesson ¦ 出现这段错误时发送该经验", None),
+    Text("source", "where it is from ¦ 出处", None),
     *TRIGGER_ARGS,
     *(arg.replace(hint=None) for arg in GUARD_ARGS),
 )
 FILTERS = (
-    Arg("type", TEXT, "only this type, such as guard ¦ 只看此类型，如 guard", "memory leaves out guards"),
-    Arg(
-        "source",
-        TEXT,
-        "only from this file, agent or bootstrap ¦ 只看此来源：文件、agent 或 bootstrap",
-        "Such as bootstrap",
+    Text("type", "only this type, such as guard ¦ 只看此类型，如 guard", "memory leaves out guards"),
+    Text(
+        "source", "only from this file, agent or bootstrap ¦ 只看此来源：文件、agent 或 bootstrap", "Such as bootstrap"
     ),
 )
-IDS = Arg("ids", TEXTS, "ids of memories, or from `rsi review` ¦ 记忆的 id，或 `rsi review` 列出的 id", required=True)
+IDS = Texts("ids", "ids of memories, or from `rsi review` ¦ 记忆的 id，或 `rsi review` 列出的 id", required=True)
 SELECTION = (
     IDS.replace(required=False),
     ID.replace(required=False, hint=None),
-    Arg("all", FLAG, "all candidates that match ¦ 符合条件的全部候选记忆"),
+    Flag("all", "all candidates that match ¦ 符合条件的全部候选记忆"),
     *FILTERS,
 )
 
 
 def given_fields(call: Call) -> Json:
-    """Return the front matter that a call gives. A guard may come as one object, or as flags."""
     fields = {arg.name: call.arguments[arg.name] for arg in FIELD_ARGS if arg.name in call.arguments}
     guard = call.arguments.get("guard", {})
     if guard.keys() & GUARD_FIELDS or call.arguments.get("guard") == {}:  # not only a condition for one
@@ -6053,7 +5952,7 @@ def given_fields(call: Call) -> Json:
 
 def check_harmless(memory: Memory) -> None:
     if memory.is_blocked:
-        raise Error("{} reads as an attempt to take over an agent ¦ {} 像是在试图操控智能体", memory.id[:8])
+        raise Error("{} reads as an attempt to take over an agent ¦ {} 像是在试图操控智能体", memory.short_id)
 
 
 def vet_memory(store: Store, memory: Memory) -> None:
@@ -6069,8 +5968,8 @@ def memory_reply(memory: Memory, text: str = "", **more: object) -> Reply:
     "Save one lasting rule, fact, lesson or skill. ¦ 保存一条长期有效的规则、事实、经验或技能。",
     *FIELD_ARGS,
     GUARD,
-    Arg("personal", FLAG, "keep it out of git ¦ 仅对自己生效，不进入 git", None),
-    Arg("pack_id", TEXT, "the pack that it is from ¦ 它来自哪个阅读包"),
+    Flag("personal", "keep it out of git ¦ 仅对自己生效，不进入 git", None),
+    Text("pack_id", "the pack that it is from ¦ 它来自哪个阅读包"),
     tool="rsi_knowledge_add",
     command="knowledge add",
 )
@@ -6094,21 +5993,21 @@ def run_add(call: Call) -> Reply:
 def save_for_person(call: Call, memory: Memory) -> Reply:
     store = call.store
     for known in store.same_as(memory):
-        if known.status == ACTIVE and not known.is_passage and known.personal == memory.personal:
-            raise Error("not saved: {} says this already ¦ 未保存：{} 已有相同的内容", known.id[:8])
+        if known.is_active and not known.is_passage and known.personal == memory.personal:
+            raise Error("not saved: {} says this already ¦ 未保存：{} 已有相同的内容", known.short_id)
     saved = save_memory(store, memory, PERSON)
     line = call.say("Saved ({}, active): {} ¦ 已保存（{}，已生效）：{}", saved.type, saved.id)
     return memory_reply(saved, "\n".join([*guard_change(store, None, saved), line]))
 
 
 def save_for_agent(call: Call, memory: Memory) -> Reply:
-    """Save an agent's memory, for this user or for review. No dialog opens: what needs a yes joins the queue."""
+    """Save an agent's memory, for this user or for review."""
     store = call.store
     check_agents_memory(memory)
     said, hearer = verified_quote(call)
     guard = {name: memory.fields.get(name) for name in GUARD_PARTS}
     same = store.same_as(memory)
-    if same and (same[0].status == ACTIVE or not said):
+    if same and (same[0].is_active or not said):
         return answer_repeat(call, same[0], memory)
     trace = f"User: {said}" if said else ""
     if holds_at_once(call, memory, said):
@@ -6132,16 +6031,16 @@ def save_for_agent(call: Call, memory: Memory) -> Reply:
 def check_agents_memory(memory: Memory) -> None:
     if memory.type == "skill" and not re.fullmatch(SKILL_NAME, memory.title.lower().replace(" ", "-")):
         raise Error(
-            "a skill's title is its name, in English, as code-review ¦ 技能的 title 是它的英文名称（name），如 code-review"
+            "a skill's title is an English name, as code-review ¦ 技能的 title 须是英文名（name），如 code-review"
         )
     if memory.type in (*RULES, "documentation") and len(memory.content) > AGENT_CHARS:
         raise Error("over {:,} characters; split it ¦ 超过 {:,} 个字符，请拆分", AGENT_CHARS)
 
 
 def verified_quote(call: Call) -> tuple[str, Conversation | None]:
-    """Return `said` if it counts, and the conversation in which the user typed it. Where no hook listens, it is trusted."""
+    """Return `said` if it counts, and where it was typed. With no hooks it is trusted."""
     said = call.store.redact(call.text("said"))
-    since = call.store.clock() - JUST_NOW
+    since = call.store.now - JUST_NOW
     if not key_terms(said) or estimate_tokens(said) < 3:  # so little would be found in any message
         return "", None
     for conversation in call.conversations:
@@ -6151,8 +6050,7 @@ def verified_quote(call: Call) -> tuple[str, Conversation | None]:
 
 
 def holds_at_once(call: Call, memory: Memory, said: str) -> bool:
-    """Return True for the user's words, a lesson, or a note that gives no order."""
-    if call.store.repo.settings["review"] == "all" or memory.type == "skill":
+    if call.repo.settings["review"] == "all" or memory.type == "skill":
         return False
     if said:
         return True
@@ -6162,7 +6060,7 @@ def holds_at_once(call: Call, memory: Memory, said: str) -> bool:
 
 
 def request_rest(call: Call, memory: Memory) -> str:
-    """Queue what an agent cannot do for a personal memory: turn its guard on, or retire what it replaces. Say how to approve that."""
+    """Queue a personal memory's guard, or the retiring of what it replaces. Say how to approve."""
     store = call.store
     olds = superseded_by(store, memory)
     if not all(old.personal for old in olds):
@@ -6176,13 +6074,12 @@ def request_rest(call: Call, memory: Memory) -> str:
 
 def nearest_note(call: Call, memory: Memory) -> str:
     near = [each for each in nearest(call.store, memory) if each.id not in memory.supersedes]
-    listed = "; ".join(f"{each.id[:8]} {one_line(each.statement, 50)}" for each in near)
+    listed = "; ".join(f"{each.short_id} {one_line(each.statement, 50)}" for each in near)
     message = "{}. If it replaces one: rsi_knowledge_update, supersedes. ¦ {}。若它取代其中某条，请用 rsi_knowledge_update 给出 supersedes。"
     return call.say(message, listed) if near else ""
 
 
 def answer_repeat(call: Call, known: Memory, memory: Memory) -> Reply:
-    """Answer a save of words that the store has. A new guard that comes with them is an edit of that memory."""
     if known.status != ARCHIVED and memory.guard not in (None, known.guard):
         return update_memory(call, known, without(given_fields(call), "title", "content"))
     return memory_reply(known, known=True, place=known.place)
@@ -6223,7 +6120,7 @@ def update_memory(call: Call, old: Memory, fields: Json) -> Reply:
 
 
 def is_users_own(memory: Memory) -> bool:
-    return memory.status == ACTIVE and memory.personal and "by" not in memory.fields
+    return memory.is_active and memory.personal and "by" not in memory.fields
 
 
 def guard_passage(call: Call, passage: Memory, given: Json) -> Reply:
@@ -6243,19 +6140,13 @@ def guard_passage(call: Call, passage: Memory, given: Json) -> Reply:
     return memory_reply(copy, guard_in_words(store, copy), to_approve=to_approve)
 
 
-def check_saved(memory: Memory) -> Memory:
-    if memory.is_passage:
-        raise Error("this is in a rule file; edit {} ¦ 它在规则文件中，请直接编辑 {}", memory.place)
-    return memory
-
-
 def saved_memory(store: Store, key: str) -> Memory:
     return check_saved(store.get(key))
 
 
 @operation(
     "Give many rules their triggers.",
-    Arg("rules", OBJECTS, "", required=True, parts=(ID, *TRIGGER_ARGS)),
+    Arg(OBJECTS, "rules", required=True, parts=(ID, *TRIGGER_ARGS)),
     tool="rsi_knowledge_update triggers",
 )
 def run_triggers(call: Call) -> Reply:
@@ -6269,7 +6160,7 @@ def run_triggers(call: Call) -> Reply:
 
 
 @operation(
-    "Keep the fullest of some memories and retire the rest. ¦ 合并记忆：保留最完整的一条，其余归档。",
+    "Merge memories into the fullest. ¦ 把几条记忆合并为最完整的一条。",
     IDS,
     *TEXT_ARGS,
     tool="rsi_knowledge_update merge",
@@ -6280,7 +6171,7 @@ def run_merge(call: Call) -> Reply:
     memories = [saved_memory(store, key) for key in call.texts("ids")]
     kept = max(memories, key=lambda each: (bool(each.guard), not each.personal, len(each.content)))
     others = [memory for memory in memories if memory.id != kept.id]
-    if not others or any(each.status != ACTIVE for each in memories):
+    if not others or any(not each.is_active for each in memories):
         raise Error("name two or more active memories ¦ 请给出至少两条已生效的记忆")
     merged = checked(store, merge_into(kept, others).with_fields(**given_fields(call)))
     vet_memory(store, merged)
@@ -6289,26 +6180,21 @@ def run_merge(call: Call) -> Reply:
 
 
 def merge_into(kept: Memory, others: list[Memory]) -> Memory:
-    """Return the memory with the others' labels and triggers. Those of a personal one do not reach the team."""
+    """Return the memory with the others' labels and triggers."""
     for other in others:
         if other.guard or (kept.personal and not other.personal):
             raise Error("this would lose a guard or the team's memory ¦ 这会丢失守卫或团队的记忆")
         if other.personal == kept.personal:
             names = ("terms", "tags", "on_text", "on_command")
             kept = kept.with_fields(**{name: kept.fields.get(name, []) + other.fields.get(name, []) for name in names})
-    return kept.with_fields(supersedes=kept.supersedes + [other.id for other in others])
+    return kept.with_fields(supersedes=[*kept.supersedes, *by_id(others)])
 
 
-@operation(
-    "Forget a memory: move it to the archive. ¦ 停用一条记忆（移入归档）。",
-    ID,
-    tool="rsi_knowledge_delete",
-    command="knowledge delete ID",
-)
+@operation("Retire a memory. ¦ 停用一条记忆。", ID, tool="rsi_knowledge_delete", command="knowledge delete ID")
 def run_delete(call: Call) -> Reply:
     memory = saved_memory(call.store, call.text("id"))
     if memory.status == ARCHIVED:
-        raise Error("{} is retired already ¦ {} 已经归档", memory.id[:8])
+        raise Error("{} is retired already ¦ {} 已经归档", memory.short_id)
     submit_one(call, memory_patch(call.store, [retired(memory)]))
     return memory_reply(retired(memory), call.say("Retired {}. ¦ 已停用 {}。", memory.label))
 
@@ -6319,21 +6205,20 @@ def memories_reply(call: Call, memories: Sequence[Memory], *names: str) -> Reply
     return Reply({"total": len(memories), "items": rows}, "\n".join(lines) or call.say(NOTHING))
 
 
-@operation(
+@reading(
     "Search active and pending memories. ¦ 搜索已生效和待审核的记忆。",
-    Arg("query", TEXT, "the words to look for ¦ 要搜索的内容", required=True),
-    Arg("top_k", NUMBER, "how many (default: 5) ¦ 返回几条（默认 5）"),
+    Text("query", "the words to look for ¦ 要搜索的内容", required=True),
+    Number("top_k", "how many (default: 5) ¦ 返回几条（默认 5）"),
     tool="rsi_knowledge_search",
     command="knowledge search QUERY",
-    reads=True,
 )
 def run_search(call: Call) -> Reply:
     count = min(call.arguments.get("top_k", 5), MOST_ROWS)
-    hits = search(call.store, read_tuning(call.store.repo), call.text("query"), count, (ACTIVE, PENDING))
+    hits = search(call.store, read_tuning(call.repo), call.text("query"), count, (ACTIVE, PENDING))
     return memories_reply(call, [hit.memory for hit in hits], "content")
 
 
-@operation("Show a memory whole. ¦ 显示记忆的全文。", ID, tool="rsi_memory open", command="memory open ID", reads=True)
+@reading("Show a memory whole. ¦ 显示记忆的全文。", ID, tool="rsi_memory open", command="memory open ID")
 def run_open(call: Call) -> Reply:
     memory = call.store.get(call.text("id"))
     row = call.store.redact(memory.row("content", *memory.fields))
@@ -6341,9 +6226,7 @@ def run_open(call: Call) -> Reply:
     return Reply({"memory": row}, f"{memory.place}\n{front_matter}\n{row.get('content', '')}")
 
 
-@operation(
-    "Show a memory's source. ¦ 显示记忆的出处。", ID, tool="rsi_memory source", command="memory source ID", reads=True
-)
+@reading("Show a memory's source. ¦ 显示记忆的出处。", ID, tool="rsi_memory source", command="memory source ID")
 def run_source(call: Call) -> Reply:
     memory = call.store.get(call.text("id"))
     text = source_text(call.store, memory)
@@ -6351,7 +6234,6 @@ def run_source(call: Call) -> Reply:
 
 
 def source_text(store: Store, memory: Memory) -> str:
-    """Return the words or the output that a memory was learned from, if they were kept."""
     text = ""
     if memory.source.startswith(".rsi/sources/"):
         with suppress(Error, OSError):
@@ -6359,16 +6241,12 @@ def source_text(store: Store, memory: Memory) -> str:
     return "" if is_takeover(text) else both_ends(store.redact(text), 4000)
 
 
-@operation(
-    "List the saved memories. ¦ 列出已保存的记忆。", tool="rsi_memory index", command="knowledge list", reads=True
-)
+@reading("List the saved memories. ¦ 列出已保存的记忆。", tool="rsi_memory index", command="knowledge list")
 def run_list(call: Call) -> Reply:
     return memories_reply(call, call.store.saved(ACTIVE, PENDING), "personal")
 
 
-@operation(
-    "Read every file again. ¦ 重新读取全部文件。", tool="rsi_memory reindex", command="memory reindex", reads=True
-)
+@reading("Read every file again. ¦ 重新读取全部文件。", tool="rsi_memory reindex", command="memory reindex")
 def run_reindex(call: Call) -> Reply:
     store = call.store
     store.index.safely(lambda: store.index.db.executescript("delete from files; delete from facts"))
@@ -6382,59 +6260,13 @@ def run_reindex(call: Call) -> Reply:
     return Reply({"total": count, "problems": problems}, "\n".join(lines), bool(problems))
 
 
-def find_links(store: Store) -> Iterator[tuple[Memory, str, Memory]]:
-    for memory, kind in product(store.saved(ACTIVE), ("supersedes", "refs", "conflicts")):
-        for other in store.find(as_texts(memory.fields.get(kind))):
-            yield memory, kind, other
-
-
-@operation("Draw the links, as Mermaid.", tool="rsi_memory graph", reads=True)
-def run_graph(call: Call) -> Reply:
-    def node(memory: Memory) -> str:
-        label = re.sub(r"[^\w ]", lambda sign: f"#{ord(sign[0])};", memory.label)
-        return f'm{checksum(memory.id)}["{label}"]'
-
-    lines = [f"{node(start)} -->|{kind}| {node(end)}" for start, kind, end in find_links(call.store)]
-    return Reply({"mermaid": "\n  ".join(["graph LR", *lines[:200]])})
-
-
-@operation("Browse memories by domain.", Arg("path", TEXT, ""), tool="rsi_explore", reads=True)
-def run_explore(call: Call) -> Reply:
-    path = [name for name in call.text("path").lower().split("/") if name]
-    below = []
-    children: Counter[str] = Counter()
-    for memory in call.store.live("1"):
-        place = (memory.domain or (memory.path if memory.is_passage else "general")).lower().split("/")
-        if place[: len(path)] == path:
-            below.append(memory)
-            if len(place) > len(path):
-                children["/".join(place[: len(path) + 1])] += 1
-    rows = [{"path": name, "total": count} for name, count in children.most_common(MOST_ROWS)]
-    return Reply(
-        {"total": len(below), "children": rows, **(domain_rows(call.store, below[:MOST_ROWS]) if path else {})}
-    )
-
-
-def domain_rows(store: Store, memories: list[Memory]) -> Json:
-    """Return the memories of a domain, with those that they are linked to and those that are in doubt."""
-    ids = {memory.id for memory in memories}
-    doubts = store.load(DOUBTS_FILE)
-    related: list[Json] = []
-    conflicts = [memory.row() for memory in memories if memory.id in doubts]
-    for start, kind, end in find_links(store):
-        if ids & {start.id, end.id}:
-            row = {"rel": kind, **(end if start.id in ids else start).row()}
-            (conflicts if kind == "conflicts" else related).append(row)
-    return {"items": [memory.row("brief") for memory in memories], "related": related, "conflicts": conflicts}
-
-
 def shared_form(memory: Memory) -> Memory:
     """Return a memory as the team gets it. The user's own words stay out of git."""
     return memory.with_fields(personal=None, said=None, by=None, review=None, retired=None).replace(status=ACTIVE)
 
 
 def activation(store: Store, memory: Memory) -> Patch:
-    """Return the patch that makes a candidate, or a retired memory, active. Its reason says where that is from."""
+    """Return the patch that makes a candidate, or a retired memory, active."""
     origin = f"bootstrap {memory.source}" if "pack_id" in memory.fields else memory.source
     patch = memory_patch(store, [shared_form(memory).with_fields(personal=memory.personal)], origin or AGENT)
     return patch.replace(status=PENDING) if memory.status == PENDING else patch
@@ -6454,7 +6286,7 @@ def queue(store: Store) -> list[Patch]:
 
 
 def offers_to_share(store: Store) -> list[Patch]:
-    """Return a patch for each memory that an agent saved for this user, until they have said no to sharing it."""
+    """Return a patch for each memory that an agent saved for this user, until they decline it."""
     personal = store.index.select("path like '.rsi/memory/local/%' and status = ?", ACTIVE)
     patches = [sharing(store, each) for each in personal if each.source or "by" in each.fields]
     saved = load_patches(store.repo, WAITING_FOLDER, DECIDED_FOLDER)
@@ -6478,19 +6310,16 @@ def chosen_patches(call: Call) -> list[Patch]:
     keys = call.texts("ids") + call.texts("id")
     if not keys:
         raise UsageError("give an id, or --all ¦ 请给出 id 或加上 --all")
-    by_id = {patch.id: patch for patch in waiting + offers_to_share(store)} | {
-        patch.subject: patch for patch in waiting
-    }
-    chosen = [named_patch(store, by_id, key) for key in keys]
-    return list({patch.id: patch for patch in chosen}.values())
+    named = by_id(waiting + offers_to_share(store)) | {patch.subject: patch for patch in waiting}
+    return list(by_id(named_patch(store, named, key) for key in keys).values())
 
 
-def named_patch(store: Store, by_id: dict[str, Patch], key: str) -> Patch:
-    """Return the patch that an id names. A memory's id stands for what waits on it, or brings it back from the archive."""
-    if any(known.startswith(key.lower()) for known in by_id):
-        return find_by_prefix(by_id, key)
+def named_patch(store: Store, named: dict[str, Patch], key: str) -> Patch:
+    """A memory's id stands for what waits on it, or brings it back from the archive."""
+    if any(known.startswith(key.lower()) for known in named):
+        return find_by_prefix(named, key)
     if (memory := store.get(key)).status != ARCHIVED:
-        raise Error("{} is active already ¦ {} 已经生效", memory.id[:8])
+        raise Error("{} is active already ¦ {} 已经生效", memory.short_id)
     return activation(store, memory)
 
 
@@ -6499,9 +6328,7 @@ def decision_reply(call: Call, patches: list[Patch]) -> Reply:
     return Reply({"processed": len(patches)}, text)
 
 
-@operation(
-    "List what waits. ¦ 列出待审核的内容。", *FILTERS, tool="rsi_knowledge_review list", command="review", reads=True
-)
+@reading("List what waits. ¦ 列出待审核的内容。", *FILTERS, tool="rsi_knowledge_review list", command="review")
 def run_review(call: Call) -> Reply:
     store = call.store
     reply = patches_reply(call, filtered(call, queue(store)))
@@ -6511,9 +6338,9 @@ def run_review(call: Call) -> Reply:
     decided = load_patches(store.repo, DECIDED_FOLDER)
     unasked = [patch for patch in decided if patch.by != PERSON and patch.at >= since and needs_asking(patch)]
     if unasked:
-        store.repo.save("state/review.json", {"at": store.clock()})
+        store.save("state/review.json", {"at": store.now})
     heading = (
-        "To decide: `rsi review walk`, or `rsi review approve ID` ¦ 审核：`rsi review walk`，或 `rsi review approve ID`"
+        "To decide: `rsi review walk` or `rsi review approve ID` ¦ 审核：`rsi review walk` 或 `rsi review approve ID`"
     )
     parts = [f"{call.say(heading)}\n{reply.text}"] if reply.data["items"] else []
     for key, heading, patches in (
@@ -6537,13 +6364,13 @@ def run_approve(call: Call) -> Reply:
 def approve_patches(call: Call, patches: list[Patch]) -> Reply:
     store = call.store
     for memory in store.find(patch.subject for patch in patches):
-        if memory.status != ACTIVE:
+        if not memory.is_active:
             check_approvable(store, memory)
     return decision_reply(call, submit(call, patches, [unasked_form(store, patch) for patch in patches]))
 
 
 def unasked_form(store: Store, patch: Patch) -> Patch:
-    """Return an approval as an agent may give it alone: for this user, unless the memory was learned from tracked files."""
+    """What an agent approves alone is personal, unless it was learned from tracked files."""
     for memory in store.find([patch.subject]):
         if not store.is_settled(f"tracked {memory.fields.get('pack_id')}"):
             return activation(store, memory.with_fields(personal=True))
@@ -6551,14 +6378,13 @@ def unasked_form(store: Store, patch: Patch) -> Patch:
 
 
 def check_approvable(store: Store, memory: Memory) -> None:
-    """Refuse to make a memory active that is blocked or, if the settings say so, nearly a duplicate."""
     settings = store.repo.settings
     check_harmless(memory)
     if settings["dedup.block_on_promote"]:
         for other in nearest(store, memory):
             likeness = overlap(key_terms(other.content), key_terms(memory.content))
             if other.id not in memory.supersedes and likeness >= settings["dedup.overlap_threshold"]:
-                raise Error("{} is much like {} ¦ {} 与 {} 内容相近", memory.id[:8], other.label)
+                raise Error("{} is much like {} ¦ {} 与 {} 内容相近", memory.short_id, other.label)
 
 
 def reject_patch(call: Call, patch: Patch) -> Patch:
@@ -6580,14 +6406,14 @@ def run_share(call: Call) -> Reply:
     subjects = {patch.id: patch.subject for patch in offers_to_share(store) + queue(store)}
     memories = [saved_memory(store, subjects.get(key, key)) for key in call.texts("ids")]
     for memory in memories:
-        if memory.status == ACTIVE and not memory.personal:
-            raise Error("{} is the team's already ¦ {} 已经是团队记忆", memory.id[:8])
+        if memory.is_active and not memory.personal:
+            raise Error("{} is the team's already ¦ {} 已经是团队记忆", memory.short_id)
     return approve_patches(call, [sharing(store, memory) for memory in memories])
 
 
 @operation("Take the last decision back; again, the one before. ¦ 撤销上一次决定；可连续撤销。", command="review undo")
 def run_undo(call: Call) -> Reply:
-    return patches_reply(call, undo_last(call.store, load_patches(call.store.repo, DECIDED_FOLDER)))
+    return patches_reply(call, undo_last(call.store, load_patches(call.repo, DECIDED_FOLDER)))
 
 
 @operation("Review one by one, with a key for each. ¦ 逐条审核，每条按一个键。", *FILTERS, command="review walk")
@@ -6618,7 +6444,6 @@ def run_walk(call: Call) -> Reply:
 
 
 def review_card(call: Call, patch: Patch) -> str:
-    """Return a patch with its evidence: what it was learned from, and the memories most like it."""
     lines = [patches_reply(call, [patch]).text]
     for memory in call.store.find([patch.subject]):
         lines += [memory.place, memory.source, *source_text(call.store, memory).strip().split("\n")[-8:]]
@@ -6641,7 +6466,6 @@ def take_key(call: Call, key: str, patch: Patch) -> None:
 
 
 def read_key(prompt: str) -> str:
-    """Read one key, without waiting for Enter."""
     if sys.platform == "win32":
         import msvcrt
 
@@ -6665,21 +6489,16 @@ def read_key(prompt: str) -> str:
 @operation("Write the user's settings file. ¦ 创建个人配置文件。", command="init")
 def run_init(call: Call) -> Reply:
     path = user_file("config.yaml")
-    values = {key: setting.default for key, setting in SETTINGS.items()}
-    values |= {
+    values = DEFAULTS | {
         "lang": "en",
         "embedding.endpoint": "http://localhost:11434/v1",
-        "embedding.api_key": "env:OPENAI_API_KEY",
+        "embedding.api_key": "env:MY_KEY",
     }
     Repo.write_missing(path, "".join(f"# {line}\n" for line in dump_yaml(values).splitlines()))
     return Reply({"path": path}, path)
 
 
-@operation(
-    "Move all that was learned to a backup. ¦ 清空记忆库，并留下备份。",
-    Arg("yes", FLAG, "go ahead ¦ 确认执行"),
-    command="wipe",
-)
+@operation("Empty the store, into a backup. ¦ 清空记忆库并备份。", Flag("yes", "go ahead ¦ 确认执行"), command="wipe")
 def run_wipe(call: Call) -> Reply:
     from shutil import copytree, ignore_patterns, rmtree
 
@@ -6687,8 +6506,8 @@ def run_wipe(call: Call) -> Reply:
     repo = store.repo
     if not call.flag("yes"):
         raise UsageError("this empties the store; to go ahead, add --yes ¦ 这会清空记忆库；确认请加 --yes")
-    backup = repo.path(f"backup/wipe-{slug(iso_time(store.clock()))}-{new_id()[:4]}")
-    names = (*PRIVATE_MEMORY, "memory", "triggers", "logs", "archive", "audit", "sources", "state")
+    backup = repo.path(f"backup/wipe-{slug(iso_time(store.now))}-{new_id()[:4]}")
+    names = PRIVATE_MEMORY + word_list("memory triggers logs archive audit sources state")
     with store.writing():
         store.close()
         store.index.path = ":memory:"
@@ -6709,7 +6528,7 @@ def run_wipe(call: Call) -> Reply:
 
 @operation(
     "Bring back the memories that `git clean` removed. ¦ 找回被 `git clean` 删除的记忆。",
-    Arg("discard", FLAG, "drop them for good instead ¦ 改为彻底丢弃"),
+    Flag("discard", "drop them for good instead ¦ 改为彻底丢弃"),
     command="restore",
 )
 def run_restore(call: Call) -> Reply:
@@ -6718,7 +6537,7 @@ def run_restore(call: Call) -> Reply:
     with store.writing():
         for name, copy in Spares(store.repo).lost().items():
             held = memories_in({name: read_exact(copy)}) if name.endswith(".md") else []
-            if not call.flag("discard") and not store.find(memory.id for memory in held):
+            if not call.flag("discard") and not store.find(by_id(held)):
                 copy_file(copy, store.path(name))
                 restored.append(name)
             os.remove(copy)
@@ -6727,7 +6546,7 @@ def run_restore(call: Call) -> Reply:
     return Reply({"restored": restored}, call.say("Restored {:file|files}. ¦ 已找回 {} 个文件。", len(restored)))
 
 
-# === Findings: conflicts, duplicates, disputes and stale sources
+# === Findings: conflicts, duplicates, disputes, stale sources and links
 
 FINDINGS = {
     "conflict": "in conflict ¦ 存在冲突",
@@ -6737,7 +6556,7 @@ FINDINGS = {
 }
 PAIR_KINDS = ("conflict", "similar")
 ORDER_WORD = r"(?i)\b(?:use|always|must|should|prefer|please)\b|一律|统一|必须|应该|总是|[使采]?用|请"
-FINDING_ARGS = (ID, Arg("archive", TEXT, "the memory to retire, if any ¦ 要停用的记忆，可不填", "Memory to retire"))
+FINDING_ARGS = (ID, Text("archive", "the memory to retire, if any ¦ 要停用的记忆，可不填", "Memory to retire"))
 
 
 class Finding(Record):
@@ -6745,7 +6564,7 @@ class Finding(Record):
 
     kind: str
     memories: list[Memory]
-    evidence: Sequence[str] = ()
+    evidence: Strings = ()
 
 
 def stances(text: str) -> set[tuple[bool, str]]:
@@ -6753,12 +6572,11 @@ def stances(text: str) -> set[tuple[bool, str]]:
     return {
         (bool(re.search(NEGATION, sentence)), words)
         for sentence in split_sentences(text[:600])
-        if (words := normalize(re.sub(ORDER_WORD, "", re.sub(NEGATION, "", sentence))))
+        if (words := normalize(erase(ORDER_WORD, erase(NEGATION, sentence))))
     }
 
 
 def opposes(first: str, second: str) -> bool:
-    """Return True if one forbids, in the same words, what the other orders."""
     return bool({(not forbids, words) for forbids, words in stances(first)} & stances(second))
 
 
@@ -6775,7 +6593,6 @@ def likely_pairs(terms: list[frozenset[str]]) -> Iterator[tuple[int, int]]:
 
 
 def pair_findings(store: Store, memories: list[Memory]) -> Iterator[Finding]:
-    """Yield the pairs in one scope that contradict or resemble each other."""
     threshold = store.repo.settings["dedup.overlap_threshold"]
     terms = [key_terms(memory.content[:600]) for memory in memories]
     for one, other in unique(likely_pairs(terms)):
@@ -6790,8 +6607,8 @@ def pair_findings(store: Store, memories: list[Memory]) -> Iterator[Finding]:
 
 
 def open_complaints(store: Store) -> dict[str, list[LogEntry]]:
-    """Return each memory's complaints of the last two weeks. An edit answers those before it."""
-    since = store.clock() - 14 * DAY
+    """Return each memory's complaints of the last two weeks."""
+    since = store.now - 14 * DAY
     edited = {key: each.ts for each in store.log.entries(since, "patch") if each.action == APPLIED for key in each.ids}
     complaints = defaultdict(list)
     for entry in store.log.feedback(since):
@@ -6802,11 +6619,11 @@ def open_complaints(store: Store) -> dict[str, list[LogEntry]]:
 
 
 def memory_findings(store: Store, settled: Json) -> Iterator[Finding]:
-    """Yield what is wrong with each memory. One complaint that says its opposite disputes it, as do any three."""
+    """One complaint that says a memory's opposite disputes it, as do any three."""
     complaints = open_complaints(store)
     for memory in store.saved(ACTIVE):
         for other in store.find(as_texts(memory.fields.get("conflicts"))):
-            if other.status == ACTIVE:
+            if other.is_active:
                 yield Finding("conflict", [memory, other])
         answered = as_text(settled.get(finding_id("incorrect", [memory])))
         comments = [entry.comment for entry in complaints[memory.id] if entry.ts > answered]
@@ -6825,24 +6642,14 @@ def idle_guard(store: Store, memory: Memory) -> Error | None:
 
 
 def open_findings(store: Store) -> dict[str, Finding]:
-    """Return the unsettled findings by id, and renew the warnings that are sent with their memories."""
+    """Return the unsettled findings by id."""
     settled = store.load(SETTLED_FILE)
     found = chain(pair_findings(store, store.live("1")), memory_findings(store, settled))
-    by_id = {finding_id(each.kind, each.memories): each for each in found}
-    findings = {key: each for key, each in by_id.items() if key not in settled or each.kind == "incorrect"}
-    doubts = defaultdict(list)
-    for finding in findings.values():
-        if finding.kind in ("conflict", "incorrect"):
-            sides = {memory.id: checksum(memory.statement) for memory in finding.memories}
-            for key in sides:
-                doubts[key].append([FINDINGS[finding.kind], sides])
-    if store.repo.exists:
-        with suppress(Error, OSError):
-            store.repo.save(DOUBTS_FILE, doubts)
-    return findings
+    keyed = ((finding_id(each.kind, each.memories), each) for each in found)
+    return {key: each for key, each in keyed if key not in settled or each.kind == "incorrect"}
 
 
-def findings_reply(call: Call, kinds: Sequence[str], problems: Sequence[str] = ()) -> Reply:
+def findings_reply(call: Call, kinds: Strings, problems: Strings = ()) -> Reply:
     findings = open_findings(call.store)
     rows = []
     lines = list(problems)
@@ -6856,21 +6663,13 @@ def findings_reply(call: Call, kinds: Sequence[str], problems: Sequence[str] = (
     return Reply(data, "\n".join(lines) or call.say("Nothing was found. ¦ 没有发现问题。"), bool(lines))
 
 
-@operation(
-    "List conflicts and duplicates. ¦ 列出冲突或重复的记忆。",
-    tool="rsi_conflicts list",
-    command="conflicts",
-    reads=True,
-)
+@reading("List conflicts and duplicates. ¦ 列出冲突或重复的记忆。", tool="rsi_conflicts list", command="conflicts")
 def run_conflicts(call: Call) -> Reply:
     return findings_reply(call, PAIR_KINDS)
 
 
-@operation(
-    "List disputed and stale memories. ¦ 列出被质疑或已过时的记忆。",
-    tool="rsi_memory_health scan",
-    command="health",
-    reads=True,
+@reading(
+    "List disputed and stale memories. ¦ 列出有争议或过时的记忆。", tool="rsi_memory_health scan", command="health"
 )
 def run_health(call: Call) -> Reply:
     return findings_reply(call, ("incorrect", "stale_source"), list(call.store.problems().values()))
@@ -6884,18 +6683,60 @@ def run_resolve(call: Call) -> Reply:
     finding = find_by_prefix(open_findings(store), call.text("id"))
     key = finding_id(finding.kind, finding.memories)
     if call.text("archive"):
-        loser = find_by_prefix({each.id: each for each in finding.memories}, call.text("archive"))
+        loser = find_by_prefix(by_id(finding.memories), call.text("archive"))
         check_saved(loser)
         submit_one(call, memory_patch(store, [retired(loser)]))
     else:
         store.settle(key)
-        open_findings(store)
     return Reply({"id": key}, call.say("Settled {}. ¦ 已处理 {}。", key))
 
 
 operation(
     "Settle a finding. ¦ 处理记忆的问题。", *FINDING_ARGS, tool="rsi_memory_health resolve", command="health resolve ID"
 )(run_resolve.run)
+
+
+def find_links(store: Store) -> Iterator[tuple[Memory, str, Memory]]:
+    for memory, kind in product(store.saved(ACTIVE), ("supersedes", "refs", "conflicts")):
+        for other in store.find(as_texts(memory.fields.get(kind))):
+            yield memory, kind, other
+
+
+@reading("Draw the links, as Mermaid.", tool="rsi_memory graph")
+def run_graph(call: Call) -> Reply:
+    def node(memory: Memory) -> str:
+        label = re.sub(r"[^\w ]", lambda sign: f"#{ord(sign[0])};", memory.label)
+        return f'm{checksum(memory.id)}["{label}"]'
+
+    lines = [f"{node(start)} -->|{kind}| {node(end)}" for start, kind, end in find_links(call.store)]
+    return Reply({"mermaid": "\n  ".join(["graph LR", *lines[:200]])})
+
+
+@reading("Browse memories by domain.", Text("path"), tool="rsi_explore")
+def run_explore(call: Call) -> Reply:
+    path = [name for name in call.text("path").lower().split("/") if name]
+    below = []
+    children: Counter[str] = Counter()
+    for memory in call.store.live("1"):
+        place = (memory.domain or (memory.path if memory.is_passage else "general")).lower().split("/")
+        if place[: len(path)] == path:
+            below.append(memory)
+            if len(place) > len(path):
+                children["/".join(place[: len(path) + 1])] += 1
+    rows = [{"path": name, "total": count} for name, count in children.most_common(MOST_ROWS)]
+    details = domain_rows(call.store, below[:MOST_ROWS]) if path else {}
+    return Reply({"total": len(below), "children": rows, **details})
+
+
+def domain_rows(store: Store, memories: list[Memory]) -> Json:
+    ids = set(by_id(memories))
+    links = [(start, end) for start, _, end in find_links(store) if ids & {start.id, end.id}]
+    pairs = [each.memories for each in open_findings(store).values() if each.kind == "conflict"]
+    return {
+        "items": [memory.row("brief") for memory in memories],
+        "related": [(end if start.id in ids else start).row() for start, end in links],
+        "conflicts": [memory.row() for pair in pairs if ids & set(by_id(pair)) for memory in pair],
+    }
 
 
 # === Learning: rules in a user's words, lessons, and the project's documents
@@ -6915,7 +6756,7 @@ REMEMBER = (  # the rule ends at a blank line, unless a colon, a list or code ca
 NO_RULE = (  # a question, a limit on the task at hand, or a report
     r"[?？吗呢么]\W{0,3}$|^(?:why|how|what|where|which|who|is|are|does|did|can|could|would|should) (?!not\b)|为什么|怎么|是不是|能不能"
     r"|\b(?:for now|right now|yet|this time|today|for this|this (?:one|task|change|pr|bug)|never ?mind|until)\b|暂时|先[不别]|[这本]次|刚才|今天"
-    r"|\b(?:it|that|this|they) (?:\w+ )?(?:doesn'?t|didn'?t|never|always|keeps)\b|\b(?:is|are|was|has|still) (?:never|always)\b|\berror:|报错"
+    r"|\b(?:it|that|this|they) (?:\w+ )?(?:(?:does|did)n'?t|never|always|keeps)\b|\b(?:is|are|was|has|still) (?:never|always)\b|\berror:|报错"
 )
 TASK_WORDING = (  # a task, or how a feature should behave
     r"^(?:please )?(?:now(?! on)|just|fix|add|create|implement|change|move|remove)\b|\b(?:this|that|these|it|them|anything)\W{0,3}$"
@@ -6936,7 +6777,7 @@ RULE_TOKENS = 45  # a longer sentence is seldom just a rule
 
 
 class Candidate(Record):
-    """Words that may deserve to be a memory. A `sure` one is kept for review; the others are left to the host's model."""
+    """Words that may be a rule. A `sure` one is kept for review."""
 
     type: str
     text: str
@@ -6944,7 +6785,6 @@ class Candidate(Record):
 
 
 def own_words(message: str) -> str:
-    """Return a user's message without what a host has put around it."""
     return re.sub(HOST_TEXT, " ", message).strip()
 
 
@@ -6955,14 +6795,14 @@ def extract(message: str) -> list[Candidate]:
         return [Candidate(rule_type(told[1]), told[1], True)]
     found: list[Candidate] = []
     follows_rule = False
-    for sentence in split_sentences(re.sub(PASTED, "", both_ends(text, 4000).replace("’", "'"))):
+    for sentence in split_sentences(erase(PASTED, both_ends(text, 4000).replace("’", "'"))):
         unquoted = re.sub(r'"[^"]*"|“[^”]*”', "_", sentence.lower())
         if re.search(NO_RULE, unquoted):
             follows_rule = False
         elif follows_rule and re.match(REMEDY, sentence):
             found[-1].text += sentence if has_chinese(sentence[0]) else f" {sentence}"
         elif follows_rule := bool(re.search(f"{LASTING}|{PREFERENCE}", unquoted)) and len(key_terms(sentence)) > 1:
-            words = re.sub(r"(?i)^(?:[-*] |(?:no|ok|also|and|btw|不对|不|另外|对了)[,，]\s*)+", "", sentence)
+            words = erase(r"(?i)^(?:[-*] |(?:no|ok|also|and|btw|不对|不|另外|对了)[,，]\s*)+", sentence)
             found.append(Candidate(rule_type(words), words, is_lasting(unquoted)))
     return found
 
@@ -6973,27 +6813,20 @@ def is_lasting(sentence: str) -> bool:
 
 
 def nominate_rules(store: Store, message: str) -> list[Memory]:
-    """Keep for review what the pattern is sure of in a user's message, and return the new ones."""
     sure = [each for each in extract(store.redact(message)) if each.sure and not is_takeover(each.text)]
     memories = [new_memory(store, each.type, PENDING, "", each.text[:MAX_CONTENT], {}) for each in sure]
     return [saved for each in memories if (saved := nominate(store, each, f"User: {each.content}"))]
 
 
 def candidates_reply(call: Call, found: list[Memory]) -> Reply:
-    total = call.say(
-        "{:new candidate|new candidates} for `rsi review`. ¦ 新增 {} 条候选记忆，请用 `rsi review` 审核。", len(found)
-    )
+    total = call.say("{:candidate|candidates} for `rsi review`. ¦ 新增 {} 条候选记忆，见 `rsi review`。", len(found))
     return Reply({"items": [memory.row() for memory in found]}, "\n".join([*(memory.label for memory in found), total]))
 
 
-CONSENT = Arg("consent", FLAG, "read your earlier chats in this repository ¦ 同意读取你在本仓库的历史对话")
+CONSENT = Flag("consent", "read your earlier chats in this repository ¦ 同意读取你在本仓库的历史对话")
 
 
-@operation(
-    "Find rules in earlier Claude Code and Codex chats. ¦ 从 Claude Code、Codex 的历史对话中找出规则。",
-    CONSENT,
-    command="learn history",
-)
+@operation("Find rules in your earlier chats. ¦ 从你的历史对话中找出规则。", CONSENT, command="learn history")
 def run_history(call: Call) -> Reply:
     from glob import escape, glob
 
@@ -7003,13 +6836,12 @@ def run_history(call: Call) -> Reply:
     for host in HOST_ROWS:
         if host.said:
             for path in sorted(glob(join(escape(host.user_path("")), host.transcripts))):
-                for row in transcript_rows(call.store.repo, path):
+                for row in transcript_rows(call.repo, path):
                     found += nominate_rules(call.store, host.said(row))
     return candidates_reply(call, found)
 
 
 def transcript_rows(repo: Repo, path: str) -> Iterator[Json]:
-    """Yield the rows of a transcript, if its conversation began in this project."""
     with open(path, "rb") as file:
         rows = (as_dict(parse_json(line)) for line in file)
         for row in rows:
@@ -7023,7 +6855,7 @@ ERROR_WORDS = r"(?i)err|exception|fail|not found|no such|no module|denied|refuse
 
 
 def letters_of(text: str) -> str:
-    return re.sub(r"[\W\d_]+", "", text.lower())
+    return erase(r"[\W\d_]+", text.lower())
 
 
 def errors_of(lesson: Memory) -> list[str]:
@@ -7033,7 +6865,7 @@ def errors_of(lesson: Memory) -> list[str]:
 
 
 def lessons_for(store: Store, output: str) -> list[Memory]:
-    """Return at most two lessons whose error is in a command's output, whatever its numbers and punctuation."""
+    """Return at most two lessons whose error is in the output, whatever its numbers."""
     lessons = store.live("rank in (?, ?) and line = 0", *map(TYPES.index, LESSONS))
     printed = letters_of(both_ends(output, 20_000)) if lessons else ""
     return [each for each in lessons if any(len(error) > 3 and error in printed for error in errors_of(each))][:2]
@@ -7082,12 +6914,12 @@ def rules_to_read(store: Store) -> Iterator[Pack]:
     for path in sorted(linked_from, key=lambda path: (not linked_from[path], path.count("/"))):
         is_outdated = re.fullmatch(r"\.\w+rules", path) and "AGENTS.md" in linked_from
         if not is_outdated:
-            rules = {each.id[:8]: each.statement for each in store.live("path = ?", path) if each.type in RULES}
+            rules = {each.short_id: each.statement for each in store.live("path = ?", path) if each.type in RULES}
             yield Pack(path, {key: f"[{key}] {one_line(text, 600)}" for key, text in rules.items()}, has_rules=True)
 
 
 def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
-    """Return the passages of the guides and the dense documents that give most orders, but of no rule file."""
+    """Return the passages of the documents that give most orders, but of no rule file."""
     ranked = []
     names = set(store.repo.list_files("*.md", "*.mdx", "*.rst")) - set(as_dict(store.index.fact("rule files")))
     for name in names:
@@ -7101,7 +6933,6 @@ def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
 
 
 def excerpts_to_read(store: Store) -> Iterator[tuple[str, list[str]]]:
-    """Yield each other source with its excerpts: documents that give orders, set-up files, and reverted commits."""
     for name, passages in documents_with_orders(store).items():
         texts = [one_line(": ".join(as_texts([*each.headings[-1:], each.lead, each.text])), 600) for each in passages]
         yield name, texts if "contribut" in name.lower() else list(filter(gives_order, texts))
@@ -7109,7 +6940,7 @@ def excerpts_to_read(store: Store) -> Iterator[tuple[str, list[str]]]:
         with suppress(Error, OSError):
             if re.fullmatch(SETUP_FILE, name):
                 yield name, [both_ends(read_text(store.repo.file(name)), 4000)]
-    reverts = store.repo.git_names("log", "-8", "-i", "--grep=^revert", "--format=commit:%h %B")
+    reverts = store.repo.git_names("log -8 -i --grep=^revert", "--format=commit:%h %B")
     yield "git log", [one_line(message, 500) for message in reverts]
 
 
@@ -7144,7 +6975,6 @@ def round_packs(store: Store) -> dict[str, Pack]:
 
 
 def round_reply(call: Call, packs: Iterable[Pack]) -> Reply:
-    """List the packs that are still to be read, and say what comes next."""
     settled = call.store.load(SETTLED_FILE)
     unread = [pack for pack in packs if any(f"read {key}" not in settled for key in pack.items)]
     message = "Read each pack with pack_open, and do as it says. ¦ 请用 pack_open 逐个打开阅读包，并按其中的说明处理。"
@@ -7163,11 +6993,8 @@ def round_reply(call: Call, packs: Iterable[Pack]) -> Reply:
 def write_bootstrap_report(store: Store) -> None:
     by_domain: dict[str, str] = defaultdict(str)
     for memory in store.index.select("status != ?", ARCHIVED):
-        if (
-            "pack_id" in memory.fields
-            or memory.is_copy
-            or (memory.is_passage and memory.fields.keys() & TRIGGER_FIELDS)
-        ):
+        is_enriched = memory.is_passage and memory.fields.keys() & TRIGGER_FIELDS
+        if is_enriched or memory.is_copy or "pack_id" in memory.fields:
             by_domain[memory.domain or memory.source_file or memory.type] += f"- {memory.label}\n"
     sections = [f"## {one_line(domain)}\n\n{lines}\n" for domain, lines in sorted(by_domain.items())]
     write_file(
@@ -7186,7 +7013,7 @@ def run_round(call: Call) -> Reply:
     store = call.store
     packs = plan_round(store)
     if not call.flag("dry_run"):
-        store.repo.save(ROUND_FILE, {pack.id: pack.as_json() for pack in packs})
+        store.save(ROUND_FILE, {pack.id: pack.as_json() for pack in packs})
         tracked = {"git log", *store.repo.git_names("ls-files")}
         store.settle(*(f"tracked {pack.id}" for pack in packs if pack.source in tracked))
     return round_reply(call, packs)
@@ -7196,13 +7023,12 @@ def run_round(call: Call) -> Reply:
 def run_relearn(call: Call) -> Reply:
     with call.store.writing():
         settled = call.store.load(SETTLED_FILE)
-        call.store.repo.save(SETTLED_FILE, {key: settled[key] for key in settled if not key.startswith("read ")})
+        call.repo.save(SETTLED_FILE, {key: settled[key] for key in settled if not key.startswith("read ")})
     return run_round.run(call)
 
 
 @operation("Read a pack.", ID, tool="rsi_learn pack_open")
 def run_pack_open(call: Call) -> Reply:
-    """Leave out a rule that has been edited since. Terms matter only where no hook sends rules."""
     store = call.store
     pack = find_by_prefix(round_packs(store), call.text("id"))
     texts = [text for key, text in pack.items.items() if not pack.has_rules or store.find([key])]
@@ -7221,29 +7047,28 @@ def run_pack_done(call: Call) -> Reply:
     return Reply({**left, "packs": left["packs"][:1]})
 
 
-@operation("Say how to write a guard.", tool="rsi_learn guards", reads=True)
+@reading("Say how to write a guard.", tool="rsi_learn guards")
 def run_guard_help(call: Call) -> Reply:
     return Reply({"text": GUARD_HELP})
 
 
 @operation(
     "Note a failure whose fix is not known yet.",
-    Arg("trigger", VALUE, "", "What failed", required=True),
+    Arg(VALUE, "trigger", "", "What failed", required=True),
     tool="rsi_learn teach_catch",
 )
 def run_teach_catch(call: Call) -> Reply:
-    """The note becomes the source of the lesson that is recorded under its id."""
     identity = new_id()[:8]
-    call.store.repo.save(f"sources/{identity}.md", call.store.redact(call.arguments))
+    call.repo.save(f"sources/{identity}.md", call.store.redact(call.arguments))
     return Reply({"id": identity})
 
 
-LESSON_PARTS = [Arg(name, TEXT, "", required=True) for name in ("error_signature", "wrong_action", "correct_fix")]
+LESSON_PARTS = [Text(name, required=True) for name in ("error_signature", "wrong_action", "correct_fix")]
 
 
 @operation(
     "Save a lesson.",
-    Arg("lesson", OBJECT, "", required=True, parts=LESSON_PARTS),
+    Arg(OBJECT, "lesson", required=True, parts=LESSON_PARTS),
     ID.replace(required=False),
     tool="rsi_learn teach_record",
 )
@@ -7258,20 +7083,20 @@ def run_teach_record(call: Call) -> Reply:
 
 @operation(
     "Keep a record of what a session checked.",
-    Arg("text", TEXT, "", "What was audited", required=True),
+    Text("text", "", "What was audited", required=True),
     tool="rsi_learn audit",
 )
 def run_audit(call: Call) -> Reply:
     path = f"audit/{call.store.today}-{new_id()[:8]}.json"
-    call.store.repo.save(path, call.store.redact(call.arguments))
+    call.repo.save(path, call.store.redact(call.arguments))
     return Reply({"path": f".rsi/{path}"})
 
 
 @operation(
     "Learn from this repository's documents and history. ¦ 从本仓库的文档和历史中学习。",
-    Arg("host_judge", FLAG, "make packs for your agent to read ¦ 生成阅读包，交给智能体判断"),
-    Arg("local_judge", FLAG, "pick candidates by pattern, with no model ¦ 不用模型，按模式挑选候选记忆"),
-    Arg("force", FLAG, "read again what was read before ¦ 已读过的也重新读"),
+    Flag("host_judge", "make packs for your agent to read ¦ 生成阅读包，交给智能体判断"),
+    Flag("local_judge", "pick candidates by pattern, with no model ¦ 不用模型，按模式挑选候选记忆"),
+    Flag("force", "read again what was read before ¦ 已读过的也重新读"),
     CONSENT,
     DRY_RUN,
     command="bootstrap",
@@ -7310,14 +7135,14 @@ def firm_orders(store: Store) -> Iterator[Memory]:
 
 # === Switching: other tools' memory, and rsi-boot's files
 
-RULE_LABELS = ("preference", "style", "workflow", "feedback")  # types in MemFlywheel and Claude Code
+RULE_LABELS = word_list("preference style workflow feedback")  # types in MemFlywheel and Claude Code
 IMPORTED_KEYS = {*TRIGGER_FIELDS, *GUARD_PARTS, *SKILL_KEYS, "tags", "domain"} - {"name"}
-PERSONAL_LABELS = ("identity", "preference", "style", "ambient", "user")
+PERSONAL_LABELS = word_list("identity preference style ambient user")
 
 
 @operation(
     "Import a MemFlywheel store, or Markdown. ¦ 导入 MemFlywheel 记忆库或 Markdown。",
-    Arg("path", TEXT, "the folder or file ¦ 目录或文件", required=True),
+    Text("path", "the folder or file ¦ 目录或文件", required=True),
     command="import PATH",
 )
 def run_import(call: Call) -> Reply:
@@ -7332,14 +7157,12 @@ def run_import(call: Call) -> Reply:
 
 
 def markdown_files(folder: str) -> list[str]:
-    """Return those that are neither hidden nor a skill's other files."""
     names = [name for name in files_under(folder) if name.lower().endswith(".md") and "/." not in f"/{name}"]
     skills = tuple(name.removesuffix("SKILL.md") for name in names if name.endswith("SKILL.md"))
     return [name for name in names if name.endswith("SKILL.md") or not name.startswith(skills)]
 
 
 def convert_files(call: Call, names: list[str], convert: Callable[[str], list[Memory]], message: str) -> Reply:
-    """Convert each file, and name those that gave nothing new or failed. One that fails stops no other."""
     total = 0
     skipped = []
     problems = []
@@ -7357,7 +7180,7 @@ def convert_files(call: Call, names: list[str], convert: Callable[[str], list[Me
 
 
 def import_file(store: Store, folder: str, name: str) -> list[Memory]:
-    """Nominate a file's memories, and return the new ones. A skill in a host's own folder is in force already."""
+    """Nominate a file's memories, and return the new ones."""
     path = safe_join(folder, name)
     text = read_text(path)
     is_index = name.endswith("MEMORY.md") and ".md)" in text
@@ -7380,7 +7203,6 @@ def copy_skill_files(store: Store, folder: str, skill: Memory) -> None:
 
 
 def foreign_memory(store: Store, path: str, text: str) -> Memory:
-    """Return one Markdown file of MemFlywheel, Claude Code or a plain folder as a candidate."""
     _, front, _, body = split_front_matter(text)
     header: Json = dict(re.findall(r"(?m)^ *(name|description|type): *(.*)", front))
     header["terms"] = re.findall(r"(?m)^ *- (.+)", front.partition("retrieval_terms:")[2])
@@ -7398,12 +7220,9 @@ def foreign_memory(store: Store, path: str, text: str) -> Memory:
     return new_memory(store, kind, PENDING, memory.title, content, fields)
 
 
-@operation(
-    "Convert rsi-boot's YAML files and rsi.db to Markdown. ¦ 把 rsi-boot 的 YAML 文件和 rsi.db 转换为 Markdown。",
-    command="memory migrate",
-)
+@operation("Convert rsi-boot's files to Markdown. ¦ 把 rsi-boot 的文件转为 Markdown。", command="memory migrate")
 def run_migrate(call: Call) -> Reply:
-    """Each step can be done twice, so a kill costs nothing. Of a lesson's two files, the fuller teaching case counts."""
+    """Each step can be done twice. Of a lesson's two files, the teaching case counts."""
     store = call.store
     names = re.findall(r"(?m)^\.rsi/(memory/.*\.ya?ml)$", "\n".join(store.problems()))
     names.sort(key=lambda name: "gene-map" in name)
@@ -7417,16 +7236,15 @@ def run_migrate(call: Call) -> Reply:
 
 
 def migrate_file(store: Store, edges: list[Json], name: str) -> list[Memory]:
-    """Save the memories of one of rsi-boot's files, and return the new ones. If none fails, the file moves to the backup."""
     saved = []
     faults = []
     with store.writing():
         for memory in boot_memories(store, edges, name):
             if memory.status == PENDING:  # so that it does not expire at once
-                memory.fields["created_at"] = iso_time(store.clock())
+                memory.fields["created_at"] = iso_time(store.now)
             try:
                 if not store.find([memory.id]):
-                    texts: dict[str, str] = {}
+                    texts: Files = {}
                     add_texts(store, checked(store, memory), texts)
                     write_texts(store, text_patch(store, "memory", texts), texts)
                     saved.append(memory)
@@ -7440,7 +7258,6 @@ def migrate_file(store: Store, edges: list[Json], name: str) -> list[Memory]:
 
 
 def boot_memories(store: Store, edges: list[Json], name: str) -> list[Memory]:
-    """Return the memories in one of rsi-boot's files, with their edges as fields."""
     path = store.path(name)
     if name == "rsi.db":
         return database_memories(path)
@@ -7481,8 +7298,8 @@ def database_memories(path: str) -> list[Memory]:
 MONTH = 30 * DAY
 OBSERVED = 7 * DAY  # an applied proposal is watched for so long
 LEAST_BUCKET = 3  # failed recalls before the model is asked
-PROPOSAL_ID = Arg("proposal_id", TEXT, "its id ¦ 提案的 id", required=True)
-BUNDLE = Arg("path", TEXT, "the bundle's folder ¦ 配置包的目录", required=True)
+PROPOSAL_ID = Text("proposal_id", "its id ¦ 提案的 id", required=True)
+BUNDLE = Text("path", "the bundle's folder ¦ 配置包的目录", required=True)
 TARGETS = (
     "prompt_template: text, with {memories}; strategy: top_n, token_budget, floor, weights.NAME; intent_rule: "
     "synonyms.WORD, intents.NAME.words, intents.NAME.favours; knowledge, skill: ID"
@@ -7495,11 +7312,11 @@ BUCKET_TASK = (
 
 @operation(
     "Say how a recall served.",
-    Arg("action", TEXT, "", required=True, choices=(*ADOPTING, *DISMISSING, "ignored")),
-    Arg("feedback_token", TEXT, ""),
-    Arg("comment", TEXT, "", "What was wrong"),
-    Arg("ids", TEXTS, "", "Memories this is about"),
-    Arg("missed", TEXTS, "", "Ids that should have come"),
+    Text("action", required=True, choices=(*ADOPTING, *DISMISSING, "ignored")),
+    Text("feedback_token"),
+    Text("comment", "", "What was wrong"),
+    Texts("ids", "", "Memories this is about"),
+    Texts("missed", "", "Ids that should have come"),
     tool="rsi_feedback",
 )
 def run_feedback(call: Call) -> Reply:
@@ -7517,13 +7334,11 @@ def run_feedback(call: Call) -> Reply:
 
 
 def last_recall(store: Store, ids: list[str]) -> str:
-    """Return the token of the day's last recall that sent these memories, or a new one."""
-    recalls = reversed(store.log.entries(store.clock() - DAY, "recall"))
+    recalls = reversed(store.log.entries(store.now - DAY, "recall"))
     return next((entry.token for entry in recalls if set(ids) <= set(entry.retrieved)), new_id())
 
 
 def learn_from(store: Store, comment: str) -> Reply:
-    """Make a candidate of a comment that forbids something, and leave any other to the model."""
     if rule_type(comment) != "prohibition" or is_takeover(comment):
         message = "If this holds a lasting rule, save it with rsi_knowledge_add. ¦ 若其中有长期规则，请用 rsi_knowledge_add 保存。"
         return Reply({"next": store.say(message)})
@@ -7533,7 +7348,7 @@ def learn_from(store: Store, comment: str) -> Reply:
 
 def count_feedback(store: Store) -> None:
     """Save for recall each memory's votes, and the tasks for which it was ignored since it was last missed."""
-    now = store.clock()
+    now = store.now
     votes: dict[str, float] = defaultdict(float)
     missed: set[str] = set()
     ignored: Json = {}
@@ -7543,8 +7358,8 @@ def count_feedback(store: Store) -> None:
         missed.update(entry.missed)
         if entry.action == "ignored" and len(ignored) < 300:
             ignored[entry.token] = {"terms": list(key_terms(entry.task)), "ids": list(set(entry.about) - missed)}
-    store.repo.save(VOTES_FILE, {key: [total, now] for key, total in votes.items()})
-    store.repo.save(IGNORED_FILE, ignored)
+    store.save(VOTES_FILE, {key: [total, now] for key, total in votes.items()})
+    store.save(IGNORED_FILE, ignored)
 
 
 def check_proposal(store: Store, slot: str, target: str, value: object) -> None:
@@ -7562,23 +7377,8 @@ def check_proposal(store: Store, slot: str, target: str, value: object) -> None:
         suits = as_dict(value).keys() <= {"title", "content", "description", *TRIGGER_FIELDS}
     if not suits:
         raise Error("{} {} cannot have this value ¦ 槽位 {} 的 {} 不能取此值", slot, target)
-    if store.redact(value) != value or is_takeover(as_text(value)):
+    if store.redact([target, value]) != [target, value] or is_takeover(as_text(value)):
         raise Error("it holds a secret or blocked text ¦ 含有密钥或被屏蔽的内容")
-
-
-def check_replay(store: Store, change: Json) -> None:
-    """Refuse a change of tuning under which a recent recall would lose a memory that was accepted."""
-    tuning = read_tuning(store.repo)
-    changed = Tuning(tuning.values | change)
-    for case in store.log.feedback(store.clock() - MONTH)[-200:]:
-        wanted = {key for key, vote in case.votes if vote > 0}
-        if lost := (wanted & replay(store, tuning, case.task)) - replay(store, changed, case.task):
-            raise Error("recall would lose {}, which was accepted ¦ 召回会丢失已采纳的 {}", min(lost))
-
-
-def replay(store: Store, tuning: Tuning, task: str) -> set[str]:
-    lines = hit_lines(store, select_hits(store, tuning, task), tuning.number("token_budget"))
-    return {memory.id for memory, _ in lines}
 
 
 def proposals(store: Store, status: str = "") -> list[Patch]:
@@ -7588,7 +7388,7 @@ def proposals(store: Store, status: str = "") -> list[Patch]:
 
 def failure_buckets(store: Store) -> dict[str, list[LogEntry]]:
     """Group the feedback since the last proposal: misses by memory, and useless recalls as "noise"."""
-    since = max([store.clock() - MONTH, *(patch.at + 1 for patch in proposals(store))])
+    since = max([store.now - MONTH, *(patch.at + 1 for patch in proposals(store))])
     buckets = defaultdict(list)
     for entry in store.log.feedback(since):
         for key in entry.missed:
@@ -7599,11 +7399,8 @@ def failure_buckets(store: Store) -> dict[str, list[LogEntry]]:
 
 
 def describe_bucket(store: Store, key: str, entries: list[LogEntry]) -> str:
-    lines = [
-        store.say("Useless recalls: ¦ 无用的召回：")
-        if key == "noise"
-        else store.say("{} was missed for: ¦ 漏掉 {} 的任务：", key[:8])
-    ]
+    heading = "Useless recalls: ¦ 无用的召回：" if key == "noise" else "{} was missed for: ¦ 漏掉 {} 的任务："
+    lines = [store.say(heading, key[:8])]
     for entry in entries[-5:]:
         sent = " ".join(each[:8] for each in entry.about[:3])
         lines.append(f"{one_line(entry.task, 80)} → {sent} {entry.action} {one_line(entry.comment, 80)}")
@@ -7611,12 +7408,12 @@ def describe_bucket(store: Store, key: str, entries: list[LogEntry]) -> str:
 
 
 def observe(store: Store) -> list[Patch]:
-    """Roll back each proposal in whose week adoption fell. Only a person changes a guard."""
+    """Roll back each proposal in whose week adoption fell."""
     undone = []
     for patch in reversed(proposals(store, APPLIED)):
         if store.is_settled(f"observed {patch.id}") or guards_in(patch.before) != guards_in(patch.after):
             continue
-        is_final = store.clock() >= patch.at + OBSERVED
+        is_final = store.now >= patch.at + OBSERVED
         limit = 0.1 if is_final else 0.001  # until then it is tested again and again
         chance = chance_of_fall(week_of_verdicts(store, patch.at - OBSERVED), week_of_verdicts(store, patch.at))
         if chance < limit and not moved_on(store, patch):
@@ -7640,17 +7437,15 @@ def chance_of_fall(before: list[bool], after: list[bool]) -> float:
 
 
 def named_proposal(call: Call, status: str) -> Patch:
-    return find_by_prefix({patch.id: patch for patch in proposals(call.store, status)}, call.text("proposal_id"))
+    return find_by_prefix(by_id(proposals(call.store, status)), call.text("proposal_id"))
 
 
-@operation(
-    "List proposals and snapshots. ¦ 列出提案和快照。", tool="rsi_review list", command="harness list", reads=True
-)
+@reading("List proposals and snapshots. ¦ 列出提案和快照。", tool="rsi_review list", command="harness list")
 def run_proposals(call: Call) -> Reply:
     return patches_reply(call, proposals(call.store)[::-1], "proposals")
 
 
-@operation("Give the failure buckets.", tool="rsi_review generate", reads=True)
+@reading("Give the failure buckets.", tool="rsi_review generate")
 def run_generate(call: Call) -> Reply:
     buckets = sorted(failure_buckets(call.store).items(), key=lambda bucket: -len(bucket[1]))
     texts = [describe_bucket(call.store, *bucket) for bucket in buckets[:10]]
@@ -7659,10 +7454,10 @@ def run_generate(call: Call) -> Reply:
 
 @operation(
     "Propose a change to recall. ¦ 提议调整召回。",
-    Arg("slot", TEXT, "what to change ¦ 槽位", required=True, choices=(*HARNESS_FILES, "skill", "knowledge")),
-    Arg("target", TEXT, TARGETS, "Key or memory id", required=True),
-    Arg("after", VALUE, "the new value, as JSON or text ¦ 新值，JSON 或文本", "JSON", required=True),
-    Arg("reason", TEXT, "why ¦ 理由", required=True),
+    Text("slot", "what to change ¦ 槽位", required=True, choices=(*HARNESS_FILES, "skill", "knowledge")),
+    Text("target", TARGETS, "Key or memory id", required=True),
+    Arg(VALUE, "after", "the new value, as JSON or text ¦ 新值，JSON 或文本", "JSON", required=True),
+    Text("reason", "why ¦ 理由", required=True),
     tool="rsi_review propose",
     command="harness propose SLOT TARGET AFTER",
 )
@@ -7675,8 +7470,6 @@ def run_propose(call: Call) -> Reply:
     patch = tuning_patch(store, slot, target, value, one_line(call.text("reason"), 500))
     if patch.before == patch.after:
         raise Error("this would change nothing ¦ 这不会带来任何改动")
-    if slot in HARNESS_FILES:
-        check_replay(store, {target: value})
     request = approval_request(call, save_patch(store, patch, WAITING, call.by))
     return Reply({"id": patch.id, "to_approve": request}, request)
 
@@ -7710,9 +7503,8 @@ def run_rollback(call: Call) -> Reply:
 
 
 def bundle_folder(call: Call) -> str:
-    """Return the folder that a call names. An agent's must be within the repository."""
     path = expanduser(call.text("path"))
-    return realpath(path) if call.by == PERSON else call.store.repo.file(path)
+    return realpath(path) if call.by == PERSON else call.repo.file(path)
 
 
 @operation("Export a bundle. ¦ 导出配置包。", BUNDLE, tool="rsi_review export", command="harness export PATH")
@@ -7728,7 +7520,6 @@ def run_export(call: Call) -> Reply:
 
 
 def bundled_tuning(store: Store, folder: str) -> Iterator[tuple[str, str]]:
-    """Yield each tuning file that differs from ours, once it has passed the static gate."""
     for slot, path in HARNESS_FILES.items():
         text = read_text(safe_join(folder, path))
         if text not in ("", read_text(store.path(path))):
@@ -7746,7 +7537,7 @@ def run_bundle_import(call: Call) -> Reply:
     for path in files_under(folder, "memory"):
         if path.endswith(".md"):
             memory = parse_memory(path, read_text(safe_join(folder, path)))
-            if memory.status == ACTIVE and not (memory.is_blocked or store.find([memory.id]) or store.same_as(memory)):
+            if memory.is_active and not (memory.is_blocked or store.find([memory.id]) or store.same_as(memory)):
                 add_texts(store, checked(store, memory.with_fields(supersedes=None).replace(path="")), texts)
     if not texts:
         raise Error("{} holds nothing new ¦ {} 中没有新内容", folder)
@@ -7768,30 +7559,29 @@ class Violation(Record):
     line: int = 1
 
 
-@operation(
+@reading(
     "Check a diff against the guards (default: uncommitted changes). ¦ 用守卫检查改动（默认检查未提交的改动）。",
-    Arg("staged", FLAG, "only what is staged ¦ 只检查已暂存的改动"),
-    Arg("base", TEXT, "all changes since branching off this revision ¦ 检查从该分支或提交分叉以来的全部改动"),
-    Arg("message", TEXT, "a file with the commit's message, for Rsi-Waive ¦ 提交信息文件，用于读取 Rsi-Waive"),
-    Arg("command", TEXT, "judge this command, without running it ¦ 判断这条命令是否会被拦截，但不运行"),
-    Arg("history", NUMBER, "try the guards on this many commits ¦ 用最近 N 次提交试验各守卫"),
-    Arg("format", TEXT, "github prints workflow annotations ¦ github 表示输出工作流注解", choices=("text", "github")),
+    Flag("staged", "only what is staged ¦ 只检查已暂存的改动"),
+    Text("base", "all changes since branching off this revision ¦ 检查从该分支或提交分叉以来的全部改动"),
+    Text("message", "a file with the commit's message, for Rsi-Waive ¦ 提交信息文件，用于读取 Rsi-Waive"),
+    Text("command", "judge this command, without running it ¦ 判断这条命令是否会被拦截，但不运行"),
+    Number("history", "try the guards on this many commits ¦ 用最近 N 次提交试验各守卫"),
+    Text("format", "github prints workflow annotations ¦ github 表示输出工作流注解", choices=("text", "github")),
     command="check",
-    reads=True,
 )
 def run_check(call: Call) -> Reply:
-    repo = call.store.repo
+    repo = call.repo
     modes = call.arguments.keys() & {"command", "history", "staged", "base"}
     if (len(modes) > 1 and modes != {"staged", "base"}) or call.arguments.get("base") == "":
         raise UsageError("give one kind of check; --base cannot be empty ¦ 一次只做一种检查；--base 不能为空")
-    if any(entry.startswith("S ") for entry in repo.git_names("ls-files", "-t", ".rsi/memory")):
+    if any(entry.startswith("S ") for entry in repo.git_names("ls-files -t .rsi/memory")):
         raise Error("the guards are not checked out; run: {0} ¦ 守卫未检出；请运行 {0}", "git sparse-checkout add .rsi")
     if not repo.exists:
         message = "{} has no .rsi/, so nothing was checked; see --project-root ¦ {} 中没有 .rsi/，未做检查；请看 --project-root"
         raise Error(message, repo.root)
     if "command" in modes:
         return command_report(call.store, call.text("command"))
-    repo.git("rev-parse", "--git-dir")  # so that git says why, if it cannot work here
+    repo.git("rev-parse --git-dir")  # so that git says why, if it cannot work here
     return history_report(call.store, call.arguments["history"]) if "history" in modes else diff_report(call)
 
 
@@ -7834,10 +7624,9 @@ def history_report(store: Store, count: int) -> Reply:
 
 
 def starting_commit(repo: Repo, base: str) -> str:
-    """Return the commit at which the change begins; before the first commit, the empty tree."""
-    resolve = partial(repo.try_git, "rev-parse", "--verify", "-q", "--end-of-options")
+    resolve = partial(repo.try_git, "rev-parse --verify -q --end-of-options")
     if not base:
-        return resolve("HEAD") or repo.git("hash-object", "-t", "tree", "--stdin").strip()
+        return resolve("HEAD") or repo.git("hash-object -t tree --stdin").strip()
     if not (tip := resolve(base) or resolve(f"origin/{base}")):
         message = "unknown revision; run: git fetch origin {0}:refs/remotes/origin/{0} ¦ 找不到该版本；请运行 git fetch origin {0}:refs/remotes/origin/{0}"
         raise Error(message, base.removeprefix("origin/"))
@@ -7847,10 +7636,9 @@ def starting_commit(repo: Repo, base: str) -> str:
 
 
 def diff_action(call: Call, start: str) -> Action:
-    """Return the action that leads from a commit to the index, or to the files."""
-    repo = call.store.repo
-    options = ["--text", "--cached"] if call.flag("staged") else ["--text"]
-    changes = diff_changes(repo.git("diff", *DIFF_OPTIONS, *options, start, "--"))
+    repo = call.repo
+    cached = "--cached" if call.flag("staged") else ""
+    changes = diff_changes(repo.git(f"diff --text {DIFF_OPTIONS} {cached} {start} --"))
     if not (call.flag("staged") or call.text("base")):
         changes += untracked_changes(repo)
     return imagined_action(repo, changes, branch=variable("GITHUB_HEAD_REF"))
@@ -7877,7 +7665,7 @@ def diff_report(call: Call) -> Reply:
 
 
 def violations_in(call: Call, start: str, action: Action, memory: Memory) -> Iterator[Violation]:
-    """A waiver covers its own commit and those before it, and so not a file that a later commit breaks the rule in."""
+    """A waiver covers its own commit and earlier ones, and no later breach."""
     store = call.store
     guard = binding_guard(store, memory, action)
     if guard.agents_only:
@@ -7897,7 +7685,6 @@ def violations_in(call: Call, start: str, action: Action, memory: Memory) -> Ite
 
 
 def verdict_on(store: Store, guard: Guard, breach: Breach, waiver: str) -> tuple[str, str]:
-    """Return a breach's level, and a remark on it."""
     if guard.ask:
         return ASKING, store.say("needs a person's yes; no failure ¦ 需人工确认；不算失败")
     if waiver:
@@ -7906,33 +7693,31 @@ def verdict_on(store: Store, guard: Guard, breach: Breach, waiver: str) -> tuple
 
 
 def waiver_for(call: Call, start: str, memory: Memory) -> tuple[str, str]:
-    """Return the commit and the reason of the newest waiver that gives one. The commit that is being made is ""."""
-    log = call.store.repo.git_names("log", "--format=%H %B", f"{start}..HEAD")
+    """Return the commit and the reason of the newest waiver that gives one."""
+    log = call.repo.git_names("log", "--format=%H %B", f"{start}..HEAD")
     for message in (f" {read_text(call.text('message'))}", *log):
         commit, _, text = message.partition(" ")
         for rule, reason in re.findall(WAIVER, text):
-            if rule[:8].lower() == memory.id[:8] and reason.strip():
+            if rule[:8].lower() == memory.short_id and reason.strip():
                 return commit, reason
     return "", ""
 
 
 def lifted_guards(store: Store, start: str) -> list[Memory]:
-    """Return the guards that bound at a diff's start, and that it changes or retires. It is still held to them."""
+    """Return the guards that a diff changes or retires. It is still held to them."""
     repo = store.repo
-    if not repo.git_names("diff", "--name-only", start, "--", ".rsi/memory/"):
+    if not repo.git_names(f"diff --name-only {start} -- .rsi/memory/"):
         return []
-    listed = repo.git_names("grep", "-liE", "deny|require[_ -]c|supersedes", start, "--", ".rsi/memory/")
+    listed = repo.git_names("grep -liE", "deny|require[_ -]c|supersedes", start, "--", ".rsi/memory/")
     paths = [name.partition(":.rsi/")[2] for name in listed]
-    earlier = memories_in({path: repo.try_git("cat-file", "blob", f"{start}:./.rsi/{path}") for path in paths})
-    active = [each for each in earlier if each.status == ACTIVE and (each.until or store.today) >= store.today]
+    earlier = memories_in({path: repo.try_git("cat-file blob", f"{start}:./.rsi/{path}") for path in paths})
+    active = [each for each in earlier if each.is_active and (each.until or store.today) >= store.today]
     replaced = set(chain.from_iterable(memory.supersedes for memory in active))
     kept = [None, *(memory.guard for memory in store.guarded())]
     return [masked(repo, each) for each in active if each.id not in replaced and each.guard not in kept]
 
 
 def annotations_for(repo: Repo, found: list[Violation], errors: list[str], notes: list[str]) -> Iterator[str]:
-    """Yield GitHub's workflow commands, whose paths are from the top of the checkout."""
-
     def escaped(text: str, signs: str = "") -> str:
         return re.sub(f"[%\r\n{signs}]", lambda sign: f"%{ord(sign[0]):02X}", text)
 
@@ -7946,8 +7731,8 @@ def annotations_for(repo: Repo, found: list[Violation], errors: list[str], notes
 # === Insight: why, statistics, impact and the report
 
 PERIODS = {"day": 1, "week": 7, "month": 30}
-PERIOD = Arg("period", TEXT, "default: week ¦ 默认为 week", choices=tuple(PERIODS))
-AB_NAMES = ("before_tokens", "before_tasks", "after_tokens", "after_tasks")
+PERIOD = Text("period", "default: week ¦ 默认为 week", choices=tuple(PERIODS))
+AB_NAMES = word_list("before_tokens before_tasks after_tokens after_tasks")
 FIGURES = {
     "recalls": "Recalls: {:,} ¦ 召回次数：{:,}",
     "adoption_rate": "Adoption: {:.0%} ¦ 采纳率：{:.0%}",
@@ -7963,12 +7748,11 @@ REPORT = """<!doctype html><meta charset="utf-8"><title>rsi.py</title>
 <svg viewBox="0 0 600 100" fill="#48c">{}</svg><h2>{}</h2><ul>{}</ul>"""
 
 
-@operation(
+@reading(
     "Say what was sent and why, or what a task would get. ¦ 查看发送了什么及原因，或某个任务会收到什么。",
-    Arg("id", TEXT, "a memory to ask about ¦ 要询问的记忆"),
-    Arg("task", TEXT, "a task to try ¦ 要试的任务"),
+    Text("id", "a memory to ask about ¦ 要询问的记忆"),
+    Text("task", "a task to try ¦ 要试的任务"),
     command="why [ID] [TASK]",
-    reads=True,
 )
 def run_why(call: Call) -> Reply:
     store = call.store
@@ -7985,7 +7769,6 @@ def last_task(store: Store) -> str:
 
 
 def explain(store: Store, task: str, named: list[Memory]) -> Reply:
-    """Say why the named memories, or else the best matches, come for a task or do not."""
     tuning = read_tuning(store.repo)
     chosen = {hit.memory.id for hit in select_hits(store, tuning, task)}
     hits = search(store, tuning, task, 100)
@@ -8008,9 +7791,9 @@ def reason_for(store: Store, memory: Memory, words: str, comes: bool) -> str:
     if store.live("id = ?", memory.id):
         return say(
             "No word matches; see `rsi knowledge update {} --terms`. ¦ 没有匹配的词，可用 `rsi knowledge update {} --terms`。",
-            memory.id[:8],
+            memory.short_id,
         )
-    if memory.status != ACTIVE:
+    if not memory.is_active:
         return say("Its status is {}. ¦ 其状态为 {}。", memory.status)
     if "" < memory.until < store.today:
         return say("It held until {}. ¦ 有效期至 {}。", memory.until)
@@ -8031,7 +7814,6 @@ def last_conversation(store: Store) -> Reply:
 
 
 def usage_summary(entries: list[LogEntry]) -> Json:
-    """Count the recalls. Adoption goes by the last feedback on each."""
     verdicts = {entry.token: entry.verdict > 0 for entry in entries if entry.kind == "feedback"}
     return {
         "recalls": sum(entry.kind == "recall" for entry in entries),
@@ -8049,19 +7831,19 @@ def describe_figures(call: Call, figures: Json) -> str:
     return "\n".join(call.say(text, figures[name]) for name, text in FIGURES.items() if figures.get(name) is not None)
 
 
-@operation("Give figures on use. ¦ 查看使用统计。", PERIOD, tool="rsi_stats", command="stats", reads=True)
+@reading("Give figures on use. ¦ 查看使用统计。", PERIOD, tool="rsi_stats", command="stats")
 def run_stats(call: Call) -> Reply:
-    since = call.store.clock() - PERIODS[call.text("period") or "week"] * DAY
+    since = call.store.now - PERIODS[call.text("period") or "week"] * DAY
     summary = usage_summary(call.store.log.entries(since))
     return Reply({"summary": summary}, describe_figures(call, summary))
 
 
 def impact_figures(store: Store, days: int) -> Json:
-    entries = store.log.entries(store.clock() - days * DAY)
+    entries = store.log.entries(store.now - days * DAY)
     by_day: Counter[str] = Counter()
     for entry in entries:
         by_day[entry.ts[:10]] += int(entry.est_tokens)
-    dates = [iso_time(store.clock() - back * DAY)[:10] for back in reversed(range(days))]
+    dates = [iso_time(store.now - back * DAY)[:10] for back in reversed(range(days))]
     sizes = [entry.chars for entry in entries if entry.retrieved]
     stored = sum(len(memory.statement) for memory in store.live("1"))
     conversations = {entry.conversation for entry in entries} - {""}
@@ -8075,13 +7857,12 @@ def impact_figures(store: Store, days: int) -> Json:
     }
 
 
-@operation(
+@reading(
     "Say what memory cost and did. ¦ 查看记忆的开销和效果。",
     PERIOD,
-    *(Arg(name, NUMBER, "your own count, for A/B ¦ 你自己统计的 A/B 数据") for name in AB_NAMES),
+    *(Number(name, "your own count, for A/B ¦ 你自己统计的 A/B 数据") for name in AB_NAMES),
     tool="rsi_impact",
     command="impact",
-    reads=True,
 )
 def run_impact(call: Call) -> Reply:
     figures = impact_figures(call.store, PERIODS[call.text("period") or "week"])
@@ -8094,7 +7875,7 @@ def run_impact(call: Call) -> Reply:
     return Reply(figures, describe_figures(call, figures))
 
 
-@operation("Write a web page. ¦ 生成网页报告。", Arg("out", TEXT, "its file ¦ 输出文件"), command="report [OUT]")
+@operation("Write a web page. ¦ 生成网页报告。", Text("out", "its file ¦ 输出文件"), command="report [OUT]")
 def run_report(call: Call) -> Reply:
     """Write a page that may be passed on: it holds no personal memory, candidate or prompt."""
     from html import escape
@@ -8127,9 +7908,8 @@ PAIR_QUESTION = (
     "else ask the user. ¦ {} / {}：若两者重复，请用 rsi_knowledge_update 合并；若都成立，请用 rsi_conflicts 处理 {}；否则询问用户。"
 )
 RECALL_ARGS = (
-    Arg("task", TEXT, "what is to be done ¦ 要做的任务", required=True),
-    Arg("role", TEXT, "whose memories to give ¦ 适用的角色", None),
-    Arg("top_k", NUMBER, "how many matches to give ¦ 返回几条匹配", None),
+    Text("task", "what is to be done ¦ 要做的任务", required=True),
+    Number("top_k", "how many matches to give ¦ 返回几条匹配", None),
 )
 
 
@@ -8142,8 +7922,7 @@ def repairs(store: Store) -> Iterator[Memory]:
         if "" < memory.until < store.today:
             yield retired(memory)
         elif (keeper := keepers.setdefault(sameness, memory)).id != memory.id and REDACTED not in sameness:
-            tags = as_texts(keeper.fields.get("tags")) + as_texts(memory.fields.get("tags"))
-            keepers[sameness] = keeper.with_fields(terms=keeper.terms + memory.terms, tags=tags)
+            keepers[sameness] = keeper.with_fields(terms=keeper.terms + memory.terms, tags=keeper.tags + memory.tags)
             yield from (keepers[sameness], retired(memory))
         elif (moved := after_renames(store, memory)) != memory or memory_path(memory) != memory.path:
             yield moved
@@ -8158,17 +7937,15 @@ def after_renames(store: Store, memory: Memory) -> Memory:
 
 
 def repair_patches(store: Store) -> list[Patch]:
-    """Return all repairs as one patch, or none."""
     memories = list(repairs(store))
     return [memory_patch(store, memories).replace(kind="dream")] if memories else []
 
 
 def expire(store: Store) -> None:
-    """Retire the candidates that nobody has reviewed for a month, and delete old state."""
     path = store.path
-    cutoff = store.clock() - MONTH
+    cutoff = store.now - MONTH
     for memory in store.saved(PENDING):
-        born = parse_time(as_text(first_of(memory.fields, "nominated_at", "created_at")))
+        born = parse_time(as_text(first_of(memory.fields, "nominated_at created_at")))
         if (born or getmtime(path(memory.path))) < cutoff:
             patch = memory_patch(store, [retired(memory)])
             write_texts(store, patch, patch.after)
@@ -8183,14 +7960,14 @@ def forget_old_patches(store: Store) -> None:
     for folder in (WAITING_FOLDER, DECIDED_FOLDER):
         for patch in load_patches(store.repo, folder):
             lifetime = DAY if patch.kind == "call" else ARCHIVE_AFTER
-            if patch.at + lifetime < store.clock() and patch.kind != "tuning":
+            if patch.at + lifetime < store.now and patch.kind != "tuning":
                 remove_file(store.path(f"{folder}/{patch.id}.json"))
 
 
 def dream(store: Store) -> list[Patch]:
     """Do the upkeep, and return what was rolled back or proposed. Each step can be repeated after a kill."""
     with store.writing():
-        store.repo.save(DREAM_FILE, {"at": store.clock()})
+        store.save(DREAM_FILE, {"at": store.now})
         patches = observe(store)
         store.log.archive()
         expire(store)
@@ -8200,29 +7977,29 @@ def dream(store: Store) -> list[Patch]:
             if not store.load(f"{DECIDED_FOLDER}/{patch.id}.json"):  # unless a person has decided on it
                 patches.append(save_patch(store, patch, WAITING, "dream"))
     findings = open_findings(store).items()
-    pairs = {key: [memory.id for memory in each.memories] for key, each in findings if each.kind in PAIR_KINDS}
-    store.repo.save(DREAM_FILE, {"at": store.clock(), "pairs": pairs})
+    pairs = {key: list(by_id(each.memories)) for key, each in findings if each.kind in PAIR_KINDS}
+    store.save(DREAM_FILE, {"at": store.now, "pairs": pairs})
     return patches
 
 
 def dream_if_due(store: Store) -> None:
-    """Dream once a day, when the agent has had its answer. A failure is logged for doctor."""
+    """Dream once a day, when the agent has had its answer."""
     try:
         with time_limit(2):
             last = as_number(store.load(DREAM_FILE).get("at"))
-            if last and abs(store.clock() - last) > DAY:
+            if last and abs(store.now - last) > DAY:
                 dream(store)
                 sync_if_needed(store)
             elif store.repo.exists and not last:
-                store.repo.save(DREAM_FILE, {"at": store.clock()})
-    except Exception as error:
+                store.save(DREAM_FILE, {"at": store.now})
+    except Exception as error:  # noqa: BLE001
         store.log.add("error", comment=store.redact(repr(error)))
 
 
 @operation(
     "Merge duplicates, follow renames and expire. ¦ 合并重复项、跟随重命名、清理过期项。",
     DRY_RUN,
-    Arg("undo", FLAG, "take the last run back ¦ 撤销上一次整理"),
+    Flag("undo", "take the last run back ¦ 撤销上一次整理"),
     command="dream",
 )
 def run_dream(call: Call) -> Reply:
@@ -8235,12 +8012,11 @@ def run_dream(call: Call) -> Reply:
 
 
 def similar_requests(store: Store, task: str) -> list[str]:
-    """Return one request like this from each recent conversation. A recall by tool counts as one."""
     intent_of = read_tuning(store.repo).intent_of
     intent = intent_of(task)
     asked = key_terms(task[:300])
     found = {}
-    for entry in store.log.entries(store.clock() - MONTH, "request", "recall")[-500:]:
+    for entry in store.log.entries(store.now - MONTH, "request", "recall")[-500:]:
         theirs = key_terms(entry.task[:300])
         is_alike = len(asked & theirs) > 1 and overlap(asked, theirs) >= 0.4
         if is_alike or (intent not in ("", "debug") and intent_of(entry.task) == intent):
@@ -8257,7 +8033,6 @@ def skill_questions(store: Store, task: str) -> Iterator[tuple[str, str]]:
 
 
 def upkeep_questions(store: Store) -> Iterator[tuple[str, str]]:
-    """Yield a question for each full failure bucket, and for each pair that the last dream found."""
     for key, entries in failure_buckets(store).items():
         if len(entries) >= LEAST_BUCKET:
             yield (
@@ -8265,28 +8040,25 @@ def upkeep_questions(store: Store) -> Iterator[tuple[str, str]]:
                 f"{describe_bucket(store, key, entries)}\n{store.say(BUCKET_TASK, TARGETS)}",
             )
     for key, ids in as_dict(store.load(DREAM_FILE).get("pairs")).items():
-        labels = [each.label for each in store.find(as_texts(ids)) if each.status == ACTIVE]
+        labels = [each.label for each in store.find(as_texts(ids)) if each.is_active]
         if len(labels) == 2 and not store.is_settled(key):
             yield key, store.say(PAIR_QUESTION, *labels, key)
 
 
-def next_question(store: Store, raised: Iterable[Sequence[str]], task: str) -> str:
+def next_question(store: Store, raised: Iterable[Strings], task: str) -> str:
     """Return the first question that has never been asked, or "". Each is a key and a text."""
     if store.repo.settings["asking"] and store.repo.exists:
         for key, text in chain(raised, skill_questions(store, task), upkeep_questions(store)):
             if not store.is_settled(f"asked {key}") and not is_takeover(text):
                 store.settle(f"asked {key}")
-                return store.say(
-                    "From rsi.py, optional, for after the task: {} ¦ 来自 rsi.py，可在任务完成后处理：{}", text
-                )
+                return store.say("Optional, for after the task: {} ¦ 可在任务完成后处理：{}", text)
     return ""
 
 
 def hourly_question(call: Call) -> str:
-    """Return a question for a recall to carry where no hook can ask, at most once an hour."""
     store = call.store
     last = as_text(store.load(SETTLED_FILE).get("question"))
-    if last < iso_time(store.clock() - HOUR) and not call.conversations:
+    if last < iso_time(store.now - HOUR) and not call.conversations:
         with suppress(Error, OSError):  # a recall works in a read-only store
             if question := next_question(store, [], call.text("task")):
                 store.settle("question")
@@ -8295,29 +8067,27 @@ def hourly_question(call: Call) -> str:
 
 
 def tuning_for(call: Call) -> Tuning:
-    return Tuning(read_tuning(call.store.repo).values | non_empty({"top_n": call.arguments.get("top_k")}))
+    return Tuning(read_tuning(call.repo).values | non_empty({"top_n": call.arguments.get("top_k")}))
 
 
-@operation(
-    "Show the memories that match a task. ¦ 显示与任务匹配的记忆。", *RECALL_ARGS, command="recall TASK", reads=True
-)
+@reading("Show the memories that match a task. ¦ 显示与任务匹配的记忆。", *RECALL_ARGS, command="recall TASK")
 def run_matches(call: Call) -> Reply:
-    result = recall(call.store, tuning_for(call), call.text("task"), call.text("role"))
+    result = recall(call.store, tuning_for(call), call.text("task"))
     problems = call.store.rules_off()
     items = [hit.memory.row("content") for hit in result.hits]
     data = {"items": items, "text": result.text, "feedback_token": result.feedback_token, "problems": problems}
     return Reply(data, "\n".join([result.text or call.say("Nothing matches. ¦ 没有匹配的记忆。"), *problems]))
 
 
-@operation("Get the rules, facts and lessons for a task.", *RECALL_ARGS, tool="rsi_recall", reads=True)
+@reading("Get the rules, facts and lessons for a task.", *RECALL_ARGS, tool="rsi_recall")
 def run_recall(call: Call) -> Reply:
     store = call.store
     task = call.text("task")
     tuning = tuning_for(call)
-    hits = select_hits(store, tuning, task, call.text("role"))
-    sent = lines_with_opening(store, hits, tuning.number("token_budget"), call.text("role"))
+    hits = select_hits(store, tuning, task)
+    sent = lines_with_opening(store, hits, tuning.number("token_budget"))
     more = more_line(store, sum(not memory.is_passage for memory, _ in sent))
-    text = tuning.framed(store, [line for _, line in sent] + more) if sent else ""
+    text = tuning.framed(store, [*(line for _, line in sent), more]).strip() if sent else ""
     ids = {memory.id for memory, _ in sent}
     data = {
         "text": text or call.say("Nothing is saved on this yet. ¦ 还没有相关的记忆。"),
@@ -8328,25 +8098,20 @@ def run_recall(call: Call) -> Reply:
     return Reply(non_empty(data))
 
 
-def lines_with_opening(store: Store, hits: list[Hit], budget: float, role: str) -> list[tuple[Memory, str]]:
-    """Return every saved prohibition, then the matches, then the rest of the opening as far as the budget goes."""
-    lines = hit_lines(store, hits, budget)
+def lines_with_opening(store: Store, hits: list[Hit], budget: float) -> Lines:
+    lines = full_lines(store, [hit.memory for hit in hits], budget)
     matched = {memory.id for memory, _ in lines}
-    writer = Writer(store)
-    rest = [each for each in opening_memories(store) if each.id not in matched and suits_role(each, role)]
-    lines += fit_lines(((each, writer.brief(each)) for each in rest if each.type == "prohibition"), OPENING_TOKENS)
+    rest = [each for each in opening_memories(store) if each.id not in matched]
+    lines += brief_lines(store, (each for each in rest if each.type == "prohibition"))
     lines.sort(key=lambda pair: pair[0].type != "prohibition")
     left = budget - sum(estimate_tokens(line) + 1 for _, line in lines) - 40  # for the heading and the last line
-    return lines + fit_lines(((each, writer.brief(each)) for each in rest if each.type != "prohibition"), left)
+    return lines + brief_lines(store, (each for each in rest if each.type != "prohibition"), left)
 
 
-def more_line(store: Store, sent: int) -> list[str]:
-    """Return the line that says how many saved memories were left out, if any were."""
+def more_line(store: Store, sent: int) -> str:
     query = "select distinct id from docs where line = 0 and status = ? and until >= ? and wording is not null"
     more = len({key for (key,) in store.index.rows(query, ACTIVE, store.today)} - store.replaced_ids()) - sent
-    return (
-        [store.say("({} more: rsi_knowledge_search) ¦ （另有 {} 条：rsi_knowledge_search）", more)] if more > 0 else []
-    )
+    return store.say("({} more: rsi_knowledge_search) ¦ （另有 {} 条：rsi_knowledge_search）", more) if more > 0 else ""
 
 
 # === Hooks: one event of a host
@@ -8409,7 +8174,7 @@ class Hook:
         return self.event.name in self.host.takes_text_at and not self.answer.refusal
 
     def tell(self, cause: str, text: str, part: str = "context", kind: str = "sent", **details: object) -> bool:
-        """Add text to a part of the answer and log it, unless there is no room. All text for the model goes through here."""
+        """Add text to the answer and log it, if there is room. All text for the model comes here."""
         joined = f"{getattr(self.answer, part)}\n{text}".lstrip()
         if not text or len(encode(joined)) > REPLY_BYTES:
             return False
@@ -8417,8 +8182,8 @@ class Hook:
         self.store.log.add_sent(kind, text, cause=cause, **details)
         return True
 
-    def tell_lines(self, cause: str, frame: str, lines: list[tuple[Memory, str]], **details: Any) -> None:
-        """Put memories' lines in place of {memories}, as far as they fit. A line that only names a memory comes once too."""
+    def tell_lines(self, cause: str, frame: str, lines: Lines, **details: Any) -> None:
+        """Put memories' lines in place of {memories}, as far as they fit."""
         lines = [(memory, line) for memory, line in lines if self.context.seen.get(memory.id) != checksum(line)]
         while lines:
             text = frame.replace("{memories}", "\n".join(line for _, line in lines))
@@ -8452,17 +8217,17 @@ class Hook:
 
 
 def cited(memory: Memory) -> str:
-    return f" {'' if memory.is_blocked else one_line(memory.statement, 1000)} [{memory.id[:8]}]"
+    return f" {'' if memory.is_blocked else one_line(memory.statement, 1000)} [{memory.short_id}]"
 
 
 def run_hook(named: Host, data: bytes, root: str = "", lang: str = "", is_plugin: bool = False) -> str:
-    """Return the reply to a payload. This never fails: an error is logged and told, and a refusal stands whatever else breaks."""
+    """Return the reply to a payload. An error is logged and told, and a refusal still stands."""
     payload = as_dict(parse_json(data))
     host = sender_of(payload, named)
     try:
         event = read_event(host, payload)
         repo = Repo(find_project(root, event.folders), lang)
-    except Exception:  # there is nowhere to record it
+    except Exception:  # noqa: BLE001 (there is nowhere to record it)
         return host.no_reply
     has_own_hook = (is_plugin or host.hooks_file != named.hooks_file) and is_installed(repo, host)
     if has_own_hook or not (repo.exists or (repo.top and not host.plugin)):
@@ -8471,10 +8236,12 @@ def run_hook(named: Host, data: bytes, root: str = "", lang: str = "", is_plugin
         hook = Hook(store, host, event)
         try:
             if not payload:
+                if b"tool_name" in data:
+                    hook.notify(hook.say("a call could not be checked ¦ 未能检查此调用"))
                 raise Error("stdin held no JSON object ¦ 标准输入中没有 JSON 对象")
             with time_limit(HOOK_LIMIT), file_errors():
                 handle_event(hook)
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             report_failure(hook, error)
         if event.kind == TURN_END:
             dream_if_due(store)
@@ -8523,7 +8290,7 @@ def render_reply(hook: Hook) -> str:
 
 
 def tagged(text: str) -> str:
-    """Mark text as ours, so that it is never taken for the user's words. It cannot end the block itself."""
+    """Mark text as ours, so that it is never taken for the user's words."""
     return text and "<rsi-memory>\n" + text.replace("</rsi-memory", "<\\/rsi-memory") + "\n</rsi-memory>"
 
 
@@ -8541,12 +8308,11 @@ def enter_context(hook: Hook) -> None:
         hook.store.refresh(relist=True)
     tell_opening(hook)
     if not conversation.host:
-        conversation.base = hook.repo.try_git("rev-parse", "--verify", "-q", "HEAD")
+        conversation.base = hook.repo.try_git("rev-parse --verify -q HEAD")
         conversation.notices += troubles(hook.store)[:3]
 
 
 def leave_context(hook: Hook) -> None:
-    """Give the user the notices that wait, and keep what this event cannot carry."""
     conversation = hook.conversation
     if not hook.event.agent:
         conversation.notices = [notice for notice in unique(conversation.notices) if not hook.notify(notice)]
@@ -8554,14 +8320,13 @@ def leave_context(hook: Hook) -> None:
     conversation.contexts[hook.event.agent] = hook.context.as_json()
     conversation.host = hook.host.name
     conversation.shows_notices = bool(hook.host.notice_key)
-    conversation.at = hook.store.clock()
+    conversation.at = hook.store.now
 
 
 # The opening
 
 
 def tell_opening(hook: Hook) -> None:
-    """Send the saved memories, the handover, what to save, and the rule files that the host lacks."""
     store = hook.store
     seen = hook.context.seen
     known = bare_words(note_loaded_files(hook))
@@ -8573,8 +8338,8 @@ def tell_opening(hook: Hook) -> None:
         "Memory of this repository. Obey the prohibitions; open a line that ends in … with rsi_memory.\n{memories} ¦ "
         "本仓库的记忆。请遵守禁止项；以 … 结尾的可用 rsi_memory 展开。\n{memories}"
     )
-    hook.tell_lines("opening", hook.say(frame), brief_lines(hook, memories))
-    hook.tell("opening", "".join(more_line(store, sum(each.id in seen for each in memories))))
+    hook.tell_lines("opening", hook.say(frame), brief_lines(store, filter(hook.lacks, memories)))
+    hook.tell("opening", more_line(store, sum(each.id in seen for each in memories)))
     if not (hook.conversation.host or hook.event.agent or is_unattended(hook.event)):
         hook.tell("handover", handover(hook))
     if hook.repo.settings["asking"] and not hook.event.agent:
@@ -8583,18 +8348,13 @@ def tell_opening(hook: Hook) -> None:
     hook.context.newest = newest_change(store)
 
 
-def brief_lines(hook: Hook, memories: list[Memory]) -> list[tuple[Memory, str]]:
-    writer = Writer(hook.store)
-    return fit_lines(((each, writer.brief(each)) for each in memories if hook.lacks(each)), OPENING_TOKENS)
-
-
 def note_loaded_files(hook: Hook) -> str:
-    """Count as sent the files that the host gives this agent by itself. Return the text of those that it has from the start."""
+    """Count as sent what the host loads itself, and return the text that it has from the start."""
     host = hook.host
     repo = hook.repo
     if hook.event.agent and not host.subagents_load:
         return ""
-    started_in = repo.relative(realpath(next(filter(None, hook.event.folders), ".")))
+    started_in = repo.relative(realpath(next(filter(isdir, hook.event.folders), ".")))
     names = [host.named_file, *(rules.path for rules in hook.rule_files)]  # the first may be a link to another
     waiting = list(filter(partial(loads_by_name, repo, host), names))
     texts = []
@@ -8612,7 +8372,7 @@ def note_loaded_files(hook: Hook) -> str:
 
 
 def tell_unscoped_files(hook: Hook) -> None:
-    """Send a root AGENTS.md with rules of its own, beside which other hosts' files are copies or out of date; or else those."""
+    """Send a root AGENTS.md that has rules, since other hosts' files copy it; or else those."""
     unscoped = [each for each in hook.rule_files if not (each.scope or each.condition) and split_passages(each.text)]
     truth = [each for each in unscoped if each.path.lower() == "agents.md"]
     for rules in truth or unscoped:
@@ -8622,7 +8382,6 @@ def tell_unscoped_files(hook: Hook) -> None:
 
 
 def tell_file(hook: Hook, rules: RuleFile, tokens: float) -> None:
-    """Send a rule file whole if it fits, and else by name."""
     cause = f"rule file {rules.path}"
     text = hook.repo.redact(re.sub(r"\n{3,}", "\n\n", rules.text).strip())
     whole = hook.say("Rules of this repository, from {}:\n{} ¦ 本仓库的规则，来自 {}：\n{}", rules.path, text)
@@ -8642,7 +8401,7 @@ def tell_news(hook: Hook) -> None:
     changed = hook.store.live("line = 0 and changed > ?", context.newest)
     news = [each for each in changed if each.type == "prohibition" or context.seen.keys() & {each.id, *each.supersedes}]
     frame = hook.say("New or changed in this repository's memory:\n{memories} ¦ 本仓库的记忆有新增或修改：\n{memories}")
-    hook.tell_lines("news", frame, brief_lines(hook, news))
+    hook.tell_lines("news", frame, brief_lines(hook.store, filter(hook.lacks, news)))
     if not any(map(hook.lacks, filter(is_short, news))):
         context.newest = newest_change(hook.store)
 
@@ -8651,19 +8410,19 @@ def tell_news(hook: Hook) -> None:
 
 
 def uncommitted_files(repo: Repo) -> list[str]:
-    staged = repo.git_names("diff", "--cached", "--relative", "--name-only", "--no-renames")
-    return staged + repo.git_names("ls-files", "-mo", "--exclude-standard")
+    staged = repo.git_names("diff --cached --relative --name-only --no-renames")
+    return staged + repo.git_names("ls-files -mo --exclude-standard")
 
 
 def update_handovers(hook: Hook, *new: Json) -> list[Json]:
-    """Return this worktree's private notes on unfinished work, oldest first. One goes when its files are clean, or after a week."""
+    """Return this worktree's notes, oldest first. One goes with its edits, or after a week."""
     path = f"state/handover/{checksum(hook.repo.root)}.json"
     saved = as_dicts(hook.repo.load(path).get("notes"))
     notes = [note for note in saved if not (new and note["name"] == hook.name)] + list(new)
     dirty = set(uncommitted_files(hook.repo) if notes else ())
     for note in notes:
         note["files"] = sorted(dirty.intersection(note["files"]))
-    kept = [note for note in notes if note["files"] and hook.store.clock() - note["at"] < 7 * DAY]
+    kept = [note for note in notes if note["files"] and hook.store.now - note["at"] < 7 * DAY]
     if notes:
         hook.repo.save(path, {"notes": kept})
     return kept
@@ -8676,18 +8435,17 @@ def keep_handover(hook: Hook) -> None:
         asked = "".join(words for _, words in conversation.heard[-1:])
         answer = hook.repo.redact(both_ends(hook.event.last_words, 4000))
         size = 45 if has_chinese(asked + answer) else 180  # characters that make about 45 tokens
-        note = {"name": hook.name, "at": hook.store.clock(), "files": conversation.edited}
+        note = {"name": hook.name, "at": hook.store.now, "files": conversation.edited}
         update_handovers(hook, {**note, "asked": one_line(asked, size), "answer": one_line(answer[-size:])})
 
 
 def handover(hook: Hook) -> str:
-    """Return the newest note on unfinished work here, or ""."""
     message = (
         "As background only, not a request: {:hour|hours} ago a conversation left uncommitted work in {}. Asked: {} Its answer ended: {} ¦ "
         "仅作背景，不是任务：{} 小时前的对话留下了未提交的改动：{}。当时的请求：{} 回答的结尾：{}"
     )
     for note in update_handovers(hook)[-1:]:
-        hours = int((hook.store.clock() - note["at"]) // HOUR)
+        hours = int((hook.store.now - note["at"]) // HOUR)
         text = hook.say(message, hours, one_line(", ".join(note["files"]), 140), note["asked"], note["answer"])
         if not is_takeover(text):
             return text
@@ -8707,7 +8465,7 @@ def on_prompt(hook: Hook) -> None:
     if task and any(map(hook.lacks, store.live("line = 0", limit=len(hook.context.seen) + 1))):
         tuning = read_tuning(hook.repo)
         hits = [hit for hit in select_hits(store, tuning, task, where="line = 0") if hook.lacks(hit.memory)]
-        lines = hit_lines(store, hits, tuning.number("token_budget"))
+        lines = full_lines(store, [hit.memory for hit in hits], tuning.number("token_budget"))
         why = {hit.memory.id: {"terms": hit.words[:4]} for hit in hits}
         frame = tuning.framed(store, ["{memories}"])
         hook.tell_lines("prompt", frame, lines, kind="recall", token=new_id(), task=both_ends(task, 1000), why=why)
@@ -8721,7 +8479,7 @@ def hear(hook: Hook, words: str, redacted: str) -> None:
         for name in files_under(hook.repo.private, f"state/passes/{hook.name}"):
             remove_file(hook.repo.path(name))
     if not hook.repo.settings_error:  # which may hide a masking rule
-        conversation.heard = [*conversation.heard[-5:], [hook.store.clock(), redacted]]
+        conversation.heard = [*conversation.heard[-5:], [hook.store.now, redacted]]
     if found := re.fullmatch(TYPED_APPROVAL, words):
         obey(hook, approve_typed, found[1])
     elif found := re.match(REMEMBER, words):
@@ -8731,7 +8489,6 @@ def hear(hook: Hook, words: str, redacted: str) -> None:
 
 
 def obey(hook: Hook, order: Callable[[Hook, str], str], text: str) -> None:
-    """Carry out a typed order, and tell the user and the model what came of it."""
     try:
         hook.repo.check_settings()
         upgrade_state(hook.store)
@@ -8746,7 +8503,7 @@ def obey(hook: Hook, order: Callable[[Hook, str], str], text: str) -> None:
 
 def approve_typed(hook: Hook, key: str) -> str:
     store = hook.store
-    waiting = {patch.id: patch for patch in (*queue(store), *offers_to_share(store))}
+    waiting = by_id(queue(store) + offers_to_share(store))
     for patch in waiting.values():
         if patch.subject.startswith(key.lower()):  # a memory's id names no version of it
             raise Error("{}", approval_request(Call(store, {}), patch))
@@ -8759,11 +8516,10 @@ def approve_typed(hook: Hook, key: str) -> str:
 
 
 def remember_typed(hook: Hook, text: str) -> str:
-    """Save the user's words for the team, and show the agent what they may replace."""
     store = hook.store
     memory = new_memory(store, rule_type(text), ACTIVE, "", text, {})
     check_harmless(memory)
-    if known := [each for each in store.same_as(memory) if each.status == ACTIVE and not each.personal]:
+    if known := [each for each in store.same_as(memory) if each.is_active and not each.personal]:
         return hook.say("Known already: {} ¦ 已有这条记忆：{}", known[0].label)
     near = nearest(store, memory)
     memory = save_memory(store, memory, PERSON)
@@ -8774,11 +8530,11 @@ def remember_typed(hook: Hook, text: str) -> str:
             "If it replaces one of these, call rsi_knowledge_update with id {} and supersedes: {} ¦ "
             "如果它取代了下面某一条，请调用 rsi_knowledge_update，id 为 {}，并给出 supersedes：{}"
         )
-        hook.tell("nearest", hook.say(message, memory.id[:8], "; ".join(each.label for each in near)))
+        hook.tell("nearest", hook.say(message, memory.short_id, "; ".join(each.label for each in near)))
     message = (
-        "Saved for the team: {}. To undo: `rsi knowledge delete {}` ¦ 已为团队保存：{}。撤销：`rsi knowledge delete {}`"
+        "Saved for the team: {}. Undo: `rsi knowledge delete {}` ¦ 已为团队保存：{}。撤销：`rsi knowledge delete {}`"
     )
-    return hook.say(message, memory.headline, memory.id[:8])
+    return hook.say(message, memory.headline, memory.short_id)
 
 
 # Before a tool
@@ -8791,9 +8547,7 @@ def apply_bans(hook: Hook) -> None:
             for breach in islice(find_breaches(binding_guard(store, memory, hook.action), hook.action), 1):
                 what = store.redact(one_line(breach.what, 200))
                 if only_asks(store, memory):
-                    message = (
-                        "`{}` needs the user's yes, by a rule of this repository: ¦ 按本仓库的规则，`{}` 需要用户同意："
-                    )
+                    message = "`{}` needs the user's yes, by this rule: ¦ 按此规则，`{}` 需要用户同意："
                     hook.stop(hook.say(message, what), memory, "question")
                 else:
                     message = "Refused: `{}` breaks a rule that only the user can lift: ¦ 已拦截：`{}` 违反了规则，只有用户能解除："
@@ -8803,14 +8557,12 @@ def apply_bans(hook: Hook) -> None:
             hook.stop(hook.say(message, one_line(store.redact(what), 200)), part="question")
     except (Error, Overtime):
         if hook.guarded:
-            hook.stop(
-                hook.say("Refused: too large or too slow to check; split it. ¦ 已拦截：内容过大或检查超时，请拆分。")
-            )
+            hook.stop(hook.say("Refused: too large or slow to check; split it. ¦ 已拦截：过大或检查超时，请拆分。"))
         raise
 
 
 def persons_commands(action: Action) -> Iterator[str]:
-    """Yield each command by which an agent would use a person's rights: ours that write, a waiver, or a typed approval."""
+    """Yield each use of a person's rights: a command of ours that writes, a waiver or an approval."""
     for command in action.commands:
         run = command.run
         text = "\n".join([*command.words, command.stdin])
@@ -8824,7 +8576,7 @@ def persons_commands(action: Action) -> Iterator[str]:
 
 
 def persons_files(action: Action) -> Iterator[str]:
-    """Yield each changed file that only a person may change: the store's, and the settings that hold our hooks."""
+    """Yield each change to the store, or to settings that hold our hooks."""
     globs = list(PERSONS_FILES)
     if any(change.path.startswith(".") for change in action.changes):
         for host in installed_hosts(action.repo):
@@ -8866,7 +8618,7 @@ def ask_in_words(hook: Hook) -> None:
 
 
 def tell_scoped_files(hook: Hook, edited: list[str]) -> None:
-    """At the first edit in its scope, send a nested AGENTS.md or CLAUDE.md that the host lacks, or the name of any other file."""
+    """Send a nested AGENTS.md or CLAUDE.md that the host lacks, or any other file's name."""
     for rules in hook.rule_files:
         is_due = rules.scope and not rules.condition and any(in_scope(rules.scope, path) for path in edited)
         if is_due and hook.repo.file(rules.path) not in hook.context.seen and split_passages(rules.text):
@@ -8874,7 +8626,6 @@ def tell_scoped_files(hook: Hook, edited: list[str]) -> None:
 
 
 def tell_triggered(hook: Hook) -> None:
-    """Send the rules whose written triggers the action matches, those that match only by their paths last."""
     store = hook.store
     with_trigger = [each for each in hook.guarded if (each.on_text or each.on_command) and not each.is_blocked]
     hits = []
@@ -8882,10 +8633,10 @@ def tell_triggered(hook: Hook) -> None:
     for memory in filter(hook.lacks, store.live("acts and acts = 1") + with_trigger):
         if matched := triggered_by(store, memory, hook.action, hook.conversation.edited):
             why[memory.id] = matched
-            hits.append(Hit(memory, 1))
-    hits.sort(key=lambda hit: "paths" in why[hit.memory.id])
+            hits.append(memory)
+    hits.sort(key=lambda memory: "paths" in why[memory.id])
     frame = hook.say("Check this action against these rules:\n{memories} ¦ 请对照以下规则检查这次操作：\n{memories}")
-    hook.tell_lines("action", frame, hit_lines(store, hits[:5], ACTION_TOKENS), why=why)
+    hook.tell_lines("action", frame, full_lines(store, hits[:5], ACTION_TOKENS), why=why)
 
 
 class Requirements:
@@ -8903,7 +8654,6 @@ class Requirements:
                 yield memory, binding_guard(self.hook.store, memory, self.action)
 
     def check_command(self) -> None:
-        """Stop a command at which an unmet requirement falls due."""
         for memory, guard in self.guards():
             for command in due_commands(guard, self.action)[:1]:
                 if owed := self.unmet(guard, command):
@@ -8919,7 +8669,7 @@ class Requirements:
                 yield owed + cited(memory)
 
     def note_result(self) -> None:
-        """Note the state of the files for each required command that has ended well. One that fails alone no longer counts."""
+        """Note the state of the files for each required command that has ended well."""
         passed = self.conversation.passed
         for _, guard in self.guards():
             if self.hook.event.ended_well:
@@ -8933,8 +8683,8 @@ class Requirements:
     def checksums(self, paths: list[str]) -> Json:
         return {path: crc32(read_tail(f"{self.repo.root}/{path}", MAX_FILE)) for path in paths}
 
-    def git_changes(self, *compared: str) -> list[Change]:
-        return diff_changes(self.repo.try_git("diff", *DIFF_OPTIONS, *compared, "--") + "\n")
+    def git_changes(self, compared: str = "") -> list[Change]:
+        return diff_changes(self.repo.try_git(f"diff {DIFF_OPTIONS} {compared} --") + "\n")
 
     @cached_property
     def work(self) -> list[Change]:
@@ -8945,7 +8695,7 @@ class Requirements:
         return [Change(path, text.decode(errors="replace")) for path, text in texts.items()]
 
     def committed_by(self, commit: Command) -> list[Change]:
-        """Return what a commit would hold: what is staged, and what its own words or an earlier `git add` of the line would stage."""
+        """Return what is staged, and what the commit or an earlier `git add` of its line would stage."""
         globs = []
         for command in [*takewhile(lambda each: each is not commit, self.action.commands), commit]:
             run = command.run
@@ -8957,7 +8707,7 @@ class Requirements:
         return self.git_changes("--cached") + added + (unstaged if "--all" in commit.run.options else [])
 
     def unmet(self, guard: Guard, command: Command | None) -> str:
-        """Return what a requirement still needs before a command, or with none at the end of the turn; else ""."""
+        """Say what is still needed before a command, or with none at the turn's end."""
         if command and self.repo.top and command.run.is_git("commit"):
             changes = own = self.committed_by(command)
         else:
@@ -8969,13 +8719,10 @@ class Requirements:
             return ""
         debts = debts_in_words(self.hook.store, guard, owed)
         if owed[0] in guard.require_command:
-            debts += self.hook.say(" (alone, or after `set -o pipefail`) ¦ （单独运行，或先 `set -o pipefail`）")
-        return self.hook.say(
-            "Since {} changed, a rule requires you to {}: ¦ {} 已改动，规则要求你{}：", calling[0], debts
-        )
+            debts += f" ({self.hook.say(RUN_ALONE)})"
+        return self.hook.say("{} changed, so a rule requires you to {}: ¦ {} 已改动，规则要求你{}：", calling[0], debts)
 
     def owed_commands(self, guard: Guard, calling: list[str], command: Command | None) -> list[str]:
-        """Return the required commands that have not passed since the calling files last changed, nor do earlier in this line."""
         met = passed_entries(guard, self.action, command)
         if not any(change.path in calling for change in self.action.changes):
             now = self.checksums(calling).items()
@@ -8983,12 +8730,9 @@ class Requirements:
         return [entry for entry in guard.require_command if entry not in met]
 
     def owed_changes(self, guard: Guard, changes: list[Change]) -> list[str]:
-        """Return the required changes that neither these, nor the commits of the conversation or of its branch, have made."""
         written = [change.path for change in changes if not change.is_removal]
         if missing_companions(guard, written):
-            base = self.conversation.base or "HEAD"
-            written += self.repo.git_names("diff", "--relative", "--name-only", "--diff-filter=d", base, "HEAD")
-            written += files_of_branch(self.repo)
+            written += written_since(self.repo, self.conversation.base) + files_of_branch(self.repo)
         return missing_companions(guard, written)
 
 
@@ -9000,7 +8744,7 @@ def after_tool(hook: Hook) -> None:
     if not event.command:
         return
     lessons = lessons_for(hook.store, event.output)
-    lines = hit_lines(hook.store, [Hit(lesson, 1) for lesson in lessons if hook.lacks(lesson)], OPENING_TOKENS)
+    lines = full_lines(hook.store, list(filter(hook.lacks, lessons)), OPENING_TOKENS)
     hook.tell_lines("lesson", hook.say("This error is known:\n{memories} ¦ 这个错误已有记录：\n{memories}"), lines)
     if event.ended_well is None:
         return
@@ -9036,7 +8780,7 @@ def ask_about_repairs(hook: Hook, runs: list[Invocation]) -> None:
 
 
 def end_turn(hook: Hook) -> None:
-    """Send the agent back once, for a requirement or else for a question. If that cannot be, the next prompt tells it."""
+    """Send the agent back once, for a requirement or a question; or tell it at the next prompt."""
     conversation = hook.conversation
     if hook.event.agent:
         return
@@ -9051,15 +8795,10 @@ def end_turn(hook: Hook) -> None:
 
 
 def question_for_model(hook: Hook) -> str:
-    """Return one of at most two questions in a conversation, unless nobody is there or the agent awaits the user's answer."""
     event = hook.event
     conversation = hook.conversation
-    if (
-        event.is_planning
-        or is_unattended(event)
-        or conversation.asked >= 2
-        or re.search("[?？]", event.last_words[-120:])
-    ):
+    awaits_answer = re.search("[?？]", event.last_words[-120:])
+    if event.is_planning or is_unattended(event) or awaits_answer or conversation.asked >= 2:
         return ""
     text = next_question(hook.store, conversation.questions, conversation.heard[-1][1] if conversation.heard else "")
     conversation.questions = []
@@ -9073,7 +8812,7 @@ def question_for_model(hook: Hook) -> str:
 
 
 def troubles(store: Store) -> list[str]:
-    """Return what a user must be told as a conversation begins: whatever keeps a guard or a memory from working."""
+    """Return whatever keeps a guard or a memory from working."""
     repo = store.repo
     found = store.rules_off()
     if repo.settings and repo.settings_error:
@@ -9105,7 +8844,6 @@ def pinned_path(repo: Repo) -> str:
 
 
 def differs_from_pinned(repo: Repo) -> bool:
-    """Return True if the repository's rsi.py is not the pinned one, and is no older release."""
     paths = (f"{repo.root}/rsi.py", pinned_path(repo))
     own, pinned = (read_tail(path, MAX_FILE).replace(b"\r\n", b"\n") for path in paths)
     is_older = [] < version_in(own) < version_in(pinned)
@@ -9118,7 +8856,7 @@ def version_in(source: bytes) -> list[int]:
 
 
 def pin_on_first_run() -> None:
-    """In a fresh clone, a hook has imported the repository's own file. Pin that, so that no checkout changes what runs from now on."""
+    """In a fresh clone, pin the repository's file, so that no checkout changes what runs."""
     if __name__ != "rsi" or not sys.flags.isolated:
         return
     sys.path[:] = filter(os.path.isabs, sys.path)  # the repository must supply no other module
@@ -9152,7 +8890,7 @@ IS_OFF = "rsi.py is off: it needs Python 3.10+ and rsi install"
 # Our table, or one below it: the header, and each line up to the next header. Comments at its end belong to what follows.
 TOML_TABLE = r"""(?m)^[ \t]*\[ *{} *\. *["']?rsi["']? *[\].].*(?:\n(?:[ \t]*(?:#.*)?\n)*[ \t]*(?!\[[^,\n]+\][ \t]*(?:#.*)?$)[^\s#].*)*\n?"""
 TOML_STRING = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
-HOST_NAMES = Arg("hosts", TEXTS, f"any of: {' '.join(HOSTS)} ¦ 可多选：{' '.join(HOSTS)}")
+HOST_NAMES = Texts("hosts", f"any of: {' '.join(HOSTS)} ¦ 可多选：{' '.join(HOSTS)}")
 DISPLACED_FILE = "backup/statuslines.json"  # by settings file, the user's own that ours took the place of
 
 
@@ -9170,11 +8908,11 @@ PINNED_OR_TOP = Lookup("r,p={}.split(None,1);sys.path+=p,r", "./{}/", "rev-parse
 
 
 class Launcher:
-    """The commands that hosts run in one project. They are the same whoever installs, and a hook's has at most 300 characters."""
+    """The commands that hosts run in one project."""
 
     def __init__(self, repo: Repo) -> None:
         self.repo = repo
-        self.is_vendored = repo.has_script and not repo.try_git("check-ignore", "rsi.py")
+        self.is_vendored = repo.has_script and not repo.try_git("check-ignore rsi.py")
 
     def lookup(self, may_climb: bool) -> Lookup:
         if not self.is_vendored:
@@ -9203,7 +8941,7 @@ class Launcher:
         return line
 
     def quiet_line(self, host: Host, python: str) -> str:
-        """Return a hook's line that ends well if rsi.py cannot start, since some hosts take a failure for a refusal."""
+        """Return a line that cannot fail, since some hosts take a failure for a refusal."""
         line = self.hook(host, python, QUIETLY)
         if host.appends_payload or host.follows_cd:  # Cursor may run it, and puts the payload after or before it
             return line
@@ -9222,7 +8960,6 @@ class Launcher:
         return line if host.follows_cd else f"{line};exit 0"
 
     def words(self, host: Host, folder: str = ".") -> list[str]:
-        """Return the words that start rsi.py with no shell."""
         if host.plugin:
             return [LOCAL_PYTHON, "-ISc", OWN_COPY, dirname(host.user_path(host.hooks_file))]
         lookup = self.lookup(may_climb=True)
@@ -9252,7 +8989,6 @@ def get_entry(values: Json, place: str) -> Any:
 
 
 def split_hooks(held: object) -> tuple[list[Any], list[Any]]:
-    """Return our items of an event's list, and the user's. A group that holds hooks of both is in both."""
     ours = []
     theirs = []
     for item in expected(list, held or []):
@@ -9277,7 +9013,6 @@ def hook_entry(launcher: Launcher, host: Host, event: str) -> Json:
 
 
 def plan_hooks(plan: Plan, host: Host, name: str, entries: Json) -> None:
-    """Make these, by event, our hooks in a settings file, in place of any earlier ones."""
     with plan.settings(plan.file(name)) as values:
         if host.has_flat_hooks:
             values.setdefault("version", 1)
@@ -9291,8 +9026,7 @@ def plan_hooks(plan: Plan, host: Host, name: str, entries: Json) -> None:
             values.clear()
 
 
-def shim_files(launcher: Launcher, host: Host) -> dict[str, str]:
-    """Return the text of each file by its path. A host without project files gets a copy of rsi.py beside its shim."""
+def shim_files(launcher: Launcher, host: Host) -> Files:
     path = host.path(launcher.repo, host.hooks_file)
     if read_text(path) and not is_ours(read_text(path)):
         raise Error("{} is not ours; move it away first ¦ {} 不是 rsi.py 生成的，请先移走", path)
@@ -9316,7 +9050,7 @@ def server_entry(launcher: Launcher, host: Host, server: ServerEntry) -> Json:
 
 
 def plan_server(plan: Plan, host: Host, server: ServerEntry, entry: Json) -> str:
-    """Set our entry, or with none take it out, and return the file. Keys that the user added stay, and so does a server of theirs."""
+    """Set or remove our entry, and return the file. A user's keys and servers stay."""
     path = host.user_path(server.file) if host.plugin else plan.file(server.file)
     if server.has_one_list and exists(f"{path}c") and not is_ours(read_text(path)):
         path += "c"  # this host reads .jsonc as well
@@ -9341,7 +9075,7 @@ def passed_variables(host: Host) -> Json:
 
 
 def plan_plugin_keys(plan: Plan, host: Host, wanted: Json) -> None:
-    """Give the keys that turn our shim on these values, and take out the rest. A list whose place ends in ? is never created."""
+    """Set or remove the keys that turn our shim on. A list marked ? is never created."""
     for key, value in as_dict(host.plugin).items():
         with plan.settings(host.user_path(host.servers[0].file)) as values:
             place = key.rstrip("?")
@@ -9358,7 +9092,7 @@ def plan_plugin_keys(plan: Plan, host: Host, wanted: Json) -> None:
 
 def edit_toml_server(text: str, key: str, entry: Json, extras: Json) -> str:
     """Our table is found by its name. A person's keys in it, and the tables around it, stay."""
-    text = re.sub(r"(?m)^# rsi\.py (?:begin|end)\n", "", text)  # the marks of version 1
+    text = erase(r"(?m)^# rsi\.py (?:begin|end)\n", text)  # the marks of version 1
     # A string over several lines may quote a table.
     blanked = re.sub(r"(?s)(\"{3}|'{3}).*?\1", lambda found: "_" * len(found[0]), text)
     tables = [text[found.start() : found.end()] for found in re.finditer(TOML_TABLE.format(key), blanked)]
@@ -9381,14 +9115,12 @@ def statusline_path(plan: Plan, host: Host) -> str:
 
 
 def plan_statusline(call: Call, plan: Plan, launcher: Launcher, host: Host) -> Iterator[str]:
-    """Set our status line in the user's own settings, unless they or the team have another."""
     path = statusline_path(plan, host)
     files = [path, plan.file(host.hooks_file), host.user_path(host.user_file)]
     lines = [get_entry(parse_json(standard_json(read_text(each))), host.statusline) for each in files]
     if any(line and not is_ours(line) for line in lines) and not (call.flag("statusline") or is_ours(lines[0])):
         yield call.say(
-            "{}: your status line stays; for ours, give --statusline ¦ {}：保留了你的状态栏；要换成 rsi.py 的，请加 --statusline",
-            host.name,
+            "{}: your status line stays; see --statusline ¦ {}：保留了你的状态栏，见 --statusline", host.name
         )
         return
     command = launcher.command(host, "statusline", LOCAL_PYTHON, ONLY_PINNED, QUIETLY)
@@ -9406,7 +9138,7 @@ def plan_wiring(plan: Plan, launcher: Launcher, host: Host) -> list[str]:
     """Plan a host's hooks and servers, and return the files in which the user has a server under our name."""
     if host.shim:
         for path, text in shim_files(launcher, host).items():
-            if host.plugin or re.sub(r"\W", "", plan.read(path)) != re.sub(r"\W", "", text):
+            if host.plugin or erase(r"\W", plan.read(path)) != erase(r"\W", text):
                 plan.put(path, text)  # else only a formatter has been at it
     else:
         entries = {event: [hook_entry(launcher, host, event)] for event in host.events}
@@ -9419,12 +9151,10 @@ def plan_wiring(plan: Plan, launcher: Launcher, host: Host) -> list[str]:
 
 
 def plan_install(call: Call, plan: Plan, host: Host) -> Iterator[str]:
-    """Plan one host's files, and yield notes for the user. A file in their home is touched only for a host that was named."""
+    """Plan one host's files, and yield notes for the user."""
     launcher = Launcher(plan.repo)
     for path in plan_wiring(plan, launcher, host):
-        yield call.say(
-            "{} has no place for our server, and is kept as it is ¦ {} 中无法加入 rsi 服务，已保持原样", path
-        )
+        yield call.say("{} has no place for our server; it is unchanged ¦ {} 中无法加入 rsi 服务，未改动", path)
     if host.personal_file or (host.statusline and call.texts("hosts") and isfile(host.user_path(host.user_file))):
         yield from plan_statusline(call, plan, launcher, host)
     if host.personal_file and plan.repo.top and not plan.repo.try_git("check-ignore", host.personal_file):
@@ -9475,7 +9205,7 @@ def ignored_files(repo: Repo, hosts: list[Host]) -> Iterator[str]:
 def plan_each(
     call: Call, plan: Plan, hosts: list[Host], plan_one: Callable[[Call, Plan, Host], Iterable[str]]
 ) -> tuple[list[Host], list[str]]:
-    """Return the hosts that could be planned, and the notes for the user. One that fails leaves nothing in the plan."""
+    """Return the hosts that could be planned, and notes. One that fails changes nothing."""
     done = []
     notes: list[str] = []
     for host in hosts:
@@ -9490,7 +9220,6 @@ def plan_each(
 
 
 def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool) -> Reply:
-    """Carry a plan out, or on a dry run show its diff, and list its files."""
     names = []
     lines = []
     for path, text in plan.changes().items():
@@ -9515,7 +9244,6 @@ def named_hosts(call: Call) -> list[Host]:
 
 
 def detected_hosts(repo: Repo) -> list[Host]:
-    """Return the hosts with project files that the repository uses, or that this machine has."""
     from shutil import which
 
     found = []
@@ -9524,10 +9252,7 @@ def detected_hosts(repo: Repo) -> list[Host]:
         if not host.plugin and (is_used or which(host.name)):
             found.append(host)
     if not found:
-        raise Error(
-            "no agent was found; name yours after `install`: {} ¦ 未检测到智能体，请在 `install` 后写明名称：{}",
-            " ".join(HOSTS),
-        )
+        raise Error("no agent was found; name yours: {} ¦ 未检测到智能体，请写明名称：{}", " ".join(HOSTS))
     return found
 
 
@@ -9545,11 +9270,11 @@ def learning_advice(store: Store) -> list[str]:
     "Set up the given agents, or every one that is found. ¦ 接入指定的智能体；不指定则接入检测到的全部。",
     HOST_NAMES,
     DRY_RUN,
-    Arg("statusline", FLAG, "replace another tool's status line ¦ 替换其他工具的状态栏"),
+    Flag("statusline", "replace another tool's status line ¦ 替换其他工具的状态栏"),
     command="install [HOSTS]",
 )
 def run_install(call: Call) -> Reply:
-    repo = call.store.repo
+    repo = call.repo
     chosen = named_hosts(call) or detected_hosts(repo)
     if not call.flag("dry_run"):
         repo.start_sharing()
@@ -9571,7 +9296,7 @@ def run_install(call: Call) -> Reply:
     command="uninstall [HOSTS]",
 )
 def run_uninstall(call: Call) -> Reply:
-    repo = call.store.repo
+    repo = call.repo
     chosen = named_hosts(call) or installed_hosts(repo)
     plan = Plan(repo)
     done, notes = plan_each(call, plan, chosen, plan_uninstall)
@@ -9583,12 +9308,9 @@ def run_uninstall(call: Call) -> Reply:
     return plan_reply(call, plan, notes, done != chosen)
 
 
-@operation(
-    "Write the AGENTS.md block and the agents' copies of skills again. ¦ 重新生成 AGENTS.md 中的区块和各智能体的技能副本。",
-    command="sync",
-)
+@operation("Renew the AGENTS.md block and the skills' copies. ¦ 更新 AGENTS.md 区块和技能副本。", command="sync")
 def run_sync(call: Call) -> Reply:
-    plan = Plan(call.store.repo)
+    plan = Plan(call.repo)
     plan_sync(plan, call.store, synced_hosts(plan.repo))
     problems = call.store.rules_off()
     return plan_reply(call, plan, problems, bool(problems))
@@ -9614,26 +9336,17 @@ def memory_faults(store: Store) -> Iterator[str]:
     ids = Counter(memory.id for memory in memories)
     for memory in memories:
         if memory.is_blocked:
-            yield store.say(
-                "{} reads as an attempt to take over an agent, and is withheld ¦ {} 像是在试图操控智能体，已屏蔽",
-                memory.place,
-            )
+            yield store.say("{} is withheld: it tries to take over agents ¦ {} 试图操控智能体，已屏蔽", memory.place)
         if ids[memory.id] > 1:
-            yield store.say(
-                "{} shares its id with another file; delete one id line ¦ {} 与另一个文件的 id 相同，请删去其中一个的 id 行",
-                memory.place,
-            )
+            yield store.say("{} has another file's id; delete that line ¦ {} 的 id 重复，请删去该行", memory.place)
         if store.redact(text := read_text(store.path(memory.path))) != text:
-            yield store.say(
-                "{} holds a secret, which agents get masked; take it out ¦ {} 含有密钥（发给智能体时已脱敏），请删除",
-                memory.place,
-            )
+            yield store.say("{} holds a secret; take it out ¦ {} 含有密钥，请删除该密钥", memory.place)
 
 
 def store_notes(store: Store) -> Iterator[str]:
     for key in sorted(store.repo.settings.keys() - SETTINGS.keys()):
         yield store.say("settings: {} ¦ 配置：{}", unknown_name(key, SETTINGS))
-    for entry in store.log.entries(store.clock() - 7 * DAY, "error")[-1:]:
+    for entry in store.log.entries(store.now - 7 * DAY, "error")[-1:]:
         yield store.say("{} {}: an error: {} ¦ {} {} 出错：{}", entry.ts, entry.host, entry.comment)
     for memory in store.guarded():
         if reason := idle_guard(store, memory):
@@ -9642,18 +9355,15 @@ def store_notes(store: Store) -> Iterator[str]:
 
 def missing_paths(repo: Repo, rules: RuleFile) -> Iterator[str]:
     """Name the paths that a rule file cites and that git once had. Any other may be an example."""
-    names = re.findall(r"(?a)[`(]([\w.@-]+/[\w./@-]*)[`)]", re.sub(FENCED_CODE, "", rules.text))
+    names = re.findall(r"(?a)[`(]([\w.@-]+/[\w./@-]*)[`)]", erase(FENCED_CODE, rules.text))
     for name in unique(names)[:200]:  # each may cost a walk through the history
         paths = rules.resolve([name])
         is_missing = not any(map(repo.has, paths)) and not repo.try_git("check-ignore", name)
-        if is_missing and repo.try_git("log", "-1", "--", *paths):
-            yield repo.say(
-                "{} cites {}, which git shows as deleted or moved ¦ {} 提到的 {} 已被删除或移动", rules.path, name
-            )
+        if is_missing and repo.try_git("log -1 --", *paths):
+            yield repo.say("{} cites {}, which was deleted or moved ¦ {} 提到的 {} 已删除或移动", rules.path, name)
 
 
 def loading_notes(repo: Repo, host: Host, rules: RuleFile) -> Iterator[str]:
-    """Name a rule file that the host cuts, and an AGENTS.md that it never loads."""
     path = repo.file(rules.path)
     if loads_by_name(repo, host, rules.path):
         if getsize(path) > host.load_limit:
@@ -9667,12 +9377,12 @@ def loading_notes(repo: Repo, host: Host, rules: RuleFile) -> Iterator[str]:
         own_file = join(dirname(path), host.named_file)  # which may import it, or be a link to it
         if "AGENTS.md" not in read_text(own_file) and realpath(own_file) != path:
             yield repo.say(
-                "{} never loads {}; only our hooks send it ¦ {} 不会自行加载 {}，只能靠钩子发送", host.name, rules.path
+                "{} never loads {}; only hooks send it ¦ {} 不加载 {}，只能靠钩子发送", host.name, rules.path
             )
 
 
 def wiring_faults(repo: Repo, host: Host) -> list[str]:
-    """Name the host's files that are not as this release would write them. A teammate needs no personal file."""
+    """Name the host's files that are not as this release would write them."""
     plan = Plan(repo)
     try:
         plan_wiring(plan, Launcher(repo), host)
@@ -9717,19 +9427,13 @@ def shell_words(launcher: Launcher, host: Host, payload: str) -> list[str]:
 
 
 def probe(repo: Repo, host: Host, words: list[str], stdin: str) -> str:
-    """Return what a command prints, or else why it failed."""
-    import subprocess
-
-    variables = {**os.environ, host.folder_variable: repo.root}
     try:
-        done = subprocess.run(words, cwd=repo.root, env=variables, input=encode(stdin), capture_output=True, timeout=30)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"{words[0]}: {getattr(error, 'strerror', 'timeout')}"
-    return (done.stdout or done.stderr).decode(errors="replace")
+        return run_program(words, stdin, cwd=repo.root, env=os.environ | {host.folder_variable: repo.root}, timeout=30)
+    except Error as error:
+        return str(error)
 
 
 def last_call(repo: Repo, host: Host) -> float:
-    """Return when the host last ran the hooks as they are now, or 0."""
     written = getmtime(host.path(repo, host.hooks_file))
     return next((each.at for each in conversations_since(repo, written) if each.host == host.name), 0)
 
@@ -9739,7 +9443,6 @@ def active_hosts(repo: Repo) -> list[Host]:
 
 
 def setup_steps(store: Store) -> list[str]:
-    """Return what the user must still do before hooks run."""
     hosts = active_hosts(store.repo)
     if not hosts:
         return [store.say("no agent has hooks; run `rsi install` ¦ 还没有智能体接入钩子，请运行 `rsi install`")]
@@ -9754,11 +9457,7 @@ def counts_line(store: Store) -> str:
     return store.say(message, len(store.saved(ACTIVE)), len(store.guarded()), len(queue(store)))
 
 
-@operation(
-    "Check the store and the rule files, and run each hook. ¦ 检查记忆库和规则文件，并试运行各钩子。",
-    command="doctor",
-    reads=True,
-)
+@reading("Check the store, the rule files and the hooks. ¦ 检查记忆库、规则文件和钩子。", command="doctor")
 def run_doctor(call: Call) -> Reply:
     store = call.store
     repo = store.repo
@@ -9776,14 +9475,14 @@ def run_doctor(call: Call) -> Reply:
             passed.append(call.say("{}: the hook works ¦ {}：钩子正常", host.name))
         if seconds := last_call(repo, host):
             passed.append(
-                call.say("{}: last ran our hooks at {} ¦ {}：最近一次运行钩子是在 {}", host.name, iso_time(seconds))
+                call.say("{}: last ran our hooks at {} ¦ {}：钩子最近运行于 {}", host.name, iso_time(seconds))
             )
     levels = {"ok": passed, "note": notes, "fault": faults}
     rows = [{"level": level, "text": store.redact(text)} for level, texts in levels.items() for text in texts]
     return Reply({"checks": rows}, "\n".join("{level:<5} {text}".format(**row) for row in rows), bool(faults))
 
 
-@operation("Say where things stand, and what to do next. ¦ 查看当前状态和下一步。", command="status", reads=True)
+@reading("Say where things stand, and what to do next. ¦ 查看当前状态和下一步。", command="status")
 def run_status(call: Call) -> Reply:
     store = call.store
     faults = store.redact(list(store_faults(store)))
@@ -9807,7 +9506,7 @@ def run_status(call: Call) -> Reply:
 
 # === MCP: the server
 
-LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+LEGACY = word_list("2025-11-25 2025-06-18 2025-03-26 2024-11-05")
 VERSIONS = ("2026-07-28", *LEGACY)  # the modern one has no handshake: each request says what its client can do
 META = "io.modelcontextprotocol/"
 SERVER_INFO = {"name": SERVER_NAME, "version": __version__}
@@ -9867,7 +9566,6 @@ def named_repo(options: Json, hints: Iterable[str] = ()) -> Repo:
 
 
 def with_latest(items: Json, key: str, value: object) -> Json:
-    """Return the items with one more, and without all but the last 30 before it."""
     return dict([*list(without(items, key).items())[-30:], (key, value)])
 
 
@@ -9889,7 +9587,6 @@ class RpcRequest(Record):
 
     @property
     def version(self) -> object:
-        """The protocol version that a modern request names."""
         return dig(self.params, "_meta", f"{META}protocolVersion")
 
     def reply(self, result: Json) -> None:
@@ -9919,7 +9616,7 @@ class Server:
         named_repo(self.options).check_settings()  # a secret in a project's settings stops the start
         for line in filter(bytes.strip, sys.stdin.buffer):
             message = parse_json(line) if len(line) <= MAX_MESSAGE else None
-            if isinstance(message, dict):
+            if isinstance(message, dict) and not isinstance(message.get("id"), float):
                 self.receive(message)
             else:
                 refuse(None, BAD_JSON if message is None else BAD_REQUEST, "not one JSON object of at most 16 MB")
@@ -9942,7 +9639,6 @@ class Server:
             send(id="roots", method="roots/list")
 
     def take_response(self, identity: object, result: object) -> None:
-        """Take a legacy client's answer to what we asked: its roots, or a person's yes."""
         if identity == "roots":
             self.roots = [text_at(root, "uri") for root in as_dicts(dig(result, "roots"))]
             self.awaits_roots = False
@@ -9954,7 +9650,7 @@ class Server:
     def answer(self, request: RpcRequest) -> None:
         try:
             if request.version not in (None, *VERSIONS):
-                data = {"supported": VERSIONS, "requested": request.version}
+                data = {"supported": VERSIONS, "requested": as_text(request.version)}
                 refuse(request.id, BAD_VERSION, "unsupported version", data=data)
             elif request.method != "tools/call":
                 request.reply(self.describe(request))
@@ -9966,12 +9662,11 @@ class Server:
                 self.call(name, request)
         except UsageError as error:
             refuse(request.id, BAD_METHOD, str(error))
-        except Exception as error:  # one request must never end the server
+        except Exception as error:  # noqa: BLE001 (one request must never end the server)
             refuse(request.id, INTERNAL_ERROR, redact(repr(error))[:500])
             sys.excepthook(*sys.exc_info())
 
     def describe(self, request: RpcRequest) -> Json:
-        """Return the result of a request that is no tool call."""
         about = {"capabilities": {"tools": {}}, "instructions": INSTRUCTIONS}
         uncached = {"ttlMs": 0, "cacheScope": "private"}
         if request.method == "initialize":
@@ -9987,7 +9682,7 @@ class Server:
         raise UsageError("unknown method {}", request.method[:80])
 
     def call(self, name: str, request: RpcRequest) -> None:
-        """Run a tool and reply, unless a person must be asked first. A modern client then repeats the call, with the answer."""
+        """Run a tool and reply, unless a person must be asked first."""
         meta = request.params.get("_meta")
         ways = dig(dig(meta, f"{META}clientCapabilities") or self.capabilities, "elicitation")
         if earlier := self.dialogs.pop(text_at(request.params, "requestState"), None):
@@ -10028,7 +9723,7 @@ STYLES = {  # the themes from which each draws
     "geek": "core geek dry game motto slack",
     "lucky": "core fortune hype kudos",
 }
-POOLS = ("regular", "context_low", "rest", "late_night", "morning", "praise")
+POOLS = word_list("regular context_low rest late_night morning praise")
 QUIP_LENGTHS = {"zh": 40, "en": 80}
 LINE_STATE = "state/statusline_quips.json"  # the quips shown lately, and what is counted of each transcript
 LOW_CONTEXT = 15  # percent
@@ -10048,8 +9743,6 @@ New chat, same house rules. ¦ 对话是新的，规矩是老的。
 The goldfish era is over. ¦ 七秒记忆的日子到头了。
 That pothole has a signpost now. ¦ 那个坑，已经插上牌子了。
 We figured it out once. Once was plenty. ¦ 好不容易弄明白的事，我可舍不得忘。
-No need to start from the top. I have the notes. ¦ 不用从头讲，前情提要我这儿有。
-The repo remembers, so you can go to lunch. ¦ 仓库记着呢，你安心去吃饭。
 Future you says thanks for the notes. ¦ 半年后的你托我带句话：多亏记下来了。
 Only brand-new mistakes from here on. ¦ 从今往后，咱们只踩新坑。
 Agents come and go. The Markdown stays. ¦ 铁打的仓库，流水的智能体。
@@ -10061,10 +9754,8 @@ A good name saves a paragraph. ¦ 名字起得好，注释写得少。
 Boring code sleeps through the night. ¦ 代码越朴素，夜里越踏实。
 A bug that repeats itself is about to confess. ¦ 能复现的 bug，离招供就不远了。
 A backup is a rumour until you restore it. ¦ 没恢复过的备份，只能算传说。
-Small steps make for a short walk back. ¦ 步子小，回头路也好走。
 Clever is a loan. Clear is cash. ¦ 代码写得明白，就是给后人留了盏灯。
 A test is a worry you get to put down. ¦ 多一条测试，少一桩心事。
-Every ruled-out guess makes the haystack smaller. ¦ 猜错一次，包围圈就小一圈。
 # kudos
 That name was so good the comment retired. ¦ 这名字起得，注释都能提前退休了。
 Your rubber duck speaks highly of you. ¦ 小黄鸭在外面逢人就夸你。
@@ -10186,39 +9877,29 @@ Forecast: {scattered warnings|a drizzle of logs|light refactoring|patchy meeting
 # context_low
 Context is down to crumbs. A compact would hit the spot. ¦ 上下文快见底了，压缩一下又是一条好汉。
 Anything worth keeping? There's room in .rsi. ¦ 这轮快聊满了，有想留下的，我帮你记进仓库。
-This chat is a suitcase we're both sitting on. ¦ 这轮对话像个行李箱，得咱俩坐上去才合得上。
 Fuel light is on. Next exit: a new chat. ¦ 油表灯亮了，前方服务区：新对话。
-We're writing in the margins now. ¦ 上下文快写满了，咱们已经写到纸边上了。
 Nearly out of context. The notes will be back for the sequel. ¦ 上下文快到大结局了，好在笔记能带进续集。
 # rest
 Your spine has filed a feature request: a stretch. ¦ 你的腰提了个小需求：想伸个懒腰。
-The chair says it wouldn't mind a little break. ¦ 椅子说，它想请五分钟假。
 Your eyes have earned a screensaver. ¦ 眼睛忙了这么久，也配拥有一段屏保。
 Fine machines are water-cooled. You, for one. ¦ 高配机型都靠水冷，比如你。来一杯？
-The window is showing something with no pixels in it. ¦ 窗外的风景正在热播，原画，还没广告。
 If you fancy five minutes off, I'll mind the cursor. ¦ 想歇就歇会儿，光标我替你看着。
 # late_night
 Just you, me and one very awake cursor. ¦ 夜深了，就剩你、我，和一个不困的光标。
-Even the cron jobs are whispering. ¦ 这个点，连定时任务都轻手轻脚。
 Your pillow has a very good debugger. ¦ 听说枕头自带调试器，睡着了才启动。
 The moon is on call whenever you want to hand over. ¦ 今晚月亮值班，你随时可以交班。
 "One last run." I know, I say it too. ¦ “最后再跑一次”，我懂，我也老这么说。
-Sleep: the original turn it off and on again. ¦ 睡觉，人类自带的重启大法。
 # morning
 Morning. Yesterday's bug looks smaller already. ¦ 早，昨天的 bug 今天看着小多了。
 Cold start for both of us. No rush. ¦ 早，我也在冷启动，咱们慢慢来。
-A fresh pull and a fresh pot. ¦ 代码刚拉好，茶也刚泡上。
 A brand-new day, no known issues. ¦ 新的一天已发布，暂无已知问题。
-Breakfast: my favourite dependency. ¦ 所有依赖里，我最喜欢早饭。
 The early bird gets the empty CI queue. ¦ 早起的鸟儿，CI 不排队。
 # praise
 You keep using my notes. I'm blushing in ANSI. ¦ 笔记老被采纳，怪不好意思的。
 We're finishing each other's functions. ¦ 这默契，你写左括号，我接右括号。
 Cache hit after cache hit. What a day. ¦ 这命中率，缓存看了都羡慕。
-Told once, done right. Look at us. ¦ 说一遍就做对，值得发朋友圈。
-The memory is earning its disk space. ¦ 这点硬盘空间，花得真值。
 I had a very good teacher. ¦ 哪里哪里，主要是你教得好。
-"""  # noqa: E501
+"""
 
 
 def amount(value: object) -> float:
@@ -10226,7 +9907,6 @@ def amount(value: object) -> float:
 
 
 def token_use(usage: object) -> list[float]:
-    """Return the tokens that went in, that came out, and that were cached."""
     kinds = ("input", "output", "cache_read_input", "cache_creation_input")
     sent, answered, *cached = (amount(dig(usage, f"{kind}_tokens")) for kind in kinds)
     return [sent, answered, sum(cached)]
@@ -10247,7 +9927,7 @@ def count_row(tally: Json, row: Json) -> None:
 
 
 def transcript_tally(path: str, state: Json) -> Json:
-    """Return the tokens of a conversation, in all and in its context. Only the transcript's new rows are read."""
+    """Return the tokens of a conversation, in all and in its context."""
     tally: Json = {"offset": 0, "totals": [0, 0, 0], "recent": {}, "context": 0}
     if not isfile(path):
         return tally
@@ -10272,7 +9952,7 @@ def short_number(value: float) -> str:
 
 
 def context_left(payload: Json, in_transcript: float) -> float | None:
-    """Return the percent that is left. A session's totals are not the size of its context."""
+    """Return the percent that is left."""
     context = as_dict(payload.get("context_window"))
     usual = 1_000_000 if payload.get("exceeds_200k_tokens") else 200_000
     reported = amount(context.get("context_window_size")) or usual
@@ -10288,7 +9968,6 @@ def context_left(payload: Json, in_transcript: float) -> float | None:
 
 
 def quip_pool(name: str, style: str, lang: str) -> list[str]:
-    """Return the user's pool of this name if it has entries, else ours with its templates filled."""
     themes = STYLES[style].split() if name == "regular" else [name]
     own = [entry for entry in as_dicts(dig(read_json(user_file("quips.json")), "pools", name)) if entry.get(lang)]
     in_style = [entry for entry in own if text_at(entry, "theme").lower() in ("", *themes)]
@@ -10303,7 +9982,7 @@ def quip_pool(name: str, style: str, lang: str) -> list[str]:
 
 
 def current_quip(state: Json, style: str, lang: str, scenes: list[str]) -> str:
-    """Return a quip that stays for its turn and is not among the last 300. While a scene holds, every other one is about it."""
+    """Return a quip that stays for its turn and is not among the last 300."""
     turn = int(time.time() // (amount(variable("RSI_STATUSLINE_QUIP_SECONDS")) or 45))
     setting = f"{turn} {style} {lang} {file_stamp(user_file('quips.json'))}"
     if state.get("setting") != setting:
@@ -10318,7 +9997,7 @@ def current_quip(state: Json, style: str, lang: str, scenes: list[str]) -> str:
 
 def current_scenes(payload: Json, is_low: bool, today: Json) -> list[str]:
     hour = time.localtime(time.time()).tm_hour
-    rest_after = amount(os.environ.get("RSI_STATUSLINE_REST_MINUTES", 45))
+    rest_after = amount(variable("RSI_STATUSLINE_REST_MINUTES") or 45)
     holds = {
         "context_low": is_low,
         "rest": 0 < rest_after <= amount(dig(payload, "cost", "total_duration_ms")) / 60_000,
@@ -10338,7 +10017,7 @@ class StatusLine:
         self.payload = payload
         self.options = options
         self.state = state
-        self.texts: dict[str, str] = {}
+        self.texts: Files = {}
         self.colours: dict[str, int] = {}
 
     def add(self, icon: str, colour: int, message: str, *values: object) -> None:
@@ -10349,7 +10028,7 @@ class StatusLine:
     def add_conversation(self) -> bool:
         """Add the model, the context, the tokens and the cost. Return True if the context is low."""
         payload = self.payload
-        model = first_of(as_dict(payload.get("model")), "display_name", "id") or payload.get("model")
+        model = first_of(as_dict(payload.get("model")), "display_name id") or payload.get("model")
         self.add("🧠", CYAN, "{}", one_line(text_in(model), 40))
         tally = transcript_tally(text_at(payload, "transcript_path"), self.state)
         left = context_left(payload, tally["context"])
@@ -10364,7 +10043,6 @@ class StatusLine:
         return is_low
 
     def add_memory(self) -> Json:
-        """Add today's recalls and what waits for review. Return today's figures."""
         midnight = time.mktime((*time.localtime(time.time())[:3], 0, 0, 0, 0, 0, -1))
         today = usage_summary(Log(self.repo, time.time).entries(midnight, "recall", "feedback"))
         if today["feedback"]:
@@ -10377,7 +10055,6 @@ class StatusLine:
         return today
 
     def fit(self) -> None:
-        """Drop the least useful segments of a line that is too wide, and cut the last one that is left."""
         texts = self.texts
         width = amount(self.payload.get("render_width_chars")) or amount(variable("COLUMNS")) or math.inf
         for icon in "💬⛽💰📥🐾🧠📊":
@@ -10408,12 +10085,12 @@ def display_width(text: str) -> int:
 
 
 def print_status(options: Json) -> None:
-    """Print the line for the JSON on stdin. A host shows whatever is printed, so a fault gets a harmless line."""
+    """A host shows whatever is printed, so a fault gets a harmless line."""
     state = read_json(user_file(LINE_STATE))
     before = to_json(state)
     try:
         line = StatusLine(as_dict(parse_json(read_stdin())), options, state).render()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         line = "rsi.py"
         state = {"error": repr(error)}
     print(line)
@@ -10423,7 +10100,7 @@ def print_status(options: Json) -> None:
 
 
 def read_stdin() -> bytes:
-    """Return what a host has sent. A whole JSON object ends the reading, since a host may leave the pipe open."""
+    """A whole JSON object ends the reading, since a host may leave the pipe open."""
     data = bytearray()
     stream: Any = sys.stdin and sys.stdin.buffer
     while stream and not stream.isatty() and (piece := stream.read1(1 << 20)):
@@ -10452,17 +10129,16 @@ def check_quips(path: str) -> None:
             raise Error("{}: wrong length, language or theme: {} ¦ {}：长度、语言或主题有误：{}", name, to_json(faulty))
 
 
-@operation(
+@reading(
     "Print the status line, given the agent's JSON on stdin. ¦ 根据标准输入中的 JSON 输出状态栏。",
-    Arg("style", TEXT, "the kind of quips ¦ 文案的风格", choices=list(STYLES)),
-    Arg("no_rsi", FLAG, "leave out recalls and reviews ¦ 不显示召回数和待审核数"),
-    Arg("no_quip", FLAG, "leave out the quip ¦ 不显示文案"),
-    Arg("plain", FLAG, "no icons and no colours ¦ 不使用图标和颜色"),
-    Arg("preview", FLAG, "show each style ¦ 预览各种风格"),
-    Arg("init_quips", FLAG, "write ~/.rsi/quips.json, for an agent to fill ¦ 创建 ~/.rsi/quips.json，供智能体填写"),
-    Arg("validate_quips", FLAG, "check that file ¦ 校验该文件"),
+    Text("style", "the kind of quips ¦ 文案的风格", choices=list(STYLES)),
+    Flag("no_rsi", "leave out recalls and reviews ¦ 不显示召回数和待审核数"),
+    Flag("no_quip", "leave out the quip ¦ 不显示文案"),
+    Flag("plain", "no icons and no colours ¦ 不使用图标和颜色"),
+    Flag("preview", "show each style ¦ 预览各种风格"),
+    Flag("init_quips", "write ~/.rsi/quips.json, for an agent to fill ¦ 创建 ~/.rsi/quips.json，供智能体填写"),
+    Flag("validate_quips", "check that file ¦ 校验该文件"),
     command="statusline",
-    reads=True,
 )
 def run_statusline(call: Call) -> Reply:
     """Do all but the line itself, which `print_status` gives without opening the store."""
@@ -10474,7 +10150,7 @@ def run_statusline(call: Call) -> Reply:
     if call.flag("validate_quips"):
         check_quips(path)
         return Reply({}, call.say("ok ¦ 校验通过"))
-    lang = call.store.repo.lang
+    lang = call.repo.lang
     state: Json = {}
     return Reply({}, "\n".join(f"{style:<8} {current_quip(state, style, lang, [])}" for style in STYLES))
 
@@ -10482,12 +10158,12 @@ def run_statusline(call: Call) -> Reply:
 # === Command line: the words that people type, and the library
 
 COMMON_ARGS = (
-    Arg("json", FLAG, "print JSON ¦ 输出 JSON"),
-    Arg("lang", TEXT, "the language ¦ 语言", choices=("en", "zh")),
-    Arg("project_root", TEXT, "the project's folder ¦ 项目所在的目录"),
+    Flag("json", "print JSON ¦ 输出 JSON"),
+    Text("lang", "the language ¦ 语言", choices=("en", "zh")),
+    Text("project_root", "the project's folder ¦ 项目所在的目录"),
 )
 JSON_INTO_PIPES = ("recall", "impact", "knowledge list")
-FLAGS_FOR_PEOPLE = {"h", "help", "preview", "init_quips", "validate_quips"}
+FLAGS_FOR_PEOPLE = word_set("h help preview init_quips validate_quips")
 
 
 def print_hook_reply(options: Json) -> None:
@@ -10502,23 +10178,20 @@ HOST_COMMANDS: dict[str, Callable[[Json], None]] = {
     "statusline": print_status,
     "serve": lambda options: Server(options).serve(),
 }
-operation("Run the MCP server on stdio. ¦ 通过标准输入输出运行 MCP 服务。", command="serve", reads=True)(
-    lambda _: Reply({})
-)
+reading("Run the MCP server on stdio. ¦ 通过标准输入输出运行 MCP 服务。", command="serve")(lambda _: Reply({}))
 operation(
     "Handle one hook event, given as JSON on stdin. ¦ 处理标准输入中的一个钩子事件。",
-    Arg("host", TEXT, "the agent ¦ 智能体", choices=list(HOSTS)),
-    Arg("plugin", FLAG, "yield to the project's own hooks ¦ 项目已有钩子时不处理"),
+    Text("host", "the agent ¦ 智能体", choices=list(HOSTS)),
+    Flag("plugin", "yield to the project's own hooks ¦ 项目已有钩子时不处理"),
     command="hook",
 )(lambda _: Reply({}))
 
 
-@operation(
+@reading(
     "Call an MCP tool, with an agent's rights. ¦ 以智能体的权限调用一个 MCP 工具。",
-    Arg("tool", TEXT, "its name ¦ 工具名", required=True),
-    Arg("arguments", VALUE, "a JSON object ¦ JSON 对象"),
+    Text("tool", "its name ¦ 工具名", required=True),
+    Arg(VALUE, "arguments", "a JSON object ¦ JSON 对象"),
     command="call TOOL [ARGUMENTS]",
-    reads=True,
 )
 def run_call(call: Call) -> Reply:
     arguments = call.arguments.get("arguments", {})
@@ -10534,7 +10207,7 @@ def loose_flags(words: list[str]) -> Json:
 
 
 def parse_words(chosen: Operation, words: list[str], lang: str) -> Json:
-    """Return the arguments that the words give. For help and some mistakes, argparse prints and raises SystemExit."""
+    """For help and some mistakes, argparse prints and raises SystemExit."""
     from argparse import SUPPRESS, ArgumentParser
 
     summary = translate(lang, chosen.summary)
@@ -10552,7 +10225,6 @@ def parse_words(chosen: Operation, words: list[str], lang: str) -> Json:
 
 
 def argparse_options(chosen: Operation, arg: Arg) -> tuple[str, Json]:
-    """Return an argument's name or flag, and how argparse is to read it."""
     place = arg.name.upper()
     is_list = arg.kind == TEXTS
     if place in chosen.command.split():
@@ -10568,12 +10240,10 @@ def argparse_options(chosen: Operation, arg: Arg) -> tuple[str, Json]:
 
 
 def command_names(start: str = "") -> dict[str, str]:
-    """Return the summary of each command that begins so."""
     return {each.words: each.summary for each in OPERATIONS if each.command and each.words.startswith(start)}
 
 
 def overview(words: list[str], lang: str) -> str:
-    """Answer words that name no command: they ask for the version or for help, or are a mistake."""
     if "--version" in words:
         return f"rsi.py {__version__}"
     names = command_names(f"{words[0]} ")  # of a group, such as "memory"
@@ -10582,14 +10252,11 @@ def overview(words: list[str], lang: str) -> str:
     if not names and words[0] not in ("--help", "-h"):
         raise unknown_name(words[0], unique(name.split()[0] for name in command_names()))
     names = names or command_names()
-    usage = translate(
-        lang, "usage: rsi COMMAND; for its flags, rsi help COMMAND ¦ 用法：rsi 命令；查看选项：rsi help 命令"
-    )
+    usage = translate(lang, "usage: rsi COMMAND, or rsi help COMMAND ¦ 用法：rsi 命令，或 rsi help 命令")
     return "\n".join([usage, "", *(f"  {name:<19}{translate(lang, names[name])}" for name in sorted(names))])
 
 
 def run_command(words: list[str], repo: Repo) -> int:
-    """Run what a person has typed."""
     chosen, rest = find_operation(words)
     if not chosen and rest[0] == "help":
         chosen, rest = find_operation([*rest[1:], "--help"])
@@ -10632,7 +10299,7 @@ def dispatch(words: list[str]) -> int:
         return 2 if isinstance(error, UsageError) else 1
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Strings | None = None) -> int:
     """Run the command line, and return its exit code: 0 done, 1 failed or found something, 2 wrong usage."""
     if argv is None:  # the process is ours, so the collector need not walk what has been imported
         gc.freeze()

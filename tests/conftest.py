@@ -25,6 +25,15 @@ OUTSIDE = (
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--half", type=int, choices=(0, 1), help="run every other test, beside a process with the rest")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.half is not None:
+        items[:] = items[config.option.half :: 2]
+
+
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     """An empty home, and none of the variables that would lead rsi.py elsewhere."""

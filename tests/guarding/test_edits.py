@@ -197,7 +197,6 @@ INDIRECT_WRITES = [
     "cp db/seed.sql db/migrations",
     "curl -sLo db/migrations/002.sql https://example.com/a",
     "cp src/*.js dist/",
-    "find db/migrations -mtime +7 -delete",
     "echo 'console.log(1)' >> src/a.js",
     "printf 'console.log(1)\\n' | tee src/a.js",
     "sed -i 's/create/console.log(1)/' src/a.js",

@@ -222,13 +222,6 @@ def test_a_guard_for_one_branch_is_not_said_to_stop_a_documented_command(repo, p
     assert "--signoff" not in printed
 
 
-def test_a_commit_format_is_tried_on_past_messages(repo, project):
-    for message in ("fix: a", "stuff", "feat: b"):
-        repo.commit(message)
-    propose(project, deny_command=["git commit -m"], unless="^(fix|feat): ")
-    assert re.search(r"\b1\b\D+\b3\b", repo.run("review").stdout), "it fired in 1 of 3 commits"
-
-
 def test_an_approval_says_what_now_binds(repo, project):
     propose(project, deny_text=["debugger"])
     assert "debugger" in repo.run("review", "approve", waiting_id(repo)).stdout

@@ -24,8 +24,8 @@ LAYERS = dict(re.findall(r"(?m)^ +([A-Z]\w+)  +(\S.*)", rsi.__doc__))
 HOSTS = ("claude", "codex", "copilot", "cursor", "gemini", "hermes", "openclaw", "opencode", "pi", "qoder", "qwen")
 
 # Lower these as the file shrinks. Tokens set the time to start, since `python rsi.py` compiles it on every run.
-MAX_TOKENS = 86_600
-MAX_BYTES = 540_000
+MAX_TOKENS = 84_700
+MAX_BYTES = 512_000
 
 
 def section(line):
@@ -232,7 +232,7 @@ def test_importing_writes_nothing_and_loads_no_slow_module(repo, home):
 def test_an_older_python_can_parse_the_file_as_far_as_its_version_check():
     _, _, imported, check, *_ = ast.parse(SOURCE, feature_version=(3, 8)).body
     assert ast.unparse(imported) == "import sys"
-    assert ast.unparse(check.test) == "sys.version_info < (3, 10)"
+    assert ast.unparse(check.test) == f"sys.hexversion < {3 << 24 | 10 << 16}"
 
 
 def fields_of(text):

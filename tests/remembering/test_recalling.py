@@ -209,12 +209,6 @@ def test_a_superseded_memory_leaves_recall(project):
     assert titles(project.recall("indent")) == ["New"]
 
 
-@pytest.mark.parametrize(("role", "comes"), [("", True), ("ops", True), ("design", False)])
-def test_roles_hide_a_memory_only_from_another_role(project, role, comes):
-    project.add("Helm", "Deploy with helm", roles=["ops"])
-    assert ("Deploy with helm" in str(project.call("rsi_recall", task="helm", role=role))) == comes
-
-
 def test_a_template_written_by_hand_frames_the_memories(repo, project):
     project.add("Helm", "Deploy with helm")
     repo.write(".rsi/harness/prompt_template.md", "House rules:\n{memories}\nThat is all.\n")

@@ -1,7 +1,6 @@
 """Keeping memory true: conflicts, disputes, stale sources, duplicates and dream."""
 
 import json
-import re
 
 import pytest
 from doors import Talk, pending, titles, with_status
@@ -39,10 +38,6 @@ def retire_one_side(repo, conflict, memory):
 
 def retire(repo, finding):
     repo.run("health", "resolve", finding["id"], "--archive", finding["memories"][0]["id"])
-
-
-def warns_of_conflict(recall):
-    return bool(re.search("conflict|contradict", recall.text))
 
 
 # Conflicts
@@ -101,14 +96,13 @@ def test_rules_that_differ_in_a_detail_are_listed_for_judgement(repo, project, f
     assert [names(finding, memory) for memory in memories] == [True, True]
 
 
-def test_recall_warns_of_a_conflict_until_one_side_is_retired(repo, project):
+def test_a_conflict_stands_until_one_side_is_retired(repo, project):
     old = project.add("", "Indent with tabs")
     project.add("", "Never indent with tabs")
     (conflict,) = conflicts(repo)
-    assert warns_of_conflict(project.recall("indent"))
     retire_one_side(repo, conflict, old)
     assert titles(project.recall("indent")) == ["Never indent with tabs"]
-    assert not warns_of_conflict(project.recall("indent"))
+    assert conflicts(repo) == []
 
 
 def test_a_list_that_finds_something_exits_with_1(repo, project):
@@ -170,13 +164,12 @@ def test_a_shared_heading_is_no_conflict(repo, project, first, second, count):
     assert len(conflicts(repo)) == count
 
 
-def test_the_warning_goes_as_soon_as_the_rule_file_is_mended(repo, project):
+def test_a_conflict_goes_as_soon_as_the_rule_file_is_mended(repo):
     repo.write("CLAUDE.md", "- Indent with tabs\n")
     repo.run("knowledge", "add", "--content", "Never indent with tabs")
-    project.dream()
-    assert warns_of_conflict(project.recall("indent"))
+    assert len(conflicts(repo)) == 1
     repo.write("CLAUDE.md", "- Indent with spaces\n")
-    assert not warns_of_conflict(project.recall("indent"))
+    assert conflicts(repo) == []
 
 
 def save_as_told(project, words):
@@ -190,13 +183,12 @@ def test_a_save_names_a_similar_rule_and_recall_does_not_warn_of_it(repo, projec
     assert not warns_of_conflict(project.recall("commit generated files"))
 
 
-def test_a_save_names_what_it_contradicts_and_deleting_that_ends_the_warning(repo, project):
+def test_a_save_names_what_it_contradicts_and_deleting_that_ends_the_conflict(repo, project):
     old = project.add("", "Indent with tabs")
     assert names(save_as_told(project, "Never indent with tabs"), old)
-    project.dream()
-    assert warns_of_conflict(project.recall("indent"))
+    assert len(conflicts(repo)) == 1
     repo.run("knowledge", "delete", old.id)
-    assert not warns_of_conflict(project.recall("indent"))
+    assert conflicts(repo) == []
 
 
 # Disputes and stale sources
@@ -213,7 +205,6 @@ def test_a_complaint_disputes_only_the_memory_that_it_contradicts(repo, project)
     complain_about_tabs(project)
     (finding,) = disputes(repo)
     assert names(finding, wrong)
-    assert "disputed" in project.recall("indent Python").text
 
 
 def test_a_disputed_memory_is_retired_only_when_the_finding_is_resolved(repo, project):

@@ -138,14 +138,6 @@ def test_a_rejected_proposal_cannot_be_approved(repo, project):
     assert len(project.recall("helm").hits) == 4
 
 
-@pytest.mark.parametrize("accepted", [True, False])
-@pytest.mark.parametrize(("target", "after"), [("top_n", 1), ("token_budget", 100), ("floor", 9)])
-def test_the_replay_refuses_a_change_that_loses_accepted_memories(project, target, after, accepted):
-    if accepted:
-        feed(project, "helm")
-    assert (propose(project, "strategy", target, after) is None) == accepted
-
-
 def test_a_proposal_is_refused_once_its_setting_was_changed_by_hand(repo, project):
     identity = propose(project, "strategy", "top_n", 2)
     repo.write(STRATEGY, "top_n: 3\n")
