@@ -373,7 +373,8 @@ def move_file(source: str, target: str) -> None:
     os.makedirs(dirname(target), exist_ok=True)
     for _ in range(100):  # Windows refuses while another process reads the file
         with suppress(PermissionError):
-            return os.replace(source, target)
+            os.replace(source, target)
+            return
         time.sleep(0.01)
     os.replace(source, target)
 
@@ -7097,6 +7098,7 @@ def run_audit(call: Call) -> Reply:
     Flag("host_judge", "make packs for your agent to read ¦ 生成阅读包，交给智能体判断"),
     Flag("local_judge", "pick candidates by pattern, with no model ¦ 不用模型，按模式挑选候选记忆"),
     Flag("force", "read again what was read before ¦ 已读过的也重新读"),
+    Flag("strict", "fail if a rule file cannot be read ¦ 有规则文件无法读取时报错"),
     CONSENT,
     DRY_RUN,
     command="bootstrap",
@@ -7106,6 +7108,8 @@ def run_bootstrap(call: Call) -> Reply:
         raise UsageError(
             "give --host-judge or --local-judge (必须指定 --host-judge 或 --local-judge) ¦ 必须指定 --host-judge 或 --local-judge"
         )
+    if call.flag("strict") and (problems := call.store.problems()):
+        raise Error("{}", "\n".join(problems.values()))
     writes = not call.flag("dry_run")
     if writes and call.flag("consent"):
         run_history.run(call)

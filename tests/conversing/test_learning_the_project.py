@@ -327,3 +327,9 @@ def test_wipe_removes_the_report(source):
     source.run("bootstrap", "--local-judge")
     source.run("wipe", "--yes")
     assert not (source / ".rsi/bootstrap_report.md").exists()
+
+
+def test_a_rule_file_that_cannot_be_read_fails_bootstrap_only_if_it_is_strict(repo):
+    repo.write("AGENTS.md", "- Never use npm.\n".encode("utf-16"))
+    repo.run("bootstrap", "--host-judge")
+    assert "AGENTS.md" in repo.run("bootstrap", "--host-judge", "--strict", code=1).stderr

@@ -184,7 +184,7 @@ COMMANDS = {  # each with the flags that its help must name
     "hook": "--host",
     "statusline": "--style --lang --no-rsi --no-quip --plain --validate-quips --preview",
     "check": "--base --staged --message --command --history --format",
-    "bootstrap": "--consent --host-judge --local-judge --dry-run --force",
+    "bootstrap": "--consent --host-judge --local-judge --dry-run --force --strict",
     "learn history": "--consent",
     "dream": "--undo",
     "wipe": "--yes",

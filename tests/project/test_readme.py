@@ -1,6 +1,5 @@
 """The README: its commands run as written, and print what it shows."""
 
-import json
 import os
 import re
 import shlex
@@ -9,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from doors import CHECKOUT, SCRIPT, Screen, context, pending
+from doors import CHECKOUT, SCRIPT, Screen, Talk, reason
 
 README = (CHECKOUT / "README.md").read_text("utf-8")
 
@@ -37,27 +36,21 @@ def copied(repo, monkeypatch):
     return repo
 
 
-def test_the_transcript_is_what_the_hooks_say(repo):
+def test_the_transcript_is_what_the_hooks_say(copied):
     lines = re.findall(r"(?m)^  (you|rsi|agent) +(.*)", blocks("text")[0])
     said = lines[0][1]
-    repo.run("install", "claude", "codex")
-    repo.hook("claude", "UserPromptSubmit", prompt=said)
-    rule = {"title": "", "content": "Never use npm; install with pnpm add.", "content_type": "prohibition"}
-    repo.run(
-        "call", "rsi_knowledge_add", json.dumps({**rule, "said": said, "guard": {"deny_command": ["npm install"]}})
-    )
-    saved = repo.hook("claude", "PostToolUse", tool_name="mcp__rsi__rsi_knowledge_add", tool_input=rule)
-    approved = repo.hook("claude", "UserPromptSubmit", prompt=f"approve: {pending(repo.project())[0].id[:8]}")
-    started = repo.hook("codex", "SessionStart", session="later")
-    refused = repo.hook(
-        "codex", "PreToolUse", session="later", tool_name="Bash", tool_input={"command": "npm i lodash"}
-    )
-    printed = [
-        saved["systemMessage"],
-        approved["systemMessage"],
-        context(started),
-        refused["hookSpecificOutput"]["permissionDecisionReason"],
-    ]
+    copied.run("install", "claude", "codex")
+    first = Talk(copied)
+    first.prompt(said)
+    rule = {"content": "Never use npm; install with pnpm add.", "guard": {"deny_command": ["npm install"]}}
+    request = copied.project().call("rsi_knowledge_add", said=said, **rule)["to_approve"]
+    first.send("PostToolUse", tool_name="mcp__rsi__rsi_knowledge_add", tool_input=rule)
+    printed = [first.notice]
+    first.prompt(re.search(r"approve: \w+", request)[0])
+    later = Talk(copied, "codex")
+    printed += [first.notice, later.start()]
+    later.may_run("npm i lodash")
+    printed.append(reason(later.reply))
     for shown, text in zip([text for who, text in lines if who == "rsi"], printed, strict=True):
         assert without_ids(shown.removesuffix(" …")) in without_ids(text)
 
@@ -107,10 +100,13 @@ def test_every_command_that_it_names_exists_with_its_flags(repo):
         assert {*words, *re.findall(r"--[a-z-]+", line)} <= set(re.findall(r"[a-z-]+", explained)), line
 
 
-def test_every_host_has_a_row(repo):
-    hosts = re.findall(r"(?m)^\| `([a-z]+)` [A-Z]", README)
-    assert len(hosts) == 11
-    repo.run("install", *hosts, "--dry-run")
+def test_every_host_is_named(repo):
+    named = re.findall(r"`(\w+)`", re.search("The agents are (.*)", README)[1])
+    assert set(named) == set(re.search(r"(?s)any of:(.*?)\n\n", repo.run("install", "--help").stdout)[1].split())
+
+
+def test_it_stays_short():
+    assert len(README.encode()) <= 18_000
 
 
 def test_every_link_has_a_heading():

@@ -188,11 +188,13 @@ def test_a_memory_that_is_over_a_smaller_budget_can_be_opened_whole(repo, projec
     assert memory.content in str(project.call("rsi_memory", action="open", id=memory.id[:8]))
 
 
-@pytest.mark.parametrize(("kind", "sent"), [("prohibition", 7), ("convention", 5)])
-def test_only_prohibitions_that_match_strongly_come_beyond_the_count(project, kind, sent):
-    for room in ROOMS[:7]:
-        project.add(room, f"Never deploy the {room} with helm", kind)
-    assert len(project.recall("helm").hits) == sent
+def test_every_prohibition_reaches_the_agent_however_many_match(project):
+    rules = [f"Never deploy the {room} with helm" for room in ROOMS[:7]]
+    for rule in rules:
+        project.add("", rule, "prohibition")
+    assert len(project.recall("helm").hits) == 5
+    text = project.call("rsi_recall", task="helm")["text"]
+    assert [rule for rule in rules if rule not in text] == []
 
 
 def test_a_prohibition_that_matches_weakly_does_not_come_beyond_the_count(project):

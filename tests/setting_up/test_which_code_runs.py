@@ -88,7 +88,7 @@ def with_old_python(repo, folder):
     """A PATH whose python3 says that it is 3.9."""
     variables = path_with(folder, "git", "python")
     program = (
-        "import runpy, sys; sys.version_info = (3, 9, 6, 'final', 0); words = sys.argv[1:]\n"
+        "import runpy, sys; sys.hexversion = 0x030906F0; words = sys.argv[1:]\n"
         "while words[0].startswith('-') and words[0][-1] != 'c': del words[0]\n"
         "if words[0][-1] == 'c': sys.argv = ['-c', *words[2:]]; exec(words[1], {'__name__': '__main__'})\n"
         "else: sys.argv = words; runpy.run_path(words[0], run_name='__main__')\n"

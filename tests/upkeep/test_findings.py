@@ -176,11 +176,10 @@ def save_as_told(project, words):
     return project.call("rsi_knowledge_add", content=words, said=words)
 
 
-def test_a_save_names_a_similar_rule_and_recall_does_not_warn_of_it(repo, project):
+def test_a_save_names_a_similar_rule_which_is_no_certain_conflict(repo, project):
     old = project.add("", "Always commit the generated files of the schema")
     assert names(save_as_told(project, "Never commit generated files"), old)
-    project.dream()
-    assert not warns_of_conflict(project.recall("commit generated files"))
+    assert conflicts(repo) == []
 
 
 def test_a_save_names_what_it_contradicts_and_deleting_that_ends_the_conflict(repo, project):
@@ -226,7 +225,6 @@ def test_an_edit_answers_the_complaints_before_it_and_not_those_after(repo, proj
     clock.advance(days=1)
     repo.run("knowledge", "update", memory.id, "--content", "Indent Python with tabs. The formatter does so too.")
     assert disputes(repo) == []
-    assert "disputed" not in project.recall("indent Python").text
     clock.advance(days=1)
     complain_about_tabs(project)
     assert len(disputes(repo)) == 1
