@@ -8436,7 +8436,7 @@ def keep_handover(hook: Hook) -> None:
     conversation = hook.conversation
     is_answer_to_us = hook.event.was_sent_back and conversation.was_sent_back
     if hook.repo.exists and conversation.edited and not (is_answer_to_us or is_unattended(hook.event)):
-        asked = "".join(words for _, words in conversation.heard[-1:])
+        asked = next((words for _, words in conversation.heard[::-1] if not re.match(TYPED_APPROVAL, words)), "")
         answer = hook.repo.redact(both_ends(hook.event.last_words, 4000))
         size = 45 if has_chinese(asked + answer) else 180  # characters that make about 45 tokens
         note = {"name": hook.name, "at": hook.store.now, "files": conversation.edited}

@@ -673,6 +673,16 @@ def test_the_handover_is_marked_as_background_and_has_its_age(unfinished, monkey
     assert "74 hours" in opening
 
 
+def test_the_handover_quotes_the_request_and_not_an_approval_that_followed_it(repo, project):
+    repo.commit()
+    talk = Talk(repo)
+    talk.prompt(REQUEST)
+    talk.prompt("approve: 0123abcd")
+    talk.write("src/ledger.py")
+    talk.stop()
+    assert REQUEST in Talk(repo).start()
+
+
 def test_the_handover_follows_the_memories(unfinished, project):
     project.add("", "Never force-push.", "prohibition", personal=True)
     assert re.search(f"(?s)Never force-push.*{REQUEST}", Talk(unfinished).start())

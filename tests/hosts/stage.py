@@ -98,7 +98,7 @@ class Stage:
         self.run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "Share memory")
 
     def pending(self, kind):
-        return [item for item in json.loads(self.rsi("review", "--json"))["items"] if item.get("type") == kind]
+        return json.loads(self.rsi("review", "--type", kind, "--json"))["items"]
 
     def sent(self, cause):
         return [row for row in self.events("sent") if row.get("cause") == cause]

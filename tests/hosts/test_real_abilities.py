@@ -59,7 +59,7 @@ def test_only_where_the_host_cannot_ask_a_typed_approval_lets_it_through(stage, 
 
 def test_a_required_command_that_failed_is_still_owed_and_one_that_succeeded_is_not(run, resumed):
     told = json.dumps([request["body"] for request in run.requests + resumed.requests])
-    assert "requires you to run `sh exit.sh 3`:" in told
+    assert "requires you to run `sh exit.sh 3` (" in told
 
 
 def test_the_agent_is_sent_back_once_or_else_reminded_at_the_next_prompt(stage, run, resumed):
