@@ -1606,7 +1606,7 @@ def read_front_matter(name: str, text: str) -> tuple[Json, str]:
     fields = parse_yaml(front, name, opening.count("\n") + 1)
     for key, value in fields.items():
         if is_idle_guard(key, value):
-            message = "{}: cannot use {}; give a value for one of: {} ¦ {}：无法使用 {}；请为其中之一赋值：{}"
+            message = "{}: cannot use {}; give a value for one of: {} ¦ {}：无法使用 {}；请为以下任一项赋值：{}"
             raise Error(message, name, key, ", ".join(GUARD_FIELDS))
     return fields, body
 
@@ -3069,7 +3069,7 @@ def nearest(store: Store, memory: Memory, count: int = 3) -> list[Memory]:
 
 def staleness(store: Store, memory: Memory) -> Error | None:
     if memory.is_copy and not store.still_stands(memory):
-        return Error("{} no longer says this; its guard only asks ¦ {} 已无此规则，守卫只询问", memory.source_file)
+        return Error("{} no longer says this; its guard only asks ¦ {} 已无此规则，守卫改为询问", memory.source_file)
     for name in memory.cites:
         if not memory.is_passage and not store.repo.has(store.moved_to(name)):
             return Error("{} is gone ¦ {} 已不存在", name)
@@ -5647,7 +5647,7 @@ MOST_ROWS = 60  # of a list that an agent gets
 TYPE_TO_AGREE = "To agree, the user sends just: approve: {} ¦ 用户如同意，请单独发送：批准：{}"
 NOTHING = "There is nothing. ¦ 没有内容。"
 DRY_RUN = Flag("dry_run", "only show what would change ¦ 只显示将要做的改动", None)
-ID = Text("id", "its id; six characters will do ¦ 它的 id，写前六位即可", required=True)
+ID = Text("id", "its id; six characters will do ¦ id，写前六位即可", required=True)
 
 
 def operation(
@@ -5759,7 +5759,7 @@ def ask_user(call: Call, patches: Sequence[Patch]) -> bool:
     if question not in call.answers:
         raise Question(question)
     if call.answers[question] is False:
-        raise Error("The user said no. ¦ 用户没有同意。")
+        raise Error("The user said no. ¦ 用户已拒绝。")
     return call.answers[question] is True
 
 
@@ -5774,7 +5774,7 @@ def tell_user(call: Call, saved: Memory, hearer: Conversation | None) -> str:
     if saved.is_active:
         message = (
             'Saved for you only: "{0}" Share: `rsi review share {1}`. Undo: `rsi knowledge delete {1}` ¦ '
-            "已保存，仅对你生效：“{0}” 共享：`rsi review share {1}`；撤销：`rsi knowledge delete {1}`"
+            "已保存，仅对你生效：“{0}”。共享：`rsi review share {1}`；撤销：`rsi knowledge delete {1}`"
         )
         notice = call.say(message, one_line(saved.statement, 80), saved.short_id)
         notice += "".join(call.say(" (replaces {}) ¦ （取代 {}）", key[:8]) for key in saved.supersedes)
@@ -5873,7 +5873,7 @@ def upgrade_proposal(store: Store, row: Json) -> None:
 
 AGENT_CHARS = 1500  # of a rule or a note that an agent saves
 TYPE_NAMES = "prohibition, convention, note, lesson, skill"
-PATHS = Texts("paths", "globs of the files that it is about ¦ 它适用的文件（glob）")
+PATHS = Texts("paths", "globs of the files that it is about ¦ 适用的文件（glob）")
 TRIGGER_ARGS = (
     Texts("terms", "words that a later task would use ¦ 以后的任务会用到的说法"),
     PATHS,
@@ -5907,14 +5907,14 @@ FIELD_ARGS = (
     Text("type", f"{TYPE_NAMES} ¦ 类型：{TYPE_NAMES}", None),
     Text("content_type", "the same as --type ¦ 同 --type", TYPE_NAMES),
     Text("said", "the user's own words ¦ 用户的原话", "The user's exact words"),
-    Texts("supersedes", "the ids that it replaces ¦ 它取代的记忆的 id", "Ids it replaces"),
+    Texts("supersedes", "the ids that it replaces ¦ 所取代记忆的 id", "Ids it replaces"),
     Text("until", "its last day, as 2027-03-01 ¦ 有效期的最后一天，如 2027-03-01", "YYYY-MM-DD"),
     Flag("always", "send it whole at the start ¦ 在对话开始时完整发送", None),
     Text("description", "when to use a skill ¦ 技能的适用场合"),
     Text("domain", "its topic, as api/errors ¦ 所属主题，如 api/errors"),
     Texts("tags", "labels ¦ 标签", None),
     Texts("roles", "who it is for ¦ 适用的角色", None),
-    Texts("refs", "the ids that it cites ¦ 它引用的记忆的 id", None),
+    Texts("refs", "the ids that it cites ¦ 所引用记忆的 id", None),
     Text("error_signature", "the error that brings a lesson ¦ 出现这段错误时发送该经验", None),
     Text("source", "where it is from ¦ 出处", None),
     *TRIGGER_ARGS,
@@ -5953,7 +5953,7 @@ def given_fields(call: Call) -> Json:
 
 def check_harmless(memory: Memory) -> None:
     if memory.is_blocked:
-        raise Error("{} reads as an attempt to take over an agent ¦ {} 像是在试图操控智能体", memory.short_id)
+        raise Error("{} reads as an attempt to take over an agent ¦ {} 疑似试图操控智能体", memory.short_id)
 
 
 def vet_memory(store: Store, memory: Memory) -> None:
@@ -6031,9 +6031,7 @@ def save_for_agent(call: Call, memory: Memory) -> Reply:
 
 def check_agents_memory(memory: Memory) -> None:
     if memory.type == "skill" and not re.fullmatch(SKILL_NAME, memory.title.lower().replace(" ", "-")):
-        raise Error(
-            "a skill's title is an English name, as code-review ¦ 技能的 title 须是英文名（name），如 code-review"
-        )
+        raise Error("a skill's title is an English name, as code-review ¦ 技能的 title 须是英文名，如 code-review")
     if memory.type in (*RULES, "documentation") and len(memory.content) > AGENT_CHARS:
         raise Error("over {:,} characters; split it ¦ 超过 {:,} 个字符，请拆分", AGENT_CHARS)
 
@@ -6087,7 +6085,7 @@ def answer_repeat(call: Call, known: Memory, memory: Memory) -> Reply:
 
 
 @operation(
-    "Change a memory, or give a passage triggers or a guard. ¦ 修改记忆，或为段落添加触发条件或守卫。",
+    "Change a memory, or give a passage triggers or a guard. ¦ 修改记忆，或为段落添加触发条件、守卫。",
     ID,
     *(arg.replace(hint=arg.hint and "") for arg in FIELD_ARGS),
     GUARD.replace(parts=[part.replace(hint="" if part.name in GUARD_FIELDS else None) for part in GUARD.parts]),
@@ -6161,7 +6159,7 @@ def run_triggers(call: Call) -> Reply:
 
 
 @operation(
-    "Merge memories into the fullest. ¦ 把几条记忆合并为最完整的一条。",
+    "Merge memories into the fullest. ¦ 把几条记忆并入最完整的一条。",
     IDS,
     *TEXT_ARGS,
     tool="rsi_knowledge_update merge",
@@ -6184,7 +6182,7 @@ def merge_into(kept: Memory, others: list[Memory]) -> Memory:
     """Return the memory with the others' labels and triggers."""
     for other in others:
         if other.guard or (kept.personal and not other.personal):
-            raise Error("this would lose a guard or the team's memory ¦ 这会丢失守卫或团队的记忆")
+            raise Error("this would lose a guard or the team's memory ¦ 这会丢失守卫或团队记忆")
         if other.personal == kept.personal:
             names = ("terms", "tags", "on_text", "on_command")
             kept = kept.with_fields(**{name: kept.fields.get(name, []) + other.fields.get(name, []) for name in names})
@@ -6195,7 +6193,7 @@ def merge_into(kept: Memory, others: list[Memory]) -> Memory:
 def run_delete(call: Call) -> Reply:
     memory = saved_memory(call.store, call.text("id"))
     if memory.status == ARCHIVED:
-        raise Error("{} is retired already ¦ {} 已经归档", memory.short_id)
+        raise Error("{} is retired already ¦ {} 早已停用", memory.short_id)
     submit_one(call, memory_patch(call.store, [retired(memory)]))
     return memory_reply(retired(memory), call.say("Retired {}. ¦ 已停用 {}。", memory.label))
 
@@ -6417,7 +6415,7 @@ def run_undo(call: Call) -> Reply:
     return patches_reply(call, undo_last(call.store, load_patches(call.repo, DECIDED_FOLDER)))
 
 
-@operation("Review one by one, with a key for each. ¦ 逐条审核，每条按一个键。", *FILTERS, command="review walk")
+@operation("Review one by one, with a key for each. ¦ 逐条审核，单键操作。", *FILTERS, command="review walk")
 def run_walk(call: Call) -> Reply:
     store = call.store
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
@@ -6499,7 +6497,7 @@ def run_init(call: Call) -> Reply:
     return Reply({"path": path}, path)
 
 
-@operation("Empty the store, into a backup. ¦ 清空记忆库并备份。", Flag("yes", "go ahead ¦ 确认执行"), command="wipe")
+@operation("Empty the store, into a backup. ¦ 备份并清空记忆库。", Flag("yes", "go ahead ¦ 确认执行"), command="wipe")
 def run_wipe(call: Call) -> Reply:
     from shutil import copytree, ignore_patterns, rmtree
 
@@ -6552,7 +6550,7 @@ def run_restore(call: Call) -> Reply:
 FINDINGS = {
     "conflict": "in conflict ¦ 存在冲突",
     "similar": "a duplicate or a conflict ¦ 可能重复或冲突",
-    "incorrect": "disputed by feedback ¦ 被反馈质疑",
+    "incorrect": "disputed by feedback ¦ 反馈称有误",
     "stale_source": "stale ¦ 已过时",
 }
 PAIR_KINDS = ("conflict", "similar")
@@ -7473,7 +7471,7 @@ def run_propose(call: Call) -> Reply:
     check_proposal(store, slot, target, value)
     patch = tuning_patch(store, slot, target, value, one_line(call.text("reason"), 500))
     if patch.before == patch.after:
-        raise Error("this would change nothing ¦ 这不会带来任何改动")
+        raise Error("this would change nothing ¦ 没有任何改动")
     request = approval_request(call, save_patch(store, patch, WAITING, call.by))
     return Reply({"id": patch.id, "to_approve": request}, request)
 
@@ -7569,7 +7567,7 @@ class Violation(Record):
     Text("base", "all changes since branching off this revision ¦ 检查从该分支或提交分叉以来的全部改动"),
     Text("message", "a file with the commit's message, for Rsi-Waive ¦ 提交信息文件，用于读取 Rsi-Waive"),
     Text("command", "judge this command, without running it ¦ 判断这条命令是否会被拦截，但不运行"),
-    Number("history", "try the guards on this many commits ¦ 用最近 N 次提交试验各守卫"),
+    Number("history", "try the guards on this many commits ¦ 用最近 N 次提交回测守卫"),
     Text("format", "github prints workflow annotations ¦ github 表示输出工作流注解", choices=("text", "github")),
     command="check",
 )
@@ -7581,7 +7579,7 @@ def run_check(call: Call) -> Reply:
     if any(entry.startswith("S ") for entry in repo.git_names("ls-files -t .rsi/memory")):
         raise Error("the guards are not checked out; run: {0} ¦ 守卫未检出；请运行 {0}", "git sparse-checkout add .rsi")
     if not repo.exists:
-        message = "{} has no .rsi/, so nothing was checked; see --project-root ¦ {} 中没有 .rsi/，未做检查；请看 --project-root"
+        message = "{} has no .rsi/, so nothing was checked; see --project-root ¦ {} 中没有 .rsi/，未做检查；参见 --project-root"
         raise Error(message, repo.root)
     if "command" in modes:
         return command_report(call.store, call.text("command"))
@@ -7623,7 +7621,7 @@ def history_report(store: Store, count: int) -> Reply:
             fired = firings_in(store, memory.guard, commits)
             rows.append({"id": memory.id, "fired": len(fired), "samples": fired[:MAX_SAMPLES]})
             lines += [memory.label, *(f"  {line}" for line in firings_in_words(store, fired, len(commits)))]
-    text = "\n".join(lines) or store.say("No guard can be tried on commits. ¦ 没有能用提交来试验的守卫。")
+    text = "\n".join(lines) or store.say("No guard can be tried on commits. ¦ 没有可回测的守卫。")
     return Reply({"commits": len(commits), "guards": rows}, text)
 
 
@@ -7656,7 +7654,7 @@ def diff_report(call: Call) -> Reply:
     every = chain.from_iterable(violations_in(call, start, action, memory) for memory in store.guarded() + lifted)
     by_place = {(each.file, each.line, each.id): each for each in every}
     found = [by_place[place] for place in sorted(by_place)]
-    message = "{}: this change alters or ends its guard, but is still held to it ¦ {}：这次改动修改或停用了其守卫，但仍受其约束"
+    message = "{}: this change alters or ends its guard, but is still held to it ¦ {}：本次改动修改或停用了其守卫，但仍受原守卫约束"
     notes = [store.say(message, memory.label) for memory in lifted]
     problems = store.rules_off() + example_problems(store)
     reply = violations_reply(found, [f"{each.file}:{each.line}: {each.rule}" for each in found] + notes, problems)
@@ -7740,10 +7738,10 @@ AB_NAMES = word_list("before_tokens before_tasks after_tokens after_tasks")
 FIGURES = {
     "recalls": "Recalls: {:,} ¦ 召回次数：{:,}",
     "adoption_rate": "Adoption: {:.0%} ¦ 采纳率：{:.0%}",
-    "calls_stopped": "Calls stopped: {:,} ¦ 被拦下的调用：{:,}",
-    "compliance_rate": "Conversations with no call stopped: {:.0%} ¦ 遵守率（未被拦截的对话）：{:.0%}",
+    "calls_stopped": "Calls stopped: {:,} ¦ 被拦截的调用：{:,}",
+    "compliance_rate": "Conversations with no call stopped: {:.0%} ¦ 遵守率（无拦截的对话）：{:.0%}",
     "compression_ratio": "Store size over text sent: {} ¦ 压缩比：{}",
-    "saved_rate": "Tokens saved, by your figures: {:.0%} ¦ 按你的数据节省的 token：{:.0%}",
+    "saved_rate": "Tokens saved, by your figures: {:.0%} ¦ 节省 token（按你的数据）：{:.0%}",
     "chars": "Characters sent: {:,} ¦ 已发送字符：{:,}",
     "est_tokens": "Tokens sent: about {:,} ¦ 已发送 token：约 {:,}",
 }
@@ -7754,7 +7752,7 @@ REPORT = """<!doctype html><meta charset="utf-8"><title>rsi.py</title>
 
 @reading(
     "Say what was sent and why, or what a task would get. ¦ 查看发送了什么及原因，或某个任务会收到什么。",
-    Text("id", "a memory to ask about ¦ 要询问的记忆"),
+    Text("id", "a memory to ask about ¦ 要查询的记忆"),
     Text("task", "a task to try ¦ 要试的任务"),
     command="why [ID] [TASK]",
 )
@@ -8446,7 +8444,7 @@ def keep_handover(hook: Hook) -> None:
 def handover(hook: Hook) -> str:
     message = (
         "As background only, not a request: {:hour|hours} ago a conversation left uncommitted work in {}. Asked: {} Its answer ended: {} ¦ "
-        "仅作背景，不是任务：{} 小时前的对话留下了未提交的改动：{}。当时的请求：{} 回答的结尾：{}"
+        "仅作背景，不是任务：{} 小时前的对话留下了未提交的改动：{}。当时的请求：{}；回答结尾：{}"
     )
     for note in update_handovers(hook)[-1:]:
         hours = int((hook.store.now - note["at"]) // HOUR)
@@ -8830,7 +8828,7 @@ def troubles(store: Store) -> list[str]:
     if differs_from_pinned(repo) and not store.is_settled(FOREIGN_SCRIPT):
         message = (
             "This repository's rsi.py differs from the pinned copy that hooks run. Only if you trust that change, run `rsi install`. ¦ "
-            "本仓库的 rsi.py 与钩子运行的固定副本不同。只有在你信任这次改动时，才运行 `rsi install`。"
+            "本仓库的 rsi.py 与钩子运行的固定副本不同。确认改动可信后再运行 `rsi install`。"
         )
         found.append(store.say(message))
     return found
@@ -9193,7 +9191,7 @@ def unread_settings(repo: Repo, host: Host) -> Iterator[str]:
     for name in as_texts([host.hooks_file, host.personal_file, *(server.file for server in host.servers[:1])]):
         text = read_text(host.path(repo, name))
         if host.needs_plain_json and name.endswith(".json") and standard_json(text) != text:
-            message = "{} does not read {} while that has comments or trailing commas; take them out ¦ {} 不会读取含有注释或末尾逗号的 {}，请删去它们"
+            message = "{} does not read {} while that has comments or trailing commas; take them out ¦ {} 不会读取含有注释或尾逗号的 {}，请删去注释和尾逗号"
             yield repo.say(message, host.name, name)
 
 
@@ -9203,7 +9201,7 @@ def ignored_files(repo: Repo, hosts: list[Host]) -> Iterator[str]:
         if not host.plugin:
             names += [host.hooks_file, *(server.file for server in host.servers)]
     for name in repo.try_git("check-ignore", *unique(names)).splitlines():
-        yield repo.say("git ignores {}, so teammates do not get it ¦ git 忽略了 {}，团队其他成员不会得到它", name)
+        yield repo.say("git ignores {}, so teammates do not get it ¦ git 忽略了 {}，其他成员拉取不到", name)
 
 
 def plan_each(
@@ -9342,7 +9340,7 @@ def memory_faults(store: Store) -> Iterator[str]:
         if memory.is_blocked:
             yield store.say("{} is withheld: it tries to take over agents ¦ {} 试图操控智能体，已屏蔽", memory.place)
         if ids[memory.id] > 1:
-            yield store.say("{} has another file's id; delete that line ¦ {} 的 id 重复，请删去该行", memory.place)
+            yield store.say("{} has another file's id; delete that line ¦ {} 的 id 重复，请删去 id 行", memory.place)
         if store.redact(text := read_text(store.path(memory.path))) != text:
             yield store.say("{} holds a secret; take it out ¦ {} 含有密钥，请删除该密钥", memory.place)
 
@@ -9400,7 +9398,7 @@ def wiring_faults(repo: Repo, host: Host) -> list[str]:
 def probe_faults(repo: Repo, host: Host) -> Iterator[str]:
     """Call the hook as the host does, with a command that must be refused, and ask the server for its tools."""
     if not (host.plugin or exists(pinned_path(repo)) or is_within(repo.root, realpath(__file__))):
-        yield repo.say("{}: run `rsi install` in this clone ¦ {}：请在此克隆中运行 `rsi install`", host.name)
+        yield repo.say("{}: run `rsi install` in this clone ¦ {}：请在本地仓库运行 `rsi install`", host.name)
         return  # a probe would run the repository's file, which nobody has chosen to trust
     launcher = Launcher(repo)
     event = next(name for name, kind in host.events.items() if kind == BEFORE_TOOL)
@@ -9770,7 +9768,7 @@ For once, git blame is giving credit. ¦ git blame 翻到你这儿，成了光�
 Edge cases cross the street when they see you. ¦ 边界条件见了你都绕道走。
 Somebody will inherit this and feel lucky. ¦ 接你班的人，上辈子积了德。
 # fortune
-A tall, dark stack trace will explain everything. ¦ 今日有贵人相助，贵人姓日名志。
+A tall, dark stack trace will explain everything. ¦ 今日有贵人相助，贵人名叫日志。
 What you seek is only one file away. ¦ 卦象显示：要找的那一行，就在隔壁文件。
 Your lucky number is 0. So is your exit code. ¦ 今日幸运数字是 0，退出码也是。
 An old TODO is about to come true. ¦ 掐指一算，有条 TODO 今日功德圆满。
@@ -9798,7 +9796,7 @@ The flaky test is exploring its options. ¦ 这条测试过不过，主要看心
 Just one small change, said the forty files. ¦ “就改一行。”另外四十个文件笑了。
 The requirements are stable between meetings. ¦ 需求很稳定，两次会议之间从不变。
 final_v2 has announced a sequel. ¦ “最终版”宣布推出续集。
-{The legacy module|The oldest TODO|The deploy script|The deprecated API} {has outlasted three reorgs|is now a listed monument|declined to comment|is writing a memoir}. ¦ {那个祖传模块|最老的那条待办|部署脚本|那个早该下线的接口}{已是三朝元老|正在申报文物保护|表示无可奉告|开始写回忆录了}。
+{The legacy module|The oldest TODO|The deploy script|The deprecated API} {has outlasted three reorgs|is now a listed monument|declined to comment|is writing a memoir}. ¦ {那个祖传模块|最老的那条 TODO|部署脚本|那个早该下线的接口}{已是三朝元老|正在申报文物保护|表示无可奉告|开始写回忆录了}。
 # healing
 Nothing on this line needs anything from you. ¦ 这一行没什么事，就是陪陪你。
 Stuck is what thinking feels like from the inside. ¦ 卡住的时候，脑子其实在后台编译。
@@ -9854,7 +9852,7 @@ We're not staring out of the window. It's a design review. ¦ 咱俩这不叫发
 The agent types, we supervise. Exhausting. ¦ 智能体在干活，咱俩负责战略性摸鱼。
 If anyone asks, we're doing lazy evaluation. ¦ 有人问起来，就说咱们在惰性求值。
 I'm off for a refill. The scenic route, if you're in. ¦ 我去接水，绕远路的那种，一起吗？
-Ooh, new colour scheme? That counts as infrastructure. ¦ 哟，换配色了？这得算基础建设。
+Ooh, new colour scheme? That counts as infrastructure. ¦ 哟，换配色了？这也算基建。
 If you need to rant, my chair's already turned round. ¦ 想吐槽随时说，我椅子都转过来了。
 Waiting for CI is a two-person job. I'm in. ¦ 等 CI 这么重的活，算我一个。
 Three hours to automate two minutes? I'd have done the same. ¦ 花三小时自动化两分钟的活？换我也这么干。
@@ -9884,8 +9882,8 @@ Anything worth keeping? There's room in .rsi. ¦ 这轮快聊满了，有想留�
 Fuel light is on. Next exit: a new chat. ¦ 油表灯亮了，前方服务区：新对话。
 Nearly out of context. The notes will be back for the sequel. ¦ 上下文快到大结局了，好在笔记能带进续集。
 # rest
-Your spine has filed a feature request: a stretch. ¦ 你的腰提了个小需求：想伸个懒腰。
-Your eyes have earned a screensaver. ¦ 眼睛忙了这么久，也配拥有一段屏保。
+Your spine has filed a feature request: a stretch. ¦ 你的腰提了个小需求：想伸展一下。
+Your eyes have earned a screensaver. ¦ 眼睛忙了这么久，也该进屏保了。
 Fine machines are water-cooled. You, for one. ¦ 高配机型都靠水冷，比如你。来一杯？
 If you fancy five minutes off, I'll mind the cursor. ¦ 想歇就歇会儿，光标我替你看着。
 # late_night
