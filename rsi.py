@@ -15,7 +15,7 @@ computed when asked for. The `Log` has a line for each event. A `Conversation` i
 done. A `Host` is a row of data about an agent program. An `Operation` declares a tool, a command and a library call at once.
 
 One hook event goes like this. `run_hook` reads the payload, and `read_event` makes an `Event` of it. `handle_event` refreshes
-the `Store`, and applies the guards' bans to the event's `Action` before it writes anything. It then opens the `Conversation`
+the `Store`, and applies the guards to the event's `Action` before it takes a lock. It then opens the `Conversation`
 and calls the step for that kind of event. All text for the model goes through `Hook.tell`. The host's `reply` turns the
 `Answer` into what that host accepts.
 
@@ -91,6 +91,8 @@ if TYPE_CHECKING:
     Strings = Sequence[str]
     Files = dict[str, str]  # texts by their paths
     Lines = list[tuple["Memory", str]]  # for a model, each with its memory
+    Run = Callable[["Call"], "Reply"]
+    Terms = frozenset[str]
     T = TypeVar("T")
     WithId = TypeVar("WithId", "Memory", "Patch")
 else:
@@ -790,11 +792,11 @@ def stem(word: str) -> str:
     return re.sub(r"(?<=\w\w)([a-z])\1$", r"\1", erase(SUFFIX, word))
 
 
-def key_terms(text: str) -> frozenset[str]:
+def key_terms(text: str) -> Terms:
     return frozenset(term for term in tokenize(text) if len(term) > 1)
 
 
-def overlap(first: frozenset[str], second: frozenset[str]) -> float:
+def overlap(first: Terms, second: Terms) -> float:
     return len(first & second) / (len(first | second) or 1)
 
 
@@ -904,11 +906,8 @@ def glob_matches(pattern: str, path: str) -> bool:
 
 def name_matches(pattern: str, name: str) -> bool:
     """A pattern also matches what it spells, as [id] does in a web framework's folders."""
-    return pattern == name or (is_glob(pattern) and fnmatchcase(name, pattern.replace("[^", "[!")))
-
-
-def is_glob(text: str) -> bool:
-    return any(sign in text for sign in "*?[{")
+    is_glob = "*" in pattern or "?" in pattern or "[" in pattern  # spares compiling it
+    return pattern == name or (is_glob and fnmatchcase(name, pattern.replace("[^", "[!")))
 
 
 def matches_any(patterns: Iterable[str], path: str) -> bool:
@@ -1464,7 +1463,8 @@ class Memory(Record):
 
     @property
     def until(self) -> str:
-        return day if is_date(day := text_at(self.fields, "until")) else ""
+        day = text_at(self.fields, "until")
+        return day if len(day) == 10 and day[4] == "-" and parse_time(day) else ""
 
     @property
     def source_file(self) -> str:
@@ -1546,10 +1546,6 @@ def known_type(name: str) -> str:
     return memory_type(name)
 
 
-def is_date(text: str) -> bool:
-    return len(text) == len("2027-03-01") and text[4] == "-" and parse_time(text) > 0
-
-
 def title_from(content: str) -> str:
     first = next(iter(split_sentences(content[:600])), "")
     return one_line(re.sub(r"(?<![\w/])\*\*(\w[^*]*)\*\*", r"\1", first).lstrip("# ").rstrip(".。;；:："), 80)
@@ -1605,13 +1601,13 @@ def read_front_matter(name: str, text: str) -> tuple[Json, str]:
         raise Error("{}:1: front matter must stand between two --- lines ¦ {}:1：front matter 前后须各有一行 ---", name)
     fields = parse_yaml(front, name, opening.count("\n") + 1)
     for key, value in fields.items():
-        if is_idle_guard(key, value):
+        if is_bad_guard(key, value):
             message = "{}: cannot use {}; give a value for one of: {} ¦ {}：无法使用 {}；请为以下任一项赋值：{}"
             raise Error(message, name, key, ", ".join(GUARD_FIELDS))
     return fields, body
 
 
-def is_idle_guard(key: str, value: object) -> bool:
+def is_bad_guard(key: str, value: object) -> bool:
     """Return True for a guard that is misspelt, wrongly indented or without a value."""
     if not re.match("deny|require[sd]?_?c", usual_key(key)):
         return any(usual_key(inner) in GUARD_FIELDS for inner in as_dict(value))
@@ -1899,10 +1895,6 @@ def bare_words(text: str) -> str:
 
 def triggers_file(rule_file: str) -> str:
     return f"triggers/{rule_file}.jsonl"
-
-
-def read_entries(text: str) -> list[Json]:
-    return as_dicts(list(map(parse_json, plain_text(text).split("\n"))))
 
 
 def with_entry(text: str, passage: Memory, siblings: list[Memory]) -> str:
@@ -2219,7 +2211,7 @@ class Index:
 
     def read_passages(self, path: str, linked_from: str) -> list[Memory]:
         names = [*stray_triggers(self.repo), triggers_file(path)]
-        entries = read_entries("\n".join(read_text(self.repo.path(name)) for name in names))
+        entries = as_dicts([parse_json(line) for name in names for line in read_text(self.repo.path(name)).split("\n")])
         return passage_memories(read_rule_file(self.repo, path, linked_from), entries)
 
     def trigger_faults(self, path: str, passages: list[Memory]) -> Iterator[Error]:
@@ -2776,12 +2768,6 @@ def write_memory_list(store: Store) -> None:
     write_file(store.path("MEMORY.md"), "\n".join(lines) + "\n", durable=False)
 
 
-def count_waiting(repo: Repo) -> int:
-    names = files_under(f"{repo.private}/memory/pending")
-    candidates = [name for name in names if re.fullmatch(r"skills/[^/]+/SKILL\.md|(?!skills/.*/).*\.md", name)]
-    return len(candidates) + len(waiting_patches(repo))
-
-
 # === Recall: ranking, tuning, and the lines that a model reads
 
 HARNESS_FILES = {
@@ -3314,7 +3300,7 @@ SPELLINGS = {  # by the start of a command: the usual word for each other spelli
     "pnpm": "i install, rm remove, t test, -g --global, -D --save-dev, -F --filter",
     "bun": "i install",
     "make": "-n --dry-run",
-    "git add": "-A --all",
+    "git add": "-A --all, -u --update",
     "git branch": "-d --delete, -D --delete --force",
     "git clean": "-n --dry-run",
     "git commit": "-n --no-verify, -m --message, -a --all, -s --signoff",
@@ -3626,7 +3612,6 @@ class Action:
 
     def follow(self, line: str) -> None:
         folders = {0: self.cwd}  # for each depth of subshell
-        left = [self.cwd]
         for command in ShellParser(line).commands:
             folders = {depth: folder for depth, folder in folders.items() if depth <= command.depth}
             here = folders[max(folders)]
@@ -3635,9 +3620,8 @@ class Action:
             command.folder = folder_after(here, first_of(options, "-C --prefix --dir --cwd") or "")
             self.line.append(self.with_branch(command))
             if run.program == "popd" or run.words == ["cd", "-"]:
-                folders[command.depth] = left.pop() if left else here
+                folders[command.depth] = ""
             elif run.program in ("cd", "pushd"):
-                left.append(here)
                 folders[command.depth] = folder_after(here, run.subcommand or "~")
 
     def with_branch(self, command: Command) -> Command:
@@ -3829,6 +3813,7 @@ def untracked_changes(repo: Repo) -> list[Change]:
 
 MAY_QUOTE_RULES = r"\.rsi/|\.git/|\.\w+/rules/rsi-|(?:.*/)?(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md$|rsi\.py$"
 WAIVER = r"(?im)^ *Rsi-Waive *[:=：] *([\w.-]*) *(.*)"  # a commit's trailer: the rule's id, and the reason
+NO_WORK = (".rsi/", ".git/")
 EVIDENCE_COMMITS = 200
 GUARD_SECONDS = 10  # for one guard's search of a diff or of the history
 MAX_SAMPLES = 3
@@ -3958,10 +3943,10 @@ def find_matches(guard: Guard, what: str, text: str, first_line: int) -> Iterato
             yield from [(first_line + at, line.strip())] * len(matches)
 
 
-def calling_changes(guard: Guard, action: Action) -> list[str]:
+def watched_changes(guard: Guard, action: Action) -> list[str]:
     found = []
     for change in action.changes:
-        if is_watched(guard, change.path) and not change.path.startswith((".rsi/", ".git/")):
+        if is_watched(guard, change.path) and not change.path.startswith(NO_WORK):
             old, new = action.before_and_after(change)
             added = set(filter(str.strip, new.split("\n"))) - set(old.split("\n"))
             if any(is_counted(guard, [line]) for line in added) or not (added or guard.when):
@@ -4010,9 +3995,9 @@ def written_since(repo: Repo, commit: str) -> list[str]:
 def breaches_in_diff(guard: Guard, action: Action, earlier: Strings = ()) -> list[Breach]:
     """Judge a finished change, after commits that wrote the `earlier` files."""
     found = list(find_breaches(guard, action))
-    if guard.require_change and holds_on_branch(guard, action) and (calling := calling_changes(guard, action)):
+    if guard.require_change and holds_on_branch(guard, action) and (watched := watched_changes(guard, action)):
         written = [change.path for change in action.changes if not change.is_removal]
-        found += [Breach(entry, calling[0]) for entry in missing_companions(guard, [*written, *earlier])]
+        found += [Breach(entry, watched[0]) for entry in missing_companions(guard, [*written, *earlier])]
     return found
 
 
@@ -4076,7 +4061,7 @@ def stops_example(repo: Repo, guard: Guard, example: object) -> bool:
     for step in as_list(example):
         action = example_action(repo, step)
         written += [change.path for change in action.changes]
-        if calling_changes(guard, action):
+        if watched_changes(guard, action):
             owed = {*guard.require_command, *guard.require_change}
         due = next(iter(due_commands(guard, action)), None)
         owed &= {*guard.require_command, *missing_companions(guard, written)} - {*passed_entries(guard, action, due)}
@@ -4166,7 +4151,7 @@ PROMPT = "prompt"
 BEFORE_TOOL = "before"
 AFTER_TOOL = "after"
 TURN_END = "turn"
-NESTED_EVENTS = {
+USUAL_EVENTS = {
     "SessionStart": START,
     "SubagentStart": START,
     "UserPromptSubmit": PROMPT,
@@ -4175,8 +4160,9 @@ NESTED_EVENTS = {
     "PostToolUseFailure": AFTER_TOOL,
     "Stop": TURN_END,
 }
-COMPACTING_EVENTS = {**NESTED_EVENTS, "PreCompact": START}
-NESTED_TEXT_EVENTS = word_list("SessionStart SubagentStart UserPromptSubmit PostToolUse PostToolUseFailure")
+COMPACTING_EVENTS = {**USUAL_EVENTS, "PreCompact": START}
+TEXT_EVENTS = word_list("SessionStart SubagentStart UserPromptSubmit PostToolUse PostToolUseFailure")
+ALL_TEXT_EVENTS = (*TEXT_EVENTS, "PreToolUse")
 CURSOR_TEXT_EVENTS = word_set("sessionStart subagentStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure")
 SHELL_TOOL = r"bash|shell|terminal|^exec$|^monitor$|(?:exec|execute|run)_command|start_process"
 CHANGING_TOOL = r"write|edit|patch|replace|create|insert|append|copy|delete|move|rename"
@@ -4223,7 +4209,7 @@ class Answer(Record):
     send_back: str = ""  # why the agent is to go on with its turn
 
 
-def nested_reply(event: Event, answer: Answer) -> Json:
+def usual_reply(event: Event, answer: Answer) -> Json:
     """Reply in Claude Code's form, which several hosts share."""
     if answer.send_back:
         return {"decision": "block", "reason": answer.send_back}
@@ -4234,12 +4220,12 @@ def nested_reply(event: Event, answer: Answer) -> Json:
 
 
 def gemini_reply(event: Event, answer: Answer) -> Json:
-    return {"decision": "deny", "reason": answer.refusal} if answer.refusal else nested_reply(event, answer)
+    return {"decision": "deny", "reason": answer.refusal} if answer.refusal else usual_reply(event, answer)
 
 
 def copilot_reply(event: Event, answer: Answer) -> Json:
     """Its CLI takes text only in the flat form, and VS Code only in the nested one. Given both, each takes one."""
-    reply = nested_reply(event, answer)
+    reply = usual_reply(event, answer)
     if answer.send_back:
         return {**reply, "hookSpecificOutput": {"hookEventName": event.name, **reply}}
     return {**non_empty({"additionalContext": answer.context}), **reply}
@@ -4278,7 +4264,7 @@ def gemini_details(event: Event, payload: Json) -> None:
     if event.kind == AFTER_TOOL and re.search(r"(?m)^Exit Code: [1-9]", event.output):
         event.ended_well = False
     event.is_fresh = event.is_fresh or payload.get("trigger") == "manual"
-    if event.kind == PROMPT:
+    if event.kind in (PROMPT, AFTER_TOOL):
         transcript = read_tail(text_at(payload, "transcript_path"), MAX_MESSAGE)
         event.compactions = transcript.count(b'"Got it. Thanks for the additional context!"')
 
@@ -4650,7 +4636,7 @@ class ServerEntry(Record):
 
 
 class Host(Record):
-    """The defaults fit a host whose hooks and settings look like Claude Code's, and claim little."""
+    """By default a host has Claude Code's formats, but cannot ask the user or show a notice."""
 
     name: str
     hooks_file: str  # its settings, or our shim; below the repository, or below `home`
@@ -4658,7 +4644,7 @@ class Host(Record):
     servers: Sequence[ServerEntry] = ()
 
     # Its hooks
-    events: dict[str, str] = NESTED_EVENTS  # its name for each event that we want, and ours
+    events: dict[str, str] = USUAL_EVENTS  # its name for each event that we want, and ours
     matchers: Json | None = None  # for an event: the tools at which it is to call us, if not all
     has_flat_hooks: bool = False  # an event's list holds commands, and not groups of them
     timeout_unit: int = 1  # 1000 if its timeouts are in milliseconds
@@ -4679,14 +4665,14 @@ class Host(Record):
     resume_drops_text: bool = False  # that we had added
 
     # What it can do for us
-    reply: Callable[[Event, Answer], Json] = staticmethod(nested_reply)
+    reply: Callable[[Event, Answer], Json] = staticmethod(usual_reply)
     no_reply: str = ""  # what it must be sent when we have nothing to say
-    takes_text_at: Strings = NESTED_TEXT_EVENTS
+    takes_text_at: Strings = TEXT_EVENTS
     asks_at: Strings = ()  # the events at which it can ask the user about a tool
     asks_later: bool = False  # about a command, at an event of its own that follows the one for all tools
-    can_send_back: bool = False  # the agent, at the end of a turn; if not, we remind it at the next prompt
+    can_send_back: bool = True  # the agent, at the end of a turn; if not, we remind it at the next prompt
     notice_key: str = ""  # of a reply, for text that it shows the user; without one, the model passes that on
-    only_if: str = ""  # NAME=value: those last four hold only for the form of it that sets this variable
+    only_if: str = ""  # NAME=value, without which it cannot ask, send back or notify
 
     # What it reads by itself
     loads: Strings = ("AGENTS.md",)  # rule files, as globs from a folder; of "a b", the first that is there
@@ -4703,7 +4689,7 @@ class Host(Record):
     home_variable: str = ""  # that moves that folder
     statusline: str = ""  # the dotted place of one: in its personal file if it has that, else in `user_file`
     user_file: str = "settings.json"
-    plugin: Json | None = None  # it has no project files; this turns our shim on, in the file of its server
+    home_keys: Json | None = None  # if it has no project files: the settings that turn our shim on
     transcripts: str = ""  # a glob below `home`
     said: Callable[[Json], str] | None = None  # returns what a person typed, from a row of those
 
@@ -4717,10 +4703,10 @@ class Host(Record):
         return join(expanduser(variable(self.home_variable) or self.home), name)
 
     def path(self, repo: Repo, name: str) -> str:
-        return self.user_path(name) if self.plugin else repo.file(name)
+        return self.user_path(name) if self.home_keys else repo.file(name)
 
 
-SHIM_EVENTS = {kind: kind for kind in NESTED_EVENTS.values()}
+SHIM_EVENTS = {kind: kind for kind in USUAL_EVENTS.values()}
 shim_host = partial(Host, events=SHIM_EVENTS, reply=shim_reply, takes_text_at=[PROMPT, AFTER_TOOL])
 HOST_ROWS = (
     Host(
@@ -4738,9 +4724,8 @@ HOST_ROWS = (
         personal_file=".claude/settings.local.json",
         personal_hooks=True,
         folder_variable="CLAUDE_PROJECT_DIR",
-        takes_text_at=(*NESTED_TEXT_EVENTS, "PreToolUse"),
+        takes_text_at=ALL_TEXT_EVENTS,
         asks_at=["PreToolUse"],
-        can_send_back=True,
         notice_key="systemMessage",
         loads=["CLAUDE.md AGENTS.md", ".claude/CLAUDE.md AGENTS.md", "CLAUDE.local.md AGENTS.md", ".claude/rules/"],
         loads_nested=True,
@@ -4759,11 +4744,11 @@ HOST_ROWS = (
         "start codex; trust the project, and approve each hook in /hooks, or it skips them silently ¦ "
         "启动 codex，先信任项目，再在 /hooks 中逐个信任钩子，否则钩子会被静默跳过",
         servers=[ServerEntry(".codex/config.toml", "mcp_servers", extras={"env_vars": SERVER_VARIABLES})],
-        events=without(NESTED_EVENTS, "PostToolUseFailure"),
+        events=without(USUAL_EVENTS, "PostToolUseFailure"),
         windows_key="commandWindows",
         needs_plain_json=True,
         details=codex_details,
-        can_send_back=True,  # but it takes a question for a failed hook, and runs the tool
+        # No `asks_at`: it takes a question for a failed hook, and runs the tool.
         notice_key="systemMessage",
         loads=["AGENTS.override.md AGENTS.md"],
         subagents_load=True,
@@ -4791,9 +4776,8 @@ HOST_ROWS = (
         details=copilot_details,
         resume_drops_text=True,
         reply=copilot_reply,
-        takes_text_at=(*NESTED_TEXT_EVENTS, "PreToolUse"),
+        takes_text_at=ALL_TEXT_EVENTS,
         asks_at=["PreToolUse"],
-        can_send_back=True,
         loads=[
             "{AGENTS,CLAUDE,GEMINI}.md",
             ".github/copilot-instructions.md",
@@ -4826,10 +4810,9 @@ HOST_ROWS = (
         folder_variable="CURSOR_PROJECT_DIR",
         reply=cursor_reply,
         no_reply="{}",
-        takes_text_at=[*CURSOR_TEXT_EVENTS, *NESTED_TEXT_EVENTS, "PreToolUse"],  # it also runs Claude Code's hooks
+        takes_text_at=[*CURSOR_TEXT_EVENTS, *ALL_TEXT_EVENTS],  # it also runs Claude Code's hooks
         asks_at=["beforeShellExecution"],
         asks_later=True,
-        can_send_back=True,
         loads=["AGENTS.md", "CLAUDE.md", ".cursorrules", ".cursor/rules/**/*.mdc"],
         loads_nested=True,
         load_limit=100_000,
@@ -4846,9 +4829,8 @@ HOST_ROWS = (
         follows_cd=True,
         personal_file=".qoder/settings.local.json",
         folder_variable="QODER_PROJECT_DIR",
-        takes_text_at=(*NESTED_TEXT_EVENTS, "PreToolUse"),
+        takes_text_at=ALL_TEXT_EVENTS,
         asks_at=["PreToolUse"],
-        can_send_back=True,
         notice_key="systemMessage",
         only_if="QODER_HOOK_SOURCE=cli",
         loads=["AGENTS.md", ".qoder/rules/"],
@@ -4868,7 +4850,6 @@ HOST_ROWS = (
         resume_drops_text=True,
         takes_text_at=word_list("SessionStart UserPromptSubmit PostToolUse PostToolUseFailure"),
         asks_at=["PreToolUse"],
-        can_send_back=True,
         loads=["QWEN.md", "AGENTS.md", ".qwen/rules/"],
         follows_imports=True,
         subagents_load=True,
@@ -4895,7 +4876,7 @@ HOST_ROWS = (
         details=gemini_details,
         reply=gemini_reply,
         takes_text_at=["BeforeAgent", "AfterTool"],  # on resuming, it drops the message that holds SessionStart's text
-        can_send_back=True,  # but a question would hang a run that has no terminal
+        # No `asks_at`: a question would hang a run that has no terminal.
         notice_key="systemMessage",
         loads=["GEMINI.md"],
         loads_nested=True,
@@ -4908,7 +4889,6 @@ HOST_ROWS = (
         "restart opencode ¦ 重启 opencode",
         servers=[ServerEntry("opencode.json", "mcp", extras={"type": "local", "codemode": False}, has_one_list=True)],
         shim={"": SHIM_HEAD + OPENCODE_SHIM},
-        can_send_back=True,
         notice_key="notice",  # version 1 shows it
         loads_nested=True,
         subagents_load=True,
@@ -4919,7 +4899,6 @@ HOST_ROWS = (
         "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）",
         shim={"": SHIM_HEAD + PI_SHIM},
         asks_at=[BEFORE_TOOL],
-        can_send_back=True,
         notice_key="notice",
         loads=["AGENTS.override.md AGENTS.md CLAUDE.md"],
     ),
@@ -4930,14 +4909,13 @@ HOST_ROWS = (
         servers=[ServerEntry("config.yaml", "mcp_servers")],
         shim={"": HERMES_SHIM, "plugin.yaml": "name: rsi\n"},
         asks_at=[BEFORE_TOOL],
-        can_send_back=True,  # in a turn that changed a file
         loads=[".hermes.md HERMES.md AGENTS.md CLAUDE.md .cursorrules"],
         loads_nested=True,
         load_limit=20_000,
         skills_folder="",
         home="~/.hermes",
         home_variable="HERMES_HOME",
-        plugin={"plugins.enabled": ["rsi"]},
+        home_keys={"plugins.enabled": ["rsi"]},
     ),
     shim_host(
         "openclaw",
@@ -4945,12 +4923,13 @@ HOST_ROWS = (
         "restart the gateway, with this repository as the agent's workspace ¦ 重启网关，并把本仓库设为智能体的工作区",
         servers=[ServerEntry("openclaw.json", "mcp.servers", folder="@ROOT@")],
         shim={"": SHIM_HEAD + OPENCLAW_SHIM, **OPENCLAW_MANIFESTS},
+        can_send_back=False,
         subagents_load=True,
         load_limit=20_000,
         skills_folder="",
         home="~/.openclaw",
         home_variable="OPENCLAW_STATE_DIR",
-        plugin={
+        home_keys={
             "plugins.allow?": ["rsi"],  # only if that list exists, since it shuts out every plugin that it lacks
             "plugins.entries.rsi": {"enabled": True, "hooks": {"allowConversationAccess": True}},
             "skills.load.extraDirs": ["@ROOT@/.rsi/memory/skills"],
@@ -4978,8 +4957,8 @@ def is_installed(repo: Repo, host: Host) -> bool:
     return False
 
 
-def installed_hosts(repo: Repo) -> list[Host]:
-    return [host for host in HOST_ROWS if not host.plugin and is_installed(repo, host)]
+def repo_hosts(repo: Repo) -> list[Host]:
+    return [host for host in HOST_ROWS if not host.home_keys and is_installed(repo, host)]
 
 
 def loads_by_name(repo: Repo, host: Host, path: str) -> bool:
@@ -5119,7 +5098,9 @@ class Conversation(Record):
     failures: list[list[Any]]  # since the last edit: a command, its subject, and whether others worked
     questions: list[list[str]]  # that this turn has raised: each key with its text
     at: float = 0  # of the last event
+    reminder: str = ""  # for the next prompt, from a turn that could not go on
     base: str = ""  # the commit at which it began
+    ran_at: float = 0  # when this turn first ran a program, which may edit files
     shows_notices: bool = False
     asked: int = 0  # questions so far
     was_sent_back: bool = False  # in this turn
@@ -5402,7 +5383,7 @@ def sync_if_needed(store: Store) -> str:
 
 def synced_hosts(repo: Repo) -> list[Host]:
     in_use = [host for host in HOST_ROWS if host.rules_folder and isdir(f"{repo.root}/{host.folder}")]
-    return installed_hosts(repo) + in_use
+    return repo_hosts(repo) + in_use
 
 
 def team_memories(store: Store, kind: str) -> list[Memory]:
@@ -5584,7 +5565,7 @@ def parse_arguments(declared: Sequence[Arg], given: Json) -> Json:
     return {name: by_name[name].parse(value) for name, value in values.items()}
 
 
-class Question(Exception):
+class NeedsYes(Exception):
     """A person must answer this before the call can go on. The server shows it, and then makes the call again."""
 
 
@@ -5630,10 +5611,10 @@ class Reply(Record):
 
 
 class Operation(Record):
-    run: Callable[[Call], Reply]
+    run: Run
     summary: str  # in both languages, if it is a command
     args: Sequence[Arg]
-    tool: str  # "rsi_recall", or a tool and one of its actions
+    tool: str  # "rsi_recall", or a tool and an action; the first action is the default
     command: str  # its words, then its positional arguments: "review approve [IDS]"
     reads: bool  # it changes nothing, so an agent may run the command too
 
@@ -5650,13 +5631,12 @@ DRY_RUN = Flag("dry_run", "only show what would change ¦ 只显示将要做的�
 ID = Text("id", "its id; six characters will do ¦ id，写前六位即可", required=True)
 
 
-def operation(
-    summary: str, *args: Arg, tool: str = "", command: str = "", reads: bool = False
-) -> Callable[[Callable[[Call], Reply]], Operation]:
-    """Declare a tool, a command or both. The schema, the checks, the flags and the help all come from this."""
+def operation(names: str, summary: str, *args: Arg, reads: bool = False) -> Callable[[Run], Operation]:
+    """Declare a "command", an "rsi_tool", or a "command, rsi_tool". Schema, checks, flags and help all come from this."""
+    command, prefix, tool = names.partition("rsi_")
 
-    def declare(run: Callable[[Call], Reply]) -> Operation:
-        OPERATIONS.append(Operation(run, summary, args, tool, command, reads))
+    def declare(run: Run) -> Operation:
+        OPERATIONS.append(Operation(run, summary, args, prefix + tool, command.rstrip(", "), reads))
         return OPERATIONS[-1]
 
     return declare
@@ -5704,7 +5684,7 @@ def perform(chosen: Operation, call: Call) -> Reply:
     """Check the arguments, run the operation on a fresh store, and sync the hosts' files."""
     store = call.store
     declared = {arg.name for arg in chosen.args}
-    given = {name: value for name, value in call.arguments.items() if name in declared}
+    given = {name: value for name, value in call.arguments.items() if name in declared or is_bad_guard(name, value)}
     call.arguments = parse_arguments(chosen.args, map_texts(given, lambda text: encode(text).decode()))
     with file_errors():
         if chosen.words not in ("doctor", "uninstall", "status"):  # these must work while the settings are broken
@@ -5757,7 +5737,7 @@ def ask_user(call: Call, patches: Sequence[Patch]) -> bool:
         return False
     question = "\n".join(describe(call.store, patch) for patch in patches)
     if question not in call.answers:
-        raise Question(question)
+        raise NeedsYes(question)
     if call.answers[question] is False:
         raise Error("The user said no. ¦ 用户已拒绝。")
     return call.answers[question] is True
@@ -5900,7 +5880,10 @@ GUARD_ARGS = (
     ),
     Arg(VALUE, "must_pass", "a near miss that passes ¦ 相近但应放行的示例"),
 )
-TEXT_ARGS = (Text("title", "by default its first sentence ¦ 标题，默认取第一句"), Text("content", "its text ¦ 正文"))
+TEXT_ARGS = (
+    Text("title", "by default its first sentence ¦ 标题，默认取第一句", "Only for a skill or a long text"),
+    Text("content", "its text ¦ 正文"),
+)
 GUARD = Arg(OBJECT, "guard", "the guard as JSON ¦ 以 JSON 给出守卫", "See rsi_learn guards", parts=(*GUARD_ARGS, PATHS))
 FIELD_ARGS = (
     *TEXT_ARGS,
@@ -5966,13 +5949,12 @@ def memory_reply(memory: Memory, text: str = "", **more: object) -> Reply:
 
 
 @operation(
+    "knowledge add, rsi_knowledge_add",
     "Save one lasting rule, fact, lesson or skill. ¦ 保存一条长期有效的规则、事实、经验或技能。",
     *FIELD_ARGS,
     GUARD,
     Flag("personal", "keep it out of git ¦ 仅对自己生效，不进入 git", None),
     Text("pack_id", "the pack that it is from ¦ 它来自哪个阅读包"),
-    tool="rsi_knowledge_add",
-    command="knowledge add",
 )
 def run_add(call: Call) -> Reply:
     store = call.store
@@ -6085,12 +6067,11 @@ def answer_repeat(call: Call, known: Memory, memory: Memory) -> Reply:
 
 
 @operation(
+    "knowledge update ID, rsi_knowledge_update update",
     "Change a memory, or give a passage triggers or a guard. ¦ 修改记忆，或为段落添加触发条件、守卫。",
     ID,
     *(arg.replace(hint=arg.hint and "") for arg in FIELD_ARGS),
     GUARD.replace(parts=[part.replace(hint="" if part.name in GUARD_FIELDS else None) for part in GUARD.parts]),
-    tool="rsi_knowledge_update update",
-    command="knowledge update ID",
 )
 def run_update(call: Call) -> Reply:
     fields = given_fields(call)
@@ -6111,15 +6092,12 @@ def update_memory(call: Call, old: Memory, fields: Json) -> Reply:
         return guard_passage(call, new, fields)
     vet_memory(store, new)
     patch = memory_patch(store, [new])
-    if call.by == AGENT and is_users_own(old) and list(fields) == ["supersedes"]:
+    is_users_own = old.is_active and old.personal and "by" not in old.fields
+    if call.by == AGENT and is_users_own and list(fields) == ["supersedes"]:
         apply_patch(store, patch, AGENT)  # this completes a save, whose reply asked what it replaces
         return memory_reply(new, to_approve=request_rest(call, store.get(new.id)))
     submit_one(call, patch.replace(hides=as_texts(fields.get("supersedes"))))
     return memory_reply(new, call.say("Changed {}. ¦ 已修改 {}。", new.label))
-
-
-def is_users_own(memory: Memory) -> bool:
-    return memory.is_active and memory.personal and "by" not in memory.fields
 
 
 def guard_passage(call: Call, passage: Memory, given: Json) -> Reply:
@@ -6144,9 +6122,9 @@ def saved_memory(store: Store, key: str) -> Memory:
 
 
 @operation(
+    "rsi_knowledge_update triggers",
     "Give many rules their triggers.",
     Arg(OBJECTS, "rules", required=True, parts=(ID, *TRIGGER_ARGS)),
-    tool="rsi_knowledge_update triggers",
 )
 def run_triggers(call: Call) -> Reply:
     store = call.store
@@ -6159,11 +6137,10 @@ def run_triggers(call: Call) -> Reply:
 
 
 @operation(
+    "knowledge merge IDS, rsi_knowledge_update merge",
     "Merge memories into the fullest. ¦ 把几条记忆并入最完整的一条。",
     IDS,
     *TEXT_ARGS,
-    tool="rsi_knowledge_update merge",
-    command="knowledge merge IDS",
 )
 def run_merge(call: Call) -> Reply:
     store = call.store
@@ -6189,7 +6166,7 @@ def merge_into(kept: Memory, others: list[Memory]) -> Memory:
     return kept.with_fields(supersedes=[*kept.supersedes, *by_id(others)])
 
 
-@operation("Retire a memory. ¦ 停用一条记忆。", ID, tool="rsi_knowledge_delete", command="knowledge delete ID")
+@operation("knowledge delete ID, rsi_knowledge_delete", "Retire a memory. ¦ 停用一条记忆。", ID)
 def run_delete(call: Call) -> Reply:
     memory = saved_memory(call.store, call.text("id"))
     if memory.status == ARCHIVED:
@@ -6205,11 +6182,10 @@ def memories_reply(call: Call, memories: Sequence[Memory], *names: str) -> Reply
 
 
 @reading(
+    "knowledge search QUERY, rsi_knowledge_search",
     "Search active and pending memories. ¦ 搜索已生效和待审核的记忆。",
     Text("query", "the words to look for ¦ 要搜索的内容", required=True),
     Number("top_k", "how many (default: 5) ¦ 返回几条（默认 5）"),
-    tool="rsi_knowledge_search",
-    command="knowledge search QUERY",
 )
 def run_search(call: Call) -> Reply:
     count = min(call.arguments.get("top_k", 5), MOST_ROWS)
@@ -6217,7 +6193,7 @@ def run_search(call: Call) -> Reply:
     return memories_reply(call, [hit.memory for hit in hits], "content")
 
 
-@reading("Show a memory whole. ¦ 显示记忆的全文。", ID, tool="rsi_memory open", command="memory open ID")
+@reading("memory open ID, rsi_memory open", "Show a memory whole. ¦ 显示记忆的全文。", ID)
 def run_open(call: Call) -> Reply:
     memory = call.store.get(call.text("id"))
     row = call.store.redact(memory.row("content", *memory.fields))
@@ -6225,7 +6201,7 @@ def run_open(call: Call) -> Reply:
     return Reply({"memory": row}, f"{memory.place}\n{front_matter}\n{row.get('content', '')}")
 
 
-@reading("Show a memory's source. ¦ 显示记忆的出处。", ID, tool="rsi_memory source", command="memory source ID")
+@reading("memory source ID, rsi_memory source", "Show a memory's source. ¦ 显示记忆的出处。", ID)
 def run_source(call: Call) -> Reply:
     memory = call.store.get(call.text("id"))
     text = source_text(call.store, memory)
@@ -6240,12 +6216,12 @@ def source_text(store: Store, memory: Memory) -> str:
     return "" if is_takeover(text) else both_ends(store.redact(text), 4000)
 
 
-@reading("List the saved memories. ¦ 列出已保存的记忆。", tool="rsi_memory index", command="knowledge list")
+@reading("knowledge list, rsi_memory index", "List the saved memories. ¦ 列出已保存的记忆。")
 def run_list(call: Call) -> Reply:
     return memories_reply(call, call.store.saved(ACTIVE, PENDING), "personal")
 
 
-@reading("Read every file again. ¦ 重新读取全部文件。", tool="rsi_memory reindex", command="memory reindex")
+@reading("memory reindex, rsi_memory reindex", "Read every file again. ¦ 重新读取全部文件。")
 def run_reindex(call: Call) -> Reply:
     store = call.store
     store.index.safely(lambda: store.index.db.executescript("delete from files; delete from facts"))
@@ -6327,7 +6303,7 @@ def decision_reply(call: Call, patches: list[Patch]) -> Reply:
     return Reply({"processed": len(patches)}, text)
 
 
-@reading("List what waits. ¦ 列出待审核的内容。", *FILTERS, tool="rsi_knowledge_review list", command="review")
+@reading("review, rsi_knowledge_review list", "List what waits. ¦ 列出待审核的内容。", *FILTERS)
 def run_review(call: Call) -> Reply:
     store = call.store
     reply = patches_reply(call, filtered(call, queue(store)))
@@ -6353,9 +6329,7 @@ def run_review(call: Call) -> Reply:
     return Reply(reply.data, "\n\n".join(parts) or call.say("Nothing waits for review. ¦ 没有待审核的内容。"))
 
 
-@operation(
-    "Approve what waits. ¦ 批准。", *SELECTION, tool="rsi_knowledge_review approve", command="review approve [IDS]"
-)
+@operation("review approve [IDS], rsi_knowledge_review approve", "Approve what waits. ¦ 批准。", *SELECTION)
 def run_approve(call: Call) -> Reply:
     return approve_patches(call, chosen_patches(call))
 
@@ -6394,12 +6368,12 @@ def reject_patch(call: Call, patch: Patch) -> Patch:
     return save_patch(store, patch, REJECTED, call.by)
 
 
-@operation("Reject what waits. ¦ 拒绝。", *SELECTION, tool="rsi_knowledge_review reject", command="review reject [IDS]")
+@operation("review reject [IDS], rsi_knowledge_review reject", "Reject what waits. ¦ 拒绝。", *SELECTION)
 def run_reject(call: Call) -> Reply:
     return decision_reply(call, [reject_patch(call, patch) for patch in chosen_patches(call)])
 
 
-@operation("Share personal memories with the team. ¦ 把个人记忆共享给团队。", IDS, command="review share IDS")
+@operation("review share IDS", "Share personal memories with the team. ¦ 把个人记忆共享给团队。", IDS)
 def run_share(call: Call) -> Reply:
     store = call.store
     subjects = {patch.id: patch.subject for patch in offers_to_share(store) + queue(store)}
@@ -6410,12 +6384,12 @@ def run_share(call: Call) -> Reply:
     return approve_patches(call, [sharing(store, memory) for memory in memories])
 
 
-@operation("Take the last decision back; again, the one before. ¦ 撤销上一次决定；可连续撤销。", command="review undo")
+@operation("review undo", "Take the last decision back; again, the one before. ¦ 撤销上一次决定；可连续撤销。")
 def run_undo(call: Call) -> Reply:
     return patches_reply(call, undo_last(call.store, load_patches(call.repo, DECIDED_FOLDER)))
 
 
-@operation("Review one by one, with a key for each. ¦ 逐条审核，单键操作。", *FILTERS, command="review walk")
+@operation("review walk", "Review one by one, with a key for each. ¦ 逐条审核，单键操作。", *FILTERS)
 def run_walk(call: Call) -> Reply:
     store = call.store
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
@@ -6452,14 +6426,13 @@ def review_card(call: Call, patch: Patch) -> str:
 
 def take_key(call: Call, key: str, patch: Patch) -> None:
     """Act on a key. A personal memory is shared with s, kept as it is with a, and retired with r."""
-    store = call.store
     approving, rejecting = ("s", "a") if patch.kind == "share" else ("a", "r")
     if key == approving:
         approve_patches(call, [patch])
     elif key == rejecting:
         reject_patch(call, patch)
     elif key == "r":
-        submit_one(call, memory_patch(store, [retired(store.get(patch.subject))]))
+        submit_one(call, memory_patch(call.store, [retired(call.store.get(patch.subject))]))
     elif key == "u":
         show(run_undo.run(call).text)
 
@@ -6485,7 +6458,7 @@ def read_key(prompt: str) -> str:
     return key.lower()
 
 
-@operation("Write the user's settings file. ¦ 创建个人配置文件。", command="init")
+@operation("init", "Write the user's settings file. ¦ 创建个人配置文件。")
 def run_init(call: Call) -> Reply:
     path = user_file("config.yaml")
     values = DEFAULTS | {
@@ -6497,7 +6470,7 @@ def run_init(call: Call) -> Reply:
     return Reply({"path": path}, path)
 
 
-@operation("Empty the store, into a backup. ¦ 备份并清空记忆库。", Flag("yes", "go ahead ¦ 确认执行"), command="wipe")
+@operation("wipe", "Empty the store, into a backup. ¦ 备份并清空记忆库。", Flag("yes", "go ahead ¦ 确认执行"))
 def run_wipe(call: Call) -> Reply:
     from shutil import copytree, ignore_patterns, rmtree
 
@@ -6526,9 +6499,9 @@ def run_wipe(call: Call) -> Reply:
 
 
 @operation(
+    "restore",
     "Bring back the memories that `git clean` removed. ¦ 找回被 `git clean` 删除的记忆。",
     Flag("discard", "drop them for good instead ¦ 改为彻底丢弃"),
-    command="restore",
 )
 def run_restore(call: Call) -> Reply:
     store = call.store
@@ -6579,7 +6552,7 @@ def opposes(first: str, second: str) -> bool:
     return bool({(not forbids, words) for forbids, words in stances(first)} & stances(second))
 
 
-def likely_pairs(terms: list[frozenset[str]]) -> Iterator[tuple[int, int]]:
+def likely_pairs(terms: list[Terms]) -> Iterator[tuple[int, int]]:
     """Pair each text with up to 40 that hold one of its two rarest shared terms, which keeps a scan linear."""
     holders = defaultdict(list)
     for number, held in enumerate(terms):
@@ -6628,11 +6601,11 @@ def memory_findings(store: Store, settled: Json) -> Iterator[Finding]:
         comments = [entry.comment for entry in complaints[memory.id] if entry.ts > answered]
         if len(comments) >= 3 or any(opposes(comment, memory.content) for comment in comments):
             yield Finding("incorrect", [memory], [each for each in comments if not is_takeover(each)])
-        if reason := staleness(store, memory) or idle_guard(store, memory):
+        if reason := staleness(store, memory) or lost_paths(store, memory):
             yield Finding("stale_source", [memory], [store.say("{}", reason)])
 
 
-def idle_guard(store: Store, memory: Memory) -> Error | None:
+def lost_paths(store: Store, memory: Memory) -> Error | None:
     if not (memory.guard and memory.paths and store.repo.top):
         return None
     if any(map(partial(in_scope, store.follow(memory.paths)), store.tracked_files)):
@@ -6662,21 +6635,17 @@ def findings_reply(call: Call, kinds: Strings, problems: Strings = ()) -> Reply:
     return Reply(data, "\n".join(lines) or call.say("Nothing was found. ¦ 没有发现问题。"), bool(lines))
 
 
-@reading("List conflicts and duplicates. ¦ 列出冲突或重复的记忆。", tool="rsi_conflicts list", command="conflicts")
+@reading("conflicts, rsi_conflicts list", "List conflicts and duplicates. ¦ 列出冲突或重复的记忆。")
 def run_conflicts(call: Call) -> Reply:
     return findings_reply(call, PAIR_KINDS)
 
 
-@reading(
-    "List disputed and stale memories. ¦ 列出有争议或过时的记忆。", tool="rsi_memory_health scan", command="health"
-)
+@reading("health, rsi_memory_health scan", "List disputed and stale memories. ¦ 列出有争议或过时的记忆。")
 def run_health(call: Call) -> Reply:
     return findings_reply(call, ("incorrect", "stale_source"), list(call.store.problems().values()))
 
 
-@operation(
-    "Settle a conflict. ¦ 处理冲突。", *FINDING_ARGS, tool="rsi_conflicts resolve", command="conflicts resolve ID"
-)
+@operation("conflicts resolve ID, rsi_conflicts resolve", "Settle a conflict. ¦ 处理冲突。", *FINDING_ARGS)
 def run_resolve(call: Call) -> Reply:
     store = call.store
     finding = find_by_prefix(open_findings(store), call.text("id"))
@@ -6690,9 +6659,9 @@ def run_resolve(call: Call) -> Reply:
     return Reply({"id": key}, call.say("Settled {}. ¦ 已处理 {}。", key))
 
 
-operation(
-    "Settle a finding. ¦ 处理记忆的问题。", *FINDING_ARGS, tool="rsi_memory_health resolve", command="health resolve ID"
-)(run_resolve.run)
+operation("health resolve ID, rsi_memory_health resolve", "Settle a finding. ¦ 处理记忆的问题。", *FINDING_ARGS)(
+    run_resolve.run
+)
 
 
 def find_links(store: Store) -> Iterator[tuple[Memory, str, Memory]]:
@@ -6701,7 +6670,7 @@ def find_links(store: Store) -> Iterator[tuple[Memory, str, Memory]]:
             yield memory, kind, other
 
 
-@reading("Draw the links, as Mermaid.", tool="rsi_memory graph")
+@reading("rsi_memory graph", "Draw the links, as Mermaid.")
 def run_graph(call: Call) -> Reply:
     def node(memory: Memory) -> str:
         label = re.sub(r"[^\w ]", lambda sign: f"#{ord(sign[0])};", memory.label)
@@ -6711,7 +6680,7 @@ def run_graph(call: Call) -> Reply:
     return Reply({"mermaid": "\n  ".join(["graph LR", *lines[:200]])})
 
 
-@reading("Browse memories by domain.", Text("path"), tool="rsi_explore")
+@reading("rsi_explore", "Browse memories by domain.", Text("path"))
 def run_explore(call: Call) -> Reply:
     path = [name for name in call.text("path").lower().split("/") if name]
     below = []
@@ -6825,7 +6794,7 @@ def candidates_reply(call: Call, found: list[Memory]) -> Reply:
 CONSENT = Flag("consent", "read your earlier chats in this repository ¦ 同意读取你在本仓库的历史对话")
 
 
-@operation("Find rules in your earlier chats. ¦ 从你的历史对话中找出规则。", CONSENT, command="learn history")
+@operation("learn history", "Find rules in your earlier chats. ¦ 从你的历史对话中找出规则。", CONSENT)
 def run_history(call: Call) -> Reply:
     from glob import escape, glob
 
@@ -7001,13 +6970,13 @@ def write_bootstrap_report(store: Store) -> None:
     )
 
 
-@operation("List this round's unread packs.", tool="rsi_learn pack_list")
+@operation("rsi_learn pack_list", "List this round's unread packs.")
 def run_pack_list(call: Call) -> Reply:
     packs = round_packs(call.store)
     return round_reply(call, packs.values()) if packs else run_round.run(call)
 
 
-@operation("Begin a round of reading.", tool="rsi_learn bootstrap")
+@operation("rsi_learn bootstrap", "Begin a round of reading.")
 def run_round(call: Call) -> Reply:
     store = call.store
     packs = plan_round(store)
@@ -7018,7 +6987,7 @@ def run_round(call: Call) -> Reply:
     return round_reply(call, packs)
 
 
-@operation("Read everything again.", tool="rsi_learn relearn")
+@operation("rsi_learn relearn", "Read everything again.")
 def run_relearn(call: Call) -> Reply:
     with call.store.writing():
         settled = call.store.load(SETTLED_FILE)
@@ -7026,18 +6995,18 @@ def run_relearn(call: Call) -> Reply:
     return run_round.run(call)
 
 
-@operation("Read a pack.", ID, tool="rsi_learn pack_open")
+@operation("rsi_learn pack_open", "Read a pack.", ID)
 def run_pack_open(call: Call) -> Reply:
     store = call.store
     pack = find_by_prefix(round_packs(store), call.text("id"))
     texts = [text for key, text in pack.items.items() if not pack.has_rules or store.find([key])]
-    has_hooks = installed_hosts(store.repo) or call.conversations
+    has_hooks = repo_hosts(store.repo) or call.conversations
     terms = "" if has_hooks else call.say(", terms (a few requests that need it) ¦ , terms（几种用得上它的请求）")
     task = call.say(RULES_TASK if pack.has_rules else DOCUMENT_TASK, terms)
     return Reply({"id": pack.id, "source": pack.source, "task": task, "text": "\n".join(texts)})
 
 
-@operation("Finish a pack.", ID, tool="rsi_learn pack_done")
+@operation("rsi_learn pack_done", "Finish a pack.", ID)
 def run_pack_done(call: Call) -> Reply:
     packs = round_packs(call.store)
     call.store.settle(*(f"read {key}" for key in find_by_prefix(packs, call.text("id")).items))
@@ -7046,15 +7015,15 @@ def run_pack_done(call: Call) -> Reply:
     return Reply({**left, "packs": left["packs"][:1]})
 
 
-@reading("Say how to write a guard.", tool="rsi_learn guards")
+@reading("rsi_learn guards", "Say how to write a guard.")
 def run_guard_help(call: Call) -> Reply:
     return Reply({"text": GUARD_HELP})
 
 
 @operation(
+    "rsi_learn teach_catch",
     "Note a failure whose fix is not known yet.",
     Arg(VALUE, "trigger", "", "What failed", required=True),
-    tool="rsi_learn teach_catch",
 )
 def run_teach_catch(call: Call) -> Reply:
     identity = new_id()[:8]
@@ -7066,10 +7035,10 @@ LESSON_PARTS = [Text(name, required=True) for name in ("error_signature", "wrong
 
 
 @operation(
+    "rsi_learn teach_record",
     "Save a lesson.",
     Arg(OBJECT, "lesson", required=True, parts=LESSON_PARTS),
     ID.replace(required=False),
-    tool="rsi_learn teach_record",
 )
 def run_teach_record(call: Call) -> Reply:
     """Save it through rsi_knowledge_add, so that it lands as all that an agent writes does."""
@@ -7081,9 +7050,7 @@ def run_teach_record(call: Call) -> Reply:
 
 
 @operation(
-    "Keep a record of what a session checked.",
-    Text("text", "", "What was audited", required=True),
-    tool="rsi_learn audit",
+    "rsi_learn audit", "Keep a record of what a session checked.", Text("text", "", "What was audited", required=True)
 )
 def run_audit(call: Call) -> Reply:
     path = f"audit/{call.store.today}-{new_id()[:8]}.json"
@@ -7092,6 +7059,7 @@ def run_audit(call: Call) -> Reply:
 
 
 @operation(
+    "bootstrap",
     "Learn from this repository's documents and history. ¦ 从本仓库的文档和历史中学习。",
     Flag("host_judge", "make packs for your agent to read ¦ 生成阅读包，交给智能体判断"),
     Flag("local_judge", "pick candidates by pattern, with no model ¦ 不用模型，按模式挑选候选记忆"),
@@ -7099,7 +7067,6 @@ def run_audit(call: Call) -> Reply:
     Flag("strict", "fail if a rule file cannot be read ¦ 有规则文件无法读取时报错"),
     CONSENT,
     DRY_RUN,
-    command="bootstrap",
 )
 def run_bootstrap(call: Call) -> Reply:
     if call.flag("host_judge") == call.flag("local_judge"):
@@ -7143,9 +7110,9 @@ PERSONAL_LABELS = word_list("identity preference style ambient user")
 
 
 @operation(
+    "import PATH",
     "Import a MemFlywheel store, or Markdown. ¦ 导入 MemFlywheel 记忆库或 Markdown。",
     Text("path", "the folder or file ¦ 目录或文件", required=True),
-    command="import PATH",
 )
 def run_import(call: Call) -> Reply:
     path = realpath(expanduser(call.text("path")))
@@ -7222,7 +7189,7 @@ def foreign_memory(store: Store, path: str, text: str) -> Memory:
     return new_memory(store, kind, PENDING, memory.title, content, fields)
 
 
-@operation("Convert rsi-boot's files to Markdown. ¦ 把 rsi-boot 的文件转为 Markdown。", command="memory migrate")
+@operation("memory migrate", "Convert rsi-boot's files to Markdown. ¦ 把 rsi-boot 的文件转为 Markdown。")
 def run_migrate(call: Call) -> Reply:
     """Each step can be done twice. Of a lesson's two files, the teaching case counts."""
     store = call.store
@@ -7313,13 +7280,13 @@ BUCKET_TASK = (
 
 
 @operation(
+    "rsi_feedback",
     "Say how a recall served.",
     Text("action", required=True, choices=(*ADOPTING, *DISMISSING, "ignored")),
     Text("feedback_token"),
     Text("comment", "", "What was wrong"),
     Texts("ids", "", "Memories this is about"),
     Texts("missed", "", "Ids that should have come"),
-    tool="rsi_feedback",
 )
 def run_feedback(call: Call) -> Reply:
     store = call.store
@@ -7442,12 +7409,12 @@ def named_proposal(call: Call, status: str) -> Patch:
     return find_by_prefix(by_id(proposals(call.store, status)), call.text("proposal_id"))
 
 
-@reading("List proposals and snapshots. ¦ 列出提案和快照。", tool="rsi_review list", command="harness list")
+@reading("harness list, rsi_review list", "List proposals and snapshots. ¦ 列出提案和快照。")
 def run_proposals(call: Call) -> Reply:
     return patches_reply(call, proposals(call.store)[::-1], "proposals")
 
 
-@reading("Give the failure buckets.", tool="rsi_review generate")
+@reading("rsi_review generate", "Give the failure buckets.")
 def run_generate(call: Call) -> Reply:
     buckets = sorted(failure_buckets(call.store).items(), key=lambda bucket: -len(bucket[1]))
     texts = [describe_bucket(call.store, *bucket) for bucket in buckets[:10]]
@@ -7455,13 +7422,12 @@ def run_generate(call: Call) -> Reply:
 
 
 @operation(
+    "harness propose SLOT TARGET AFTER, rsi_review propose",
     "Propose a change to recall. ¦ 提议调整召回。",
     Text("slot", "what to change ¦ 槽位", required=True, choices=(*HARNESS_FILES, "skill", "knowledge")),
     Text("target", TARGETS, "Key or memory id", required=True),
     Arg(VALUE, "after", "the new value, as JSON or text ¦ 新值，JSON 或文本", "JSON", required=True),
     Text("reason", "why ¦ 理由", required=True),
-    tool="rsi_review propose",
-    command="harness propose SLOT TARGET AFTER",
 )
 def run_propose(call: Call) -> Reply:
     store = call.store
@@ -7476,26 +7442,17 @@ def run_propose(call: Call) -> Reply:
     return Reply({"id": patch.id, "to_approve": request}, request)
 
 
-@operation(
-    "Apply a proposal. ¦ 批准提案。", PROPOSAL_ID, tool="rsi_review approve", command="harness approve PROPOSAL_ID"
-)
+@operation("harness approve PROPOSAL_ID, rsi_review approve", "Apply a proposal. ¦ 批准提案。", PROPOSAL_ID)
 def run_proposal_approve(call: Call) -> Reply:
     return patches_reply(call, [submit_one(call, named_proposal(call, WAITING))])
 
 
-@operation(
-    "Reject a proposal. ¦ 拒绝提案。", PROPOSAL_ID, tool="rsi_review reject", command="harness reject PROPOSAL_ID"
-)
+@operation("harness reject PROPOSAL_ID, rsi_review reject", "Reject a proposal. ¦ 拒绝提案。", PROPOSAL_ID)
 def run_proposal_reject(call: Call) -> Reply:
     return patches_reply(call, [save_patch(call.store, named_proposal(call, WAITING), REJECTED, call.by)])
 
 
-@operation(
-    "Roll a proposal back. ¦ 回滚提案。",
-    PROPOSAL_ID,
-    tool="rsi_review rollback",
-    command="harness rollback PROPOSAL_ID",
-)
+@operation("harness rollback PROPOSAL_ID, rsi_review rollback", "Roll a proposal back. ¦ 回滚提案。", PROPOSAL_ID)
 def run_rollback(call: Call) -> Reply:
     patch = named_proposal(call, APPLIED)
     if call.by == PERSON:
@@ -7509,7 +7466,7 @@ def bundle_folder(call: Call) -> str:
     return realpath(path) if call.by == PERSON else call.repo.file(path)
 
 
-@operation("Export a bundle. ¦ 导出配置包。", BUNDLE, tool="rsi_review export", command="harness export PATH")
+@operation("harness export PATH, rsi_review export", "Export a bundle. ¦ 导出配置包。", BUNDLE)
 def run_export(call: Call) -> Reply:
     store = call.store
     folder = bundle_folder(call)
@@ -7531,7 +7488,7 @@ def bundled_tuning(store: Store, folder: str) -> Iterator[tuple[str, str]]:
             yield path, text
 
 
-@operation("Import a bundle. ¦ 导入配置包。", BUNDLE, tool="rsi_review import", command="harness import PATH")
+@operation("harness import PATH, rsi_review import", "Import a bundle. ¦ 导入配置包。", BUNDLE)
 def run_bundle_import(call: Call) -> Reply:
     store = call.store
     folder = bundle_folder(call)
@@ -7562,6 +7519,7 @@ class Violation(Record):
 
 
 @reading(
+    "check",
     "Check a diff against the guards (default: uncommitted changes). ¦ 用守卫检查改动（默认检查未提交的改动）。",
     Flag("staged", "only what is staged ¦ 只检查已暂存的改动"),
     Text("base", "all changes since branching off this revision ¦ 检查从该分支或提交分叉以来的全部改动"),
@@ -7569,7 +7527,6 @@ class Violation(Record):
     Text("command", "judge this command, without running it ¦ 判断这条命令是否会被拦截，但不运行"),
     Number("history", "try the guards on this many commits ¦ 用最近 N 次提交回测守卫"),
     Text("format", "github prints workflow annotations ¦ github 表示输出工作流注解", choices=("text", "github")),
-    command="check",
 )
 def run_check(call: Call) -> Reply:
     repo = call.repo
@@ -7751,23 +7708,20 @@ REPORT = """<!doctype html><meta charset="utf-8"><title>rsi.py</title>
 
 
 @reading(
+    "why [ID] [TASK]",
     "Say what was sent and why, or what a task would get. ¦ 查看发送了什么及原因，或某个任务会收到什么。",
     Text("id", "a memory to ask about ¦ 要查询的记忆"),
     Text("task", "a task to try ¦ 要试的任务"),
-    command="why [ID] [TASK]",
 )
 def run_why(call: Call) -> Reply:
     store = call.store
     key = call.text("id")
     task = call.text("task")
     if store.find([key]) or re.fullmatch(r"[\da-f]{6,}", key):
-        return explain(store, task or last_task(store), [store.get(key)])
+        last_task = "".join(entry.task for entry in store.log.entries(0, "request", "recall")[-1:])
+        return explain(store, task or last_task, [store.get(key)])
     task = f"{key} {task}".strip()
     return explain(store, task, []) if task else last_conversation(store)
-
-
-def last_task(store: Store) -> str:
-    return "".join(entry.task for entry in store.log.entries(0, "request", "recall")[-1:])
 
 
 def explain(store: Store, task: str, named: list[Memory]) -> Reply:
@@ -7833,7 +7787,7 @@ def describe_figures(call: Call, figures: Json) -> str:
     return "\n".join(call.say(text, figures[name]) for name, text in FIGURES.items() if figures.get(name) is not None)
 
 
-@reading("Give figures on use. ¦ 查看使用统计。", PERIOD, tool="rsi_stats", command="stats")
+@reading("stats, rsi_stats", "Give figures on use. ¦ 查看使用统计。", PERIOD)
 def run_stats(call: Call) -> Reply:
     since = call.store.now - PERIODS[call.text("period") or "week"] * DAY
     summary = usage_summary(call.store.log.entries(since))
@@ -7860,11 +7814,10 @@ def impact_figures(store: Store, days: int) -> Json:
 
 
 @reading(
+    "impact, rsi_impact",
     "Say what memory cost and did. ¦ 查看记忆的开销和效果。",
     PERIOD,
     *(Number(name, "your own count, for A/B ¦ 你自己统计的 A/B 数据") for name in AB_NAMES),
-    tool="rsi_impact",
-    command="impact",
 )
 def run_impact(call: Call) -> Reply:
     figures = impact_figures(call.store, PERIODS[call.text("period") or "week"])
@@ -7877,7 +7830,7 @@ def run_impact(call: Call) -> Reply:
     return Reply(figures, describe_figures(call, figures))
 
 
-@operation("Write a web page. ¦ 生成网页报告。", Text("out", "its file ¦ 输出文件"), command="report [OUT]")
+@operation("report [OUT]", "Write a web page. ¦ 生成网页报告。", Text("out", "its file ¦ 输出文件"))
 def run_report(call: Call) -> Reply:
     """Write a page that may be passed on: it holds no personal memory, candidate or prompt."""
     from html import escape
@@ -7999,10 +7952,10 @@ def dream_if_due(store: Store) -> None:
 
 
 @operation(
+    "dream",
     "Merge duplicates, follow renames and expire. ¦ 合并重复项、跟随重命名、清理过期项。",
     DRY_RUN,
     Flag("undo", "take the last run back ¦ 撤销上一次整理"),
-    command="dream",
 )
 def run_dream(call: Call) -> Reply:
     store = call.store
@@ -8072,7 +8025,7 @@ def tuning_for(call: Call) -> Tuning:
     return Tuning(read_tuning(call.repo).values | non_empty({"top_n": call.arguments.get("top_k")}))
 
 
-@reading("Show the memories that match a task. ¦ 显示与任务匹配的记忆。", *RECALL_ARGS, command="recall TASK")
+@reading("recall TASK", "Show the memories that match a task. ¦ 显示与任务匹配的记忆。", *RECALL_ARGS)
 def run_matches(call: Call) -> Reply:
     result = recall(call.store, tuning_for(call), call.text("task"))
     problems = call.store.rules_off()
@@ -8081,7 +8034,7 @@ def run_matches(call: Call) -> Reply:
     return Reply(data, "\n".join([result.text or call.say("Nothing matches. ¦ 没有匹配的记忆。"), *problems]))
 
 
-@reading("Get the rules, facts and lessons for a task.", *RECALL_ARGS, tool="rsi_recall")
+@reading("rsi_recall", "Get the rules, facts and lessons for a task.", *RECALL_ARGS)
 def run_recall(call: Call) -> Reply:
     store = call.store
     task = call.text("task")
@@ -8128,7 +8081,7 @@ FOREIGN_SCRIPT = "foreign rsi.py"  # settled where `install` finds another progr
 PROBE = "rsi-doctor-probe"  # a command that is always refused, so that doctor can see a hook at work
 TYPED_APPROVAL = r"(?i)`?(?:approve|批准) *[:：] *([\da-f]{6,32})[.。!！`]*"
 LOOKING = word_set("ls cat head tail grep rg find pwd cd echo which wc test [ diff sed git")  # they fail for no lesson
-PERSONS_FILES = ["/.rsi/{memory,harness,state}/", "/.rsi/{config.yaml,launch_rsi.py}", "/.git/rsi/"]
+RESERVED_FILES = ["/.rsi/{memory,harness,state}/", "/.rsi/{config.yaml,launch_rsi.py}", "/.git/rsi/"]
 WHAT_TO_SAVE = (
     "When the user says something that holds for other tasks too (a rule, a correction, a decision, a fact about this project), save it with "
     "rsi_knowledge_add: `content` that stands alone, in their language, with any remedy and reason; `said`, their exact words; `terms`, a few "
@@ -8142,7 +8095,6 @@ WHAT_TO_SAVE = (
 class Hook:
     """What the steps of one event share: the event, its conversation, and the answer so far."""
 
-    conversation: Conversation  # known once the bans have been applied
     context: Context
 
     def __init__(self, store: Store, host: Host, event: Event) -> None:
@@ -8152,8 +8104,13 @@ class Hook:
         self.host = host
         self.event = event
         self.answer = Answer()
-        self.name = checksum(event.conversation)
-        store.log.stamp = {"conversation": self.name, "host": host.name}
+        self.key = checksum(event.conversation)
+        store.log.stamp = {"conversation": self.key, "host": host.name}
+
+    @cached_property
+    def conversation(self) -> Conversation:
+        """The guards only read it. For the steps, one that is held under its lock takes its place."""
+        return read_conversation(conversations_folder(self.repo), self.key)
 
     @cached_property
     def action(self) -> Action:
@@ -8232,7 +8189,7 @@ def run_hook(named: Host, data: bytes, root: str = "", lang: str = "", is_plugin
     except Exception:  # noqa: BLE001 (there is nowhere to record it)
         return host.no_reply
     has_own_hook = (is_plugin or host.hooks_file != named.hooks_file) and is_installed(repo, host)
-    if has_own_hook or not (repo.exists or (repo.top and not host.plugin)):
+    if has_own_hook or not (repo.exists or (repo.top and not host.home_keys)):
         return host.no_reply
     with closing(Store(repo)) as store:
         hook = Hook(store, host, event)
@@ -8258,7 +8215,7 @@ def handle_event(hook: Hook) -> None:
         hook.answer.refusal = PROBE
     elif event.kind:
         if event.kind == BEFORE_TOOL:
-            apply_bans(hook)  # before anything is written, which may fail
+            apply_guards(hook)  # before the lock is taken, which may fail
         steps = {
             START: tell_news,
             PROMPT: on_prompt,
@@ -8266,7 +8223,11 @@ def handle_event(hook: Hook) -> None:
             AFTER_TOOL: after_tool,
             TURN_END: end_turn,
         }
-        with open_conversation(hook.repo, hook.name) as hook.conversation:
+        with open_conversation(hook.repo, hook.key) as hook.conversation:
+            if event.is_fresh:
+                hook.conversation.contexts.pop(event.agent, None)
+                if not hook.takes_text:  # the next event opens the new context
+                    return
             enter_context(hook)
             steps[event.kind](hook)
             leave_context(hook)
@@ -8301,7 +8262,7 @@ def enter_context(hook: Hook) -> None:
     event = hook.event
     conversation = hook.conversation
     saved = as_dict(conversation.contexts.get(event.agent))
-    if saved and not event.is_fresh and event.compactions <= saved["compactions"]:
+    if saved and event.compactions <= saved["compactions"]:
         hook.context = Context(**saved)
         hook.answer.context = hook.context.outbox
         return
@@ -8420,7 +8381,7 @@ def update_handovers(hook: Hook, *new: Json) -> list[Json]:
     """Return this worktree's notes, oldest first. One goes with its edits, or after a week."""
     path = f"state/handover/{checksum(hook.repo.root)}.json"
     saved = as_dicts(hook.repo.load(path).get("notes"))
-    notes = [note for note in saved if not (new and note["name"] == hook.name)] + list(new)
+    notes = [note for note in saved if not (new and note["name"] == hook.key)] + list(new)
     dirty = set(uncommitted_files(hook.repo) if notes else ())
     for note in notes:
         note["files"] = sorted(dirty.intersection(note["files"]))
@@ -8437,7 +8398,7 @@ def keep_handover(hook: Hook) -> None:
         asked = next((words for _, words in conversation.heard[::-1] if not re.match(TYPED_APPROVAL, words)), "")
         answer = hook.repo.redact(both_ends(hook.event.last_words, 4000))
         size = 45 if has_chinese(asked + answer) else 180  # characters that make about 45 tokens
-        note = {"name": hook.name, "at": hook.store.now, "files": conversation.edited}
+        note = {"name": hook.key, "at": hook.store.now, "files": conversation.edited}
         update_handovers(hook, {**note, "asked": one_line(asked, size), "answer": one_line(answer[-size:])})
 
 
@@ -8463,6 +8424,8 @@ def on_prompt(hook: Hook) -> None:
     if words and hook.event.is_typed:  # what we sent back may come as a prompt, and has no words of the user's
         hear(hook, words, both_ends(re.sub(PASTED, " ", task), 4000))
     tell_news(hook)
+    if not hook.event.agent and hook.tell("turn", hook.conversation.reminder):
+        hook.conversation.reminder = ""
     store = hook.store
     if task and any(map(hook.lacks, store.live("line = 0", limit=len(hook.context.seen) + 1))):
         tuning = read_tuning(hook.repo)
@@ -8478,7 +8441,7 @@ def hear(hook: Hook, words: str, redacted: str) -> None:
     conversation = hook.conversation
     conversation.was_sent_back = conversation.has_saved = False
     if conversation.heard and re.match(TYPED_APPROVAL, conversation.heard[-1][1]):  # a yes that was not used ends here
-        for name in files_under(hook.repo.private, f"state/passes/{hook.name}"):
+        for name in files_under(hook.repo.private, f"state/passes/{hook.key}"):
             remove_file(hook.repo.path(name))
     if not hook.repo.settings_error:  # which may hide a masking rule
         conversation.heard = [*conversation.heard[-5:], [hook.store.now, redacted]]
@@ -8542,7 +8505,7 @@ def remember_typed(hook: Hook, text: str) -> str:
 # Before a tool
 
 
-def apply_bans(hook: Hook) -> None:
+def apply_guards(hook: Hook) -> None:
     store = hook.store
     try:
         for memory in hook.guarded:
@@ -8554,7 +8517,8 @@ def apply_bans(hook: Hook) -> None:
                 else:
                     message = "Refused: `{}` breaks a rule that only the user can lift: ¦ 已拦截：`{}` 违反了规则，只有用户能解除："
                     hook.stop(hook.say(message, what), memory)
-        for what in islice(chain(persons_commands(hook.action), persons_files(hook.action)), 1):
+        Requirements(hook).check_command()
+        for what in islice(chain(reserved_commands(hook.action), reserved_files(hook.action)), 1):
             message = "`{}` is for a person to decide. ¦ `{}` 只能由用户决定。"
             hook.stop(hook.say(message, one_line(store.redact(what), 200)), part="question")
     except (Error, Overtime):
@@ -8563,7 +8527,7 @@ def apply_bans(hook: Hook) -> None:
         raise
 
 
-def persons_commands(action: Action) -> Iterator[str]:
+def reserved_commands(action: Action) -> Iterator[str]:
     """Yield each use of a person's rights: a command of ours that writes, a waiver or an approval."""
     for command in action.commands:
         run = command.run
@@ -8577,17 +8541,16 @@ def persons_commands(action: Action) -> Iterator[str]:
             yield " ".join(command.words)
 
 
-def persons_files(action: Action) -> Iterator[str]:
+def reserved_files(action: Action) -> Iterator[str]:
     """Yield each change to the store, or to settings that hold our hooks."""
-    globs = list(PERSONS_FILES)
+    globs = list(RESERVED_FILES)
     if any(change.path.startswith(".") for change in action.changes):
-        for host in installed_hosts(action.repo):
+        for host in repo_hosts(action.repo):
             globs += [f"/{name}" for name in as_texts([host.hooks_file, host.personal_file])]
     yield from (change.path for change in action.changes if is_protected(globs, change, action))
 
 
 def before_tool(hook: Hook) -> None:
-    Requirements(hook).check_command()
     answer = hook.answer
     if answer.question and not answer.refusal and hook.event.name not in hook.host.asks_at:
         ask_in_words(hook)
@@ -8595,13 +8558,20 @@ def before_tool(hook: Hook) -> None:
         answer.question = ""
         return
     conversation = hook.conversation
-    if edited := [change.path for change in hook.action.changes if not change.path.startswith((".rsi/", ".git/"))]:
-        conversation.edited = unique([*conversation.edited, *edited])[-2000:]
-        conversation.reminded = {}
-        tell_scoped_files(hook, edited[:50])
+    if edited := note_edits(conversation, (change.path for change in hook.action.changes)):
+        tell_scoped_files(hook, edited[:MAX_LOOKED_AT])
+    if programs_run(hook):
+        conversation.ran_at = conversation.ran_at or time.time() - CLOCK_TICK
     if hook.event.changes:  # after an edit it is the code that changed, which is no lesson
         conversation.failures = []
     tell_triggered(hook)
+
+
+def note_edits(conversation: Conversation, paths: Iterable[str]) -> list[str]:
+    if edited := [path for path in paths if not path.startswith(NO_WORK)]:
+        conversation.edited = unique(conversation.edited + edited)[-2000:]
+        conversation.reminded = {}
+    return edited
 
 
 def ask_in_words(hook: Hook) -> None:
@@ -8609,7 +8579,7 @@ def ask_in_words(hook: Hook) -> None:
     store = hook.store
     event = hook.event
     question = hook.answer.question
-    path = f"state/passes/{hook.name}/{derived_id(event.command, event.changes)}"
+    path = f"state/passes/{hook.key}/{derived_id(event.command, event.changes)}"
     if exists(hook.repo.path(path)):
         os.remove(hook.repo.path(path))
     elif not (event.command and hook.host.asks_later and is_installed(hook.repo, hook.host)):
@@ -8705,7 +8675,9 @@ class Requirements:
                 names = run.operands[1:] or ([] if command is commit else [self.repo.root])
                 globs += [f"/{self.action.relative(join(command.folder, name)) or '*'}" for name in names]
         unstaged = self.git_changes() + self.action.changes
-        added = [each for each in unstaged + untracked_changes(self.repo) if matches_any(globs, each.path)]
+        is_update = any("--update" in each.run.options for each in self.action.commands)
+        untracked = [] if is_update else untracked_changes(self.repo)
+        added = [each for each in unstaged + untracked if matches_any(globs, each.path)]
         return self.git_changes("--cached") + added + (unstaged if "--all" in commit.run.options else [])
 
     def unmet(self, guard: Guard, command: Command | None) -> str:
@@ -8715,19 +8687,19 @@ class Requirements:
         else:
             changes = self.work + self.action.changes
             own = [each for each in self.work if each.path in self.conversation.edited] + self.action.changes
-        calling = calling_changes(guard, imagined_action(self.repo, own))
-        owed = calling and self.owed_commands(guard, calling, command) + self.owed_changes(guard, changes)
+        watched = watched_changes(guard, imagined_action(self.repo, own))
+        owed = watched and self.owed_commands(guard, watched, command) + self.owed_changes(guard, changes)
         if not owed:
             return ""
         debts = debts_in_words(self.hook.store, guard, owed)
         if owed[0] in guard.require_command:
             debts += f" ({self.hook.say(RUN_ALONE)})"
-        return self.hook.say("{} changed, so a rule requires you to {}: ¦ {} 已改动，规则要求你{}：", calling[0], debts)
+        return self.hook.say("{} changed, so a rule requires you to {}: ¦ {} 已改动，规则要求你{}：", watched[0], debts)
 
-    def owed_commands(self, guard: Guard, calling: list[str], command: Command | None) -> list[str]:
+    def owed_commands(self, guard: Guard, watched: list[str], command: Command | None) -> list[str]:
         met = passed_entries(guard, self.action, command)
-        if not any(change.path in calling for change in self.action.changes):
-            now = self.checksums(calling).items()
+        if not any(change.path in watched for change in self.action.changes):
+            now = self.checksums(watched).items()
             met += [entry for entry, then in self.conversation.passed.items() if now <= then.items()]
         return [entry for entry in guard.require_command if entry not in met]
 
@@ -8751,12 +8723,16 @@ def after_tool(hook: Hook) -> None:
     if event.ended_well is None:
         return
     Requirements(hook).note_result()
-    runs = [each.run for each in hook.action.commands if each.run.program not in LOOKING]
+    runs = programs_run(hook)
     if runs and event.ended_well:
         ask_about_repairs(hook, runs)
     elif runs and not lessons:
         subject = checksum(runs[-1].subcommand or runs[-1].program)  # which may be a secret
         hook.conversation.failures = [*hook.conversation.failures[-9:], [shown_command(hook), subject, False]]
+
+
+def programs_run(hook: Hook) -> list[Invocation]:
+    return [each.run for each in hook.action.commands if each.run.program not in LOOKING]
 
 
 def shown_command(hook: Hook) -> str:
@@ -8789,11 +8765,21 @@ def end_turn(hook: Hook) -> None:
     if hook.repo.exists and conversation.heard and not conversation.has_saved:  # so the pattern stands in
         nominate_rules(hook.store, conversation.heard[-1][1])
         conversation.has_saved = True
+    if conversation.ran_at:
+        paths = {f"{hook.repo.root}/{name}": name for name in uncommitted_files(hook.repo)}
+        note_edits(
+            conversation, [paths[path] for path in filter(isfile, paths) if getmtime(path) > conversation.ran_at]
+        )
+        conversation.ran_at = 0
     keep_handover(hook)
-    if not (hook.event.was_sent_back or conversation.was_sent_back):
+    if not conversation.was_sent_back:
         text = both_ends("\n".join(Requirements(hook).due_at_turn_end()), 3000) or question_for_model(hook)
-        conversation.was_sent_back = hook.tell("turn", text, "send_back" if hook.host.can_send_back else "context")
+        conversation.was_sent_back = bool(text)
         conversation.failures = []
+        if hook.host.can_send_back and not hook.event.was_sent_back:
+            hook.tell("turn", text, "send_back")
+        else:
+            conversation.reminder = text
 
 
 def question_for_model(hook: Hook) -> str:
@@ -8962,7 +8948,7 @@ class Launcher:
         return line if host.follows_cd else f"{line};exit 0"
 
     def words(self, host: Host, folder: str = ".") -> list[str]:
-        if host.plugin:
+        if host.home_keys:
             return [LOCAL_PYTHON, "-ISc", OWN_COPY, dirname(host.user_path(host.hooks_file))]
         lookup = self.lookup(may_climb=True)
         found = lookup.code.format(f"'{self.folder(lookup)}'.format(os.popen('git {lookup.git}').read().rstrip())")
@@ -9034,11 +9020,11 @@ def shim_files(launcher: Launcher, host: Host) -> Files:
         raise Error("{} is not ours; move it away first ¦ {} 不是 rsi.py 生成的，请先移走", path)
     marks = {
         "@LAUNCH@": to_json(launcher.words(host)[1:-1]),
-        "@FOLDER@": "./" if host.plugin else "../" * host.hooks_file.count("/"),
+        "@FOLDER@": "./" if host.home_keys else "../" * host.hooks_file.count("/"),
         "@HOST@": host.name,
     }
     folder, own_name = os.path.split(path)
-    files = {join(folder, "rsi.py"): read_text(__file__)} if host.plugin else {}
+    files = {join(folder, "rsi.py"): read_text(__file__)} if host.home_keys else {}
     for name, text in as_dict(host.shim).items():
         files[join(folder, name or own_name)] = re.sub("@[A-Z]+@", lambda mark: marks[mark[0]], text)
     return files
@@ -9053,7 +9039,7 @@ def server_entry(launcher: Launcher, host: Host, server: ServerEntry) -> Json:
 
 def plan_server(plan: Plan, host: Host, server: ServerEntry, entry: Json) -> str:
     """Set or remove our entry, and return the file. A user's keys and servers stay."""
-    path = host.user_path(server.file) if host.plugin else plan.file(server.file)
+    path = host.user_path(server.file) if host.home_keys else plan.file(server.file)
     if server.has_one_list and exists(f"{path}c") and not is_ours(read_text(path)):
         path += "c"  # this host reads .jsonc as well
     extras = as_dict(server.extras)
@@ -9073,12 +9059,12 @@ def plan_server(plan: Plan, host: Host, server: ServerEntry, entry: Json) -> str
 
 def passed_variables(host: Host) -> Json:
     """Only a file of the user's own may name the variables that this user has set."""
-    return {name: f"${{{name}}}" for name in SERVER_VARIABLES if host.plugin and variable(name)}
+    return {name: f"${{{name}}}" for name in SERVER_VARIABLES if host.home_keys and variable(name)}
 
 
-def plan_plugin_keys(plan: Plan, host: Host, wanted: Json) -> None:
+def plan_home_keys(plan: Plan, host: Host, wanted: Json) -> None:
     """Set or remove the keys that turn our shim on. A list marked ? is never created."""
-    for key, value in as_dict(host.plugin).items():
+    for key, value in as_dict(host.home_keys).items():
         with plan.settings(host.user_path(host.servers[0].file)) as values:
             place = key.rstrip("?")
             held = get_entry(values, place)
@@ -9140,7 +9126,7 @@ def plan_wiring(plan: Plan, launcher: Launcher, host: Host) -> list[str]:
     """Plan a host's hooks and servers, and return the files in which the user has a server under our name."""
     if host.shim:
         for path, text in shim_files(launcher, host).items():
-            if host.plugin or erase(r"\W", plan.read(path)) != erase(r"\W", text):
+            if host.home_keys or erase(r"\W", plan.read(path)) != erase(r"\W", text):
                 plan.put(path, text)  # else only a formatter has been at it
     else:
         entries = {event: [hook_entry(launcher, host, event)] for event in host.events}
@@ -9148,7 +9134,7 @@ def plan_wiring(plan: Plan, launcher: Launcher, host: Host) -> list[str]:
         if host.personal_hooks:
             plan_hooks(plan, host, host.personal_file, entries)
     paths = [plan_server(plan, host, server, server_entry(launcher, host, server)) for server in host.servers]
-    plan_plugin_keys(plan, host, as_dict(host.plugin))
+    plan_home_keys(plan, host, as_dict(host.home_keys))
     return [path for path in paths if not is_ours(plan.read(path))]
 
 
@@ -9157,7 +9143,7 @@ def plan_install(call: Call, plan: Plan, host: Host) -> Iterator[str]:
     launcher = Launcher(plan.repo)
     for path in plan_wiring(plan, launcher, host):
         yield call.say("{} has no place for our server; it is unchanged ¦ {} 中无法加入 rsi 服务，未改动", path)
-    if host.personal_file or (host.statusline and call.texts("hosts") and isfile(host.user_path(host.user_file))):
+    if host.statusline and (host.personal_file or (call.texts("hosts") and isfile(host.user_path(host.user_file)))):
         yield from plan_statusline(call, plan, launcher, host)
     if host.personal_file and plan.repo.top and not plan.repo.try_git("check-ignore", host.personal_file):
         exclude = f"{plan.repo.common_folder}/info/exclude"
@@ -9169,16 +9155,16 @@ def plan_install(call: Call, plan: Plan, host: Host) -> Iterator[str]:
 def plan_uninstall(call: Call, plan: Plan, host: Host) -> list[str]:
     repo = plan.repo
     named = named_hosts(call)
-    if host.personal_file or (host.statusline and named):
+    if host.statusline and (host.personal_file or named):
         path = statusline_path(plan, host)
         with plan.settings(repo.path(DISPLACED_FILE)) as displaced, plan.settings(path) as values:
             if is_ours(get_entry(values, host.statusline)):
                 set_entry(values, host.statusline, displaced.pop(path, None))
-    in_use = {server.file for other in installed_hosts(repo) if other not in named for server in other.servers}
+    in_use = {server.file for other in repo_hosts(repo) if other not in named for server in other.servers}
     for server in host.servers:
         if not named or server.file not in in_use:
             plan_server(plan, host, server, {})
-    plan_plugin_keys(plan, host, {})
+    plan_home_keys(plan, host, {})
     if host.shim:
         plan.texts.update(dict.fromkeys(shim_files(Launcher(repo), host), ""))
     else:
@@ -9196,9 +9182,9 @@ def unread_settings(repo: Repo, host: Host) -> Iterator[str]:
 
 
 def ignored_files(repo: Repo, hosts: list[Host]) -> Iterator[str]:
-    names = ["AGENTS.md", "CLAUDE.md", ".rsi/memory"]
+    names = ["AGENTS.md", ".rsi/memory"]
     for host in hosts:
-        if not host.plugin:
+        if not host.home_keys:
             names += [host.hooks_file, *(server.file for server in host.servers)]
     for name in repo.try_git("check-ignore", *unique(names)).splitlines():
         yield repo.say("git ignores {}, so teammates do not get it ¦ git 忽略了 {}，其他成员拉取不到", name)
@@ -9226,7 +9212,7 @@ def plan_reply(call: Call, plan: Plan, notes: list[str], failed: bool) -> Reply:
     lines = []
     for path, text in plan.changes().items():
         names.append(name := path.removeprefix(plan.repo.root + os.sep))
-        lines.append(f"{'+' if text else '-'} {name}")
+        lines.append(f"{'✓' if text else '-'} {name}")
         if call.flag("dry_run") and not name.endswith("rsi.py"):
             lines.append(redact(unified_diff(read_text(path), plain_text(text), name)))
     if not call.flag("dry_run"):
@@ -9251,7 +9237,7 @@ def detected_hosts(repo: Repo) -> list[Host]:
     found = []
     for host in HOST_ROWS:
         is_used = any(map(repo.has, as_texts([host.folder, host.named_file])))
-        if not host.plugin and (is_used or which(host.name)):
+        if not host.home_keys and (is_used or which(host.name)):
             found.append(host)
     if not found:
         raise Error("no agent was found; name yours: {} ¦ 未检测到智能体，请写明名称：{}", " ".join(HOSTS))
@@ -9269,11 +9255,11 @@ def learning_advice(store: Store) -> list[str]:
 
 
 @operation(
+    "install [HOSTS]",
     "Set up the given agents, or every one that is found. ¦ 接入指定的智能体；不指定则接入检测到的全部。",
     HOST_NAMES,
     DRY_RUN,
     Flag("statusline", "replace another tool's status line ¦ 替换其他工具的状态栏"),
-    command="install [HOSTS]",
 )
 def run_install(call: Call) -> Reply:
     repo = call.repo
@@ -9286,23 +9272,23 @@ def run_install(call: Call) -> Reply:
     plan = Plan(repo)
     done, notes = plan_each(call, plan, chosen, plan_install)
     if done:
-        plan_sync(plan, call.store, synced_hosts(repo) + [host for host in done if not host.plugin])
+        plan_sync(plan, call.store, synced_hosts(repo) + [host for host in done if not host.home_keys])
         notes += [*ignored_files(repo, done), *learning_advice(call.store)]
     return plan_reply(call, plan, notes, done != chosen)
 
 
 @operation(
+    "uninstall [HOSTS]",
     "Remove what install added; memories stay. ¦ 移除 install 写入的内容；记忆会保留。",
     HOST_NAMES,
     DRY_RUN,
-    command="uninstall [HOSTS]",
 )
 def run_uninstall(call: Call) -> Reply:
     repo = call.repo
-    chosen = named_hosts(call) or installed_hosts(repo)
+    chosen = named_hosts(call) or repo_hosts(repo)
     plan = Plan(repo)
     done, notes = plan_each(call, plan, chosen, plan_uninstall)
-    if staying := [host for host in installed_hosts(repo) if host not in done]:
+    if staying := [host for host in repo_hosts(repo) if host not in done]:
         plan_sync(plan, call.store, staying)
     elif done:
         remove_copies(plan)
@@ -9310,7 +9296,7 @@ def run_uninstall(call: Call) -> Reply:
     return plan_reply(call, plan, notes, done != chosen)
 
 
-@operation("Renew the AGENTS.md block and the skills' copies. ¦ 更新 AGENTS.md 区块和技能副本。", command="sync")
+@operation("sync", "Renew the AGENTS.md block and the skills' copies. ¦ 更新 AGENTS.md 区块和技能副本。")
 def run_sync(call: Call) -> Reply:
     plan = Plan(call.repo)
     plan_sync(plan, call.store, synced_hosts(plan.repo))
@@ -9351,36 +9337,39 @@ def store_notes(store: Store) -> Iterator[str]:
     for entry in store.log.entries(store.now - 7 * DAY, "error")[-1:]:
         yield store.say("{} {}: an error: {} ¦ {} {} 出错：{}", entry.ts, entry.host, entry.comment)
     for memory in store.guarded():
-        if reason := idle_guard(store, memory):
+        if reason := lost_paths(store, memory):
             yield store.say("{}: {} ¦ {}：{}", memory.place, reason)
 
 
-def missing_paths(repo: Repo, rules: RuleFile) -> Iterator[str]:
-    """Name the paths that a rule file cites and that git once had. Any other may be an example."""
-    names = re.findall(r"(?a)[`(]([\w.@-]+/[\w./@-]*)[`)]", erase(FENCED_CODE, rules.text))
+def missing_paths(store: Store, rules: RuleFile) -> Iterator[str]:
+    """Name the paths that a rule file cites and that git once had. Any other may be an example, or from some package's folder."""
+    repo = store.repo
+    tree = "".join(f"/{path}/" for path in store.tracked_files)
+    names = re.findall(r"(?a)[`(]([\w.-]+/[\w./@-]*)[`)]", erase(FENCED_CODE, rules.text))
     for name in unique(names)[:200]:  # each may cost a walk through the history
         paths = rules.resolve([name])
-        is_missing = not any(map(repo.has, paths)) and not repo.try_git("check-ignore", name)
-        if is_missing and repo.try_git("log -1 --", *paths):
+        is_there = f"/{name.strip('/')}/" in tree or any(map(repo.has, paths)) or repo.try_git("check-ignore", name)
+        if not is_there and repo.try_git("log -1 --", *paths):
             yield repo.say("{} cites {}, which was deleted or moved ¦ {} 提到的 {} 已删除或移动", rules.path, name)
 
 
-def loading_notes(repo: Repo, host: Host, rules: RuleFile) -> Iterator[str]:
-    path = repo.file(rules.path)
-    if loads_by_name(repo, host, rules.path):
-        if getsize(path) > host.load_limit:
-            yield repo.say(
-                "{} reads only the first {:,} bytes of {} ¦ {} 只读取前 {:,} 字节：{}",
-                host.name,
-                host.load_limit,
-                rules.path,
-            )
-    elif rules.path.endswith("AGENTS.md") and rules.text.strip():
-        own_file = join(dirname(path), host.named_file)  # which may import it, or be a link to it
-        if "AGENTS.md" not in read_text(own_file) and realpath(own_file) != path:
-            yield repo.say(
-                "{} never loads {}; only hooks send it ¦ {} 不加载 {}，只能靠钩子发送", host.name, rules.path
-            )
+def loading_notes(store: Store, host: Host) -> Iterator[str]:
+    """Name each rule file that the host cuts, and the AGENTS.md files that it never loads."""
+    repo = store.repo
+    unloaded = []
+    for rules in store.rule_files():
+        path = repo.file(rules.path)
+        own_file = join(repo.root, dirname(rules.path), host.named_file)
+        is_included = realpath(own_file) == path or "AGENTS.md" in text_if_any(realpath(own_file))
+        if loads_by_name(repo, host, rules.path):
+            if getsize(path) > host.load_limit:
+                yield repo.say(
+                    "{} cuts {} at {:,} bytes ¦ {} 只读取 {} 的前 {:,} 字节", host.name, rules.path, host.load_limit
+                )
+        elif path.endswith("AGENTS.md") and rules.text.strip() and not is_included:
+            unloaded.append(rules.path)
+    if names := one_line(", ".join(unloaded), 300):
+        yield repo.say("{} never loads {}; only hooks send it ¦ {} 不加载 {}，只能靠钩子发送", host.name, names)
 
 
 def wiring_faults(repo: Repo, host: Host) -> list[str]:
@@ -9397,7 +9386,7 @@ def wiring_faults(repo: Repo, host: Host) -> list[str]:
 
 def probe_faults(repo: Repo, host: Host) -> Iterator[str]:
     """Call the hook as the host does, with a command that must be refused, and ask the server for its tools."""
-    if not (host.plugin or exists(pinned_path(repo)) or is_within(repo.root, realpath(__file__))):
+    if not (host.home_keys or exists(pinned_path(repo)) or is_within(repo.root, realpath(__file__))):
         yield repo.say("{}: run `rsi install` in this clone ¦ {}：请在本地仓库运行 `rsi install`", host.name)
         return  # a probe would run the repository's file, which nobody has chosen to trust
     launcher = Launcher(repo)
@@ -9440,12 +9429,12 @@ def last_call(repo: Repo, host: Host) -> float:
     return next((each.at for each in conversations_since(repo, written) if each.host == host.name), 0)
 
 
-def active_hosts(repo: Repo) -> list[Host]:
+def hooked_hosts(repo: Repo) -> list[Host]:
     return [host for host in HOST_ROWS if is_installed(repo, host)]
 
 
 def setup_steps(store: Store) -> list[str]:
-    hosts = active_hosts(store.repo)
+    hosts = hooked_hosts(store.repo)
     if not hosts:
         return [store.say("no agent has hooks; run `rsi install` ¦ 还没有智能体接入钩子，请运行 `rsi install`")]
     message = "{} has not run our hooks yet; {} ¦ {} 尚未运行过钩子；请{}"
@@ -9459,20 +9448,20 @@ def counts_line(store: Store) -> str:
     return store.say(message, len(store.saved(ACTIVE)), len(store.guarded()), len(queue(store)))
 
 
-@reading("Check the store, the rule files and the hooks. ¦ 检查记忆库、规则文件和钩子。", command="doctor")
+@reading("doctor", "Check the store, the rule files and the hooks. ¦ 检查记忆库、规则文件和钩子。")
 def run_doctor(call: Call) -> Reply:
     store = call.store
     repo = store.repo
-    hosts = active_hosts(repo)
+    hosts = hooked_hosts(repo)
     passed = [counts_line(store)]
     notes = [*store_notes(store), *ignored_files(repo, hosts), *setup_steps(store)]
     faults = [*store_faults(store), *memory_faults(store)]
     for rules in store.rule_files():
-        notes += missing_paths(repo, rules)
-        notes += [note for host in hosts for note in loading_notes(repo, host, rules)]
+        notes += missing_paths(store, rules)
     for host in hosts:  # a command that someone changed is never run
         found = wiring_faults(repo, host) or [*unread_settings(repo, host), *probe_faults(repo, host)]
         faults += found
+        notes += loading_notes(store, host)
         if not found:
             passed.append(call.say("{}: the hook works ¦ {}：钩子正常", host.name))
         if seconds := last_call(repo, host):
@@ -9484,7 +9473,7 @@ def run_doctor(call: Call) -> Reply:
     return Reply({"checks": rows}, "\n".join("{level:<5} {text}".format(**row) for row in rows), bool(faults))
 
 
-@reading("Say where things stand, and what to do next. ¦ 查看当前状态和下一步。", command="status")
+@reading("status", "Say where things stand, and what to do next. ¦ 查看当前状态和下一步。")
 def run_status(call: Call) -> Reply:
     store = call.store
     faults = store.redact(list(store_faults(store)))
@@ -9496,7 +9485,7 @@ def run_status(call: Call) -> Reply:
         *learning_advice(store),
         call.say("`rsi help` lists all commands ¦ 用 `rsi help` 查看全部命令"),
     ]
-    names = [host.name for host in active_hosts(store.repo)]
+    names = [host.name for host in hooked_hosts(store.repo)]
     lines = [
         counts_line(store),
         call.say("Agents: {} ¦ 已接入：{}", ", ".join(names) or "-"),
@@ -9696,7 +9685,7 @@ class Server:
         with closing(Store(repo)) as store:
             try:
                 data = call_tool(store, name, as_dict(request.params.get("arguments")), request.answers)
-            except Question as question:
+            except NeedsYes as question:
                 self.open_dialog(request.replace(question=str(question), asked_at=time.monotonic()))
                 return
             except Error as error:
@@ -9729,7 +9718,8 @@ POOLS = word_list("regular context_low rest late_night morning praise")
 QUIP_LENGTHS = {"zh": 40, "en": 80}
 LINE_STATE = "state/statusline_quips.json"  # the quips shown lately, and what is counted of each transcript
 LOW_CONTEXT = 15  # percent
-RED, GREEN, YELLOW, BLUE, PURPLE, CYAN = range(31, 37)  # ANSI colours
+RED, GREEN = range(31, 33)  # ANSI colours
+BLUE, PURPLE, CYAN = range(34, 37)
 GREY = 90
 QUIP_GUIDE = (
     "Fill each pool with 10 or more kind, funny entries such as {0}; one language is enough (zh 40 characters, en 80). A filled pool replaces "
@@ -10052,14 +10042,12 @@ class StatusLine:
             self.add("🐾", GREY, message, today["recalls"], today["adoption_rate"])
         elif today["recalls"]:
             self.add("🐾", GREY, "RSI recalls {} ¦ RSI 召回 {}", today["recalls"])
-        if waiting := count_waiting(self.repo):
-            self.add("📥", YELLOW, "{} to review ¦ 待审 {}", waiting)
         return today
 
     def fit(self) -> None:
         texts = self.texts
         width = amount(self.payload.get("render_width_chars")) or amount(variable("COLUMNS")) or math.inf
-        for icon in "💬⛽💰📥🐾🧠📊":
+        for icon in "💬⛽💰🐾🧠📊":
             while icon in texts and display_width(" │ ".join(texts.values())) > width:
                 text = texts.pop(icon)
                 if not texts:
@@ -10132,15 +10120,15 @@ def check_quips(path: str) -> None:
 
 
 @reading(
+    "statusline",
     "Print the status line, given the agent's JSON on stdin. ¦ 根据标准输入中的 JSON 输出状态栏。",
     Text("style", "the kind of quips ¦ 文案的风格", choices=list(STYLES)),
-    Flag("no_rsi", "leave out recalls and reviews ¦ 不显示召回数和待审核数"),
+    Flag("no_rsi", "leave out the recalls ¦ 不显示召回数"),
     Flag("no_quip", "leave out the quip ¦ 不显示文案"),
     Flag("plain", "no icons and no colours ¦ 不使用图标和颜色"),
     Flag("preview", "show each style ¦ 预览各种风格"),
     Flag("init_quips", "write ~/.rsi/quips.json, for an agent to fill ¦ 创建 ~/.rsi/quips.json，供智能体填写"),
     Flag("validate_quips", "check that file ¦ 校验该文件"),
-    command="statusline",
 )
 def run_statusline(call: Call) -> Reply:
     """Do all but the line itself, which `print_status` gives without opening the store."""
@@ -10180,20 +10168,20 @@ HOST_COMMANDS: dict[str, Callable[[Json], None]] = {
     "statusline": print_status,
     "serve": lambda options: Server(options).serve(),
 }
-reading("Run the MCP server on stdio. ¦ 通过标准输入输出运行 MCP 服务。", command="serve")(lambda _: Reply({}))
+reading("serve", "Run the MCP server on stdio. ¦ 通过标准输入输出运行 MCP 服务。")(lambda _: Reply({}))
 operation(
+    "hook",
     "Handle one hook event, given as JSON on stdin. ¦ 处理标准输入中的一个钩子事件。",
     Text("host", "the agent ¦ 智能体", choices=list(HOSTS)),
     Flag("plugin", "yield to the project's own hooks ¦ 项目已有钩子时不处理"),
-    command="hook",
 )(lambda _: Reply({}))
 
 
 @reading(
+    "call TOOL [ARGUMENTS]",
     "Call an MCP tool, with an agent's rights. ¦ 以智能体的权限调用一个 MCP 工具。",
     Text("tool", "its name ¦ 工具名", required=True),
     Arg(VALUE, "arguments", "a JSON object ¦ JSON 对象"),
-    command="call TOOL [ARGUMENTS]",
 )
 def run_call(call: Call) -> Reply:
     arguments = call.arguments.get("arguments", {})

@@ -350,3 +350,15 @@ def test_each_host_opens_with_the_work_that_another_left_unfinished(repo, projec
     talk.write("ledger.py")
     talk.stop(last_assistant_message="Half done.")
     assert "the new ledger" in "".join(map(context, first_prompt_in(repo, host, "Pick up where we left off")))
+
+
+@pytest.mark.parametrize(("host", "source"), [("openclaw", "clear"), ("hermes", "")])
+def test_what_a_turn_that_cannot_go_on_still_owes_comes_once_with_the_next_prompt(repo, project, host, source):
+    project.add("", "Check every change.", require_command=["make check"])
+    repo.commit()
+    repo.hook(host, "prompt", prompt="Add a page")
+    repo.hook(host, "before", tool_name="write", tool_input={"path": "page.py", "content": "x"})
+    repo.write("page.py", "x")
+    assert repo.hook(host, "turn", stop_hook_active=True) == {}
+    assert "requires you" in context(repo.hook(host, "prompt", prompt="Go on", source=source))
+    assert "requires you" not in context(repo.hook(host, "prompt", prompt="Go on", source=source))

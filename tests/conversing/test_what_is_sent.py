@@ -683,6 +683,17 @@ def test_the_handover_quotes_the_request_and_not_an_approval_that_followed_it(re
     assert REQUEST in Talk(repo).start()
 
 
+@pytest.mark.parametrize(("command", "is_handed_over"), [("python3 rewrite.py", True), ("grep -r ledger .", False)])
+def test_what_a_script_edits_is_handed_over_too(repo, project, command, is_handed_over):
+    repo.commit()
+    talk = Talk(repo)
+    talk.prompt(REQUEST)
+    talk.run(command)
+    repo.write("src/ledger.py", "total = 0\n")
+    talk.stop()
+    assert ("src/ledger.py" in Talk(repo).start()) == is_handed_over
+
+
 def test_the_handover_follows_the_memories(unfinished, project):
     project.add("", "Never force-push.", "prohibition", personal=True)
     assert re.search(f"(?s)Never force-push.*{REQUEST}", Talk(unfinished).start())

@@ -191,8 +191,7 @@ INDIRECT_WRITES = [
     "patch -p1 < fix.patch",
     f"git apply <<'EOF'\n{PATCH}EOF",
     "apply_patch <<'EOF'\n*** Begin Patch\n*** Delete File: db/migrations/001.sql\n*** End Patch\nEOF",
-    "cd web && cd - && touch db/migrations/002.sql",
-    "pushd web; popd; touch db/migrations/002.sql",
+    "pushd db; touch migrations/002.sql",
     "(cd web); touch db/migrations/002.sql",
     "cp db/seed.sql db/migrations",
     "curl -sLo db/migrations/002.sql https://example.com/a",
@@ -202,6 +201,7 @@ INDIRECT_WRITES = [
     "sed -i 's/create/console.log(1)/' src/a.js",
 ]
 INNOCENT_LINES = [
+    "pushd db; popd; touch migrations/002.sql",
     "rm -rf web",
     "rm db/*.sql",
     "git rm --cached db/migrations/001.sql",

@@ -463,3 +463,19 @@ def test_a_requirement_whose_date_has_passed_calls_for_nothing(repo):
     talk = conversation(repo)
     talk.write("a.py")
     assert talk.stop() == ""
+
+
+def test_a_requirement_still_refuses_when_the_conversation_cannot_be_saved(repo, project):
+    project.add("", "Check before you commit.", require_command=["make check"], before=["git commit"])
+    repo.commit()
+    repo.write("app.py", "x = 1\n")
+    repo.write(".rsi/state/conversations", "a file in the folder's place")
+    assert Talk(repo).may_run("git add app.py && git commit -m a") == "deny"
+
+
+@pytest.mark.parametrize(("flag", "verdict"), [("-u", "pass"), ("-A", "deny")])
+def test_an_untracked_file_counts_only_if_the_line_would_stage_it(repo, project, flag, verdict):
+    project.add("", "Check first.", require_command=["make check"], before=["git commit"], paths=["*.py"])
+    repo.commit()
+    repo.write("scratch.py", "x = 1\n")
+    assert Talk(repo).may_run(f"git add {flag} && git commit -m a") == verdict

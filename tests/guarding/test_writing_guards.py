@@ -495,3 +495,9 @@ def test_guarded_memories_are_not_merged(repo, project):
 def test_the_reply_to_a_rule_does_not_carry_the_guide_to_guards(project):
     reply = project.call("rsi_knowledge_add", title="", content="Write short functions.", content_type="convention")
     assert "require_change" not in str(reply)
+
+
+def test_a_misspelt_guard_beside_the_other_arguments_is_an_error(project):
+    with pytest.raises(rsi.Error, match="deny_command"):
+        project.call("rsi_knowledge_add", content="Never use npm.", deny_comand=["npm install"])
+    assert project.memories() == []

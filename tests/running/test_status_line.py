@@ -5,13 +5,10 @@ import re
 import time
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from unittest import mock
 
 import pytest
 from doors import DAY, lines_of
-
-import rsi
 
 NOON = time.mktime((2027, 3, 3, 12, 0, 0, 0, 0, -1))
 TURN = 45  # seconds that a quip stays
@@ -60,9 +57,8 @@ def has_chinese(text):
 
 @pytest.fixture
 def busy(repo, project):
-    """The payload of a conversation on a day with three recalls, two of them adopted, and one candidate."""
+    """The payload of a conversation on a day with three recalls, two of them adopted."""
     project.add("Helm", "Deploy with helm")
-    project.call("rsi_knowledge_add", title="Tabs", content="Use tabs", content_type="convention")
     for action in ("accepted", "accepted", "rejected"):
         project.call("rsi_feedback", feedback_token=project.recall("helm").feedback_token, action=action)
     payload = {
@@ -74,10 +70,10 @@ def busy(repo, project):
 
 
 @pytest.mark.parametrize("lang", ["en", "zh"])
-def test_the_line_shows_model_context_tokens_cost_recalls_and_what_waits(repo, busy, lang):
+def test_the_line_shows_model_context_tokens_cost_and_recalls(repo, busy, lang):
     printed = repo.run("statusline", "--lang", lang, "--no-quip", "--plain", stdin=busy).stdout
     assert printed.startswith("Kimi K3")
-    assert re.findall(r"\$?\b\d[\d.]*[k%]?", printed) == ["71%", "12.3k", "1.8k", "96k", "$0.42", "3", "67%", "1"]
+    assert re.findall(r"\$?\b\d[\d.]*[k%]?", printed) == ["71%", "12.3k", "1.8k", "96k", "$0.42", "3", "67%"]
     assert has_chinese(printed) == (lang == "zh")
 
 
@@ -286,10 +282,3 @@ def test_quips_in_another_encoding_are_refused_by_the_files_name(repo, home):
     repo.write(home / ".rsi/quips.json", '{"pools": {"regular": [{"zh": "平常", "en": "usual"}]}}'.encode("gbk"))
     done = repo.run("statusline", "--validate-quips", code=1)
     assert "quips.json" in done.stdout + done.stderr
-
-
-def test_the_count_of_what_waits_includes_an_agents_request(repo, project):
-    guard = project.add("No npm", "Use pnpm", "prohibition", deny_command=["npm"])
-    with suppress(rsi.Error):
-        project.call("rsi_knowledge_delete", id=guard.id)
-    assert re.findall(r"\d+", figures(repo)) == ["1"]

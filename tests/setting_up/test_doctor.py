@@ -209,3 +209,24 @@ def test_doctor_and_rsi_alone_count_the_same_waiting_items(stocked, project):
     stocked.run("call", "rsi_knowledge_delete", json.dumps({"id": guard.id}), code=None)
     assert "1 item" in said_by(stocked)
     assert "1 item" in said_by(stocked, "doctor")
+
+
+def test_a_path_that_some_package_still_has_is_not_reported_as_deleted(repo):
+    repo.write("AGENTS.md", "- Each package keeps its code in `src/`, and not in `old/`.\n")
+    repo.write("src/a.py", "")
+    repo.write("old/a.py", "")
+    repo.commit()
+    repo.git("rm", "-rq", "src", "old")
+    repo.write("packages/web/src/a.py", "")
+    repo.commit()
+    printed = repo.run("doctor").stdout
+    assert "old/" in printed
+    assert "src/" not in printed
+
+
+def test_the_rule_files_that_a_host_never_loads_share_one_line(repo):
+    for folder in ("api", "web"):
+        repo.write(f"{folder}/AGENTS.md", "- Keep it small.\n")
+    repo.run("install", "gemini")
+    (line,) = [line for line in repo.run("doctor").stdout.splitlines() if "/AGENTS.md" in line]
+    assert "api/AGENTS.md, web/AGENTS.md" in line
