@@ -77,7 +77,7 @@ HOUR = 3600
 DAY = 24 * HOUR
 MAX_FILE = 2_000_000  # bytes of a memory, a rule file or settings
 MAX_MESSAGE = 16_000_000  # bytes of a request, a hook's payload or a state file
-MAX_DEPTH = 40  # levels of nesting, in YAML, in arguments and in a shell line
+MAX_DEPTH = 40  # levels of YAML, of arguments or of a shell line
 PERSON = "person"  # who made a change; otherwise it was an agent, or dream
 AGENT = "agent"
 
@@ -228,6 +228,10 @@ def dig(value: object, *keys: str) -> Any:
 
 def text_at(value: object, *keys: str) -> str:
     return as_text(dig(value, *keys))
+
+
+def texts_at(value: object, *keys: str) -> list[str]:
+    return as_texts(dig(value, *keys))
 
 
 def variable(name: str) -> str:
@@ -938,7 +942,7 @@ BARE = rf"""["']?{NO_VALUE}{NO_CODE}((?:[!#-%(-+\--:=-\[\]-_a-~]|[&;](?![\w ]+=|
 RANDOM = r"(?=[!-~]{0,60}?(?:[A-Za-z]\d+[A-Za-z]\w{0,30}?\d|[a-z][A-Z][a-z]?[A-Z\d]|[A-Za-z\d][!@#$%^&]\w))"
 HAS_DIGIT = r"""(?=["']?[\w!@#$%^&*.~+/-]{0,60}\d)"""
 MIXED = r"(?=[\w!@#$%^&*.]{0,60}\d)(?!\d+\.\d|(?i:sha|md|aes|rsa|argon|pbkdf|base|utf|oauth|v)\d|[!-~]{0,60}-[a-z]{3})"
-SECRET_SHAPES = {  # by words of which the text must hold one, which spares most texts the pattern; its group is masked
+SECRET_SHAPES = {  # by words of which a text must hold one; each pattern's group is masked
     "<private>": r"(?is)(<private>(?!…<|\.\.\.<)(?:(?:(?!<private>).)*?</private>|(?<!`<private>)(?![`,.]| tags?\b| ?标签).+))",
     "-----begin": r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?=(?:\s|\\n).{0,200}?[A-Za-z\d+/]{16}).*?(?:-----END[A-Z ]*-----|\Z))",
     "sk- k_ gh _pat_ glpat- xox xapp- hf_ npm_ pypi- whsec_ shpat_ xai- hvs.": (
@@ -1373,7 +1377,7 @@ LIST_FIELDS = TRIGGER_FIELDS + GUARD_FIELDS + word_list("tags roles cites refs s
 KNOWN_KEYS = {*LIST_FIELDS, *GUARD_PARTS} | word_set(
     "id type title name description domain source position always until personal error_signature trigger_condition expiry_condition"
 )
-SKILL_KEYS = word_set(  # that hosts read at the top of a skill; the Agent Skills format wants ours under "metadata"
+SKILL_KEYS = word_set(  # that hosts read; a skill's other keys go under "metadata"
     """name description license compatibility allowed-tools disable-model-invocation user-invocable argument-hint arguments
     when_to_use model effort context agent hooks shell"""
 )
@@ -1407,7 +1411,7 @@ class Guard(Record):
 
 
 def list_field(name: str) -> cached_property[list[str]]:
-    return cached_property(lambda memory: as_texts(memory.fields.get(name)))
+    return cached_property(lambda memory: texts_at(memory.fields, name))
 
 
 def text_field(name: str) -> cached_property[str]:
@@ -1458,7 +1462,7 @@ class Memory(Record):
 
     @property
     def supersedes(self) -> list[str]:
-        named = as_texts(self.fields.get("supersedes")) + as_texts(self.fields.get("guard_for"))  # format 1 has both
+        named = texts_at(self.fields, "supersedes") + texts_at(self.fields, "guard_for")  # format 1 has both
         return [key for key in named if key != self.id]
 
     @property
@@ -1474,7 +1478,7 @@ class Memory(Record):
 
     @property
     def cites(self) -> list[str]:
-        return unique(as_texts([self.source_file, *as_texts(self.fields.get("cites"))]))
+        return unique(as_texts([self.source_file, *texts_at(self.fields, "cites")]))
 
     @property
     def domain(self) -> str:
@@ -1580,7 +1584,7 @@ def field_faults(memory: Memory) -> Iterator[Error]:
         if as_flag(fields.get(name, False)) is None:
             yield Error("{} must be true or false ¦ {} 只能是 true 或 false", name)
     for name in PATTERN_FIELDS:
-        for pattern in as_texts(fields.get(name)):
+        for pattern in texts_at(fields, name):
             if not is_pattern(pattern) or "\b" in pattern:  # in double quotes, YAML reads \b as a backspace
                 yield Error("{}: {!r} is no regular expression ¦ {}：{!r} 不是正则表达式", name, pattern)
 
@@ -1700,7 +1704,7 @@ RULE_FILE = (  # AGENTS.md, web/CLAUDE.md, .cursor/rules/api.mdc; not the rsi-* 
     rf"|copilot-instructions\.md|\.cursor/BUGBOT\.md|\.gemini/styleguide\.md|(?:{HOST_FOLDER})/(?!rsi-).*\.mdc?)$"
 )
 FOREIGN_FILE = r"(?:^|/)(?:\.rsi|node_modules|vendor|third_party|\.?venv|fixtures|testdata|\.[\w-]+/skills)/"
-NO_GUIDE = r"(?i)(?:^|/)(?:readme|changelog|changes|history|news|licen[sc]|copyright|acknowledg|code.of.conduct|skill)[^/]*$|template"
+NO_GUIDE = r"(?i)(?:^|/)(?:readme|changelog|changes|history|news|migrat|upgrad|licen[sc]|copyright|acknowledg|code.of.conduct|skill)[^/]*$|template"
 BLOCK_BEGIN = "<!-- rsi-boot:begin -->"  # rsi-boot's markers, so that we take over its block in AGENTS.md
 BLOCK_END = "<!-- rsi-boot:end -->"
 FENCED_CODE = r"(?ms:^ *```.*?(?:^ *```|\Z)|^ *~~~.*?(?:^ *~~~|\Z))"
@@ -1917,7 +1921,7 @@ ARCHIVE_AFTER = 90 * DAY
 ADOPTING = word_list("accepted applied copied referenced")
 DISMISSING = ("rejected", "modified")
 VERDICTS = dict.fromkeys(ADOPTING, 1) | dict.fromkeys(DISMISSING, -1)
-SMALL_STORE = 300  # memories; a server looks for outside edits of a larger store only once a second
+SMALL_STORE = 300  # memories; a larger store is checked for edits only once a second
 CLOCK_TICK = 0.02  # seconds within which two writes may give a file the same time
 INDEX_VERSION = 1  # raise it when terms, tables or the shapes of secrets change
 GUARDED = 2  # in the column `acts`, where 1 is a memory that has only triggers
@@ -2018,7 +2022,7 @@ class Log:
         """Return the events of these kinds, or of all, oldest first."""
         first = iso_time(since)
         path = self.repo.path(EVENTS_FILE)
-        size = 65_536  # recent events are at the end, so step back from there until an older one shows
+        size = 65_536  # step back from the end until an older event shows
         while len(data := read_tail(path, size)) == size and not "" < logged_time(data) < first:
             size *= 4
         pattern = re.compile(encode(f'"kind": ?"(?:{"|".join(kinds) or "[^:]+"})"'))
@@ -2514,11 +2518,11 @@ class Patch(Record):
     reason: str = ""
     subject: str = ""  # the id of the memory that it is chiefly about
     hides: Strings = ()  # memories that stop coming for this user while it waits
-    status: str = ""  # none until it is saved; PENDING if it stands for a candidate, and so needs no saving
+    status: str = ""  # none until it is saved; PENDING if it stands for a candidate
     has_waited: bool = False
     by: str = ""  # who gave it that status
     at: float = 0
-    request: str = ""  # the time in nanoseconds, and the id of the request that it was a part of
+    request: str = ""  # the time in nanoseconds, and the request's id
     note: str = ""
 
     @cached_property
@@ -2809,12 +2813,12 @@ MEANING = "(meaning)"  # stands among a hit's words for its embedding's part
 WHOLE_TOKENS = 100  # up to which a memory stands whole in the opening
 OPENING_TOKENS = 2000
 RUN_ALONE = "run it alone, or after `set -o pipefail` ¦ 请单独运行，或先 `set -o pipefail`"
-OPENING_LINES = 190  # hosts take 200 lines of a memory file, and the opening has a few more of its own
+OPENING_LINES = 190  # of memories; with its own lines, the opening stays within 200
 CHAT = (
     r"(?i)\W*(?:what|who|when|where|which|why|how(?! to| do )|is|are|does|did|explain|summari[sz]e|describe|show|tell|translate|thanks?)\b"
     r"|.*(?:什么|解释|介绍|总结|翻译|谢谢)"
 )
-# Developer concepts in both languages, between semicolons. A word finds the others of its group at a lower weight.
+# Between semicolons, the words for one concept. Each finds the others, at a lower weight.
 CONCEPTS = """test spec unittest pytest jest vitest 测试 单测 用例; mock stub fake patch 模拟 打桩; assert expect 断言;
 flaky intermittent unstable 偶发 不稳定; coverage 覆盖率; bug defect issue 缺陷 故障; fix repair resolve 修复;
 error exception failure 错误 异常 报错; fail crash break 失败 崩溃; throw raise 抛出 抛异常; catch except 捕获;
@@ -3041,16 +3045,17 @@ def is_evidence(store: Store, tuning: Tuning, best: Hit, task: str) -> bool:
 def was_ignored_for(store: Store, hit: Hit, task: str) -> bool:
     """Return True if it was ignored for two like tasks, and matches by no new word."""
     rows = store.load(IGNORED_FILE).values()
-    tasks = [frozenset(as_texts(row.get("terms"))) for row in rows if hit.memory.id in as_texts(dig(row, "ids"))]
+    tasks = [frozenset(texts_at(row, "terms")) for row in rows if hit.memory.id in texts_at(row, "ids")]
     asked = key_terms(task[:1000])
     alike = [terms for terms in tasks if overlap(asked, terms) >= 0.2]
     return len(alike) >= 2 and asked & set(hit.words) <= set(chain(*alike))
 
 
 def nearest(store: Store, memory: Memory, count: int = 3) -> list[Memory]:
-    """Return the active memories that a new one may repeat, contradict or replace."""
-    hits = search(store, read_tuning(store.repo), memory.statement[:600], count + 1)
-    return [hit.memory for hit in hits if hit.memory.id != memory.id and hit.score >= 0.6][:count]
+    """Return the active memories that a saved one may repeat or replace. The best hit is the memory itself."""
+    hits = search(store, read_tuning(store.repo), memory.statement[:600], count + 1, (ACTIVE, PENDING))
+    near = [hit.memory for hit in hits if hit.score >= hits[0].score / 4]
+    return [each for each in near if each.is_active and each.id != memory.id][:count]
 
 
 def staleness(store: Store, memory: Memory) -> Error | None:
@@ -3085,7 +3090,7 @@ def remarks_on(store: Store, memory: Memory) -> Iterator[str]:
     """Yield where a memory is from, where and when it holds, and why it may be wrong."""
     facts = {
         "{}": memory.is_passage and memory.place,
-        "for {} ¦ 适用于 {}": ", ".join(memory.scope or memory.paths),
+        "for {} ¦ 适用于 {}": ", ".join(memory.scope or map(store.moved_to, memory.paths)),
         "when: {} ¦ 条件：{}": memory.fields.get("trigger_condition"),
         "until {} ¦ 有效期至 {}": memory.until or memory.fields.get("expiry_condition"),
         "replaces {} ¦ 取代 {}": memory.personal and ", ".join(key[:8] for key in memory.supersedes),
@@ -3264,7 +3269,7 @@ def with_progress(items: Sequence[T]) -> Iterator[T]:
 
 # === Shell: the commands of a line, and what a tool call changes
 #
-# Nothing here is run. It is better to miss a rare way to write a file, which `rsi check` catches, than to refuse an innocent command.
+# Nothing is run. Better to miss a rare write, which `rsi check` catches, than to refuse an innocent command.
 
 HEREDOC = r"""(?ms)(?<!<)<<-? ?(['"\\]?)([A-Za-z_][\w-]*)['"]?([^\n]*)\n(.*?)^[ \t]*\2$"""
 SUBSTITUTION = r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|`[^`]*`"
@@ -3835,7 +3840,7 @@ flag, deny the command unless the flag. For a commit format, deny "git commit -m
 
 
 class Breach(Record):
-    what: str  # the command, path or text that is forbidden; for a requirement, the entry that is not met
+    what: str  # the forbidden command, path or text, or the unmet requirement
     path: str = ""
     line: int = 1
     sample: str = ""  # the line that holds the text
@@ -4143,8 +4148,7 @@ def edit_trigger(memory: Memory, change: Change) -> Json:
 
 # === Hosts: the agent programs, as rows of data
 #
-# A host is one row of HOSTS, and no other section tests for a particular one. `read_event` turns any host's payload into
-# an `Event`, and the row's `reply` turns our `Answer` into what that host accepts.
+# A host is one row of HOST_ROWS, and no other section tests for a particular one.
 
 START = "start"
 PROMPT = "prompt"
@@ -4182,12 +4186,13 @@ class Event(Record):
     kind: str  # START to TURN_END, or "" for one that does not concern us
     name: str  # the host's own word for it
     conversation: str
-    agent: str  # the subagent in which it happened; "" in the conversation's main context
+    agent: str  # the subagent in which it happened, if any
     folders: list[str]  # that may lead to the project, the most certain first
     cwd: str
     prompt: str = ""
     is_typed: bool = False  # a person typed the prompt
     is_fresh: bool = False  # the context was compacted or cleared
+    lost_opening: bool = False  # on resuming
     compactions: int = 0  # so far, for a host that tells of none
     command: str = ""
     changes: Sequence[Change] = ()
@@ -4630,7 +4635,7 @@ OPENCLAW_MANIFESTS = {
 class ServerEntry(Record):
     file: str  # JSON, YAML or TOML, by its suffix
     key: str = "mcpServers"  # the dotted place of all servers in it
-    folder: str = "."  # the host's placeholder for the project's folder, if it starts a server elsewhere
+    folder: str = "."  # or the host's placeholder for the project's folder
     extras: Json | None = None  # more keys of the entry
     has_one_list: bool = False  # for the program and its arguments
 
@@ -4640,7 +4645,7 @@ class Host(Record):
 
     name: str
     hooks_file: str  # its settings, or our shim; below the repository, or below `home`
-    trust_step: str  # what is left to the user after `install`, in both languages
+    trust_step: str  # what is left to the user after `install`
     servers: Sequence[ServerEntry] = ()
 
     # Its hooks
@@ -4662,7 +4667,7 @@ class Host(Record):
     folder_variable: str = "RSI_PROJECT_ROOT"  # holds the folder in which it was started
     typed_key: str = "prompt"  # of a payload, for what a person typed
     details: Callable[[Event, Json], None] | None = None  # adds to an event what it tells in a way of its own
-    resume_drops_text: bool = False  # that we had added
+    resume_drops_text: bool = False  # that we added at the start
 
     # What it can do for us
     reply: Callable[[Event, Answer], Json] = staticmethod(usual_reply)
@@ -4670,8 +4675,8 @@ class Host(Record):
     takes_text_at: Strings = TEXT_EVENTS
     asks_at: Strings = ()  # the events at which it can ask the user about a tool
     asks_later: bool = False  # about a command, at an event of its own that follows the one for all tools
-    can_send_back: bool = True  # the agent, at the end of a turn; if not, we remind it at the next prompt
-    notice_key: str = ""  # of a reply, for text that it shows the user; without one, the model passes that on
+    can_send_back: bool = True  # the agent, at the end of a turn
+    notice_key: str = ""  # of a reply, for text that it shows the user
     only_if: str = ""  # NAME=value, without which it cannot ask, send back or notify
 
     # What it reads by itself
@@ -4991,10 +4996,9 @@ def read_event(host: Host, payload: Json) -> Event:
     name = first_text(payload, "hook_event_name hookEventName")
     if not name and "agentName" in payload:  # Copilot names no event here
         name = "SubagentStart"
-    roots = as_texts(payload.get("workspace_roots"))
+    roots = texts_at(payload, "workspace_roots")
     cwd = first_text(payload, "cwd") or "".join(roots[:1])
     agent = first_text(payload, "agent_id agentId subagent_id")
-    fresh_sources = ("compact", "clear", "resume") if host.resume_drops_text else ("compact", "clear")
     event = Event(
         kind=(COMPACTING_EVENTS | dict(host.events)).get(name, ""),
         name=name,
@@ -5004,7 +5008,8 @@ def read_event(host: Host, payload: Json) -> Event:
         cwd=native_path(cwd),
         prompt=first_text(payload, f"{host.typed_key} prompt"),
         is_typed=bool(payload.get(host.typed_key)) and not agent and payload.get("human") is not False,
-        is_fresh=payload.get("source") in fresh_sources or name.lower() == "precompact",
+        is_fresh=payload.get("source") in ("compact", "clear") or name.lower() == "precompact",
+        lost_opening=payload.get("source") == "resume" and host.resume_drops_text,
         last_words=first_text(payload, "last_assistant_message prompt_response"),
         was_sent_back=bool(first_of(payload, "stop_hook_active loop_count")) or payload.get("status") == "aborted",
         is_planning=payload.get("permission_mode") == "plan",
@@ -5093,7 +5098,7 @@ class Conversation(Record):
     heard: list[list[Any]]  # the user's last six messages, each as its time and its redacted words
     notices: list[str]  # for the user, at the next event that can show them
     edited: list[str]
-    passed: Json  # for each required command that ended well, the checksum of each changed file at that time
+    passed: Json  # for each required command that passed, the files' checksums then
     reminded: Json  # for each requirement, the turns that have ended with it unmet
     failures: list[list[Any]]  # since the last edit: a command, its subject, and whether others worked
     questions: list[list[str]]  # that this turn has raised: each key with its text
@@ -5111,6 +5116,7 @@ class Context(Record):
     """What one agent of a conversation has been sent since its context began."""
 
     seen: dict[str, str]  # a checksum of the text by a memory's id; "whole" or "" by a rule file's real path
+    opening: str = ""  # if it went with a start event
     outbox: str = ""  # for the next event at which the host takes text
     newest: int = 0  # the time of the newest file that the index knew at the last look
     compactions: int = 0
@@ -5156,8 +5162,6 @@ def conversations_since(repo: Repo, since: float) -> list[Conversation]:
 
 
 # === Sync: the files outside .rsi/ that are made from the store
-#
-# A `Plan` gathers changes to files that are not ours alone. Only the text of what changes is rewritten.
 
 JSON_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 COPIED = "<!-- Written by rsi.py sync; edit the memory in .rsi/ instead. -->"
@@ -5584,7 +5588,7 @@ class Call:
         return text_at(self.arguments, name)
 
     def texts(self, name: str) -> list[str]:
-        return as_texts(self.arguments.get(name))
+        return texts_at(self.arguments, name)
 
     def flag(self, name: str) -> bool:
         return self.arguments.get(name) is True
@@ -6008,7 +6012,7 @@ def save_for_agent(call: Call, memory: Memory) -> Reply:
     }
     if call.text("said") and not said:
         notes["note"] = call.say("`said` is not in the user's last messages. ¦ 用户最近的消息中没有 said 的内容。")
-    return memory_reply(saved, "", **notes)
+    return memory_reply(saved, replaces=saved.supersedes, **notes)
 
 
 def check_agents_memory(memory: Memory) -> None:
@@ -6096,7 +6100,7 @@ def update_memory(call: Call, old: Memory, fields: Json) -> Reply:
     if call.by == AGENT and is_users_own and list(fields) == ["supersedes"]:
         apply_patch(store, patch, AGENT)  # this completes a save, whose reply asked what it replaces
         return memory_reply(new, to_approve=request_rest(call, store.get(new.id)))
-    submit_one(call, patch.replace(hides=as_texts(fields.get("supersedes"))))
+    submit_one(call, patch.replace(hides=texts_at(fields, "supersedes")))
     return memory_reply(new, call.say("Changed {}. ¦ 已修改 {}。", new.label))
 
 
@@ -6106,7 +6110,7 @@ def guard_passage(call: Call, passage: Memory, given: Json) -> Reply:
     folder = folder_of_rules(passage.path) if passage.scope else ""
     fields = without(given, "type")
     for name in ("paths", "deny_path", "require_change"):
-        fields[name] = [glob_below(folder, glob) for glob in as_texts(given.get(name))]
+        fields[name] = [glob_below(folder, glob) for glob in texts_at(given, name)]
     earlier = [each.id for each in store.saved(ACTIVE) if each.is_copy and each.content == passage.content]
     fields.update(source=passage.source, scope=passage.scope, passage_id=passage.id, cites=[], supersedes=earlier)
     status = ACTIVE if call.by == PERSON else PENDING
@@ -6229,7 +6233,7 @@ def run_reindex(call: Call) -> Reply:
     store.index.safely(store.index.count_terms)
     if store.repo.settings["embedding.endpoint"]:
         cosines(store, "index", HOUR)
-    problems = [*store.problems().values(), *as_texts(dig(store.index.fact("embedding failure"), "error"))]
+    problems = [*store.problems().values(), *texts_at(store.index.fact("embedding failure"), "error")]
     count = len(store.saved())
     lines = [call.say("Read {:memory|memories}. ¦ 已读取 {} 条记忆。", count), *problems]
     return Reply({"total": count, "problems": problems}, "\n".join(lines), bool(problems))
@@ -6594,7 +6598,7 @@ def memory_findings(store: Store, settled: Json) -> Iterator[Finding]:
     """One complaint that says a memory's opposite disputes it, as do any three."""
     complaints = open_complaints(store)
     for memory in store.saved(ACTIVE):
-        for other in store.find(as_texts(memory.fields.get("conflicts"))):
+        for other in store.find(texts_at(memory.fields, "conflicts")):
             if other.is_active:
                 yield Finding("conflict", [memory, other])
         answered = as_text(settled.get(finding_id("incorrect", [memory])))
@@ -6666,7 +6670,7 @@ operation("health resolve ID, rsi_memory_health resolve", "Settle a finding. ¦ 
 
 def find_links(store: Store) -> Iterator[tuple[Memory, str, Memory]]:
     for memory, kind in product(store.saved(ACTIVE), ("supersedes", "refs", "conflicts")):
-        for other in store.find(as_texts(memory.fields.get(kind))):
+        for other in store.find(texts_at(memory.fields, kind)):
             yield memory, kind, other
 
 
@@ -6829,7 +6833,7 @@ def letters_of(text: str) -> str:
 def errors_of(lesson: Memory) -> list[str]:
     """Return the letters of a lesson's error: its signature, or else what it quotes that reads like one."""
     quoted = [text for text in re.findall(r'`.+?`|".+?"|“.+?”', lesson.statement) if re.search(ERROR_WORDS, text)]
-    return list(map(letters_of, as_texts(lesson.fields.get("error_signature")) or quoted))
+    return list(map(letters_of, texts_at(lesson.fields, "error_signature") or quoted))
 
 
 def lessons_for(store: Store, output: str) -> list[Memory]:
@@ -7885,7 +7889,7 @@ def repairs(store: Store) -> Iterator[Memory]:
 
 def after_renames(store: Store, memory: Memory) -> Memory:
     names = ("paths", "deny_path", "require_change", "cites")
-    moved: Json = {name: list(map(store.moved_to, as_texts(memory.fields.get(name)))) for name in names}
+    moved: Json = {name: list(map(store.moved_to, texts_at(memory.fields, name))) for name in names}
     if name := memory.source_file:
         moved["source"] = store.moved_to(name) + memory.source.removeprefix(name)
     return memory.with_fields(**moved)
@@ -8006,7 +8010,7 @@ def next_question(store: Store, raised: Iterable[Strings], task: str) -> str:
         for key, text in chain(raised, skill_questions(store, task), upkeep_questions(store)):
             if not store.is_settled(f"asked {key}") and not is_takeover(text):
                 store.settle(f"asked {key}")
-                return store.say("Optional, for after the task: {} ¦ 可在任务完成后处理：{}", text)
+                return text
     return ""
 
 
@@ -8017,7 +8021,7 @@ def hourly_question(call: Call) -> str:
         with suppress(Error, OSError):  # a recall works in a read-only store
             if question := next_question(store, [], call.text("task")):
                 store.settle("question")
-                return question
+                return store.say("For after the task: {} ¦ 任务完成后请处理：{}", question)
     return ""
 
 
@@ -8070,11 +8074,8 @@ def more_line(store: Store, sent: int) -> str:
 
 
 # === Hooks: one event of a host
-#
-# `run_hook` takes the payload and returns the reply. `handle_event` calls the step for that kind of event, and each step
-# speaks to the model through `Hook.tell`.
 
-HOOK_LIMIT = 7  # seconds after which a hook stops what it is doing, so that it answers within its timeout
+HOOK_LIMIT = 7  # seconds, so that a hook answers within its timeout
 REPLY_BYTES = 9450  # without the tags around it; every known cap is 10,000 characters or bytes
 ACTION_TOKENS = 600  # of rules at one action
 FOREIGN_SCRIPT = "foreign rsi.py"  # settled where `install` finds another program of that name
@@ -8264,12 +8265,14 @@ def enter_context(hook: Hook) -> None:
     saved = as_dict(conversation.contexts.get(event.agent))
     if saved and event.compactions <= saved["compactions"]:
         hook.context = Context(**saved)
-        hook.answer.context = hook.context.outbox
+        hook.answer.context = hook.context.opening if event.lost_opening else hook.context.outbox
         return
     hook.context = Context({}, compactions=event.compactions)
     if event.kind != START and hook.repo.exists:
         hook.store.refresh(relist=True)
     tell_opening(hook)
+    if event.kind == START:
+        hook.context.opening = hook.answer.context
     if not conversation.host:
         conversation.base = hook.repo.try_git("rev-parse --verify -q HEAD")
         conversation.notices += troubles(hook.store)[:3]
@@ -8486,8 +8489,8 @@ def remember_typed(hook: Hook, text: str) -> str:
     check_harmless(memory)
     if known := [each for each in store.same_as(memory) if each.is_active and not each.personal]:
         return hook.say("Known already: {} ¦ 已有这条记忆：{}", known[0].label)
-    near = nearest(store, memory)
     memory = save_memory(store, memory, PERSON)
+    near = nearest(store, memory)
     for each in (memory, *near):  # so that this prompt does not tell the agent to follow the old rule
         hook.context.seen[each.id] = checksum(each.statement)
     if near:
@@ -8745,8 +8748,8 @@ def ask_about_repairs(hook: Hook, runs: list[Invocation]) -> None:
     if re.search(r"\|\||--help\b", hook.event.command):
         return
     message = (
-        "`{}` failed, and later `{}` worked. If another agent could meet this too, call rsi_learn with action teach_record. ¦ "
-        "`{}` 失败了，随后 `{}` 成功。如果其他智能体也可能遇到，请调用 rsi_learn，action 为 teach_record。"
+        "`{}` failed, and later `{}` worked. Unless that was a slip of yours, save the lesson: rsi_learn teach_record. ¦ "
+        "`{}` 失败了，随后 `{}` 成功。若不是你自己的失误，请用 rsi_learn teach_record 保存这条经验。"
     )
     words = {checksum(word) for run in runs for word in (run.program, *run.operands)}
     for failed, subject, others_worked in conversation.failures:
@@ -8875,7 +8878,7 @@ QUIETLY = "sys.excepthook=lambda*_:sys.exit();"
 ON_ERROR = "sys.excepthook=lambda t,e,b:sys.exit({});"
 WHY_OFF = "f'rsi.py is off: {e}; run rsi install'"
 IS_OFF = "rsi.py is off: it needs Python 3.10+ and rsi install"
-# Our table, or one below it: the header, and each line up to the next header. Comments at its end belong to what follows.
+# Our table or one below it, up to the next header. Comments at its end belong to what follows.
 TOML_TABLE = r"""(?m)^[ \t]*\[ *{} *\. *["']?rsi["']? *[\].].*(?:\n(?:[ \t]*(?:#.*)?\n)*[ \t]*(?!\[[^,\n]+\][ \t]*(?:#.*)?$)[^\s#].*)*\n?"""
 TOML_STRING = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
 HOST_NAMES = Texts("hosts", f"any of: {' '.join(HOSTS)} ¦ 可多选：{' '.join(HOSTS)}")
@@ -9727,7 +9730,7 @@ QUIP_GUIDE = (
     "每个文案池写 10 条以上友善有趣的文案，如 {0}，可只写一种语言（中文 40 字、英文 80 字符以内）。填写后取代内置的同名池。"
     "场景：context_low（上下文余 15%）、rest（对话已久）、late_night、morning、praise（采纳率高）。regular 的主题：{1}"
 )
-# Each theme and each scene, with a quip a line. In a template, each choice of {a|b} makes a quip of its own.
+# The themes and the scenes, a quip a line. Each choice of {a|b} makes a quip of its own.
 QUIPS = """
 # core
 I take notes, so you only have to say it once. ¦ 你只管说一遍，剩下的我来记。
@@ -9978,7 +9981,7 @@ def current_quip(state: Json, style: str, lang: str, scenes: list[str]) -> str:
     turn = int(time.time() // (amount(variable("RSI_STATUSLINE_QUIP_SECONDS")) or 45))
     setting = f"{turn} {style} {lang} {file_stamp(user_file('quips.json'))}"
     if state.get("setting") != setting:
-        recent = as_texts(state.get("recent"))[-300:]
+        recent = texts_at(state, "recent")[-300:]
         order = {mark: at for at, mark in enumerate(recent)}
         of_scenes = [text for scene in scenes for text in quip_pool(scene, style, lang) if checksum(text) not in order]
         pool = of_scenes if of_scenes and turn % 2 else quip_pool("regular", style, lang)
@@ -10162,7 +10165,7 @@ def print_hook_reply(options: Json) -> None:
     print(run_hook(host, read_stdin(), root, options.get("lang", ""), "plugin" in options), end="")
 
 
-# A host runs these, so they take any flags, and start without argparse or a store. Their operations serve for the help.
+# A host runs these, so they take any flags and start without argparse. Their operations give the help.
 HOST_COMMANDS: dict[str, Callable[[Json], None]] = {
     "hook": print_hook_reply,
     "statusline": print_status,

@@ -118,4 +118,5 @@ def test_each_event_is_handled_once(stage, run):
 def test_doctor_finds_no_fault_afterwards_and_knows_that_the_host_has_called(stage, run):
     printed = stage.rsi("doctor")
     assert ": the hook works" in printed
-    assert f"ok {stage.driver.host}: last ran our hooks" in " ".join(printed.split())
+    is_installed = f"{stage.driver.host}: the hook works" in printed  # not so for Copilot by Claude Code's hooks
+    assert (f"{stage.driver.host}: last ran our hooks" in printed) == is_installed

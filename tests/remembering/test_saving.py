@@ -869,3 +869,9 @@ def test_a_hand_written_until_that_is_no_date_is_named(repo):
     repo.write(".rsi/memory/prohibitions/freeze.md", "---\nuntil: spring\n---\nNever deploy during the freeze")
     done = repo.run("check", code=1)
     assert "freeze.md" in done.stdout + done.stderr
+
+
+def test_a_save_does_not_name_a_memory_that_only_shares_a_word_with_it(project):
+    other = project.add("", "New test cases get a descriptive id, so that a failure is readable.")
+    said = "Every new option needs an example in the README, because that is all people read."
+    assert other.id[:8] not in str(project.call("rsi_knowledge_add", content=said, said=said))
