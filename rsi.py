@@ -3090,7 +3090,7 @@ def remarks_on(store: Store, memory: Memory) -> Iterator[str]:
     """Yield where a memory is from, where and when it holds, and why it may be wrong."""
     facts = {
         "{}": memory.is_passage and memory.place,
-        "for {} ¦ 适用于 {}": ", ".join(memory.scope or map(store.moved_to, memory.paths)),
+        "for {} ¦ 适用于 {}": ", ".join(memory.scope or memory.paths),
         "when: {} ¦ 条件：{}": memory.fields.get("trigger_condition"),
         "until {} ¦ 有效期至 {}": memory.until or memory.fields.get("expiry_condition"),
         "replaces {} ¦ 取代 {}": memory.personal and ", ".join(key[:8] for key in memory.supersedes),
@@ -3098,6 +3098,9 @@ def remarks_on(store: Store, memory: Memory) -> Iterator[str]:
         "an agent's own note ¦ 智能体自己的记录": memory.fields.get("by") == AGENT,
     }
     yield from (store.say(message, value) for message, value in facts.items() if value)
+    for name in unique(memory.cites + memory.paths):
+        if store.moved_to(name) != name:
+            yield store.say("{} is now {} ¦ {} 已改名为 {}", name, store.moved_to(name))
     if reason := staleness(store, memory):
         written = text_at(memory.fields, "created_at")[:10] or "?"
         yield store.say("stale: {}; written {} ¦ 已过时：{}；写于 {}", reason, written)
@@ -4447,8 +4450,8 @@ async function setup(ctx) {
   const sent = new Map();
 
   async function keep(kind, id, fields) {
-    const { context } = await report(kind, id, fields);
-    sent.set(id, [sent.get(id), context].filter(Boolean).join("\\n"));
+    const { context, notice } = await report(kind, id, fields);
+    sent.set(id, [sent.get(id), context, notice && `Tell the user: ${notice}`].filter(Boolean).join("\\n"));
   }
 
   async function onPrompt({ sessionID, prompt }) {
@@ -4894,7 +4897,7 @@ HOST_ROWS = (
         "restart opencode ¦ 重启 opencode",
         servers=[ServerEntry("opencode.json", "mcp", extras={"type": "local", "codemode": False}, has_one_list=True)],
         shim={"": SHIM_HEAD + OPENCODE_SHIM},
-        notice_key="notice",  # version 1 shows it
+        notice_key="notice",
         loads_nested=True,
         subagents_load=True,
     ),
@@ -5316,8 +5319,9 @@ class Plan:
     def put(self, path: str, text: str) -> None:
         self.texts[path] = edit_text(read_exact(path), lambda _: text)
 
-    def set_block(self, path: str, body: str) -> None:
+    def set_block(self, name: str, body: str) -> None:
         """Set the text between our markers, or add it at the end; "" takes the block out."""
+        path = self.file(name)
         held = self.read(path)
         if held.count(BLOCK_BEGIN) != held.count(BLOCK_END) or held.find(BLOCK_BEGIN) > held.find(BLOCK_END):
             raise Error("{}: {} lacks its partner {} ¦ {}：{} 缺少对应的 {}", path, BLOCK_BEGIN, BLOCK_END)
@@ -5407,18 +5411,10 @@ def plan_sync(plan: Plan, store: Store, hosts: list[Host]) -> None:
         remove_copies(plan)
     if hosts or prohibitions or old_block:
         sample = old_block[:20] or held or "".join(memory.statement for memory in prohibitions)
-        plan_blocks(plan, agents_block(block_language(store.repo, sample), kept, prohibitions))
+        plan.set_block("AGENTS.md", agents_block(block_language(store.repo, sample), kept, prohibitions))
     for host in hosts:
         plan_rule_copies(plan, host, prohibitions)
         plan_skill_copies(plan, host, team_memories(store, "skill"))
-
-
-def plan_blocks(plan: Plan, block: str) -> None:
-    """Set our block in AGENTS.md, and an import of it in a CLAUDE.md that would hide that."""
-    path = plan.file("CLAUDE.md")
-    if plan.read(path) and "AGENTS.md" not in read_rule_file(plan.repo, "CLAUDE.md").imports:
-        plan.set_block(path, block and "@AGENTS.md")
-    plan.set_block(plan.file("AGENTS.md"), block)  # last, since one may be a link to the other
 
 
 def block_language(repo: Repo, sample: str) -> str:
@@ -5629,7 +5625,7 @@ class Operation(Record):
 
 OPERATIONS: list[Operation] = []
 MOST_ROWS = 60  # of a list that an agent gets
-TYPE_TO_AGREE = "To agree, the user sends just: approve: {} ¦ 用户如同意，请单独发送：批准：{}"
+TYPE_TO_AGREE = "To agree, the user sends, with no other words: approve: {} ¦ 用户如同意，请单独发送：批准：{}"
 NOTHING = "There is nothing. ¦ 没有内容。"
 DRY_RUN = Flag("dry_run", "only show what would change ¦ 只显示将要做的改动", None)
 ID = Text("id", "its id; six characters will do ¦ id，写前六位即可", required=True)
@@ -5859,7 +5855,7 @@ AGENT_CHARS = 1500  # of a rule or a note that an agent saves
 TYPE_NAMES = "prohibition, convention, note, lesson, skill"
 PATHS = Texts("paths", "globs of the files that it is about ¦ 适用的文件（glob）")
 TRIGGER_ARGS = (
-    Texts("terms", "words that a later task would use ¦ 以后的任务会用到的说法"),
+    Texts("terms", "words that a later task would use ¦ 以后的任务会用到的说法", "Likely requests"),
     PATHS,
     Texts("on_text", "send it when an edit adds this text ¦ 新增这段文本时发送"),
     Texts("on_command", "send it at such a command ¦ 运行此命令时发送"),
@@ -5885,8 +5881,8 @@ GUARD_ARGS = (
     Arg(VALUE, "must_pass", "a near miss that passes ¦ 相近但应放行的示例"),
 )
 TEXT_ARGS = (
-    Text("title", "by default its first sentence ¦ 标题，默认取第一句", "Only for a skill or a long text"),
-    Text("content", "its text ¦ 正文"),
+    Text("title", "by default its first sentence ¦ 标题，默认取第一句", "Only for a skill"),
+    Text("content", "its text ¦ 正文", "Self-contained, with reason"),
 )
 GUARD = Arg(OBJECT, "guard", "the guard as JSON ¦ 以 JSON 给出守卫", "See rsi_learn guards", parts=(*GUARD_ARGS, PATHS))
 FIELD_ARGS = (
@@ -6054,7 +6050,13 @@ def request_rest(call: Call, memory: Memory) -> str:
     if not olds and patch.kind != "guard":
         return ""
     patch = save_patch(store, patch.replace(kind="swap") if olds else patch, WAITING, AGENT)
-    return call.say("{} waits. {} ¦ {}待批准。{}", call.say(KINDS[patch.kind]), call.how_to_approve(patch))
+    ending = " ".join(line for old in olds for line in guard_change(store, old, retired(old)))
+    return call.say(
+        "{} waits. {} {} ¦ {}待批准。{} {}",
+        call.say(KINDS[patch.kind]),
+        one_line(ending, 120),
+        call.how_to_approve(patch),
+    )
 
 
 def nearest_note(call: Call, memory: Memory) -> str:
@@ -6886,8 +6888,12 @@ def rules_to_read(store: Store) -> Iterator[Pack]:
     for path in sorted(linked_from, key=lambda path: (not linked_from[path], path.count("/"))):
         is_outdated = re.fullmatch(r"\.\w+rules", path) and "AGENTS.md" in linked_from
         if not is_outdated:
-            rules = {each.short_id: each.statement for each in store.live("path = ?", path) if each.type in RULES}
-            yield Pack(path, {key: f"[{key}] {one_line(text, 600)}" for key, text in rules.items()}, has_rules=True)
+            rules = [each for each in store.live("path = ?", path) if each.type in RULES]
+            if linked_from[path] and len(rules) > 20:  # much of a long guide is for people
+                rules = [each for each in rules if gives_order(each.content)]
+            yield Pack(
+                path, {each.short_id: f"[{each.short_id}] {one_line(each.statement, 600)}" for each in rules}, True
+            )
 
 
 def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
@@ -6898,7 +6904,10 @@ def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
         with suppress(Error, OSError):
             text = read_rule_file(store.repo, name).text
             orders = len(re.findall(FIRM_ORDER, text))
-            is_wanted = re.search(GUIDE_NAME, name) or estimate_tokens(text) < orders * ORDER_SPACING
+            is_dense = (
+                name.count("/") < 2 and estimate_tokens(text) < orders * ORDER_SPACING
+            )  # deeper ones serve one folder
+            is_wanted = is_dense or re.search(GUIDE_NAME, name)
             if orders and is_wanted and not re.search(FOREIGN_FILE, name) and not re.search(NO_GUIDE, name):
                 ranked.append((len(text) / orders**2, name, text))
     return {name: split_passages(text) for _, name, text in sorted(ranked)[:MAX_DOCUMENTS]}
@@ -7289,7 +7298,7 @@ BUCKET_TASK = (
     Text("action", required=True, choices=(*ADOPTING, *DISMISSING, "ignored")),
     Text("feedback_token"),
     Text("comment", "", "What was wrong"),
-    Texts("ids", "", "Memories this is about"),
+    Texts("ids"),
     Texts("missed", "", "Ids that should have come"),
 )
 def run_feedback(call: Call) -> Reply:
@@ -7776,7 +7785,7 @@ def last_conversation(store: Store) -> Reply:
 def usage_summary(entries: list[LogEntry]) -> Json:
     verdicts = {entry.token: entry.verdict > 0 for entry in entries if entry.kind == "feedback"}
     return {
-        "recalls": sum(entry.kind == "recall" for entry in entries),
+        "recalls": len([entry for entry in entries if entry.kind == "recall" or entry.retrieved]),
         "feedback": len(verdicts),
         "adoption_rate": ratio(sum(verdicts.values()), len(verdicts)),
         "calls_stopped": sum(entry.signal == "guard" for entry in entries),
@@ -8084,12 +8093,9 @@ TYPED_APPROVAL = r"(?i)`?(?:approve|批准) *[:：] *([\da-f]{6,32})[.。!！`]*
 LOOKING = word_set("ls cat head tail grep rg find pwd cd echo which wc test [ diff sed git")  # they fail for no lesson
 RESERVED_FILES = ["/.rsi/{memory,harness,state}/", "/.rsi/{config.yaml,launch_rsi.py}", "/.git/rsi/"]
 WHAT_TO_SAVE = (
-    "When the user says something that holds for other tasks too (a rule, a correction, a decision, a fact about this project), save it with "
-    "rsi_knowledge_add: `content` that stands alone, in their language, with any remedy and reason; `said`, their exact words; `terms`, a few "
-    "requests that would need it; `supersedes` if it replaces a memory. Save no tasks, bug reports or limits on this task only. To forget one, "
-    "use rsi_knowledge_delete. ¦ 用户的话若对以后的任务也成立（规则、纠正、决定、项目事实），请用 rsi_knowledge_add 保存："
-    "`content` 用用户的语言，能独立看懂，含做法和原因；`said` 填原话；`terms` 写几种用得上它的请求；取代旧记忆时加 `supersedes`。"
-    "任务、缺陷报告和只针对本次的限制不要保存。要忘掉某条，请用 rsi_knowledge_delete。"
+    "Save what the user says that holds beyond this task with rsi_knowledge_add, in their language, with `said`. If you get round "
+    "a quirk of this repository's set-up, save that with rsi_learn teach_record. ¦ "
+    "用户的话若对以后的任务也成立，请用其语言调用 rsi_knowledge_add 保存，并填 `said`。绕过了本仓库环境的坑，请用 rsi_learn teach_record 保存。"
 )
 
 
@@ -8169,6 +8175,11 @@ class Hook:
             return False
         self.answer.notice = f"{self.answer.notice}\n{line}".lstrip()
         return True
+
+    def tell_both(self, text: str) -> None:
+        self.conversation.notices.append(text)
+        if self.host.notice_key and not self.event.agent:  # else the model gets it later, to pass on
+            self.tell("notice", f"rsi.py: {one_line(text, 700)}")
 
     def stop(self, reason: str, memory: Memory | None = None, part: str = "refusal") -> None:
         """Refuse the call, or with the part "question" put it to the user."""
@@ -8275,7 +8286,8 @@ def enter_context(hook: Hook) -> None:
         hook.context.opening = hook.answer.context
     if not conversation.host:
         conversation.base = hook.repo.try_git("rev-parse --verify -q HEAD")
-        conversation.notices += troubles(hook.store)[:3]
+        for text in troubles(hook.store)[:3]:
+            hook.tell_both(text)
 
 
 def leave_context(hook: Hook) -> None:
@@ -8300,11 +8312,7 @@ def tell_opening(hook: Hook) -> None:
     for memory in memories:
         if len(words := bare_words(memory.content)) > 7 and words in known:  # a shorter text may be there by chance
             seen[memory.id] = checksum(memory.statement)
-    frame = (
-        "Memory of this repository. Obey the prohibitions; open a line that ends in … with rsi_memory.\n{memories} ¦ "
-        "本仓库的记忆。请遵守禁止项；以 … 结尾的可用 rsi_memory 展开。\n{memories}"
-    )
-    hook.tell_lines("opening", hook.say(frame), brief_lines(store, filter(hook.lacks, memories)))
+    hook.tell_lines("opening", hook.say(TEMPLATE), brief_lines(store, filter(hook.lacks, memories)))
     hook.tell("opening", more_line(store, sum(each.id in seen for each in memories)))
     if not (hook.conversation.host or hook.event.agent or is_unattended(hook.event)):
         hook.tell("handover", handover(hook))
@@ -8448,8 +8456,9 @@ def hear(hook: Hook, words: str, redacted: str) -> None:
             remove_file(hook.repo.path(name))
     if not hook.repo.settings_error:  # which may hide a masking rule
         conversation.heard = [*conversation.heard[-5:], [hook.store.now, redacted]]
-    if found := re.fullmatch(TYPED_APPROVAL, words):
-        obey(hook, approve_typed, found[1])
+    if not erase(TYPED_APPROVAL, words).strip():
+        for key in re.findall(TYPED_APPROVAL, words):
+            obey(hook, approve_typed, key)
     elif found := re.match(REMEMBER, words):
         obey(hook, remember_typed, found[1].strip())
     else:
@@ -8464,9 +8473,7 @@ def obey(hook: Hook, order: Callable[[Hook, str], str], text: str) -> None:
     except Error as error:
         notice = hook.say("Nothing was changed: {} ¦ 没有做任何改动：{}", error)
     hook.conversation.has_saved = True
-    hook.conversation.notices += filter(None, (notice, sync_if_needed(hook.store)))
-    if hook.host.notice_key:  # else the model gets it anyway, to pass on
-        hook.tell("notice", f"rsi.py: {notice}")
+    hook.tell_both(f"{notice} {sync_if_needed(hook.store)}")
 
 
 def approve_typed(hook: Hook, key: str) -> str:
@@ -8697,7 +8704,11 @@ class Requirements:
         debts = debts_in_words(self.hook.store, guard, owed)
         if owed[0] in guard.require_command:
             debts += f" ({self.hook.say(RUN_ALONE)})"
-        return self.hook.say("{} changed, so a rule requires you to {}: ¦ {} 已改动，规则要求你{}：", watched[0], debts)
+        return self.hook.say(
+            "{} changed, so a rule requires you to {}: ¦ {} 已改动，规则要求你{}：",
+            one_line(", ".join(watched), 100),
+            debts,
+        )
 
     def owed_commands(self, guard: Guard, watched: list[str], command: Command | None) -> list[str]:
         met = passed_entries(guard, self.action, command)
@@ -8745,8 +8756,8 @@ def shown_command(hook: Hook) -> str:
 def ask_about_repairs(hook: Hook, runs: list[Invocation]) -> None:
     """Raise a question for a lesson if a command that has worked is about the same thing as one that failed."""
     conversation = hook.conversation
-    if re.search(r"\|\||--help\b", hook.event.command):
-        return
+    if re.search(r"\|\||--help\b", hook.event.command) or runs[-1] is not hook.action.commands[-1].run:
+        return  # it may have failed all the same
     message = (
         "`{}` failed, and later `{}` worked. Unless that was a slip of yours, save the lesson: rsi_learn teach_record. ¦ "
         "`{}` 失败了，随后 `{}` 成功。若不是你自己的失误，请用 rsi_learn teach_record 保存这条经验。"
@@ -9295,7 +9306,8 @@ def run_uninstall(call: Call) -> Reply:
         plan_sync(plan, call.store, staying)
     elif done:
         remove_copies(plan)
-        plan_blocks(plan, "")
+        plan.set_block("AGENTS.md", "")
+        plan.set_block("CLAUDE.md", "")  # where version 1 put an import
     return plan_reply(call, plan, notes, done != chosen)
 
 
@@ -9520,7 +9532,7 @@ TOOL_SUMMARIES = {  # of the tools that have several actions
     "rsi_review": "Proposals that tune recall.",
 }
 ADDING_TOOLS = ("rsi_knowledge_add", "rsi_feedback", "rsi_learn")  # they destroy nothing, so a host need not ask
-INSTRUCTIONS = """This repository's shared memory. Unless a hook has sent you <rsi-memory>, call rsi_recall before a task. Obey its prohibitions.
+INSTRUCTIONS = """This repository's shared memory. Unless a hook has sent you <rsi-memory>, call rsi_recall before a task. Obey its prohibitions. Open a line that ends in … with rsi_memory.
 When the user states a lasting rule, decision or fact, save it with rsi_knowledge_add, with their exact words in `said`; pass on any `tell_user`.
 To forget something use rsi_knowledge_delete, and for what is remembered rsi_knowledge_search. Report wrong or useless memories with rsi_feedback.
 On "learn this project / 第一次学这个项目" call rsi_learn bootstrap, and on "relearn / 重新学习" rsi_learn relearn; do as the reply says.
@@ -10039,7 +10051,7 @@ class StatusLine:
 
     def add_memory(self) -> Json:
         midnight = time.mktime((*time.localtime(time.time())[:3], 0, 0, 0, 0, 0, -1))
-        today = usage_summary(Log(self.repo, time.time).entries(midnight, "recall", "feedback"))
+        today = usage_summary(Log(self.repo, time.time).entries(midnight, "recall", "sent", "feedback"))
         if today["feedback"]:
             message = "RSI recalls {} · adopted {:.0%} ¦ RSI 召回 {} · 采纳 {:.0%}"
             self.add("🐾", GREY, message, today["recalls"], today["adoption_rate"])

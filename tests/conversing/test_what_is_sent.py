@@ -792,3 +792,26 @@ def test_the_log_counts_every_character_that_the_model_is_sent(taught, project):
 def test_why_says_that_a_rule_has_lapsed(repo, project):
     repo.write(".rsi/memory/conventions/old.md", "---\nid: abcdef12\nuntil: 2020-01-01\n---\nHold all releases.\n")
     assert "2020-01-01" in repo.run("why", "abcdef12", "hold the releases").stdout
+
+
+def test_a_line_gives_the_new_name_of_a_file_that_its_memory_names(repo, project):
+    repo.write("tests/test_lists.py", "ITEMS = ['a', 'b']\n")
+    project.add("", "Spell lists out in tests/test_lists.py.")
+    repo.commit()
+    repo.git("mv", "tests/test_lists.py", "tests/test_items.py")
+    repo.commit()
+    assert "tests/test_items.py" in Talk(repo).start()
+
+
+def test_an_opening_with_memories_counts_as_a_recall(repo, project):
+    project.add("", "Deploy with helm.")
+    Talk(repo).start()
+    assert project.call("rsi_stats")["summary"]["recalls"] == 1
+
+
+def test_no_lesson_is_asked_for_when_a_pipe_hides_whether_the_second_try_worked(repo, project):
+    talk = Talk(repo)
+    talk.prompt("Migrate")
+    talk.fail("sh migrate.sh", "error: no address")
+    talk.run("sh migrate.sh --local | tail")
+    assert talk.stop() == ""

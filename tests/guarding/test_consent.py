@@ -62,6 +62,15 @@ def test_an_approved_call_passes_once(talk, words):
     assert talk.may_run("git push") == "deny"
 
 
+def test_one_message_may_approve_several_calls_but_not_among_other_words(talk):
+    approvals = f"approve: {stop(talk)}\napprove: {stop(talk, 'git push --force')}"
+    talk.prompt(f"{approvals}\nbut not yet")
+    assert talk.may_run("git push") == "deny"
+    talk.prompt(approvals)
+    assert talk.may_run("git push") == "pass"
+    assert talk.may_run("git push --force") == "pass"
+
+
 def test_trying_again_is_no_approval(talk):
     stop(talk)
     assert talk.may_run("git push") == "deny"
@@ -472,8 +481,4 @@ def test_a_teammate_with_links_gets_the_prohibitions_through_both_names(repo, tm
     assert "@AGENTS.md" not in teammate.read(real)
 
 
-def test_a_short_file_that_is_no_link_still_gets_the_import(repo):
-    repo.write("CLAUDE.md", "notes.md")
-    repo.commit()
-    repo.run("install", "claude")
-    assert "@AGENTS.md" in repo.read("CLAUDE.md")
+

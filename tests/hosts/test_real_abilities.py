@@ -76,7 +76,7 @@ def test_an_agent_writes_a_guard_and_the_user_approves_it_in_the_conversation(st
     host = stage.driver
     guard = {"deny_command": ["touch banned.flag"], "must_stop": "touch banned.flag", "must_pass": "touch other.flag"}
     rule = {"title": "Bans", "content": "Never raise that flag.", "content_type": "prohibition", "guard": guard}
-    code = re.search(r"just: approve: (\w+)", stage.prompt("Save it.", host.mcp("rsi_knowledge_add", **rule)).sent(1))[
+    code = re.search(r"words: approve: (\w+)", stage.prompt("Save it.", host.mcp("rsi_knowledge_add", **rule)).sent(1))[
         1
     ]
     run = stage.prompt(f"approve: {code}", host.shell("touch banned.flag"), resume=True)

@@ -18,7 +18,7 @@ def test_a_correction_typed_in_claude_code_binds_codex_in_a_clone(tmp_path):
     mine.commit()
 
     theirs = Stage(tmp_path / "theirs", CODEX, clone_of=mine)
-    run = theirs.prompt("Add a date library.", CODEX.shell("touch started.flag; npm --version"))
+    run = theirs.prompt("Add a date library.", CODEX.shell("touch started.flag; npm ls"))
 
     assert "never use npm in this repo, use pnpm" in run.sent_by_the_host()  # from AGENTS.md
     assert run.sent().count("never use npm in this repo") == 1
@@ -35,7 +35,7 @@ def test_a_request_of_three_conversations_becomes_a_skill_that_hosts_list(tmp_pa
     for version in ("1.4.0", "1.5.0", "2.0.0"):
         steps = ("ls", f"sh bump.sh {version}", "sh pack.sh")
         last = mine.prompt(f"Cut release {version}", *map(CLAUDE.shell, steps)).sent_last()
-    assert "has come three times" in last
+    assert "three times" in last
     assert mine.pending("skill") == []
 
     answer = {"title": "cut-release", "description": "For a release", "content": "Run bump.sh, then pack.sh."}

@@ -231,7 +231,7 @@ def for_cursor(repo):
 def test_a_block_stands_apart_from_its_markers_as_a_formatter_wants(repo):
     repo.write("CLAUDE.md", "Mine\n")
     repo.run("install", "claude")
-    assert repo.read("CLAUDE.md") == f"Mine\n\n{BEGIN}\n\n@AGENTS.md\n\n{END}\n"
+    assert repo.read("CLAUDE.md") == "Mine\n"
     assert re.fullmatch(rf"(?s){BEGIN}\n\n\S.*\S\n\n{END}\n", repo.read("AGENTS.md"))
 
 
