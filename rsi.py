@@ -50,7 +50,7 @@ from binascii import crc32
 from collections import Counter, defaultdict
 from contextlib import closing, contextmanager, suppress
 from fnmatch import fnmatchcase
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from itertools import chain, islice, pairwise, product, takewhile
 from os.path import (
     basename,
@@ -59,10 +59,13 @@ from os.path import (
     expanduser,
     getmtime,
     getsize,
+    isabs,
     isdir,
     isfile,
     islink,
     join,
+    lexists,
+    normcase,
     normpath,
     realpath,
 )
@@ -375,6 +378,11 @@ def write_file(path: str, data: str | bytes, durable: bool = True) -> None:
         remove_file(temporary)
 
 
+def write_missing(path: str, text: str) -> None:
+    if not exists(path):
+        write_file(path, text)
+
+
 def move_file(source: str, target: str) -> None:
     os.makedirs(dirname(target), exist_ok=True)
     for _ in range(100):  # Windows refuses while another process reads the file
@@ -400,7 +408,7 @@ def files_under(base: str, folder: str = "") -> list[str]:
 
 
 def is_within(folder: str, path: str) -> bool:
-    return os.path.normcase(path + os.sep).startswith(os.path.normcase(folder.rstrip(os.sep) + os.sep))
+    return normcase(path + os.sep).startswith(normcase(folder.rstrip(os.sep) + os.sep))
 
 
 def safe_join(folder: str, relative: str) -> str:
@@ -435,7 +443,7 @@ def locked(path: str, wait: float) -> Iterator[None]:
 
 
 def try_lock(descriptor: int) -> bool:
-    try:
+    with suppress(BlockingIOError, PermissionError):
         if sys.platform == "win32":
             import msvcrt
 
@@ -444,9 +452,8 @@ def try_lock(descriptor: int) -> bool:
             import fcntl
 
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
+        return True
+    return False
 
 
 def run_program(words: list[str], stdin: str, **options: Any) -> str:
@@ -527,8 +534,11 @@ def indent_of(line: str) -> int:
 
 
 def yaml_error(line: int, text: str) -> Error:
-    message = "{}: cannot read {!r}; check its indent, colon and quotes ¦ {}：无法解析 {!r}，请检查缩进、冒号和引号"
-    return Error(message, line, text.strip()[:60])
+    return Error(
+        "{}: cannot read {!r}; check its indent, colon and quotes ¦ {}：无法解析 {!r}，请检查缩进、冒号和引号",
+        line,
+        text.strip()[:60],
+    )
 
 
 def split_entries(lines: list[str], first: int) -> list[YamlEntry]:
@@ -1104,8 +1114,9 @@ def read_project_settings(path: str) -> Json:
     values = read_settings(path)
     for key, value in values.items():
         if isinstance(value, str) and REDACTED in redact(f"{key}: {value}"):
-            message = "{}: {} holds a plain secret; move it to a variable ¦ {}：{} 含有明文密钥，请改用环境变量"
-            raise Error(message, path, key)
+            raise Error(
+                "{}: {} holds a plain secret; move it to a variable ¦ {}：{} 含有明文密钥，请改用环境变量", path, key
+            )
     return {key: value for key, value in values.items() if not key.startswith("embedding.")}
 
 
@@ -1213,7 +1224,7 @@ class Repo:
         return safe_join(self.root, relative)
 
     def has(self, relative: str) -> bool:
-        return os.path.lexists(f"{self.root}/{relative}")
+        return lexists(f"{self.root}/{relative}")
 
     def relative(self, path: str) -> str | None:
         """Return a path as any worktree of the repository names it; None if it lies outside."""
@@ -1278,12 +1289,14 @@ class Repo:
         if self.has_started and isdir(self.private):
             return
         if not any(ancestors(self.root)) or self.shared == user_file():
-            message = "{} is not a project; set RSI_PROJECT_ROOT or --project-root ¦ {} 不是项目目录，请设置 RSI_PROJECT_ROOT 或 --project-root"
-            raise Error(message, self.root)
+            raise Error(
+                "{} is not a project; set RSI_PROJECT_ROOT or --project-root ¦ {} 不是项目目录，请设置 RSI_PROJECT_ROOT 或 --project-root",
+                self.root,
+            )
         if (as_number(self.load("identity.json").get("format")) or 0) > FORMAT:
             raise Error("this store is newer; update rsi.py ¦ 此记忆库的格式较新，请先升级 rsi.py")
         if not self.exclude_private():
-            self.write_missing(f"{self.private}/.gitignore", GITIGNORE)
+            write_missing(f"{self.private}/.gitignore", GITIGNORE)
         os.makedirs(self.private, exist_ok=True)
         self.has_started = True
 
@@ -1300,13 +1313,8 @@ class Repo:
     def start_sharing(self) -> None:
         """Write the store's own tracked files, before the first memory that goes into git."""
         self.start()
-        self.write_missing(self.path(".gitignore"), GITIGNORE)
-        self.write_missing(self.path("identity.json"), IDENTITY)
-
-    @staticmethod
-    def write_missing(path: str, text: str) -> None:
-        if not exists(path):
-            write_file(path, text)
+        write_missing(self.path(".gitignore"), GITIGNORE)
+        write_missing(self.path("identity.json"), IDENTITY)
 
     def load(self, name: str) -> Json:
         return read_json(self.path(name))
@@ -1342,6 +1350,10 @@ class Repo:
         if head.endswith("/.invalid"):  # a reftable repository keeps it elsewhere
             return self.try_git("symbolic-ref -q --short HEAD")
         return head.partition("refs/heads/")[2]
+
+
+def named_repo(options: Json, hints: Iterable[str] = ()) -> Repo:
+    return Repo(find_project(options.get("project_root", ""), hints), options.get("lang", ""))
 
 
 # === Memory: the record, its guard, and the file that holds it
@@ -1606,8 +1618,12 @@ def read_front_matter(name: str, text: str) -> tuple[Json, str]:
     fields = parse_yaml(front, name, opening.count("\n") + 1)
     for key, value in fields.items():
         if is_bad_guard(key, value):
-            message = "{}: cannot use {}; give a value for one of: {} ¦ {}：无法使用 {}；请为以下任一项赋值：{}"
-            raise Error(message, name, key, ", ".join(GUARD_FIELDS))
+            raise Error(
+                "{}: cannot use {}; give a value for one of: {} ¦ {}：无法使用 {}；请为以下任一项赋值：{}",
+                name,
+                key,
+                ", ".join(GUARD_FIELDS),
+            )
     return fields, body
 
 
@@ -1992,13 +2008,12 @@ def logged_time(line: bytes) -> str:
     return f"{found[1].decode()}Z" if found else ""
 
 
-class Log:
+class Log(Record):
     """The events in logs/events.jsonl, and in archive/YYYYMM.jsonl once they are 90 days old."""
 
-    def __init__(self, repo: Repo, clock: Callable[[], float]) -> None:
-        self.repo = repo
-        self.clock = clock
-        self.stamp: Json = {}  # more fields for each event: a hook's conversation and host
+    repo: Repo
+    clock: Callable[[], float]
+    stamp: Json  # more fields for each event: a hook's conversation and host
 
     def add(self, kind: str, **fields: object) -> None:
         """Append an event, whose texts the caller has redacted. It neither starts a store nor fails a read."""
@@ -2260,11 +2275,10 @@ def masked(repo: Repo, memory: Memory) -> Memory:
     return memory.replace(title=title, content=content, fields={**fields, **guard})
 
 
-class Spares:
+class Spares(Record):
     """Copies of uncommitted memories, in git's own folder, where `git clean` leaves them."""
 
-    def __init__(self, repo: Repo) -> None:
-        self.repo = repo
+    repo: Repo
 
     def folder(self, private: bool) -> str:
         """A shared file belongs to one worktree, so its copy goes when that does."""
@@ -2329,7 +2343,7 @@ class Store:
         self.save = repo.save
         self.say = repo.say
         self.redact = repo.redact
-        self.log = Log(repo, clock or time.time)
+        self.log = Log(repo, clock or time.time, {})
         self.index = Index(repo)
         self.request = new_id()  # patches of one request are undone together
         self.holds_lock = False
@@ -2483,8 +2497,7 @@ class Store:
     def settle(self, *keys: str) -> None:
         """Note that a finding, a pack or a question has been dealt with."""
         with self.writing():
-            settled = self.load(SETTLED_FILE) | dict.fromkeys(keys, iso_time(self.now))
-            self.save(SETTLED_FILE, settled)
+            self.save(SETTLED_FILE, self.load(SETTLED_FILE) | dict.fromkeys(keys, iso_time(self.now)))
 
 
 def finding_id(kind: str, memories: Iterable[Memory]) -> str:
@@ -2543,9 +2556,12 @@ def memories_in(texts: Files) -> list[Memory]:
     return found
 
 
+def read_texts(store: Store, paths: Iterable[str]) -> Files:
+    return {path: read_exact(store.path(path)) for path in paths}
+
+
 def text_patch(store: Store, kind: str, texts: Files, reason: str = "") -> Patch:
-    before = {path: read_exact(store.path(path)) for path in texts}
-    return Patch(kind, before, texts, store.redact(reason))
+    return Patch(kind, read_texts(store, texts), texts, store.redact(reason))
 
 
 def superseded_by(store: Store, memory: Memory) -> list[Memory]:
@@ -2585,7 +2601,7 @@ def add_texts(store: Store, memory: Memory, texts: Files) -> None:
         texts[memory.path] = ""
     path = memory_path(memory)
     is_own = store.index.select("path = ? and id = ?", f".rsi/{path}", memory.id)  # a killed run left it
-    is_taken = texts.get(path, os.path.lexists(repo.path(path)) and not is_own)
+    is_taken = texts.get(path, lexists(repo.path(path)) and not is_own)
     if is_taken and memory.type == "skill":
         memory = memory.with_fields(name=f"{memory.skill_name}-{slug(memory.id[:4])}")
         path = memory_path(memory)
@@ -2654,7 +2670,7 @@ def nominate(store: Store, memory: Memory, trace: str = "") -> Memory | None:
 
 def moved_on(store: Store, patch: Patch) -> list[str]:
     """Return the files that are in neither state. After a kill, some are in each."""
-    held = {path: read_exact(store.path(path)) for path in patch.after}
+    held = read_texts(store, patch.after)
     return [path for path, text in held.items() if text not in (patch.before[path], patch.after[path])]
 
 
@@ -2670,8 +2686,8 @@ def write_texts(store: Store, patch: Patch, texts: Files) -> None:
     if not all(path.startswith(UNTRACKED) for path in texts):
         repo.start_sharing()
     if any(path.startswith("triggers/") for path in texts):  # so that two branches' entries merge
-        repo.write_missing(repo.path(".gitattributes"), "triggers/** merge=union\n")
-    move_skill_files(repo, texts)
+        write_missing(repo.path(".gitattributes"), "triggers/** merge=union\n")
+    move_skill_files(store, texts)
     for path in sorted(texts, key=lambda path: not texts[path]):
         write_or_remove(repo, path, texts[path])
     store.written.update(texts)
@@ -2702,12 +2718,12 @@ def reindex(store: Store, texts: Files) -> None:
     store.index.set_fact("digest", "")
 
 
-def move_skill_files(repo: Repo, texts: Files) -> None:
-    leaving = {path: read_exact(repo.path(path)) for path in texts if path.endswith("/SKILL.md")}
+def move_skill_files(store: Store, texts: Files) -> None:
+    leaving = read_texts(store, (path for path in texts if path.endswith("/SKILL.md")))
     targets = {skill.id: skill.path for skill in memories_in(texts)}
     for skill in memories_in(leaving):
-        source = dirname(repo.path(skill.path))
-        target = dirname(repo.path(targets.get(skill.id, skill.path)))
+        source = dirname(store.path(skill.path))
+        target = dirname(store.path(targets.get(skill.id, skill.path)))
         for name in set(list_folder(source)) - {"SKILL.md"}:
             move_file(f"{source}/{name}", f"{target}/{name}")
 
@@ -2734,26 +2750,26 @@ def save_patch(store: Store, patch: Patch, status: str, by: str) -> Patch:
     return patch
 
 
-def load_patches(repo: Repo, *folders: str) -> list[Patch]:
-    rows = [repo.load(f"{folder}/{name}") for folder in folders for name in list_folder(repo.path(folder))]
+def load_patches(store: Store, *folders: str) -> list[Patch]:
+    rows = [store.load(f"{folder}/{name}") for folder in folders for name in list_folder(store.path(folder))]
     patches = [Patch(**row) for row in rows if row.keys() == Patch.__annotations__.keys()]
     return sorted(patches, key=lambda patch: patch.request)
 
 
-def waiting_patches(repo: Repo) -> list[Patch]:
+def waiting_patches(store: Store) -> list[Patch]:
     """Return the saved patches that wait, but for those whose files have changed since."""
     found = []
-    for patch in load_patches(repo, WAITING_FOLDER):
+    for patch in load_patches(store, WAITING_FOLDER):
         with suppress(Error, OSError):
-            held = {path: read_exact(repo.path(path)) for path in patch.after}
-            if held != patch.after and all(held[path] in (patch.before[path], patch.after[path]) for path in held):
+            if read_texts(store, patch.after) != patch.after and not moved_on(store, patch):
                 found.append(patch)
     return found
 
 
-def undo_last(store: Store, decided: list[Patch]) -> list[Patch]:
-    """Take back the last request among these patches, whole or not at all."""
-    standing = [patch for patch in decided if patch.status in (APPLIED, REJECTED) and patch.kind != "call"]
+def undo_last(store: Store, *kinds: str) -> list[Patch]:
+    """Take back the last request among patches of these kinds, whole or not at all."""
+    decided = (patch for patch in load_patches(store, DECIDED_FOLDER) if patch.kind in kinds and patch.kind != "call")
+    standing = [patch for patch in decided if patch.status != UNDONE]
     last = [patch for patch in reversed(standing) if patch.request.split()[-1] == standing[-1].request.split()[-1]]
     applied = [patch for patch in last if patch.status == APPLIED]
     with store.writing():
@@ -2796,7 +2812,7 @@ INTENTS = {
     "intents.code_review.words": "review audit 评审 审查",
     "intents.code_review.favours": "prohibition convention",
 }
-VOTES_FILE = "state/votes.json"  # for each memory, the sum of its votes and the time of that sum
+VOTES_FILE = "state/votes.json"  # for each memory, the sum of its votes, which halve in a month
 IGNORED_FILE = "state/ignored.json"  # for each recall that was ignored, the terms of its task and its memories
 MATCH_ORDER = (*RULES, "documentation", "gene_case", *TYPES)
 MAX_QUERY = 8192  # characters
@@ -2905,12 +2921,6 @@ class Tuning(Record):
         built_in = dict.fromkeys(synonyms_in(CONCEPTS, term), self.number("weights.synonym"))
         return built_in | dict.fromkeys(synonyms_in(";".join(own), term), 1)
 
-    def framed(self, store: Store, lines: Iterable[str]) -> str:
-        template = text_at(self.values, "text")
-        if not is_template(template):
-            template = store.say(TEMPLATE)
-        return template.replace("{memories}", "\n".join(lines))
-
 
 def is_template(text: str) -> bool:
     return "{memories}" in text and len(text) <= 2000 and not is_takeover(text)
@@ -2930,15 +2940,23 @@ def read_slot(repo: Repo, slot: str) -> Json:
     return flatten(parse_yaml(text, f".rsi/{HARNESS_FILES[slot]}"))
 
 
-def read_tuning(repo: Repo) -> Tuning:
+@lru_cache(1)
+def tuning_of(store: Store) -> Tuning:
     """Later beats earlier: the settings, the harness, and the variables."""
-    settings = {key: repo.settings[f"retrieval.{key}"] for key in ("top_n", "token_budget")}
+    settings = {key: store.repo.settings[f"retrieval.{key}"] for key in ("top_n", "token_budget")}
     forced = {key: value for key, value in settings.items() if variable(f"RSI_{key.upper()}")}
     values = INTENTS | settings
     for slot in HARNESS_FILES:
         with suppress(Error):  # doctor reports it, and recall goes on without
-            values.update(read_slot(repo, slot))
+            values.update(read_slot(store.repo, slot))
     return Tuning(values | forced)
+
+
+def framed(store: Store, lines: Iterable[str]) -> str:
+    template = text_at(tuning_of(store).values, "text")
+    if not is_template(template):
+        template = store.say(TEMPLATE)
+    return template.replace("{memories}", "\n".join(lines))
 
 
 def tuning_patch(store: Store, slot: str, target: str, value: object, reason: str) -> Patch:
@@ -2982,11 +3000,10 @@ def bm25(index: Index, tuning: Tuning, weights: dict[str, float]) -> dict[int, d
     return scores
 
 
-def search(
-    store: Store, tuning: Tuning, query: str, count: int, statuses: Strings = (ACTIVE,), where: str = "1"
-) -> list[Hit]:
+def search(store: Store, query: str, count: int, statuses: Strings = (ACTIVE,), where: str = "1") -> list[Hit]:
     """Return the best matches, with no floor. `where` is a condition on the index's documents."""
     query = both_ends(query, MAX_QUERY)
+    tuning = tuning_of(store)
     scores = bm25(store.index, tuning, query_weights(query))
     add_meaning(store, query, scores)
     hidden = store.replaced_ids()
@@ -2994,7 +3011,8 @@ def search(
     favoured = as_text(tuning.values.get(f"intents.{tuning.intent_of(query)}.favours"))
 
     def weight(memory: Memory) -> float:
-        liking = math.tanh(faded(votes.get(memory.id), store.now) / 3)  # from -1 to 1, and nearly there at 5 votes
+        total = as_number(as_list(votes.get(memory.id))[0]) or 0  # format 1 has a list
+        liking = math.tanh(total / 3)  # from -1 to 1, and nearly there at 5 votes
         by_votes = 1 + tuning.number("weights.vote") * liking / 10
         by_type = tuning.number(f"weights.{memory.type}") * (INTENT_WEIGHT if memory.type in favoured else 1)
         return by_votes * by_type * (PASSAGE_WEIGHT if memory.is_passage else 1)
@@ -3014,24 +3032,18 @@ def search(
     return sorted(hits.values(), key=lambda hit: (-hit.score, hit.memory.id))[:count]
 
 
-def faded(saved: object, now: float) -> float:
-    """Return a saved [sum, time] of votes as it stands now. Votes lose half their weight in 30 days."""
-    total, when, *_ = [as_number(part) or 0 for part in as_texts(saved)] + [0.0, 0.0]
-    return total * math.pow(0.5, max(now - when, 0) / (30 * DAY))
-
-
-def select_hits(store: Store, tuning: Tuning, task: str, where: str = "1") -> list[Hit]:
-    count = int(tuning.number("top_n"))
-    hits = search(store, tuning, task, count + 10, where=where)
+def select_hits(store: Store, task: str, count: int | None = None, where: str = "1") -> list[Hit]:
+    count = count or int(tuning_of(store).number("top_n"))
+    hits = search(store, task, count + 10, where=where)
     hits = [hit for hit in hits if not was_ignored_for(store, hit, task)]
-    if not hits or not is_evidence(store, tuning, hits[0], task):
+    if not hits or not is_evidence(store, hits[0], task):
         return []
     return [hit for hit in hits[:count] if hit.score >= NEAR_BEST * hits[0].score]
 
 
-def is_evidence(store: Store, tuning: Tuning, best: Hit, task: str) -> bool:
+def is_evidence(store: Store, best: Hit, task: str) -> bool:
     """Return True if the best hit matches by meaning, by most words, or above chance."""
-    floor = tuning.number("floor")
+    floor = tuning_of(store).number("floor")
     asked = key_terms(both_ends(task, MAX_QUERY))
     if MEANING in best.words[:1] or len(asked & set(best.words)) >= max(floor * 0.75 * len(asked), 1):
         return True
@@ -3053,7 +3065,7 @@ def was_ignored_for(store: Store, hit: Hit, task: str) -> bool:
 
 def nearest(store: Store, memory: Memory, count: int = 3) -> list[Memory]:
     """Return the active memories that a saved one may repeat or replace. The best hit is the memory itself."""
-    hits = search(store, read_tuning(store.repo), memory.statement[:600], count + 1, (ACTIVE, PENDING))
+    hits = search(store, memory.statement[:600], count + 1, (ACTIVE, PENDING))
     near = [hit.memory for hit in hits if hit.score >= hits[0].score / 4]
     return [each for each in near if each.is_active and each.id != memory.id][:count]
 
@@ -3147,12 +3159,12 @@ def full_lines(store: Store, memories: list[Memory], tokens: float) -> Lines:
     return sorted(fit_lines(lines, tokens), key=lambda pair: MATCH_ORDER.index(pair[0].type))
 
 
-def recall(store: Store, tuning: Tuning, task: str) -> Recall:
-    hits = {hit.memory.id: hit for hit in select_hits(store, tuning, task)}
-    budget = tuning.number("token_budget") - estimate_tokens(tuning.framed(store, []))
+def recall(store: Store, task: str, count: int | None = None) -> Recall:
+    hits = {hit.memory.id: hit for hit in select_hits(store, task, count)}
+    budget = tuning_of(store).number("token_budget") - estimate_tokens(framed(store, []))
     lines = full_lines(store, [hit.memory for hit in hits.values()], budget)
     sent = [hits[memory.id] for memory, _ in lines]
-    text = tuning.framed(store, [line for _, line in lines]) if lines else ""
+    text = framed(store, [line for _, line in lines]) if lines else ""
     return Recall(sent, text, log_recall(store, task, sent, text))
 
 
@@ -3620,6 +3632,7 @@ class Action:
 
     def follow(self, line: str) -> None:
         folders = {0: self.cwd}  # for each depth of subshell
+        previous = self.cwd
         for command in ShellParser(line).commands:
             folders = {depth: folder for depth, folder in folders.items() if depth <= command.depth}
             here = folders[max(folders)]
@@ -3628,8 +3641,9 @@ class Action:
             command.folder = folder_after(here, first_of(options, "-C --prefix --dir --cwd") or "")
             self.line.append(self.with_branch(command))
             if run.program == "popd" or run.words == ["cd", "-"]:
-                folders[command.depth] = ""
+                folders[command.depth] = previous
             elif run.program in ("cd", "pushd"):
+                previous = here
                 folders[command.depth] = folder_after(here, run.subcommand or "~")
 
     def with_branch(self, command: Command) -> Command:
@@ -3698,7 +3712,7 @@ def absolute_path(folder: str, path: str) -> str:
 
 def folder_after(folder: str, word: str) -> str:
     """Return the path that a word of a command stands for; "" if only running the line would tell."""
-    return absolute_path(folder, word) if "$" not in word and (folder or os.path.isabs(word)) else ""
+    return absolute_path(folder, word) if "$" not in word and (folder or isabs(word)) else ""
 
 
 def text_if_any(path: str) -> str:
@@ -3750,16 +3764,10 @@ def copied_files(run: Invocation, command: Command) -> Iterator[Change]:
         yield from (Change(source, is_removal=True) for source in sources)
 
 
-def edited_files(run: Invocation, _: Command) -> Iterator[Change]:
-    """Yield what `sed -i` and its like replace."""
-    paths = as_texts(run.operands)
-    replacements = re.findall(r"\bs([/|#])(.*?)\1(.*?)\1", " ".join(run.words))
-    if run.options & {"-i", "--in-place"}:
-        if not run.options & {"-e", "-f"}:
-            del paths[:1]
-        for path in paths:
-            yield Change(path)
-            yield from (Change(path, new, old, is_fragment=True) for _, old, new in replacements)
+def edited_files(run: Invocation, _: Command) -> list[Change]:
+    """Return what `sed -i` and its like edit. The first operand is the script, unless an option gives that."""
+    first = 0 if run.options & {"-e", "-f"} else 1
+    return list(map(Change, as_texts(run.operands)[first:])) if run.options & {"-i", "--in-place"} else []
 
 
 def patched_files(run: Invocation, command: Command) -> list[Change]:
@@ -3773,7 +3781,6 @@ WRITERS: dict[str, Callable[[Invocation, Command], Iterable[Change]]] = {
     **dict.fromkeys(("cp", "mv", "ln", "install"), copied_files),
     **dict.fromkeys(("sed", "perl", "yq"), edited_files),
     **dict.fromkeys(("patch", "apply", "apply-patch"), patched_files),
-    "curl": lambda run, _: [Change(first_of(run.values, "-o --output") or "")],
 }
 
 
@@ -4649,7 +4656,7 @@ class Host(Record):
     name: str
     hooks_file: str  # its settings, or our shim; below the repository, or below `home`
     trust_step: str  # what is left to the user after `install`
-    servers: Sequence[ServerEntry] = ()
+    servers: Sequence[ServerEntry] = (ServerEntry(".mcp.json"),)
 
     # Its hooks
     events: dict[str, str] = USUAL_EVENTS  # its name for each event that we want, and ours
@@ -4721,7 +4728,6 @@ HOST_ROWS = (
         "claude",
         ".claude/settings.json",
         "start claude; trust the folder and the rsi server (both default to no) ¦ 启动 claude，信任该目录和 rsi 服务（两者默认都是“否”）",
-        servers=[ServerEntry(".mcp.json")],
         events=COMPACTING_EVENTS,
         matchers={
             "PreToolUse": "Bash|PowerShell|Monitor|Edit|MultiEdit|Write|NotebookEdit|mcp__.*",
@@ -4833,7 +4839,6 @@ HOST_ROWS = (
         "qoder",
         ".qoder/settings.json",
         "trust the workspace ¦ 信任工作区",
-        servers=[ServerEntry(".mcp.json")],
         follows_cd=True,
         personal_file=".qoder/settings.local.json",
         folder_variable="QODER_PROJECT_DIR",
@@ -4905,6 +4910,7 @@ HOST_ROWS = (
         "pi",
         ".pi/extensions/rsi.js",
         "start pi in the repository's root and trust the project (/trust) ¦ 在仓库根目录启动 pi 并信任该项目（/trust）",
+        servers=(),  # the shim registers it
         shim={"": SHIM_HEAD + PI_SHIM},
         asks_at=[BEFORE_TOOL],
         notice_key="notice",
@@ -5003,7 +5009,7 @@ def read_event(host: Host, payload: Json) -> Event:
     cwd = first_text(payload, "cwd") or "".join(roots[:1])
     agent = first_text(payload, "agent_id agentId subagent_id")
     event = Event(
-        kind=(COMPACTING_EVENTS | dict(host.events)).get(name, ""),
+        kind=(COMPACTING_EVENTS | host.events).get(name, ""),
         name=name,
         conversation=first_text(payload, "parent_agent_id conversation_id session_id sessionId"),
         agent=agent,
@@ -5601,7 +5607,10 @@ class Call:
             return self.say(
                 "Ask with rsi_knowledge_review approve {} ¦ 请用 rsi_knowledge_review approve {} 询问", patch.id
             )
-        return self.say("To agree: `rsi review approve {}` ¦ 如同意，请运行 `rsi review approve {}`", patch.id)
+        return self.say(
+            "To agree, a person runs `rsi review approve {}` ¦ 如同意，须由用户本人运行 `rsi review approve {}`",
+            patch.id,
+        )
 
 
 class Reply(Record):
@@ -5752,12 +5761,13 @@ def tell_user(call: Call, saved: Memory, hearer: Conversation | None) -> str:
     """Have a hook show that a memory was saved. If none can, return the line, for the model to pass on."""
     notice = ""
     if saved.is_active:
-        message = (
+        notice = call.say(
             'Saved for you only: "{0}" Share: `rsi review share {1}`. Undo: `rsi knowledge delete {1}` ¦ '
-            "已保存，仅对你生效：“{0}”。共享：`rsi review share {1}`；撤销：`rsi knowledge delete {1}`"
+            "已保存，仅对你生效：“{0}” 共享：`rsi review share {1}`；撤销：`rsi knowledge delete {1}`",
+            one_line(saved.statement, 80),
+            saved.short_id,
         )
-        notice = call.say(message, one_line(saved.statement, 80), saved.short_id)
-        notice += "".join(call.say(" (replaces {}) ¦ （取代 {}）", key[:8]) for key in saved.supersedes)
+        notice += "".join(call.say(". It replaces {}. ¦ 。它取代 {}。", key[:8]) for key in saved.supersedes)
     if chosen := hearer or next(iter(call.conversations), None):
         with open_conversation(call.repo, chosen.name) as conversation:
             conversation.has_saved = True
@@ -5800,6 +5810,13 @@ def guard_change(store: Store, old: Memory | None, new: Memory) -> list[str]:
     if old and before and not after:
         return [store.say("{} (goes off) ¦ {}（将停用）", guard_in_words(store, old))]
     return []
+
+
+def memories_reply(call: Call, memories: Sequence[Memory], *names: str) -> Reply:
+    rows = [each.row(*names) for each in memories[: None if call.by == PERSON else 200]]
+    waits = call.say(" (see `rsi review`) ¦ （待审核，见 `rsi review`）")
+    lines = [each.label + waits if each.status == PENDING else each.label for each in memories]
+    return Reply({"total": len(memories), "items": rows}, "\n".join(lines) or call.say(NOTHING))
 
 
 def patches_reply(call: Call, patches: Sequence[Patch], key: str = "items") -> Reply:
@@ -6062,7 +6079,7 @@ def request_rest(call: Call, memory: Memory) -> str:
 def nearest_note(call: Call, memory: Memory) -> str:
     near = [each for each in nearest(call.store, memory) if each.id not in memory.supersedes]
     listed = "; ".join(f"{each.short_id} {one_line(each.statement, 50)}" for each in near)
-    message = "{}. If it replaces one: rsi_knowledge_update, supersedes. ¦ {}。若它取代其中某条，请用 rsi_knowledge_update 给出 supersedes。"
+    message = "{} (if it replaces one: rsi_knowledge_update, supersedes) ¦ {}（若它取代其中某条，请用 rsi_knowledge_update 给出 supersedes）"
     return call.say(message, listed) if near else ""
 
 
@@ -6181,12 +6198,6 @@ def run_delete(call: Call) -> Reply:
     return memory_reply(retired(memory), call.say("Retired {}. ¦ 已停用 {}。", memory.label))
 
 
-def memories_reply(call: Call, memories: Sequence[Memory], *names: str) -> Reply:
-    rows = [each.row(*names) for each in memories[: None if call.by == PERSON else 200]]
-    lines = [call.say("{} (waits) ¦ {}（待审核）" if each.status == PENDING else "{}", each.label) for each in memories]
-    return Reply({"total": len(memories), "items": rows}, "\n".join(lines) or call.say(NOTHING))
-
-
 @reading(
     "knowledge search QUERY, rsi_knowledge_search",
     "Search active and pending memories. ¦ 搜索已生效和待审核的记忆。",
@@ -6195,7 +6206,7 @@ def memories_reply(call: Call, memories: Sequence[Memory], *names: str) -> Reply
 )
 def run_search(call: Call) -> Reply:
     count = min(call.arguments.get("top_k", 5), MOST_ROWS)
-    hits = search(call.store, read_tuning(call.repo), call.text("query"), count, (ACTIVE, PENDING))
+    hits = search(call.store, call.text("query"), count, (ACTIVE, PENDING))
     return memories_reply(call, [hit.memory for hit in hits], "content")
 
 
@@ -6259,7 +6270,7 @@ def sharing(store: Store, memory: Memory) -> Patch:
 
 def queue(store: Store) -> list[Patch]:
     """Return what waits for a person, the most valuable first: saved patches, and one for each candidate."""
-    patches = waiting_patches(store.repo)
+    patches = waiting_patches(store)
     for memory in store.saved(PENDING):
         with suppress(Error):  # its file has just changed
             patches.append(activation(store, memory))
@@ -6270,7 +6281,7 @@ def offers_to_share(store: Store) -> list[Patch]:
     """Return a patch for each memory that an agent saved for this user, until they decline it."""
     personal = store.index.select("path like '.rsi/memory/local/%' and status = ?", ACTIVE)
     patches = [sharing(store, each) for each in personal if each.source or "by" in each.fields]
-    saved = load_patches(store.repo, WAITING_FOLDER, DECIDED_FOLDER)
+    saved = load_patches(store, WAITING_FOLDER, DECIDED_FOLDER)
     closed = {patch.id for patch in saved if patch.status in (WAITING, REJECTED)}
     return [patch for patch in patches if patch.id not in closed]
 
@@ -6305,34 +6316,35 @@ def named_patch(store: Store, named: dict[str, Patch], key: str) -> Patch:
 
 
 def decision_reply(call: Call, patches: list[Patch]) -> Reply:
-    text = patches_reply(call, patches).text if call.by == PERSON else ""
-    return Reply({"processed": len(patches)}, text)
+    return Reply({"processed": len(patches)}, patches_reply(call, patches).text if call.by == PERSON else "")
 
 
 @reading("review, rsi_knowledge_review list", "List what waits. ¦ 列出待审核的内容。", *FILTERS)
 def run_review(call: Call) -> Reply:
     store = call.store
-    reply = patches_reply(call, filtered(call, queue(store)))
     if call.by == AGENT:
-        return reply
+        return patches_reply(call, filtered(call, queue(store)))
     since = as_number(store.load("state/review.json").get("at")) or 0
-    decided = load_patches(store.repo, DECIDED_FOLDER)
+    decided = load_patches(store, DECIDED_FOLDER)
     unasked = [patch for patch in decided if patch.by != PERSON and patch.at >= since and needs_asking(patch)]
     if unasked:
         store.save("state/review.json", {"at": store.now})
-    heading = (
-        "To decide: `rsi review walk` or `rsi review approve ID` ¦ 审核：`rsi review walk` 或 `rsi review approve ID`"
-    )
-    parts = [f"{call.say(heading)}\n{reply.text}"] if reply.data["items"] else []
+    data = {}
+    parts = []
     for key, heading, patches in (
-        ("personal", "To share one: `rsi review share ID` ¦ 共享给团队：`rsi review share ID`", offers_to_share(store)),
         ("unasked", "Done without you; see `rsi review undo` ¦ 未经你确认的改动，可用 `rsi review undo` 撤销", unasked),
+        ("personal", "To share one: `rsi review share ID` ¦ 共享给团队：`rsi review share ID`", offers_to_share(store)),
+        (
+            "items",
+            "To decide: `rsi review approve ID`, or reject ¦ 审核：`rsi review approve ID` 或 reject",
+            queue(store),
+        ),
     ):
-        listed = patches_reply(call, filtered(call, patches))
-        if listed.data["items"]:
-            reply.data[key] = listed.data["items"]
+        listed = patches_reply(call, filtered(call, patches), key)
+        data.update(listed.data)
+        if listed.data[key]:
             parts.append(f"{call.say(heading)}\n{listed.text}")
-    return Reply(reply.data, "\n\n".join(parts) or call.say("Nothing waits for review. ¦ 没有待审核的内容。"))
+    return Reply(data, "\n\n".join(parts) or call.say("Nothing waits for review. ¦ 没有待审核的内容。"))
 
 
 @operation("review approve [IDS], rsi_knowledge_review approve", "Approve what waits. ¦ 批准。", *SELECTION)
@@ -6392,7 +6404,7 @@ def run_share(call: Call) -> Reply:
 
 @operation("review undo", "Take the last decision back; again, the one before. ¦ 撤销上一次决定；可连续撤销。")
 def run_undo(call: Call) -> Reply:
-    return patches_reply(call, undo_last(call.store, load_patches(call.repo, DECIDED_FOLDER)))
+    return patches_reply(call, undo_last(call.store, *KINDS))
 
 
 @operation("review walk", "Review one by one, with a key for each. ¦ 逐条审核，单键操作。", *FILTERS)
@@ -6400,14 +6412,15 @@ def run_walk(call: Call) -> Reply:
     store = call.store
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("this needs a terminal; use `rsi review` ¦ 此命令需要终端，请改用 `rsi review`")
-    keys = (
-        "[a] approve  [s] share  [r] reject  [space] skip  [u] undo  [q] quit > ¦ "
-        "[a] 批准  [s] 共享  [r] 拒绝  [空格] 跳过  [u] 撤销  [q] 退出 >"
-    )
     skipped: set[str] = set()
     while left := [each for each in filtered(call, queue(store) + offers_to_share(store)) if each.id not in skipped]:
         show(call.say("\n{} left\n{} ¦ \n还剩 {} 条\n{}", len(left), review_card(call, left[0])))
-        key = read_key(call.say(keys))
+        key = read_key(
+            call.say(
+                "[a] approve  [s] share  [r] reject  [space] skip  [u] undo  [q] quit > ¦ "
+                "[a] 批准  [s] 共享  [r] 拒绝  [空格] 跳过  [u] 撤销  [q] 退出 >"
+            )
+        )
         if key in ("q", "", "\x04"):  # the last is Ctrl-D
             break
         if key == " ":
@@ -6472,7 +6485,7 @@ def run_init(call: Call) -> Reply:
         "embedding.endpoint": "http://localhost:11434/v1",
         "embedding.api_key": "env:MY_KEY",
     }
-    Repo.write_missing(path, "".join(f"# {line}\n" for line in dump_yaml(values).splitlines()))
+    write_missing(path, "".join(f"# {line}\n" for line in dump_yaml(values).splitlines()))
     return Reply({"path": path}, path)
 
 
@@ -6612,11 +6625,10 @@ def memory_findings(store: Store, settled: Json) -> Iterator[Finding]:
 
 
 def lost_paths(store: Store, memory: Memory) -> Error | None:
-    if not (memory.guard and memory.paths and store.repo.top):
-        return None
-    if any(map(partial(in_scope, store.follow(memory.paths)), store.tracked_files)):
-        return None
-    return Error("its guard's files are gone: {} ¦ 其守卫针对的文件已不存在：{}", ", ".join(memory.paths))
+    is_scoped = memory.guard and memory.paths and store.repo.top
+    if is_scoped and not any(map(partial(in_scope, store.follow(memory.paths)), store.tracked_files)):
+        return Error("no file matches its guard's {} ¦ 没有文件匹配其守卫的 {}", ", ".join(memory.paths))
+    return None
 
 
 def open_findings(store: Store) -> dict[str, Finding]:
@@ -6628,10 +6640,9 @@ def open_findings(store: Store) -> dict[str, Finding]:
 
 
 def findings_reply(call: Call, kinds: Strings, problems: Strings = ()) -> Reply:
-    findings = open_findings(call.store)
     rows = []
     lines = list(problems)
-    for kind, (key, finding) in product(kinds, findings.items()):
+    for kind, (key, finding) in product(kinds, open_findings(call.store).items()):
         if finding.kind == kind:
             memories = [each.row("brief") for each in finding.memories]
             rows.append({"id": key, "kind": kind, "memories": memories, "evidence": finding.evidence})
@@ -6792,11 +6803,6 @@ def nominate_rules(store: Store, message: str) -> list[Memory]:
     return [saved for each in memories if (saved := nominate(store, each, f"User: {each.content}"))]
 
 
-def candidates_reply(call: Call, found: list[Memory]) -> Reply:
-    total = call.say("{:candidate|candidates} for `rsi review`. ¦ 新增 {} 条候选记忆，见 `rsi review`。", len(found))
-    return Reply({"items": [memory.row() for memory in found]}, "\n".join([*(memory.label for memory in found), total]))
-
-
 CONSENT = Flag("consent", "read your earlier chats in this repository ¦ 同意读取你在本仓库的历史对话")
 
 
@@ -6812,7 +6818,7 @@ def run_history(call: Call) -> Reply:
             for path in sorted(glob(join(escape(host.user_path("")), host.transcripts))):
                 for row in transcript_rows(call.repo, path):
                     found += nominate_rules(call.store, host.said(row))
-    return candidates_reply(call, found)
+    return memories_reply(call, found)
 
 
 def transcript_rows(repo: Repo, path: str) -> Iterator[Json]:
@@ -7104,7 +7110,7 @@ def judge_locally(call: Call) -> Reply:
         found = [memory for memory in found if nominate(store, memory)]
         store.settle("tracked local")
         write_bootstrap_report(store)
-    return candidates_reply(call, found)
+    return memories_reply(call, found)
 
 
 def firm_orders(store: Store) -> Iterator[Memory]:
@@ -7213,8 +7219,9 @@ def run_migrate(call: Call) -> Reply:
     edges = as_dicts(parse_yaml(read_text(store.path("catalog.yaml")), "catalog.yaml").get("edges"))
     if "root" in store.load("identity.json"):  # an absolute path, which is wrong in any other clone
         write_file(store.path("identity.json"), IDENTITY)
-    message = "Converted {:memory|memories}. ¦ 已转换 {} 条记忆。"
-    return convert_files(call, names, partial(migrate_file, store, edges), message)
+    return convert_files(
+        call, names, partial(migrate_file, store, edges), "Converted {:memory|memories}. ¦ 已转换 {} 条记忆。"
+    )
 
 
 def migrate_file(store: Store, edges: list[Json], name: str) -> list[Memory]:
@@ -7239,7 +7246,7 @@ def migrate_file(store: Store, edges: list[Json], name: str) -> list[Memory]:
     return saved
 
 
-def boot_memories(store: Store, edges: list[Json], name: str) -> list[Memory]:
+def boot_memories(store: Store, edges: list[Json], name: str) -> Iterable[Memory]:
     path = store.path(name)
     if name == "rsi.db":
         return database_memories(path)
@@ -7255,24 +7262,20 @@ def boot_memories(store: Store, edges: list[Json], name: str) -> list[Memory]:
     return [memory.replace(path="")]
 
 
-def database_memories(path: str) -> list[Memory]:
+def database_memories(path: str) -> Iterator[Memory]:
     import sqlite3
 
+    columns = "replace(id, '-', '') id, content_type type, source_url source, title, content, domain, tags, roles, status, created_at"
     try:
         with closing(sqlite3.connect(path)) as database:
             database.row_factory = sqlite3.Row
-            rows = list(map(dict, database.execute("select * from knowledge_items")))
+            rows = list(map(dict, database.execute(f"select {columns} from knowledge_items")))
     except sqlite3.Error as error:
         raise Error("{}", error) from None
-    memories = []
     for row in rows:
-        front = {name: row.get(name) for name in ("title", "content", "domain", "created_at")}
-        front.update({name: parse_json(text_at(row, name)) for name in ("tags", "roles")})
-        identity = text_at(row, "id").replace("-", "")
-        front.update(id=identity, type=row.get("content_type"), source=row.get("source_url"))
-        status = row["status"] if row.get("status") in (ACTIVE, PENDING) else ARCHIVED
-        memories.append(memory_from("", front, "").replace(status=status))
-    return memories
+        lists = {name: parse_json(text_at(row, name)) for name in ("tags", "roles")}
+        status = row["status"] if row["status"] in (ACTIVE, PENDING) else ARCHIVED
+        yield memory_from("", row | lists, "").replace(status=status)
 
 
 # === Harness: feedback, proposals and rollback
@@ -7336,11 +7339,11 @@ def count_feedback(store: Store) -> None:
     ignored: Json = {}
     for entry in reversed(store.log.feedback(now - ARCHIVE_AFTER)):
         for key, vote in entry.votes:
-            votes[key] += faded([vote, parse_time(entry.ts)], now)
+            votes[key] += vote * 0.5 ** (max(now - parse_time(entry.ts), 0) / MONTH)
         missed.update(entry.missed)
         if entry.action == "ignored" and len(ignored) < 300:
             ignored[entry.token] = {"terms": list(key_terms(entry.task)), "ids": list(set(entry.about) - missed)}
-    store.save(VOTES_FILE, {key: [total, now] for key, total in votes.items()})
+    store.save(VOTES_FILE, votes)
     store.save(IGNORED_FILE, ignored)
 
 
@@ -7364,7 +7367,7 @@ def check_proposal(store: Store, slot: str, target: str, value: object) -> None:
 
 
 def proposals(store: Store, status: str = "") -> list[Patch]:
-    patches = load_patches(store.repo, DECIDED_FOLDER) + waiting_patches(store.repo)
+    patches = load_patches(store, DECIDED_FOLDER) + waiting_patches(store)
     return [patch for patch in patches if patch.kind == "tuning" and status in ("", patch.status)]
 
 
@@ -7424,7 +7427,13 @@ def named_proposal(call: Call, status: str) -> Patch:
 
 @reading("harness list, rsi_review list", "List proposals and snapshots. ¦ 列出提案和快照。")
 def run_proposals(call: Call) -> Reply:
-    return patches_reply(call, proposals(call.store)[::-1], "proposals")
+    patches = proposals(call.store)[::-1]
+    for patch in patches:
+        if (
+            patch.status == APPLIED and read_texts(call.store, patch.before) == patch.before
+        ):  # by a later one, or by hand
+            patch.status = UNDONE
+    return patches_reply(call, patches, "proposals")
 
 
 @reading("rsi_review generate", "Give the failure buckets.")
@@ -7549,8 +7558,10 @@ def run_check(call: Call) -> Reply:
     if any(entry.startswith("S ") for entry in repo.git_names("ls-files -t .rsi/memory")):
         raise Error("the guards are not checked out; run: {0} ¦ 守卫未检出；请运行 {0}", "git sparse-checkout add .rsi")
     if not repo.exists:
-        message = "{} has no .rsi/, so nothing was checked; see --project-root ¦ {} 中没有 .rsi/，未做检查；参见 --project-root"
-        raise Error(message, repo.root)
+        raise Error(
+            "{} has no .rsi/, so nothing was checked; see --project-root ¦ {} 中没有 .rsi/，未做检查；参见 --project-root",
+            repo.root,
+        )
     if "command" in modes:
         return command_report(call.store, call.text("command"))
     repo.git("rev-parse --git-dir")  # so that git says why, if it cannot work here
@@ -7600,8 +7611,10 @@ def starting_commit(repo: Repo, base: str) -> str:
     if not base:
         return resolve("HEAD") or repo.git("hash-object -t tree --stdin").strip()
     if not (tip := resolve(base) or resolve(f"origin/{base}")):
-        message = "unknown revision; run: git fetch origin {0}:refs/remotes/origin/{0} ¦ 找不到该版本；请运行 git fetch origin {0}:refs/remotes/origin/{0}"
-        raise Error(message, base.removeprefix("origin/"))
+        raise Error(
+            "unknown revision; run: git fetch origin {0}:refs/remotes/origin/{0} ¦ 找不到该版本；请运行 git fetch origin {0}:refs/remotes/origin/{0}",
+            base.removeprefix("origin/"),
+        )
     if not (start := repo.try_git("merge-base", tip, "HEAD", wait=HOUR)):
         raise Error("no common commit; run: {0} ¦ 找不到分叉点；请运行 {0}", "git fetch --unshallow (fetch-depth: 0)")
     return start
@@ -7738,9 +7751,8 @@ def run_why(call: Call) -> Reply:
 
 
 def explain(store: Store, task: str, named: list[Memory]) -> Reply:
-    tuning = read_tuning(store.repo)
-    chosen = {hit.memory.id for hit in select_hits(store, tuning, task)}
-    hits = search(store, tuning, task, 100)
+    chosen = {hit.memory.id for hit in select_hits(store, task)}
+    hits = search(store, task, 100)
     words = {hit.memory.id: ", ".join(hit.words[:5]) for hit in hits}
     memories = named or [hit.memory for hit in hits[: len(chosen) + 3]]
     lines = [task] if memories else [store.say("Nothing matches. ¦ 没有匹配的记忆。")]
@@ -7910,15 +7922,14 @@ def repair_patches(store: Store) -> list[Patch]:
 
 
 def expire(store: Store) -> None:
-    path = store.path
     cutoff = store.now - MONTH
     for memory in store.saved(PENDING):
         born = parse_time(as_text(first_of(memory.fields, "nominated_at created_at")))
-        if (born or getmtime(path(memory.path))) < cutoff:
+        if (born or getmtime(store.path(memory.path))) < cutoff:
             patch = memory_patch(store, [retired(memory)])
             write_texts(store, patch, patch.after)
     for folder in ("state/conversations", "state/passes", "state/handover", "cache"):
-        for file in map(path, files_under(store.repo.private, folder)):
+        for file in map(store.path, files_under(store.repo.private, folder)):
             if getmtime(file) < cutoff and file != store.index.path:
                 remove_file(file)
 
@@ -7926,7 +7937,7 @@ def expire(store: Store) -> None:
 def forget_old_patches(store: Store) -> None:
     """Delete them after 90 days, and a stopped call's after one. Proposals stay, as snapshots."""
     for folder in (WAITING_FOLDER, DECIDED_FOLDER):
-        for patch in load_patches(store.repo, folder):
+        for patch in load_patches(store, folder):
             lifetime = DAY if patch.kind == "call" else ARCHIVE_AFTER
             if patch.at + lifetime < store.now and patch.kind != "tuning":
                 remove_file(store.path(f"{folder}/{patch.id}.json"))
@@ -7937,6 +7948,7 @@ def dream(store: Store) -> list[Patch]:
     with store.writing():
         store.save(DREAM_FILE, {"at": store.now})
         patches = observe(store)
+        count_feedback(store)
         store.log.archive()
         expire(store)
         forget_old_patches(store)
@@ -7944,8 +7956,7 @@ def dream(store: Store) -> list[Patch]:
         for patch in repair_patches(store):
             if not store.load(f"{DECIDED_FOLDER}/{patch.id}.json"):  # unless a person has decided on it
                 patches.append(save_patch(store, patch, WAITING, "dream"))
-    findings = open_findings(store).items()
-    pairs = {key: list(by_id(each.memories)) for key, each in findings if each.kind in PAIR_KINDS}
+    pairs = {key: list(by_id(it.memories)) for key, it in open_findings(store).items() if it.kind in PAIR_KINDS}
     store.save(DREAM_FILE, {"at": store.now, "pairs": pairs})
     return patches
 
@@ -7973,14 +7984,13 @@ def dream_if_due(store: Store) -> None:
 def run_dream(call: Call) -> Reply:
     store = call.store
     if call.flag("undo"):
-        decided = load_patches(store.repo, DECIDED_FOLDER)
-        return patches_reply(call, undo_last(store, [each for each in decided if each.kind == "dream"]))
+        return patches_reply(call, undo_last(store, "dream"))
     patches = repair_patches(store)
     return patches_reply(call, patches if call.flag("dry_run") else submit(call, patches) + dream(store))
 
 
 def similar_requests(store: Store, task: str) -> list[str]:
-    intent_of = read_tuning(store.repo).intent_of
+    intent_of = tuning_of(store).intent_of
     intent = intent_of(task)
     asked = key_terms(task[:300])
     found = {}
@@ -7996,7 +8006,7 @@ def skill_questions(store: Store, task: str) -> Iterator[tuple[str, str]]:
     alike = similar_requests(store, task)
     if len(alike) < 3 or any(store.is_settled(f"asked skill {checksum(each)}") for each in alike):
         return
-    if all(hit.memory.type != "skill" for hit in select_hits(store, read_tuning(store.repo), task)):
+    if all(hit.memory.type != "skill" for hit in select_hits(store, task)):
         yield f"skill {checksum(alike[-1])}", store.say(SKILL_QUESTION, "; ".join(alike[-3:]))
 
 
@@ -8034,13 +8044,9 @@ def hourly_question(call: Call) -> str:
     return ""
 
 
-def tuning_for(call: Call) -> Tuning:
-    return Tuning(read_tuning(call.repo).values | non_empty({"top_n": call.arguments.get("top_k")}))
-
-
 @reading("recall TASK", "Show the memories that match a task. ¦ 显示与任务匹配的记忆。", *RECALL_ARGS)
 def run_matches(call: Call) -> Reply:
-    result = recall(call.store, tuning_for(call), call.text("task"))
+    result = recall(call.store, call.text("task"), call.arguments.get("top_k"))
     problems = call.store.rules_off()
     items = [hit.memory.row("content") for hit in result.hits]
     data = {"items": items, "text": result.text, "feedback_token": result.feedback_token, "problems": problems}
@@ -8051,11 +8057,10 @@ def run_matches(call: Call) -> Reply:
 def run_recall(call: Call) -> Reply:
     store = call.store
     task = call.text("task")
-    tuning = tuning_for(call)
-    hits = select_hits(store, tuning, task)
-    sent = lines_with_opening(store, hits, tuning.number("token_budget"))
+    hits = select_hits(store, task, call.arguments.get("top_k"))
+    sent = lines_with_opening(store, hits)
     more = more_line(store, sum(not memory.is_passage for memory, _ in sent))
-    text = tuning.framed(store, [*(line for _, line in sent), more]).strip() if sent else ""
+    text = framed(store, [*(line for _, line in sent), more]).strip() if sent else ""
     ids = {memory.id for memory, _ in sent}
     data = {
         "text": text or call.say("Nothing is saved on this yet. ¦ 还没有相关的记忆。"),
@@ -8066,7 +8071,8 @@ def run_recall(call: Call) -> Reply:
     return Reply(non_empty(data))
 
 
-def lines_with_opening(store: Store, hits: list[Hit], budget: float) -> Lines:
+def lines_with_opening(store: Store, hits: list[Hit]) -> Lines:
+    budget = tuning_of(store).number("token_budget")
     lines = full_lines(store, [hit.memory for hit in hits], budget)
     matched = {memory.id for memory, _ in lines}
     rest = [each for each in opening_memories(store) if each.id not in matched]
@@ -8152,7 +8158,7 @@ class Hook:
         """Put memories' lines in place of {memories}, as far as they fit."""
         lines = [(memory, line) for memory, line in lines if self.context.seen.get(memory.id) != checksum(line)]
         while lines:
-            text = frame.replace("{memories}", "\n".join(line for _, line in lines))
+            text = self.say(frame).replace("{memories}", "\n".join(line for _, line in lines))
             if self.tell(cause, text, retrieved=[memory.id for memory, _ in lines], **details):
                 break
             lines.pop()
@@ -8191,16 +8197,17 @@ def cited(memory: Memory) -> str:
     return f" {'' if memory.is_blocked else one_line(memory.statement, 1000)} [{memory.short_id}]"
 
 
-def run_hook(named: Host, data: bytes, root: str = "", lang: str = "", is_plugin: bool = False) -> str:
+def run_hook(options: Json, data: bytes) -> str:
     """Return the reply to a payload. An error is logged and told, and a refusal still stands."""
     payload = as_dict(parse_json(data))
+    named = HOSTS.get(options.get("host", ""), DEFAULT_HOST)
     host = sender_of(payload, named)
     try:
         event = read_event(host, payload)
-        repo = Repo(find_project(root, event.folders), lang)
+        repo = named_repo(options, event.folders)
     except Exception:  # noqa: BLE001 (there is nowhere to record it)
         return host.no_reply
-    has_own_hook = (is_plugin or host.hooks_file != named.hooks_file) and is_installed(repo, host)
+    has_own_hook = ("plugin" in options or host.hooks_file != named.hooks_file) and is_installed(repo, host)
     if has_own_hook or not (repo.exists or (repo.top and not host.home_keys)):
         return host.no_reply
     with closing(Store(repo)) as store:
@@ -8312,7 +8319,7 @@ def tell_opening(hook: Hook) -> None:
     for memory in memories:
         if len(words := bare_words(memory.content)) > 7 and words in known:  # a shorter text may be there by chance
             seen[memory.id] = checksum(memory.statement)
-    hook.tell_lines("opening", hook.say(TEMPLATE), brief_lines(store, filter(hook.lacks, memories)))
+    hook.tell_lines("opening", TEMPLATE, brief_lines(store, filter(hook.lacks, memories)))
     hook.tell("opening", more_line(store, sum(each.id in seen for each in memories)))
     if not (hook.conversation.host or hook.event.agent or is_unattended(hook.event)):
         hook.tell("handover", handover(hook))
@@ -8374,7 +8381,7 @@ def tell_news(hook: Hook) -> None:
     context = hook.context
     changed = hook.store.live("line = 0 and changed > ?", context.newest)
     news = [each for each in changed if each.type == "prohibition" or context.seen.keys() & {each.id, *each.supersedes}]
-    frame = hook.say("New or changed in this repository's memory:\n{memories} ¦ 本仓库的记忆有新增或修改：\n{memories}")
+    frame = "New or changed in this repository's memory:\n{memories} ¦ 本仓库的记忆有新增或修改：\n{memories}"
     hook.tell_lines("news", frame, brief_lines(hook.store, filter(hook.lacks, news)))
     if not any(map(hook.lacks, filter(is_short, news))):
         context.newest = newest_change(hook.store)
@@ -8439,11 +8446,10 @@ def on_prompt(hook: Hook) -> None:
         hook.conversation.reminder = ""
     store = hook.store
     if task and any(map(hook.lacks, store.live("line = 0", limit=len(hook.context.seen) + 1))):
-        tuning = read_tuning(hook.repo)
-        hits = [hit for hit in select_hits(store, tuning, task, where="line = 0") if hook.lacks(hit.memory)]
-        lines = full_lines(store, [hit.memory for hit in hits], tuning.number("token_budget"))
+        hits = [hit for hit in select_hits(store, task, where="line = 0") if hook.lacks(hit.memory)]
+        lines = full_lines(store, [hit.memory for hit in hits], tuning_of(store).number("token_budget"))
         why = {hit.memory.id: {"terms": hit.words[:4]} for hit in hits}
-        frame = tuning.framed(store, ["{memories}"])
+        frame = framed(store, ["{memories}"])
         hook.tell_lines("prompt", frame, lines, kind="recall", token=new_id(), task=both_ends(task, 1000), why=why)
 
 
@@ -8506,10 +8512,11 @@ def remember_typed(hook: Hook, text: str) -> str:
             "如果它取代了下面某一条，请调用 rsi_knowledge_update，id 为 {}，并给出 supersedes：{}"
         )
         hook.tell("nearest", hook.say(message, memory.short_id, "; ".join(each.label for each in near)))
-    message = (
-        "Saved for the team: {}. Undo: `rsi knowledge delete {}` ¦ 已为团队保存：{}。撤销：`rsi knowledge delete {}`"
+    return hook.say(
+        "Saved for the team: {}. Undo: `rsi knowledge delete {}` ¦ 已为团队保存：{}。撤销：`rsi knowledge delete {}`",
+        memory.headline,
+        memory.short_id,
     )
-    return hook.say(message, memory.headline, memory.short_id)
 
 
 # Before a tool
@@ -8586,15 +8593,14 @@ def note_edits(conversation: Conversation, paths: Iterable[str]) -> list[str]:
 
 def ask_in_words(hook: Hook) -> None:
     """Refuse the call until a person has approved its patch, which lets it pass once."""
-    store = hook.store
     event = hook.event
     question = hook.answer.question
     path = f"state/passes/{hook.key}/{derived_id(event.command, event.changes)}"
-    if exists(hook.repo.path(path)):
-        os.remove(hook.repo.path(path))
+    if exists(granted := hook.repo.path(path)):
+        os.remove(granted)
     elif not (event.command and hook.host.asks_later and is_installed(hook.repo, hook.host)):
         hook.answer.refusal = question
-        patch = save_patch(store, text_patch(store, "call", {path: "once\n"}, question), WAITING, AGENT)
+        patch = save_patch(hook.store, text_patch(hook.store, "call", {path: "once\n"}, question), WAITING, AGENT)
         hook.tell("guard", hook.say(TYPE_TO_AGREE, patch.id), "refusal")
     hook.answer.question = ""
 
@@ -8617,7 +8623,7 @@ def tell_triggered(hook: Hook) -> None:
             why[memory.id] = matched
             hits.append(memory)
     hits.sort(key=lambda memory: "paths" in why[memory.id])
-    frame = hook.say("Check this action against these rules:\n{memories} ¦ 请对照以下规则检查这次操作：\n{memories}")
+    frame = "Check this action against these rules:\n{memories} ¦ 请对照以下规则检查这次操作：\n{memories}"
     hook.tell_lines("action", frame, full_lines(store, hits[:5], ACTION_TOKENS), why=why)
 
 
@@ -8733,7 +8739,7 @@ def after_tool(hook: Hook) -> None:
         return
     lessons = lessons_for(hook.store, event.output)
     lines = full_lines(hook.store, list(filter(hook.lacks, lessons)), OPENING_TOKENS)
-    hook.tell_lines("lesson", hook.say("This error is known:\n{memories} ¦ 这个错误已有记录：\n{memories}"), lines)
+    hook.tell_lines("lesson", "This error is known:\n{memories} ¦ 这个错误已有记录：\n{memories}", lines)
     if event.ended_well is None:
         return
     Requirements(hook).note_result()
@@ -8861,20 +8867,20 @@ def pin_on_first_run() -> None:
     """In a fresh clone, pin the repository's file, so that no checkout changes what runs."""
     if __name__ != "rsi" or not sys.flags.isolated:
         return
-    sys.path[:] = filter(os.path.isabs, sys.path)  # the repository must supply no other module
+    sys.path[:] = filter(isabs, sys.path)  # the repository must supply no other module
     folder = dirname(realpath(__file__))
     if has_store(folder) and not exists(pinned := pinned_path(Repo(folder))):
         with suppress(OSError):
-            write_pinned(pinned, read_exact(__file__))
+            write_pinned(pinned)
             if __spec__ and __spec__.cached:  # importing left bytecode in the repository
                 os.remove(__spec__.cached)
                 os.rmdir(dirname(__spec__.cached))
 
 
-def write_pinned(path: str, source: str) -> None:
+def write_pinned(path: str) -> None:
     from shutil import rmtree
 
-    write_file(path, source)
+    write_file(path, read_exact(__file__))
     rmtree(f"{dirname(path)}/__pycache__", ignore_errors=True)
 
 
@@ -8892,6 +8898,9 @@ IS_OFF = "rsi.py is off: it needs Python 3.10+ and rsi install"
 # Our table or one below it, up to the next header. Comments at its end belong to what follows.
 TOML_TABLE = r"""(?m)^[ \t]*\[ *{} *\. *["']?rsi["']? *[\].].*(?:\n(?:[ \t]*(?:#.*)?\n)*[ \t]*(?!\[[^,\n]+\][ \t]*(?:#.*)?$)[^\s#].*)*\n?"""
 TOML_STRING = r""""(?:[^"\\\n]|\\.)*"|'[^'\n]*'"""
+LEARN_ADVICE = (
+    'tell your agent "learn this project" once; see `rsi help` ¦ 对智能体说一次“学习这个项目”；另见 `rsi help`'
+)
 HOST_NAMES = Texts("hosts", f"any of: {' '.join(HOSTS)} ¦ 可多选：{' '.join(HOSTS)}")
 DISPLACED_FILE = "backup/statuslines.json"  # by settings file, the user's own that ours took the place of
 
@@ -9191,8 +9200,11 @@ def unread_settings(repo: Repo, host: Host) -> Iterator[str]:
     for name in as_texts([host.hooks_file, host.personal_file, *(server.file for server in host.servers[:1])]):
         text = read_text(host.path(repo, name))
         if host.needs_plain_json and name.endswith(".json") and standard_json(text) != text:
-            message = "{} does not read {} while that has comments or trailing commas; take them out ¦ {} 不会读取含有注释或尾逗号的 {}，请删去注释和尾逗号"
-            yield repo.say(message, host.name, name)
+            yield repo.say(
+                "{} does not read {} while that has comments or trailing commas; take them out ¦ {} 不会读取含有注释或尾逗号的 {}，请删去注释和尾逗号",
+                host.name,
+                name,
+            )
 
 
 def ignored_files(repo: Repo, hosts: list[Host]) -> Iterator[str]:
@@ -9248,24 +9260,12 @@ def named_hosts(call: Call) -> list[Host]:
 def detected_hosts(repo: Repo) -> list[Host]:
     from shutil import which
 
-    found = []
-    for host in HOST_ROWS:
-        is_used = any(map(repo.has, as_texts([host.folder, host.named_file])))
-        if not host.home_keys and (is_used or which(host.name)):
-            found.append(host)
-    if not found:
-        raise Error("no agent was found; name yours: {} ¦ 未检测到智能体，请写明名称：{}", " ".join(HOSTS))
-    return found
-
-
-def learning_advice(store: Store) -> list[str]:
-    if not store.rule_files() or exists(store.path("triggers")):
-        return []
-    return [
-        store.say(
-            'Tell your agent "learn this project", so that its rules come when they matter. ¦ 对智能体说“学习这个项目”，让规则在用得上时出现。'
-        )
-    ]
+    rows = (host for host in HOST_ROWS if not host.home_keys)
+    if found := [
+        host for host in rows if which(host.name) or any(map(repo.has, as_texts([host.folder, host.named_file])))
+    ]:
+        return found
+    raise Error("no agent was found; name yours: {} ¦ 未检测到智能体，请写明名称：{}", " ".join(HOSTS))
 
 
 @operation(
@@ -9280,14 +9280,14 @@ def run_install(call: Call) -> Reply:
     chosen = named_hosts(call) or detected_hosts(repo)
     if not call.flag("dry_run"):
         repo.start_sharing()
-        write_pinned(pinned_path(repo), read_exact(__file__))
+        write_pinned(pinned_path(repo))
         if repo.has("rsi.py") and not repo.has_script:
             call.store.settle(FOREIGN_SCRIPT)
     plan = Plan(repo)
     done, notes = plan_each(call, plan, chosen, plan_install)
     if done:
         plan_sync(plan, call.store, synced_hosts(repo) + [host for host in done if not host.home_keys])
-        notes += [*ignored_files(repo, done), *learning_advice(call.store)]
+        notes += [*ignored_files(repo, done), call.say(LEARN_ADVICE)]
     return plan_reply(call, plan, notes, done != chosen)
 
 
@@ -9459,8 +9459,12 @@ def setup_steps(store: Store) -> list[str]:
 
 
 def counts_line(store: Store) -> str:
-    message = "{:memory|memories}, {:guard|guards}, {:item|items} to review ¦ {} 条记忆，{} 条守卫，{} 项待审核"
-    return store.say(message, len(store.saved(ACTIVE)), len(store.guarded()), len(queue(store)))
+    return store.say(
+        "{:memory|memories}, {:guard|guards}, {:item|items} to review ¦ {} 条记忆，{} 条守卫，{} 项待审核",
+        len(store.saved(ACTIVE)),
+        len(store.guarded()),
+        len(queue(store)),
+    )
 
 
 @reading("doctor", "Check the store, the rule files and the hooks. ¦ 检查记忆库、规则文件和钩子。")
@@ -9495,19 +9499,10 @@ def run_status(call: Call) -> Reply:
     steps = [call.say("run `rsi doctor` ¦ 请运行 `rsi doctor`")] if faults else []
     if queue(store):
         steps.append(call.say("run `rsi review` ¦ 请运行 `rsi review`"))
-    steps += [
-        *setup_steps(store),
-        *learning_advice(store),
-        call.say("`rsi help` lists all commands ¦ 用 `rsi help` 查看全部命令"),
-    ]
-    names = [host.name for host in hooked_hosts(store.repo)]
-    lines = [
-        counts_line(store),
-        call.say("Agents: {} ¦ 已接入：{}", ", ".join(names) or "-"),
-        *faults,
-        call.say("Next: {} ¦ 下一步：{}", steps[0]),
-    ]
-    return Reply({"hosts": names, "faults": faults, "next": steps[0]}, "\n".join(lines))
+    steps += [*setup_steps(store), call.say(LEARN_ADVICE)]
+    names = ", ".join(host.name for host in hooked_hosts(store.repo))
+    lines = [f"{counts_line(store)} ({names or 'MCP'})", *faults, call.say("Next: {} ¦ 下一步：{}", steps[0])]
+    return Reply({"faults": faults, "next": steps[0]}, "\n".join(lines))
 
 
 # === MCP: the server
@@ -9565,10 +9560,6 @@ def tool_hints(name: str) -> Json:
 
 def error_result(error: Error, repo: Repo) -> Json:
     return {"status": "error", "message": redact(repo.say(error.message, *error.values))}
-
-
-def named_repo(options: Json, hints: Iterable[str] = ()) -> Repo:
-    return Repo(find_project(options.get("project_root", ""), hints), options.get("lang", ""))
 
 
 def with_latest(items: Json, key: str, value: object) -> Json:
@@ -9733,9 +9724,7 @@ POOLS = word_list("regular context_low rest late_night morning praise")
 QUIP_LENGTHS = {"zh": 40, "en": 80}
 LINE_STATE = "state/statusline_quips.json"  # the quips shown lately, and what is counted of each transcript
 LOW_CONTEXT = 15  # percent
-RED, GREEN = range(31, 33)  # ANSI colours
-BLUE, PURPLE, CYAN = range(34, 37)
-GREY = 90
+COLOURS = {"🧠": 36, "📊": 32, "🚨": 31, "⛽": 34, "💬": 35}  # ANSI, for each segment's icon; else grey
 QUIP_GUIDE = (
     "Fill each pool with 10 or more kind, funny entries such as {0}; one language is enough (zh 40 characters, en 80). A filled pool replaces "
     "the built-in one. Scenes: context_low (15% left), rest (a long session), late_night, morning, praise (high adoption). Themes, for regular: {1} ¦ "
@@ -10025,44 +10014,46 @@ class StatusLine:
         self.options = options
         self.state = state
         self.texts: Files = {}
-        self.colours: dict[str, int] = {}
 
-    def add(self, icon: str, colour: int, message: str, *values: object) -> None:
+    def add(self, icon: str, message: str, *values: object) -> None:
         if text := self.repo.say(message, *values):
             self.texts[icon] = text if "plain" in self.options else f"{icon} {text}"
-            self.colours[icon] = colour
 
     def add_conversation(self) -> bool:
         """Add the model, the context, the tokens and the cost. Return True if the context is low."""
         payload = self.payload
         model = first_of(as_dict(payload.get("model")), "display_name id") or payload.get("model")
-        self.add("🧠", CYAN, "{}", one_line(text_in(model), 40))
+        self.add("🧠", "{}", one_line(text_in(model), 40))
         tally = transcript_tally(text_at(payload, "transcript_path"), self.state)
         left = context_left(payload, tally["context"])
         is_low = left is not None and left <= LOW_CONTEXT
         if left is not None:
-            self.add("📊", RED if is_low else GREEN, "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left)
+            self.add("🚨" if is_low else "📊", "ctx left {:.0f}% ¦ 上下文余 {:.0f}%", left)
         used = tally["totals"] if any(tally["totals"]) else token_use(dig(payload, "context_window", "current_usage"))
         if any(used):
-            self.add("⛽", BLUE, "in {} · out {} · cache {}", *map(short_number, used))
+            self.add("⛽", "in {} · out {} · cache {}", *map(short_number, used))
         if cost := amount(dig(payload, "cost", "total_cost_usd")):
-            self.add("💰", GREY, "${:.2f}", cost)
+            self.add("💰", "${:.2f}", cost)
         return is_low
 
     def add_memory(self) -> Json:
         midnight = time.mktime((*time.localtime(time.time())[:3], 0, 0, 0, 0, 0, -1))
-        today = usage_summary(Log(self.repo, time.time).entries(midnight, "recall", "sent", "feedback"))
+        today = usage_summary(Log(self.repo, time.time, {}).entries(midnight, "recall", "sent", "feedback"))
         if today["feedback"]:
-            message = "RSI recalls {} · adopted {:.0%} ¦ RSI 召回 {} · 采纳 {:.0%}"
-            self.add("🐾", GREY, message, today["recalls"], today["adoption_rate"])
+            self.add(
+                "🐾",
+                "RSI recalls {} · adopted {:.0%} ¦ RSI 召回 {} · 采纳 {:.0%}",
+                today["recalls"],
+                today["adoption_rate"],
+            )
         elif today["recalls"]:
-            self.add("🐾", GREY, "RSI recalls {} ¦ RSI 召回 {}", today["recalls"])
+            self.add("🐾", "RSI recalls {} ¦ RSI 召回 {}", today["recalls"])
         return today
 
     def fit(self) -> None:
         texts = self.texts
         width = amount(self.payload.get("render_width_chars")) or amount(variable("COLUMNS")) or math.inf
-        for icon in "💬⛽💰🐾🧠📊":
+        for icon in "💬⛽💰🐾🧠📊🚨":
             while icon in texts and display_width(" │ ".join(texts.values())) > width:
                 text = texts.pop(icon)
                 if not texts:
@@ -10076,11 +10067,11 @@ class StatusLine:
             styles = (options.get("style", "").lower(), self.repo.settings["statusline_style"].lower(), "mixed")
             style = next(filter(STYLES.get, styles))
             scenes = current_scenes(self.payload, is_low, today)
-            self.add("💬", PURPLE, "{}", current_quip(self.state, style, self.repo.lang, scenes))
+            self.add("💬", "{}", current_quip(self.state, style, self.repo.lang, scenes))
         self.fit()
         if "plain" in options or variable("NO_COLOR"):
             return " │ ".join(self.texts.values())
-        return " │ ".join(f"\x1b[{self.colours[icon]}m{text}\x1b[0m" for icon, text in self.texts.items())
+        return " │ ".join(f"\x1b[{COLOURS.get(icon, 90)}m{text}\x1b[0m" for icon, text in self.texts.items())
 
 
 def display_width(text: str) -> int:
@@ -10150,7 +10141,7 @@ def run_statusline(call: Call) -> Reply:
     path = user_file("quips.json")
     if call.flag("init_quips"):
         guide = call.say(QUIP_GUIDE, '{"zh": "…", "en": "…", "theme": "cat"}', STYLES["mixed"])
-        Repo.write_missing(path, to_json({"_guide": guide, "pools": dict.fromkeys(POOLS, ())}, 2) + "\n")
+        write_missing(path, to_json({"_guide": guide, "pools": dict.fromkeys(POOLS, ())}, 2) + "\n")
         return Reply({"path": path}, path)
     if call.flag("validate_quips"):
         check_quips(path)
@@ -10171,15 +10162,9 @@ JSON_INTO_PIPES = ("recall", "impact", "knowledge list")
 FLAGS_FOR_PEOPLE = word_set("h help preview init_quips validate_quips")
 
 
-def print_hook_reply(options: Json) -> None:
-    host = HOSTS.get(options.get("host", ""), DEFAULT_HOST)
-    root = options.get("project_root", "")
-    print(run_hook(host, read_stdin(), root, options.get("lang", ""), "plugin" in options), end="")
-
-
 # A host runs these, so they take any flags and start without argparse. Their operations give the help.
 HOST_COMMANDS: dict[str, Callable[[Json], None]] = {
-    "hook": print_hook_reply,
+    "hook": lambda options: print(run_hook(options, read_stdin()), end=""),
     "statusline": print_status,
     "serve": lambda options: Server(options).serve(),
 }
@@ -10370,12 +10355,12 @@ class Project:
     def search(self, query: str, top_k: int = 10) -> list[Hit]:
         """Return the best active matches, with no floor. Nothing is logged."""
         with self._store() as store:
-            return search(store, read_tuning(store.repo), query, max(top_k, 0))
+            return search(store, query, max(top_k, 0))
 
     def recall(self, task: str) -> Recall:
         """Return the memories that match a task, and the text that an agent would read."""
         with self._store() as store:
-            return recall(store, read_tuning(store.repo), task)
+            return recall(store, task)
 
     def dream(self) -> Json:
         """Do all upkeep now."""

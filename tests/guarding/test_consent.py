@@ -479,6 +479,3 @@ def test_a_teammate_with_links_gets_the_prohibitions_through_both_names(repo, tm
     assert (teammate / link).is_symlink()
     assert teammate.read(link).count("Never feed the zebras.") == 1
     assert "@AGENTS.md" not in teammate.read(real)
-
-
-

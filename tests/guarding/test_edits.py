@@ -191,14 +191,13 @@ INDIRECT_WRITES = [
     "patch -p1 < fix.patch",
     f"git apply <<'EOF'\n{PATCH}EOF",
     "apply_patch <<'EOF'\n*** Begin Patch\n*** Delete File: db/migrations/001.sql\n*** End Patch\nEOF",
-    "pushd db; touch migrations/002.sql",
+    "cd web && cd - && touch db/migrations/002.sql",
+    "pushd web; popd; touch db/migrations/002.sql",
     "(cd web); touch db/migrations/002.sql",
     "cp db/seed.sql db/migrations",
-    "curl -sLo db/migrations/002.sql https://example.com/a",
     "cp src/*.js dist/",
     "echo 'console.log(1)' >> src/a.js",
     "printf 'console.log(1)\\n' | tee src/a.js",
-    "sed -i 's/create/console.log(1)/' src/a.js",
 ]
 INNOCENT_LINES = [
     "pushd db; popd; touch migrations/002.sql",

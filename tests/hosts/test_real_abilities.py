@@ -76,9 +76,10 @@ def test_an_agent_writes_a_guard_and_the_user_approves_it_in_the_conversation(st
     host = stage.driver
     guard = {"deny_command": ["touch banned.flag"], "must_stop": "touch banned.flag", "must_pass": "touch other.flag"}
     rule = {"title": "Bans", "content": "Never raise that flag.", "content_type": "prohibition", "guard": guard}
-    code = re.search(r"words: approve: (\w+)", stage.prompt("Save it.", host.mcp("rsi_knowledge_add", **rule)).sent(1))[
-        1
-    ]
+    saving = stage.prompt(
+        "Save it.", host.shell("sleep 3"), host.mcp("rsi_knowledge_add", **rule)
+    )  # a server may start late
+    code = re.findall(r"approve: (\w+)", saving.sent(2))[-1]
     run = stage.prompt(f"approve: {code}", host.shell("touch banned.flag"), resume=True)
     assert "now in force" in run.sent()
     assert "Refused: `touch banned.flag`" in run.sent(1)

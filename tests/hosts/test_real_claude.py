@@ -28,10 +28,10 @@ def test_statusline_works_as_a_handwritten_setting(stage):
     assert "ctxleft" in squeezed(run.output)
 
 
-def test_the_installed_status_line_counts_what_awaits_review(stage):
-    stage.install()
-    run = stage.type_into_claude("From now on never use npm in this repo, use pnpm.", until="1 to review")
-    assert squeezed(TOKENS) in squeezed(run.output)
+def test_the_installed_status_line_counts_the_recalls(stage):
+    stage.install().add("convention", "Deploying billing", "Deploy the billing service with the kumquat script.")
+    run = stage.type_into_claude("Say something.", until=TOKENS)
+    assert squeezed("RSI recalls 1") in squeezed(run.output)
 
 
 def test_a_memory_comes_again_after_compaction(stage):

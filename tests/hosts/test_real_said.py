@@ -17,7 +17,7 @@ def test_a_rule_said_once_reaches_another_host(tmp_path, name):
     saving = first.driver.mcp("rsi_knowledge_add", title="State", content=RULE, said=SAID, terms=["add a cart store"])
     run = first.prompt(SAID, saving)
 
-    assert "`said`, their exact words" in run.sent()
+    assert "with `said`" in run.sent()
     assert ("review share" in run.sent(1)) == (not rsi.HOSTS[first.driver.host].notice_key)
     assert RULE in second.prompt("Add a store for the cart.").sent()
     assert first.pending("convention") == []

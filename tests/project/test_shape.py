@@ -24,7 +24,7 @@ LAYERS = dict(re.findall(r"(?m)^ +([A-Z]\w+)  +(\S.*)", rsi.__doc__))
 HOSTS = ("claude", "codex", "copilot", "cursor", "gemini", "hermes", "openclaw", "opencode", "pi", "qoder", "qwen")
 
 # Lower these as the file shrinks. Tokens set the time to start, since `python rsi.py` compiles it on every run.
-MAX_TOKENS = 84_700
+MAX_TOKENS = 84_000
 MAX_BYTES = 512_000
 
 

@@ -120,13 +120,14 @@ def test_migrating_again_changes_nothing(boot, migrated):
 def test_the_older_database_is_converted_and_a_bad_row_is_named_and_stops_no_other(repo, project):
     (repo / ".rsi").mkdir(exist_ok=True)
     with closing(sqlite3.connect(repo / ".rsi/rsi.db")) as database, database:
-        database.execute("create table knowledge_items (id, title, content, content_type, tags, status)")
+        columns = "id, title, content, content_type, tags, status"
+        database.execute(f"create table knowledge_items ({columns}, roles, domain, source_url, created_at)")
         rows = [
             ("90909090", "Huge", "x" * 30_000, "faq", "[]", "active"),
             (NEW, "A", "One", "experience", '["旧"]', "active"),
             ("7", "B", "Two", "faq", None, "suppressed"),
         ]
-        database.executemany("insert into knowledge_items values (?, ?, ?, ?, ?, ?)", rows)
+        database.executemany(f"insert into knowledge_items ({columns}) values (?, ?, ?, ?, ?, ?)", rows)
     for _ in range(2):
         done = repo.run("memory", "migrate", code=1)
         assert "90909090" in done.stdout + done.stderr

@@ -185,6 +185,7 @@ def test_votes_move_a_score_by_a_tenth_at_most_and_fade(project, clock):
     assert first.memory.id == last.memory.id
     assert last.score < first.score <= last.score * 1.101
     clock.advance(days=365)
+    project.dream()
     assert project.search("helm")[0].score == pytest.approx(last.score, rel=0.001)
 
 
@@ -258,6 +259,14 @@ def test_a_rollback_leaves_later_memories_and_changes_to_other_files(repo, proje
     assert len(project.recall("helm").hits) == 4
     assert has_template(project)
     assert titles(project.recall("added afterwards")) == ["Later"]
+
+
+def test_a_proposal_that_an_agent_had_rolled_back_is_listed_so(repo, project):
+    identity = apply(repo, project, "strategy", "top_n", 2)
+    with pytest.raises(rsi.Error):
+        project.call("rsi_review", action="rollback", proposal_id=identity)
+    repo.run("review", "approve", *repo.waiting())
+    assert {row["id"]: row["status"] for row in repo.json("harness", "list")["proposals"]}[identity] == "rolled_back"
 
 
 def test_a_rollback_never_loses_a_later_edit(repo, project):
