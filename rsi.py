@@ -6625,7 +6625,7 @@ def memory_findings(store: Store, settled: Json) -> Iterator[Finding]:
 
 
 def lost_paths(store: Store, memory: Memory) -> Error | None:
-    is_scoped = memory.guard and memory.paths and store.repo.top
+    is_scoped = memory.guard and not memory.guard.deny_command and memory.paths and store.repo.top
     if is_scoped and not any(map(partial(in_scope, store.follow(memory.paths)), store.tracked_files)):
         return Error("no file matches its guard's {} ¦ 没有文件匹配其守卫的 {}", ", ".join(memory.paths))
     return None
@@ -6892,8 +6892,7 @@ def rules_to_read(store: Store) -> Iterator[Pack]:
     """Yield the rules of each rule file. The guides that those point to come first, as no host loads them."""
     linked_from = as_dict(store.index.fact("rule files"))
     for path in sorted(linked_from, key=lambda path: (not linked_from[path], path.count("/"))):
-        is_outdated = re.fullmatch(r"\.\w+rules", path) and "AGENTS.md" in linked_from
-        if not is_outdated:
+        if not (re.fullmatch(r"\.\w+rules", path) and "AGENTS.md" in linked_from):  # which is the newer
             rules = [each for each in store.live("path = ?", path) if each.type in RULES]
             if linked_from[path] and len(rules) > 20:  # much of a long guide is for people
                 rules = [each for each in rules if gives_order(each.content)]
@@ -7787,11 +7786,10 @@ def last_conversation(store: Store) -> Reply:
     for entry in entries:
         if entry.conversation == entries[-1].conversation:
             lines.append(
-                f"{entry.ts} {entry.host} {entry.cause or entry.kind}: {entry.task or f'{entry.est_tokens:.0f} token'}"
+                f"{entry.ts} {entry.host} {entry.cause or entry.kind}: {entry.task or f'{entry.est_tokens:.0f} tokens'}"
             )
             lines += [f"  {each.label} {text_at(entry.why, each.id)}" for each in store.find(entry.about)]
-    message = "No hook has run yet; try `rsi why TASK`. ¦ 钩子尚未运行，可试试 `rsi why 任务`。"
-    return Reply({"lines": lines}, "\n".join(lines) or store.say(message))
+    return Reply({"lines": lines}, "\n".join(lines) or store.say("No hook has run yet. ¦ 钩子尚未运行。"))
 
 
 def usage_summary(entries: list[LogEntry]) -> Json:
@@ -9293,7 +9291,7 @@ def run_install(call: Call) -> Reply:
 
 @operation(
     "uninstall [HOSTS]",
-    "Remove what install added; memories stay. ¦ 移除 install 写入的内容；记忆会保留。",
+    "Remove our entries from agents' settings. ¦ 从智能体的配置中移除 rsi.py。",
     HOST_NAMES,
     DRY_RUN,
 )

@@ -648,3 +648,11 @@ def test_with_no_hooks_a_reply_names_only_a_way_that_works(repo, project, guard)
     assert re.search("approve: |批准：|hook", told) is None
     repo.run(*re.search(r"rsi(?:\.py)? ((?:review|knowledge) \w+ \w+)", told)[1].split())
     assert not refuses(repo, "npm install")
+
+
+def test_undo_brings_back_the_rule_that_a_persons_new_one_replaced(repo, project):
+    old = project.add("", "Use tabs")
+    repo.run("knowledge", "add", "--content", "Use spaces", "--supersedes", old.id)
+    assert active(repo) == ["Use spaces"]
+    repo.run("review", "undo")
+    assert active(repo) == ["Use tabs"]

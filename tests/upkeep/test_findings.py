@@ -505,3 +505,8 @@ def test_undo_refuses_a_dream_whose_file_was_edited_since(untidy, project):
     before = untidy.files(".rsi/memory")
     untidy.run("dream", "--undo", code=1)
     assert untidy.files(".rsi/memory") == before
+
+
+def test_a_ban_on_a_command_is_not_stale_because_its_trigger_matches_no_file(repo, project):
+    project.add("", "Never use yarn.", "prohibition", deny_command=["yarn add"], paths=["package.json"])
+    assert stale(repo) == []
