@@ -815,3 +815,18 @@ def test_no_lesson_is_asked_for_when_a_pipe_hides_whether_the_second_try_worked(
     talk.fail("sh migrate.sh", "error: no address")
     talk.run("sh migrate.sh --local | tail")
     assert talk.stop() == ""
+
+
+@pytest.mark.parametrize("source", ["clear", "compact"])
+def test_an_emptied_context_gets_the_memories_again(repo, project, source):
+    project.add("", "Deploy with helm.")
+    talk = Talk(repo)
+    talk.start()
+    assert "Deploy with helm." in talk.start(source)
+
+
+def test_a_known_error_at_the_end_of_a_long_output_brings_its_lesson(repo, project):
+    project.add("Ports", "Look around first. " * 40 + "Stop the old server.", "lesson", error_signature="port is taken")
+    talk = Talk(repo)
+    talk.start()
+    assert "Stop the old server." in talk.fail("make serve", "compiling a module\n" * 3000 + "error: port is taken")

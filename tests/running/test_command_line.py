@@ -282,3 +282,7 @@ def test_a_quip_has_the_owners_name_in_chinese(repo):
 
 def test_a_slot_has_the_owners_name_in_chinese(repo):
     assert "槽位" in repo.run("help", "harness", "propose", "--lang", "zh").stdout
+
+
+def test_a_required_argument_of_only_spaces_is_missing(repo):
+    assert "task" in repo.run("recall", "  ", code=2).stderr

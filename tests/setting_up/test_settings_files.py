@@ -384,3 +384,16 @@ def test_a_file_that_is_not_utf_8_is_named_and_left_untouched(repo, name, text, 
     repo.write(name, text.encode(encoding))
     assert name.rpartition("/")[2] in said_by(repo, "install", "claude", code=1)
     assert without_ours(repo)[name] == text.encode(encoding)
+
+
+def test_our_entries_take_the_indent_of_the_file(repo):
+    repo.write(".mcp.json", json.dumps({"mcpServers": {"other": {"command": "other"}}}, indent="\t"))
+    repo.run("install", "claude")
+    assert repo.read(".mcp.json") == json.dumps(json.loads(repo.read(".mcp.json")), indent="\t")
+
+
+def test_installing_again_keeps_a_value_that_the_user_changed_in_our_entry(repo):
+    repo.run("install", "opencode")
+    repo.write("opencode.json", repo.read("opencode.json").replace('"codemode": false', '"codemode": true'))
+    repo.run("install", "opencode")
+    assert json.loads(repo.read("opencode.json"))["mcp"]["rsi"]["codemode"] is True

@@ -1,6 +1,7 @@
 """Keeping memory true: conflicts, disputes, stale sources, duplicates and dream."""
 
 import json
+import time
 
 import pytest
 from doors import Talk, pending, titles, with_status
@@ -510,3 +511,23 @@ def test_undo_refuses_a_dream_whose_file_was_edited_since(untidy, project):
 def test_a_ban_on_a_command_is_not_stale_because_its_trigger_matches_no_file(repo, project):
     project.add("", "Never use yarn.", "prohibition", deny_command=["yarn add"], paths=["package.json"])
     assert stale(repo) == []
+
+
+def test_three_complaints_of_any_kind_dispute_a_memory(repo, project):
+    memory = project.add("", "Indent Python with tabs")
+    for comment in ("That looks dated", "It broke the formatter", "The reviewer disliked it"):
+        assert disputes(repo) == []
+        token = project.recall("how to indent").feedback_token
+        project.call("rsi_feedback", feedback_token=token, action="modified", comment=comment)
+    (finding,) = disputes(repo)
+    assert names(finding, memory)
+
+
+def test_dream_retires_a_rule_only_after_its_last_day(repo, clock):
+    project = repo.project(clock=clock)
+    project.add("", "Freeze the schema.", until=time.strftime("%Y-%m-%d", time.localtime(clock.now)))
+    project.dream()
+    assert len(with_status(project, "active")) == 1
+    clock.advance(days=1)
+    project.dream()
+    assert with_status(project, "active") == []
