@@ -1863,8 +1863,7 @@ def split_passages(markdown: str) -> list[Passage]:
         if re.match(r"```|~~~|\||\d+[.)、]", text) and 0 < len(last.text) < FULL_PASSAGE:
             last.text += f"\n{text}"
         elif re.match(r"[-*+•] ", text):
-            is_lead = re.fullmatch(r".{1,200}[:：]\**", last.text)
-            lead = passages.pop().text if is_lead else last.lead
+            lead = passages.pop().text if re.fullmatch(r".{1,200}[:：]\**", last.text) else last.lead
             passages.append(Passage(headings, text[2:], line, lead))
         else:
             passages.append(Passage(headings, text, line, ""))
@@ -2912,7 +2911,7 @@ class Tuning(Record):
     def intent_of(self, task: str) -> str:
         asked = key_terms(task)
         words = {key.split(".")[1]: as_text(value) for key, value in self.values.items() if key.endswith(".words")}
-        shared = {"": 0} | {intent: len(asked & key_terms(text)) for intent, text in words.items()}
+        shared = {"": 0} | {name: len([it for it in asked if synonyms_in(text, it)]) for name, text in words.items()}
         return max(shared, key=shared.__getitem__)
 
     def synonyms(self, term: str) -> dict[str, float]:
@@ -3265,8 +3264,7 @@ def add_meaning(store: Store, query: str, scores: dict[int, dict[str, float]]) -
         return
     usual = min(sum(likeness.values()) / len(likeness), UNRELATED)
     best = max(*likeness.values(), 0.5)  # so that the nearest of many distant texts does not count in full
-    keywords = max((sum(parts.values()) for parts in scores.values()), default=0)
-    weight = math.sqrt(2 * max(keywords, 1))
+    weight = math.sqrt(2 * max([1, *(sum(parts.values()) for parts in scores.values())]))
     for doc, cosine in likeness.items():
         if cosine > (usual if doc in scores else UNRELATED):
             scores[doc][MEANING] = weight * ((cosine - usual) / (best - usual)) ** 2
@@ -7000,7 +6998,7 @@ def run_round(call: Call) -> Reply:
     packs = plan_round(store)
     if not call.flag("dry_run"):
         store.save(ROUND_FILE, {pack.id: pack.as_json() for pack in packs})
-        tracked = {"git log", *store.repo.git_names("ls-files")}
+        tracked = {"git log", *call.repo.git_names("ls-files")}
         store.settle(*(f"tracked {pack.id}" for pack in packs if pack.source in tracked))
     return round_reply(call, packs)
 
