@@ -806,6 +806,7 @@ def stem(word: str) -> str:
     return re.sub(r"(?<=\w\w)([a-z])\1$", r"\1", erase(SUFFIX, word))
 
 
+@lru_cache(1000)
 def key_terms(text: str) -> Terms:
     return frozenset(term for term in tokenize(text) if len(term) > 1)
 
@@ -1488,7 +1489,7 @@ class Memory(Record):
         name = self.source.partition("#")[0]
         return name if re.fullmatch(FILE_NAME, name) else ""
 
-    @property
+    @cached_property
     def cites(self) -> list[str]:
         return unique(as_texts([self.source_file, *texts_at(self.fields, "cites")]))
 
@@ -1938,7 +1939,7 @@ DISMISSING = ("rejected", "modified")
 VERDICTS = dict.fromkeys(ADOPTING, 1) | dict.fromkeys(DISMISSING, -1)
 SMALL_STORE = 300  # memories; a larger store is checked for edits only once a second
 CLOCK_TICK = 0.02  # seconds within which two writes may give a file the same time
-INDEX_VERSION = 1  # raise it when terms, tables or the shapes of secrets change
+INDEX_VERSION = 2  # raise it when terms, tables or the shapes of secrets change
 GUARDED = 2  # in the column `acts`, where 1 is a memory that has only triggers
 INDEX_SCHEMA = """
 create table if not exists facts (name text primary key, value text);
@@ -1954,9 +1955,11 @@ create index if not exists docs_by_path on docs (path);
 create index if not exists docs_by_id on docs (id);
 create index if not exists docs_by_wording on docs (wording);
 create index if not exists docs_by_length on docs (length);
-create index if not exists docs_in_order on docs (rank, created desc);
-create index if not exists docs_that_act on docs (acts) where acts;
-create index if not exists docs_that_replace on docs (replaces) where replaces;
+create index if not exists docs_in_order on docs (rank, created desc, path, line);
+create index if not exists docs_that_act on docs (rank, created desc, path, line) where acts;
+create index if not exists docs_that_replace on docs (rank, created desc, path, line) where replaces;
+create index if not exists docs_for_always on docs (rank, created desc, path, line) where memory like '%"always":%';
+create index if not exists docs_saved on docs (until, status, wording, line) where line = 0;
 create index if not exists postings_by_doc on postings (doc);
 """
 
@@ -1995,7 +1998,9 @@ class LogEntry(Record):
         return [*((key, self.verdict) for key in self.about), *((key, 1) for key in self.missed)]
 
 
-def parse_log_entry(row: Json) -> LogEntry:
+@lru_cache(10_000)
+def parse_log_entry(line: bytes) -> LogEntry:
+    row = as_dict(parse_json(line))
     readers: dict[str, Callable[[object], Any]] = {"why": as_dict, "chars": as_number, "est_tokens": as_number}
     readers.update(dict.fromkeys(("retrieved", "ids", "missed"), as_texts))
     known = row.keys() & LogEntry.__annotations__
@@ -2041,7 +2046,7 @@ class Log(Record):
             size *= 4
         pattern = re.compile(encode(f'"kind": ?"(?:{"|".join(kinds) or "[^:]+"})"'))
         lines = (line for line in data.split(b"\n") if pattern.search(line) and logged_time(line) >= first)
-        return [parse_log_entry(row) for row in as_dicts(list(map(parse_json, lines)))]
+        return [entry for entry in map(parse_log_entry, lines) if entry.kind]
 
     def feedback(self, since: float) -> list[LogEntry]:
         """Return the last feedback on each recall, with that recall's task and memories."""
@@ -8079,8 +8084,9 @@ def lines_with_opening(store: Store, hits: list[Hit]) -> Lines:
 
 
 def more_line(store: Store, sent: int) -> str:
-    query = "select distinct id from docs where line = 0 and status = ? and until >= ? and wording is not null"
-    more = len({key for (key,) in store.index.rows(query, ACTIVE, store.today)} - store.replaced_ids()) - sent
+    query = "select count(*) from docs where line = 0 and status = ? and until >= ? and wording is not null"
+    replaced = sum(memory.is_active for memory in store.find(store.replaced_ids()))
+    more = store.index.rows(query, ACTIVE, store.today)[0][0] - replaced - sent
     return store.say("({} more: rsi_knowledge_search) ¦ （另有 {} 条：rsi_knowledge_search）", more) if more > 0 else ""
 
 
