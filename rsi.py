@@ -2159,6 +2159,9 @@ class Index:
     def rows(self, query: str, *values: object) -> list[Any]:
         return self.safely(lambda: self.db.execute(query, values).fetchall())
 
+    def number(self, query: str, *values: object) -> int:
+        return self.rows(query, *values)[0][0] or 0
+
     def select(self, condition: str, *values: object, limit: int = -1) -> list[Memory]:
         """Return memories by type, the newest first, and passages in the order of their files."""
         query = f"select memory from docs where {condition} order by rank, created desc, path, line limit {limit}"
@@ -2367,7 +2370,7 @@ class Store:
     def refresh_if_due(self) -> None:
         if not 0 <= time.monotonic() - (self.index.fact("checked") or 0) < 1:
             self.refresh()
-            if self.index.rows("select 1 from files limit 1 offset ?", SMALL_STORE):
+            if self.index.number("select count(*) from files") > SMALL_STORE:
                 self.index.set_fact("checked", time.monotonic())
 
     @contextmanager
@@ -2420,7 +2423,7 @@ class Store:
         named = [key for memory in self.in_force("replaces") for key in memory.supersedes]
         for name in list_folder(self.path(WAITING_FOLDER)):
             named += as_texts(self.load(f"{WAITING_FOLDER}/{name}").get("hides"))
-        return set(by_id(self.find(named)))
+        return {memory.id for memory in self.find(named) if memory.is_active}
 
     def live(self, condition: str, *values: object, limit: int = -1) -> list[Memory]:
         """Return those that may be sent: in force, not replaced and not blocked; each id once."""
@@ -3022,15 +3025,14 @@ def search(store: Store, query: str, count: int, statuses: Strings = (ACTIVE,), 
         return by_votes * by_type * (PASSAGE_WEIGHT if memory.is_passage else 1)
 
     wanted = f"{where} and wording is not null and until >= ? and doc = ?"
-    hits: dict[object, Hit] = {}
+    hits: dict[object, Hit] = {}  # a rule that several files repeat comes once
     for doc in sorted(scores, key=lambda doc: -sum(scores[doc].values())):
         parts = scores[doc]
         for memory in store.index.select(wanted, store.today, doc):
-            if memory.status in statuses and memory.id not in hidden and weight(memory):
+            if memory.status in statuses and memory.id not in hidden and (factor := weight(memory)):
                 words = sorted(parts, key=parts.__getitem__, reverse=True)
-                wording = (fingerprint(memory.content), *memory.scope)  # files repeat rules
-                key = wording if memory.is_passage else memory.id
-                hits.setdefault(key, Hit(memory, round(sum(parts.values()) * weight(memory), 6), words))
+                key = (fingerprint(memory.content), *memory.scope) if memory.is_passage else memory.id
+                hits.setdefault(key, Hit(memory, round(sum(parts.values()) * factor, 6), words))
         if len(hits) >= 2 * count + 10:  # the weights move a score only a little
             break
     return sorted(hits.values(), key=lambda hit: (-hit.score, hit.memory.id))[:count]
@@ -3039,7 +3041,8 @@ def search(store: Store, query: str, count: int, statuses: Strings = (ACTIVE,), 
 def select_hits(store: Store, task: str, count: int | None = None, where: str = "1") -> list[Hit]:
     count = count or int(tuning_of(store).number("top_n"))
     hits = search(store, task, count + 10, where=where)
-    hits = [hit for hit in hits if not was_ignored_for(store, hit, task)]
+    ignored = store.load(IGNORED_FILE).values()
+    hits = [hit for hit in hits if not was_ignored_for(ignored, hit, task)]
     if not hits or not is_evidence(store, hits[0], task):
         return []
     return [hit for hit in hits[:count] if hit.score >= NEAR_BEST * hits[0].score]
@@ -3051,16 +3054,15 @@ def is_evidence(store: Store, best: Hit, task: str) -> bool:
     asked = key_terms(both_ends(task, MAX_QUERY))
     if MEANING in best.words[:1] or len(asked & set(best.words)) >= max(floor * 0.75 * len(asked), 1):
         return True
-    ((count,),) = store.index.rows("select count(*) from docs where length > 0")
+    count = store.index.number("select count(*) from docs where length > 0")
     chance = min(0.3 + 0.16 * math.log(count), 1.2)  # it grows with the store, to a little over one rare word
     if best.memory.type in RULES and re.match(CHAT, task[:200]):  # a question or a chat seldom needs a rule
         chance *= 1.6
     return best.score >= floor * chance
 
 
-def was_ignored_for(store: Store, hit: Hit, task: str) -> bool:
+def was_ignored_for(rows: Iterable[Json], hit: Hit, task: str) -> bool:
     """Return True if it was ignored for two like tasks, and matches by no new word."""
-    rows = store.load(IGNORED_FILE).values()
     tasks = [frozenset(texts_at(row, "terms")) for row in rows if hit.memory.id in texts_at(row, "ids")]
     asked = key_terms(task[:1000])
     alike = [terms for terms in tasks if overlap(asked, terms) >= 0.2]
@@ -3342,7 +3344,6 @@ CMDLETS = {
     "mv": "Move-Item",
     "cd": "Set-Location",
 }
-PATCH_BEGINNING = "*** Begin Patch"
 DIFF_OPTIONS = "--relative --no-color --no-ext-diff --no-textconv -M -U0 --src-prefix=a/ --dst-prefix=b/"
 
 
@@ -5050,7 +5051,7 @@ def read_tool_call(event: Event, payload: Json) -> None:
         event.cwd = join(event.cwd, native_path(folder))
     if re.search(CHANGING_TOOL, tool.rpartition("__")[2]):
         patch = first_text(given, "patchText patch input command")
-        event.changes = patch_changes(patch) if PATCH_BEGINNING in patch else tool_changes(tool, given)
+        event.changes = patch_changes(patch) if "*** Begin Patch" in patch else tool_changes(tool, given)
     if event.kind == AFTER_TOOL:
         read_tool_result(event, payload)
     if tool == "monitor" or first_of(given, "run_in_background is_background background"):
@@ -5399,8 +5400,7 @@ def sync_if_needed(store: Store) -> str:
 
 
 def synced_hosts(repo: Repo) -> list[Host]:
-    in_use = [host for host in HOST_ROWS if host.rules_folder and isdir(f"{repo.root}/{host.folder}")]
-    return repo_hosts(repo) + in_use
+    return repo_hosts(repo) + [host for host in HOST_ROWS if host.rules_folder and repo.has(host.folder)]
 
 
 def team_memories(store: Store, kind: str) -> list[Memory]:
@@ -6246,7 +6246,6 @@ def run_reindex(call: Call) -> Reply:
     store = call.store
     store.index.safely(lambda: store.index.db.executescript("delete from files; delete from facts"))
     store.refresh()
-    store.index.safely(store.index.count_terms)
     if store.repo.settings["embedding.endpoint"]:
         cosines(store, "index", HOUR)
     problems = [*store.problems().values(), *texts_at(store.index.fact("embedding failure"), "error")]
@@ -7024,7 +7023,7 @@ def run_pack_open(call: Call) -> Reply:
     has_hooks = repo_hosts(store.repo) or call.conversations
     terms = "" if has_hooks else call.say(", terms (a few requests that need it) ¦ , terms（几种用得上它的请求）")
     task = call.say(RULES_TASK if pack.has_rules else DOCUMENT_TASK, terms)
-    return Reply({"id": pack.id, "source": pack.source, "task": task, "text": "\n".join(texts)})
+    return Reply({"source": pack.source, "task": task, "text": "\n".join(texts)})
 
 
 @operation("rsi_learn pack_done", "Finish a pack.", ID)
@@ -7792,7 +7791,11 @@ def last_conversation(store: Store) -> Reply:
                 f"{entry.ts} {entry.host} {entry.cause or entry.kind}: {entry.task or f'{entry.est_tokens:.0f} tokens'}"
             )
             lines += [f"  {each.label} {text_at(entry.why, each.id)}" for each in store.find(entry.about)]
-    return Reply({"lines": lines}, "\n".join(lines) or store.say("No hook has run yet. ¦ 钩子尚未运行。"))
+    return Reply(
+        {"lines": lines},
+        "\n".join(lines)
+        or store.say("No hook has run yet; try `rsi why TASK`. ¦ 钩子尚未运行，可试试 `rsi why 任务`。"),
+    )
 
 
 def usage_summary(entries: list[LogEntry]) -> Json:
@@ -8085,8 +8088,7 @@ def lines_with_opening(store: Store, hits: list[Hit]) -> Lines:
 
 def more_line(store: Store, sent: int) -> str:
     query = "select count(*) from docs where line = 0 and status = ? and until >= ? and wording is not null"
-    replaced = sum(memory.is_active for memory in store.find(store.replaced_ids()))
-    more = store.index.rows(query, ACTIVE, store.today)[0][0] - replaced - sent
+    more = store.index.number(query, ACTIVE, store.today) - len(store.replaced_ids()) - sent
     return store.say("({} more: rsi_knowledge_search) ¦ （另有 {} 条：rsi_knowledge_search）", more) if more > 0 else ""
 
 
@@ -8095,6 +8097,7 @@ def more_line(store: Store, sent: int) -> str:
 HOOK_LIMIT = 7  # seconds, so that a hook answers within its timeout
 REPLY_BYTES = 9450  # without the tags around it; every known cap is 10,000 characters or bytes
 ACTION_TOKENS = 600  # of rules at one action
+NEWEST_CHANGE = "select max(changed) from docs"
 FOREIGN_SCRIPT = "foreign rsi.py"  # settled where `install` finds another program of that name
 PROBE = "rsi-doctor-probe"  # a command that is always refused, so that doctor can see a hook at work
 TYPED_APPROVAL = r"(?i)`?(?:approve|批准) *[:：] *([\da-f]{6,32})[.。!！`]*"
@@ -8328,7 +8331,7 @@ def tell_opening(hook: Hook) -> None:
     if hook.repo.settings["asking"] and not hook.event.agent:
         hook.tell("advice", hook.say(WHAT_TO_SAVE))
     tell_unscoped_files(hook)
-    hook.context.newest = newest_change(store)
+    hook.context.newest = store.index.number(NEWEST_CHANGE)
 
 
 def note_loaded_files(hook: Hook) -> str:
@@ -8374,10 +8377,6 @@ def tell_file(hook: Hook, rules: RuleFile, tokens: float) -> None:
         hook.context.seen[hook.repo.file(rules.path)] = "whole" if is_whole else ""
 
 
-def newest_change(store: Store) -> int:
-    return int(store.index.rows("select coalesce(max(changed), 0) from docs")[0][0])
-
-
 def tell_news(hook: Hook) -> None:
     """Send each new prohibition, and each memory that changes or replaces one that was sent."""
     context = hook.context
@@ -8386,7 +8385,7 @@ def tell_news(hook: Hook) -> None:
     frame = "New or changed in this repository's memory:\n{memories} ¦ 本仓库的记忆有新增或修改：\n{memories}"
     hook.tell_lines("news", frame, brief_lines(hook.store, filter(hook.lacks, news)))
     if not any(map(hook.lacks, filter(is_short, news))):
-        context.newest = newest_change(hook.store)
+        context.newest = hook.store.index.number(NEWEST_CHANGE)
 
 
 # The handover
