@@ -2079,7 +2079,9 @@ def open_database(path: str, schema: str) -> sqlite3.Connection:
         os.makedirs(dirname(path), exist_ok=True)
     database = sqlite3.connect(path, timeout=1)
     try:
-        database.executescript(f"pragma foreign_keys = on; pragma synchronous = off; {schema}")
+        database.executescript(
+            f"pragma foreign_keys = on; pragma synchronous = off; pragma cache_size = -8000; {schema}"
+        )
     except sqlite3.Error:
         database.close()
         raise
@@ -6582,13 +6584,13 @@ def likely_pairs(terms: list[Terms]) -> Iterator[tuple[int, int]]:
     for number, held in enumerate(terms):
         shared = sorted((holders[term] for term in sorted(held) if len(holders[term]) > 1), key=len)
         for others in shared[:2]:
-            yield from ((min(other, number), max(other, number)) for other in others[:40])
+            yield from ((other, number) for other in others[:40] if other != number)
 
 
 def pair_findings(store: Store, memories: list[Memory]) -> Iterator[Finding]:
     threshold = store.repo.settings["dedup.overlap_threshold"]
     terms = [key_terms(memory.content[:600]) for memory in memories]
-    for one, other in unique(likely_pairs(terms)):
+    for one, other in likely_pairs(terms):
         first, second = memories[one], memories[other]
         share = overlap(terms[one], terms[other])
         if share < 0.2 or first.path == second.path or first.scope + first.paths != second.scope + second.paths:
