@@ -1919,9 +1919,11 @@ def triggers_file(rule_file: str) -> str:
 
 def with_entry(text: str, passage: Memory, siblings: list[Memory]) -> str:
     """Return a triggers file with this passage's line."""
-    lines = text.splitlines()
-    owners = [[each.id for each in owners_of(as_dict(parse_json(line)), siblings)[:1]] for line in lines]
-    lines = [line for line, owner in zip(lines, owners, strict=True) if owner != [passage.id]]
+    lines = [
+        line
+        for line in text.splitlines()
+        if passage.id not in by_id(owners_of(as_dict(parse_json(line)), siblings)[:1])
+    ]
     if triggers := non_empty({name: passage.fields.get(name) for name in TRIGGER_FIELDS}):
         lines.append(to_json({"id": passage.id[:12], "passage": one_line(passage.content, 60), **triggers}))
     return "".join(f"{line}\n" for line in sorted(lines))
@@ -1931,6 +1933,7 @@ def with_entry(text: str, passage: Memory, siblings: list[Memory]) -> str:
 
 EVENTS_FILE = "logs/events.jsonl"
 SETTLED_FILE = "state/settled.json"
+UNSYNCED_FILE = "state/unsynced.json"  # the paths changed since the last sync, which a kill may have put off
 WAITING_FOLDER = "state/patches/waiting"
 DECIDED_FOLDER = "state/patches/decided"
 ARCHIVE_AFTER = 90 * DAY
@@ -2356,7 +2359,6 @@ class Store:
         self.index = Index(repo)
         self.request = new_id()  # patches of one request are undone together
         self.holds_lock = False
-        self.written: set[str] = set()  # the paths that this request has changed
 
     def close(self) -> None:
         self.index.close()
@@ -2423,8 +2425,8 @@ class Store:
     def replaced_ids(self) -> set[str]:
         """Return the memories that another has taken the place of, for this user."""
         named = [key for memory in self.in_force("replaces") for key in memory.supersedes]
-        for name in list_folder(self.path(WAITING_FOLDER)):
-            named += as_texts(self.load(f"{WAITING_FOLDER}/{name}").get("hides"))
+        for name in files_under(self.repo.private, WAITING_FOLDER):
+            named += texts_at(self.load(name), "hides")
         return {memory.id for memory in self.find(named) if memory.is_active}
 
     def live(self, condition: str, *values: object, limit: int = -1) -> list[Memory]:
@@ -2443,7 +2445,7 @@ class Store:
 
     def rule_files(self) -> list[RuleFile]:
         found = []
-        for path, linked_from in as_dict(self.index.fact("rule files")).items():
+        for path, linked_from in self.index.fact("rule files").items():
             with suppress(Error, OSError):
                 if not linked_from:
                     found.append(read_rule_file(self.repo, path))
@@ -2499,6 +2501,9 @@ class Store:
             is_same = not same_words or copy.fields.get("passage_id") in same_words
             return is_same and rules.scope == copy.scope and holds_words(rules.text, copy.content)
         return False
+
+    def note_change(self, *paths: str) -> None:
+        self.save(UNSYNCED_FILE, self.load(UNSYNCED_FILE) | dict.fromkeys(paths))
 
     def is_settled(self, key: str) -> bool:
         return key in self.load(SETTLED_FILE)
@@ -2696,10 +2701,10 @@ def write_texts(store: Store, patch: Patch, texts: Files) -> None:
         repo.start_sharing()
     if any(path.startswith("triggers/") for path in texts):  # so that two branches' entries merge
         write_missing(repo.path(".gitattributes"), "triggers/** merge=union\n")
+    store.note_change(*texts)
     move_skill_files(store, texts)
     for path in sorted(texts, key=lambda path: not texts[path]):
         write_or_remove(repo, path, texts[path])
-    store.written.update(texts)
     store.index.safely(lambda: reindex(store, texts))
 
 
@@ -2760,7 +2765,7 @@ def save_patch(store: Store, patch: Patch, status: str, by: str) -> Patch:
 
 
 def load_patches(store: Store, *folders: str) -> list[Patch]:
-    rows = [store.load(f"{folder}/{name}") for folder in folders for name in list_folder(store.path(folder))]
+    rows = [store.load(name) for folder in folders for name in files_under(store.repo.private, folder)]
     patches = [Patch(**row) for row in rows if row.keys() == Patch.__annotations__.keys()]
     return sorted(patches, key=lambda patch: patch.request)
 
@@ -2770,7 +2775,7 @@ def waiting_patches(store: Store) -> list[Patch]:
     found = []
     for patch in load_patches(store, WAITING_FOLDER):
         with suppress(Error, OSError):
-            if read_texts(store, patch.after) != patch.after and not moved_on(store, patch):
+            if not moved_on(store, patch):
                 found.append(patch)
     return found
 
@@ -3050,7 +3055,7 @@ def select_hits(store: Store, task: str, count: int | None = None, where: str = 
     return [hit for hit in hits[:count] if hit.score >= NEAR_BEST * hits[0].score]
 
 
-def is_evidence(store: Store, best: Hit, task: str) -> bool:
+def is_evidence(store: Store, best: Hit, task: str, margin: float = 1) -> bool:
     """Return True if the best hit matches by meaning, by most words, or above chance."""
     floor = tuning_of(store).number("floor")
     asked = key_terms(both_ends(task, MAX_QUERY))
@@ -3060,7 +3065,7 @@ def is_evidence(store: Store, best: Hit, task: str) -> bool:
     chance = min(0.3 + 0.16 * math.log(count), 1.2)  # it grows with the store, to a little over one rare word
     if best.memory.type in RULES and re.match(CHAT, task[:200]):  # a question or a chat seldom needs a rule
         chance *= 1.6
-    return best.score >= floor * chance
+    return best.score >= floor * chance * margin
 
 
 def was_ignored_for(rows: Iterable[Json], hit: Hit, task: str) -> bool:
@@ -3071,11 +3076,11 @@ def was_ignored_for(rows: Iterable[Json], hit: Hit, task: str) -> bool:
     return len(alike) >= 2 and asked & set(hit.words) <= set(chain(*alike))
 
 
-def nearest(store: Store, memory: Memory, count: int = 3) -> list[Memory]:
+def nearest(store: Store, memory: Memory) -> list[Memory]:
     """Return the active memories that a saved one may repeat or replace. The best hit is the memory itself."""
-    hits = search(store, memory.statement[:600], count + 1, (ACTIVE, PENDING))
+    hits = search(store, memory.statement[:600], 4, (ACTIVE, PENDING))
     near = [hit.memory for hit in hits if hit.score >= hits[0].score / 4]
-    return [each for each in near if each.is_active and each.id != memory.id][:count]
+    return [each for each in near if each.is_active and each.id != memory.id][:3]
 
 
 def staleness(store: Store, memory: Memory) -> Error | None:
@@ -3112,7 +3117,7 @@ def remarks_on(store: Store, memory: Memory) -> Iterator[str]:
         "{}": memory.is_passage and memory.place,
         "for {} ¦ 适用于 {}": ", ".join(memory.scope or memory.paths),
         "when: {} ¦ 条件：{}": memory.fields.get("trigger_condition"),
-        "until {} ¦ 有效期至 {}": memory.until or memory.fields.get("expiry_condition"),
+        "until {} ¦ 有效期至 {}": memory.until,
         "replaces {} ¦ 取代 {}": memory.personal and ", ".join(key[:8] for key in memory.supersedes),
         RUN_ALONE: memory.guard and memory.guard.require_command,
         "an agent's own note ¦ 智能体自己的记录": memory.fields.get("by") == AGENT,
@@ -4183,7 +4188,9 @@ USUAL_EVENTS = {
 COMPACTING_EVENTS = {**USUAL_EVENTS, "PreCompact": START}
 TEXT_EVENTS = word_list("SessionStart SubagentStart UserPromptSubmit PostToolUse PostToolUseFailure")
 ALL_TEXT_EVENTS = (*TEXT_EVENTS, "PreToolUse")
-CURSOR_TEXT_EVENTS = word_set("sessionStart subagentStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure")
+CURSOR_TEXT_EVENTS = word_list(
+    "sessionStart subagentStart beforeSubmitPrompt preToolUse postToolUse postToolUseFailure"
+)
 SHELL_TOOL = r"bash|shell|terminal|^exec$|^monitor$|(?:exec|execute|run)_command|start_process"
 CHANGING_TOOL = r"write|edit|patch|replace|create|insert|append|copy|delete|move|rename"
 PATH_KEYS = "file_path filePath path notebook_path target_file absolute_path relative_path source"
@@ -4727,8 +4734,9 @@ class Host(Record):
         return self.user_path(name) if self.home_keys else repo.file(name)
 
 
-SHIM_EVENTS = {kind: kind for kind in USUAL_EVENTS.values()}
-shim_host = partial(Host, events=SHIM_EVENTS, reply=shim_reply, takes_text_at=[PROMPT, AFTER_TOOL])
+shim_host = partial(
+    Host, events={kind: kind for kind in USUAL_EVENTS.values()}, reply=shim_reply, takes_text_at=[PROMPT, AFTER_TOOL]
+)
 HOST_ROWS = (
     Host(
         "claude",
@@ -4830,7 +4838,7 @@ HOST_ROWS = (
         folder_variable="CURSOR_PROJECT_DIR",
         reply=cursor_reply,
         no_reply="{}",
-        takes_text_at=[*CURSOR_TEXT_EVENTS, *ALL_TEXT_EVENTS],  # it also runs Claude Code's hooks
+        takes_text_at=CURSOR_TEXT_EVENTS + ALL_TEXT_EVENTS,  # it also runs Claude Code's hooks
         asks_at=["beforeShellExecution"],
         asks_later=True,
         loads=["AGENTS.md", "CLAUDE.md", ".cursorrules", ".cursor/rules/**/*.mdc"],
@@ -5362,7 +5370,8 @@ class Plan:
         return {path: text for path, text in self.texts.items() if text != read_exact(path)}
 
     def apply(self) -> None:
-        for path, text in self.changes().items():
+        """Write .rsi/backup before the hosts' folders, and remove last, so that a kill loses nothing."""
+        for path, text in sorted(self.changes().items(), key=lambda it: (bool(it[1]), it[0]), reverse=True):
             if text:
                 write_file(realpath(path), text)  # a link is written through
                 continue
@@ -5385,17 +5394,17 @@ def with_block(text: str, pattern: str, block: str) -> str:
 
 def sync_if_needed(store: Store) -> str:
     """Update the hosts' files after a change to the store, and return why that failed, if it did."""
-    written = store.written
-    store.written = set()
     try:
-        with file_errors():
-            if any(path.startswith("memory/") for path in written):
+        if store.load(UNSYNCED_FILE):
+            with file_errors(), store.writing():
                 write_memory_list(store)
-            if any(path.startswith(("memory/prohibitions/", "memory/skills/")) for path in written):
-                with store.writing():
+                if any(
+                    path.startswith(("memory/prohibitions/", "memory/skills/")) for path in store.load(UNSYNCED_FILE)
+                ):
                     plan = Plan(store.repo)
                     plan_sync(plan, store, synced_hosts(store.repo))
                     plan.apply()
+                store.save(UNSYNCED_FILE, {})
     except Error as error:
         return store.say("Saved, but not synced to the agents' files: {} ¦ 已保存，但未同步到智能体的文件：{}", error)
     return ""
@@ -5711,7 +5720,7 @@ def perform(chosen: Operation, call: Call) -> Reply:
         try:
             reply = chosen.run(call)
         finally:
-            warning = sync_if_needed(store)
+            warning = "" if chosen.reads else sync_if_needed(store)
     data = {"status": "success", **reply.data, **non_empty({"warning": warning})}
     return Reply(data, f"{reply.text}\n{warning}".strip("\n"), reply.failed)
 
@@ -5999,6 +6008,8 @@ def save_for_person(call: Call, memory: Memory) -> Reply:
     store = call.store
     for known in store.same_as(memory):
         if known.is_active and not known.is_passage and known.personal == memory.personal:
+            if superseded_by(store, known):  # a killed run got so far
+                submit_one(call, memory_patch(store, [known]))
             raise Error("not saved: {} says this already ¦ 未保存：{} 已有相同的内容", known.short_id)
     saved = save_memory(store, memory, PERSON)
     line = call.say("Saved ({}, active): {} ¦ 已保存（{}，已生效）：{}", saved.type, saved.id)
@@ -6443,7 +6454,7 @@ def review_card(call: Call, patch: Patch) -> str:
     lines = [patches_reply(call, [patch]).text]
     for memory in call.store.find([patch.subject]):
         lines += [memory.place, memory.source, *source_text(call.store, memory).strip().split("\n")[-8:]]
-        lines += [call.say("Similar: {} ¦ 相似：{}", other.label) for other in nearest(call.store, memory, 2)]
+        lines += [call.say("Similar: {} ¦ 相似：{}", other.label) for other in nearest(call.store, memory)]
     return "\n  ".join(filter(None, lines))
 
 
@@ -6516,7 +6527,7 @@ def run_wipe(call: Call) -> Reply:
             remove_file(repo.path(name))
         for name in ("cache", *names):
             rmtree(repo.path(name), ignore_errors=True)  # Windows keeps the lock, which is in use
-    store.written.add("memory/prohibitions/")  # so that the hosts' files follow
+    store.note_change("memory/prohibitions/")  # so that the hosts' files follow
     message = "Wiped. To undo, copy this folder's contents into .rsi/: {} ¦ 已清空。如需恢复，请把此目录的内容复制回 .rsi/：{}"
     return Reply({"backup": backup}, call.say(message, backup))
 
@@ -6536,7 +6547,7 @@ def run_restore(call: Call) -> Reply:
                 copy_file(copy, store.path(name))
                 restored.append(name)
             os.remove(copy)
-        store.written.update(restored)
+        store.note_change(*restored)
         store.refresh()
     return Reply({"restored": restored}, call.say("Restored {:file|files}. ¦ 已找回 {} 个文件。", len(restored)))
 
@@ -6894,7 +6905,7 @@ class Pack(Record):
 
 def rules_to_read(store: Store) -> Iterator[Pack]:
     """Yield the rules of each rule file. The guides that those point to come first, as no host loads them."""
-    linked_from = as_dict(store.index.fact("rule files"))
+    linked_from = store.index.fact("rule files")
     for path in sorted(linked_from, key=lambda path: (not linked_from[path], path.count("/"))):
         if not (re.fullmatch(r"\.\w+rules", path) and "AGENTS.md" in linked_from):  # which is the newer
             rules = [each for each in store.live("path = ?", path) if each.type in RULES]
@@ -6908,7 +6919,7 @@ def rules_to_read(store: Store) -> Iterator[Pack]:
 def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
     """Return the passages of the documents that give most orders, but of no rule file."""
     ranked = []
-    names = set(store.repo.list_files("*.md", "*.mdx", "*.rst")) - set(as_dict(store.index.fact("rule files")))
+    names = set(store.repo.list_files("*.md", "*.mdx", "*.rst")) - set(store.index.fact("rule files"))
     for name in names:
         with suppress(Error, OSError):
             text = read_rule_file(store.repo, name).text
@@ -7495,7 +7506,7 @@ def bundle_folder(call: Call) -> str:
 def run_export(call: Call) -> Reply:
     store = call.store
     folder = bundle_folder(call)
-    if list_folder(folder):
+    if set(list_folder(folder)) - {"harness", "memory"}:
         raise Error("{} is not empty ¦ {} 不是空目录", folder)
     for path in (*HARNESS_FILES.values(), *(each.path for each in store.live("line = 0") if not each.personal)):
         if text := read_text(store.path(path)):
@@ -7637,7 +7648,7 @@ def diff_report(call: Call) -> Reply:
     start = starting_commit(store.repo, call.text("base"))
     action = diff_action(call, start)
     lifted = lifted_guards(store, start)
-    every = chain.from_iterable(violations_in(call, start, action, memory) for memory in store.guarded() + lifted)
+    every = (each for memory in store.guarded() + lifted for each in violations_in(call, start, action, memory))
     by_place = {(each.file, each.line, each.id): each for each in every}
     found = [by_place[place] for place in sorted(by_place)]
     message = "{}: this change alters or ends its guard, but is still held to it ¦ {}：本次改动修改或停用了其守卫，但仍受原守卫约束"
@@ -7700,7 +7711,7 @@ def lifted_guards(store: Store, start: str) -> list[Memory]:
     paths = [name.partition(":.rsi/")[2] for name in listed]
     earlier = memories_in({path: repo.try_git("cat-file blob", f"{start}:./.rsi/{path}") for path in paths})
     active = [each for each in earlier if each.is_active and (each.until or store.today) >= store.today]
-    replaced = set(chain.from_iterable(memory.supersedes for memory in active))
+    replaced = {key for memory in active for key in memory.supersedes}
     kept = [None, *(memory.guard for memory in store.guarded())]
     return [masked(repo, each) for each in active if each.id not in replaced and each.guard not in kept]
 
@@ -7984,15 +7995,13 @@ def dream_if_due(store: Store) -> None:
 @operation(
     "dream",
     "Merge duplicates, follow renames and expire. ¦ 合并重复项、跟随重命名、清理过期项。",
-    DRY_RUN,
     Flag("undo", "take the last run back ¦ 撤销上一次整理"),
 )
 def run_dream(call: Call) -> Reply:
     store = call.store
     if call.flag("undo"):
         return patches_reply(call, undo_last(store, "dream"))
-    patches = repair_patches(store)
-    return patches_reply(call, patches if call.flag("dry_run") else submit(call, patches) + dream(store))
+    return patches_reply(call, submit(call, repair_patches(store)) + dream(store))
 
 
 def similar_requests(store: Store, task: str) -> list[str]:
@@ -8449,7 +8458,8 @@ def on_prompt(hook: Hook) -> None:
         hook.conversation.reminder = ""
     store = hook.store
     if task and any(map(hook.lacks, store.live("line = 0", limit=len(hook.context.seen) + 1))):
-        hits = [hit for hit in select_hits(store, task, where="line = 0") if hook.lacks(hit.memory)]
+        matches = select_hits(store, task, where="line = 0")  # nobody asked for them, so each needs twice the evidence
+        hits = [hit for hit in matches if hook.lacks(hit.memory) and is_evidence(store, hit, task, 2)]
         lines = full_lines(store, [hit.memory for hit in hits], tuning_of(store).number("token_budget"))
         why = {hit.memory.id: {"terms": hit.words[:4]} for hit in hits}
         frame = framed(store, ["{memories}"])
@@ -9307,7 +9317,7 @@ def run_uninstall(call: Call) -> Reply:
     done, notes = plan_each(call, plan, chosen, plan_uninstall)
     if staying := [host for host in repo_hosts(repo) if host not in done]:
         plan_sync(plan, call.store, staying)
-    elif done:
+    else:
         remove_copies(plan)
         plan.set_block("AGENTS.md", "")
         plan.set_block("CLAUDE.md", "")  # where version 1 put an import

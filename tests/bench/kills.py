@@ -24,7 +24,7 @@ SAVED = WORLD.with_name("saved")
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.chmod"}
 CALLS_AFTER = (0, 10, 100, 1000)  # the most between the change and the kill; each is chosen as often
 NOT_COMPARED = r"/\.git/(?!info/|rsi/pin/rsi\.py)|\.tmp$|/\.rsi/(?:cache|logs|state|sources|audit|MEMORY\.md)"
-VARYING = rb"\b[\da-f]{32}\b|\b[\da-f]{8}\b|\d{4}-\d\d-\d\dT[\d:]{8}Z"  # new ids, and times
+VARYING = rb'"?\b(?:[\da-f]{32}|[\da-f]{8})\b"?|\d{4}-\d\d-\d\dT[\d:]{8}Z'  # new ids, quoted or not, and times
 WRITERS = 8
 NPM, HELM, CHART, SHIP, MINE = (letter * 32 for letter in "abcde")
 

@@ -830,3 +830,13 @@ def test_a_known_error_at_the_end_of_a_long_output_brings_its_lesson(repo, proje
     talk = Talk(repo)
     talk.start()
     assert "Stop the old server." in talk.fail("make serve", "compiling a module\n" * 3000 + "error: port is taken")
+
+
+def test_one_shared_word_is_enough_for_a_recall_but_not_for_a_prompt(repo, project):
+    project.add("Billing", "It holds in every case. " * 30 + "Invoices are archived on the quince machine.")
+    task = "rename the helper that sorts invoices by date"
+    talk = Talk(repo)
+    talk.start()
+    assert titles(project.recall(task)) == ["Billing"]
+    assert talk.prompt(task) == ""
+    assert "quince" in talk.prompt("where are invoices archived?")

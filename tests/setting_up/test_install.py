@@ -489,3 +489,13 @@ def test_a_skills_metadata_holds_only_strings(repo, project):
     project.add("ship", "Tag and push.", "skill", description="Ship it", tags=["ops"], terms=["release", "tag"])
     metadata = re.search(r"(?m)^metadata:(.*(?:\n .*)*)|\Z", repo.read(".claude/skills/ship/SKILL.md"))[1] or ""
     assert not re.search(r"(?m): *\[|^ +- ", metadata)
+
+
+def test_a_sync_that_did_not_happen_is_done_by_the_next_command_that_writes(repo):
+    repo.write("AGENTS.md", f"{BEGIN}\n")
+    repo.run("knowledge", "add", "--content", "Never use Redux.")
+    repo.write("AGENTS.md", "# Rules\n")
+    repo.run("recall", "redux")
+    assert repo.read("AGENTS.md") == "# Rules\n"
+    repo.run("knowledge", "add", "--content", "Never use Redux.", code=1)
+    assert "Never use Redux." in repo.read("AGENTS.md")

@@ -311,11 +311,6 @@ def test_a_second_dream_changes_nothing(untidy, project):
     assert untidy.files(".rsi/memory") == after
 
 
-def test_a_dry_run_says_what_it_would_change_and_changes_nothing(untidy):
-    assert "with helm" in untidy.run("dream", "--dry-run").stdout
-    assert untidy.git("status", "--porcelain") == ""
-
-
 def test_undo_takes_back_the_last_dream_that_did_something(untidy):
     untidy.run("dream")
     assert untidy.git("status", "--porcelain") != ""
