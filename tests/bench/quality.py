@@ -1,4 +1,8 @@
-"""Ranking and silence, beside FTS5 and rsi-boot: python tests/bench/quality.py DATA [--no-boot] [SET...]"""
+"""Ranking and silence, beside FTS5 and rsi-boot: python tests/bench/quality.py DATA [--no-boot] [SET...]
+
+DATA is a folder of sets. A set has memories.jsonl (id, group, title, content) and queries.jsonl (group, query, gold). A
+group is one store, and an empty `gold` means that no memory applies. For silence.py a set also has terms.jsonl (id, terms).
+"""
 
 import re
 import sqlite3

@@ -833,7 +833,9 @@ def test_a_known_error_at_the_end_of_a_long_output_brings_its_lesson(repo, proje
 
 
 def test_one_shared_word_is_enough_for_a_recall_but_not_for_a_prompt(repo, project):
-    project.add("Billing", "It holds in every case. " * 30 + "Invoices are archived on the quince machine.")
+    for number in range(20):
+        project.add("", f"Service {number} listens on port {8000 + number}.")
+    project.add("Billing", "It is as it is. " * 30 + "Invoices are archived on the quince machine.")
     task = "rename the helper that sorts invoices by date"
     talk = Talk(repo)
     talk.start()
