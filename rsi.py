@@ -1083,7 +1083,9 @@ SETTINGS = {
     "dedup.overlap_threshold": Setting(0.6),
     "dedup.block_on_promote": Setting(False),
     "masking.extra_rules": Setting([]),
-    "embedding.endpoint": Setting("", "RSI_EMBEDDING_ENDPOINT MEMFLYWHEEL_EMBEDDING_ENDPOINT"),
+    "embedding.endpoint": Setting(
+        "", "RSI_EMBEDDING_ENDPOINT MEMFLYWHEEL_EMBEDDING_ENDPOINT MEMFLYWHEEL_EMBEDDING_BASE_URL"
+    ),
     "embedding.api_key": Setting("", "RSI_EMBEDDING_API_KEY MEMFLYWHEEL_EMBEDDING_API_KEY"),
     "embedding.model": Setting("text-embedding-3-small", "RSI_EMBEDDING_MODEL MEMFLYWHEEL_EMBEDDING_MODEL"),
 }
