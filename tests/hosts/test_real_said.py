@@ -15,10 +15,11 @@ def test_a_rule_said_once_reaches_another_host(tmp_path, name):
     first.commit()
 
     saving = first.driver.mcp("rsi_knowledge_add", title="State", content=RULE, said=SAID, terms=["add a cart store"])
-    run = first.prompt(SAID, saving)
+    run = first.prompt(SAID, first.driver.shell("sleep 3"), saving)  # a server may start late
 
     assert "with `said`" in run.sent()
-    assert ("review share" in run.sent(1)) == (not rsi.HOSTS[first.driver.host].notice_key)
+    shows_notices = rsi.HOSTS[first.driver.host].notice_key and name != "opencode2"  # only OpenCode 1 can
+    assert ("review share" in run.sent(2)) == (not shows_notices)
     assert RULE in second.prompt("Add a store for the cart.").sent()
     assert first.pending("convention") == []
     assert first.run("git", "status", "--porcelain", "--", ".rsi", "AGENTS.md") == ""
