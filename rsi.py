@@ -41,6 +41,7 @@ if __name__ == "__main__" and not (sys.flags.isolated or getattr(sys.flags, "saf
     del sys.path[0]  # the repository, whose own json.py must not stand in for Python's
 
 import gc
+import io
 import json
 import math
 import os
@@ -58,7 +59,6 @@ from os.path import (
     exists,
     expanduser,
     getmtime,
-    getsize,
     isabs,
     isdir,
     isfile,
@@ -88,7 +88,7 @@ TYPE_CHECKING = False  # `typing` is slow to import, and only mypy needs it
 if TYPE_CHECKING:
     import sqlite3
     from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-    from typing import Any, Self, TypeVar, dataclass_transform
+    from typing import Any, BinaryIO, Self, TypeVar, dataclass_transform
 
     Json = dict[str, Any]
     Strings = Sequence[str]
@@ -312,14 +312,32 @@ def parse_time(text: str) -> float:
         return 0
 
 
-def read_bytes(path: str, limit: int = MAX_FILE) -> bytes:
-    """Return nothing for a file that is not there."""
-    if not isfile(path):
-        return b""
-    if getsize(path) > limit:
-        raise Error("{} is larger than {:,} bytes ¦ {} 超过 {:,} 字节", path, limit)
-    with open(path, "rb") as file:
+def open_file(path: str) -> BinaryIO:
+    """Open a file to read. One that is not there is empty: another process may remove any file at any time."""
+    with suppress(FileNotFoundError):
+        if isfile(path):
+            return open(path, "rb")
+    return io.BytesIO()
+
+
+def modified_at(path: str) -> float:
+    """Return 0 for a file that is not there."""
+    with suppress(OSError):
+        return getmtime(path)
+    return 0
+
+
+def read_tail(path: str, size: int) -> bytes:
+    """Return the last `size` bytes, and any that are appended meanwhile."""
+    with open_file(path) as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
         return file.read()
+
+
+def read_bytes(path: str, limit: int = MAX_FILE) -> bytes:
+    if len(data := read_tail(path, limit + 1)) > limit:
+        raise Error("{} is larger than {:,} bytes ¦ {} 超过 {:,} 字节", path, limit)
+    return data
 
 
 def read_exact(path: str, limit: int = MAX_FILE) -> str:
@@ -351,14 +369,6 @@ def edit_text(original: str, change: Callable[[str], str]) -> str:
     newline = "\r\n" if 0 < original.count("\r\n") == original.count("\n") else "\n"
     text = change(original.removeprefix(mark).replace(newline, "\n"))
     return text and mark + text.replace("\n", newline)
-
-
-def read_tail(path: str, size: int) -> bytes:
-    if not isfile(path):
-        return b""
-    with open(path, "rb") as file:
-        file.seek(max(getsize(path) - size, 0))
-        return file.read(size)
 
 
 def write_file(path: str, data: str | bytes, durable: bool = True) -> None:
@@ -399,7 +409,10 @@ def remove_file(path: str) -> None:
 
 
 def list_folder(path: str) -> list[str]:
-    return sorted(os.listdir(path)) if isdir(path) else []
+    with suppress(FileNotFoundError):
+        if isdir(path):
+            return sorted(os.listdir(path))
+    return []
 
 
 def files_under(base: str, folder: str = "") -> list[str]:
@@ -1169,7 +1182,7 @@ def project_around(start: str) -> str:
     return submodule or start
 
 
-def find_project(named: str = "", hints: Iterable[str] = ()) -> str:
+def find_project(named: str, hints: Iterable[str]) -> str:
     """Return the named project, or the first that a hint or the current folder leads to."""
     for path in map(native_path, (named, variable("RSI_PROJECT_ROOT"))):
         if isdir(path):
@@ -1220,8 +1233,11 @@ class Repo:
     def exists(self) -> bool:
         return has_store(self.root) or has_store(self.main)
 
+    def home_of(self, relative: str) -> str:
+        return self.private if f"{relative}/".startswith(UNTRACKED) else self.shared
+
     def path(self, relative: str) -> str:
-        return safe_join(self.private if f"{relative}/".startswith(UNTRACKED) else self.shared, relative)
+        return safe_join(self.home_of(relative), relative)
 
     def file(self, relative: str) -> str:
         return safe_join(self.root, relative)
@@ -1319,6 +1335,15 @@ class Repo:
         write_missing(self.path(".gitignore"), GITIGNORE)
         write_missing(self.path("identity.json"), IDENTITY)
 
+    def take_in(self, source: str, folder: str) -> None:
+        """Move a folder's files into the store, from any disk. Another hook may be doing the same."""
+        for name in files_under(source):
+            from shutil import move
+
+            with suppress(Error, OSError):
+                os.makedirs(dirname(target := self.path(f"{folder}/{name}")), exist_ok=True)
+                move(f"{source}/{name}", target)
+
     def load(self, name: str) -> Json:
         return read_json(self.path(name))
 
@@ -1343,8 +1368,6 @@ class Repo:
 
     def list_files(self, *globs: str) -> list[str]:
         """Return the files that git tracks or would track. Outside git, only those of the root."""
-        if not self.top:
-            return list_folder(self.root)
         return unique(self.git_names("ls-files -co --exclude-standard --", *globs)) or list_folder(self.root)
 
     @cached_property
@@ -1988,7 +2011,6 @@ class LogEntry(Record):
     conversation: str = ""
     host: str = ""
     cause: str = ""  # for which text was sent
-    by: str = ""
 
     @property
     def about(self) -> Strings:
@@ -2047,7 +2069,7 @@ class Log(Record):
         first = iso_time(since)
         path = self.repo.path(EVENTS_FILE)
         size = 65_536  # step back from the end until an older event shows
-        while len(data := read_tail(path, size)) == size and not "" < logged_time(data) < first:
+        while len(data := read_tail(path, size)) >= size and not "" < logged_time(data) < first:
             size *= 4
         pattern = re.compile(encode(f'"kind": ?"(?:{"|".join(kinds) or "[^:]+"})"'))
         lines = (line for line in data.split(b"\n") if pattern.search(line) and logged_time(line) >= first)
@@ -2186,25 +2208,22 @@ class Index:
         listed = self.fact("rule files")
         if (relist or listed is None) and (found := find_rule_files(self.repo)) != listed:
             self.set_fact("rule files", listed := found)
+        known = dict(self.rows("select path, stamp from files"))  # first, so that a file added meanwhile is not lost
         stamps = self.stamps(listed)
-        digest = checksum("".join(chain(stamps, stamps.values())))
-        if self.fact("digest") == digest:
-            return
-        known = dict(self.rows("select path, stamp from files"))
-        for path in known.keys() - self.stamps(listed).keys():  # anew: another process may have added one since
+        for path in known.keys() - stamps.keys():
             self.forget(path)
         for count, (path, stamp) in enumerate(stamps.items()):
             if known.get(path) != stamp:
                 self.read_file(path, stamp, listed.get(path, ""))
             if count % 500 == 499:  # so that a hook that runs out of time keeps its progress
                 self.db.commit()
-        self.set_fact("digest", digest)
+        self.db.commit()
 
     def stamps(self, listed: dict[str, str]) -> dict[str, str]:
         repo = self.repo
-        stamps = stamp_memories(repo.shared, "memory/")
-        for folder in PRIVATE_MEMORY:
-            stamps.update(stamp_memories(repo.private, folder))
+        stamps = {}
+        for folder in (*PRIVATE_MEMORY, "memory/"):  # in the order in which a memory moves, so that none slips past
+            stamps.update(stamp_memories(repo.home_of(folder), folder))
         if isfile(database := f"{repo.shared}/rsi.db"):  # rsi-boot's, which `read_saved` then names
             stamps[".rsi/rsi.db"] = file_stamp(database)
         strays = stray_triggers(repo)
@@ -2237,7 +2256,10 @@ class Index:
         name = path.removeprefix(".rsi/")
         if not name.lower().endswith(".md"):
             raise Error("{}: convert it with `rsi memory migrate` ¦ {}：请用 `rsi memory migrate` 转换", path)
-        memory = parse_memory(name, read_exact(self.repo.path(name)))
+        text = read_exact(self.repo.path(name))
+        if not lexists(f"{self.repo.home_of(name)}/{name}"):  # it went after it was listed
+            return []
+        memory = parse_memory(name, text)
         if name.startswith(PRIVATE_MEMORY):
             Spares(self.repo).keep(name)
         return [memory]
@@ -2337,14 +2359,16 @@ class Spares(Record):
         lost = {name: copy for name, copy in copies.items() if not exists(repo.path(name))}
         for name in list(lost):
             if not name.startswith(PRIVATE_MEMORY) and repo.try_git("log -1 --all --", f".rsi/{name}"):
-                os.remove(lost.pop(name))
+                remove_file(lost.pop(name))
         return lost
 
 
 def copy_file(source: str, target: str) -> None:
-    if read_bytes(source) != read_bytes(target) or not exists(target):
-        write_file(target, read_bytes(source), durable=False)
-        os.chmod(target, os.stat(source).st_mode)
+    data = read_bytes(source)
+    mode = os.stat(source).st_mode  # fails if it has gone, so that no empty copy is made
+    if data != read_bytes(target) or not exists(target):
+        write_file(target, data, durable=False)
+        os.chmod(target, mode)
 
 
 class Store:
@@ -2359,18 +2383,15 @@ class Store:
         self.redact = repo.redact
         self.log = Log(repo, clock or time.time, {})
         self.index = Index(repo)
+        self.close = self.index.close
         self.request = new_id()  # patches of one request are undone together
         self.holds_lock = False
-
-    def close(self) -> None:
-        self.index.close()
 
     def refresh(self, relist: bool = True) -> None:
         repo = self.repo
         if repo.shared != repo.private:  # an earlier release kept these in each worktree
-            for folder in (*PRIVATE_MEMORY, "sources"):
-                for name in files_under(repo.shared, folder):
-                    move_file(f"{repo.shared}/{name}", repo.path(name))
+            for folder in word_list("memory/pending memory/local sources"):
+                repo.take_in(f"{repo.shared}/{folder}", folder)
         self.index.safely(lambda: self.index.update(relist))
 
     def refresh_if_due(self) -> None:
@@ -2731,7 +2752,7 @@ def reindex(store: Store, texts: Files) -> None:
             store.index.read_file(f".rsi/{path}", file_stamp(store.path(path)))
         else:
             store.index.forget(f".rsi/{path}")
-    store.index.set_fact("digest", "")
+    store.index.db.commit()
 
 
 def move_skill_files(store: Store, texts: Files) -> None:
@@ -4284,8 +4305,8 @@ def codex_details(event: Event, payload: Json) -> None:
         for item in as_dicts(items):
             if item.get("id") == call and "exit_code" in item:
                 event.ended_well = item["exit_code"] == 0
-    elif event.kind != BEFORE_TOOL and isfile(path):
-        with open(path, "rb") as file:
+    elif event.kind != BEFORE_TOOL:
+        with open_file(path) as file:
             event.is_scripted = b'"originator":"codex_exec"' in file.read(2000)
 
 
@@ -5153,13 +5174,8 @@ def conversations_folder(repo: Repo) -> str:
     if not repo.exists:
         return outside
     repo.start()
-    inside = repo.path("state/conversations")
-    if isdir(outside):
-        from shutil import copytree, rmtree
-
-        copytree(outside, inside, dirs_exist_ok=True)
-        rmtree(outside)
-    return inside
+    repo.take_in(outside, "state/conversations")
+    return repo.path("state/conversations")
 
 
 def read_conversation(folder: str, name: str) -> Conversation:
@@ -5181,7 +5197,7 @@ def open_conversation(repo: Repo, name: str) -> Iterator[Conversation]:
 def conversations_since(repo: Repo, since: float) -> list[Conversation]:
     folder = conversations_folder(repo)
     paths = [f"{folder}/{name}" for name in list_folder(folder) if name.endswith(".json")]
-    latest = sorted(paths, key=getmtime, reverse=True)[:50]
+    latest = sorted(paths, key=modified_at, reverse=True)[:50]
     found = [read_conversation(folder, basename(path).removesuffix(".json")) for path in latest]
     return sorted((each for each in found if each.host and each.at >= since), key=lambda each: -each.at)
 
@@ -5377,7 +5393,7 @@ class Plan:
             if text:
                 write_file(realpath(path), text)  # a link is written through
                 continue
-            os.remove(path)
+            remove_file(path)
             with suppress(OSError):  # at the first that is not empty
                 for folder in islice(ancestors(dirname(path)), 3):
                     os.rmdir(folder)
@@ -5476,11 +5492,9 @@ def remove_copies(plan: Plan) -> None:
 def plan_rule_copies(plan: Plan, host: Host, prohibitions: list[Memory]) -> None:
     for memory in prohibitions:
         if memory.paths and host.rules_folder:
-            front = (
-                f"{dump_yaml({'description': memory.title})}globs: {plain_globs(memory.paths)}\nalwaysApply: false\n"
-            )
+            front = f"{dump_yaml({'description': memory.title})}globs: {plain_globs(memory.paths)}\n"
             path = plan.file(f"{host.rules_folder}/rsi-prohibition-{slug(memory.short_id)}.mdc")
-            plan.put(path, f"---\n{front}---\n{memory.statement}\n")
+            plan.put(path, f"---\n{front}alwaysApply: false\n---\n{memory.statement}\n")
 
 
 def plain_globs(paths: Strings) -> str:
@@ -5851,7 +5865,7 @@ def patches_reply(call: Call, patches: Sequence[Patch], key: str = "items") -> R
 def upgrade_state(store: Store) -> None:
     """Convert the proposals and the settled findings of version 1, once. Its files go to backup/."""
     repo = store.repo
-    for name in ("state/proposals.json", "state/conflicts.json", "state/health.json"):
+    for name in word_list("state/proposals.json state/conflicts.json state/health.json"):
         if exists(f"{repo.private}/{name}"):
             with suppress(Error, OSError), store.writing():
                 for row in as_dicts(list(repo.load(name).values())):
@@ -6525,7 +6539,7 @@ def run_wipe(call: Call) -> Reply:
         if repo.top:
             for private in (True, False):
                 rmtree(Spares(repo).folder(private), ignore_errors=True)
-        for name in ("MEMORY.md", "bootstrap_report.md", "manifest.json"):
+        for name in word_list("MEMORY.md bootstrap_report.md manifest.json"):
             remove_file(repo.path(name))
         for name in ("cache", *names):
             rmtree(repo.path(name), ignore_errors=True)  # Windows keeps the lock, which is in use
@@ -6685,8 +6699,7 @@ def run_resolve(call: Call) -> Reply:
     finding = find_by_prefix(open_findings(store), call.text("id"))
     key = finding_id(finding.kind, finding.memories)
     if call.text("archive"):
-        loser = find_by_prefix(by_id(finding.memories), call.text("archive"))
-        check_saved(loser)
+        loser = check_saved(find_by_prefix(by_id(finding.memories), call.text("archive")))
         submit_one(call, memory_patch(store, [retired(loser)]))
     else:
         store.settle(key)
@@ -6839,7 +6852,7 @@ def run_history(call: Call) -> Reply:
 
 
 def transcript_rows(repo: Repo, path: str) -> Iterator[Json]:
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         rows = (as_dict(parse_json(line)) for line in file)
         for row in rows:
             if folder := as_text(row.get("cwd") or dig(row, "payload", "cwd")):
@@ -6926,9 +6939,8 @@ def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
         with suppress(Error, OSError):
             text = read_rule_file(store.repo, name).text
             orders = len(re.findall(FIRM_ORDER, text))
-            is_dense = (
-                name.count("/") < 2 and estimate_tokens(text) < orders * ORDER_SPACING
-            )  # deeper ones serve one folder
+            # A deeper document serves one folder.
+            is_dense = name.count("/") < 2 and estimate_tokens(text) < orders * ORDER_SPACING
             is_wanted = is_dense or re.search(GUIDE_NAME, name)
             if orders and is_wanted and not re.search(FOREIGN_FILE, name) and not re.search(NO_GUIDE, name):
                 ranked.append((len(text) / orders**2, name, text))
@@ -7154,10 +7166,9 @@ def run_import(call: Call) -> Reply:
     if not exists(path):
         raise Error("{} does not exist ¦ {} 不存在", path)
     message = "Imported {:memory|memories}, for `rsi review`. ¦ 已导入 {} 条记忆，请用 `rsi review` 审核。"
-    if isdir(path):
-        return convert_files(call, markdown_files(path), partial(import_file, call.store, path), message)
-    folder, name = os.path.split(path)
-    return convert_files(call, [name], partial(import_file, call.store, folder), message)
+    folder = path if isdir(path) else dirname(path)
+    names = markdown_files(path) if isdir(path) else [basename(path)]
+    return convert_files(call, names, partial(import_file, call.store, folder), message)
 
 
 def markdown_files(folder: str) -> list[str]:
@@ -7445,10 +7456,8 @@ def named_proposal(call: Call, status: str) -> Patch:
 def run_proposals(call: Call) -> Reply:
     patches = proposals(call.store)[::-1]
     for patch in patches:
-        if (
-            patch.status == APPLIED and read_texts(call.store, patch.before) == patch.before
-        ):  # by a later one, or by hand
-            patch.status = UNDONE
+        if patch.status == APPLIED and read_texts(call.store, patch.before) == patch.before:
+            patch.status = UNDONE  # by a later one, or by hand
     return patches_reply(call, patches, "proposals")
 
 
@@ -7944,13 +7953,14 @@ def expire(store: Store) -> None:
     cutoff = store.now - MONTH
     for memory in store.saved(PENDING):
         born = parse_time(as_text(first_of(memory.fields, "nominated_at created_at")))
-        if (born or getmtime(store.path(memory.path))) < cutoff:
+        if 0 < (born or modified_at(store.path(memory.path))) < cutoff:
             patch = memory_patch(store, [retired(memory)])
             write_texts(store, patch, patch.after)
-    for folder in ("state/conversations", "state/passes", "state/handover", "cache"):
+    for folder in word_list("state/conversations state/passes state/handover cache"):
         for file in map(store.path, files_under(store.repo.private, folder)):
-            if getmtime(file) < cutoff and file != store.index.path:
-                remove_file(file)
+            with suppress(OSError):  # hooks and servers use these meanwhile
+                if getmtime(file) < cutoff and file != store.index.path:
+                    os.remove(file)
 
 
 def forget_old_patches(store: Store) -> None:
@@ -8030,10 +8040,8 @@ def skill_questions(store: Store, task: str) -> Iterator[tuple[str, str]]:
 def upkeep_questions(store: Store) -> Iterator[tuple[str, str]]:
     for key, entries in failure_buckets(store).items():
         if len(entries) >= LEAST_BUCKET:
-            yield (
-                f"{key} {entries[0].token}",
-                f"{describe_bucket(store, key, entries)}\n{store.say(BUCKET_TASK, TARGETS)}",
-            )
+            text = f"{describe_bucket(store, key, entries)}\n{store.say(BUCKET_TASK, TARGETS)}"
+            yield f"{key} {entries[0].token}", text
     for key, ids in as_dict(store.load(DREAM_FILE).get("pairs")).items():
         labels = [each.label for each in store.find(as_texts(ids)) if each.is_active]
         if len(labels) == 2 and not store.is_settled(key):
@@ -8801,10 +8809,8 @@ def end_turn(hook: Hook) -> None:
         nominate_rules(hook.store, conversation.heard[-1][1])
         conversation.has_saved = True
     if conversation.ran_at:
-        paths = {f"{hook.repo.root}/{name}": name for name in uncommitted_files(hook.repo)}
-        note_edits(
-            conversation, [paths[path] for path in filter(isfile, paths) if getmtime(path) > conversation.ran_at]
-        )
+        names = uncommitted_files(hook.repo)
+        note_edits(conversation, [it for it in names if modified_at(f"{hook.repo.root}/{it}") > conversation.ran_at])
         conversation.ran_at = 0
     keep_handover(hook)
     if not conversation.was_sent_back:
@@ -9392,7 +9398,7 @@ def loading_notes(store: Store, host: Host) -> Iterator[str]:
         own_file = join(repo.root, dirname(rules.path), host.named_file)
         is_included = realpath(own_file) == path or "AGENTS.md" in text_if_any(realpath(own_file))
         if loads_by_name(repo, host, rules.path):
-            if getsize(path) > host.load_limit:
+            if len(read_bytes(path)) > host.load_limit:
                 yield repo.say(
                     "{} cuts {} at {:,} bytes ¦ {} 只读取 {} 的前 {:,} 字节", host.name, rules.path, host.load_limit
                 )
@@ -9455,7 +9461,7 @@ def probe(repo: Repo, host: Host, words: list[str], stdin: str) -> str:
 
 
 def last_call(repo: Repo, host: Host) -> float:
-    written = getmtime(host.path(repo, host.hooks_file))
+    written = modified_at(host.path(repo, host.hooks_file))
     return next((each.at for each in conversations_since(repo, written) if each.host == host.name), 0)
 
 
@@ -9940,12 +9946,10 @@ def count_row(tally: Json, row: Json) -> None:
 def transcript_tally(path: str, state: Json) -> Json:
     """Return the tokens of a conversation, in all and in its context."""
     tally: Json = {"offset": 0, "totals": [0, 0, 0], "recent": {}, "context": 0}
-    if not isfile(path):
-        return tally
     tallies = state.get("tallies", {})
-    if path in tallies and tallies[path]["offset"] <= getsize(path):
-        tally = tallies[path]
-    with suppress(OSError), open(path, "rb") as file:
+    with suppress(OSError), open_file(path) as file:
+        if path in tallies and tallies[path]["offset"] <= file.seek(0, os.SEEK_END):
+            tally = tallies[path]
         file.seek(tally["offset"])
         for line in takewhile(lambda line: line.endswith(b"\n"), file):
             tally["offset"] += len(line)
