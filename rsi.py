@@ -1233,11 +1233,8 @@ class Repo:
     def exists(self) -> bool:
         return has_store(self.root) or has_store(self.main)
 
-    def home_of(self, relative: str) -> str:
-        return self.private if f"{relative}/".startswith(UNTRACKED) else self.shared
-
     def path(self, relative: str) -> str:
-        return safe_join(self.home_of(relative), relative)
+        return safe_join(self.private if f"{relative}/".startswith(UNTRACKED) else self.shared, relative)
 
     def file(self, relative: str) -> str:
         return safe_join(self.root, relative)
@@ -1967,13 +1964,14 @@ DISMISSING = ("rejected", "modified")
 VERDICTS = dict.fromkeys(ADOPTING, 1) | dict.fromkeys(DISMISSING, -1)
 SMALL_STORE = 300  # memories; a larger store is checked for edits only once a second
 CLOCK_TICK = 0.02  # seconds within which two writes may give a file the same time
-INDEX_VERSION = 2  # raise it when terms, tables or the shapes of secrets change
+INDEX_VERSION = 3  # raise it when terms, tables or the shapes of secrets change
 GUARDED = 2  # in the column `acts`, where 1 is a memory that has only triggers
 INDEX_SCHEMA = """
 create table if not exists facts (name text primary key, value text);
 create table if not exists files (path text primary key, stamp text, problem text);
 create table if not exists docs (
-    doc integer primary key, path text references files on delete cascade, id text, rank integer, status text, line integer,
+    doc integer primary key autoincrement, -- never used again, as another process may still hold the number
+    path text references files on delete cascade, id text, rank integer, status text, line integer,
     created text, changed integer, wording text, until text, acts integer, replaces integer, length integer, memory text
 );
 create table if not exists postings (
@@ -2222,8 +2220,9 @@ class Index:
     def stamps(self, listed: dict[str, str]) -> dict[str, str]:
         repo = self.repo
         stamps = {}
-        for folder in (*PRIVATE_MEMORY, "memory/"):  # in the order in which a memory moves, so that none slips past
-            stamps.update(stamp_memories(repo.home_of(folder), folder))
+        for folder in PRIVATE_MEMORY:  # first, so that a memory that is being shared does not slip past
+            stamps.update(stamp_memories(repo.private, folder))
+        stamps.update(stamp_memories(repo.shared, "memory/"))
         if isfile(database := f"{repo.shared}/rsi.db"):  # rsi-boot's, which `read_saved` then names
             stamps[".rsi/rsi.db"] = file_stamp(database)
         strays = stray_triggers(repo)
@@ -2247,8 +2246,7 @@ class Index:
         except Error as error:
             faults = [error]
         texts = [self.repo.redact(translate(lang, "{}", fault)) for fault in faults[:1] for lang in ("en", "zh")]
-        self.db.execute("delete from files where path = ?", [path])
-        self.db.execute("insert into files values (?, ?, ?)", [path, stamp, " ¦ ".join(texts)])
+        self.db.execute("replace into files values (?, ?, ?)", [path, stamp, " ¦ ".join(texts)])  # its docs go too
         for memory in memories:
             self.insert(path, int(stamp.split()[0]), memory)
 
@@ -2257,7 +2255,8 @@ class Index:
         if not name.lower().endswith(".md"):
             raise Error("{}: convert it with `rsi memory migrate` ¦ {}：请用 `rsi memory migrate` 转换", path)
         text = read_exact(self.repo.path(name))
-        if not lexists(f"{self.repo.home_of(name)}/{name}"):  # it went after it was listed
+        if not text and path not in self.stamps({}):  # it went after it was listed, perhaps to another folder
+            self.update()
             return []
         memory = parse_memory(name, text)
         if name.startswith(PRIVATE_MEMORY):
@@ -2292,8 +2291,8 @@ class Index:
             with self.db:
                 for doc, text in batch:
                     terms = tokenize(searched_text(Memory(**json.loads(text))))
-                    rows = [(term, doc, count, len(terms)) for term, count in Counter(terms).items()]
-                    self.db.executemany("replace into postings values (?, ?, ?, ?)", rows)
+                    rows = [(term, count, len(terms), doc) for term, count in Counter(terms).items()]
+                    self.db.executemany("replace into postings select ?, doc, ?, ? from docs where doc = ?", rows)
                     self.db.execute("update docs set length = ? where doc = ?", [len(terms), doc])
 
 
@@ -2356,7 +2355,7 @@ class Spares(Record):
             return {}
         bases = [f"{self.folder(True)}/lost", f"{self.folder(True)}/kept", f"{self.folder(False)}/kept"]
         copies = {name: f"{base}/{name}" for base in bases for name in files_under(base, "memory")}
-        lost = {name: copy for name, copy in copies.items() if not exists(repo.path(name))}
+        lost = {name: copy for name, copy in copies.items() if not exists(repo.path(name)) and exists(copy)}
         for name in list(lost):
             if not name.startswith(PRIVATE_MEMORY) and repo.try_git("log -1 --all --", f".rsi/{name}"):
                 remove_file(lost.pop(name))
@@ -2737,8 +2736,8 @@ def write_or_remove(repo: Repo, path: str, text: str) -> None:
         if path.startswith("memory/"):
             Spares(repo).keep(path)
     else:
+        Spares(repo).drop(path)  # first, so that no other process takes the file for lost
         remove_file(repo.path(path))
-        Spares(repo).drop(path)
         if path.endswith("/SKILL.md"):
             with suppress(OSError):
                 os.rmdir(dirname(repo.path(path)))
@@ -3018,14 +3017,14 @@ def query_weights(query: str) -> dict[str, float]:
 
 def bm25(index: Index, tuning: Tuning, weights: dict[str, float]) -> dict[int, dict[str, float]]:
     """Return what each term, or a synonym, gives each document. 1 is a word that no other has."""
-    index.safely(index.count_terms)
-    ((count, mean_length),) = index.rows("select count(*), avg(length) from docs where length > 0")
+    index.count_terms()
+    ((count, mean_length),) = index.db.execute("select count(*), ifnull(avg(length), 1) from docs where length > 0")
     count = max(count, LEAST_STORE)
     scores: dict[int, dict[str, float]] = defaultdict(dict)
     for term, weight in weights.items():
         ceiling = 1.0  # a synonym never counts as rarer than the term itself
         for word, share in {term: 1, **without(tuning.synonyms(term), *weights)}.items():
-            rows = index.rows("select doc, count, length from postings where term = ?", word)
+            rows = index.db.execute("select doc, count, length from postings where term = ?", [word]).fetchall()
             idf = min(ceiling, math.log((count + 1) / (len(rows) + 0.5)) / math.log((count + 1) / 1.5))
             if word == term:
                 ceiling = idf
@@ -3041,7 +3040,7 @@ def search(store: Store, query: str, count: int, statuses: Strings = (ACTIVE,), 
     """Return the best matches, with no floor. `where` is a condition on the index's documents."""
     query = both_ends(query, MAX_QUERY)
     tuning = tuning_of(store)
-    scores = bm25(store.index, tuning, query_weights(query))
+    scores = store.index.safely(lambda: bm25(store.index, tuning, query_weights(query)))
     add_meaning(store, query, scores)
     hidden = store.replaced_ids()
     votes = store.load(VOTES_FILE)
@@ -5788,7 +5787,10 @@ def approval_request(call: Call, patch: Patch) -> str:
 
 
 def tell_user(call: Call, saved: Memory, hearer: Conversation | None) -> str:
-    """Have a hook show that a memory was saved. If none can, return the line, for the model to pass on."""
+    """Have a hook show that a memory was saved. If none can, return the line, for the model to pass on.
+
+    A hook takes its conversation's lock and then the store's, so the caller must not hold the store's.
+    """
     notice = ""
     if saved.is_active:
         notice = call.say(
@@ -5799,7 +5801,7 @@ def tell_user(call: Call, saved: Memory, hearer: Conversation | None) -> str:
         )
         notice += "".join(call.say(". It replaces {}. ¦ 。它取代 {}。", key[:8]) for key in saved.supersedes)
     if chosen := hearer or next(iter(call.conversations), None):
-        with open_conversation(call.repo, chosen.name) as conversation:
+        with suppress(Error), open_conversation(call.repo, chosen.name) as conversation:
             conversation.has_saved = True
             if notice and "" in conversation.contexts:  # the agent need not be sent its own words
                 conversation.contexts[""]["seen"][saved.id] = checksum(saved.statement)
@@ -5869,7 +5871,7 @@ def upgrade_state(store: Store) -> None:
         if exists(f"{repo.private}/{name}"):
             with suppress(Error, OSError), store.writing():
                 for row in as_dicts(list(repo.load(name).values())):
-                    keys = as_texts([row.get(key) for key in ("item_id", "peer_id", "passage_id", "memory_id")])
+                    keys = as_texts([row.get(key) for key in word_list("item_id peer_id passage_id memory_id")])
                     if "slot" in row:
                         upgrade_proposal(store, row)
                     elif row.get("status") in ("coexist", "memory_wins", "resolved"):
@@ -6012,8 +6014,7 @@ def run_add(call: Call) -> Reply:
     fields["personal"] = call.flag("personal")
     memory = new_memory(store, fields.pop("type", kind), ACTIVE, title, content, fields)
     vet_memory(store, memory)
-    with store.writing():
-        reply = save_for_agent(call, memory) if call.by == AGENT else save_for_person(call, memory)
+    reply = save_for_agent(call, memory) if call.by == AGENT else save_for_person(call, memory)
     if REDACTED in memory.statement and REDACTED not in title + content:
         reply.data["redacted"] = True
         reply.text = call.say("A secret was masked. {} ¦ 密钥已脱敏。{}", reply.text)
@@ -6022,12 +6023,13 @@ def run_add(call: Call) -> Reply:
 
 def save_for_person(call: Call, memory: Memory) -> Reply:
     store = call.store
-    for known in store.same_as(memory):
-        if known.is_active and not known.is_passage and known.personal == memory.personal:
-            if superseded_by(store, known):  # a killed run got so far
-                submit_one(call, memory_patch(store, [known]))
-            raise Error("not saved: {} says this already ¦ 未保存：{} 已有相同的内容", known.short_id)
-    saved = save_memory(store, memory, PERSON)
+    with store.writing():
+        for known in store.same_as(memory):
+            if known.is_active and not known.is_passage and known.personal == memory.personal:
+                if superseded_by(store, known):  # a killed run got so far
+                    submit_one(call, memory_patch(store, [known]))
+                raise Error("not saved: {} says this already ¦ 未保存：{} 已有相同的内容", known.short_id)
+        saved = save_memory(store, memory, PERSON)
     line = call.say("Saved ({}, active): {} ¦ 已保存（{}，已生效）：{}", saved.type, saved.id)
     return memory_reply(saved, "\n".join([*guard_change(store, None, saved), line]))
 
@@ -6038,18 +6040,19 @@ def save_for_agent(call: Call, memory: Memory) -> Reply:
     check_agents_memory(memory)
     said, hearer = verified_quote(call)
     guard = {name: memory.fields.get(name) for name in GUARD_PARTS}
-    same = store.same_as(memory)
-    if same and (same[0].is_active or not said):
-        return answer_repeat(call, same[0], memory)
-    trace = f"User: {said}" if said else ""
-    if holds_at_once(call, memory, said):
-        unguarded = memory.with_fields(**dict.fromkeys(guard), personal=True, by=None if said else AGENT)
-        saved = save_memory(store, unguarded, AGENT, trace)
-        to_approve = request_rest(call, saved.with_fields(**guard))
-    else:
-        candidate = memory.with_fields(pack_id=call.text("pack_id")).replace(status=PENDING)
-        saved = save_memory(store, candidate, AGENT, trace)
-        to_approve = call.how_to_approve(activation(store, saved))
+    with store.writing():
+        same = store.same_as(memory)
+        if same and (same[0].is_active or not said):
+            return answer_repeat(call, same[0], memory)
+        trace = f"User: {said}" if said else ""
+        if holds_at_once(call, memory, said):
+            unguarded = memory.with_fields(**dict.fromkeys(guard), personal=True, by=None if said else AGENT)
+            saved = save_memory(store, unguarded, AGENT, trace)
+            to_approve = request_rest(call, saved.with_fields(**guard))
+        else:
+            candidate = memory.with_fields(pack_id=call.text("pack_id")).replace(status=PENDING)
+            saved = save_memory(store, candidate, AGENT, trace)
+            to_approve = call.how_to_approve(activation(store, saved))
     notes = {
         "tell_user": tell_user(call, saved, hearer),
         "to_approve": to_approve,
@@ -6216,7 +6219,7 @@ def merge_into(kept: Memory, others: list[Memory]) -> Memory:
         if other.guard or (kept.personal and not other.personal):
             raise Error("this would lose a guard or the team's memory ¦ 这会丢失守卫或团队记忆")
         if other.personal == kept.personal:
-            names = ("terms", "tags", "on_text", "on_command")
+            names = word_list("terms tags on_text on_command")
             kept = kept.with_fields(**{name: kept.fields.get(name, []) + other.fields.get(name, []) for name in names})
     return kept.with_fields(supersedes=[*kept.supersedes, *by_id(others)])
 
@@ -6942,7 +6945,7 @@ def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
             # A deeper document serves one folder.
             is_dense = name.count("/") < 2 and estimate_tokens(text) < orders * ORDER_SPACING
             is_wanted = is_dense or re.search(GUIDE_NAME, name)
-            if orders and is_wanted and not re.search(FOREIGN_FILE, name) and not re.search(NO_GUIDE, name):
+            if orders and is_wanted and not re.search(f"{NO_GUIDE}|{FOREIGN_FILE}", name):
                 ranked.append((len(text) / orders**2, name, text))
     return {name: split_passages(text) for _, name, text in sorted(ranked)[:MAX_DOCUMENTS]}
 
@@ -7132,8 +7135,7 @@ def run_bootstrap(call: Call) -> Reply:
 
 def judge_locally(call: Call) -> Reply:
     store = call.store
-    found = [memory for memory in firm_orders(store) if not (memory.is_blocked or store.same_as(memory))]
-    del found[MAX_CANDIDATES:]
+    found = [each for each in firm_orders(store) if not (each.is_blocked or store.same_as(each))][:MAX_CANDIDATES]
     if not call.flag("dry_run"):
         found = [memory for memory in found if nominate(store, memory)]
         store.settle("tracked local")
@@ -7937,7 +7939,7 @@ def repairs(store: Store) -> Iterator[Memory]:
 
 
 def after_renames(store: Store, memory: Memory) -> Memory:
-    names = ("paths", "deny_path", "require_change", "cites")
+    names = word_list("paths deny_path require_change cites")
     moved: Json = {name: list(map(store.moved_to, texts_at(memory.fields, name))) for name in names}
     if name := memory.source_file:
         moved["source"] = store.moved_to(name) + memory.source.removeprefix(name)
@@ -8184,7 +8186,7 @@ class Hook:
         """Put memories' lines in place of {memories}, as far as they fit."""
         lines = [(memory, line) for memory, line in lines if self.context.seen.get(memory.id) != checksum(line)]
         while lines:
-            text = self.say(frame).replace("{memories}", "\n".join(line for _, line in lines))
+            text = frame.replace("{memories}", "\n".join(line for _, line in lines))
             if self.tell(cause, text, retrieved=[memory.id for memory, _ in lines], **details):
                 break
             lines.pop()
@@ -8345,7 +8347,7 @@ def tell_opening(hook: Hook) -> None:
     for memory in memories:
         if len(words := bare_words(memory.content)) > 7 and words in known:  # a shorter text may be there by chance
             seen[memory.id] = checksum(memory.statement)
-    hook.tell_lines("opening", TEMPLATE, brief_lines(store, filter(hook.lacks, memories)))
+    hook.tell_lines("opening", hook.say(TEMPLATE), brief_lines(store, filter(hook.lacks, memories)))
     hook.tell("opening", more_line(store, sum(each.id in seen for each in memories)))
     if not (hook.conversation.host or hook.event.agent or is_unattended(hook.event)):
         hook.tell("handover", handover(hook))
@@ -8404,7 +8406,7 @@ def tell_news(hook: Hook) -> None:
     changed = hook.store.live("line = 0 and changed > ?", context.newest)
     news = [each for each in changed if each.type == "prohibition" or context.seen.keys() & {each.id, *each.supersedes}]
     frame = "New or changed in this repository's memory:\n{memories} ¦ 本仓库的记忆有新增或修改：\n{memories}"
-    hook.tell_lines("news", frame, brief_lines(hook.store, filter(hook.lacks, news)))
+    hook.tell_lines("news", hook.say(frame), brief_lines(hook.store, filter(hook.lacks, news)))
     if not any(map(hook.lacks, filter(is_short, news))):
         context.newest = hook.store.index.number(NEWEST_CHANGE)
 
@@ -8647,7 +8649,7 @@ def tell_triggered(hook: Hook) -> None:
             hits.append(memory)
     hits.sort(key=lambda memory: "paths" in why[memory.id])
     frame = "Check this action against these rules:\n{memories} ¦ 请对照以下规则检查这次操作：\n{memories}"
-    hook.tell_lines("action", frame, full_lines(store, hits[:5], ACTION_TOKENS), why=why)
+    hook.tell_lines("action", hook.say(frame), full_lines(store, hits[:5], ACTION_TOKENS), why=why)
 
 
 class Requirements:
@@ -8762,7 +8764,7 @@ def after_tool(hook: Hook) -> None:
         return
     lessons = lessons_for(hook.store, event.output)
     lines = full_lines(hook.store, list(filter(hook.lacks, lessons)), OPENING_TOKENS)
-    hook.tell_lines("lesson", "This error is known:\n{memories} ¦ 这个错误已有记录：\n{memories}", lines)
+    hook.tell_lines("lesson", hook.say("This error is known:\n{memories} ¦ 这个错误已有记录：\n{memories}"), lines)
     if event.ended_well is None:
         return
     Requirements(hook).note_result()

@@ -90,6 +90,14 @@ def test_an_opening_that_comes_with_the_first_prompt_leaves_room_for_that_prompt
 # === A prompt
 
 
+def test_a_tuned_template_frames_a_prompts_memories_word_for_word(repo, project):
+    talk = Talk(repo)
+    talk.start()
+    project.add("Helm", "Deploy the chart with helm upgrade")
+    repo.write(".rsi/harness/prompt_template.md", "Rules ¦ see `rsi help`:\n{memories}")
+    assert re.search(r"Rules ¦ see `rsi help`:\n.*helm upgrade", talk.prompt("deploy the chart with helm"))
+
+
 def test_a_memory_comes_once_a_context(taught):
     talk = begin(taught)
     assert [HELM in talk.prompt("deploy the chart") for _ in range(3)] == [True, False, False]

@@ -524,7 +524,8 @@ def test_a_damaged_index_switches_no_guard_off_and_loses_no_memory(stocked, data
 def test_an_index_with_other_tables_is_built_anew(stocked, databases):
     for path in databases:
         with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
-            for (name,) in database.execute("select name from sqlite_master where type = 'table'").fetchall():
+            ours = "select name from sqlite_master where type = 'table' and name not like 'sqlite%'"
+            for (name,) in database.execute(ours).fetchall():
                 database.executescript(f'drop table "{name}"; create table "{name}" (other)')
     assert Talk(stocked).may_run("npm install") == "deny"
     assert best(stocked.project(), "helm") == ["Helm"]
