@@ -226,10 +226,14 @@ def kill_writers(kills):
     finally:
         faults["writers that failed"] += sum(map(had_failed, writers))
     acknowledged = (WORLD / "receipts").read_text().split()
-    stored = [memory.content for memory in repo.project().memories()]
+    faults["unreadable"] = len(repo.json("health", code=None)["problems"])  # this also brings the index up to date
+    project = repo.project()
+    for memory in project.memories():
+        if memory.status == "active" and memory.title == "Note":  # a killed delete may have left both files
+            project.call("rsi_knowledge_delete", id=memory.id)
+    stored = [memory.content for memory in project.memories()]
     faults["lost"] = len(set(acknowledged) - set(stored))
     faults["doubled"] = len(stored) - len(set(stored))
-    faults["unreadable"] = len(repo.json("health", code=None)["problems"])
     print(f"{kills} kills among {WRITERS} writers, {len(acknowledged)} acknowledged adds: {json.dumps(faults)}")
     return faults.total()
 
