@@ -2804,8 +2804,8 @@ def waiting_patches(store: Store) -> list[Patch]:
 
 def undo_last(store: Store, *kinds: str) -> list[Patch]:
     """Take back the last request among patches of these kinds, whole or not at all."""
-    decided = (patch for patch in load_patches(store, DECIDED_FOLDER) if patch.kind in kinds and patch.kind != "call")
-    standing = [patch for patch in decided if patch.status != UNDONE]
+    decided = load_patches(store, DECIDED_FOLDER)
+    standing = [patch for patch in decided if patch.kind in kinds and patch.status != UNDONE]
     last = [patch for patch in reversed(standing) if patch.request.split()[-1] == standing[-1].request.split()[-1]]
     applied = [patch for patch in last if patch.status == APPLIED]
     with store.writing():
@@ -6438,7 +6438,7 @@ def run_share(call: Call) -> Reply:
 
 @operation("review undo", "Take the last decision back; again, the one before. ¦ 撤销上一次决定；可连续撤销。")
 def run_undo(call: Call) -> Reply:
-    return patches_reply(call, undo_last(call.store, *KINDS))
+    return patches_reply(call, undo_last(call.store, *without(KINDS, "call")))
 
 
 @operation("review walk", "Review one by one, with a key for each. ¦ 逐条审核，单键操作。", *FILTERS)
