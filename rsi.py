@@ -6937,15 +6937,14 @@ def rules_to_read(store: Store) -> Iterator[Pack]:
 def documents_with_orders(store: Store) -> dict[str, list[Passage]]:
     """Return the passages of the documents that give most orders, but of no rule file."""
     ranked = []
-    names = set(store.repo.list_files("*.md", "*.mdx", "*.rst")) - set(store.index.fact("rule files"))
-    for name in names:
+    for name in set(store.repo.list_files("*.md", "*.mdx", "*.rst")) - set(store.index.fact("rule files")):
         with suppress(Error, OSError):
             text = read_rule_file(store.repo, name).text
             orders = len(re.findall(FIRM_ORDER, text))
             # A deeper document serves one folder.
             is_dense = name.count("/") < 2 and estimate_tokens(text) < orders * ORDER_SPACING
             is_wanted = is_dense or re.search(GUIDE_NAME, name)
-            if orders and is_wanted and not re.search(f"{NO_GUIDE}|{FOREIGN_FILE}", name):
+            if orders and is_wanted and not re.search(FOREIGN_FILE, name) and not re.search(NO_GUIDE, name):
                 ranked.append((len(text) / orders**2, name, text))
     return {name: split_passages(text) for _, name, text in sorted(ranked)[:MAX_DOCUMENTS]}
 

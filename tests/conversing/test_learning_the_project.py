@@ -265,6 +265,12 @@ def test_the_order_is_linked_guides_then_other_guides_then_configuration_then_re
     assert sorted(marks, key=text.index) == marks
 
 
+@pytest.mark.parametrize(("folder", "is_read"), [("vendor", False), ("Vendor", True)])
+def test_a_guide_is_taken_for_foreign_only_in_a_folder_of_that_exact_name(repo, project, folder, is_read):
+    repo.write(f"{folder}/CONTRIBUTING.md", GUIDE)
+    assert ("make lint" in reading(repo)) == is_read
+
+
 def test_the_rules_of_a_guide_that_governs_commits_are_listed_for_triggers(repo, project):
     repo.write("AGENTS.md", "WRITING.md governs commits.\n\nSee the [code of conduct](CODE_OF_CONDUCT.md).\n")
     repo.write("WRITING.md", "Subjects are short and have no full stop.\n\nBodies give the reason.\n")
